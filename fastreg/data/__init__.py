@@ -1,0 +1,1 @@
+"""The user's input as blocks of rows, and the records that all layers share."""

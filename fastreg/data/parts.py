@@ -1,0 +1,63 @@
+"""The pieces of a design matrix. Each refers to the caller's memory or is made on demand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Computed:
+    """Columns made a range of rows at a time: a transform, or storage that needs converting.
+
+    `compute(start, stop)` is called from several threads at once. Missing values are NaN.
+    """
+
+    compute: Callable[[int, int], Array]
+    single_precision: bool = False  # the values were stored as float32 or less
+
+
+Values = Array | Computed  # one column (1-D) or several (rows by columns), of any real dtype
+
+
+def take(values: Values, start: int, stop: int) -> Array:
+    """Return rows `start` to `stop`."""
+    return values.compute(start, stop) if isinstance(values, Computed) else values[start:stop]
+
+
+class Dense(NamedTuple):
+    """Numeric columns, and the position of each among the design's columns."""
+
+    values: Values
+    positions: Integers
+
+
+class Coded(NamedTuple):
+    """Dummies kept as codes: row i has `values[i]`, or 1, in column `positions[codes[i]]`.
+
+    A position of -1 (a baseline) has no column. Codes are -1 only in rows that are left out.
+    """
+
+    codes: Values
+    positions: Integers
+    values: Values | None = None
+
+
+class Sparse(NamedTuple):
+    """A SciPy matrix in canonical CSR form, and the position of each of its columns."""
+
+    matrix: Any
+    positions: Integers
+
+
+# Position 0 is always the constant, whether or not the model has an intercept.
+Part = Dense | Coded | Sparse

@@ -1,0 +1,1 @@
+"""Compiled code, on buffers that the caller owns."""

@@ -1,0 +1,1 @@
+"""Validate, solve, and wrap the answer in a frozen result."""

@@ -1,0 +1,1 @@
+"""Running a kernel over all rows and merging the results."""

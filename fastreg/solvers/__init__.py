@@ -1,0 +1,1 @@
+"""Which passes and kernels to run, and in what order."""
