@@ -1,0 +1,22 @@
+"""Warnings about a fit."""
+
+import os
+import sys
+import warnings
+
+
+class FitWarning(UserWarning):
+    """The fit was made, but something about it needs attention."""
+
+
+class RankWarning(FitWarning):
+    """Some columns are combinations of earlier ones, and have no coefficient."""
+
+
+def warn(message: str, category: type[FitWarning] = FitWarning) -> None:
+    """Warn from the first line of the user's code on the stack."""
+    package = os.path.dirname(__file__) + os.sep
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

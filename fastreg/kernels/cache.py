@@ -1,0 +1,86 @@
+"""The disk cache of compiled kernels.
+
+numba's own cache misses edits to a callee in another file, and its shared index can be corrupted
+by processes that start together. Here each kernel has one file, named after everything that its
+code depends on and written in one atomic step, so no process can read another's half-done work.
+"""
+
+import contextlib
+import hashlib
+import pickle
+import sys
+import uuid
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+from numba.core import config
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.core.serialize import dumps
+from numba.misc.appdirs import AppDirs
+
+_HERE = Path(__file__).parent
+_DIGEST_SIZE = 16
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:_DIGEST_SIZE]
+
+
+# Read at import, so that it describes the code in memory even if the files change later.
+_SOURCES = b"".join(path.read_bytes() for path in sorted(_HERE.rglob("*.py")))
+_VERSION = _digest(_SOURCES).hex()
+
+
+def _folders() -> list[Path]:
+    """Return the places to look, in order of preference."""
+    installation = "fastreg-" + _digest(bytes(_HERE)).hex()
+    if config.CACHE_DIR:
+        return [Path(config.CACHE_DIR, installation)]
+    return [_HERE / "__pycache__", Path(AppDirs("numba", False).user_cache_dir, installation)]
+
+
+class KernelCache(NullCache):  # type: ignore[misc]
+    """Stores one function. A cache that cannot be read or written costs only a compilation."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def _file_name(self, codegen: Any) -> str:
+        tools = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+        settings = config.BOUNDSCHECK, config.OPT, config.LOOP_VECTORIZE, config.SLP_VECTORIZE
+        target = _digest(repr((tools, settings, codegen.magic_tuple())).encode()).hex()
+        return f"{self._name}-{_VERSION}-{target}.kernel"
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        if not _SOURCES:  # a frozen or zipped package cannot tell its versions apart
+            return None
+        for folder in _folders():
+            with contextlib.suppress(OSError):
+                stored = (folder / self._file_name(target_context.codegen())).read_bytes()
+                digest, content = stored[:_DIGEST_SIZE], stored[_DIGEST_SIZE:]
+                if digest == _digest(content):
+                    target_context.refresh()
+                    return CompileResult._rebuild(target_context, *pickle.loads(content))
+        return None
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        if cres.library.has_dynamic_globals:  # it holds addresses of this process
+            return
+        content = dumps(cres._reduce())
+        for folder in _folders():
+            draft = folder / f"{uuid.uuid4().hex}.draft"
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                draft.write_bytes(_digest(content) + content)
+                draft.replace(folder / self._file_name(cres.codegen))
+                for file in folder.glob(f"{self._name}-*.kernel"):
+                    if _VERSION not in file.name:
+                        file.unlink(missing_ok=True)
+                return
+            except OSError:
+                with contextlib.suppress(OSError):
+                    draft.unlink()

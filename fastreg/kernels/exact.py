@@ -1,0 +1,36 @@
+"""Arithmetic that keeps its rounding errors, for about 32 digits where 16 would cancel.
+
+The `emit_` functions serve vectorised code; kernels call the others, on scalars.
+"""
+
+from numba import types
+
+from fastreg.kernels.simd import Code, Value, vectorised
+
+Pair = tuple[Value, Value]  # a number as the sum of a high and a low part
+
+
+def emit_two_sum(code: Code, a: Value, b: Value) -> Pair:
+    """Return the rounded sum and its error."""
+    total = a + b
+    b_rounded = total - a
+    return total, (a - (total - b_rounded)) + (b - b_rounded)
+
+
+def emit_two_product(code: Code, a: Value, b: Value) -> Pair:
+    """Return the rounded product and its error."""
+    product = a * b
+    return product, code.math("fma", a, b, -product)
+
+
+def emit_add_product(code: Code, high: Value, low: Value, a: Value, b: Value) -> Pair:
+    """Return high + low + a * b."""
+    product, product_error = emit_two_product(code, a, b)
+    total, sum_error = emit_two_sum(code, high, product)
+    return total, low + (sum_error + product_error)
+
+
+_on_scalars = vectorised(types.UniTuple(types.float64, 2))
+two_sum = _on_scalars(emit_two_sum)
+two_product = _on_scalars(emit_two_product)
+add_product = _on_scalars(emit_add_product)
