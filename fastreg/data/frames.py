@@ -1,0 +1,218 @@
+"""Tables and vectors as the caller has them, read by name as numbers or as factors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.factors import Factor
+from fastreg.data.parts import Values
+from fastreg.data.storage import (
+    BOOLEAN,
+    CATEGORY,
+    DATE,
+    NUMBER,
+    TEXT,
+    Column,
+    as_column,
+    is_instance,
+    pandas_column,
+)
+from fastreg.data.text import examples
+
+_REPEATED = -1
+
+
+def is_frame(obj: Any) -> bool:
+    """Say whether `obj` is a pandas or polars frame, an Arrow table or a dict of columns."""
+    return (
+        isinstance(obj, Mapping)
+        or is_instance(obj, "pandas", "DataFrame")
+        or is_instance(obj, "polars", "DataFrame")
+        or is_instance(obj, "pyarrow", "Table", "RecordBatch")
+    )
+
+
+class Frame:
+    """A shallow snapshot of a table. Columns are read on first use."""
+
+    n_rows: int
+    names: tuple[str, ...]
+    index: Any  # pandas' row labels, or None
+
+    def __init__(self, data: Any) -> None:
+        self.index = None
+        self._read: Callable[[int], Column]
+        if is_instance(data, "pandas", "DataFrame"):
+            table = data.copy(deep=False)
+            labels, self.n_rows, self.index = table.columns.tolist(), len(table), table.index
+            self._read = lambda j: pandas_column(table.iloc[:, j])
+        elif is_instance(data, "polars", "DataFrame"):
+            table = data.clone()
+            labels, self.n_rows = table.columns, table.height
+            self._read = lambda j: as_column(table.to_series(j), "data")
+        elif is_instance(data, "pyarrow", "Table", "RecordBatch"):
+            labels, self.n_rows = data.schema.names, data.num_rows
+            self._read = lambda j: as_column(data.column(j), "data")
+        elif isinstance(data, Mapping):
+            labels = list(data)
+            self._read = self._read_mapping(data).__getitem__
+        else:
+            advice = " Call .collect() first." if is_instance(data, "polars", "LazyFrame") else ""
+            raise TypeError(
+                "data must be a pandas or polars frame, an Arrow table or a dict of columns, "
+                f"not {type(data).__name__}.{advice}"
+            )
+        self.names = tuple(map(str, labels))
+        self._places: dict[str, int] = {}
+        for place, name in enumerate(self.names):
+            self._places[name] = _REPEATED if name in self._places else place
+        self._columns: dict[str, Column] = {}
+        self._numbers: dict[str, Values] = {}
+        self._factors: dict[str, Factor] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._places
+
+    def column(self, name: str) -> Column:
+        """Return a column as it is stored."""
+        if name not in self._columns:
+            if name not in self:
+                raise ValueError(f"The data has no column {name!r}. {self._suggest(name)}")
+            if self._places[name] == _REPEATED:
+                raise ValueError(
+                    f"The data has several columns named {name!r}; rename or drop one."
+                )
+            self._columns[name] = self._read(self._places[name])
+        return self._columns[name]
+
+    def numbers(self, name: str) -> Values:
+        """Return a column of numbers or booleans, NaN where missing."""
+        if name not in self._numbers:
+            self._numbers[name] = _numbers(self.column(name), f"Column {name!r}")
+        return self._numbers[name]
+
+    def factor(self, name: str) -> Factor:
+        """Return any column as a factor."""
+        if name not in self._factors:
+            self._factors[name] = _factor(self.column(name), f"Column {name!r}")
+        return self._factors[name]
+
+    def _suggest(self, name: str) -> str:
+        by_spelling = {known.strip().casefold(): known for known in self.names}
+        if close := get_close_matches(name.casefold(), by_spelling, 1, 0.7):
+            return f"Did you mean {by_spelling[close[0]]!r}?"
+        more = ", ..." if len(self.names) > 10 else ""
+        return f"Its columns are: {', '.join(map(repr, self.names[:10])) or 'none'}{more}."
+
+    def _read_mapping(self, data: Mapping[Any, Any]) -> list[Column]:
+        """Wrap every column of a dict, repeating any scalar for each row."""
+        vectors = {name: value for name, value in data.items() if not _is_scalar(value)}
+        series = (value for value in vectors.values() if is_instance(value, "pandas", "Series"))
+        self.index = next((value.index for value in series), None)
+        columns = {
+            name: _aligned_column(value, f"Column {name!r}", self.index)
+            for name, value in vectors.items()
+        }
+        first = next(iter(columns), None)
+        self.n_rows = len(columns[first]) if columns else min(len(data), 1)
+        for name, column in columns.items():
+            if len(column) != self.n_rows:
+                raise ValueError(
+                    f"Column {name!r} has {len(column):,} values but column {first!r} has "
+                    f"{self.n_rows:,}; give every column one value for each row."
+                )
+        return [
+            columns[name]
+            if name in columns
+            else as_column(np.broadcast_to(value, self.n_rows), f"Column {name!r}")
+            for name, value in data.items()
+        ]
+
+
+def read_numbers(value: Any, label: str, n_rows: int, frame: Frame | None) -> Values:
+    """Read the argument `label`, a column's name or a vector, as a number for each row."""
+    if type(value) is np.ndarray and value.shape == (n_rows,) and value.dtype.kind in "biuf":
+        return value
+    column = _argument_column(value, label, n_rows, frame)
+    return _numbers(column, f"{label} (column {value!r})" if isinstance(value, str) else label)
+
+
+def read_factor(value: Any, label: str, n_rows: int, frame: Frame | None) -> Factor:
+    """Read the argument `label`, a column's name or a vector, as a group for each row."""
+    return _factor(_argument_column(value, label, n_rows, frame), label)
+
+
+def _is_scalar(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim == 0
+    return isinstance(value, str | bytes) or not hasattr(value, "__iter__")
+
+
+def _argument_column(value: Any, label: str, n_rows: int, frame: Frame | None) -> Column:
+    if isinstance(value, str):
+        if frame is None:
+            raise ValueError(
+                f"{label}={value!r} names a column, but the data has no names; pass the values."
+            )
+        try:
+            return frame.column(value)
+        except ValueError as error:
+            raise ValueError(f"{label}={value!r} cannot be read. {error}") from None
+    index = None if frame is None else frame.index
+    if is_frame(value):
+        table = Frame(value)
+        if len(table.names) != 1:
+            raise ValueError(f"{label} has {len(table.names)} columns; pass one.")
+        if is_instance(value, "pandas", "DataFrame"):
+            column = _aligned_column(value.iloc[:, 0], label, index)
+        else:
+            column = table.column(table.names[0])
+    else:
+        column = _aligned_column(value, label, index)
+    if len(column) != n_rows:
+        raise ValueError(
+            f"{label} has {len(column):,} values but the data has {n_rows:,} rows; "
+            "pass one for each row."
+        )
+    return column
+
+
+def _aligned_column(value: Any, label: str, index: Any) -> Column:
+    """Wrap a vector; a pandas Series is first put in the order of `index`."""
+    labelled = index is not None and is_instance(value, "pandas", "Series")
+    if labelled and len(value) == len(index) and not value.index.equals(index):
+        unique = index.is_unique and value.index.is_unique
+        if not unique or (places := value.index.get_indexer(index)).min() < 0:
+            raise ValueError(
+                f"{label} has row labels that do not match the data's. Give it the same index, "
+                "or pass its .to_numpy() to match rows by position."
+            )
+        value = value.iloc[places]
+    return as_column(value, label)
+
+
+def _numbers(column: Column, subject: str) -> Values:
+    if column.kind in (NUMBER, BOOLEAN):
+        return column.numbers()
+    found, advice = column.kind, "Convert it to real numbers."
+    if column.kind in (TEXT, CATEGORY):
+        factor = _factor(column, subject)
+        if not factor.levels:
+            return np.broadcast_to(np.nan, len(column))
+        found = f"{column.kind}, such as {examples(factor)}"
+    elif column.kind == DATE:
+        advice = "Convert it to a number of days or seconds since some start."
+    raise TypeError(f"{subject} holds {found}, where numbers are needed. {advice}")
+
+
+def _factor(column: Column, subject: str) -> Factor:
+    try:
+        return column.factor()
+    except (TypeError, NotImplementedError) as error:
+        raise TypeError(
+            f"{subject} holds values that cannot be levels ({error}). Give one label for each row."
+        ) from error

@@ -1,0 +1,396 @@
+"""One column, wherever it is stored: NumPy, pandas, polars or Arrow.
+
+A library is imported only once an object of its own has been seen.
+"""
+
+from __future__ import annotations
+
+import sys
+from bisect import bisect_right
+from collections.abc import Sequence
+from decimal import Decimal
+from functools import cached_property, partial
+from itertools import accumulate
+from numbers import Real
+from typing import Any, Protocol
+
+import numpy as np
+
+from fastreg.data.factors import Factor, is_missing, make_factor
+from fastreg.data.parts import Array, Computed, Floats, Mask, Values, take
+
+# The kinds that a model can use. Any other kind is a description for an error message.
+NUMBER, BOOLEAN, TEXT, CATEGORY = "numbers", "booleans", "text", "categories"
+DATE = "dates or times"
+
+_NUMPY_KINDS = (
+    dict.fromkeys("iuf", NUMBER)
+    | dict.fromkeys("UST", TEXT)
+    | dict.fromkeys("Mm", DATE)
+    | {"b": BOOLEAN, "c": "complex numbers"}
+)
+
+
+class Column(Protocol):
+    """A vector in the caller's memory."""
+
+    @property
+    def kind(self) -> str: ...
+
+    def __len__(self) -> int: ...
+
+    def numbers(self) -> Values:
+        """Return numbers or booleans, as a view if the storage allows."""
+
+    def factor(self) -> Factor: ...
+
+    def missing(self) -> Mask: ...
+
+
+def is_instance(value: Any, module: str, *classes: str) -> bool:
+    """Test a value's class without importing the library that defines it."""
+    library = sys.modules.get(module)
+    # The default covers a library that another thread is still importing.
+    return library is not None and any(isinstance(value, getattr(library, c, ())) for c in classes)
+
+
+def is_single_precision(values: Values) -> bool:
+    """Say whether numbers were stored as float32 or less."""
+    if isinstance(values, Computed):
+        return values.single_precision
+    return _is_short_float(values.dtype)
+
+
+def as_column(value: Any, label: str) -> Column:
+    """Wrap a vector of any supported container."""
+    if is_instance(value, "pandas", "Series"):
+        return pandas_column(value.copy(deep=False))
+    if is_instance(value, "pandas.api.extensions", "ExtensionArray") or is_instance(
+        value, "pandas", "Index"
+    ):
+        return pandas_column(sys.modules["pandas"].Series(value, copy=False))
+    if is_instance(value, "polars", "Series"):
+        return _PolarsColumn(value.clone())
+    if is_instance(value, "pyarrow", "Array", "ChunkedArray"):
+        return _ArrowColumn(value)
+    array = _as_vector(value, label)
+    if is_instance(array, "numpy.ma", "MaskedArray"):
+        return _MaskedColumn(array)
+    return _NumpyColumn(np.asarray(array))
+
+
+def pandas_column(series: Any) -> Column:
+    """Wrap a Series that the caller does not hold."""
+    if isinstance(series.dtype, np.dtype):
+        array = series.to_numpy()
+        if array.dtype.kind in "biuf":
+            return _NumpyColumn(np.asarray(_SeriesView(array, series)))
+    elif hasattr(series.dtype, "pyarrow_dtype"):
+        return _ArrowColumn(series.array.__arrow_array__())
+    return _PandasColumn(series)
+
+
+class _SeriesView:
+    """The base of a view that keeps its Series alive, so that pandas copies before any write."""
+
+    def __init__(self, array: Array, series: Any) -> None:
+        self.__array_interface__ = array.__array_interface__
+        self._owners = array, series
+
+
+def _as_vector(value: Any, label: str) -> Array:
+    try:
+        array = np.asanyarray(value)
+    except ValueError:
+        raise ValueError(f"{label} is ragged; give one value for each row.") from None
+    if array.dtype.kind in "US" and not isinstance(value, np.ndarray):
+        array = np.array(value, dtype=object)  # NumPy would have made NaN the text "nan"
+    if array.ndim == 2 and array.shape[1] == 1:
+        return (np.asarray(array) if isinstance(array, np.matrix) else array)[:, 0]
+    if array.ndim != 1:
+        found = f"has shape {array.shape}" if array.ndim else f"is a {type(value).__name__}"
+        raise ValueError(f"{label} {found}; give a vector with one value for each row.")
+    return array
+
+
+def _is_short_float(dtype: Any) -> bool:
+    return bool(dtype.kind == "f" and getattr(dtype, "itemsize", 8) < 8)
+
+
+def _object_kind(objects: Array) -> str:
+    if len(objects) and isinstance(objects[0], str):
+        return TEXT
+    types = set(map(type, objects))
+    if any(issubclass(found, str | bytes) for found in types):
+        return TEXT
+    booleans = types & {bool, np.bool_}
+    others = {
+        found.__name__ for found in types - booleans if not issubclass(found, Real | Decimal)
+    } - {"NoneType", "NAType", "NaTType"}
+    if others & {"date", "datetime", "Timestamp", "timedelta", "Timedelta", "datetime64"}:
+        return DATE
+    if others:
+        return f"{min(others)} objects"
+    if booleans and all(type(value) in booleans or is_missing(value) for value in objects):
+        return BOOLEAN
+    return NUMBER
+
+
+def _objects_as_floats(objects: Array, start: int, stop: int) -> Floats:
+    block = objects[start:stop]
+    try:
+        return block.astype(np.float64)
+    except TypeError:  # pandas' NA
+        return np.array([np.nan if is_missing(value) else float(value) for value in block])
+
+
+def _joined(pieces: Sequence[Values], lengths: Sequence[int], single_precision: bool) -> Values:
+    """Present consecutive chunks as one column; a range inside one chunk is not copied."""
+    if len(pieces) < 2:
+        return pieces[0] if pieces else np.empty(0)
+    starts = [0, *accumulate(lengths)]
+
+    def compute(start: int, stop: int) -> Array:
+        blocks = []
+        index, stop = bisect_right(starts, start) - 1, min(stop, starts[-1])
+        while starts[index] < stop:
+            first = starts[index]
+            end = min(stop - first, lengths[index])
+            blocks.append(take(pieces[index], max(start - first, 0), end))
+            index += 1
+        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks or [np.empty(0)])
+
+    return Computed(compute, single_precision)
+
+
+class _NumpyColumn:
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    @cached_property
+    def kind(self) -> str:
+        dtype = self._array.dtype
+        if dtype.kind == "O":
+            return _object_kind(self._array)
+        return _NUMPY_KINDS.get(dtype.kind, f"values of type {dtype}")
+
+    def numbers(self) -> Values:
+        if self._array.dtype.kind == "O":
+            return Computed(partial(_objects_as_floats, self._array))
+        return self._array
+
+    def factor(self) -> Factor:
+        array = self._array
+        if array.dtype.kind == "b":
+            return make_factor(array.view(np.int8), (False, True))
+        if array.dtype.kind in "iufUS" and "pandas" not in sys.modules:
+            # Sorting is slower than pandas' hashing, but quicker than importing pandas.
+            labels, codes = np.unique(array, return_inverse=True)
+            return make_factor(codes, labels.tolist())
+        return self._in_pandas().factor()
+
+    def missing(self) -> Mask:
+        return self._in_pandas().missing()
+
+    def _in_pandas(self) -> _PandasColumn:
+        import pandas as pd
+
+        array = self._array
+        dtype = object if array.dtype.kind in "OUST" else array.dtype.newbyteorder("=")
+        return _PandasColumn(pd.Series(array.astype(dtype, copy=False), dtype=dtype, copy=False))
+
+
+class _MaskedColumn:
+    def __init__(self, array: Any) -> None:
+        self._data = _NumpyColumn(np.asarray(array.data))
+        self._mask = np.ma.getmaskarray(array)
+        self.kind = self._data.kind
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def numbers(self) -> Values:
+        values, mask = self._data.numbers(), self._mask
+        return Computed(
+            lambda start, stop: np.where(mask[start:stop], np.nan, take(values, start, stop)),
+            is_single_precision(values),
+        )
+
+    def factor(self) -> Factor:
+        unmasked = self._data.factor()
+        return make_factor(np.where(self._mask, -1, unmasked.codes), unmasked.levels)
+
+    def missing(self) -> Mask:
+        return self._mask | self._data.missing()
+
+
+class _PandasColumn:
+    def __init__(self, series: Any) -> None:
+        self._series = series
+
+    def __len__(self) -> int:
+        return len(self._series)
+
+    @cached_property
+    def kind(self) -> str:
+        dtype = self._series.dtype
+        if isinstance(dtype, np.dtype):
+            return _NumpyColumn(self._series.to_numpy()).kind
+        named = {"category": CATEGORY, "str": TEXT, "string": TEXT}
+        return named.get(dtype.name) or _NUMPY_KINDS.get(dtype.kind, f"values of type {dtype}")
+
+    def numbers(self) -> Values:
+        # Each closure refers to the Series, so that pandas copies before any write.
+        series, array = self._series, self._series.array
+        if series.dtype == object:
+            return Computed(lambda start, stop: _objects_as_floats(series.to_numpy(), start, stop))
+        dtype = getattr(array.dtype, "subtype", array.dtype)  # a sparse column's values
+        return Computed(
+            lambda start, stop: series.array[start:stop].to_numpy(np.float64, na_value=np.nan),
+            _is_short_float(dtype),
+        )
+
+    def factor(self) -> Factor:
+        array = self._series.array
+        if self._series.dtype.name == "category":
+            return make_factor(array.codes, array.categories.tolist(), declared=True)
+        if getattr(array.dtype, "storage", None) == "pyarrow":
+            return _ArrowColumn(array.__arrow_array__()).factor()
+        codes, labels = self._series.factorize()
+        return make_factor(codes, labels.tolist())
+
+    def missing(self) -> Mask:
+        return np.asarray(self._series.isna(), bool)
+
+
+class _PolarsColumn:
+    def __init__(self, series: Any) -> None:
+        import polars as pl
+
+        if series.dtype == pl.Object:
+            series = pl.Series(series.to_list(), strict=False)
+        self._series = series
+        dtype = series.dtype
+        if dtype.is_numeric() or dtype == pl.Null:
+            self.kind = NUMBER
+        elif dtype.is_temporal():
+            self.kind = DATE
+        else:
+            kinds = {"Boolean": BOOLEAN, "String": TEXT, "Categorical": CATEGORY, "Enum": CATEGORY}
+            self.kind = kinds.get(dtype.base_type().__name__, f"values of type {dtype}")
+
+    def __len__(self) -> int:
+        return len(self._series)
+
+    def numbers(self) -> Values:
+        series = self._series
+        chunks = series.get_chunks() if series.n_chunks() > 1 else [series]
+        single = str(series.dtype) in ("Float32", "Float16")
+        pieces = [self._chunk_numbers(chunk, single) for chunk in chunks]
+        return _joined(pieces, list(map(len, chunks)), single)
+
+    @staticmethod
+    def _chunk_numbers(chunk: Any, single: bool) -> Values:
+        dtype = chunk.dtype
+        native = dtype.is_float() or (dtype.is_integer() and not str(dtype).endswith("128"))
+        if native and not chunk.null_count():
+            return np.asarray(chunk.to_numpy())
+        return Computed(
+            lambda start, stop: chunk.slice(start, stop - start).cast(float).to_numpy(), single
+        )
+
+    def factor(self) -> Factor:
+        import polars as pl
+
+        series = self._series
+        if series.dtype == pl.Enum:
+            return make_factor(
+                self._codes(series), series.dtype.categories.to_list(), declared=True
+            )
+        if self.kind in (TEXT, CATEGORY):
+            # A sample usually holds every label, which saves hashing the rows twice.
+            for rows in series.gather_every(61), series:
+                labels = rows.unique().drop_nulls().cast(pl.String)
+                coded = series.cast(pl.Enum(labels), strict=False)
+                if coded.null_count() == series.null_count():
+                    break
+            return make_factor(self._codes(coded), labels.to_list())
+        if self.kind in (NUMBER, BOOLEAN) and not series.null_count():
+            return _NumpyColumn(take(self.numbers(), 0, len(series))).factor()
+        return _NumpyColumn(np.fromiter(series.to_list(), object, len(series))).factor()
+
+    @staticmethod
+    def _codes(enum: Any) -> Array:
+        codes = enum.to_physical()
+        return np.asarray(
+            (codes.cast(int).fill_null(-1) if codes.null_count() else codes).to_numpy()
+        )
+
+    def missing(self) -> Mask:
+        series = self._series.fill_nan(None) if self._series.dtype.is_float() else self._series
+        return np.asarray(series.is_null().to_numpy())
+
+
+class _ArrowColumn:
+    def __init__(self, array: Any) -> None:
+        import pyarrow as pa
+
+        self._array = pa.chunked_array([array]) if isinstance(array, pa.Array) else array
+        types, dtype = pa.types, array.type
+        self._native = types.is_integer(dtype) or types.is_floating(dtype)
+        if self._native or types.is_decimal(dtype) or types.is_null(dtype):
+            self.kind = NUMBER
+        elif types.is_dictionary(dtype):
+            self.kind = CATEGORY
+        elif types.is_temporal(dtype):
+            self.kind = DATE
+        else:
+            kinds = {"bool": BOOLEAN, "string": TEXT, "large_string": TEXT, "string_view": TEXT}
+            self.kind = kinds.get(str(dtype), f"values of type {dtype}")
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def numbers(self) -> Values:
+        chunks = self._array.chunks
+        single = str(self._array.type) in ("float", "halffloat")
+        pieces = [self._chunk_numbers(chunk, single) for chunk in chunks]
+        return _joined(pieces, list(map(len, chunks)), single)
+
+    def _chunk_numbers(self, chunk: Any, single: bool) -> Values:
+        if self._native and not chunk.null_count:
+            return np.asarray(chunk.to_numpy())
+
+        def compute(start: int, stop: int) -> Array:
+            block = chunk.slice(start, stop - start).cast("float64", safe=False)
+            return np.asarray(block.to_numpy(zero_copy_only=False))
+
+        return Computed(compute, single)
+
+    def factor(self) -> Factor:
+        declared = self.kind == CATEGORY
+        coded = self._array if declared else self._array.dictionary_encode()
+        chunks = coded.chunks
+        if not chunks:
+            return make_factor(np.empty(0, np.int8), ())
+        if declared:
+            # Chunks may have their own dictionaries; `make_factor` merges repeated labels.
+            labels = [label for chunk in chunks for label in chunk.dictionary.to_pylist()]
+            firsts = [0, *accumulate(len(chunk.dictionary) for chunk in chunks[:-1])]
+        else:
+            labels, firsts = chunks[-1].dictionary.to_pylist(), [0] * len(chunks)
+        codes = [self._codes(chunk, first) for chunk, first in zip(chunks, firsts, strict=True)]
+        joined = codes[0] if len(codes) == 1 else np.concatenate(codes)
+        return make_factor(joined, labels, declared=declared)
+
+    @staticmethod
+    def _codes(chunk: Any, first: int) -> Array:
+        indices = chunk.indices.cast("int32")
+        codes = (indices.fill_null(-1 - first) if indices.null_count else indices).to_numpy()
+        return np.asarray(codes + first if first else codes)
+
+    def missing(self) -> Mask:
+        return np.asarray(self._array.is_null(nan_is_null=True), bool)

@@ -1,0 +1,72 @@
+"""Recognise text columns that should not become factors: numbers, identifiers, mixed case."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from fastreg.data.factors import Factor
+
+_UNIT = r"(?:[$€£¥₹%]|[AC-Z]\$|USD|EUR|GBP|CHF)"
+_NUMBER = re.compile(
+    rf"[-+−(<>]?\s?{_UNIT}?\s?[-+−]?[.,]?\d+(?:[.,'’\s]\d+)*\.?(?:[eE][-+]?\d+)?\s?{_UNIT}?\)?"
+)
+_INTEGER = re.compile(r"[-+]?\d+")
+_ZERO_PADDED = re.compile(r"0\d+")
+_GAPS = frozenset(
+    {"na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "missing", "unknown", "-", "--", "?", "."}
+)
+
+_MOST_CODES = 20  # more distinct integers than this are measurements
+_MOST_FORMATTED_CODES = 5  # fewer are believed if they have decimals, units or gaps
+_SAMPLE = 2_000
+
+
+def check_text(factor: Factor, name: str) -> None:
+    """Refuse a text column that the user is unlikely to have meant as a factor."""
+    override = f"write factor({name}) if its values really are levels"
+    n_levels, n_rows = len(factor.levels), int(np.count_nonzero(factor.codes >= 0))
+    if _holds_numbers(factor, n_rows):
+        raise ValueError(
+            f"Column {name!r} holds numbers stored as text, such as {examples(factor)}. Convert it "
+            f"to numbers (see decimal=, thousands= and na_values= of read_csv), or {override}."
+        )
+    if (n_levels > 5 and n_levels > 0.9 * n_rows) or (n_levels > 100 and n_levels > 0.7 * n_rows):
+        raise ValueError(
+            f"Column {name!r} looks like an identifier: it has {n_levels:,} distinct values in "
+            f"{n_rows:,} rows. Leave it out of the formula (`. - {name}`), or {override}."
+        )
+    spellings: dict[str, str] = {}
+    for label in map(str, factor.levels):
+        first = spellings.setdefault(" ".join(label.casefold().split()), label)
+        if first != label:
+            raise ValueError(
+                f"Column {name!r} has labels that differ only in case or spacing: {first!r} and "
+                f"{label!r}. Spell them alike, or {override}."
+            )
+
+
+def examples(factor: Factor) -> str:
+    """Quote a few labels, starting with those least like plain numbers."""
+    labels = sorted(
+        map(str, factor.levels),
+        key=lambda label: (bool(_NUMBER.fullmatch(label)), label.replace(".", "", 1).isdigit()),
+    )
+    return ", ".join(map(repr, labels[:3]))
+
+
+def _holds_numbers(factor: Factor, n_rows: int) -> bool:
+    stride = len(factor.levels) // _SAMPLE + 1
+    labels = [str(level) for level in factor.levels[::stride]]
+    values = [label for label in labels if label.casefold() not in _GAPS]
+    numbers = [label for label in values if _NUMBER.fullmatch(label)]
+    if len(numbers) < max(3, 0.7 * len(values)):
+        return False
+    integers = all(map(_INTEGER.fullmatch, numbers))
+    if integers and any(map(_ZERO_PADDED.fullmatch, numbers)):
+        return False  # only codes keep their leading zeros
+    like_codes = integers and len(numbers) == len(labels)
+    most = _MOST_CODES if like_codes else _MOST_FORMATTED_CODES
+    seldom_repeated = len(numbers) > n_rows / 2 and not (like_codes and len(numbers) <= 4)
+    return len(numbers) > most or seldom_repeated
