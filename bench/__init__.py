@@ -1,0 +1,1 @@
+"""fastreg against its peers. Run `python -m bench --help` from the repository's root."""
