@@ -23,9 +23,12 @@ _MOST_FORMATTED_CODES = 5  # fewer are believed if they have decimals, units or 
 _SAMPLE = 2_000
 
 
-def check_text(factor: Factor, name: str) -> None:
-    """Refuse a text column that the user is unlikely to have meant as a factor."""
-    override = f"write factor({name}) if its values really are levels"
+def check_text(factor: Factor, name: str, written: str) -> None:
+    """Refuse a text column that the user is unlikely to have meant as a factor.
+
+    `written` is its name as a formula spells it.
+    """
+    override = f"write factor({written}) if its values really are levels"
     n_levels, n_rows = len(factor.levels), int(np.count_nonzero(factor.codes >= 0))
     if _holds_numbers(factor, n_rows):
         raise ValueError(
@@ -35,7 +38,7 @@ def check_text(factor: Factor, name: str) -> None:
     if (n_levels > 5 and n_levels > 0.9 * n_rows) or (n_levels > 100 and n_levels > 0.7 * n_rows):
         raise ValueError(
             f"Column {name!r} looks like an identifier: it has {n_levels:,} distinct values in "
-            f"{n_rows:,} rows. Leave it out of the formula (`. - {name}`), or {override}."
+            f"{n_rows:,} rows. Leave it out of the formula (y ~ . - {written}), or {override}."
         )
     spellings: dict[str, str] = {}
     for label in map(str, factor.levels):

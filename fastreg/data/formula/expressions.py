@@ -1,0 +1,138 @@
+"""The arithmetic inside a formula's calls, parsed with R's precedence into a tree of records."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+
+from fastreg.data.formula.tokens import Tokens
+
+MAX_DEPTH = 50
+
+
+@dataclass(frozen=True)
+class Name:
+    """A column."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Literal:
+    value: float | str | bool
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function or operator, and its arguments."""
+
+    function: str
+    arguments: tuple[Node, ...]
+    keywords: tuple[tuple[str, Node], ...] = ()
+
+
+Node = Name | Literal | Call
+
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_NOT, _COMPARISON, _SIGN = 3, 4, 8
+BINDING = (
+    {"|": 1, "&": 2, "+": 5, "-": 5, "*": 6, "/": 6, "%%": 7, "%/%": 7, "%in%": 7, "^": 9}
+) | dict.fromkeys(COMPARISONS, _COMPARISON)
+_PREFIX_BINDING = {"!": _NOT, "-": _SIGN, "+": _SIGN}
+
+# A column of the same name takes the place of any of these.
+_CONSTANTS: dict[str, float | bool] = (
+    dict.fromkeys(("TRUE", "True", "T"), True)
+    | dict.fromkeys(("FALSE", "False", "F"), False)
+    | {"pi": math.pi, "NA": math.nan}
+)
+
+
+def walk(node: Node) -> Iterator[Node]:
+    """Yield a node and everything in it."""
+    yield node
+    if isinstance(node, Call):
+        for child in *node.arguments, *(value for _, value in node.keywords):
+            yield from walk(child)
+
+
+def columns_in(node: Node) -> list[str]:
+    """Name the columns that an expression reads."""
+    return list(dict.fromkeys(part.name for part in walk(node) if isinstance(part, Name)))
+
+
+class ExpressionParser:
+    """Reads expressions from `tokens`. A dot stands for the expression `dot`, if there is one."""
+
+    def __init__(self, tokens: Tokens, columns: Container[str], dot: Node | None = None) -> None:
+        self._tokens = tokens
+        self._columns = columns
+        self._dot = dot
+
+    def expression(self, binding: int = 0, depth: int = 0) -> Node:
+        """Read up to the first operator that binds no more tightly than `binding`."""
+        tokens = self._tokens
+        left = self.operand(depth)
+        while BINDING.get(symbol := tokens.next.symbol, 0) > binding:
+            operands = [left]
+            # A chain such as a + b + c is one flat call, so its length costs no recursion.
+            while tokens.accept(symbol):
+                to_the_right = symbol == "^"
+                operands.append(self.expression(BINDING[symbol] - to_the_right, depth + 1))
+                if symbol in COMPARISONS and tokens.next.symbol in COMPARISONS:
+                    raise tokens.error("comparisons cannot be chained; write (a < x) & (x < b).")
+            left, depth = Call(symbol, tuple(operands)), depth + 1
+        return left
+
+    def operand(self, depth: int = 0) -> Node:
+        """Read a name, a number, a string, a call, or an expression in parentheses."""
+        tokens = self._tokens
+        check_depth(tokens, depth)
+        token = tokens.next
+        if tokens.accept("("):
+            inside = self.expression(0, depth + 1)
+            tokens.expect(")")
+            return inside
+        if token.symbol in _PREFIX_BINDING:
+            tokens.advance()
+            return Call(token.symbol, (self.expression(_PREFIX_BINDING[token.symbol], depth + 1),))
+        if self._dot is not None and tokens.accept("."):
+            return self._dot
+        if token.kind in ("symbol", "end"):
+            raise tokens.unexpected("a name or a number")
+        tokens.advance()
+        if token.kind == "number":
+            return Literal(float(token.text.removesuffix("L")))
+        if token.kind == "string":
+            return Literal(token.content)
+        if token.kind == "name" and tokens.accept("("):
+            return self._call(token.text, depth + 1)
+        if token.text in _CONSTANTS and token.text not in self._columns:
+            return Literal(_CONSTANTS[token.text])
+        return Name(token.content)
+
+    def _call(self, function: str, depth: int) -> Call:
+        tokens = self._tokens
+        arguments: list[Node] = []
+        keywords: dict[str, Node] = {}
+        while not tokens.accept(")"):
+            if (arguments or keywords) and not tokens.accept(","):
+                raise tokens.unexpected("',' or ')'")
+            if tokens.next.kind == "name" and tokens.after_next.symbol == "=":
+                keyword = tokens.advance().text
+                if keyword in keywords:
+                    raise tokens.error(f"{function}() is given {keyword}= twice.")
+                tokens.advance()
+                keywords[keyword] = self.expression(0, depth)
+            else:
+                arguments.append(self.expression(0, depth))
+        return Call(function, tuple(arguments), tuple(keywords.items()))
+
+
+def check_depth(tokens: Tokens, depth: int) -> None:
+    """Refuse nesting that would exhaust Python's stack."""
+    if depth > MAX_DEPTH:
+        raise tokens.error(
+            f"it is nested more than {MAX_DEPTH} deep. Compute that part as a column of the data."
+        )

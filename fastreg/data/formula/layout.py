@@ -1,0 +1,211 @@
+"""The columns of each term: which factors get contrasts, the columns' names, and their parts."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg.data.factors import Level
+from fastreg.data.formula.expressions import Name
+from fastreg.data.formula.terms import Formula, Term, Variable
+from fastreg.data.formula.tokens import backticked
+from fastreg.data.limits import check_width
+from fastreg.data.parts import Array, Coded, Computed, Dense, Floats, Integers, Part, Values, take
+from fastreg.data.storage import is_single_precision
+
+_INTERCEPT = "Intercept"
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One variable's share of a term, whose columns are all the products of its axes' columns."""
+
+    variable: Variable
+    levels: tuple[Level, ...] | None  # of a factor
+    matrix_width: int | None  # of a matrix, such as a polynomial
+    contrasts: bool  # the first level has no column
+
+    @property
+    def width(self) -> int:
+        return (
+            (self.matrix_width or 1) if self.levels is None else len(self.levels) - self.contrasts
+        )
+
+    @property
+    def suffixes(self) -> list[str]:
+        if self.levels is not None:
+            mark = "T." * self.contrasts
+            return [f"[{mark}{level}]" for level in self.levels[self.contrasts :]]
+        return [f"[{k + 1}]" for k in range(self.width)] if self.matrix_width else [""]
+
+
+Axes = tuple[Axis, ...]
+
+
+class Recoded(NamedTuple):
+    """A factor's codes, and the place of each among the model's levels (-1 if it has none)."""
+
+    codes: Array
+    places: Integers
+
+
+def lay_out(
+    formula: Formula, levels: Mapping[Variable, tuple[Level, ...]], widths: Mapping[Variable, int]
+) -> tuple[Axes, ...]:
+    """Return each term's axes, by R's rule for contrasts.
+
+    A factor gets contrasts if an earlier term contains the rest of its term. Without an
+    intercept, the first factor that would have got them keeps all its levels.
+    """
+    terms_with: defaultdict[Variable, list[Term]] = defaultdict(list)
+    needs_constant = not formula.intercept
+    layout = []
+    for term in formula.terms:
+        axes = []
+        for variable in term.variables:
+            contrasts = variable in levels and _is_covered(term.members - {variable}, terms_with)
+            if contrasts and needs_constant:
+                contrasts = needs_constant = False
+            axes.append(Axis(variable, levels.get(variable), widths.get(variable), contrasts))
+        for variable in term.variables:
+            terms_with[variable].append(term)
+        layout.append(tuple(axes))
+    if layout:
+        sizes = list(map(term_width, layout))
+        widest = max(sizes)
+        detail = f"{formula.terms[sizes.index(widest)].label} has {widest:,}"
+        check_width(sum(sizes) + formula.intercept, detail if widest > 1 else "one for each term")
+    return tuple(layout)
+
+
+def _is_covered(rest: frozenset[Variable], terms_with: Mapping[Variable, list[Term]]) -> bool:
+    if not rest:
+        return True
+    candidates = min((terms_with[variable] for variable in rest), key=len)
+    return any(rest <= term.members for term in candidates)
+
+
+def term_width(axes: Axes) -> int:
+    return math.prod(axis.width for axis in axes)
+
+
+def name_columns(
+    layout: Sequence[Axes], *, intercept: bool
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the columns' names and the terms' labels. A name that would clash gets backticks."""
+    names = [_names(axes, quote=False) for axes in layout]
+    labels = [_label(axes, quote=False) for axes in layout]
+    name_counts = Counter([_INTERCEPT, *(name for own in names for name in own)])
+    label_counts = Counter([_INTERCEPT, "Residuals", *labels])  # the last row of an ANOVA table
+    for place, axes in enumerate(layout):
+        if label_counts[labels[place]] > 1 or any(name_counts[name] > 1 for name in names[place]):
+            names[place], labels[place] = _names(axes, quote=True), _label(axes, quote=True)
+    return (*[_INTERCEPT] * intercept, *(name for own in names for name in own)), tuple(labels)
+
+
+def _stem(variable: Variable, quote: bool) -> str:
+    if not (quote and isinstance(variable.node, Name)):
+        return variable.label
+    return (
+        backticked(variable.label) if variable.label in (_INTERCEPT, "Residuals") else str(variable)
+    )
+
+
+def _label(axes: Axes, *, quote: bool) -> str:
+    return ":".join(_stem(axis.variable, quote) for axis in axes)
+
+
+def _names(axes: Axes, *, quote: bool) -> list[str]:
+    pieces = [[_stem(axis.variable, quote) + end for end in axis.suffixes] for axis in axes]
+    # The first variable varies fastest.
+    return [":".join(reversed(choice)) for choice in product(*reversed(pieces))]
+
+
+def make_parts(
+    layout: Sequence[Axes], numbers: Mapping[Variable, Values], factors: Mapping[Variable, Recoded]
+) -> list[Part]:
+    """Return the parts of all the terms."""
+    parts: list[Part] = []
+    first = 1
+    for axes in layout:
+        parts.extend(_term_parts(axes, first, numbers, factors))
+        first += term_width(axes)
+    return parts
+
+
+def _term_parts(
+    axes: Axes, first: int, numbers: Mapping[Variable, Values], factors: Mapping[Variable, Recoded]
+) -> Iterator[Part]:
+    # A column's position is the sum of one offset for its numbers and one for its levels.
+    number_offsets, level_offsets = [first], [0]
+    operands, coded, stride = [], [], 1
+    for axis in axes:
+        steps = range(0, stride * axis.width, stride)
+        if axis.levels is None:
+            operands.append(numbers[axis.variable])
+            number_offsets = [offset + step for step in steps for offset in number_offsets]
+        else:
+            coded.append((axis, factors[axis.variable]))
+            level_offsets = [offset + step for step in steps for offset in level_offsets]
+        stride *= axis.width
+    values = _product(operands) if operands else None
+    if not coded:
+        assert values is not None
+        yield Dense(values, np.array(number_offsets, np.int64))
+        return
+    codes, cells = _cells(coded)
+    offsets = np.array(level_offsets, np.int64)[cells]
+    is_matrix = any(axis.matrix_width for axis in axes)
+    for k, offset in enumerate(number_offsets):
+        column = _column_of(values, k) if values is not None and is_matrix else values
+        yield Coded(codes, np.where(cells < 0, -1, offset + offsets), column)
+
+
+def _cells(coded: Sequence[tuple[Axis, Recoded]]) -> tuple[Values, Integers]:
+    """Return a code for each row, and each code's place among the term's dummies, or -1."""
+    tables = [np.maximum(factor.places - axis.contrasts, -1) for axis, factor in coded]
+    if len(coded) == 1:
+        return coded[0][1].codes, tables[0]
+    # Any baseline sends a row to one spare code, so there are no more codes than columns.
+    spare, stride = math.prod(axis.width for axis, _ in coded), 1
+    lookups = []
+    for (axis, factor), table in zip(coded, tables, strict=True):
+        steps = np.append(np.where(table < 0, spare, table * stride), spare).astype(np.int32)
+        lookups.append((steps, factor.codes))
+        stride *= axis.width
+
+    def compute(start: int, stop: int) -> Array:
+        total = sum(steps.take(codes[start:stop]) for steps, codes in lookups)
+        return np.asarray(np.minimum(total, spare))
+
+    return Computed(compute), np.append(np.arange(spare), -1)
+
+
+def _product(operands: Sequence[Values]) -> Values:
+    if len(operands) == 1:
+        return operands[0]
+    return Computed(partial(_multiply, operands), any(map(is_single_precision, operands)))
+
+
+def _multiply(operands: Sequence[Values], start: int, stop: int) -> Floats:
+    total, *others = (np.asarray(take(operand, start, stop), np.float64).T for operand in operands)
+    with np.errstate(all="ignore"):
+        for block in others:
+            if block.ndim == total.ndim == 2:
+                total = (block[:, None] * total).reshape(len(block) * len(total), -1)
+            else:
+                total = block * total
+    return total.T
+
+
+def _column_of(matrix: Values, k: int) -> Computed:
+    return Computed(
+        lambda start, stop: take(matrix, start, stop)[:, k], is_single_precision(matrix)
+    )

@@ -1,0 +1,264 @@
+"""A formula with its data, and the design that it learns from them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.design import Columns
+from fastreg.data.factors import Factor, Level, occurring
+from fastreg.data.formula import layout
+from fastreg.data.formula.evaluator import Evaluator, Functions, Learnt
+from fastreg.data.formula.expressions import columns_in
+from fastreg.data.formula.parser import parse, parse_change
+from fastreg.data.formula.terms import Formula, Term, Variable
+from fastreg.data.formula.variables import Variables, missing_rows
+from fastreg.data.frames import Frame
+from fastreg.data.parts import Mask, Values
+
+Levels = Mapping[Variable, tuple[Level, ...]]
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaDesign:
+    """A formula with the levels and bases that it has learnt. It holds no rows."""
+
+    formula: Formula
+    learnt: Learnt
+    levels: Levels
+    axes: tuple[layout.Axes, ...]  # by term
+    functions: Functions  # only those that the formula calls
+    missing: str
+
+    @property
+    def intercept(self) -> bool:
+        return self.formula.intercept
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self._names_and_terms[0]
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return self._names_and_terms[1]
+
+    @cached_property
+    def term_widths(self) -> tuple[int, ...]:
+        return tuple(map(layout.term_width, self.axes))
+
+    @property
+    def response(self) -> str:
+        return self.formula.response.label
+
+    @cached_property
+    def _names_and_terms(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        return layout.name_columns(self.axes, intercept=self.intercept)
+
+    def __str__(self) -> str:
+        return str(self.formula)
+
+    def read(self, data: Any, y: Any = None, *, training: bool = False) -> FormulaSource:
+        if y is not None:
+            raise TypeError(f"This fit reads {self.response} from the data; pass only the data.")
+        for name, row_wise in self.learnt.row_wise.items():
+            if not (row_wise or training):
+                raise ValueError(
+                    f"Cannot predict: {name}() gives a row a value that depends on the other rows, "
+                    "so new data would be transformed differently. Compute it as a column of the "
+                    "data, or use scale(), poly(), mean() or sd(), which remember the fit's rows."
+                )
+        return FormulaSource(
+            self.formula,
+            data,
+            functions=self.functions,
+            missing=self.missing if training else "drop",
+            design=self,
+            training=training,
+        )
+
+
+class FormulaSource:
+    """A formula and a frame. It learns a design, unless `FormulaDesign.read` gives it one."""
+
+    def __init__(
+        self,
+        formula: str | Formula,
+        data: Any,
+        *,
+        functions: Functions | None = None,
+        missing: str = "drop",
+        exclude: Iterable[str] = (),
+        design: FormulaDesign | None = None,
+        training: bool = True,
+    ) -> None:
+        if missing not in ("drop", "raise"):
+            raise ValueError(f"missing must be 'drop' or 'raise', not {missing!r}.")
+        self.frame = frame = data if isinstance(data, Frame) else Frame(data)
+        self.n_rows = frame.n_rows
+        if isinstance(formula, str):
+            formula = parse(formula, frame.names, tuple(exclude))
+        self.formula = formula
+        self._functions, self._missing = _checked(functions), missing
+        self._design, self._training = design, training
+        self._learnt = design.learnt if design else Learnt()
+        learning = design is None
+        if learning and not frame.n_rows:
+            raise ValueError("data has no rows, so there is nothing to fit.")
+
+        evaluator = Evaluator(frame, self._functions, self._learnt, learning=learning)
+        self._variables = variables = Variables(frame, evaluator, checking=learning)
+        self._response: Values | None = None
+        self.response_width = 1
+        if training:
+            self._response, width = variables.read_numbers(formula.response)
+            self.response_width = width or 1
+        for variable in formula.variables:
+            variables.add_predictor(variable)
+        self._offset = variables.read_offset(formula.offsets)
+        if design and design.functions:
+            _check_same_shape(design, variables)
+
+    @property
+    def numbers(self) -> Mapping[str, Values]:
+        return self._variables.labelled_numbers
+
+    def bind(self, keep: Mask | None) -> tuple[FormulaDesign, Columns]:
+        variables = self._variables
+        if self._complete is not None:
+            keep = self._complete if keep is None else keep & self._complete
+        design = self._design or self._learn_design(keep)
+        recoded = {}
+        for variable, factor in variables.factors.items():
+            place = {level: code for code, level in enumerate(design.levels[variable])}
+            places = np.array([place.get(level, -1) for level in factor.levels] or [-1], np.int64)
+            recoded[variable] = layout.Recoded(factor.codes, places)
+            if self._design and places.min() < 0:
+                keep = self._without_unseen(variable, recoded[variable], design, keep)
+        if self._design is None and self._missing == "drop":
+            variables.warn_of_undefined()
+        parts = layout.make_parts(design.axes, variables.numbers, recoded)
+        return design, Columns(self.n_rows, parts, self._response, self._offset, keep)
+
+    def update(
+        self, change: str, data: Any = None, functions: Functions | None = None
+    ) -> FormulaSource:
+        """Return the source for a changed formula, in which a dot stands for what is there now."""
+        if not isinstance(change, str):
+            raise TypeError(f"The change must be text such as '. ~ . + x', not {change!r}.")
+        frame = self.frame if data is None else Frame(data)
+        formula = parse_change(change, self.formula, frame.names)
+        for variable in set(formula.subtracted) - {*self.formula.variables, *self.formula.offsets}:
+            for name in columns_in(variable.node):
+                frame.column(name)  # a misspelt name must not pass for a removal
+        return FormulaSource(
+            replace(formula, subtracted=()),
+            frame,
+            functions={**self._functions, **_checked(functions)},
+            missing=self._missing,
+        )
+
+    def with_terms(self, terms: Iterable[Term]) -> FormulaSource:
+        """Return the source for the same response and offsets with these terms."""
+        formula = self.formula.with_terms(terms)
+        return FormulaSource(formula, self.frame, functions=self._functions, missing=self._missing)
+
+    @cached_property
+    def _complete(self) -> Mask | None:
+        """The rows with no gap of a kind that the pass would not meet, or None for all rows."""
+        gaps = [
+            (variable.label, factor.codes < 0)
+            for variable, factor in self._variables.factors.items()
+            if factor.codes.min(initial=0) < 0
+        ]
+        for variable in self.formula.subtracted if self._training else ():
+            for name in columns_in(variable.node):
+                missing = self.frame.column(name).missing()
+                if self._missing == "drop" and missing.any():
+                    gaps.append((name, missing))
+        if gaps and self._missing == "raise":
+            label, missing = gaps[0]
+            raise ValueError(
+                f"{label!r} is missing in row {missing.argmax()}. "
+                "Fill it in, or pass missing='drop' to leave out incomplete rows."
+            )
+        return ~np.logical_or.reduce([missing for _, missing in gaps]) if gaps else None
+
+    def _learn_design(self, keep: Mask | None) -> FormulaDesign:
+        variables = self._variables
+        if keep is not None and not keep.any():
+            raise self._no_complete_rows()
+        levels = {
+            # As in R, a boolean keeps both levels, and is aliased if only one occurs.
+            variable: (False, True)
+            if variable in variables.booleans
+            else _levels_in(variable, factor, keep)
+            for variable, factor in variables.factors.items()
+        }
+        axes = layout.lay_out(self.formula, levels, variables.widths)
+        used = {name: self._functions[name] for name in self._learnt.row_wise}
+        return FormulaDesign(self.formula, self._learnt, levels, axes, used, self._missing)
+
+    def _no_complete_rows(self) -> ValueError:
+        names = [*self._learnt.kinds]
+        names += (name for other in self.formula.subtracted for name in columns_in(other.node))
+        counts = {name: int(self.frame.column(name).missing().sum()) for name in names}
+        worst = max(counts, key=counts.__getitem__)
+        cause = f": column {worst!r} is missing in {counts[worst]:,} of {self.n_rows:,} rows"
+        return ValueError(
+            f"No row is complete{cause if counts[worst] else ''}. "
+            "Drop the columns that have too many gaps, or fill them in."
+        )
+
+    def _without_unseen(
+        self, variable: Variable, factor: layout.Recoded, design: FormulaDesign, keep: Mask | None
+    ) -> Mask | None:
+        """Leave out the incomplete rows that have an unseen level, and refuse any complete one."""
+        unseen = np.append(factor.places < 0, False)[factor.codes]
+        offending = unseen if keep is None else unseen & keep
+        for values in self.numbers.values() if offending.any() else ():
+            offending = offending & ~missing_rows(values, self.n_rows)
+        if offending.any():
+            row, known = int(offending.argmax()), design.levels[variable]
+            level = self._variables.factors[variable].levels[factor.codes[row]]
+            listed = ", ".join(map(repr, known[:10])) + (", ..." if len(known) > 10 else "")
+            raise ValueError(
+                f"{variable.label!r} has the level {level!r} in row {row}, which the fit has not "
+                f"seen; it knows {listed}. Recode or drop such rows, or fit again with them."
+            )
+        return ~unseen if keep is None else keep & ~unseen
+
+
+def _checked(functions: Functions | None) -> Functions:
+    if functions is None:
+        return {}
+    if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):
+        raise TypeError("functions must map names to functions, as in {'half': lambda x: x / 2}.")
+    return dict(functions)
+
+
+def _levels_in(variable: Variable, factor: Factor, keep: Mask | None) -> tuple[Level, ...]:
+    levels = factor.levels
+    if keep is not None:
+        seen = occurring(factor.codes, len(levels), keep)
+        levels = tuple(levels[code] for code in np.flatnonzero(seen))
+    if len(levels) < 2:
+        raise ValueError(
+            f"{variable.label!r} has only the level {levels[0]!r} in the complete rows, and a "
+            "factor needs two. Remove it from the formula."
+        )
+    return levels
+
+
+def _check_same_shape(design: FormulaDesign, variables: Variables) -> None:
+    """Refuse a supplied function that returns another kind of thing than it did in training."""
+    for axis in (axis for axes in design.axes for axis in axes):
+        was = axis.levels is not None, axis.matrix_width
+        if was != (axis.variable in variables.factors, variables.widths.get(axis.variable)):
+            raise TypeError(
+                f"{axis.variable.label} has another type or width than when the model was fitted. "
+                "Make the function return the same columns for any data."
+            )

@@ -1,0 +1,121 @@
+"""A formula's variables, read from one frame."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastreg.data.factors import Factor, make_factor, row_ranges
+from fastreg.data.formula.evaluator import Evaluator
+from fastreg.data.formula.expressions import Name
+from fastreg.data.formula.terms import Variable
+from fastreg.data.formula.values import Numeric, truth_codes
+from fastreg.data.frames import Frame
+from fastreg.data.parts import Array, Computed, Floats, Mask, Values, take
+from fastreg.data.storage import NUMBER, TEXT, is_single_precision
+from fastreg.data.text import check_text
+from fastreg.exceptions import warn
+
+
+class Variables:
+    """Each variable as numbers or as a factor. `checking` refuses text that is no factor."""
+
+    def __init__(self, frame: Frame, evaluator: Evaluator, *, checking: bool) -> None:
+        self._frame, self._evaluator, self._checking = frame, evaluator, checking
+        self.numbers: dict[Variable, Values] = {}
+        self.widths: dict[Variable, int] = {}  # of the numbers that are matrices
+        self.factors: dict[Variable, Factor] = {}
+        self.booleans: set[Variable] = set()  # the factors that are true or false
+        self.labelled_numbers: dict[str, Values] = {}  # with any response and offsets
+        self._undefined: dict[str, int] = {}  # a row where a transform made a NaN, by label
+        self._reported: set[str] = set()
+
+    def add_predictor(self, variable: Variable) -> None:
+        node = variable.node
+        kind = self._evaluator.kind(node.name) if isinstance(node, Name) else None
+        if kind == NUMBER:
+            self.numbers[variable], _ = self.read_numbers(variable)
+            return
+        value = self._evaluator.evaluate(variable)
+        if isinstance(value, Factor):
+            if kind == TEXT and self._checking:
+                check_text(value, variable.label, str(variable))
+            self.factors[variable] = value
+        elif value.logical:
+            watched = Numeric(self._watched(variable.label, value).compute, value.inputs)
+            codes = truth_codes(watched if value.inputs else value, self._frame.n_rows)
+            self.factors[variable] = make_factor(codes, (False, True))
+            self.booleans.add(variable)
+        else:
+            self.numbers[variable], width = self.read_numbers(variable)
+            if width is not None:
+                self.widths[variable] = width
+
+    def read_numbers(self, variable: Variable) -> tuple[Values, int | None]:
+        """Return a variable that must be numeric, and its width if it is a matrix."""
+        if isinstance(variable.node, Name):
+            self._evaluator.kind(variable.node.name)
+            numbers, width = self._frame.numbers(variable.node.name), None
+        else:
+            value = self._evaluator.evaluate(variable)
+            if isinstance(value, Factor):
+                raise TypeError(
+                    f"{variable.label} is a factor, where numbers are needed. "
+                    'To compare it with a level, write g == "level".'
+                )
+            numbers, width = self._watched(variable.label, value), value.width
+        label = variable.label
+        while self.labelled_numbers.setdefault(label, numbers) is not numbers:
+            label += " "  # a column may be named like a transform
+        return numbers, width
+
+    def read_offset(self, offsets: Sequence[Variable]) -> Values | None:
+        """Return the sum of the offsets."""
+        addends = [self.read_numbers(offset)[0] for offset in offsets]
+        if len(addends) < 2:
+            return addends[0] if addends else None
+
+        def compute(start: int, stop: int) -> Floats:
+            with np.errstate(all="ignore"):
+                return np.asarray(sum(take(addend, start, stop) for addend in addends))
+
+        return Computed(compute, any(map(is_single_precision, addends)))
+
+    def warn_of_undefined(self) -> None:
+        """Warn, once for each, of the transforms that have so far turned a number into NaN."""
+        for label, row in sorted(self._undefined.items()):
+            if label not in self._reported:
+                self._reported.add(label)
+                warn(
+                    f"{label} is undefined (NaN) in rows that have values, such as row {row}. "
+                    "Those rows are left out."
+                )
+
+    def _watched(self, label: str, numeric: Numeric) -> Computed:
+        """Compute a transform, noting where it makes a NaN of its own."""
+
+        def compute(start: int, stop: int) -> Floats:
+            block = numeric.rows(start, stop)
+            if (gaps := np.isnan(block)).any():
+                made = _by_row(gaps)
+                for stored in numeric.inputs:
+                    made &= ~_by_row(np.isnan(take(stored, start, stop)))
+                if made.any():
+                    row = start + int(made.argmax())
+                    self._undefined[label] = min(row, self._undefined.get(label, row))
+            return block
+
+        return Computed(compute, any(map(is_single_precision, numeric.inputs)))
+
+
+def _by_row(flags: Array) -> Mask:
+    return flags if flags.ndim == 1 else np.asarray(flags.any(axis=1))
+
+
+def missing_rows(values: Values, n_rows: int) -> Mask:
+    """Mark the rows that hold a NaN."""
+    missing = np.empty(n_rows, bool)
+    for start, stop in row_ranges(n_rows):
+        missing[start:stop] = _by_row(np.isnan(take(values, start, stop)))
+    return missing
