@@ -18,8 +18,8 @@ from bench.cases import Problem, Work, cases_of
 
 JOB = json.loads(os.environ["FASTREG_BENCH_JOB"])
 CASES = [case for case in cases_of(JOB["area"]) if case.key in JOB["keys"]]
-SECONDS_PER_CASE = 0.6
-MIN_ROUNDS = 3
+SECONDS_PER_CASE = 0.6 * JOB["scale"]
+MIN_ROUNDS, MAX_ROUNDS = 3, 5000
 
 
 class PeakMemory:
@@ -63,7 +63,7 @@ def warm_up(run) -> int:
     run()
     start = perf_counter()
     run()
-    return max(MIN_ROUNDS, int(SECONDS_PER_CASE / (perf_counter() - start)))
+    return int(np.clip(SECONDS_PER_CASE / (perf_counter() - start), MIN_ROUNDS, MAX_ROUNDS))
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.key)
