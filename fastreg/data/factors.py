@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import compress
 from numbers import Integral, Real
 from typing import Any
 
@@ -69,11 +70,11 @@ def occurring(codes: Array, n_levels: int, keep: Mask | None = None) -> Mask:
 
 def make_factor(codes: Array, labels: Sequence[Any], *, declared: bool = False) -> Factor:
     """Tidy `labels` into levels, sorted unless their order is `declared`, and recode a copy."""
-    seen = occurring(codes, len(labels)).tolist()
-    plain = [plain_level(label) if used else None for label, used in zip(labels, seen, strict=True)]
+    plain = list(map(plain_level, labels))
     if len({isinstance(level, str) for level in plain if level is not None}) > 1:
         plain = [None if level is None else str(level) for level in plain]
-    levels = [level for level in dict.fromkeys(plain) if level is not None]
+    seen = set(compress(plain, occurring(codes, len(labels)).tolist()))
+    levels = [level for level in dict.fromkeys(plain) if level is not None and level in seen]
     if not declared:
         levels.sort()
     place: dict[Level | None, int] = {level: code for code, level in enumerate(levels)}

@@ -106,7 +106,7 @@ def _as_vector(value: Any, label: str) -> Array:
     if array.dtype.kind in "US" and not isinstance(value, np.ndarray):
         array = np.array(value, dtype=object)  # NumPy would have made NaN the text "nan"
     if array.ndim == 2 and array.shape[1] == 1:
-        return (np.asarray(array) if isinstance(array, np.matrix) else array)[:, 0]
+        array = (np.asarray(array) if isinstance(array, np.matrix) else array)[:, 0]
     if array.ndim != 1:
         found = f"has shape {array.shape}" if array.ndim else f"is a {type(value).__name__}"
         raise ValueError(f"{label} {found}; give a vector with one value for each row.")

@@ -10,7 +10,7 @@ from fastreg.data.factors import Factor
 
 _UNIT = r"(?:[$€£¥₹%]|[AC-Z]\$|USD|EUR|GBP|CHF)"
 _NUMBER = re.compile(
-    rf"[-+−(<>]?\s?{_UNIT}?\s?[-+−]?[.,]?\d+(?:[.,'’\s]\d+)*\.?(?:[eE][-+]?\d+)?\s?{_UNIT}?\)?"
+    rf"[-+−(<>]?\s?{_UNIT}?\s?[-+−]?[.,]?\d+(?:[.,'\u2019\s]\d+)*\.?(?:[eE][-+]?\d+)?\s?{_UNIT}?\)?"
 )
 _INTEGER = re.compile(r"[-+]?\d+")
 _ZERO_PADDED = re.compile(r"0\d+")

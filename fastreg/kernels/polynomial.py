@@ -2,7 +2,11 @@
 
 With t = (x - centre) * scale and p[0] = 1, p[k + 1] = (t - a[k]) p[k] - b[k] p[k - 1]. Row k of
 a recurrence holds a[k] and b[k], each as a high and a low part, and then 1 / |p[k]|. The scale is
-a power of two, so t is exact. Plain doubles lose orthogonality at the outliers of skewed data.
+a power of two, so t is exact.
+
+At an outlier the true values die away with the degree, while rounding errors grow just as fast.
+The two meet near the square root of the precision, so with 32 digits the values can be followed
+until they are negligible, and are zero from then on.
 """
 
 import numpy as np
@@ -12,6 +16,7 @@ from fastreg.kernels.jit import Matrix, ReadMatrix, ReadVector, Vector, inner, k
 
 LANES = 128  # values advanced together, so that the loops vectorise
 STEP_SIZE = 5
+_NEGLIGIBLE = 1e-12  # for two successive normalised polynomials, which share no root
 
 # Where the workspace keeps t, p[k] and p[k - 1]. Each has LANES high parts, then the low parts.
 _T, _P, _LAST = 0, 2 * LANES, 4 * LANES
@@ -33,9 +38,12 @@ def _start(x: ReadVector, centre: float, scale: float, work: Vector) -> None:
 @inner
 def _advance(step: ReadVector, count: int, work: Vector) -> None:
     a, a_low, b, b_low = step[0], step[1], step[2], step[3]
+    floor = (_NEGLIGIBLE / step[4]) ** 2
     for i in range(count):
         p, p_low = work[_P + i], work[_P + LANES + i]
         last, last_low = work[_LAST + i], work[_LAST + LANES + i]
+        if p * p + b * last * last < floor:
+            p = p_low = last = last_low = 0.0
         gap, gap_low = two_sum(work[_T + i], -a)
         gap, gap_low = two_sum(gap, gap_low + (work[_T + LANES + i] - a_low))
         first, first_low = two_product(gap, p)

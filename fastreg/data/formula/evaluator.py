@@ -236,7 +236,12 @@ class Evaluator:
     # Functions of labels
 
     def _as_factor(self, call: Call) -> Factor:
-        return self._factor(self._bind(call, ["x"])["x"])
+        factor = self._factor(self._bind(call, ["x"])["x"])
+        if np.inf in factor.levels or -np.inf in factor.levels:
+            raise self._error(
+                "a value is infinite. Remove its row, or mark it as missing with NaN."
+            )
+        return factor
 
     def _relevel(self, call: Call) -> Factor:
         arguments = self._bind(call, ["x", "ref"])

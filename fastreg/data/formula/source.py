@@ -206,8 +206,10 @@ class FormulaSource:
         names = [*self._learnt.kinds]
         names += (name for other in self.formula.subtracted for name in columns_in(other.node))
         counts = {name: int(self.frame.column(name).missing().sum()) for name in names}
+        for variable, factor in self._variables.factors.items():
+            counts[variable.label] = int((factor.codes < 0).sum())  # blanks count here
         worst = max(counts, key=counts.__getitem__)
-        cause = f": column {worst!r} is missing in {counts[worst]:,} of {self.n_rows:,} rows"
+        cause = f": {worst!r} is missing in {counts[worst]:,} of {self.n_rows:,} rows"
         return ValueError(
             f"No row is complete{cause if counts[worst] else ''}. "
             "Drop the columns that have too many gaps, or fill them in."
