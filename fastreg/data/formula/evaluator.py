@@ -224,23 +224,21 @@ class Evaluator:
         x, degree = self._vector(arguments["x"]), self._number(arguments, "degree", 1)
         if not x.inputs:
             raise self._error("the first argument must be a column of the data.")
-        if not isinstance(degree, int) or not 1 <= degree <= bases.MAX_DEGREE:
+        if type(degree) is not int or not 1 <= degree <= bases.MAX_DEGREE:
             raise self._error(f"the degree must be a whole number from 1 to {bases.MAX_DEGREE}.")
         if self._number(arguments, "raw", False):
             powers = combine(lambda block: np.array([block**k for k in range(1, degree + 1)]).T, x)
         else:
             basis = self._learn(call, x, partial(bases.learn_polynomials, degree=degree))
             powers = combine(bases.polynomials(basis), x)
-        return replace(powers, width=int(degree))
+        return replace(powers, width=degree)
 
     # Functions of labels
 
     def _as_factor(self, call: Call) -> Factor:
         factor = self._factor(self._bind(call, ["x"])["x"])
         if np.inf in factor.levels or -np.inf in factor.levels:
-            raise self._error(
-                "a value is infinite. Remove its row, or mark it as missing with NaN."
-            )
+            raise self._error("a value is infinite. Remove its row, or replace it with NaN.")
         return factor
 
     def _relevel(self, call: Call) -> Factor:

@@ -62,7 +62,7 @@ def lay_out(
     """Return each term's axes, by R's rule for contrasts.
 
     A factor gets contrasts if an earlier term contains the rest of its term. Without an
-    intercept, the first factor that would have got them keeps all its levels.
+    intercept, the first factor keeps all its levels.
     """
     terms_with: defaultdict[Variable, list[Term]] = defaultdict(list)
     needs_constant = not formula.intercept
@@ -71,7 +71,7 @@ def lay_out(
         axes = []
         for variable in term.variables:
             contrasts = variable in levels and _is_covered(term.members - {variable}, terms_with)
-            if contrasts and needs_constant:
+            if needs_constant and variable in levels:
                 contrasts = needs_constant = False
             axes.append(Axis(variable, levels.get(variable), widths.get(variable), contrasts))
         for variable in term.variables:

@@ -15,7 +15,7 @@ chosen <- c(
   "(x > 2) * g + I(!x > 2 & z < 5 | flag)", "ifelse(g == 'a', x, z) + I(h %in% c('p', 's'))",
   "ifelse(x > 2, 'high', h) + relevel(factor(g), ref = 'c')", "factor(z %% 3) + I(flag * x)",
   "log(x, 2) + log10(z) + sin(2 * pi * x) + pmax(x, 2) + round(x, 1) + I(x - mean(x) / sd(z))",
-  "cbind(x, z):g + offset(z)"
+  "cbind(x, z):g + offset(z)", "0 + x:g + x:g:h"
 )
 set.seed(1)
 random <- function(depth) {
