@@ -74,6 +74,9 @@ class Value:
         builder = self.code.builder
         return Value(self.code, (builder.fneg if self.is_float else builder.neg)(self.ir))
 
+    def __invert__(self) -> Value:
+        return Value(self.code, self.code.builder.not_(self.ir))
+
     def __bool__(self) -> bool:
         raise TypeError("A Value is known only when the kernel runs; use Code.when.")
 
@@ -92,7 +95,10 @@ class Value:
             low, high = range(half), range(half, 2 * half)
             value = combine(value.shuffle(value, low), value.shuffle(value, high))
             half //= 2
-        return Value(self.code, self.code.builder.extract_element(value.ir, I32(0)))
+        return value.lane(0)
+
+    def lane(self, index: int) -> Value:
+        return Value(self.code, self.code.builder.extract_element(self.ir, I32(index)))
 
 
 class Variable:
@@ -153,10 +159,14 @@ class Code:
         return Value(self, ir.Constant(F64 if isinstance(number, float) else I64, number))
 
     def splat(self, scalar: Any, lanes: int = LANES) -> Value:
-        element = self.value(scalar).ir
-        empty = ir.Constant(ir.VectorType(element.type, lanes), ir.Undefined)
-        first = Value(self, self.builder.insert_element(empty, element, I32(0)))
+        first = self.vector([self.value(scalar)])
         return first.shuffle(first, [0] * lanes)
+
+    def vector(self, scalars: Sequence[Value]) -> Value:
+        result = ir.Constant(ir.VectorType(scalars[0].ir.type, len(scalars)), ir.Undefined)
+        for lane, scalar in enumerate(scalars):
+            result = self.builder.insert_element(result, scalar.ir, I32(lane))
+        return Value(self, result)
 
     def lane_numbers(self) -> Value:
         return Value(self, ir.Constant(INTEGERS, list(range(LANES))))

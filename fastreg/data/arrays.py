@@ -1,0 +1,164 @@
+"""Models given as (X, y): an array, a sparse matrix or a frame of numbers, and a response."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.design import Columns
+from fastreg.data.frames import Frame, is_frame, read_numbers
+from fastreg.data.limits import check_width
+from fastreg.data.parts import Array, Computed, Dense, Mask, Part, Sparse, Values
+from fastreg.data.rows import is_single_precision
+from fastreg.data.storage import is_instance
+
+_DENSE_FROM = 0.15  # the share of non-zeros above which vector code beats skipping the zeros
+
+
+@dataclass(frozen=True)
+class ArrayDesign:
+    """One term for each column of X."""
+
+    terms: tuple[str, ...]
+    intercept: bool
+    named: bool  # by a frame, rather than x0, x1, ...
+    response: str = "y"
+
+    @classmethod
+    def unnamed(cls, width: int, intercept: bool) -> ArrayDesign:
+        return cls(tuple(f"x{j}" for j in range(width)), intercept, named=False)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        if not self.intercept:
+            return self.terms
+        return ("Intercept", *(f"`{term}`" if term == "Intercept" else term for term in self.terms))
+
+    @property
+    def term_widths(self) -> tuple[int, ...]:
+        return (1,) * len(self.terms)
+
+    def __str__(self) -> str:
+        shown = self.terms if len(self.terms) <= 8 else (*self.terms[:3], "...", self.terms[-1])
+        terms = " + ".join(shown if self.intercept else ("0", *shown))
+        return f"{self.response} ~ {terms or 1}"
+
+    def read(self, data: Any, y: Any = None, *, training: bool = False) -> ArraySource:
+        if training and y is None:
+            raise TypeError("This model was fitted to (X, y); pass both.")
+        return ArraySource(data, y, self.intercept, self)
+
+
+class ArraySource:
+    """X and y where they lie. New data for prediction has a design already, and no y."""
+
+    def __init__(self, X: Any, y: Any, intercept: bool, design: ArrayDesign | None = None) -> None:
+        if (is_instance(X, "pandas", "Series") or is_instance(X, "polars", "Series")) and (
+            design is None or len(design.terms) == 1
+        ):
+            name = X.name if design is None else design.terms[0]
+            X = {"x0" if name in (None, "") else name: X}
+        elif is_instance(X, "pandas", "Series"):  # one row of a frame
+            X = X.to_dict()
+        self.frame = Frame(X) if is_frame(X) else None
+        self.numbers: dict[str, Values] = {}
+        self._parts: list[Part] = []
+        if self.frame is None:
+            self._read_matrix(X, intercept, design)
+        else:
+            self._read_frame(self.frame, y, intercept, design)
+        self._response = None
+        if y is not None:
+            self._response = self.numbers["y"] = read_numbers(y, "y", self.n_rows, self.frame)
+
+    def _read_frame(
+        self, frame: Frame, y: Any, intercept: bool, design: ArrayDesign | None
+    ) -> None:
+        response = y if isinstance(y, str) else getattr(y, "name", None)
+        names = tuple(name for name in frame.names if not isinstance(y, str) or name != y)
+        if design is None:
+            check_width(len(names), "X")
+            label = response if isinstance(response, str) and response else "y"
+            design = ArrayDesign(names, intercept, named=True, response=label)
+        elif design.named or all(term in frame for term in design.terms):
+            names = design.terms
+        self._set_design(design, frame.n_rows, len(names))
+        for position, name in enumerate(names, 1):
+            try:
+                values = self.numbers[f"Column {name!r}"] = frame.numbers(name)
+            except TypeError as error:
+                raise TypeError(f"{error} A formula can use it as a factor.") from None
+            self._parts.append(Dense(values, np.array([position])))
+
+    def _read_matrix(self, X: Any, intercept: bool, design: ArrayDesign | None) -> None:
+        is_sparse = is_instance(X, "scipy.sparse", "sparray", "spmatrix")
+        X = X if is_sparse else _as_array(X)
+        if X.dtype.kind not in "biuf":
+            raise TypeError(
+                f"X must hold real numbers, not {X.dtype}. Convert it, or use a formula for factors."
+            )
+        if X.ndim == 1:
+            is_one_row = design is not None and len(X) == len(design.terms) > 1
+            X = X.reshape((1, -1) if is_one_row else (-1, 1))
+        if X.ndim != 2:
+            raise ValueError(f"X must have rows and columns, but its shape is {X.shape}.")
+        width = X.shape[1]
+        check_width(width, "X")
+        self._set_design(design or ArrayDesign.unnamed(width, intercept), X.shape[0], width)
+        positions = np.arange(1, width + 1)
+        values: Values = X
+        if is_sparse:
+            matrix = X.tocsr()
+            if not matrix.has_canonical_format:
+                matrix = matrix.copy()
+                matrix.sum_duplicates()
+            single = is_single_precision(matrix.data)
+            values = Computed(lambda start, stop: matrix[start:stop].toarray(), single)
+        elif isinstance(X, np.ma.MaskedArray):
+            single = is_single_precision(X)
+            values = Computed(
+                lambda start, stop: X[start:stop].astype(float).filled(np.nan), single
+            )
+        self.numbers["X"] = values
+        if is_sparse and matrix.nnz < _DENSE_FROM * self.n_rows * width:
+            self._parts.append(Sparse(matrix, positions))
+        elif width:
+            self._parts.append(Dense(values, positions))
+
+    def _set_design(self, design: ArrayDesign, n_rows: int, width: int) -> None:
+        if width != len(design.terms):
+            raise ValueError(
+                f"The new data has {width} columns but the model was fitted to "
+                f"{len(design.terms)}; pass the same columns, in the same order."
+            )
+        self.design, self.n_rows = design, n_rows
+
+    def bind(self, keep: Mask | None) -> tuple[ArrayDesign, Columns]:
+        return self.design, Columns(self.n_rows, self._parts, self._response, keep=keep)
+
+    def as_table(self) -> Mapping[str, Any]:
+        """Return the response and then the predictors as a dict of columns, for a formula."""
+        if self.design.response in self.design.terms:
+            raise ValueError(f"Both y and a column of X are named {self.design.response!r}.")
+        whole = [
+            values.compute(0, self.n_rows) if isinstance(values, Computed) else values
+            for values in self.numbers.values()
+        ]
+        predictors = whole[:-1] if self.frame is not None else whole[0].T
+        table = {self.design.response: whole[-1]}
+        return table | dict(zip(self.design.terms, predictors, strict=True))
+
+
+def _as_array(X: Any) -> Array:
+    try:
+        array = X if isinstance(X, np.ma.MaskedArray) else np.asarray(X)
+        if array.dtype == object and array.ndim:
+            return array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"X must be a table of numbers with rows of one length: {error}") from None
+    if array.ndim == 0 and array.dtype == object:
+        raise TypeError(f"X must be an array, a frame or a sparse matrix, not {type(X).__name__}.")
+    return np.atleast_1d(array)

@@ -1,0 +1,66 @@
+"""The summary of the rows from which a linear fit follows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastreg.data.parts import Floats
+
+_SAME = 1e-10
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Weighted cross-products of the columns [1, predictors, response], each less its shift."""
+
+    products: Floats
+    shift: Floats
+    nobs: int  # rows of positive weight
+    log_weights: float  # the sum of their logarithms
+
+    @property
+    def total_weight(self) -> float:
+        return float(self.products[0, 0])
+
+    @property
+    def means(self) -> Floats:
+        return self.shift + self.products[0] / self.total_weight  # type: ignore[no-any-return]
+
+    @property
+    def centred_sum_sq(self) -> Floats:
+        sums = self.products[0]
+        return np.maximum(self.products.diagonal() - sums * (sums / self.total_weight), 0.0)
+
+    @property
+    def norms(self) -> Floats:
+        """The length of each weighted column, unshifted."""
+        return np.hypot(np.sqrt(self.centred_sum_sq), self.means * np.sqrt(self.total_weight))
+
+    def part(self, positions: Sequence[int]) -> Moments:
+        """Return the moments of some columns, the constant first."""
+        products = self.products[np.ix_(positions, positions)]
+        return replace(self, products=products, shift=self.shift[list(positions)])
+
+    def about(self, shift: Floats) -> Moments:
+        """Return the same rows' moments about another shift."""
+        move, sums = self.shift - shift, self.products[0]
+        cross = np.outer(move, sums + move * (self.total_weight / 2))
+        return replace(self, products=self.products + cross + cross.T, shift=shift)
+
+    def matches(self, other: Moments) -> bool:
+        """Say whether two summaries could be of the same rows, allowing for rounding."""
+        if self.nobs != other.nobs or self.products.shape != other.products.shape:
+            return False
+        if abs(other.shift).sum() < abs(self.shift).sum():  # moving toward zero loses no digits
+            return other.matches(self)
+        lengths = np.sqrt(self.products.diagonal())
+        difference = abs(other.about(self.shift).products - self.products)
+        return bool((difference <= _SAME * np.outer(lengths, lengths)).all())
+
+
+def symmetric(lower: Floats) -> Floats:
+    """Complete a matrix of which only the lower triangle is meaningful."""
+    return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)

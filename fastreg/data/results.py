@@ -1,0 +1,55 @@
+"""Records that models hand to reports, and what a report may ask of a fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from fastreg.data.parts import Floats
+
+
+@dataclass(frozen=True)
+class TestResult:
+    """A test statistic with its p-value and degrees of freedom."""
+
+    __test__ = False  # for pytest, in programs that import this name
+
+    statistic: float
+    pvalue: float
+    df: int | tuple[int, int] | None = None
+
+
+class Estimates(Protocol):
+    """A table of coefficients."""
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
+    @property
+    def coef(self) -> Floats: ...
+    @property
+    def stderr(self) -> Floats: ...
+    @property
+    def statistic(self) -> Floats: ...
+    @property
+    def pvalue(self) -> Floats: ...
+
+
+class LinearEstimates(Estimates, Protocol):
+    """A least-squares fit."""
+
+    @property
+    def formula(self) -> str: ...
+    @property
+    def intercept(self) -> bool: ...
+    @property
+    def n_dropped(self) -> int: ...
+    @property
+    def df_resid(self) -> int: ...
+    @property
+    def sigma(self) -> float: ...
+    @property
+    def r2(self) -> float: ...
+    @property
+    def adj_r2(self) -> float: ...
+    @property
+    def f_test(self) -> TestResult: ...

@@ -1,0 +1,173 @@
+"""A design's columns, served to kernels a range of rows at a time and never copied whole."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.data.design import Columns
+from fastreg.data.parts import (
+    Array,
+    Coded,
+    Computed,
+    Dense,
+    Floats,
+    Integers,
+    Sparse,
+    Values,
+    take,
+)
+from fastreg.kernels.chunk import DTYPES, Chunk, padded
+
+_DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+_DTYPE_CODES[np.dtype(bool)] = _DTYPE_CODES[np.dtype("u1")]
+NO_FLAGS, NO_FLOATS, _NO_INTEGERS = np.zeros(0, bool), np.zeros(0), np.zeros(0, np.int64)
+
+
+def _table_line(array: Array, first_row: int = 0) -> tuple[int, ...]:
+    """Describe an array to kernels, as though rows before `first_row` preceded it."""
+    row_stride, column_stride = array.strides[0], array.strides[-1]
+    width = array.shape[1] if array.ndim == 2 else 1
+    address = array.ctypes.data - first_row * row_stride
+    return address, row_stride, column_stride, width, _DTYPE_CODES[array.dtype]
+
+
+def _is_readable(values: Values) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype in _DTYPE_CODES
+
+
+def is_single_precision(values: Values) -> bool:
+    if isinstance(values, Computed):
+        return values.single_precision
+    return bool(values.dtype.kind == "f" and values.dtype.itemsize < 8)
+
+
+def combined(operation: np.ufunc, left: Values, right: Values) -> Computed:
+    return Computed(lambda *rows: operation(take(left, *rows), take(right, *rows), dtype=float))
+
+
+class Piece(NamedTuple):
+    """A chunk, and the temporary arrays that its table points into."""
+
+    chunk: Chunk
+    arrays: Sequence[Array]
+
+    def with_dense(self, columns: Floats) -> Piece:
+        """Replace the dense slots after the constant by the lines of `columns`."""
+        chunk, n_dense = self.chunk, len(columns) + 1
+        weights = chunk.table[len(chunk.table) - chunk.weighted :]
+        table = np.vstack([_table_line(columns.T, chunk.start), weights])
+        moved = chunk.entry_slots + (padded(n_dense) - padded(chunk.n_dense))
+        slots = np.where(chunk.entry_slots < 0, -1, moved)
+        chunk = chunk._replace(table=table, n_dense=n_dense, entry_slots=slots)
+        return Piece(chunk, [*self.arrays, columns])
+
+    def with_weights(self, weights: Floats) -> Piece:
+        chunk = self.chunk
+        columns = chunk.table[: len(chunk.table) - chunk.weighted]
+        table = np.vstack([columns, _table_line(weights, chunk.start)])
+        return Piece(chunk._replace(table=table, weighted=True), [*self.arrays, weights])
+
+
+class Rows:
+    """The columns [1, predictors, response less offset], with weights and a mask of rows.
+
+    Callers know a column by its position in that order, and kernels by its slot. New data has no
+    response.
+    """
+
+    def __init__(self, columns: Columns, n_columns: int, weights: Values | None, threads: int):
+        """`n_columns` counts the constant and the predictors."""
+        self.n_rows, self.keep, self.offset = columns.n_rows, columns.keep, columns.offset
+        self.response, self.weights, self.threads = columns.response, weights, threads
+        self.checksum: int | None = None
+        dense = [part for part in columns.parts if isinstance(part, Dense)]
+        if (target := self.response) is not None:
+            if self.offset is not None:
+                target = combined(np.subtract, target, self.offset)
+            dense.append(Dense(target, np.array([n_columns])))
+            n_columns += 1
+
+        self.dense_positions = np.concatenate([[0], *(part.positions for part in dense)])
+        self.n_dense = len(self.dense_positions)
+        self.slots = np.full(n_columns, -1)
+        self.slots[self.dense_positions] = np.arange(self.n_dense)
+        self.sparse_positions = np.flatnonzero(self.slots < 0)
+        self.n_slots = padded(self.n_dense) + len(self.sparse_positions)
+        self.slots[self.sparse_positions] = np.arange(padded(self.n_dense), self.n_slots)
+
+        self.single_precision = np.zeros(n_columns, bool)
+        self._coded: list[tuple[Coded, Integers]] = []
+        self._sparse: tuple[Any, Integers] | None = None
+        self.entries_per_row = 0.0
+        for part in columns.parts:
+            if isinstance(part, Dense):
+                self.single_precision[part.positions] = is_single_precision(part.values)
+            elif isinstance(part, Sparse):
+                self._sparse = part.matrix, self.slots[part.positions]
+                self.single_precision[part.positions] = is_single_precision(part.matrix.data)
+                self.entries_per_row = part.matrix.nnz / max(self.n_rows, 1)
+            else:
+                slots = np.where(part.positions < 0, -1, self.slots[part.positions])
+                self._coded.append((part, slots))
+                self.entries_per_row += 1
+
+        self._lines = [part.values for part in dense] + ([] if weights is None else [weights])
+        self._table = np.zeros((len(self._lines), 5), np.int64)
+        self._made_lines = [i for i, line in enumerate(self._lines) if not _is_readable(line)]
+        for i, line in enumerate(self._lines):
+            if isinstance(line, np.ndarray) and _is_readable(line):
+                self._table[i] = _table_line(line)
+        widths = [len(part.positions) for part in dense] + [1]
+        self.made_per_row = sum(widths[i] for i in self._made_lines) + 2 * self.entries_per_row
+
+    def piece(self, start: int, stop: int) -> Piece:
+        table, arrays = self._table, []
+        if self._made_lines:
+            table = table.copy()
+        for i in self._made_lines:
+            array = take(self._lines[i], start, stop)
+            arrays.append(array if _is_readable(array) else array.astype(float))
+            table[i] = _table_line(arrays[-1], start)
+        keep = NO_FLAGS if self.keep is None else self.keep[start:stop].copy()
+        entries = self._entries(start, stop)
+        weighted = self.weights is not None
+        return Piece(Chunk(table, start, stop, self.n_dense, weighted, keep, *entries), arrays)
+
+    def _entries(self, start: int, stop: int) -> tuple[Integers, Integers, Floats]:
+        if self._sparse is not None:
+            matrix, slots = self._sparse
+            first, last = matrix.indptr[start], matrix.indptr[stop]
+            starts = matrix.indptr[start : stop + 1].astype(np.int64) - first
+            return starts, slots[matrix.indices[first:last]], matrix.data[first:last].astype(float)
+        if not self._coded:
+            return _NO_INTEGERS, _NO_INTEGERS, NO_FLOATS
+        shape = stop - start, len(self._coded)
+        slots, values = np.empty(shape, np.int64), np.ones(shape)
+        for j, (part, slot_of_code) in enumerate(self._coded):
+            slots[:, j] = (
+                slot_of_code.take(take(part.codes, start, stop)) if len(slot_of_code) else -1
+            )
+            if part.values is not None:
+                values[:, j] = take(part.values, start, stop)
+        return np.arange(0, slots.size + 1, shape[1]), slots.ravel(), values.ravel()
+
+    def by_slot(self, by_position: Floats) -> Floats:
+        """Rearrange the last axis for a kernel. A response that these rows lack is left out."""
+        result = np.zeros((*by_position.shape[:-1], self.n_slots))
+        width = min(len(self.slots), by_position.shape[-1])
+        result[..., self.slots[:width]] = by_position[..., :width]
+        return result
+
+    def verify(self, checksum: int) -> None:
+        """Remember the hash from the first pass, and raise if a later one differs."""
+        checksum %= 2**64
+        if self.checksum is None:
+            self.checksum = checksum
+        elif checksum != self.checksum:
+            raise ValueError(
+                "The data has changed since it was fitted. A fit refers to your data rather than "
+                "copying it: fit again, or fit a copy if you mean to change the original."
+            )

@@ -1,0 +1,15 @@
+"""Sums within groups of rows."""
+
+from fastreg.kernels.jit import Matrix, ReadIntVector, ReadMatrix, ReadVector, kernel
+
+
+@kernel
+def add_by_group(
+    lines: ReadMatrix, factors: ReadVector, groups: ReadIntVector, sums: Matrix
+) -> None:
+    """Add each row's [1, lines] times its factor to its group's sums. A zero factor skips a row."""
+    for i in range(len(groups)):
+        if factors[i] != 0.0:
+            sums[groups[i], 0] += factors[i]
+            for j in range(len(lines)):
+                sums[groups[i], j + 1] += factors[i] * lines[j, i]

@@ -1,0 +1,137 @@
+"""Weighted cross-products of shifted columns: the pass that everything else stands on."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from numba import types
+
+from fastreg.kernels.chunk import BLOCK_ROWS, SPARE, TILE, WEIGHT, Chunk, Scratch
+from fastreg.kernels.jit import Matrix, ReadVector, inner, kernel
+from fastreg.kernels.pack import emit_prefetch_share, pack
+from fastreg.kernels.simd import (
+    FLOATS,
+    INTEGERS,
+    LANES,
+    REGISTERS,
+    Code,
+    Value,
+    Variable,
+    lane_sums,
+    vectorised,
+)
+
+_PANEL = 3 * TILE  # columns that stay in the first-level cache while the others stream past
+_TILE_ROWS = TILE if REGISTERS == 32 else TILE // 2  # sums and operands must fit in registers
+_MANTISSA = 2**52 - 1
+_EXPONENT_OF_ONE = 1023
+
+
+def _emit_tile(
+    code: Code, block: Any, count: Value, gram: Any, top: Value, left: Value, *, diagonal: bool
+) -> None:
+    """Add a square of dot products between the block's lines to `gram`."""
+    for first in range(0, TILE, _TILE_ROWS):
+        cells = [(i, j) for i in range(first, first + _TILE_ROWS) for j in range(TILE)]
+        sums = {cell: Variable(code.splat(0.0)) for cell in cells}
+        with code.loop(0, count, LANES) as row:
+            for (i, j), total in sums.items():
+                if j <= i or not diagonal:
+                    a, b = block.load((top + i, row)), block.load((left + j, row))
+                    total.value = code.math("fmuladd", a, b, total.value)
+        packed = lane_sums([total.value for total in sums.values()])
+        run = min(LANES, TILE)
+        for position in range(0, len(cells), run):
+            vector, lane = packed[position // LANES], position % LANES
+            cell = top + cells[position][0], left + cells[position][1]
+            gram.store(cell, gram.load(cell, run) + vector.shuffle(vector, range(lane, lane + run)))
+
+
+@vectorised()
+def _add_dense(code: Code, scratch: Any, count: Value, gram: Any) -> None:
+    """Add the lower triangle, prefetching evenly between the tiles."""
+    block, size = scratch.block, scratch.block.shape[0] - SPARE
+    n_tiles = (size + TILE) * size / (2 * TILE * TILE)
+    turn = Variable(code.value(0))
+    with (
+        code.loop(0, size, _PANEL) as panel,
+        code.loop(panel, size, TILE) as top,
+        code.loop(panel, code.math("smin", panel + _PANEL, top + 1), TILE) as left,
+    ):
+        emit_prefetch_share(code, scratch.ahead, turn.value, n_tiles)
+        turn.value += 1
+        with code.either(left.equals(top)) as (on_diagonal, below):
+            with on_diagonal:
+                _emit_tile(code, block, count, gram, top, top, diagonal=True)
+            with below:
+                _emit_tile(code, block, count, gram, top, left, diagonal=False)
+
+
+@inner
+def _add_sparse(chunk: Chunk, offset: int, count: int, block: Matrix, gram: Matrix) -> None:
+    """Add the lines of the sparse slots: group sums and counts, with no products of zeros."""
+    slots, values = chunk.entry_slots, chunk.entry_values
+    for i in range(count):
+        root = block[0, i]
+        if root == 0.0:
+            continue
+        first, stop = chunk.entry_starts[offset + i], chunk.entry_starts[offset + i + 1]
+        for at in range(first, stop):
+            slot, value = slots[at], root * values[at]
+            if slot < 0:
+                continue
+            _add_row(gram, slot, value, block, i, chunk.n_dense)
+            for other in range(first, at + 1):
+                if slots[other] >= 0:
+                    cell = max(slot, slots[other]), min(slot, slots[other])
+                    gram[cell] += value * (root * values[other])
+
+
+@vectorised()
+def _add_row(
+    code: Code, gram: Any, slot: Value, value: Value, block: Any, row: Value, n_dense: Value
+) -> None:
+    with code.loop(0, n_dense, TILE) as first:
+        cells = [block[first + j, row] for j in range(TILE)]
+        total = code.math("fmuladd", code.vector(cells), value, gram.load((slot, first), TILE))
+        gram.store((slot, first), total)
+
+
+@vectorised(types.UniTuple(types.float64, 3))
+def _tally_weights(code: Code, block: Any, count: Value) -> tuple[Value, ...]:
+    """Count the positive weights, and give their product as a mantissa and an exponent."""
+    n_positive, exponent = Variable(code.splat(0.0)), Variable(code.splat(0))
+    mantissa = Variable(code.splat(1.0))
+    with code.loop(0, count, LANES) as row:
+        weight = block.load((block.shape[0] - WEIGHT, row))
+        bits = code.select(weight > 0.0, weight, 1.0).cast("bitcast", INTEGERS)
+        n_positive.value += code.select(weight > 0.0, 1.0, 0.0)
+        exponent.value += (bits >> 52) - _EXPONENT_OF_ONE
+        mantissa.value *= (bits & _MANTISSA | _EXPONENT_OF_ONE << 52).cast("bitcast", FLOATS)
+    product = mantissa.value.fold(Value.__mul__)
+    return n_positive.value.fold(), product, exponent.value.cast("sitofp", FLOATS).fold()
+
+
+@kernel
+def add_products(
+    chunk: Chunk, shift: ReadVector, scratch: Scratch, gram: Matrix
+) -> tuple[int, float, float]:
+    """Add the chunk's cross-products to the lower triangle of `gram`.
+
+    Returns the chunk's hash, its number of positive weights, and the sum of their logarithms.
+    """
+    checksum, n_positive, log_weights = 0, 0.0, 0.0
+    for row in range(chunk.start, chunk.stop, BLOCK_ROWS):
+        count = min(chunk.stop - row, BLOCK_ROWS)
+        checksum += pack(chunk, row, shift, True, scratch)
+        _add_dense(scratch, count, gram)
+        if len(chunk.entry_starts):
+            _add_sparse(chunk, row - chunk.start, count, scratch.block, gram)
+        if chunk.weighted or len(chunk.keep):
+            positive, mantissa, exponent = _tally_weights(scratch.block, count)
+            n_positive += positive
+            log_weights += math.log(mantissa) + exponent * math.log(2.0)
+        else:
+            n_positive += count
+    return checksum, n_positive, log_weights

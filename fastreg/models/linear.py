@@ -1,0 +1,292 @@
+"""The result of least squares."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastreg.data.design import Design
+from fastreg.data.moments import Moments
+from fastreg.data.parts import Floats, take
+from fastreg.data.results import TestResult
+from fastreg.kernels.factor import EPSILON
+from fastreg.lazy import lazy
+from fastreg.models.inference import InferentialFit, by_name, f_tail, table, warn_of_aliases
+from fastreg.models.training import (
+    Data,
+    Functions,
+    Options,
+    Sample,
+    Training,
+    check_choice,
+    checked_moments,
+)
+from fastreg.passes.products import moments_about
+from fastreg.passes.rowwise import evaluate
+from fastreg.report.document import Document
+from fastreg.report.summary import brief, linear_summary, quartile_section
+from fastreg.solvers.covariance import Covariance
+from fastreg.solvers.least_squares import solve
+from fastreg.solvers.solution import Solution
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class LinearState:
+    """All that a least-squares fit knows, apart from its rows."""
+
+    design: Design
+    options: Options
+    sample: Sample
+    solver: str
+    moments: Moments
+    solution: Solution
+    robust: Covariance | None = None
+
+
+def fit_linear(data: Data, solver: str) -> LinearFit:
+    if getattr(data.source, "response_width", 1) > 1:
+        raise ValueError("lm takes one response, but the formula's left side has several columns.")
+    training, moments = data.first_pass(checked_moments)
+    design, rows = training.design, training.rows
+    solution = solve(rows, moments, design.intercept, solver)
+    warn_of_aliases(design, solution, moments.nobs)
+    state = LinearState(design, data.options, Sample.of(rows), solver, moments, solution)
+    return from_state(state, training)
+
+
+def from_state(state: LinearState, training: Training | None = None) -> LinearFit:
+    coef = by_name(state.design, state.solution, state.solution.coef)
+    return LinearFit(coef, lambda: state, lambda: training)
+
+
+def _from_state(name: str) -> Any:
+    return property(attrgetter(f"_state.{name}"))
+
+
+class LinearFit(InferentialFit):
+    """A least-squares fit, made by `lm`. All but the coefficients is computed on first use."""
+
+    def __init__(
+        self,
+        coef: Floats,
+        get_state: Callable[[], LinearState],
+        get_training: Callable[[], Training | None],
+    ) -> None:
+        coef.setflags(write=False)
+        self.__dict__.update(coef=coef, _get_state=get_state, _get_training=get_training)
+
+    _get_state: Callable[[], LinearState]
+    _get_training: Callable[[], Training | None]
+    _design, _options = _from_state("design"), _from_state("options")
+    _sample, _solution = _from_state("sample"), _from_state("solution")
+
+    @lazy
+    def _state(self) -> LinearState:
+        return self._get_state()
+
+    @lazy
+    def _training(self) -> Training | None:  # type: ignore[override]
+        return self._get_training()
+
+    @lazy
+    def _covariance(self) -> Covariance:  # type: ignore[override]
+        return self._state.robust or Covariance(self.sigma**2, self.df_resid)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_state, (self._state,)
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used: complete, and of positive weight."""
+        return self._state.moments.nobs
+
+    @property
+    def df_resid(self) -> int:
+        return self.nobs - self.rank
+
+    @property
+    def deviance(self) -> float:
+        """The weighted residual sum of squares."""
+        return self._solution.rss if self.df_resid else 0.0
+
+    @property
+    def sigma(self) -> float:
+        """The residual standard error."""
+        return math.sqrt(self.deviance / self.df_resid) if self.df_resid else math.nan
+
+    @lazy
+    def _sums_of_squares(self) -> tuple[float, float]:
+        """The explained and the total one; NaN if the response varies by no more than rounding."""
+        explained = float((self._solution.effects[self.intercept :] ** 2).sum())
+        total = explained + self.deviance
+        is_constant = math.sqrt(total) <= EPSILON * self._state.moments.norms[-1] / 2
+        return (math.nan, math.nan) if is_constant else (explained, total)
+
+    @property
+    def r2(self) -> float:
+        """The share of variation explained: about the mean, or about zero with no intercept."""
+        explained, total = self._sums_of_squares
+        return explained / total
+
+    @property
+    def adj_r2(self) -> float:
+        return 1 - self.sigma**2 * (self.nobs - self.intercept) / self._sums_of_squares[1]
+
+    @property
+    def loglik(self) -> float:
+        n = self.nobs
+        log_variance = math.log(self.deviance / n) if self.deviance else -math.inf
+        return (self._state.moments.log_weights - n * (log_variance + math.log(math.tau) + 1)) / 2
+
+    @property
+    def aic(self) -> float:
+        return 2 * (self.rank + 1) - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return math.log(self.nobs) * (self.rank + 1) - 2 * self.loglik
+
+    def _test(self, effects: slice) -> TestResult:
+        df = effects.stop - effects.start, int(self._covariance.df)
+        statistic = self._covariance.wald(self._solution.effects, effects)
+        if math.isnan(self.r2):
+            statistic = math.nan
+        return TestResult(statistic, float(f_tail(statistic, *df)), df)
+
+    @lazy
+    def f_test(self) -> TestResult:
+        """The test of all coefficients but the intercept; Wald's, if the errors are robust."""
+        return self._test(slice(int(self.intercept), self.rank))
+
+    def anova(self) -> pd.DataFrame:
+        """Return the sum of squares that each term adds to those before it."""
+        solution = self._solution
+        ends = np.cumsum(solution.kept)[np.cumsum([0, *self._design.term_widths])].tolist()
+        spans = [
+            (term, slice(start, stop))
+            for term, start, stop in zip(self.terms, ends, ends[1:], strict=False)
+            if stop > start
+        ]
+        tests = [self._test(span) for _, span in spans]
+        df = np.array([span.stop - span.start for _, span in spans] + [self.df_resid])
+        sum_sq = np.array(
+            [(solution.effects[span] ** 2).sum() for _, span in spans] + [self.deviance]
+        )
+        columns = {
+            "df": df,
+            "sum_sq": sum_sq,
+            "mean_sq": sum_sq / np.where(df, df, np.nan),
+            "statistic": [test.statistic for test in tests] + [np.nan],
+            "pvalue": [test.pvalue for test in tests] + [np.nan],
+        }
+        return table(columns, [term for term, _ in spans] + ["Residuals"])
+
+    @lazy
+    def fitted(self) -> Floats:
+        """The fitted value of each input row, NaN where the row was dropped."""
+        return self._linear_predictor(self._rows_for("fitted").rows)
+
+    @lazy
+    def residuals(self) -> Floats:
+        """The unweighted residual of each input row, NaN where the row was dropped."""
+        solution, rows = self._solution, self._rows_for("residuals").rows
+        return evaluate(rows, solution.shift, solution.residual_direction[None])[0]  # type: ignore[no-any-return]
+
+    def predict(self, new: Any, *, offset: Any = None) -> Floats:
+        """Predict each row of `new`, on the scale of the formula's left side.
+
+        A row with a missing value gets NaN. `offset` is needed if the fit's was a vector.
+        """
+        data = self._new_data(new, offset)
+        return self._linear_predictor(data.bind()[1], data)
+
+    def predict_interval(
+        self,
+        new: Any,
+        kind: str = "prediction",
+        level: float = 0.95,
+        *,
+        offset: Any = None,
+        weights: Any = None,
+    ) -> pd.DataFrame:
+        """Return predictions with limits for a new observation, or for its mean ("confidence").
+
+        `weights` are the new observations' precisions, 1 unless given.
+        """
+        check_choice("kind", kind, ("prediction", "confidence"))
+        critical, data = self._critical_value(level), self._new_data(new, offset, weights)
+        rows = data.bind()[1]
+        centre = self._linear_predictor(rows, data)
+        variance = self._covariance.row_variances(self._solution, rows)
+        if kind == "prediction" and rows.weights is None:
+            variance += self.sigma**2
+        elif kind == "prediction" and rows.weights is not None:
+            data.screen()
+            with np.errstate(divide="ignore", invalid="ignore"):
+                variance += np.divide(
+                    self.sigma**2, take(rows.weights, 0, rows.n_rows), dtype=float
+                )
+        margin = critical * np.sqrt(variance)
+        result = table({"fit": centre, "lower": centre - margin, "upper": centre + margin})
+        index = getattr(data.source.frame, "index", None)
+        return result if index is None else result.set_axis(index)
+
+    def robust(self, kind: str = "HC3", cluster: Any = None) -> LinearFit:
+        """Return the same fit with errors that allow unequal variances, or clusters of rows."""
+        self._rows_for("robust()")
+        covariance = self._robust_covariance(kind, cluster, self.residuals)
+        return from_state(replace(self._state, robust=covariance), self._training)
+
+    def update(
+        self, change: str, data: Any = None, *, functions: Functions | None = None
+    ) -> LinearFit:
+        """Fit a changed formula, such as ". ~ . + I(x^2)", with the same options.
+
+        The data is the same unless other data is given. The errors are the ordinary ones.
+        """
+        training = self._rows_for("update()")
+        if data is None:
+            evaluate(training.rows, self._solution.shift, self._solution.whitening[:0])  # verifies
+        return fit_linear(training.updated(change, data, functions), self._state.solver)
+
+    def with_data(
+        self, data: Any, y: Any = None, *, weights: Any = None, offset: Any = None
+    ) -> LinearFit:
+        """Return the fit with its training rows restored, after checking that they are the same.
+
+        Pass the data, or X and y, and any weights or offset that were given as vectors.
+        """
+        known = self._state.moments
+        training, found = self._training_data(data, y, weights, offset).first_pass(
+            lambda _, rows: moments_about(rows, known.shift)
+        )
+        if not known.matches(found):
+            raise ValueError("These are not the rows that the model was fitted to.")
+        state = replace(self._state, sample=Sample.of(training.rows))
+        return from_state(state, training)
+
+    def summary(self) -> Document:
+        """Return R's summary table, to print or to show in a notebook."""
+        quartiles, notes = [], []
+        if self._training is not None and self.df_resid:
+            title = "Residuals" if self._options.weights is False else "Weighted residuals"
+            weights = self._training.weights()
+            quartiles = quartile_section(title, (np.sqrt(weights) * self.residuals)[weights > 0])
+        if not self.df_resid:
+            notes.append("There are no more rows than coefficients, so errors cannot be estimated.")
+        elif math.isnan(self.r2):
+            notes.append("The response is constant, so R-squared and the tests are undefined.")
+        elif math.sqrt(self.deviance) <= 4 * EPSILON * self._state.moments.norms[-1]:
+            notes.append("The fit is perfect but for rounding, so the tests mean nothing.")
+        return linear_summary(self, quartiles, self._covariance.description, notes)
+
+    def _brief(self) -> Document:
+        return brief(f"Least squares: {self.formula}", self.names, self.coef)

@@ -1,0 +1,95 @@
+"""Least squares: the entry point."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.arrays import ArrayDesign, ArraySource
+from fastreg.data.parts import Array, Floats
+from fastreg.kernels.small import COEF
+from fastreg.models.linear import LinearFit, LinearState, fit_linear
+from fastreg.models.training import (
+    Data,
+    Functions,
+    Options,
+    Sample,
+    Training,
+    check_choice,
+    open_source,
+)
+from fastreg.solvers.least_squares import SOLVERS
+from fastreg.solvers.small import try_small, unpack_small
+
+
+def lm(
+    X: Any,
+    y: Any = None,
+    *,
+    data: Any = None,
+    weights: Any = None,
+    offset: Any = None,
+    intercept: bool = True,
+    missing: str | None = None,
+    solver: str = "auto",
+    functions: Functions | None = None,
+    threads: int | None = None,
+) -> LinearFit:
+    """Fit a linear model by least squares, as `lm(formula, data)` or `lm(X, y)`.
+
+    Args:
+        X: An R formula, or the predictors as an array, a frame or a sparse matrix.
+        y: The formula's data, or the response.
+        data: The formula's data, if not given second.
+        weights: Each row's precision, as a vector or a column's name.
+        offset: A known part of each prediction, as a vector or a column's name.
+        intercept: Whether (X, y) gets a constant column; a formula says `- 1` instead.
+        missing: "drop" or "raise". By default a formula drops incomplete rows and arrays raise.
+        solver: "auto" returns to the rows when the normal equations would leave under about 10
+            digits, "normal" only under 6, and "qr" always.
+        functions: Functions that the formula may call, by name.
+        threads: By default, the cores that this process may use.
+    """
+    if (
+        type(X) is np.ndarray
+        and (intercept is True or intercept is False)
+        and offset is functions is data is None
+        and (missing is None or missing in ("drop", "raise"))
+        and (threads is None or (type(threads) is int and threads > 0))
+        and solver == "auto"
+        and (small := try_small(X, y, weights, intercept))
+    ):
+        return _small_fit(X, y, weights, intercept, missing or "raise", threads, *small)
+    check_choice("solver", solver, SOLVERS)
+    source, missing = open_source(X, y, data, intercept, missing, functions)
+    return fit_linear(Data(source, weights, offset, missing, threads), solver)
+
+
+def _small_fit(
+    X: Array,
+    y: Array,
+    weights: Array | None,
+    intercept: bool,
+    missing: str,
+    threads: int | None,
+    results: Floats,
+    checksum: int,
+) -> LinearFit:
+    """Wrap the small kernel's results, leaving all other work until it is asked for."""
+    n_rows, width = len(X), X.size // len(X)
+
+    def get_state() -> LinearState:
+        design, options = (
+            ArrayDesign.unnamed(width, intercept),
+            Options(missing, threads, weights is not None),
+        )
+        return LinearState(design, options, Sample(n_rows), "auto", *unpack_small(results, width))
+
+    def get_training() -> Training:
+        data = Data(ArraySource(X, y, intercept), weights, None, missing, threads)
+        training = Training(data, *data.bind())
+        training.rows.verify(checksum)
+        return training
+
+    return LinearFit(results[COEF, 1 - intercept : width + 1], get_state, get_training)

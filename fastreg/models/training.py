@@ -1,0 +1,208 @@
+"""From the arguments that every fitting function takes to rows that are known to be complete."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastreg.data.arrays import ArraySource
+from fastreg.data.design import Design, Source
+from fastreg.data.frames import read_factor, read_numbers
+from fastreg.data.moments import Moments
+from fastreg.data.parts import Floats, Integers, Mask, Values, take
+from fastreg.data.rows import Rows, combined
+from fastreg.kernels.small import LARGEST_SUM_SQ, SMALLEST_SUM_SQ
+from fastreg.passes.products import summarise
+from fastreg.passes.screen import NotFiniteError, complete_rows
+from fastreg.passes.threads import count_threads
+
+T = TypeVar("T")
+Functions = Mapping[str, Callable[..., Any]]
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a fit remembers of its arguments when it no longer has its rows.
+
+    `weights` and `offset` are a column's name, True for a vector, or False for none.
+    """
+
+    missing: str
+    threads: int | None = None
+    weights: str | bool = False
+    offset: str | bool = False
+
+    def recall(self, name: str, given: Any) -> Any:
+        """Return `weights` or `offset` for other data: as given now, or else as in the fit."""
+        remembered = getattr(self, name)
+        if given is not None:
+            return given
+        if remembered is True:
+            raise ValueError(f"The fit was given {name} as a vector; pass {name}= for these rows.")
+        return remembered or None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Which rows a fit used, without the rows."""
+
+    n_rows: int
+    n_dropped: int = 0
+    dropped_digest: str = ""
+
+    @classmethod
+    def of(cls, rows: Rows) -> Sample:
+        if rows.keep is None or rows.keep.all():
+            return cls(rows.n_rows)
+        digest = hashlib.sha256(np.packbits(rows.keep).tobytes()).hexdigest()
+        return cls(rows.n_rows, rows.n_rows - int(np.count_nonzero(rows.keep)), digest)
+
+
+def open_source(
+    first: Any,
+    second: Any,
+    data: Any,
+    intercept: bool,
+    missing: str | None,
+    functions: Functions | None,
+) -> tuple[Source, str]:
+    """Read (formula, data) or (X, y), and settle what happens to missing values."""
+    if missing is not None:
+        check_choice("missing", missing, ("drop", "raise"))
+    if not isinstance(intercept, bool | np.bool_):
+        raise TypeError(f"intercept must be True or False, not {intercept!r}.")
+    if data is not None:
+        if second is not None or not isinstance(first, str):
+            raise TypeError("data= goes with a formula alone, as in lm('y ~ x', data=frame).")
+        second = data
+    if isinstance(first, str):
+        from fastreg.data.formula import FormulaSource  # loads formulaic and pandas
+
+        if not intercept:
+            raise ValueError("intercept=False is for (X, y); in a formula, write '0 +' or '- 1'.")
+        missing = missing or "drop"
+        return FormulaSource(first, second, functions=functions, missing=missing), missing
+    if functions is not None:
+        raise ValueError("functions= is for a formula; with (X, y), transform X yourself.")
+    if second is None:
+        raise TypeError("y is missing; pass a response for each row of X.")
+    return ArraySource(first, second, bool(intercept)), missing or "raise"
+
+
+class Data:
+    """A source with its weights and offset, before any row has been read."""
+
+    def __init__(
+        self, source: Source, weights: Any, offset: Any, missing: str, threads: int | None
+    ) -> None:
+        self.source, self._threads = source, count_threads(threads)
+        self._vectors: dict[str, Values] = {
+            name: read_numbers(value, name, source.n_rows, source.frame)
+            for name, value in (("weights", weights), ("offset", offset))
+            if value is not None
+        }
+        self.arguments = {"weights": weights, "offset": offset}
+        recalled = (v if isinstance(v, str) else v is not None for v in (weights, offset))
+        self.options = Options(missing, threads, *recalled)
+
+    def bind(self, keep: Mask | None = None) -> tuple[Design, Rows]:
+        design, columns = self.source.bind(keep)
+        if (offset := self._vectors.get("offset")) is not None:
+            if columns.offset is not None:
+                offset = combined(np.add, offset, columns.offset)
+            columns = columns._replace(offset=offset)
+        n_columns = 1 + sum(design.term_widths)
+        return design, Rows(columns, n_columns, self._vectors.get("weights"), self._threads)
+
+    def screen(self) -> Mask | None:
+        """Raise at any value that is not allowed, and return the complete rows."""
+        numbers = {**self.source.numbers, **self._vectors}
+        return complete_rows(numbers, self.source.n_rows, self.options.missing, self._threads)
+
+    def first_pass(self, run: Callable[[Design, Rows], T]) -> tuple[Training, T]:
+        """Run a pass, and look for missing values only if it raises NotFiniteError."""
+        if not self.source.n_rows:
+            raise ValueError("The data has no rows, so there is nothing to fit.")
+        design, rows = self.bind()
+        if rows.keep is None:
+            try:
+                return Training(self, design, rows), run(design, rows)
+            except NotFiniteError:
+                pass
+        keep = self.screen()
+        if keep is not None:
+            design, rows = self.bind(keep)
+        if rows.keep is not None and not rows.keep.any():
+            raise ValueError("Every row has a missing value, so there is nothing to fit.")
+        return Training(self, design, rows), run(design, rows)
+
+
+def checked_moments(design: Design, rows: Rows) -> Moments:
+    """Summarise the rows, refusing sizes at which float64 has no room for a variance."""
+    moments = summarise(rows, centre=design.intercept)
+    if not moments.nobs:
+        raise ValueError("All weights are zero, so there is nothing to fit.")
+    sum_sq, shift = moments.products.diagonal(), abs(moments.shift)
+    varies = moments.products[0].astype(bool) | sum_sq.astype(bool) | (shift > 0) & (shift < 1e-140)
+    wrong = varies & ~((sum_sq > SMALLEST_SUM_SQ) & (sum_sq < LARGEST_SUM_SQ))
+    if wrong.any():
+        labels = ("weights", *design.names[design.intercept :], design.response)
+        raise ValueError(
+            f"The values of {labels[wrong.argmax()]!r} are too large or too small to square: "
+            "their spread must be between about 1e-140 and 1e140. Rescale them."
+        )
+    return moments
+
+
+@dataclass(frozen=True)
+class Training:
+    """The caller's rows as a fit saw them."""
+
+    data: Data
+    design: Design
+    rows: Rows
+
+    def weights(self) -> Floats:
+        """Return each row's weight, zero if it was dropped."""
+        rows = self.rows
+        given = 1.0 if rows.weights is None else take(rows.weights, 0, rows.n_rows)
+        result = np.zeros(rows.n_rows)
+        np.copyto(result, given, where=True if rows.keep is None else rows.keep)
+        return result
+
+    def clusters(self, cluster: Any, used: Mask) -> Integers:
+        """Number the clusters of the used rows from zero; other rows get zero."""
+        source = self.data.source
+        factor = read_factor(cluster, "cluster", source.n_rows, source.frame)
+        if (missing := used & (factor.codes < 0)).any():
+            raise ValueError(
+                f"cluster is missing in row {missing.argmax()}, which the fit used. "
+                "Fill it in, or fit without such rows."
+            )
+        occurs = np.bincount(factor.codes[used], minlength=1) > 0
+        if occurs.sum() < 2:
+            raise ValueError("cluster has only one value; clustered errors need several clusters.")
+        return (np.cumsum(occurs, dtype=np.int64) - 1)[np.where(used, factor.codes, 0)] * used  # type: ignore[no-any-return]
+
+    def updated(self, change: str, data: Any, functions: Functions | None) -> Data:
+        """Apply R's update to the formula, on the same data unless other data is given."""
+        from fastreg.data.formula import FormulaSource
+
+        source: Any = self.data.source
+        options, arguments = self.data.options, self.data.arguments
+        if isinstance(source, ArraySource):
+            table = source.as_table()
+            response = source.design.response.replace("\\", "\\\\").replace("`", "\\`")
+            formula = f"`{response}` ~ ." + ("" if source.design.intercept else " - 1")
+            source = FormulaSource(formula, table, missing=options.missing)
+        source = source.update(change, data, functions)
+        return Data(source, **arguments, missing=options.missing, threads=options.threads)

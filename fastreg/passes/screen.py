@@ -1,0 +1,67 @@
+"""Finding the values that are not finite, once a pass has shown that there are some."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from fastreg.data.parts import Mask, Values, take
+from fastreg.passes.threads import run_in_order
+
+_VALUES_PER_STEP = 2**17
+
+
+class NotFiniteError(ValueError):
+    """A pass met NaN, infinity, a negative weight, or a value whose square overflows."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The data has values too large to square, beyond about 1e140. Rescale them."
+        )
+
+
+def _first_place(found: Mask, start: int) -> str:
+    row, *column = np.unravel_index(found.argmax(), found.shape)
+    return f"row {start + int(row)}" + (f", column {column[0]}" if column else "")
+
+
+def complete_rows(
+    numbers: Mapping[str, Values], n_rows: int, missing: str, threads: int
+) -> Mask | None:
+    """Return which rows have no missing value, or None if that is all of them.
+
+    Raises at infinity, at a negative weight, and at a missing value if `missing` is "raise".
+    """
+    keep = np.ones(n_rows, bool)
+
+    def scan(steps: Iterator[tuple[str, int, int]]) -> list[tuple[int, int, Mask]]:
+        gaps = []
+        for label, start, stop in steps:
+            values = take(numbers[label], start, stop)
+            if label == "weights" and (values < 0).any():
+                place = _first_place(values < 0, start)
+                raise ValueError(f"weights must not be negative, but the one in {place} is.")
+            if values.dtype.kind != "f" or (finite := np.isfinite(values)).all():
+                continue
+            if (infinite := np.isinf(values)).any():
+                raise ValueError(
+                    f"{label} is infinite in {_first_place(infinite, start)} (counting from 0). "
+                    "Remove such rows, or replace infinity by NaN to treat it as missing."
+                )
+            if missing == "raise":
+                raise ValueError(
+                    f"{label} has a missing value in {_first_place(~finite, start)} (counting "
+                    'from 0). Fill it in, or pass missing="drop" to leave such rows out.'
+                )
+            gaps.append((start, stop, finite if finite.ndim == 1 else finite.all(axis=1)))
+        return gaps
+
+    def merge(gaps: list[tuple[int, int, Mask]]) -> None:
+        for start, stop, complete in gaps:
+            keep[start:stop] &= complete
+
+    tasks = []
+    for label, values in numbers.items():
+        step = max(_VALUES_PER_STEP // max(take(values, 0, 1).size, 1), 1)
+        tasks += [[(label, start, min(start + step, n_rows))] for start in range(0, n_rows, step)]
+    run_in_order(tasks, scan, merge, threads if n_rows > _VALUES_PER_STEP else 1)
+    return None if keep.all() else keep

@@ -1,0 +1,87 @@
+"""The uncertainty of a solution's effects, from which that of everything else follows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastreg.data.parts import Floats, Mask
+from fastreg.data.rows import Rows
+from fastreg.passes.blas import matmul, one_blas_thread
+from fastreg.passes.rowwise import evaluate
+from fastreg.solvers.solution import Solution
+
+_NEGLIGIBLE = 1e-12  # a squared share of a direction that is only rounding
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """The effects have covariance `scale` times `meat`, or times the identity if that is None."""
+
+    scale: float
+    df: float  # of t and F statistics
+    meat: Floats | None = None
+    undefined: Floats | None = None  # unit directions along which `meat` says nothing
+    description: str = ""
+
+    def _involves_undefined(self, combinations: Floats) -> Mask:
+        if self.undefined is None:
+            return np.zeros(combinations.shape[1], bool)
+        along = (matmul(self.undefined, combinations) ** 2).sum(axis=0)
+        return along > _NEGLIGIBLE * (combinations**2).sum(axis=0)  # type: ignore[no-any-return]
+
+    def _weighted(self, combinations: Floats) -> Floats:
+        return combinations if self.meat is None else matmul(self.meat, combinations)
+
+    def variances(self, combinations: Floats) -> Floats:
+        """Return the variance of each column's combination of the effects."""
+        result = self.scale * np.einsum("ij,ij->j", combinations, self._weighted(combinations))
+        return np.where(self._involves_undefined(combinations), np.nan, np.maximum(result, 0.0))
+
+    def matrix(self, combinations: Floats) -> Floats:
+        result = self.scale * matmul(combinations.T, self._weighted(combinations))
+        undefined = self._involves_undefined(combinations)
+        result[undefined] = result[:, undefined] = np.nan
+        return (result + result.T) / 2
+
+    def wald(self, effects: Floats, tested: slice) -> float:
+        """Return the F statistic for these effects all being zero."""
+        chosen = effects[tested]
+        if not len(chosen) or not np.isfinite(self.scale):
+            return np.nan
+        sum_sq = (chosen**2).sum()
+        if self.meat is not None:
+            if self._involves_undefined(np.eye(len(effects))[:, tested]).any():
+                return np.nan
+            with one_blas_thread():
+                variances, axes = np.linalg.eigh(self.meat[tested, tested])
+            if variances[0] <= _NEGLIGIBLE * variances[-1]:  # as with fewer clusters than effects
+                return np.nan
+            sum_sq = (matmul(chosen, axes) ** 2 / variances).sum()
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return float(sum_sq / len(chosen) / self.scale)
+
+    def row_variances(self, solution: Solution, rows: Rows) -> Floats:
+        """Return the variance of each row's prediction."""
+        plain = squared_lengths(solution, rows)
+        if self.meat is None:
+            return self.scale * plain
+        if not np.isfinite(self.scale):
+            return np.full(rows.n_rows, np.nan)
+        with one_blas_thread():
+            variances, axes = np.linalg.eigh(self.meat)
+        result = squared_lengths(solution, rows, (axes * np.sqrt(np.maximum(variances, 0.0))).T)
+        if self.undefined is not None:
+            result[squared_lengths(solution, rows, self.undefined) > _NEGLIGIBLE * plain] = np.nan
+        return self.scale * result
+
+
+def squared_lengths(solution: Solution, rows: Rows, axes: Floats | None = None) -> Floats:
+    """Return each whitened row's squared length, which is its leverage for a unit weight.
+
+    With `axes`, the rows are first multiplied by them.
+    """
+    root = solution.whitening if axes is None else matmul(axes, solution.whitening)
+    no_directions = np.zeros((0, len(solution.shift)))
+    return evaluate(rows, solution.shift, no_directions, solution.quadratic(rows, root))[0]  # type: ignore[no-any-return]

@@ -1,0 +1,154 @@
+"""Least squares: the normal equations, then as many returns to the rows as accuracy needs.
+
+Cross-products square the condition number. Where that would show, the doubtful columns are
+replaced by their remainders on the earlier ones and the products are taken again, which is the
+Cholesky QR iteration. Refinement with exact residuals then corrects the coefficients.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg.data.moments import Moments
+from fastreg.data.parts import Floats, Mask
+from fastreg.data.rows import Rows
+from fastreg.kernels.factor import (
+    ALIAS_TOLERANCE,
+    ALIASED,
+    EPSILON,
+    SINGLE_ALIAS_TOLERANCE,
+    SMALL_INPUT_LOSS,
+    Factor,
+)
+from fastreg.kernels.refine import shifted_dot, take_step
+from fastreg.passes.blas import matmul
+from fastreg.passes.products import Change, changed_products
+from fastreg.passes.rowwise import exact_gradient
+from fastreg.solvers.factor import factorise, reciprocal
+from fastreg.solvers.solution import Solution, express
+
+SMALL_INPUT = 2e6  # rows times squared columns, below which another pass costs next to nothing
+_WORTH_CHANGING = 100.0  # the loss from which a column joins a pass that is made anyway
+_MOST_PASSES = 12
+_MOST_STEPS = 4
+_ESTIMABLE = 1e-5  # how closely a new row must repeat an alias, relative to the columns in it
+
+
+class _Care(NamedTuple):
+    largest_loss: float  # that the normal equations may have
+    error: float  # relative, allowed in the coefficients and the residual sum of squares
+
+
+_CARE = {
+    "normal": _Care(1e9, 1e-6),
+    "auto": _Care(1e5, 5e-11),
+    "qr": _Care(SMALL_INPUT_LOSS, 1e-13),
+}
+_SMALL_INPUT_CARE = _Care(SMALL_INPUT_LOSS, EPSILON / 2)
+SOLVERS = tuple(_CARE)
+
+
+def no_change(size: int) -> Change:
+    return Change(np.zeros(0, np.int64), np.zeros((0, size)))
+
+
+def solve(rows: Rows, moments: Moments, intercept: bool, solver: str) -> Solution:
+    size, shift = len(moments.shift), moments.shift
+    is_small = solver != "normal" and rows.n_rows * size**2 <= SMALL_INPUT
+    care = _SMALL_INPUT_CARE if is_small else _CARE[solver]
+    factor, change = _orthogonalise(rows, moments, intercept, care, always_return=solver == "qr")
+    basis = express(factor.basis, change)
+    direction = basis[-1].copy()
+    direction[0] = sum(shifted_dot(direction[0], direction, -shift))
+
+    # Errors are judged by the length of the change that they make to the fitted values.
+    inverse_lengths = reciprocal(factor.lower.diagonal()[:-1])
+    spreads = np.sqrt(matmul(basis * basis, moments.products.diagonal()))
+    amplification = max((spreads[:-1] * inverse_lengths).max(), 1.0)
+    contraction = EPSILON * (max(factor.loss[:-1].max(), 0.0) + amplification)
+    rss, error = factor.lower[-1, -1] ** 2, EPSILON * amplification * spreads[-1]
+    rss_is_right = (
+        EPSILON * spreads[-1] ** 2 < care.error * rss and amplification**2 < care.largest_loss
+    )
+    sensitivity = _coefficient_lengths(basis, inverse_lengths, shift)
+    for _ in range(_MOST_STEPS):
+        sigma = np.sqrt(rss / moments.nobs)
+        allowed = care.error * np.maximum(abs(direction[:-1]), sigma * sensitivity)
+        if rss_is_right and (error * sensitivity <= allowed).all():
+            break
+        gradient, sum_sq = exact_gradient(rows, direction)
+        fall = take_step(gradient, shift, basis, factor.lower, direction, np.empty((2, size)))
+        rss, error = max(sum_sq - fall, 0.0), contraction * np.sqrt(fall)
+        rss_is_right = contraction * fall <= care.error * rss
+    return assemble(moments, factor, change, basis, 0.0 - direction[:-1], float(rss))
+
+
+def _coefficient_lengths(basis: Floats, inverse_lengths: Floats, shift: Floats) -> Floats:
+    """Return each coefficient's standard error for unit noise."""
+    directions = basis[:-1, :-1] * inverse_lengths[:, None]
+    directions[:, 0] -= matmul(directions, shift[:-1])
+    return np.sqrt(np.einsum("ij,ij->j", directions, directions))  # type: ignore[no-any-return]
+
+
+def _orthogonalise(
+    rows: Rows, moments: Moments, intercept: bool, care: _Care, *, always_return: bool
+) -> tuple[Factor, Change]:
+    """Change basis until the cross-products tell the rank and lose few enough digits."""
+    size = len(moments.shift)
+    noise = moments.norms * np.where(rows.single_precision, SINGLE_ALIAS_TOLERANCE, ALIAS_TOLERANCE)
+    aliased = np.zeros(size, bool)
+    aliased[0] = not intercept
+    change, products = no_change(size), moments.products
+    for _ in range(_MOST_PASSES):
+        tolerance = noise.copy()
+        tolerance[change.positions] = matmul(abs(change.directions), noise)
+        factor = factorise(products, tolerance, aliased)
+        aliased[:-1] = factor.loss[:-1] == ALIASED
+        if _relies_on(change, aliased):
+            change, products = no_change(size), moments.products
+            continue
+        doubtful = factor.loss > _WORTH_CHANGING
+        if always_return and not len(change.positions):
+            doubtful[rows.dense_positions[1:]] = True
+        elif factor.loss[:-1].max() <= care.largest_loss:
+            return factor, change
+        doubtful[aliased] = doubtful[-1] = False
+        if not doubtful.any():
+            return factor, change
+        positions = np.union1d(change.positions, np.flatnonzero(doubtful))
+        change = Change(positions, express(factor.basis[positions], change))
+        products = changed_products(rows, moments.shift, change)
+    raise ValueError(
+        "The columns are so nearly dependent that their rank cannot be settled. "
+        "Remove some of them, or use poly() in place of raw powers."
+    )
+
+
+def _relies_on(change: Change, aliased: Mask) -> bool:
+    """Say whether a working column was built from one that has since proved to be aliased."""
+    return bool(change.directions[~aliased[change.positions]][:, aliased].any())
+
+
+def assemble(
+    moments: Moments, factor: Factor, change: Change, basis: Floats, coef: Floats, rss: float
+) -> Solution:
+    """Gather the answer. `basis` is the factor's, expressed in the shifted columns."""
+    lengths = factor.lower.diagonal()[:-1]
+    kept = lengths > 0
+    aliases = basis[1:-1][~kept[1:]]
+    scale = matmul(abs(aliases), moments.norms) * _ESTIMABLE / np.sqrt(moments.total_weight)
+    # Uneven multiples, so that two broken aliases do not cancel.
+    multiples = np.where(scale > 0, reciprocal(scale), 1e100) / np.sqrt(2.0 + np.arange(len(scale)))
+    return Solution(
+        shift=moments.shift,
+        change=change,
+        kept=kept,
+        whitening=factor.basis[:-1][kept] / lengths[kept, None],
+        effects=factor.lower[-1, :-1][kept],
+        coef=coef,
+        residual_direction=basis[-1].copy(),
+        alias_direction=matmul(multiples, aliases),
+        rss=rss,
+    )

@@ -1,0 +1,63 @@
+"""The shortest way through least squares, for small arrays that need no special care."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastreg.data.moments import Moments, symmetric
+from fastreg.data.parts import Array, Floats
+from fastreg.data.rows import NO_FLAGS, NO_FLOATS
+from fastreg.kernels import small
+from fastreg.kernels.chunk import BLOCK_LENGTH, SPARE, padded
+from fastreg.kernels.factor import ALIAS_TOLERANCE, SINGLE_ALIAS_TOLERANCE, Factor
+from fastreg.solvers.least_squares import SMALL_INPUT, assemble, no_change
+from fastreg.solvers.solution import Solution
+
+_FLOAT64 = np.dtype(np.float64)
+
+
+def _is_real_vector(values: object, n_rows: int) -> bool:
+    return type(values) is np.ndarray and values.shape == (n_rows,) and values.dtype.kind in "biuf"
+
+
+def _float64(values: Array) -> Floats:
+    return values if values.dtype is _FLOAT64 else values.astype(np.float64)
+
+
+def try_small(
+    X: Array, y: Array, weights: Array | None, intercept: bool
+) -> tuple[Floats, int] | None:
+    """Return the kernel's results and the data's hash, or None if the general way is needed."""
+    if X.ndim == 1:
+        X = X[:, None]
+    if X.ndim != 2 or X.dtype.kind not in "biuf":
+        return None
+    n_rows, size = X.shape[0], X.shape[1] + 2
+    if not (2 < size <= n_rows and n_rows * size * size <= SMALL_INPUT):
+        return None
+    if not _is_real_vector(y, n_rows) or not (weights is None or _is_real_vector(weights, n_rows)):
+        return None
+    width = padded(size)
+    results = np.zeros((small.SQUARES + 3 * width, width))
+    checksum = small.solve_small(
+        _float64(X),
+        _float64(y),
+        NO_FLOATS if weights is None else _float64(weights),
+        intercept,
+        ALIAS_TOLERANCE if X.itemsize >= 8 else SINGLE_ALIAS_TOLERANCE,
+        NO_FLAGS,
+        np.zeros((small.TABLE_LINES + size, 5), np.int64),
+        np.zeros((width + SPARE, BLOCK_LENGTH)),
+        results,
+    )
+    return (results, checksum) if checksum else None
+
+
+def unpack_small(results: Floats, n_predictors: int) -> tuple[Moments, Solution]:
+    size, width = n_predictors + 2, results.shape[1]
+    gram, lower, basis = results[small.SQUARES :].reshape(3, width, width)[:, :size, :size]
+    scalars = results[small.SCALARS].tolist()
+    nobs, log_weights = round(scalars[small.N_POSITIVE]), scalars[small.LOG_WEIGHTS]
+    moments = Moments(symmetric(gram), results[small.SHIFT, :size], nobs, log_weights)
+    factor, coef = Factor(lower, basis, results[small.LOSS, :size]), results[small.COEF, : size - 1]
+    return moments, assemble(moments, factor, no_change(size), basis, coef, scalars[small.RSS])
