@@ -98,7 +98,7 @@ class ArraySource:
         X = X if is_sparse else _as_array(X)
         if X.dtype.kind not in "biuf":
             raise TypeError(
-                f"X must hold real numbers, not {X.dtype}. Convert it, or use a formula for factors."
+                f"X must hold real numbers, not {X.dtype}. Convert it, or use a formula."
             )
         if X.ndim == 1:
             is_one_row = design is not None and len(X) == len(design.terms) > 1
@@ -120,7 +120,7 @@ class ArraySource:
         elif isinstance(X, np.ma.MaskedArray):
             single = is_single_precision(X)
             values = Computed(
-                lambda start, stop: X[start:stop].astype(float).filled(np.nan), single
+                lambda start, stop: np.ma.filled(X[start:stop].astype(float), np.nan), single
             )
         self.numbers["X"] = values
         if is_sparse and matrix.nnz < _DENSE_FROM * self.n_rows * width:

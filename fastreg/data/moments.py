@@ -27,7 +27,7 @@ class Moments:
 
     @property
     def means(self) -> Floats:
-        return self.shift + self.products[0] / self.total_weight  # type: ignore[no-any-return]
+        return self.shift + self.products[0] / self.total_weight
 
     @property
     def centred_sum_sq(self) -> Floats:

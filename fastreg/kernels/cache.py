@@ -43,7 +43,7 @@ def _folders() -> list[Path]:
     return [_HERE / "__pycache__", Path(AppDirs("numba", False).user_cache_dir, installation)]
 
 
-class KernelCache(NullCache):  # type: ignore[misc]
+class KernelCache(NullCache):
     """Stores one function. A cache that cannot be read or written costs only a compilation."""
 
     def __init__(self, name: str) -> None:

@@ -150,7 +150,7 @@ def _pack_group(
     group = _Group(code, chunk, line, row, scratch)
     is_row_major = group.column_stride.equals(group.item_size) & (group.width > 1)
     is_row_major &= group.row_stride > group.item_size
-    # A square may read past its row's end, so the last rows, which nothing follows, are not squares.
+    # A square may read past its row's end, so the last rows are packed one value at a time.
     safe_rows = code.math("smin", group.count, code.math("smax", group.rows_left - LANES + 1, 0))
     done = code.select(is_row_major, safe_rows & -LANES, 0)
     with code.when(is_row_major):

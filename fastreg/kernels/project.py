@@ -99,7 +99,7 @@ def project(
 
 @kernel
 def add_sparse_forms(chunk: Chunk, form: ReadMatrix, out: Vector) -> None:
-    """Add to `out` the quadratic form of each row's sparse entries; `form` covers the last slots."""
+    """Add to `out` a quadratic form in each row's sparse columns."""
     slots, values = chunk.entry_slots, chunk.entry_values
     base = (chunk.n_dense + TILE - 1) // TILE * TILE
     for i in range(len(out)):

@@ -272,7 +272,7 @@ def lane_sums(vectors: Sequence[Value]) -> list[Value]:
     """Sum the lanes of each of a multiple of `LANES` vectors, packing the sums in order."""
     result, run = list(vectors), 1
     while run < LANES:
-        pairs = (interleave(*result[i : i + 2], run) for i in range(0, len(result), 2))
+        pairs = (interleave(result[i], result[i + 1], run) for i in range(0, len(result), 2))
         result = [even + odd for even, odd in pairs]
         run *= 2
     return result

@@ -1,4 +1,4 @@
-"""Least squares on a small, well-behaved array in one call, where Python would be the whole cost."""
+"""Least squares on a small, well-behaved array in one call: Python would be the whole cost."""
 
 import math
 
@@ -71,7 +71,7 @@ def solve_small(
     for j in range(1 - intercept, last):
         if not 0.0 < loss[j] <= SMALL_INPUT_LOSS:
             return 0
-    if not 0.0 < loss[last]:
+    if loss[last] == ALIASED:
         return 0
 
     for j in range(size):

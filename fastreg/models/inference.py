@@ -96,7 +96,7 @@ class InferentialFit(Fit):
     def pvalue(self) -> Floats:
         from scipy.special import stdtr
 
-        return 2 * stdtr(self._covariance.df, -abs(self.statistic))  # type: ignore[no-any-return]
+        return 2 * stdtr(self._covariance.df, -abs(self.statistic))
 
     def _critical_value(self, level: float) -> float:
         from scipy.special import stdtrit
@@ -138,7 +138,7 @@ class InferentialFit(Fit):
                 "take those coefficients as zero.",
                 RankWarning,
             )
-        return result  # type: ignore[no-any-return]
+        return result
 
     def _robust_covariance(self, kind: str, cluster: Any, residuals: Floats) -> Covariance:
         check_choice("kind", kind, KINDS)

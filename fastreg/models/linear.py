@@ -93,11 +93,11 @@ class LinearFit(InferentialFit):
         return self._get_state()
 
     @lazy
-    def _training(self) -> Training | None:  # type: ignore[override]
+    def _training(self) -> Training | None:
         return self._get_training()
 
     @lazy
-    def _covariance(self) -> Covariance:  # type: ignore[override]
+    def _covariance(self) -> Covariance:
         return self._state.robust or Covariance(self.sigma**2, self.df_resid)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -198,7 +198,7 @@ class LinearFit(InferentialFit):
     def residuals(self) -> Floats:
         """The unweighted residual of each input row, NaN where the row was dropped."""
         solution, rows = self._solution, self._rows_for("residuals").rows
-        return evaluate(rows, solution.shift, solution.residual_direction[None])[0]  # type: ignore[no-any-return]
+        return evaluate(rows, solution.shift, solution.residual_direction[None])[0]
 
     def predict(self, new: Any, *, offset: Any = None) -> Floats:
         """Predict each row of `new`, on the scale of the formula's left side.

@@ -47,7 +47,7 @@ def lm(
         intercept: Whether (X, y) gets a constant column; a formula says `- 1` instead.
         missing: "drop" or "raise". By default a formula drops incomplete rows and arrays raise.
         solver: "auto" returns to the rows when the normal equations would leave under about 10
-            digits, "normal" only under 6, and "qr" always.
+            digits, "normal" only under 7, and "qr" always.
         functions: Functions that the formula may call, by name.
         threads: By default, the cores that this process may use.
     """

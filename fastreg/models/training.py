@@ -191,7 +191,7 @@ class Training:
         occurs = np.bincount(factor.codes[used], minlength=1) > 0
         if occurs.sum() < 2:
             raise ValueError("cluster has only one value; clustered errors need several clusters.")
-        return (np.cumsum(occurs, dtype=np.int64) - 1)[np.where(used, factor.codes, 0)] * used  # type: ignore[no-any-return]
+        return (np.cumsum(occurs, dtype=np.int64) - 1)[np.where(used, factor.codes, 0)] * used
 
     def updated(self, change: str, data: Any, functions: Functions | None) -> Data:
         """Apply R's update to the formula, on the same data unless other data is given."""

@@ -52,7 +52,7 @@ def complete_rows(
                     f"{label} has a missing value in {_first_place(~finite, start)} (counting "
                     'from 0). Fill it in, or pass missing="drop" to leave such rows out.'
                 )
-            gaps.append((start, stop, finite if finite.ndim == 1 else finite.all(axis=1)))
+            gaps.append((start, stop, np.asarray(finite.reshape(stop - start, -1).all(axis=1))))
         return gaps
 
     def merge(gaps: list[tuple[int, int, Mask]]) -> None:

@@ -29,7 +29,7 @@ class Covariance:
         if self.undefined is None:
             return np.zeros(combinations.shape[1], bool)
         along = (matmul(self.undefined, combinations) ** 2).sum(axis=0)
-        return along > _NEGLIGIBLE * (combinations**2).sum(axis=0)  # type: ignore[no-any-return]
+        return along > _NEGLIGIBLE * (combinations**2).sum(axis=0)
 
     def _weighted(self, combinations: Floats) -> Floats:
         return combinations if self.meat is None else matmul(self.meat, combinations)
@@ -84,4 +84,4 @@ def squared_lengths(solution: Solution, rows: Rows, axes: Floats | None = None) 
     """
     root = solution.whitening if axes is None else matmul(axes, solution.whitening)
     no_directions = np.zeros((0, len(solution.shift)))
-    return evaluate(rows, solution.shift, no_directions, solution.quadratic(rows, root))[0]  # type: ignore[no-any-return]
+    return evaluate(rows, solution.shift, no_directions, solution.quadratic(rows, root))[0]

@@ -42,7 +42,7 @@ class _Care(NamedTuple):
 
 
 _CARE = {
-    "normal": _Care(1e9, 1e-6),
+    "normal": _Care(1e8, 2e-8),
     "auto": _Care(1e5, 5e-11),
     "qr": _Care(SMALL_INPUT_LOSS, 1e-13),
 }
@@ -89,7 +89,7 @@ def _coefficient_lengths(basis: Floats, inverse_lengths: Floats, shift: Floats) 
     """Return each coefficient's standard error for unit noise."""
     directions = basis[:-1, :-1] * inverse_lengths[:, None]
     directions[:, 0] -= matmul(directions, shift[:-1])
-    return np.sqrt(np.einsum("ij,ij->j", directions, directions))  # type: ignore[no-any-return]
+    return np.sqrt(np.einsum("ij,ij->j", directions, directions))
 
 
 def _orthogonalise(

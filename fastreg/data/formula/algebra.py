@@ -22,7 +22,7 @@ _PRECEDENCE = {"+": 1, "-": 1, "*": 3, "/": 3, "%in%": 4, ":": 5, "^": 6}
 OPERATORS = frozenset(_PRECEDENCE)
 
 
-class _Resolver(OperatorResolver):  # type: ignore[misc]
+class _Resolver(OperatorResolver):
     @property
     def operators(self) -> list[Operator]:
         return [
