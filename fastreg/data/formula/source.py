@@ -30,6 +30,7 @@ class FormulaDesign:
     formula: Formula
     learnt: Learnt
     levels: Levels
+    dropped_levels: Levels  # these occurred only in rows that were left out
     axes: tuple[layout.Axes, ...]  # by term
     functions: Functions  # only those that the formula calls
     missing: str
@@ -200,7 +201,11 @@ class FormulaSource:
         }
         axes = layout.lay_out(self.formula, levels, variables.widths)
         used = {name: self._functions[name] for name in self._learnt.row_wise}
-        return FormulaDesign(self.formula, self._learnt, levels, axes, used, self._missing)
+        dropped = {
+            variable: tuple(sorted(set(factor.levels).difference(levels[variable])))
+            for variable, factor in variables.factors.items()
+        }
+        return FormulaDesign(self.formula, self._learnt, levels, dropped, axes, used, self._missing)
 
     def _no_complete_rows(self) -> ValueError:
         names = [*self._learnt.kinds]
@@ -221,11 +226,16 @@ class FormulaSource:
         """Leave out the incomplete rows that have an unseen level, and refuse any complete one."""
         unseen = np.append(factor.places < 0, False)[factor.codes]
         offending = unseen if keep is None else unseen & keep
+        levels = self._variables.factors[variable].levels
+        if self._training:  # the gap that dropped these rows may be in the weights
+            dropped = set(design.dropped_levels[variable])
+            is_new = np.array([*(level not in dropped for level in levels), False])
+            offending = offending & is_new[factor.codes]
         for values in self.numbers.values() if offending.any() else ():
             offending = offending & ~missing_rows(values, self.n_rows)
         if offending.any():
             row, known = int(offending.argmax()), design.levels[variable]
-            level = self._variables.factors[variable].levels[factor.codes[row]]
+            level = levels[factor.codes[row]]
             listed = ", ".join(map(repr, known[:10])) + (", ..." if len(known) > 10 else "")
             raise ValueError(
                 f"{variable.label!r} has the level {level!r} in row {row}, which the fit has not "

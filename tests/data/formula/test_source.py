@@ -27,6 +27,14 @@ def test_levels_of_dropped_rows_go():
     assert_array_equal(new_matrix(design, data), X)
 
 
+def test_training_rows_dropped_by_the_caller_can_be_read_again():
+    data, keep = with_text(list("qabab")), np.arange(5) > 0
+    design, _ = FormulaSource("y ~ .", data).bind(keep)
+    assert_array_equal(design.read(data, training=True).bind(None)[1].keep, keep)
+    with pytest.raises(ValueError, match="level 'q' in row 0"):
+        design.read(data).bind(None)
+
+
 def test_missing_raise_names_the_column_and_row():
     with pytest.raises(ValueError, match="'some text' is missing in row 2"):
         design_of("y ~ .", with_text(["a", "b", " ", "a"]), missing="raise")
