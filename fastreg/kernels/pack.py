@@ -98,10 +98,14 @@ class _Group:
             with code.loop(done, whole, LANES) as row:
                 raw = _read_floats(code, base + row * DTYPES[dtype].itemsize, dtype, vector=True)
                 column_hash.value += self.finish(raw, line, row, shift)
-            with code.loop(whole, self.count) as row:
+            with code.loop(whole, self.count & -LANES, LANES) as row:
+                addresses = [base + (row + i) * self.row_stride for i in range(LANES)]
+                raw = code.vector([_read_floats(code, at, dtype, vector=False) for at in addresses])
+                column_hash.value += self.finish(raw, line, row, shift)
+            with code.loop(self.count & -LANES, self.count) as row:
                 address = base + row * self.row_stride
                 self.block[line, row] = _read_floats(code, address, dtype, vector=False)
-        with code.loop(whole, self.count, LANES) as row:
+        with code.loop(self.count & -LANES, self.count, LANES) as row:
             exists = code.lane_numbers() + row < self.count
             raw = code.select(exists, self.block.load((line, row)), 0.0)
             column_hash.value += self.finish(raw, line, row, shift)

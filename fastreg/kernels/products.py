@@ -22,7 +22,7 @@ from fastreg.kernels.simd import (
     vectorised,
 )
 
-_PANEL = 3 * TILE  # columns that stay in the first-level cache while the others stream past
+_PANEL = 2 * TILE  # columns that stay in the first-level cache while the others stream past
 _TILE_ROWS = TILE if REGISTERS == 32 else TILE // 2  # sums and operands must fit in registers
 _MANTISSA = 2**52 - 1
 _EXPONENT_OF_ONE = 1023

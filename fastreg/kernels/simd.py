@@ -203,9 +203,9 @@ class Code:
         return Value(self, self.builder.load(pointer, align=1))
 
     def prefetch(self, address: Value) -> None:
-        """Start bringing a line into the second-level cache. Any address is safe."""
+        """Start bringing a line into the cache. Any address is safe."""
         pointer = self.builder.inttoptr(address.ir, cgutils.voidptr_t)
-        self._call("llvm.prefetch.p0", ir.VoidType(), [pointer, I32(0), I32(2), I32(1)])
+        self._call("llvm.prefetch.p0", ir.VoidType(), [pointer, I32(0), I32(3), I32(1)])
 
     @contextlib.contextmanager
     def loop(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
