@@ -13,6 +13,14 @@ class RankWarning(FitWarning):
     """Some columns are combinations of earlier ones, and have no coefficient."""
 
 
+class ConvergenceWarning(FitWarning):
+    """An iterative solver stopped before it reached its tolerance."""
+
+
+class SeparationWarning(FitWarning):
+    """Some terms predict the response perfectly, so their estimates are not finite."""
+
+
 def warn(message: str, category: type[FitWarning] = FitWarning) -> None:
     """Warn from the first line of the user's code on the stack."""
     package = os.path.dirname(__file__) + os.sep

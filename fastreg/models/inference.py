@@ -13,7 +13,9 @@ from fastreg.data.parts import Floats, take
 from fastreg.data.rows import Rows
 from fastreg.exceptions import RankWarning, warn
 from fastreg.lazy import lazy
+from fastreg.models.diagnosable import Diagnosable
 from fastreg.models.fit import Fit
+from fastreg.models.steppable import Steppable
 from fastreg.models.training import Data, check_choice
 from fastreg.passes.rowwise import evaluate
 from fastreg.solvers.covariance import Covariance
@@ -58,7 +60,7 @@ def warn_of_aliases(design: Design, solution: Solution, nobs: int) -> None:
         warn(f"No coefficient for {names}: each is {cause}.", RankWarning)
 
 
-class InferentialFit(Fit):
+class InferentialFit(Diagnosable, Steppable, Fit):
     """Subclasses provide `coef`, `_solution` and `_covariance`."""
 
     coef: Floats

@@ -1,0 +1,1 @@
+"""Choosing and validating models."""
