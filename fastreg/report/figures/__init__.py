@@ -1,0 +1,1 @@
+"""Results as matplotlib figures. Importing this package does not import matplotlib."""
