@@ -50,6 +50,21 @@ class Moments:
         cross = np.outer(move, sums + move * (self.total_weight / 2))
         return replace(self, products=self.products + cross + cross.T, shift=shift)
 
+    def __add__(self, other: Moments) -> Moments:
+        """Return the moments of both sets of rows, about the shift of the heavier."""
+        if not isinstance(other, Moments):
+            return NotImplemented
+        if self.products.shape != other.products.shape:
+            raise ValueError(
+                f"Moments of {len(self.shift) - 2} and {len(other.shift) - 2} predictors cannot be "
+                "added; summarise the same columns."
+            )
+        heavy, light = (self, other) if self.total_weight >= other.total_weight else (other, self)
+        if light.shift is not heavy.shift:
+            light = light.about(heavy.shift)
+        nobs, log_weights = self.nobs + other.nobs, self.log_weights + other.log_weights
+        return Moments(heavy.products + light.products, heavy.shift, nobs, log_weights)
+
     def matches(self, other: Moments) -> bool:
         """Say whether two summaries could be of the same rows, allowing for rounding."""
         if self.nobs != other.nobs or self.products.shape != other.products.shape:

@@ -1,0 +1,204 @@
+"""Every form of `cv=`, as cells of rows and the cells that each fold trains and is tested on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.data.frames import Frame, read_factor
+from fastreg.data.parts import Array, Integers, Mask
+from fastreg.kernels.folds import fill_folds
+
+_UNUSED, _TRAIN, _TEST = range(3)
+_MOST_NEW_CELLS = 3  # that a fold may add to a partition; a time-ordered one with a gap adds 3
+
+
+class Fold(NamedTuple):
+    """Cells of one partition."""
+
+    test: Integers
+    train: Integers | None = None  # None means all the other cells
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """Rows divided into cells, so that one pass with a summary for each cell serves many folds.
+
+    A row's cell is its code, or else `fold_of(row, n_cells, seed)`, or else its position.
+    """
+
+    n_cells: int
+    codes: Array | None = None
+    seed: int | None = None
+    listed: Sequence[Fold] | None = None  # None holds out each cell in turn
+
+    def __len__(self) -> int:
+        return self.n_cells if self.listed is None else len(self.listed)
+
+    def __iter__(self) -> Iterator[Fold]:
+        if self.listed is None:
+            return (Fold(np.array([cell])) for cell in range(self.n_cells))
+        return iter(self.listed)
+
+    def cells(self, start: int, stop: int) -> Integers:
+        """Return the cells of rows `start` to `stop`."""
+        if self.codes is not None:
+            return self.codes[start:stop].astype(np.int64)
+        cells = np.arange(start, stop, dtype=np.int64)
+        if self.seed is not None:
+            fill_folds(start, self.n_cells, self.seed, cells)
+        return cells
+
+    def roles(self, fold: Fold) -> tuple[Mask, Mask]:
+        """Mark the cells that a fold trains on, and those that it is tested on."""
+        train, test = np.zeros((2, self.n_cells), bool)
+        test[fold.test] = True
+        train[~test if fold.train is None else fold.train] = True
+        return train, test
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """The folds of all the partitions, in order. Repeated folds need a partition for each round."""
+
+    n_rows: int
+    partitions: Sequence[Partition]
+    labels: Sequence[Any]  # one for each fold
+    is_loo: bool = False
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def masks(self) -> Iterator[tuple[Mask, Mask]]:
+        """Mark each fold's training rows and held-out rows, among all input rows."""
+        for partition in self.partitions:
+            cells = partition.cells(0, self.n_rows)
+            for fold in partition:
+                train, test = partition.roles(fold)
+                yield train[cells], test[cells]
+
+
+def read_folds(
+    cv: Any,
+    n_rows: int,
+    frame: Frame | None = None,
+    *,
+    seed: int = 0,
+    repeats: int = 1,
+    groups: Any = None,
+    response: Array | None = None,
+) -> Folds:
+    """Read `cv=`: a count, "loo", labels or their column's name, a splitter, or its index pairs.
+
+    `repeats` goes with a count. `groups` goes with a count or a splitter, and keeps each group's
+    rows together. `response` is for splitters that stratify.
+    """
+    _check_whole("seed", seed, 0)
+    _check_whole("repeats", repeats, 1)
+    codes = None if groups is None else _read_labels(groups, "groups", n_rows, frame)[0]
+    if isinstance(cv, Integral) and not isinstance(cv, bool):
+        return _shuffled(int(cv), n_rows, int(seed), int(repeats), codes)
+    if repeats > 1:
+        raise ValueError("repeats= goes with a number of shuffled folds, such as cv=10.")
+    if hasattr(cv, "split") and not isinstance(cv, str | bytes):
+        return _from_pairs(cv.split(np.empty((n_rows, 0)), response, codes), n_rows)
+    if groups is not None:
+        raise ValueError("groups= goes with a number of folds or a splitter, such as cv=10.")
+    if isinstance(cv, Folds) and cv.n_rows == n_rows:
+        return cv
+    if isinstance(cv, str) and cv == "loo":
+        return Folds(n_rows, [Partition(n_rows)], range(n_rows), is_loo=True)
+    is_column = isinstance(cv, str) and frame is not None and cv in frame
+    if not is_column and (isinstance(cv, str | bytes) or not isinstance(cv, Iterable)):
+        raise (ValueError if isinstance(cv, str) else TypeError)(
+            'cv must be a number of folds, "loo", a fold label for each row (or the name of a '
+            f"column of them), or a scikit-learn splitter, not {cv!r}."
+        )
+    if isinstance(cv, Iterator):
+        cv = list(cv)
+    if isinstance(cv, list | tuple) and cv and isinstance(cv[0], list | tuple):
+        return _from_pairs(cv, n_rows)
+    codes, labels = _read_labels(cv, "cv", n_rows, frame)
+    if len(labels) < 2:
+        raise ValueError("cv gives every row the same label; there must be at least two folds.")
+    return Folds(n_rows, [Partition(len(labels), codes)], labels)
+
+
+def _check_whole(name: str, value: Any, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}.")
+
+
+def _read_labels(
+    value: Any, name: str, n_rows: int, frame: Frame | None
+) -> tuple[Array, Sequence[Any]]:
+    factor = read_factor(value, name, n_rows, frame)
+    if (missing := factor.codes < 0).any():
+        raise ValueError(f"{name} has no label in row {missing.argmax()}; give one for every row.")
+    return factor.codes, factor.levels
+
+
+def _shuffled(n_folds: int, n_rows: int, seed: int, repeats: int, groups: Array | None) -> Folds:
+    n_units = n_rows if groups is None else int(groups.max(initial=0)) + 1
+    if not 2 <= n_folds <= n_units:
+        raise ValueError(
+            f"cv must be from 2 folds to the number of {'rows' if groups is None else 'groups'}, "
+            f"{n_units:,}, not {n_folds}."
+        )
+    seeds = np.random.SeedSequence(seed).generate_state(repeats).tolist()
+    partitions = [Partition(n_folds, seed=each) for each in seeds]
+    if groups is not None:
+        partitions = [Partition(n_folds, each.cells(0, n_units)[groups]) for each in partitions]
+    return Folds(n_rows, partitions, range(n_folds * repeats))
+
+
+def _row_roles(pair: Any, n_rows: int) -> Array:
+    if len(pair) != 2:
+        raise ValueError("cv must give a pair for each fold: its training rows and its test rows.")
+    roles = np.full(n_rows, _UNUSED, np.int8)
+    parts = [np.asarray(part) for part in pair]
+    for role, rows in zip((_TRAIN, _TEST), parts, strict=True):
+        if not rows.size or rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= n_rows:
+            raise ValueError(
+                f"cv must give each fold some training rows and some test rows, as positions from "
+                f"0 to {n_rows - 1}."
+            )
+        roles[rows] = role
+    if np.count_nonzero(roles) < parts[0].size + parts[1].size:
+        raise ValueError("cv lists a row twice in one fold; train and test on distinct rows.")
+    return roles
+
+
+def _from_pairs(pairs: Iterable[Any], n_rows: int) -> Folds:
+    """Refine one partition by each fold in turn, and start another when folds cut across it."""
+    partitions: list[Partition] = []
+    codes, n_cells = np.zeros(n_rows, np.int64), 1
+    history: list[tuple[Integers, Integers]] = []  # for each fold, each cell's parent and role
+
+    def close() -> None:
+        folds, cells = [], np.arange(n_cells)
+        for parents, roles in reversed(history):
+            train, test = (np.flatnonzero(roles[cells] == role) for role in (_TRAIN, _TEST))
+            folds.append(Fold(test, None if len(train) + len(test) == n_cells else train))
+            cells = parents[cells]
+        small = codes.astype(np.min_scalar_type(n_cells))
+        partitions.append(Partition(n_cells, small, listed=folds[::-1]))
+        history.clear()
+
+    for pair in pairs:
+        roles = _row_roles(pair, n_rows)
+        keys = 3 * codes + roles
+        if np.count_nonzero(occurs := np.bincount(keys) > 0) > n_cells + _MOST_NEW_CELLS:
+            close()
+            keys = roles
+            occurs = np.bincount(keys) > 0
+        codes, n_cells = (np.cumsum(occurs) - 1)[keys], int(occurs.sum())
+        history.append(np.divmod(np.flatnonzero(occurs), 3))
+    if not history:
+        raise ValueError("cv gave no folds. If it is a generator, it may have been used already.")
+    close()
+    return Folds(n_rows, partitions, range(sum(map(len, partitions))))

@@ -1,0 +1,201 @@
+"""Summaries and held-out errors for all the folds, from one pass for each partition."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.data.folds import Fold, Folds, Partition
+from fastreg.data.limits import memory_size
+from fastreg.data.moments import Moments
+from fastreg.data.parts import Floats, Mask, take
+from fastreg.data.rows import NO_FLOATS, Piece, Rows
+from fastreg.kernels.chunk import Scratch, new_scratch
+from fastreg.kernels.factor import EPSILON
+from fastreg.kernels.folds import CellSums, Waiting, add_cell_products, new_waiting
+from fastreg.kernels.pack import choose_shift
+from fastreg.kernels.project import project
+from fastreg.passes.blas import matmul
+from fastreg.passes.products import summarise
+from fastreg.passes.ranges import for_pieces, row_time
+from fastreg.passes.rowwise import tiled
+from fastreg.passes.screen import NotFiniteError
+
+_HELD_OUT_ERROR = 1e-9  # relative, allowed in an error that is taken from a summary
+_SHIFT_LOSS = 1e3
+
+
+def cell_moments(rows: Rows, partition: Partition, shift: Floats) -> list[Moments]:
+    """Return the moments of each cell's rows about `shift`."""
+    n_cells, size = partition.n_cells, rows.n_slots
+    if (needed := 8 * n_cells * size**2 * (2 * rows.threads + 2)) > memory_size():
+        raise ValueError(
+            f"cv needs {needed / 1e9:,.1f} GB for {n_cells:,} summaries of {len(shift):,} "
+            "columns, which is more than this machine has. Use fewer folds."
+        )
+    shift_by_slot = rows.by_slot(shift)
+    spare: list[tuple[Scratch, Waiting]] = []  # fresh memory costs more than it takes to fill
+    totals: list[CellSums] = []
+    checksums: list[int] = []
+
+    def work(pieces: Iterator[Piece]) -> tuple[CellSums, int]:
+        try:
+            space = spare.pop()
+        except IndexError:
+            space = new_scratch(rows.n_dense), new_waiting(n_cells, rows.n_dense)
+        sums, checksum = CellSums(np.zeros((n_cells, size, size)), np.zeros((n_cells, 2))), 0
+        for piece in pieces:
+            cells = partition.cells(piece.chunk.start, piece.chunk.stop)
+            checksum += add_cell_products(piece.chunk, cells, shift_by_slot, *space, sums)
+        if not np.isfinite(sums.grams.diagonal(0, 1, 2)).all():
+            raise NotFiniteError
+        spare.append(space)
+        return sums, checksum
+
+    def merge(result: tuple[CellSums, int]) -> None:
+        checksums.append(result[1])
+        if not totals:
+            totals.append(result[0])
+            return
+        with np.errstate(over="ignore", invalid="ignore"):
+            for total, part in zip(totals[0], result[0], strict=True):
+                total += part
+
+    time = row_time(rows, (rows.n_dense + rows.entries_per_row) / 2 + 15)
+    for_pieces(rows, work, merge, time, 2 * n_cells * size * size)
+    rows.verify(sum(checksums))
+    grams, tallies = totals[0]
+    lower = np.maximum.outer(rows.slots, rows.slots) * size + np.minimum.outer(
+        rows.slots, rows.slots
+    )
+    return [
+        Moments(gram.take(lower), shift, round(n_positive), log_weights)
+        for gram, (n_positive, log_weights) in zip(grams, tallies.tolist(), strict=True)
+    ]
+
+
+class FoldSummary(NamedTuple):
+    """One fold. Its two summaries have the same shift."""
+
+    number: int  # among all the folds
+    partition: Partition
+    fold: Fold
+    train: Moments
+    test: Moments
+
+
+@dataclass(frozen=True, eq=False)
+class FoldMoments:
+    """Iterating gives the folds that have rows to be tested on, in order."""
+
+    folds: Folds
+    cells: Sequence[Sequence[Moments]]  # by partition
+    total: Moments
+
+    def __iter__(self) -> Iterator[FoldSummary]:
+        number = 0
+        for partition, cells in zip(self.folds.partitions, self.cells, strict=True):
+            # A training set is added up, never subtracted: a held-out outlier would swamp it.
+            others = _sums_of_others(cells) if partition.listed is None else None
+            for fold in partition:
+                train, test = partition.roles(fold) if others is None else (None, fold.test)
+                held_out = _sum_of(cells, test)
+                training = _sum_of(cells, train) if others is None else next(others)
+                if held_out.nobs:
+                    check_training(self.folds, number, training.nobs)
+                    yield FoldSummary(number, partition, fold, training, held_out)
+                number += 1
+
+
+def check_training(folds: Folds, number: int, nobs: int) -> None:
+    if not nobs:
+        raise ValueError(
+            f"cv leaves fold {folds.labels[number]!r} nothing to train on: its other rows are "
+            "incomplete or have zero weight. Use other folds."
+        )
+
+
+def _sum_of(cells: Sequence[Moments], chosen: Any) -> Moments:
+    return reduce(add, (cells[i] for i in np.arange(len(cells))[chosen]))
+
+
+def _sums_of_others(cells: Sequence[Moments], outside: Moments | None = None) -> Iterator[Moments]:
+    """Give, for each cell in turn, the sum of the others and of `outside`."""
+    if len(cells) == 1 and outside is not None:
+        yield outside
+    elif len(cells) > 1:
+        left, right = cells[: len(cells) // 2], cells[len(cells) // 2 :]
+        for inside, other in ((left, right), (right, left)):
+            yield from _sums_of_others(inside, reduce(add, [*other, outside] if outside else other))
+
+
+def fold_moments(rows: Rows, folds: Folds, shift: Floats) -> FoldMoments:
+    """Summarise every fold about a shift that is known to suit the rows, such as a fit's."""
+    cells = [cell_moments(rows, partition, shift) for partition in folds.partitions]
+    return FoldMoments(folds, cells, reduce(add, cells[0]))
+
+
+def summarise_folds(rows: Rows, folds: Folds, centre: bool) -> FoldMoments:
+    """Summarise every fold, as the first pass: about a point near the mean if `centre`."""
+    shift = np.zeros(rows.n_slots)
+    if centre:
+        head = rows.piece(0, min(rows.n_rows, 256))
+        choose_shift(head.chunk, new_scratch(rows.n_dense), shift)
+    result = fold_moments(rows, folds, shift[rows.slots])
+    total, dense = result.total, rows.dense_positions[1:]
+    may_move = centre and total.nobs
+    if may_move and (total.products.diagonal() / _SHIFT_LOSS > total.centred_sum_sq)[dense].any():
+        return fold_moments(rows, folds, summarise(rows, centre).shift)
+    return result
+
+
+def held_out_sum_sq(rows: Rows, summary: FoldSummary, directions: Floats) -> Floats:
+    """Return the held-out, weighted sum of squares of each direction times the shifted columns."""
+    partition = summary.partition
+    return sum_sq(rows, summary.test, directions, (partition, partition.roles(summary.fold)[1]))
+
+
+def sum_sq(
+    rows: Rows, moments: Moments, directions: Floats, cells: tuple[Partition, Mask] | None = None
+) -> Floats:
+    """Return the weighted sum of squares of each direction times the shifted columns.
+
+    `moments` are those of all rows, or of the marked cells. A nearly perfect fit cancels in them,
+    and is scored from the rows instead.
+    """
+    result = np.einsum("ij,ij->i", matmul(directions, moments.products), directions)
+    bound = EPSILON * matmul(abs(directions), np.sqrt(moments.products.diagonal())) ** 2
+    if (doubtful := bound > _HELD_OUT_ERROR * result).any():
+        result[doubtful] = sum_sq_of_rows(rows, moments.shift, directions[doubtful], cells)
+    return result
+
+
+def sum_sq_of_rows(
+    rows: Rows, shift: Floats, directions: Floats, cells: tuple[Partition, Mask] | None
+) -> Floats:
+    """The pass behind `sum_sq`."""
+    n_lines = len(directions)
+    directions, shift = tiled(rows.by_slot(directions)), rows.by_slot(shift)
+    results: list[tuple[Floats, int]] = []
+
+    def work(pieces: Iterator[Piece]) -> tuple[Floats, int]:
+        scratch, sums, checksum = new_scratch(rows.n_dense), np.zeros(n_lines), 0
+        for piece in pieces:
+            start, stop = piece.chunk.start, piece.chunk.stop
+            values = np.empty((n_lines, stop - start))
+            checksum += project(piece.chunk, shift, directions, scratch, values, 0, NO_FLOATS)
+            used = np.ones(stop - start, bool) if rows.keep is None else piece.chunk.keep
+            if cells is not None:
+                used = used & cells[1][cells[0].cells(start, stop)]
+            weights = 1.0 if rows.weights is None else take(rows.weights, start, stop)[used]
+            sums += (values[:, used] ** 2 * weights).sum(axis=1)
+        return sums, checksum
+
+    for_pieces(rows, work, results.append, row_time(rows, n_lines) + n_lines, 0, n_lines)
+    rows.verify(sum(checksum for _, checksum in results))
+    return np.sum([sums for sums, _ in results], axis=0)
