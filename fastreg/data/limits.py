@@ -2,9 +2,11 @@
 
 import functools
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
-MAX_COLUMNS = 30_000
+MAX_COLUMNS = 5_000_000
+MAX_SUMMARY_COLUMNS = 30_000
 _SQUARE_MATRICES = 8  # alive at once while a fit is solved and its covariance formed
 
 
@@ -20,13 +22,24 @@ def memory_size() -> float:
     return min(sizes)
 
 
-def check_width(n_columns: int, detail: str = "") -> None:
-    """Raise if a design of this many columns is too wide. `detail` says where they come from."""
-    needed = _SQUARE_MATRICES * 8 * n_columns**2
-    if n_columns > MAX_COLUMNS or needed > memory_size():
+def check_width(n_columns: int, detail: str) -> None:
+    """Raise if a design has too many columns for any model. `detail` says where they are from."""
+    if n_columns > MAX_COLUMNS:
         raise ValueError(
-            f"The design has {n_columns:,} columns{f' ({detail})' if detail else ''}, which is "
-            f"too wide: fitting it needs {needed / 1e9:,.1f} GB, and the limits are "
-            f"{MAX_COLUMNS:,} columns and this machine's {memory_size() / 1e9:,.1f} GB. "
-            "Use fewer columns, or merge levels."
+            f"The design has {n_columns:,} columns ({detail}), which is too wide: the limit is "
+            f"{MAX_COLUMNS:,}. Use fewer columns, or merge levels."
+        )
+
+
+def check_summary_size(terms: Sequence[str], term_widths: Sequence[int]) -> None:
+    """Raise if the square matrices of a design with these terms would not fit in memory."""
+    n_columns = sum(term_widths)
+    needed = _SQUARE_MATRICES * 8 * n_columns**2
+    if n_columns > MAX_SUMMARY_COLUMNS or needed > memory_size():
+        width, term = max(zip(term_widths, terms, strict=True))
+        detail = f" ({term} has {width:,})" if width > 1 else ""
+        raise ValueError(
+            f"The design has {n_columns:,} columns{detail}, which is too wide: fitting it needs "
+            f"{needed / 1e9:,.1f} GB, and the limits are {MAX_SUMMARY_COLUMNS:,} columns and this "
+            f"machine's {memory_size() / 1e9:,.1f} GB. Use fewer columns, or merge levels."
         )

@@ -31,7 +31,7 @@ GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 _LEFT_OUT = -1.0  # in the SCALE line; a real scale is a square root
 _LOW_HALF = 2**32 - 1
 _CACHE_LINE = 64
-_SHIFT_ROWS = 32
+SHIFT_ROWS = 32
 
 
 def scramble(number: Value) -> Value:
@@ -246,7 +246,7 @@ def choose_shift(chunk: Chunk, scratch: Scratch, shift: Vector) -> None:
 
     Unlike the mean itself, that leaves a constant column exactly zero and integers exact.
     """
-    stop = min(chunk.stop, chunk.start + _SHIFT_ROWS)
+    stop = min(chunk.stop, chunk.start + SHIFT_ROWS)
     head = Chunk(
         chunk.table, chunk.start, stop, chunk.n_dense, chunk.weighted, chunk.keep,
         chunk.entry_starts, chunk.entry_slots, chunk.entry_values,

@@ -148,7 +148,7 @@ def take_step(
     `work` has two lines.
     """
     last = len(direction) - 1
-    gradient, step = work[0], work[1]
+    gradient, step = work[0], work[1][: last + 1]
     total, total_error = 0.0, 0.0
     for j in range(last):
         high, low = add_product(0.0, -shift[j] * total_error, -shift[j], total)

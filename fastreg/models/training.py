@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastreg.data.arrays import ArraySource
+from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Design, Source
 from fastreg.data.frames import read_factor, read_numbers
+from fastreg.data.limits import check_summary_size
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Integers, Mask, Values, take
 from fastreg.data.rows import Rows, combined
@@ -147,8 +148,12 @@ class Data:
 
 
 def checked_moments(design: Design, rows: Rows) -> Moments:
-    """Summarise the rows, refusing sizes at which float64 has no room for a variance."""
-    moments = summarise(rows, centre=design.intercept)
+    check_summary_size(design.terms, design.term_widths)
+    return check_moments(design, summarise(rows, centre=design.intercept))
+
+
+def check_moments(design: Design, moments: Moments) -> Moments:
+    """Refuse a summary of no rows, and sizes at which float64 has no room for a variance."""
     if not moments.nobs:
         raise ValueError("All weights are zero, so there is nothing to fit.")
     sum_sq, shift = moments.products.diagonal(), abs(moments.shift)
@@ -206,3 +211,22 @@ class Training:
             source = FormulaSource(formula, table, missing=options.missing)
         source = source.update(change, data, functions)
         return Data(source, **arguments, missing=options.missing, threads=options.threads)
+
+
+def updated_on(
+    design: Design, options: Options, change: str, data: Any, functions: Functions | None
+) -> Data:
+    """Apply R's update to a formula fit, on other data. The fit's own rows are not needed."""
+    if isinstance(design, ArrayDesign):
+        raise TypeError("A fit to (X, y) can be updated only on its own data; fit the new data.")
+    for name in "weights", "offset":
+        if getattr(options, name) is True:
+            raise ValueError(
+                f"The fit was given {name} as a vector, which belongs to its own rows. "
+                f"Fit the new data directly, or give {name} as a column's name."
+            )
+    source: Any = design.read(data, training=True)
+    weights, offset = options.weights or None, options.offset or None
+    return Data(
+        source.update(change, None, functions), weights, offset, options.missing, options.threads
+    )

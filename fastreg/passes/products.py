@@ -11,7 +11,7 @@ from fastreg.data.moments import Moments, symmetric
 from fastreg.data.parts import Floats, Integers, take
 from fastreg.data.rows import NO_FLOATS, Piece, Rows
 from fastreg.kernels.chunk import Scratch, new_scratch, padded
-from fastreg.kernels.pack import choose_shift
+from fastreg.kernels.pack import SHIFT_ROWS, choose_shift
 from fastreg.kernels.products import add_products
 from fastreg.kernels.project import project
 from fastreg.kernels.refine import add_gradient, shifted_dot
@@ -87,13 +87,21 @@ def moments_about(rows: Rows, shift: Floats) -> Moments:
     return Moments(total.gram, shift, round(total.n_positive), total.log_weights)
 
 
-def summarise(rows: Rows, centre: bool) -> Moments:
-    """Return the rows' moments: about a point near their mean if `centre`, else about zero."""
-    shift = np.zeros(rows.n_slots)
-    if centre:
-        head = rows.piece(0, min(rows.n_rows, 256))
-        choose_shift(head.chunk, new_scratch(rows.n_dense), shift)
-    moments = moments_about(rows, shift[rows.slots])
+def first_shift(rows: Rows) -> Floats:
+    """Return a point near the mean of the first rows, and zero for the sparse columns."""
+    shift, head = np.zeros(rows.n_slots), rows.piece(0, min(rows.n_rows, SHIFT_ROWS))
+    choose_shift(head.chunk, new_scratch(rows.n_dense), shift)
+    return shift[rows.slots]
+
+
+def summarise(
+    rows: Rows, centre: bool, about: Callable[[Rows, Floats], Moments] = moments_about
+) -> Moments:
+    """Return the rows' moments: about a point near their mean if `centre`, else about zero.
+
+    `about` makes the pass, and is called again if the shift proves to be a poor one.
+    """
+    moments = about(rows, first_shift(rows) if centre else np.zeros(len(rows.slots)))
     dense = rows.dense_positions[1:]
     for _ in range(_SHIFT_TRIES if centre and moments.nobs else 0):
         lost = moments.products.diagonal()[dense] / _SHIFT_LOSS > moments.centred_sum_sq[dense]
@@ -101,7 +109,7 @@ def summarise(rows: Rows, centre: bool) -> Moments:
             break
         shift = moments.shift.copy()
         shift[dense[lost]] = moments.means[dense[lost]]
-        moments = moments_about(rows, shift)
+        moments = about(rows, shift)
     return moments
 
 

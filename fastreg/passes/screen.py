@@ -21,7 +21,7 @@ class NotFiniteError(ValueError):
 
 def _first_place(found: Mask, start: int) -> str:
     row, *column = np.unravel_index(found.argmax(), found.shape)
-    return f"row {start + int(row)}" + (f", column {column[0]}" if column else "")
+    return f"row {start + int(row)}" + (f", column {int(column[0])}" if column else "")
 
 
 def complete_rows(

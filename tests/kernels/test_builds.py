@@ -1,0 +1,36 @@
+"""The kernels as built for narrower vectors, and with bounds checks."""
+
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from fastreg.kernels.simd import LANES
+
+IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+BUILDS = {
+    "AVX2": (4, {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}),
+    "two lanes": (2, {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}),
+    "bounds checks": (LANES, {"NUMBA_BOUNDSCHECK": "1"}),
+}
+RUN = """
+import sys, pytest
+from fastreg.kernels.simd import LANES
+assert LANES == int(sys.argv[1]), LANES
+sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", *sys.argv[2:]]))
+"""
+
+
+@pytest.mark.parametrize("build", BUILDS)
+def test_build(build):
+    lanes, variables = BUILDS[build]
+    if build == "AVX2" and not (IS_X86 and LANES >= 4):
+        pytest.skip("this CPU has no AVX2")
+    tests = Path(__file__).parents[1]
+    files = [tests / "kernels" / "test_passes.py", tests / "solvers" / "test_least_squares.py"]
+    command = [sys.executable, "-c", RUN, str(lanes), *files]
+    result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr

@@ -1,0 +1,103 @@
+"""The compile cache, on a copy of the package with two small kernels added."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import fastreg
+
+CALLEE = """
+from fastreg.kernels.jit import inner
+
+@inner
+def factor() -> float:
+    return {}
+"""
+CALLER = """
+from fastreg.kernels.callee import factor
+from fastreg.kernels.jit import kernel
+
+@kernel
+def scaled(x: float) -> float:
+    return x * factor()
+"""
+RUN = """
+from fastreg.kernels.caller import scaled
+print(scaled(1.5), len(scaled.compile().stats.cache_hits))
+"""
+
+
+class Installation:
+    def __init__(self, root):
+        self.root, self.kernels = root, root / "fastreg" / "kernels"
+        source = Path(fastreg.__file__).parent / "kernels"
+        self.kernels.mkdir(parents=True)
+        for name in "__init__.py", "jit.py", "cache.py":
+            shutil.copy(source / name, self.kernels)
+        (root / "fastreg" / "__init__.py").touch()
+        (self.kernels / "caller.py").write_text(CALLER)
+        self.set_factor(2.0)
+        self.environment = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"}
+        self.environment |= {"XDG_CACHE_HOME": str(root / "home"), "HOME": str(root / "home")}
+
+    def set_factor(self, value):
+        (self.kernels / "callee.py").write_text(CALLEE.format(value))
+
+    def start(self, **variables):
+        command = [sys.executable, "-B", "-W", "error", "-c", RUN]
+        environment = self.environment | variables
+        return subprocess.Popen(command, cwd=self.root, env=environment, stdout=subprocess.PIPE)
+
+    def run(self, process=None, **variables):
+        """Return the kernel's answer, and whether it came from the cache."""
+        value, hits = (process or self.start(**variables)).communicate()[0].split()
+        return float(value), bool(int(hits))
+
+    def files(self):
+        return list(self.root.rglob("*.kernel"))
+
+
+@pytest.fixture
+def installed(tmp_path):
+    return Installation(tmp_path)
+
+
+def test_an_edit_to_a_callee_in_another_file_recompiles(installed):
+    assert [installed.run(), installed.run()] == [(3.0, False), (3.0, True)]
+    installed.set_factor(4.0)
+    assert installed.run() == (6.0, False)
+    assert len(installed.files()) == 1
+
+
+def test_processes_that_start_together_leave_one_good_file(installed):
+    processes = [installed.start() for _ in range(4)]
+    assert [installed.run(process)[0] for process in processes] == [3.0] * 4
+    assert installed.run() == (3.0, True)
+    assert [file.suffix for file in (installed.kernels / "__pycache__").iterdir()] == [".kernel"]
+
+
+def test_a_damaged_file_is_replaced(installed):
+    installed.run()
+    (file,) = installed.files()
+    file.write_bytes(file.read_bytes()[:-100])
+    assert [installed.run(), installed.run()] == [(3.0, False), (3.0, True)]
+
+
+def test_an_unwritable_package_uses_the_home_folder_or_no_cache(installed):
+    (installed.kernels / "__pycache__").touch()  # a file in its place stops even root
+    (installed.root / "home").touch()
+    assert installed.run() == (3.0, False)
+    assert not installed.files()
+    (installed.root / "home").unlink()
+    assert [installed.run(), installed.run()] == [(3.0, False), (3.0, True)]
+
+
+def test_other_compiler_settings_have_their_own_file(installed):
+    folder = installed.root / "chosen"
+    installed.run(NUMBA_CACHE_DIR=str(folder))
+    assert installed.run(NUMBA_CACHE_DIR=str(folder), NUMBA_BOUNDSCHECK="1") == (3.0, False)
+    assert [folder in file.parents for file in installed.files()] == [True, True]
