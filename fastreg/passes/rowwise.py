@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from fastreg.data.parts import Floats
 from fastreg.data.rows import NO_FLOATS, Piece, Rows
-from fastreg.kernels.chunk import new_scratch, padded
+from fastreg.kernels.chunk import Chunk, Scratch, new_scratch, padded
 from fastreg.kernels.project import add_sparse_forms, project
 from fastreg.kernels.refine import add_gradient
 from fastreg.passes.ranges import for_pieces, row_time
+
+T = TypeVar("T")
 
 
 class Quadratic(NamedTuple):
@@ -29,6 +31,30 @@ def tiled(directions: Floats) -> Floats:
     return result
 
 
+class _Projection:
+    """Directions and a quadratic, laid out for the kernel."""
+
+    def __init__(
+        self, rows: Rows, shift: Floats, directions: Floats, quadratic: Quadratic | None
+    ) -> None:
+        stacked = directions if quadratic is None else np.vstack([directions, quadratic.root])
+        self._stacked, self._shift = tiled(rows.by_slot(stacked)), rows.by_slot(shift)
+        self._quadratic, self._n_linear = quadratic, len(directions)
+        self.n_lines = len(directions) + (quadratic is not None)
+        self.time = row_time(rows, len(self._stacked))
+
+    def fill(self, chunk: Chunk, scratch: Scratch, result: Floats, start: int) -> int:
+        """Put the chunk's lines in `result`, which holds zeros, from column `start` on."""
+        quadratic, out = self._quadratic, result[:, start : start + chunk.stop - chunk.start]
+        linear, squares = result[: self._n_linear], NO_FLOATS if quadratic is None else out[-1]
+        checksum = project(chunk, self._shift, self._stacked, scratch, linear, start, squares)
+        if quadratic is not None and quadratic.sparse_form is not None:
+            add_sparse_forms(chunk, quadratic.sparse_form, squares)
+        if len(chunk.keep):
+            out[:, ~chunk.keep] = np.nan
+        return checksum
+
+
 def evaluate(
     rows: Rows, shift: Floats, directions: Floats, quadratic: Quadratic | None = None
 ) -> Floats:
@@ -36,30 +62,48 @@ def evaluate(
 
     Rows that are left out get NaN.
     """
-    n_linear = len(directions)
-    stacked = directions if quadratic is None else np.vstack([directions, quadratic.root])
-    stacked, shift = tiled(rows.by_slot(stacked)), rows.by_slot(shift)
-    result = np.zeros((n_linear + (quadratic is not None), rows.n_rows))
+    projection = _Projection(rows, shift, directions, quadratic)
+    result = np.zeros((projection.n_lines, rows.n_rows))
     checksums: list[int] = []
 
     def work(pieces: Iterator[Piece]) -> int:
-        scratch, checksum = new_scratch(rows.n_dense), 0
-        for piece in pieces:
-            chunk = piece.chunk
-            out = result[:, chunk.start : chunk.stop]
-            squares = NO_FLOATS if quadratic is None else out[-1]
-            checksum += project(
-                chunk, shift, stacked, scratch, result[:n_linear], chunk.start, squares
-            )
-            if quadratic is not None and quadratic.sparse_form is not None:
-                add_sparse_forms(chunk, quadratic.sparse_form, squares)
-            if len(chunk.keep):
-                out[:, ~chunk.keep] = np.nan
-        return checksum
+        scratch = new_scratch(rows.n_dense)
+        return sum(projection.fill(p.chunk, scratch, result, p.chunk.start) for p in pieces)
 
-    for_pieces(rows, work, checksums.append, row_time(rows, len(stacked)))
+    for_pieces(rows, work, checksums.append, projection.time)
     rows.verify(sum(checksums))
     return result
+
+
+def evaluate_pieces(
+    rows: Rows,
+    shift: Floats,
+    directions: Floats,
+    quadratic: Quadratic | None,
+    use: Callable[[Piece, Floats], T],
+    merge: Callable[[T], None],
+) -> None:
+    """Like `evaluate`, but hand each piece's lines to `use` instead of keeping them.
+
+    `use` runs in any thread, and `merge` gets its results in row order.
+    """
+    projection = _Projection(rows, shift, directions, quadratic)
+    checksums: list[int] = []
+
+    def work(pieces: Iterator[Piece]) -> list[tuple[int, T]]:
+        scratch, results = new_scratch(rows.n_dense), []
+        for piece in pieces:
+            lines = np.zeros((projection.n_lines, piece.chunk.stop - piece.chunk.start))
+            results.append((projection.fill(piece.chunk, scratch, lines, 0), use(piece, lines)))
+        return results
+
+    def merge_task(results: list[tuple[int, T]]) -> None:
+        for checksum, result in results:
+            checksums.append(checksum)
+            merge(result)
+
+    for_pieces(rows, work, merge_task, projection.time, made_per_row=projection.n_lines + 2)
+    rows.verify(sum(checksums))
 
 
 def exact_gradient(rows: Rows, direction: Floats) -> tuple[Floats, float]:
