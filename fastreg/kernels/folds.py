@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from fastreg.kernels.chunk import BLOCK_ROWS, SPARE, TILE, WEIGHT, Chunk, Scratch, padded
 from fastreg.kernels.jit import IntVector, Matrix, ReadIntVector, ReadVector, inner, kernel
 from fastreg.kernels.pack import pack
-from fastreg.kernels.products import _add_dense, _add_sparse, _tally_weights
+from fastreg.kernels.products import add_dense, add_sparse, tally_weights
 
 Matrices = Annotated[NDArray[np.float64], types.Array(types.float64, 3, "C")]
 
@@ -81,9 +81,9 @@ def new_waiting(n_cells: int, n_dense: int) -> Waiting:
 
 @inner
 def _add_block(scratch: Scratch, count: int, tally: bool, sums: CellSums, cell: int) -> None:
-    _add_dense(scratch, count, sums.grams[cell])
+    add_dense(scratch, count, sums.grams[cell])
     if tally:
-        positive, mantissa, exponent = _tally_weights(scratch.block, count)
+        positive, mantissa, exponent = tally_weights(scratch.block, count)
         sums.tallies[cell, 0] += positive
         sums.tallies[cell, 1] += math.log(mantissa) + exponent * math.log(2.0)
     else:
@@ -118,7 +118,7 @@ def _add_sparse_cells(
             for i in range(len(cells)):
                 block[0, i] = roots[i] if cells[i] == cells[first] else 0.0
                 roots[i] -= block[0, i]
-            _add_sparse(chunk, offset, len(cells), block, sums.grams[cells[first]])
+            add_sparse(chunk, offset, 0, len(cells), block, sums.grams[cells[first]])
 
 
 @kernel

@@ -8,6 +8,7 @@ from typing import Any
 from numba import types
 
 from fastreg.kernels.chunk import BLOCK_ROWS, SPARE, TILE, WEIGHT, Chunk, Scratch
+from fastreg.kernels.elementary import EXPONENT_OF_ONE, MANTISSA
 from fastreg.kernels.jit import Matrix, ReadVector, inner, kernel
 from fastreg.kernels.pack import emit_prefetch_share, pack
 from fastreg.kernels.simd import (
@@ -24,8 +25,6 @@ from fastreg.kernels.simd import (
 
 _PANEL = 2 * TILE  # columns that stay in the first-level cache while the others stream past
 _TILE_ROWS = TILE if REGISTERS == 32 else TILE // 2  # sums and operands must fit in registers
-_MANTISSA = 2**52 - 1
-_EXPONENT_OF_ONE = 1023
 
 
 def _emit_tile(
@@ -49,7 +48,7 @@ def _emit_tile(
 
 
 @vectorised()
-def _add_dense(code: Code, scratch: Any, count: Value, gram: Any) -> None:
+def add_dense(code: Code, scratch: Any, count: Value, gram: Any) -> None:
     """Add the lower triangle, prefetching evenly between the tiles."""
     block, size = scratch.block, scratch.block.shape[0] - SPARE
     n_tiles = (size + TILE) * size / (2 * TILE * TILE)
@@ -69,10 +68,12 @@ def _add_dense(code: Code, scratch: Any, count: Value, gram: Any) -> None:
 
 
 @inner
-def _add_sparse(chunk: Chunk, offset: int, count: int, block: Matrix, gram: Matrix) -> None:
-    """Add the lines of the sparse slots: group sums and counts, with no products of zeros."""
+def add_sparse(
+    chunk: Chunk, offset: int, begin: int, end: int, block: Matrix, gram: Matrix
+) -> None:
+    """Add the sparse slots' lines for the block's rows `begin` to `end`: group sums and counts."""
     slots, values = chunk.entry_slots, chunk.entry_values
-    for i in range(count):
+    for i in range(begin, end):
         root = block[0, i]
         if root == 0.0:
             continue
@@ -99,7 +100,7 @@ def _add_row(
 
 
 @vectorised(types.UniTuple(types.float64, 3))
-def _tally_weights(code: Code, block: Any, count: Value) -> tuple[Value, ...]:
+def tally_weights(code: Code, block: Any, count: Value) -> tuple[Value, ...]:
     """Count the positive weights, and give their product as a mantissa and an exponent."""
     n_positive, exponent = Variable(code.splat(0.0)), Variable(code.splat(0))
     mantissa = Variable(code.splat(1.0))
@@ -107,8 +108,8 @@ def _tally_weights(code: Code, block: Any, count: Value) -> tuple[Value, ...]:
         weight = block.load((block.shape[0] - WEIGHT, row))
         bits = code.select(weight > 0.0, weight, 1.0).cast("bitcast", INTEGERS)
         n_positive.value += code.select(weight > 0.0, 1.0, 0.0)
-        exponent.value += (bits >> 52) - _EXPONENT_OF_ONE
-        mantissa.value *= (bits & _MANTISSA | _EXPONENT_OF_ONE << 52).cast("bitcast", FLOATS)
+        exponent.value += (bits >> 52) - EXPONENT_OF_ONE
+        mantissa.value *= (bits & MANTISSA | EXPONENT_OF_ONE << 52).cast("bitcast", FLOATS)
     product = mantissa.value.fold(Value.__mul__)
     return n_positive.value.fold(), product, exponent.value.cast("sitofp", FLOATS).fold()
 
@@ -125,11 +126,11 @@ def add_products(
     for row in range(chunk.start, chunk.stop, BLOCK_ROWS):
         count = min(chunk.stop - row, BLOCK_ROWS)
         checksum += pack(chunk, row, shift, True, scratch)
-        _add_dense(scratch, count, gram)
+        add_dense(scratch, count, gram)
         if len(chunk.entry_starts):
-            _add_sparse(chunk, row - chunk.start, count, scratch.block, gram)
+            add_sparse(chunk, row - chunk.start, 0, count, scratch.block, gram)
         if chunk.weighted or len(chunk.keep):
-            positive, mantissa, exponent = _tally_weights(scratch.block, count)
+            positive, mantissa, exponent = tally_weights(scratch.block, count)
             n_positive += positive
             log_weights += math.log(mantissa) + exponent * math.log(2.0)
         else:

@@ -65,10 +65,20 @@ class Value:
     __sub__ = _operator("fsub", "sub")
     __truediv__ = _operator("fdiv", "sdiv")
     __and__, __or__ = _operator(None, "and_"), _operator(None, "or_")
-    __xor__, __rshift__ = _operator(None, "xor"), _operator(None, "lshr")
+    __xor__ = _operator(None, "xor")
+    __lshift__, __rshift__ = _operator(None, "shl"), _operator(None, "lshr")
     __lt__, __le__ = _comparison("<"), _comparison("<=")
     __gt__, __ge__ = _comparison(">"), _comparison(">=")
     equals = _comparison("==")
+
+    def __rsub__(self, other: Any) -> Value:
+        return self.code.value(other) - self
+
+    def __rtruediv__(self, other: Any) -> Value:
+        return self.code.value(other) / self
+
+    def __abs__(self) -> Value:
+        return self.code.math("fabs", self)
 
     def __neg__(self) -> Value:
         builder = self.code.builder

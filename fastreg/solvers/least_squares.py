@@ -7,12 +7,13 @@ Cholesky QR iteration. Refinement with exact residuals then corrects the coeffic
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from fastreg.data.moments import Moments
-from fastreg.data.parts import Floats, Mask
+from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.data.rows import Rows
 from fastreg.kernels.factor import (
     ALIAS_TOLERANCE,
@@ -54,11 +55,22 @@ def no_change(size: int) -> Change:
     return Change(np.zeros(0, np.int64), np.zeros((0, size)))
 
 
-def solve(rows: Rows, moments: Moments, intercept: bool, solver: str) -> Solution:
-    size, shift = len(moments.shift), moments.shift
+def _care_for(rows: Rows, size: int, solver: str) -> _Care:
     is_small = solver != "normal" and rows.n_rows * size**2 <= SMALL_INPUT
-    care = _SMALL_INPUT_CARE if is_small else _CARE[solver]
-    factor, change = _orthogonalise(rows, moments, intercept, care, always_return=solver == "qr")
+    return _SMALL_INPUT_CARE if is_small else _CARE[solver]
+
+
+def solve(
+    rows: Rows,
+    moments: Moments,
+    intercept: bool,
+    solver: str,
+    factored: tuple[Factor, Change] | None = None,
+) -> Solution:
+    """Solve for the coefficients. `factored` is the result of `orthogonal_columns`, if at hand."""
+    size, shift = len(moments.shift), moments.shift
+    care = _care_for(rows, size, solver)
+    factor, change = factored or orthogonal_columns(rows, moments, intercept, solver)
     basis = express(factor.basis, change)
     direction = basis[-1].copy()
     direction[0] = sum(shifted_dot(direction[0], direction, -shift))
@@ -92,34 +104,65 @@ def _coefficient_lengths(basis: Floats, inverse_lengths: Floats, shift: Floats) 
     return np.sqrt(np.einsum("ij,ij->j", directions, directions))
 
 
-def _orthogonalise(
-    rows: Rows, moments: Moments, intercept: bool, care: _Care, *, always_return: bool
+def column_noise(rows: Rows, moments: Moments) -> Floats:
+    """Return the length below which what remains of a column is only its rounding."""
+    return moments.norms * np.where(rows.single_precision, SINGLE_ALIAS_TOLERANCE, ALIAS_TOLERANCE)
+
+
+def orthogonal_columns(
+    rows: Rows, moments: Moments, intercept: bool, solver: str = "auto"
 ) -> tuple[Factor, Change]:
-    """Change basis until the cross-products tell the rank and lose few enough digits."""
+    """Factor the columns, in a basis that tells their rank and keeps the solver's digits."""
     size = len(moments.shift)
-    noise = moments.norms * np.where(rows.single_precision, SINGLE_ALIAS_TOLERANCE, ALIAS_TOLERANCE)
-    aliased = np.zeros(size, bool)
-    aliased[0] = not intercept
-    change, products = no_change(size), moments.products
+
+    def products_in(change: Change) -> Floats:
+        if not len(change.positions):
+            return moments.products
+        return changed_products(rows, moments.shift, change)
+
+    return settle_basis(
+        products_in,
+        no_change(size),
+        column_noise(rows, moments),
+        np.arange(size) < (not intercept),
+        _care_for(rows, size, solver).largest_loss,
+        rows.dense_positions[1:] if solver == "qr" else None,
+    )
+
+
+def settle_basis(
+    products_in: Callable[[Change], Floats],
+    change: Change,
+    noise: Floats,
+    excluded: Mask,
+    largest_loss: float,
+    forced: Integers | None = None,
+) -> tuple[Factor, Change]:
+    """Change basis until the cross-products tell the rank and lose few enough digits.
+
+    The `excluded` columns are passed over, and the `forced` ones are changed in any case.
+    """
+    size, aliased, products = len(noise), excluded.copy(), products_in(change)
     for _ in range(_MOST_PASSES):
         tolerance = noise.copy()
         tolerance[change.positions] = matmul(abs(change.directions), noise)
         factor = factorise(products, tolerance, aliased)
         aliased[:-1] = factor.loss[:-1] == ALIASED
         if _relies_on(change, aliased):
-            change, products = no_change(size), moments.products
+            change = no_change(size)
+            products = products_in(change)
             continue
         doubtful = factor.loss > _WORTH_CHANGING
-        if always_return and not len(change.positions):
-            doubtful[rows.dense_positions[1:]] = True
-        elif factor.loss[:-1].max() <= care.largest_loss:
+        if forced is not None and not len(change.positions):
+            doubtful[forced] = True
+        elif factor.loss[:-1].max() <= largest_loss:
             return factor, change
         doubtful[aliased] = doubtful[-1] = False
         if not doubtful.any():
             return factor, change
         positions = np.union1d(change.positions, np.flatnonzero(doubtful))
         change = Change(positions, express(factor.basis[positions], change))
-        products = changed_products(rows, moments.shift, change)
+        products = products_in(change)
     raise ValueError(
         "The columns are so nearly dependent that their rank cannot be settled. "
         "Remove some of them, or use poly() in place of raw powers."

@@ -1,0 +1,227 @@
+"""The two passes of a GLM: over the response alone, once, and over all columns, each iteration.
+
+Here the rows' last column is the response itself, and `rows.offset` is added to the predictor.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.data.factors import row_ranges
+from fastreg.data.moments import symmetric
+from fastreg.data.parts import Floats, Values, take
+from fastreg.data.rows import NO_FLOATS, Piece, Rows
+from fastreg.kernels import families, scoring
+from fastreg.kernels.chunk import BLOCK_ROWS, new_scratch, padded
+from fastreg.kernels.scoring import SCORE, Model, Sums, add_scoring, tally_counts
+from fastreg.passes.products import Change, WorkingColumns
+from fastreg.passes.ranges import for_pieces, row_time
+from fastreg.passes.screen import NotFiniteError
+from fastreg.passes.threads import run_in_order
+
+_RUNS = 48  # of consecutive rows, in a sample
+_RUNS_PER_TASK = 6
+_TALLIED = 512  # whole numbers below this are counted, so that each needs its logarithms once
+_RANGES_PER_TASK = 4
+
+
+def _erfc(x: Floats) -> Floats:
+    from scipy.special import erfc
+
+    return erfc(x)
+
+
+# The primitives of kernels/families.py, for arrays.
+ARRAYS = SimpleNamespace(
+    erfc=_erfc,
+    **{
+        name: getattr(np, name)
+        for name in ("exp", "expm1", "log", "sqrt", "where", "minimum", "maximum")
+    },
+)
+
+
+class Point(NamedTuple):
+    """Coefficients of the working columns: the shifted ones after `change`. All by position."""
+
+    shift: Floats
+    change: Change
+    coef: Floats
+
+
+class Scoring(NamedTuple):
+    """The working columns' sums at a point. A pass for the score alone leaves the rest zero."""
+
+    score: Floats  # not finite if some mean is outside the family's range
+    products: Floats  # by working weight; the last column is the working residual
+    reach: Floats  # each column's largest size in a row that has weight
+    deviance: float
+    prior_weight: float
+
+
+def _floats(values: Values | None, start: int, stop: int) -> Floats:
+    return NO_FLOATS if values is None else np.ascontiguousarray(take(values, start, stop), float)
+
+
+def pass_time(rows: Rows, wanted: int) -> float:
+    """Estimate the nanoseconds that a row takes."""
+    width = rows.n_dense + rows.entries_per_row
+    return 2 + row_time(rows, 4 if wanted == SCORE else width / 2 + 4)
+
+
+def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int = 1) -> Scoring:
+    """Add up what is `wanted` over all rows, or over evenly spaced runs of `one_in` so many."""
+    working, shift, slots, n_dense = None, rows.by_slot(point.shift), rows.slots, rows.n_dense
+    if len(point.change.positions):
+        working = WorkingColumns(rows, point.shift, point.change)
+        shift, slots, n_dense = np.zeros(working.n_dense), working.slots, working.n_dense
+    size = padded(n_dense) + len(rows.sparse_positions)
+    coef = np.zeros(size)
+    coef[slots] = point.coef
+    shape = 1 if wanted == SCORE else size, size
+
+    def work(pieces: Iterator[Piece]) -> tuple[Sums, int]:
+        sums, checksum = Sums(np.zeros(shape), np.zeros(size), np.zeros(3)), 0
+        scratch = new_scratch(n_dense)
+        own_scratch = scratch if working is None else new_scratch(rows.n_dense)
+        for piece in pieces:
+            offset = _floats(rows.offset, piece.chunk.start, piece.chunk.stop)
+            if working is not None:
+                lines, own_checksum = working.dense(piece, own_scratch)
+                piece = piece.with_dense(lines)
+            seen = add_scoring(piece.chunk, shift, coef, offset, model, wanted, scratch, sums)
+            checksum += seen if working is None else own_checksum
+        if sums.totals[scoring.PROBE]:
+            raise NotFiniteError
+        return sums, checksum
+
+    merged: list[Sums] = []
+    checksums: list[int] = []
+
+    def merge(result: tuple[Sums, int]) -> None:
+        sums, checksum = result
+        checksums.append(checksum)
+        if not merged:
+            return merged.append(sums)
+        with np.errstate(over="ignore", invalid="ignore"):
+            np.add(merged[0].gram, sums.gram, out=merged[0].gram)
+            np.add(merged[0].totals, sums.totals, out=merged[0].totals)
+        np.maximum(merged[0].reach, sums.reach, out=merged[0].reach)
+
+    if one_in == 1:
+        n_made = 0 if working is None else n_dense
+        time = pass_time(rows, wanted) + n_made**2 / 50
+        for_pieces(rows, work, merge, time, shape[0] * size, n_made)
+        rows.verify(sum(checksums))
+    else:
+        tasks = _sample(rows.n_rows, one_in)
+        run_in_order(tasks, lambda runs: work(rows.piece(*r) for r in runs), merge, rows.threads)
+    gram, reach, totals = merged[0]
+    reach[0] = 1.0
+    products = gram[:, slots] if wanted == SCORE else symmetric(gram)[np.ix_(slots, slots)]
+    score = np.append(products[-1, :-1], 0.0)
+    deviance, prior_weight, _ = totals.tolist()
+    return Scoring(score, products, reach[slots], deviance, prior_weight)
+
+
+def _sample(n_rows: int, one_in: int) -> list[list[tuple[int, int]]]:
+    n_blocks = max(n_rows // one_in // BLOCK_ROWS, 1)
+    n_runs = min(_RUNS, n_blocks)
+    length = n_blocks // n_runs * BLOCK_ROWS
+    starts = [(2 * run + 1) * (n_rows - length) // (2 * n_runs) for run in range(n_runs)]
+    runs = [(start, start + length) for start in starts]
+    return [runs[first : first + _RUNS_PER_TASK] for first in range(0, n_runs, _RUNS_PER_TASK)]
+
+
+class Outcomes(NamedTuple):
+    """A summary of the response in the rows that have weight."""
+
+    nobs: int
+    weight: float
+    mean: float
+    deviance: float  # about the mean
+    lowest: float
+    highest: float
+    fractional: bool  # False if all are small whole numbers
+    constant: float  # the part of the log-likelihood that depends on neither mean nor dispersion
+
+
+def describe_response(rows: Rows, distribution: int, trials: Values | None = None) -> Outcomes:
+    """Summarise the response. A binomial row has `trials`, or else as many as its weight."""
+    parts: list[Outcomes] = []
+
+    def work(spans: Iterator[tuple[int, int]]) -> list[Outcomes]:
+        found = []
+        for start, stop in spans:
+            columns = [_floats(v, start, stop) for v in (rows.response, rows.weights, trials)]
+            if rows.keep is not None:
+                columns = [c[rows.keep[start:stop]] if len(c) else c for c in columns]
+            y, weights, _ = columns
+            if len(weights):
+                if not (weights.min() >= 0 and weights.max() < np.inf and np.isfinite(y).all()):
+                    raise NotFiniteError
+                if not weights.all():
+                    columns = [c[weights > 0] if len(c) else c for c in columns]
+            if len(columns[0]):
+                found.append(_describe(distribution, *columns))
+        return found
+
+    spans = list(row_ranges(rows.n_rows))
+    tasks = [spans[i : i + _RANGES_PER_TASK] for i in range(0, len(spans), _RANGES_PER_TASK)]
+    run_in_order(tasks, work, parts.extend, rows.threads)
+    if len(parts) < 2:
+        return parts[0] if parts else Outcomes(0, 0.0, np.nan, 0.0, np.nan, np.nan, False, 0.0)
+    nobs, weights, means, deviances, lowest, highest, fractional, constants = np.array(parts).T
+    mean, between = _spread(distribution, means, weights)
+    return Outcomes(
+        int(nobs.sum()), float(weights.sum()), mean, float(deviances.sum()) + between,
+        float(lowest.min()), float(highest.max()), bool(fractional.any()), float(constants.sum()),
+    )  # fmt: skip
+
+
+def _spread(distribution: int, y: Floats, weights: Floats) -> tuple[float, float]:
+    """Return the mean and the deviance about it. Deviances within and between groups add up."""
+    with np.errstate(all="ignore"):
+        mean = y[0] + (weights * (y - y[0])).sum() / weights.sum()
+        deviance = families.DISTRIBUTIONS[distribution].deviance(ARRAYS, y, mean, 1 - mean)
+        return float(mean), float((weights * deviance).sum())
+
+
+def _describe(distribution: int, y: Floats, weights: Floats, trials: Floats) -> Outcomes:
+    nobs, tally = len(y), np.zeros((4, _TALLIED))
+    log_weights = np.log(weights).sum() if distribution == families.GAUSSIAN else 0.0
+    if whole := tally_counts(y, weights, tally):
+        weights = tally.sum(axis=0)
+        y, weights = np.flatnonzero(weights).astype(float), weights[weights > 0]
+    elif not len(weights):
+        weights = np.ones(nobs)
+    lowest, highest = float(y.min()), float(y.max())
+    if not np.isfinite([lowest, highest]).all():
+        raise NotFiniteError
+    with np.errstate(all="ignore"):
+        if distribution == families.GAUSSIAN:
+            constant = log_weights / 2
+        elif distribution == families.GAMMA:
+            constant = -(weights * np.log(y)).sum()
+        elif distribution == families.POISSON:
+            constant = (weights * _poisson_peak(y)).sum()
+        elif whole:
+            constant = 0.0
+        else:
+            n = trials if len(trials) else weights
+            peaks = _poisson_peak(n * y) + _poisson_peak(n * (1 - y)) - _poisson_peak(n)
+            constant = (weights / n * peaks).sum()
+    mean, deviance = _spread(distribution, y, weights)
+    total = float(weights.sum())
+    return Outcomes(nobs, total, mean, deviance, lowest, highest, not whole, float(constant))
+
+
+def _poisson_peak(count: Floats) -> Any:
+    """Return the log-probability of a Poisson count whose mean is that count."""
+    from scipy.special import gammaln, xlogy
+
+    return xlogy(count, count) - count - gammaln(count + 1)
