@@ -1,0 +1,58 @@
+"""What selection and validation ask of a fit. Any fit that answers can be validated."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from fastreg.data.parts import Floats, Mask, Values
+from fastreg.data.rows import Rows
+from fastreg.models.training import Training
+from fastreg.passes.rowwise import evaluate
+
+
+class Scoring(NamedTuple):
+    """How a fit's predictions are judged. A fit that has no `_scoring()` is Gaussian."""
+
+    observed: Values  # on the scale of the predictions
+    weights: Values | None
+    family: str = "gaussian"
+    unit_deviance: Callable[[Floats, Floats], Floats] | None = None  # of observed and predicted
+
+    @property
+    def classifies(self) -> bool:
+        return self.family.endswith("binomial")
+
+
+class Refittable(Protocol):
+    def _rows_for(self, purpose: str) -> Training: ...
+
+    def _refit(self, training: Training) -> Any:
+        """Fit the same kind of model to these complete rows, choosing any penalty again."""
+
+    def _predict_rows(self, rows: Rows) -> Floats:
+        """Predict the mean response of every row, offset included."""
+
+
+def scoring_of(fit: Any, training: Training) -> Scoring:
+    if hasattr(fit, "_scoring"):
+        return fit._scoring()
+    assert training.rows.response is not None
+    return Scoring(training.rows.response, training.rows.weights)
+
+
+def within(training: Training, chosen: Mask) -> Training:
+    """Return the same columns, on only those of the complete rows that are `chosen`."""
+    rows = copy.copy(training.rows)
+    rows.keep, rows.checksum = chosen if rows.keep is None else chosen & rows.keep, None
+    return replace(training, rows=rows)
+
+
+def check_unchanged(rows: Rows) -> None:
+    """Read the rows, which raises if they differ from an earlier reading."""
+    size = len(rows.slots)
+    evaluate(rows, np.zeros(size), np.zeros((0, size)))
