@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from numbers import Real
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastreg.data.design import Design
-from fastreg.data.parts import Floats, take
+from fastreg.data.parts import Array, Floats, take
 from fastreg.data.rows import Rows
 from fastreg.exceptions import RankWarning, warn
 from fastreg.lazy import lazy
 from fastreg.models.diagnosable import Diagnosable
 from fastreg.models.fit import Fit
+from fastreg.models.refitting import check_unchanged
 from fastreg.models.steppable import Steppable
-from fastreg.models.training import Data, check_choice
+from fastreg.models.training import Data, Functions, check_choice, updated_on
 from fastreg.passes.rowwise import evaluate
 from fastreg.solvers.covariance import Covariance
 from fastreg.solvers.sandwich import KINDS, sandwich
@@ -40,9 +42,15 @@ def table(columns: dict[str, Any], index: Sequence[str] | None = None) -> pd.Dat
 
 
 def f_tail(statistic: Any, df: Any, df_resid: Any) -> Any:
-    from scipy.special import fdtrc
+    """Return the upper tail of F. With infinite `df_resid`, F is χ² over its `df`."""
+    from scipy.special import chdtrc, fdtrc
 
-    return fdtrc(df, df_resid, statistic)
+    return chdtrc(df, df * statistic) if df_resid == np.inf else fdtrc(df, df_resid, statistic)
+
+
+def from_state_field(name: str) -> Any:
+    """Return a property that reads a member of the fit's `_state`."""
+    return property(attrgetter(f"_state.{name}"))
 
 
 def by_name(design: Design, solution: Solution, by_position: Floats) -> Floats:
@@ -71,6 +79,39 @@ class InferentialFit(Diagnosable, Steppable, Fit):
     def rank(self) -> int:
         """The number of columns that have a coefficient."""
         return len(self._solution.effects)
+
+    def _weights(self) -> Floats:
+        """Return the weight that each row has in the solution, zero if it was dropped."""
+        return self._rows_for("a result for each row").weights()
+
+    def _term_spans(self) -> list[tuple[str, slice]]:
+        """Return each term that has a coefficient, with its place among the effects."""
+        ends = np.cumsum(self._solution.kept)[np.cumsum([0, *self._design.term_widths])].tolist()
+        return [
+            (term, slice(start, stop))
+            for term, start, stop in zip(self.terms, ends, ends[1:], strict=False)
+            if stop > start
+        ]
+
+    def _test_of_fall(self, fall: Floats, df: Array) -> tuple[Floats, Floats]:
+        """Test falls in deviance against this fit's dispersion: by F, or χ² if that is known."""
+        scale, df_resid = self._covariance.scale, self._covariance.df
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratio = np.maximum(fall / np.where(df, df, np.nan), 0.0) / scale
+        return ratio * abs(df) if df_resid == np.inf else ratio, f_tail(ratio, abs(df), df_resid)
+
+    def _updated_data(self, change: str, data: Any, functions: Functions | None) -> Data:
+        if data is not None:
+            return updated_on(self._design, self._options, change, data, functions)
+        training = self._rows_for("update()")
+        check_unchanged(training.rows)
+        return training.updated(change, None, functions)
+
+    @staticmethod
+    def _interval_table(new: Data, centre: Floats, lower: Floats, upper: Floats) -> pd.DataFrame:
+        result = table({"fit": centre, "lower": lower, "upper": upper})
+        index = getattr(new.source.frame, "index", None)
+        return result if index is None else result.set_axis(index)
 
     def _loadings(self) -> Floats:
         """Return each coefficient, by position, as a column that combines the effects."""
@@ -145,7 +186,7 @@ class InferentialFit(Diagnosable, Steppable, Fit):
     def _robust_covariance(self, kind: str, cluster: Any, residuals: Floats) -> Covariance:
         check_choice("kind", kind, KINDS)
         training = self._rows_for("robust()")
-        weights = training.weights()
+        weights = self._weights()
         clusters = None if cluster is None else training.clusters(cluster, weights > 0)
         residuals = np.where(weights > 0, residuals, 0.0)
         covariance = sandwich(training.rows, self._solution, weights, residuals, kind, clusters)

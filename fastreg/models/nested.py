@@ -4,81 +4,111 @@ from __future__ import annotations
 
 import math
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastreg.data.rows import Rows
 from fastreg.kernels.factor import EPSILON
-from fastreg.models.inference import f_tail, table
+from fastreg.models.generalised.fit import GeneralisedFit
+from fastreg.models.inference import table
 from fastreg.models.linear import LinearFit
+from fastreg.passes.products import summarise
+from fastreg.solvers.least_squares import solve
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _CLOSE = 1e-8
+_NOT_NESTED = "neither model contains the other. Compare their aic instead"
+_NOT_SHOWN = (
+    "their columns do not show that one contains the other. If it does, restore their rows with "
+    "with_data()"
+)
 
 
-def anova(*fits: LinearFit) -> pd.DataFrame:
-    """Test each fit against the one before it, using the largest fit's residual variance.
+def anova(*fits: Any) -> pd.DataFrame:
+    """Test each fit against the one before it, using the largest fit's variance or dispersion.
 
     The fits must be nested, and have the same response, rows and weights. One fit alone gives its
     sequential table.
     """
-    if not fits or not all(isinstance(fit, LinearFit) for fit in fits):
+    if not fits or not all(isinstance(fit, LinearFit | GeneralisedFit) for fit in fits):
         raise TypeError("anova takes one or more fits, as in anova(small, large).")
+    is_linear = isinstance(fits[0], LinearFit)
+    if any(isinstance(fit, LinearFit) != is_linear for fit in fits):
+        raise TypeError("anova compares fits of one kind; make them all with lm or all with glm.")
     if len(fits) == 1:
         return fits[0].anova()
     if any(fit._state.robust for fit in fits):
         raise ValueError(
-            "Comparing sums of squares ignores robust errors. Compare the ordinary fits, or call "
+            "Comparing deviances ignores robust errors. Compare the ordinary fits, or call "
             ".anova() on the larger robust fit for Wald tests of its terms."
         )
     for number, pair in enumerate(pairwise(fits), 1):
-        if problem := _why_not_comparable(*sorted(pair, key=lambda fit: fit.rank)):
+        small, large = sorted(pair, key=lambda fit: fit.rank)
+        why_not = _why_not_linear if is_linear else _why_not_generalised
+        if problem := _why_not_same_rows(small, large) or why_not(small, large):
             raise ValueError(f"Fits {number} and {number + 1} cannot be compared: {problem}.")
     largest = max(fits, key=lambda fit: fit.rank)
     df_resid = np.array([fit.df_resid for fit in fits])
     deviance = np.array([fit.deviance for fit in fits])
-    df, sum_sq = -np.diff(df_resid, prepend=np.nan), -np.diff(deviance, prepend=np.nan)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        statistic = np.maximum(sum_sq / np.where(df, df, np.nan), 0.0) / largest.sigma**2
-    return table(
-        {
-            "df_resid": df_resid,
-            "deviance": deviance,
-            "df": df,
-            "sum_sq": sum_sq,
-            "statistic": statistic,
-            "pvalue": f_tail(statistic, abs(df), largest.df_resid),
-        }
-    )
+    df, fall = -np.diff(df_resid, prepend=np.nan), -np.diff(deviance, prepend=np.nan)
+    statistic, pvalue = largest._test_of_fall(fall, df)
+    columns = {"df_resid": df_resid, "deviance": deviance, "df": df}
+    columns["sum_sq" if is_linear else "fall"] = fall
+    return table({**columns, "statistic": statistic, "pvalue": pvalue})
 
 
-def _why_not_comparable(small: LinearFit, large: LinearFit) -> str:
-    first, second = small._state.moments, large._state.moments
-    if small._sample != large._sample or first.nobs != second.nobs:
+def _why_not_same_rows(small: Any, large: Any) -> str:
+    if small._sample != large._sample or small.nobs != large.nobs:
         return (
-            f"they use different rows ({first.nobs:,} and {second.nobs:,}). Drop the rows that "
+            f"they use different rows ({small.nobs:,} and {large.nobs:,}). Drop the rows that "
             "are incomplete for either model before fitting both"
         )
+    return ""
+
+
+def _why_not_generalised(small: GeneralisedFit, large: GeneralisedFit) -> str:
+    if small._family != large._family:
+        return "they have different families or links. Compare their aic instead"
+    first, second = small._state.outcomes, large._state.outcomes
+    if not math.isclose(first.weight, second.weight, rel_tol=_CLOSE):
+        return "they have different weights"
+    if not np.allclose(first[2:6], second[2:6], rtol=_CLOSE, atol=0):
+        return "they have different responses"
+    if small._training is None or large._training is None:
+        is_worse = large.deviance > small.deviance + _CLOSE * (small.deviance + first.deviance)
+        return _NOT_SHOWN if is_worse or not set(small.names) <= set(large.names) else ""
+    rows, weights = large._training.rows, large._training.weights()
+    if ((small.response != large.response) & (weights > 0)).any():
+        return "they have different responses"
+    # The larger model must be able to make the difference between the two predictors.
+    gap = np.where(weights > 0, small.linear_predictor - large.linear_predictor, 0.0)
+    columns = large._training.data.source.bind(rows.keep)[1]._replace(response=gap, offset=None)
+    on_columns = Rows(columns, len(rows.slots) - 1, rows.weights, rows.threads)
+    moments = summarise(on_columns, large.intercept)
+    missed = solve(on_columns, moments, large.intercept, "auto").rss
+    rounding = 1e-20 * np.nansum(weights * large.linear_predictor**2)
+    return _NOT_NESTED if missed > 1e-12 * moments.norms[-1] ** 2 + rounding else ""
+
+
+def _why_not_linear(small: LinearFit, large: LinearFit) -> str:
+    first, second = small._state.moments, large._state.moments
     if not math.isclose(first.total_weight, second.total_weight, rel_tol=_CLOSE):
         return "they have different weights"
     rounding = (100 * EPSILON * first.norms[-1]) ** 2
     slack = _CLOSE * small.deviance + rounding + 2 * math.sqrt(small.deviance * rounding)
     fall = small.deviance - large.deviance
-    not_nested = "neither model contains the other. Compare their aic instead"
     if small._training is None or large._training is None:
         if not first.part([0, -1]).matches(second.part([0, -1])):
             return "their responses or offsets differ"
         if fall < -slack or not set(small.names) <= set(large.names):
-            return (
-                "their columns do not show that one contains the other. If it does, restore "
-                "their rows with with_data()"
-            )
+            return _NOT_SHOWN
         return ""
     weights = small._training.weights()
     change = small.residuals - large.residuals
     if np.nansum(weights * (change + small.fitted - large.fitted) ** 2) > slack:
         return "they have different responses"
     # The larger fit's residuals are orthogonal to all that it contains, so Pythagoras must hold.
-    return not_nested if abs(np.nansum(weights * change**2) - fall) > slack else ""
+    return _NOT_NESTED if abs(np.nansum(weights * change**2) - fall) > slack else ""

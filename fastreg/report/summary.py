@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -75,3 +76,43 @@ def linear_summary(
         ]
     coefficients = coefficient_section(fit, "t", errors)
     return Document([[f"Least squares: {fit.formula}"], quartiles, coefficients, footer, notes])
+
+
+class GeneralisedEstimates(Estimates, Protocol):
+    """A generalised linear model."""
+
+    family: str
+    deviance: float
+    null_deviance: float
+    n_iter: int
+
+    @property
+    def n_dropped(self) -> int: ...
+    @property
+    def df_null(self) -> int: ...
+    @property
+    def df_resid(self) -> int: ...
+    @property
+    def dispersion(self) -> float: ...
+    @property
+    def aic(self) -> float: ...
+
+
+def generalised_summary(
+    fit: GeneralisedEstimates,
+    heading: str,
+    quartiles: Sequence[str | Table],
+    letter: str,
+    errors: str,
+    notes: Sequence[str],
+) -> Document:
+    dispersion = "1" if fit.dispersion == 1 else number(fit.dispersion, 6)
+    footer = [
+        f"Dispersion of the {fit.family} family taken to be {dispersion}",
+        f"    Null deviance: {number(fit.null_deviance, 5)} on {fit.df_null} degrees of freedom",
+        f"Residual deviance: {number(fit.deviance, 5)} on {fit.df_resid} degrees of freedom",
+        *dropped_lines(fit.n_dropped),
+        f"AIC: {number(fit.aic, 5)}",
+        f"Iterations: {fit.n_iter}",
+    ]
+    return Document([[heading], quartiles, coefficient_section(fit, letter, errors), footer, notes])

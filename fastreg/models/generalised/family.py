@@ -1,0 +1,158 @@
+"""Families by name: the links and responses that each allows, and its likelihood."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.data.factors import row_ranges
+from fastreg.data.parts import Floats
+from fastreg.kernels.families import BINOMIAL, DISTRIBUTIONS, GAMMA, GAUSSIAN, LINKS, POISSON
+from fastreg.models.training import check_choice
+from fastreg.passes.glm import ARRAYS, Outcomes
+
+_LINK_CODES = {link.name: code for code, link in enumerate(LINKS)}
+_DISTRIBUTIONS = {
+    "binomial": BINOMIAL,
+    "poisson": POISSON,
+    "gamma": GAMMA,
+    "gaussian": GAUSSIAN,
+    "quasibinomial": BINOMIAL,
+    "quasipoisson": POISSON,
+}
+
+
+class _Rules(NamedTuple):
+    links: tuple[str, ...]  # the default first
+    lowest: float
+    highest: float
+    requirement: str
+
+
+_RULES = {
+    BINOMIAL: _Rules(
+        ("logit", "probit", "cloglog", "log", "identity"),
+        0.0,
+        1.0,
+        "between 0 and 1. For counts, write cbind(successes, failures); for two codes, compare "
+        "with the event, as in y == 2",
+    ),
+    POISSON: _Rules(("log", "identity", "sqrt", "inverse"), 0.0, math.inf, "zero or more"),
+    GAMMA: _Rules(("inverse", "log", "identity", "sqrt"), math.ulp(0.0), math.inf, "above zero"),
+    GAUSSIAN: _Rules(("identity", "log", "inverse", "sqrt"), -math.inf, math.inf, "finite"),
+}
+
+
+class RowValues(NamedTuple):
+    """What follows for some rows from their predictor."""
+
+    mean: Floats
+    variance: Floats
+    working_weight: Floats
+    pearson: Floats
+    deviance_residual: Floats
+    working_residual: Floats
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    link: str
+
+    @classmethod
+    def named(cls, name: str, link: str | None = None) -> Family:
+        name = "gamma" if name == "Gamma" else name  # as R spells it
+        check_choice("family", name, _DISTRIBUTIONS)
+        links = _RULES[_DISTRIBUTIONS[name]].links
+        if link is not None:
+            check_choice(f"link for the {name} family", link, links)
+        return cls(name, link or links[0])
+
+    @property
+    def distribution(self) -> int:
+        return _DISTRIBUTIONS[self.name]
+
+    @property
+    def link_code(self) -> int:
+        return _LINK_CODES[self.link]
+
+    @property
+    def is_binomial(self) -> bool:
+        return self.distribution == BINOMIAL
+
+    @property
+    def estimates_dispersion(self) -> bool:
+        return self.name not in ("binomial", "poisson")
+
+    @property
+    def requirement(self) -> str:
+        return _RULES[self.distribution].requirement
+
+    def forbids(self, y: Any) -> Any:
+        rules = _RULES[self.distribution]
+        return (y < rules.lowest) | (y > rules.highest)
+
+    def _inverse(self, eta: Floats) -> tuple[Floats, Floats, Floats]:
+        with np.errstate(all="ignore"):
+            return LINKS[self.link_code].inverse(ARRAYS, eta)
+
+    def mean(self, eta: Floats) -> Floats:
+        return self._inverse(eta)[0]
+
+    def means_in_place(self, eta: Floats) -> Floats:
+        """Like `mean`, but with temporaries that stay in cache."""
+        for start, stop in row_ranges(len(eta)):
+            eta[start:stop] = self.mean(eta[start:stop])
+        return eta
+
+    def mean_range(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        """Return the least and greatest mean between two predictors, the first the lower."""
+        if self.link == "sqrt":
+            low, high = np.maximum(low, 0.0), np.maximum(high, 0.0)
+        if self.link != "inverse":
+            return self.mean(low), self.mean(high)
+        spans_pole = (low <= 0) & (high >= 0)
+        least = np.where(spans_pole & (self.distribution == GAUSSIAN), -np.inf, self.mean(high))
+        return least, np.where(spans_pole, np.inf, self.mean(low))
+
+    def unit_deviance(self, y: Floats, mean: Floats) -> Floats:
+        """Return each row's deviance for a unit weight."""
+        with np.errstate(all="ignore"):
+            return DISTRIBUTIONS[self.distribution].deviance(ARRAYS, y, mean, 1 - mean)
+
+    def rows(self, y: Floats, weights: Floats | float, eta: Floats) -> RowValues:
+        distribution, y = DISTRIBUTIONS[self.distribution], y.astype(float, copy=False)
+        mean, rest, slope = self._inverse(eta)
+        with np.errstate(all="ignore"):
+            residual, variance = distribution.error(ARRAYS, y, mean, rest)
+            deviance = np.maximum(weights * distribution.deviance(ARRAYS, y, mean, rest), 0.0)
+            variance = variance + 0 * eta
+            return RowValues(
+                mean,
+                variance,
+                weights * slope / variance * slope,
+                residual * np.sqrt(weights / variance),
+                np.sign(residual) * np.sqrt(deviance),
+                residual / slope,
+            )
+
+    def loglik(self, deviance: float, outcomes: Outcomes) -> float:
+        """Return the log-likelihood as R has it, with any dispersion taken from the deviance."""
+        if self.name.startswith("quasi"):
+            return math.nan
+        if not self.estimates_dispersion:
+            return outcomes.constant - deviance / 2
+        if not deviance:
+            return math.inf
+        if self.distribution == GAUSSIAN:
+            n = outcomes.nobs
+            return outcomes.constant - n / 2 * (math.log(math.tau * deviance / n) + 1)
+        shape = outcomes.weight / deviance
+        if shape < 1e4:
+            peak = shape * (math.log(shape) - 1) - math.lgamma(shape)
+        else:  # Stirling's series, where that would cancel
+            peak = math.log(shape / math.tau) / 2 - 1 / (12 * shape)
+        return outcomes.constant + outcomes.weight * (peak - 0.5)

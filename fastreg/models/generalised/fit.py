@@ -1,0 +1,368 @@
+"""The result of fitting a generalised linear model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastreg.data.design import Design, Source
+from fastreg.data.factors import row_ranges
+from fastreg.data.moments import Moments
+from fastreg.data.parts import Floats, Mask, take
+from fastreg.data.rows import Rows
+from fastreg.kernels.scoring import INFORMATION
+from fastreg.lazy import lazy
+from fastreg.models.generalised.family import Family
+from fastreg.models.generalised.labels import EventFrame, event_in, read_failures, split_response
+from fastreg.models.generalised.outcome import OutcomeData
+from fastreg.models.generalised.refits import profile_interval, sequential_table, start_without
+from fastreg.models.generalised.state import GeneralisedState, fit_rows
+from fastreg.models.inference import InferentialFit, by_name, from_state_field
+from fastreg.models.refitting import Scoring, check_unchanged
+from fastreg.models.training import Functions, Sample, Training, check_choice
+from fastreg.passes.glm import score_rows
+from fastreg.report.document import Document
+from fastreg.report.summary import brief, generalised_summary, quartile_section
+from fastreg.solvers.covariance import Covariance
+from fastreg.solvers.glm.problem import Ending
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SCALES = "response", "link"
+
+
+def _by_position(design: Design, start: Any) -> Floats | None:
+    if start is None:
+        return None
+    try:
+        coef = np.array(start, float)
+    except (TypeError, ValueError):
+        raise TypeError(f"start must be a vector of numbers, not {start!r}.") from None
+    if coef.shape != (len(design.names),) or np.isinf(coef).any():
+        raise ValueError(
+            f"start needs a finite number for each of the {len(design.names):,} columns, the "
+            f"intercept first, but its shape is {coef.shape}."
+        )
+    return np.concatenate([np.zeros(int(not design.intercept)), np.nan_to_num(coef)])
+
+
+def fit_generalised(
+    data: OutcomeData, max_iter: int, event: str, start: Any = None
+) -> GeneralisedFit:
+    training, state = data.first_pass(
+        lambda design, rows: fit_rows(
+            data, design, rows, max_iter, event, _by_position(design, start)
+        )
+    )
+    state.warn()
+    return from_state(state, training)
+
+
+def from_state(state: GeneralisedState, training: Training | None = None) -> GeneralisedFit:
+    solution = state.estimate.solution
+    coef = by_name(state.design, solution, solution.coef)
+    return GeneralisedFit(lambda: state, lambda: training, coef=coef)
+
+
+class GeneralisedFit(InferentialFit):
+    """A generalised linear model, made by `glm`. Per-row results are computed on first use."""
+
+    def __init__(
+        self,
+        get_state: Callable[[], GeneralisedState],
+        get_training: Callable[[], Training | None],
+        **known: Floats,
+    ) -> None:
+        for values in known.values():
+            values.setflags(write=False)
+        self.__dict__.update(known, _get_state=get_state, _get_training=get_training)
+
+    _get_state: Callable[[], GeneralisedState]
+    _get_training: Callable[[], Training | None]
+    _family: Family = from_state_field("family")
+    _design, _options = from_state_field("design"), from_state_field("options")
+    _sample, _selection = from_state_field("sample"), from_state_field("selection")
+    _solution = from_state_field("estimate.solution")
+
+    family: str = from_state_field("family.name")
+    link: str = from_state_field("family.link")
+    nobs: int = from_state_field("outcomes.nobs")
+    deviance: float = from_state_field("estimate.deviance")
+    null_deviance: float = from_state_field("null_deviance")
+    n_iter: int = from_state_field("estimate.n_iter")
+
+    @lazy
+    def _state(self) -> GeneralisedState:
+        return self._get_state()
+
+    @lazy
+    def _training(self) -> Training | None:
+        return self._get_training()
+
+    @lazy
+    def _covariance(self) -> Covariance:
+        return self._state.robust or Covariance(self.dispersion, self._df_of_tests)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_state, (self._state,)
+
+    @property
+    def converged(self) -> bool:
+        return self._state.estimate.ending is Ending.CONVERGED
+
+    @property
+    def separated(self) -> tuple[str, ...]:
+        """The terms that predict some rows perfectly, and so have no finite estimate."""
+        state = self._state
+        return tuple(state.unsettled) if state.estimate.ending is Ending.SEPARATED else ()
+
+    @property
+    def df_resid(self) -> int:
+        return self.nobs - self.rank
+
+    @property
+    def df_null(self) -> int:
+        return self.nobs - self.intercept
+
+    @property
+    def _df_of_tests(self) -> float:
+        return self.df_resid if self._family.estimates_dispersion else math.inf
+
+    @property
+    def dispersion(self) -> float:
+        """1 for the binomial and Poisson families; else Pearson's χ² over `df_resid`."""
+        if not self._family.estimates_dispersion:
+            return 1.0
+        return self._solution.rss / self.df_resid if self.df_resid else math.nan
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood, which a quasi family does not have."""
+        return self._family.loglik(self.deviance, self._state.outcomes)
+
+    @property
+    def aic(self) -> float:
+        return 2 * (self.rank + self._family.estimates_dispersion) - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        n_parameters = self.rank + self._family.estimates_dispersion
+        return math.log(self.nobs) * n_parameters - 2 * self.loglik
+
+    @property
+    def _total_working_weight(self) -> float:
+        return float(self._state.estimate.products[0, 0])
+
+    def conf_int(self, level: float = 0.95, method: str = "wald") -> Floats:
+        """Return each coefficient's limits: Wald's, or with "profile" those of the likelihood."""
+        check_choice("method", method, ("wald", "profile"))
+        return super().conf_int(level) if method == "wald" else profile_interval(self, level)
+
+    def anova(self) -> pd.DataFrame:
+        """Return the deviance that each term removes from the model of those before it."""
+        return sequential_table(self)
+
+    @lazy
+    def linear_predictor(self) -> Floats:
+        """The predictor of each input row, offset included; NaN where the row was dropped."""
+        return self._linear_predictor(self._rows_for("a result for each row").rows)
+
+    def _by_row(self, member: str) -> Floats:
+        """Return a member of `Family.rows` for every row."""
+        eta, rows = self.linear_predictor, self._rows_for("a result for each row").rows
+        assert rows.response is not None
+        check_unchanged(rows)
+        result = np.zeros_like(eta)
+        for span in row_ranges(rows.n_rows):
+            weights = 1.0 if rows.weights is None else take(rows.weights, *span)
+            values = self._family.rows(take(rows.response, *span), weights, take(eta, *span))
+            result[slice(*span)] = getattr(values, member)
+        return result
+
+    @lazy
+    def response(self) -> Floats:
+        """The response as it was fitted: for the binomial family, the share of successes."""
+        eta, rows = self.linear_predictor, self._rows_for("response").rows
+        assert rows.response is not None
+        return take(rows.response, 0, rows.n_rows) + 0 * eta
+
+    @lazy
+    def fitted(self) -> Floats:
+        """The fitted mean of each input row."""
+        return self._by_row("mean")
+
+    @lazy
+    def residuals(self) -> Floats:
+        """Deviance residuals, whose squares add up to the deviance."""
+        return self._by_row("deviance_residual")
+
+    @lazy
+    def pearson_residuals(self) -> Floats:
+        """The response less its mean, over its standard deviation at a dispersion of 1."""
+        return self._by_row("pearson")
+
+    @lazy
+    def working_residuals(self) -> Floats:
+        return self._by_row("working_residual")
+
+    @lazy
+    def working_weights(self) -> Floats:
+        """The weights of the last iteration, prior weights included; zero in a dropped row."""
+        weights = self._by_row("working_weight")
+        return np.where(weights > 0, weights, 0.0)
+
+    def _weights(self) -> Floats:
+        return self.working_weights
+
+    def predict(self, new: Any, scale: str = "response", *, offset: Any = None) -> Floats:
+        """Predict the mean of each row of `new`, or with scale="link" its linear predictor.
+
+        A row with a missing value gets NaN. `offset` is needed if the fit's was a vector.
+        """
+        check_choice("scale", scale, _SCALES)
+        data = self._new_data(new, offset)
+        eta = self._linear_predictor(data.bind()[1], data)
+        return eta if scale == "link" else self._family.means_in_place(eta)
+
+    def predict_interval(
+        self,
+        new: Any,
+        kind: str = "confidence",
+        level: float = 0.95,
+        *,
+        scale: str = "response",
+        offset: Any = None,
+    ) -> pd.DataFrame:
+        """Return predictions with limits for the mean, found for the predictor and carried over."""
+        if kind == "prediction":
+            raise ValueError(
+                'A GLM gives limits for the mean, not for a new observation; use kind="confidence".'
+            )
+        check_choice("kind", kind, ("confidence",))
+        check_choice("scale", scale, _SCALES)
+        critical, data = self._critical_value(level), self._new_data(new, offset)
+        rows = data.bind()[1]
+        centre = self._linear_predictor(rows, data)
+        margin = critical * np.sqrt(self._covariance.row_variances(self._solution, rows))
+        limits = centre - margin, centre + margin
+        if scale == "response":
+            centre, limits = self._family.mean(centre), self._family.mean_range(*limits)
+        return self._interval_table(data, centre, *limits)
+
+    def robust(self, kind: str = "HC3", cluster: Any = None) -> GeneralisedFit:
+        """Return the same fit with errors that allow any variance, or clusters of rows."""
+        self._rows_for("robust()")
+        covariance = self._robust_covariance(kind, cluster, self.working_residuals)
+        if cluster is None:
+            covariance = replace(covariance, df=self._df_of_tests)
+        return from_state(replace(self._state, robust=covariance), self._training)
+
+    def _outcome_data(self, purpose: str) -> OutcomeData:
+        data = self._rows_for(purpose).data
+        assert isinstance(data, OutcomeData)
+        return data
+
+    def _with_labels(self, data: Any) -> Any:
+        has_formula = hasattr(self._design, "formula")
+        return EventFrame(data) if self._family.is_binomial and has_formula else data
+
+    def update(
+        self, change: str, data: Any = None, *, functions: Functions | None = None
+    ) -> GeneralisedFit:
+        """Fit a changed formula, such as ". ~ . + I(x^2)", with the same family and options.
+
+        The data is the same unless other data is given. The errors are the ordinary ones.
+        """
+        updated = self._updated_data(
+            change, None if data is None else self._with_labels(data), functions
+        )
+        source: Any = updated.source
+        response, failures, event = source.formula.response.label, None, ""
+        if data is None and response == self._design.response:
+            failures, event = self._outcome_data("update()").failures, self._state.event
+        outcome = OutcomeData(updated, self._family, failures)
+        return fit_generalised(outcome, self._state.max_iter, event_in(source, response) or event)
+
+    def with_data(
+        self, data: Any, y: Any = None, *, weights: Any = None, offset: Any = None
+    ) -> GeneralisedFit:
+        """Return the fit with its training rows restored, after checking that they are the same.
+
+        Pass the data, or X and y, and any weights or offset that were given as vectors.
+        """
+        state, failures = self._state, None
+        if self._family.is_binomial and y is not None:
+            y, failures, _ = split_response(data, y)
+        given = self._training_data(self._with_labels(data), y, weights, offset)
+        outcome = OutcomeData(given, self._family, read_failures(failures, given.source))
+        point = state.estimate.point
+
+        def summarise(design: Design, rows: Rows) -> Moments:
+            nobs = outcome.describe(design, rows).nobs
+            products = score_rows(rows, state.problem(rows).model, point, INFORMATION).products
+            return Moments(products, point.shift, nobs, 0.0)
+
+        training, found = outcome.first_pass(summarise)
+        if not Moments(state.estimate.products, point.shift, self.nobs, 0.0).matches(found):
+            raise ValueError("These are not the rows that the model was fitted to.")
+        return from_state(replace(state, sample=Sample.of(training.rows)), training)
+
+    def summary(self) -> Document:
+        """Return R's summary table, to print or to show in a notebook."""
+        quartiles, state = [], self._state
+        if self._training is not None and self.df_resid:
+            used = self._training.weights() > 0
+            quartiles = quartile_section("Deviance residuals", self.residuals[used])
+        notes = [state.trouble] if state.trouble else []
+        if math.isnan(self.dispersion):
+            notes.append("There are no more rows than coefficients, so errors cannot be estimated.")
+        letter = "z" if math.isinf(self._covariance.df) else "t"
+        errors = self._covariance.description
+        return generalised_summary(self, self._heading(), quartiles, letter, errors, notes)
+
+    def _heading(self) -> str:
+        event = f", event {self._state.event!r}" if self._state.event else ""
+        return f"GLM ({self.family}, {self.link} link{event}): {self.formula}"
+
+    def _brief(self) -> Document:
+        return brief(self._heading(), self.names, self.coef)
+
+    # What selection and validation ask of a fit
+
+    def _bind(self, source: Source, keep: Mask | None) -> Training:
+        data = self._outcome_data("a refit").with_source(source)
+        return Training(data, *data.bind(keep))
+
+    def _refit(self, training: Training) -> GeneralisedFit:
+        """Fit to other terms or fewer rows, from these coefficients and without warnings."""
+        state, design, start, known = self._state, training.design, None, None
+        if self.converged:
+            staying = np.isin(self.names, design.names)
+            mine = dict(zip(self.names, start_without(self, ~staying).tolist(), strict=True))
+            start = _by_position(design, [mine.get(name, 0.0) for name in design.names])
+        if design.intercept == self.intercept and Sample.of(training.rows) == self._sample:
+            known = state.outcomes, state.null_deviance
+        assert isinstance(training.data, OutcomeData)
+        fitted = fit_rows(
+            training.data, design, training.rows, state.max_iter, state.event, start, known
+        )
+        return from_state(fitted, training)
+
+    def _warn(self) -> None:
+        self._state.warn()
+
+    def _predict_rows(self, rows: Rows) -> Floats:
+        return self._family.means_in_place(self._linear_predictor(rows))
+
+    def _scoring(self) -> Scoring:
+        rows = self._rows_for("scoring").rows
+        assert rows.response is not None
+        return Scoring(rows.response, rows.weights, self.family, self._family.unit_deviance)
+
+    def _selected(self, selection: Any) -> GeneralisedFit:
+        return from_state(replace(self._state, selection=selection), self._training)

@@ -1,0 +1,108 @@
+"""A GLM's rows: the response itself beside the predictors, and the offset apart."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastreg.data.design import Columns, Design, Source
+from fastreg.data.factors import row_ranges
+from fastreg.data.parts import Computed, Floats, Mask, Values, take
+from fastreg.data.rows import Rows, combined
+from fastreg.models.generalised.family import Family
+from fastreg.models.training import Data
+from fastreg.passes.glm import Outcomes, describe_response
+from fastreg.passes.screen import NotFiniteError
+
+
+def glm_rows(columns: Columns, n_columns: int, weights: Values | None, threads: int) -> Rows:
+    """Return rows whose last column is the response itself, with the offset kept apart."""
+    rows = Rows(columns._replace(offset=None), n_columns, weights, threads)
+    rows.offset = columns.offset
+    return rows
+
+
+def _stored(values: Values, n_rows: int) -> Floats:
+    """Compute a column once, rather than in every iteration."""
+    result = np.empty(n_rows)
+    for start, stop in row_ranges(n_rows):
+        result[start:stop] = take(values, start, stop)
+    return result
+
+
+class OutcomeData(Data):
+    """Binds a GLM's rows. Counts of successes become shares, and their trials join the weights."""
+
+    def __init__(self, data: Data, family: Family, failures: Values | None = None) -> None:
+        """`failures` is the second column of an (X, y) response. A formula has its own."""
+        self.__dict__.update(data.__dict__)
+        self.family, self.failures = family, failures
+        self.trials: Floats | None = None
+        width = getattr(self.source, "response_width", 1) + (failures is not None)
+        if width > 1 + family.is_binomial:
+            raise ValueError(
+                f"The response has {width} columns. A GLM takes one, or for the binomial family "
+                "two: successes and failures."
+            )
+        self._has_counts = width == 2
+        if failures is not None:
+            self._vectors = {**self._vectors, "The second column of y": failures}
+
+    def with_source(self, source: Source) -> OutcomeData:
+        """Return the data for other terms, with the same response."""
+        data = OutcomeData(self, self.family, self.failures)
+        data.source = source
+        return data
+
+    def bind(self, keep: Mask | None = None) -> tuple[Design, Rows]:
+        design, columns = self.source.bind(keep)
+        n_rows, response, weights = columns.n_rows, columns.response, self._vectors.get("weights")
+        assert response is not None
+        offsets = [v for v in (self._vectors.get("offset"), columns.offset) if v is not None]
+        offset = combined(np.add, *offsets) if len(offsets) == 2 else next(iter(offsets), None)
+        if self._has_counts:
+            response, trials = self._shares(response, n_rows)
+            weights = trials if weights is None else combined(np.multiply, weights, trials)
+        elif isinstance(response, Computed):
+            response = _stored(response, n_rows)
+        offset = None if offset is None else _stored(offset, n_rows)
+        columns = columns._replace(response=response, offset=offset)
+        return design, glm_rows(columns, 1 + sum(design.term_widths), weights, self._threads)
+
+    def _shares(self, response: Values, n_rows: int) -> tuple[Floats, Floats]:
+        """Return each row's share of successes, -1 if a count is negative, and its trials."""
+        shares, trials = np.zeros((2, n_rows))
+        for start, stop in row_ranges(n_rows):
+            counts = np.asarray(take(response, start, stop), float)
+            if self.failures is not None:
+                counts = np.column_stack([counts, take(self.failures, start, stop)])
+            total = trials[start:stop] = abs(counts).sum(axis=1)
+            with np.errstate(invalid="ignore"):
+                np.divide(counts[:, 0], total, out=shares[start:stop], where=total != 0)
+            shares[start:stop][(counts < 0).any(axis=1)] = -1.0
+        self.trials = trials
+        return shares, trials
+
+    def describe(self, design: Design, rows: Rows) -> Outcomes:
+        """Summarise the response, and refuse one that the family does not allow."""
+        family = self.family
+        outcomes = describe_response(rows, family.distribution, self.trials)
+        if not outcomes.nobs:
+            raise ValueError("All weights are zero, so there is nothing to fit.")
+        if family.forbids(outcomes.lowest) or family.forbids(outcomes.highest):
+            assert rows.response is not None
+            y = take(rows.response, 0, rows.n_rows)
+            wrong = family.forbids(y)
+            for used in rows.keep, self.screen():
+                wrong &= True if used is None else used
+            if rows.weights is not None:
+                wrong &= take(rows.weights, 0, rows.n_rows) > 0
+            if not wrong.any():  # those rows are incomplete, and will be dropped
+                raise NotFiniteError
+            row = int(wrong.argmax())
+            found = "has a negative count" if self._has_counts else f"is {y[row]:g}"
+            need = "made of counts" if self._has_counts else family.requirement
+            raise ValueError(
+                f"The response {design.response} {found} in row {row} (counting from 0), "
+                f"but for the {family.name} family it must be {need}."
+            )
+        return outcomes

@@ -1,0 +1,278 @@
+"""Fisher scoring, which is iteratively reweighted least squares.
+
+Each iteration takes the information from one pass. On many rows the first ones use a sample, and
+later ones take only the score while an earlier information still serves. The last always takes the
+information, which gives the standard errors.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg.data.moments import Moments
+from fastreg.data.parts import Floats, Mask
+from fastreg.kernels.factor import ALIASED, Factor
+from fastreg.kernels.families import GAMMA
+from fastreg.kernels.refine import shifted_dot
+from fastreg.kernels.scoring import INFORMATION, SCORE, START
+from fastreg.passes.blas import matmul
+from fastreg.passes.glm import Point, Scoring, pass_time, score_rows
+from fastreg.passes.products import Change, first_shift
+from fastreg.passes.screen import NotFiniteError
+from fastreg.solvers.glm.problem import Ending, Estimate, NoStartError, Problem, is_finite
+from fastreg.solvers.glm.rehearsal import rehearse
+from fastreg.solvers.glm.separation import separating_columns
+from fastreg.solvers.glm.steps import FIRST_RADIUS, Curvature, Secants
+from fastreg.solvers.least_squares import assemble, column_noise, no_change, settle_basis
+from fastreg.solvers.solution import Solution, express
+
+# Sizes of steps, as `Curvature.size` measures them. The last step is taken but not followed by a
+# pass, so the standard errors are good to about its size, and Newton's coefficients to its square.
+_LAST_STEP = 1e-9
+_LAST_STEP_ON_MANY_ROWS = 5e-7
+_SMALL_STEP = 1e-4  # changes the deviance by little more than rounding
+_RUNAWAY_STEP = 0.01
+_NEAR_BOUNDARY = 1e-6
+
+_MANY_ROWS = 1e6  # nanoseconds in a pass
+_LARGEST_LOSS = 1e5
+_MOST_CUTS = 25
+
+
+class _Place(NamedTuple):
+    point: Point
+    scoring: Scoring
+    curvature: Curvature
+
+
+def maximise_likelihood(
+    problem: Problem, start: Floats | None = None, held: Mask | None = None
+) -> Estimate:
+    """Fit from `start`, if it is any good, leaving the `held` coefficients as they are there.
+
+    Both are by position in [1, predictors].
+    """
+    with np.errstate(over="ignore", invalid="ignore"):
+        return _Search(problem, start, held).run()
+
+
+class _Search:
+    def __init__(self, problem: Problem, start: Floats | None, held: Mask | None) -> None:
+        rows, size = problem.rows, len(problem.rows.slots)
+        self._problem, self._unit = problem, problem.unit
+        self._held = np.zeros(size, bool) if held is None else np.append(held, False)
+        self._held[0] |= not problem.intercept
+        self._shift = np.zeros(size) if self._held[0] else first_shift(rows)
+        self._shift[-1] = 0.0
+        self._start = None if start is None else np.append(start, 0.0)
+        self._many_rows = rows.n_rows * pass_time(rows, INFORMATION) > _MANY_ROWS
+        is_rough = self._many_rows and problem.is_canonical and not problem.exact_weights
+        self._tolerance = _LAST_STEP_ON_MANY_ROWS if is_rough else _LAST_STEP
+        self._n_iter, self._radius, self._growth = 0, FIRST_RADIUS, 4.0
+        self._first: tuple[Moments, Floats] | None = None  # with the reach, of the shifted columns
+
+    def run(self) -> Estimate:
+        here, last_size = self._begin(), math.inf
+        while True:
+            point, scoring, curvature = here
+            step = curvature.step(scoring.score)
+            size, fall = curvature.size(step), float(step @ scoring.score)
+            if self._problem.model.distribution == GAMMA:  # small means have small predictors
+                size = max(size, math.sqrt(abs(fall) / scoring.prior_weight))
+            is_rounding = fall <= 1e-28 * self._magnitude(scoring) and size < 1e-3
+            if size <= self._tolerance or is_rounding:
+                return self._finish(here, Ending.CONVERGED, step)
+            runs_away = size > max(_RUNAWAY_STEP, last_size / 2)
+            if runs_away and (columns := self._separating(here, step, fall)) is not None:
+                return self._finish(here, Ending.SEPARATED, step, columns)
+            there = None
+            if self._n_iter < self._problem.max_iter:
+                may_glide = self._many_rows or not self._problem.is_canonical
+                if may_glide and size < 1 and not runs_away:
+                    rate = size / 2 if self._problem.is_canonical else 0.5
+                    target = self._glide(point, scoring.score, curvature, rate)
+                    there = self._try(target, scoring.deviance + self._rounding(scoring))
+                there = there or self._descend(here, step, size)
+            if there is None:
+                return self._finish(here, Ending.UNFINISHED, step)
+            here, last_size = there, size
+
+    def _pass(self, point: Point, wanted: int) -> Scoring:
+        return score_rows(self._problem.rows, self._problem.model, point, wanted)
+
+    def _magnitude(self, scoring: Scoring) -> float:
+        return float(scoring.products[-1, -1] + scoring.products[0, 0] * self._unit**2)
+
+    def _rounding(self, scoring: Scoring) -> float:
+        """Return the rise in deviance that may be only rounding."""
+        return 1e-12 * scoring.deviance + 1e-14 * float(scoring.products[0, 0]) * self._unit**2
+
+    def _shifted(self, unshifted: Floats) -> Point:
+        coef = unshifted.copy()
+        coef[0] = sum(shifted_dot(coef[0], coef, self._shift))
+        return Point(self._shift, no_change(len(coef)), coef)
+
+    def _begin(self) -> _Place:
+        problem, start = self._problem, self._start
+        ceiling = problem.ceiling * (1 + 1e-9)
+        if start is not None and (place := self._try(self._shifted(start), ceiling)):
+            return place
+        null = self._shifted(np.zeros(len(self._held)) if start is None else start * self._held)
+        is_plain = not null.coef.any() and problem.rows.offset is None and not self._held[0]
+        if not self._held[0]:
+            null.coef[0] = problem.predictor(problem.model.centre)
+        # A response of 0 and 1 says less about a row's mean than the overall share does.
+        wanted = INFORMATION if is_plain and problem.is_binomial else START
+        if rehearsal := rehearse(problem, null, wanted, self._held):
+            point, curvature, error = rehearsal
+            target = self._glide(point, self._pass(point, SCORE).score, curvature, error)
+            if place := self._try(target, ceiling):
+                return place
+        first = self._factored(null, self._pass(null, wanted), wanted)
+        if first is None:
+            raise NotFiniteError
+        if wanted == INFORMATION:
+            return first
+        step = first.curvature.step(first.scoring.score)
+        for share in 1.0, 0.5, 0.25, 0.0:  # toward the null model, until all means are valid
+            if place := self._try(_moved(first.point, share * step), math.inf):
+                return place
+        raise NoStartError
+
+    def _try(self, point: Point, ceiling: float) -> _Place | None:
+        """Move to the point, unless a mean is invalid there or the deviance is too high."""
+        if not is_finite(point.coef):
+            return None
+        scoring = self._pass(point, INFORMATION)
+        place = self._factored(point, scoring, INFORMATION) if scoring.deviance <= ceiling else None
+        self._n_iter += place is not None
+        return place
+
+    def _factored(self, point: Point, scoring: Scoring, wanted: int) -> _Place | None:
+        """Factor the information, in another basis if need be. The first call settles the rank."""
+        if not is_finite(scoring.products, scoring.deviance):
+            return None
+        latest = [point, scoring]
+
+        def products_in(change: Change) -> Floats:
+            moved = point if change is point.change else _rebased(point, change)
+            latest[:] = moved, scoring if moved is point else self._pass(moved, wanted)
+            return latest[1].products  # type: ignore[attr-defined]
+
+        noise = np.zeros(len(self._held))
+        if self._first is None:
+            moments = Moments(scoring.products, self._shift, self._problem.outcomes.nobs, 0.0)
+            self._first, noise = (moments, scoring.reach), column_noise(self._problem.rows, moments)
+        factor, _ = settle_basis(products_in, point.change, noise, self._held, _LARGEST_LOSS)
+        point, scoring = latest  # type: ignore[assignment]
+        aliased = np.flatnonzero((factor.loss == ALIASED)[:-1] & ~self._held[:-1])
+        if len(aliased):  # the columns that they repeat take over their coefficients
+            point = _moved(point, -matmul(point.coef[aliased], factor.basis[aliased]))
+            self._held[aliased] = True
+        return _Place(point, scoring, Curvature(factor, scoring.reach / self._unit))
+
+    def _glide(self, point: Point, score: Floats, curvature: Curvature, rate: float) -> Point:
+        """Step on scores alone while they fall fast, and return where to take the information.
+
+        `rate` guesses the share of the error that a step leaves.
+        """
+        # Away from the canonical link, another information would do no better than this one.
+        patience, slowest = (0, 0.3) if self._problem.is_canonical else (3, 0.7)
+        secants, best = Secants(curvature), point
+        length = least = math.sqrt(abs(curvature.step(score) @ score))
+        limit = length / slowest**patience
+        while self._n_iter + 1 < self._problem.max_iter:
+            step = secants.step(score)
+            size, target = curvature.size(step), _moved(point, step)
+            if not size < 2:
+                break
+            if 2 * size * rate < self._tolerance:
+                return target
+            point, last_score, last_length = target, score, length
+            score, self._n_iter = self._pass(point, SCORE).score, self._n_iter + 1
+            secants.add(step, last_score - score)
+            length = math.sqrt(abs(curvature.step(score) @ score))
+            if length < least:
+                best, least = point, length
+            limit *= slowest
+            if not length < limit:
+                break
+            rate = length / last_length
+        return best
+
+    def _descend(self, here: _Place, step: Floats, size: float) -> _Place | None:
+        """Take as much of the step as lowers the deviance."""
+        point, scoring, curvature = here
+        if self._problem.is_logarithmic and size > self._radius:
+            step = curvature.damped(scoring.products, scoring.score, self._held, self._radius)
+            self._radius, self._growth = self._radius * self._growth, self._growth * 2
+        ceiling = math.inf if size < _SMALL_STEP else scoring.deviance + self._rounding(scoring)
+        for cut in range(_MOST_CUTS):
+            if there := self._try(_moved(point, step), ceiling):
+                return there
+            step = step / (2 if cut < 3 else 4)
+            self._radius, self._growth = max(curvature.size(step), 1.0), 2.0
+            if curvature.size(step) < self._tolerance:
+                break
+        return None
+
+    def _separating(self, here: _Place, step: Floats, fall: float) -> Mask | None:
+        """Test a step that does not shrink, once it hardly lowers the deviance."""
+        problem, (point, scoring, _) = self._problem, here
+        row_scale = scoring.prior_weight / problem.outcomes.nobs
+        if not problem.is_binomial:
+            row_scale = float(scoring.products[0, 0]) / problem.outcomes.nobs + row_scale
+        if not problem.is_logarithmic or fall > 1e-7 * row_scale or self._first is None:
+            return None
+        candidates = express(np.array([step, point.coef * ~self._held]), point.change)
+        return separating_columns(problem, self._shift, self._first[1], list(candidates))
+
+    def _is_at_boundary(self, point: Point) -> bool:
+        nudge = np.eye(1, len(point.coef))[0] * _NEAR_BOUNDARY * self._unit
+        return not all(
+            is_finite(self._pass(_moved(point, s * nudge), SCORE).score) for s in (1, -1)
+        )
+
+    def _finish(
+        self, here: _Place, ending: Ending, step: Floats, unsettled: Mask | None = None
+    ) -> Estimate:
+        point, scoring, curvature = here
+        assert self._first is not None
+        moments, reach = self._first
+        if unsettled is None:
+            parts = abs(express(step[None], point.change)[0]) * reach
+            unsettled = (parts > parts.max() / 10) & (ending is not Ending.CONVERGED)
+        if ending is not Ending.SEPARATED and self._problem.has_boundary:
+            ending = Ending.AT_BOUNDARY if self._is_at_boundary(point) else ending
+        if ending is not Ending.CONVERGED:
+            step = np.zeros_like(step)
+        fall = float(step @ scoring.score)
+        pearson = max(float(scoring.products[-1, -1]) - fall, 0.0)
+        solution = solution_at(_moved(point, step), curvature.factor, moments, pearson)
+        deviance, n_iter = max(scoring.deviance - fall, 0.0), max(self._n_iter, 1)
+        return Estimate(solution, deviance, n_iter, ending, unsettled, point, scoring.products)
+
+
+def solution_at(point: Point, factor: Factor, moments: Moments, pearson: float) -> Solution:
+    """Describe the coefficients as a weighted least-squares fit, to the working response."""
+    factor.lower[-1, :-1] = matmul(point.coef[:-1], factor.lower[:-1, :-1])
+    factor.basis[-1, :-1] = -point.coef[:-1]
+    basis = express(factor.basis, point.change)
+    coef = 0.0 - basis[-1]
+    coef[0] = sum(shifted_dot(coef[0], coef, -point.shift))
+    return assemble(moments, factor, point.change, basis, coef[:-1], pearson)
+
+
+def _moved(point: Point, step: Floats) -> Point:
+    return point._replace(coef=point.coef + step)
+
+
+def _rebased(point: Point, change: Change) -> Point:
+    """Return the same predictor in the working columns of another change."""
+    coef = express(point.coef[None], point.change)[0].copy()
+    for position, direction in zip(change.positions[::-1], change.directions[::-1], strict=True):
+        coef[:position] -= coef[position] * direction[:position]
+    return Point(point.shift, change, coef)

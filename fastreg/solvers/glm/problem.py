@@ -1,0 +1,124 @@
+"""What the GLM solver is asked, and what it answers."""
+
+from __future__ import annotations
+
+import enum
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.parts import Floats, Mask
+from fastreg.data.rows import Rows
+from fastreg.kernels.families import (
+    BERNOULLI,
+    BINOMIAL,
+    GAMMA,
+    GAUSSIAN,
+    IDENTITY,
+    INVERSE,
+    LINKS,
+    LOG,
+    LOGIT,
+    POISSON,
+    SQRT,
+)
+from fastreg.kernels.scoring import Model
+from fastreg.passes.glm import ARRAYS, Outcomes, Point
+from fastreg.solvers.solution import Solution
+
+MOST_ITERATIONS = 100
+_CANONICAL = {BERNOULLI: LOGIT, BINOMIAL: LOGIT, POISSON: LOG, GAMMA: INVERSE, GAUSSIAN: IDENTITY}
+
+
+def model_of(distribution: int, link: int, outcomes: Outcomes) -> Model:
+    """Choose the cheapest form of the family, and a central mean that is inside its range."""
+    centre = outcomes.mean
+    if distribution == BINOMIAL:
+        distribution = BINOMIAL if outcomes.fractional else BERNOULLI
+        if not 0 < centre < 1:
+            centre = (outcomes.nobs * centre + 0.5) / (outcomes.nobs + 1)
+    elif not (centre > 0 or (centre and link in (IDENTITY, INVERSE))):
+        centre = outcomes.highest if outcomes.highest > 0 else 1.0
+    return Model(distribution, link, centre)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Rows whose last column is the response itself, and the model to fit to them."""
+
+    rows: Rows
+    model: Model
+    outcomes: Outcomes
+    intercept: bool
+    ceiling: float = math.inf  # a deviance that the fit is known to match or beat
+    max_iter: int = MOST_ITERATIONS
+    exact_weights: bool = True  # the last weights also give a dispersion, so they must be right
+
+    @property
+    def is_binomial(self) -> bool:
+        return self.model.distribution in (BERNOULLI, BINOMIAL)
+
+    @property
+    def is_canonical(self) -> bool:
+        """Say whether scoring is Newton's method, which doubles the digits at each step."""
+        return _CANONICAL[self.model.distribution] == self.model.link
+
+    @property
+    def is_logarithmic(self) -> bool:
+        """Say whether the predictor has no units, and takes a mean to 0 or 1 only at infinity."""
+        return self.model.link not in (IDENTITY, INVERSE, SQRT)
+
+    @property
+    def has_boundary(self) -> bool:
+        """Say whether the likelihood can be greatest where a mean is about to leave its range."""
+        if self.is_binomial:
+            return self.model.link == LOG or not self.is_logarithmic
+        return self.model.distribution == POISSON and not self.is_logarithmic
+
+    def predictor(self, mean: float) -> float:
+        with np.errstate(all="ignore"):
+            return float(LINKS[self.model.link].forward(ARRAYS, np.float64(mean)))
+
+    @property
+    def unit(self) -> float:
+        """The size of a predictor, against which steps are judged."""
+        if self.is_logarithmic:
+            return 1.0
+        outcomes, typical = self.outcomes, self.model.centre
+        if self.model.distribution == GAUSSIAN:
+            typical = math.hypot(outcomes.mean, math.sqrt(outcomes.deviance / outcomes.weight))
+        return self.predictor(typical or 1.0)
+
+
+class NoStartError(ValueError):
+    def __init__(self) -> None:
+        super().__init__(
+            "No starting coefficients were found that keep every mean inside the family's range. "
+            "Pass start=, or use the family's default link."
+        )
+
+
+class Ending(enum.Enum):
+    CONVERGED = "converged"
+    SEPARATED = "separated"
+    AT_BOUNDARY = "at boundary"
+    UNFINISHED = "unfinished"
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`solution` is for the working weights at `point`, a negligible step from the answer."""
+
+    solution: Solution
+    deviance: float
+    n_iter: int
+    ending: Ending
+    unsettled: Mask  # by position: the columns that separate, or that were still moving
+    point: Point
+    products: Floats  # of the working columns at `point`
+
+
+def is_finite(*values: Any) -> bool:
+    return all(np.isfinite(value).all() for value in values)
