@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field, fields
 from typing import Protocol
 
 from fastreg.data.parts import Floats
@@ -10,13 +11,30 @@ from fastreg.data.parts import Floats
 
 @dataclass(frozen=True)
 class TestResult:
-    """A test statistic with its p-value and degrees of freedom."""
+    """A test statistic with its p-value and degrees of freedom.
+
+    `note` says how the p-value was obtained where there is a choice, or why it is NaN.
+    """
 
     __test__ = False  # for pytest, in programs that import this name
 
     statistic: float
     pvalue: float
     df: int | tuple[int, int] | None = None
+    note: str = field(default="", kw_only=True)
+
+    def __repr__(self) -> str:
+        values = ((part.name, getattr(self, part.name)) for part in fields(self))
+        shown = (
+            f"{name}={value:.6g}" if isinstance(value, float) else f"{name}={value!r}"
+            for name, value in values
+            if value is not None and value != ""
+        )
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    @staticmethod
+    def undefined(reason: str) -> TestResult:
+        return TestResult(math.nan, math.nan, note=reason)
 
 
 class Estimates(Protocol):

@@ -1,1 +1,1 @@
-"""Diagnostics as methods of a fit."""
+"""What connects a fit to its diagnostics."""

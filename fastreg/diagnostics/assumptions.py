@@ -1,0 +1,102 @@
+"""The textbook tests of a least-squares fit, with lmtest's defaults."""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.parts import take
+from fastreg.data.results import TestResult
+from fastreg.diagnostics.scores import Scores, refit
+from fastreg.diagnostics.serial import serial_correlation
+from fastreg.diagnostics.subject import subject_of
+
+
+def _check_alternative(alternative: str) -> None:
+    if alternative not in ("greater", "less", "two-sided"):
+        raise ValueError(
+            f"alternative must be 'greater', 'less' or 'two-sided', not {alternative!r}."
+        )
+
+
+def _pvalue(greater: float, less: float, alternative: str) -> float:
+    return {"greater": greater, "less": less}.get(alternative, min(2 * greater, 2 * less, 1.0))
+
+
+def durbin_watson(fit: Any, *, order_by: Any = None, alternative: str = "greater") -> TestResult:
+    """Test successive residuals for correlation; by default, for a positive one.
+
+    `order_by` is a vector or a column's name. The p-value is exact below 100 rows.
+    """
+    _check_alternative(alternative)
+    subject = subject_of(fit, "durbin_watson")
+    order = subject.ordered(order_by)
+    if subject.degenerate:
+        return TestResult.undefined(f"{subject.degenerate}.")
+    if subject.df_resid < 2:
+        return TestResult.undefined("The test needs two residual degrees of freedom.")
+    statistic, lower, upper, note = serial_correlation(subject, order)
+    return TestResult(statistic, _pvalue(lower, upper, alternative), note=note)
+
+
+def breusch_pagan(fit: Any) -> TestResult:
+    """Test whether the residual variance depends on the predictors (Koenker's studentised form)."""
+    subject = subject_of(fit, "breusch_pagan")
+    if subject.degenerate:
+        return TestResult.undefined(f"{subject.degenerate}.")
+    return Scores.of(subject).breusch_pagan().test
+
+
+def reset(fit: Any) -> TestResult:
+    """Test whether the square and cube of the fitted values improve the fit (Ramsey's RESET)."""
+    subject = subject_of(fit, "reset")
+    if subject.degenerate:
+        return TestResult.undefined(f"{subject.degenerate}.")
+    return Scores.of(subject).reset().test
+
+
+def goldfeld_quandt(
+    fit: Any,
+    *,
+    order_by: Any = None,
+    point: float = 0.5,
+    fraction: float = 0.0,
+    alternative: str = "greater",
+) -> TestResult:
+    """Test whether later rows have another variance than earlier ones; by default, a larger one.
+
+    The rows are split at the share `point`, leaving out the share `fraction` around it.
+    """
+    from scipy.special import fdtr, fdtrc
+
+    _check_alternative(alternative)
+    are_numbers = isinstance(point, Real) and isinstance(fraction, Real)
+    if not (are_numbers and 0 <= fraction / 2 < min(point, 1 - point)):
+        raise ValueError(
+            "point and fraction are shares of the rows, and must leave some on each side, but "
+            f"they are {point!r} and {fraction!r}."
+        )
+    subject = subject_of(fit, "goldfeld_quandt")
+    rows, order = subject.rows, subject.ordered(order_by)
+    if subject.degenerate:
+        return TestResult.undefined(f"{subject.degenerate}.")
+    stop = math.floor((point - fraction / 2) * len(order))
+    start = math.ceil((point + fraction / 2) * len(order) + 0.01) - 1
+    given = None if rows.weights is None else take(rows.weights, 0, rows.n_rows)
+    variances, df = [], []
+    for part in order[start:], order[:stop]:
+        weights = np.zeros(rows.n_rows)
+        weights[part] = 1.0 if given is None else given[part]
+        rss, rank = refit(subject, weights)
+        if len(part) <= rank:
+            return TestResult.undefined("Each part needs more rows than coefficients.")
+        df.append(len(part) - rank)
+        variances.append(rss / df[-1])
+    if not all(variances):
+        return TestResult.undefined("One of the parts is fitted perfectly.")
+    statistic = variances[0] / variances[1]
+    tails = float(fdtrc(*df, statistic)), float(fdtr(*df, statistic))
+    return TestResult(statistic, _pvalue(*tails, alternative), (df[0], df[1]))

@@ -1,0 +1,83 @@
+"""Everything that the checks need from the rows, gathered in one pass and in constant memory."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.data.parts import Floats, Integers
+from fastreg.diagnostics.checks.finding import ALPHA
+from fastreg.diagnostics.influence import Deletion
+from fastreg.diagnostics.scores import Scores
+from fastreg.diagnostics.subject import Block, Subject
+from fastreg.diagnostics.survey import Survey
+
+FAR = 3.0  # a studentised residual
+DISTANT = 0.01  # the p-value of a Mahalanobis distance
+_SAMPLE_SIZE = 2000  # rows, whose leverages give the counts expected by chance
+
+
+class Counts(NamedTuple):
+    far: int  # rows with a studentised residual beyond FAR
+    outlying: int  # beyond Bonferroni's limit
+    outlying_squares: float  # their squared deviance residuals, in units of the dispersion
+    influential: int  # with a Cook's distance above 4/n
+    distant: int  # with a Mahalanobis p-value below DISTANT
+    alone: int  # with a leverage of 1
+    steps: float  # the squared differences of successive residuals
+
+
+class Evidence:
+    def __init__(self, subject: Subject, order: Integers | None) -> None:
+        from scipy.special import chdtri, stdtrit
+
+        self.subject, self.order = subject, order
+        generalised, n = subject.generalised, subject.nobs
+        is_known = generalised is not None and not generalised.estimates_dispersion
+        self.outlier_df = np.inf if is_known else subject.df_resid - 1
+        self.outlier_limit = -float(stdtrit(self.outlier_df, ALPHA / (2 * n)))
+        # A squared distance is (n - 1) / n times (leverage * total weight / weight - 1).
+        distance = chdtri(subject.rank - 1, DISTANT) * n / (n - 1)
+        self._distant_leverage = (distance + 1) / subject.total_weight
+        self.scores, self._survey = Scores(subject), Survey(subject, _SAMPLE_SIZE)
+        self._counts, self._last = np.zeros(len(Counts._fields)), np.zeros(0)
+        subject.scan(self._take, self._add)
+        self.sample, self.extremes = self._survey.sample(), self._survey.extremes()
+        totals: list[Any] = self._counts.tolist()
+        far, outlying, squares, influential, distant, alone, steps = totals
+        self.counts = Counts(
+            int(far), int(outlying), squares, int(influential), int(distant), int(alone), steps
+        )
+
+    def _take(self, block: Block) -> tuple[Any, ...]:
+        deletion = Deletion(self.subject, block)
+        size = abs(deletion.rstudent)
+        outlying = block.deviance[size > self.outlier_limit]
+        residuals = block.deviance if block.used is None else block.deviance[block.used]
+        steps = residuals[1:] - residuals[:-1]
+        counts = (
+            np.count_nonzero(size > FAR),
+            len(outlying),
+            (outlying**2).sum(),
+            np.count_nonzero(deletion.cooks_distance > 4 / self.subject.nobs),
+            np.count_nonzero(block.leverage > self._distant_leverage * block.weight),
+            np.count_nonzero(deletion.leverage == 1),
+            np.einsum("i,i", steps, steps),
+        )
+        ends = residuals[[0, -1] if len(residuals) else []]
+        return counts, ends, self.scores.take(block), self._survey.take(block, deletion)
+
+    def _add(self, taken: tuple[Any, ...]) -> None:
+        counts, ends, sums, rows = taken
+        self._counts += counts
+        if len(ends):
+            self._counts[-1] += ((ends[0] - self._last) ** 2).sum()
+            self._last = ends[1:]
+        self.scores.add(sums)
+        self._survey.add(rows)
+
+    def name_worst(self, values: Floats) -> str:
+        """List the extreme rows with the largest of these values, whatever their sign."""
+        places, rows = self.extremes.worst(abs(values)), self.extremes.row
+        return ", ".join(f"{self.subject.label(rows[i])} ({values[i]:.3g})" for i in places)

@@ -1,0 +1,111 @@
+"""Checks that need no rows."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fastreg.data.design import Design
+from fastreg.data.parts import Integers
+from fastreg.diagnostics.checks.finding import Finding, counted, figure, verdict
+from fastreg.diagnostics.collinearity import inflation, name_terms, term_numbers
+from fastreg.diagnostics.subject import Subject
+
+_FEWEST_ROWS, _FEWEST_PER_SLOPE = 30, 5
+_LARGEST_VIF, _STRONG_CORRELATION = 10.0, 0.7
+
+
+def sample_size(subject: Subject) -> Finding:
+    n, slopes = subject.nobs, max(subject.rank - subject.design.intercept, 1)
+    evidence = (
+        f"{counted(n)}, {figure(n / slopes)} for each slope "
+        f"(the tests need {_FEWEST_ROWS}, and {_FEWEST_PER_SLOPE} for each)."
+    )
+    remedy = (
+        "There are too few rows to trust the tests below, so a pass means little. "
+        "Look at fit.plot(), collect more rows, or fit fewer terms."
+    )
+    fails = n < max(_FEWEST_ROWS, _FEWEST_PER_SLOPE * slopes)
+    return verdict(fails, [evidence], remedy, math.nan, n / slopes)
+
+
+def no_residuals(subject: Subject) -> Finding:
+    remedy = "Check that the response varies, and that no predictor is computed from it."
+    if not subject.df_resid:
+        remedy = "Fit fewer terms, or collect more rows."
+    elif subject.generalised is not None and not subject.generalised.converged:
+        remedy = "Get a finite, converged fit first."
+    return Finding(False, (f"{subject.degenerate}, so the residuals cannot be judged.",), remedy)
+
+
+def single_columns(subject: Subject) -> Integers:
+    """Return the places, among the spread's columns, of those that are a whole term."""
+    owners = term_numbers(subject.design)[subject.spread.positions]
+    return np.flatnonzero(np.array(subject.design.term_widths, int)[owners] == 1)
+
+
+def term_at(subject: Subject, position: int) -> str:
+    return subject.design.terms[term_numbers(subject.design)[position]]
+
+
+def collinearity(subject: Subject) -> Finding:
+    design = subject.design
+    found = inflation(design, subject.solution, subject.spread, subject.total_weight)
+    if found.dependent.any():
+        aliased = name_terms(design.names, ~subject.solution.kept[not design.intercept :])
+        evidence = (
+            f"Columns of {name_terms(design.terms, found.dependent)} are constant, empty or "
+            "exactly dependent, so their VIF is undefined."
+        )
+        return Finding(False, (evidence,), f"Drop what has no coefficient: {aliased}.")
+    if len(design.terms) < 2:
+        return Finding(True, ("There are no two terms to be collinear.",), effect=1.0)
+    factors = found.vif ** (1 / found.df)
+    worst = int(factors.argmax())
+    kind = "VIF" if found.df[worst] == 1 else "GVIF^(1/df)"
+    lines = [
+        f"Largest {kind} {figure(factors[worst])}, for {design.terms[worst]} (limit 10); tolerance "
+        f"{1 / factors[worst]:.2g} (weak below 0.1, serious below 0.01)."
+    ]
+    if (high := factors > _LARGEST_VIF).sum() > 1:
+        lines.append(f"Above 10: {name_terms(design.terms, high)}.")
+    if len(columns := single_columns(subject)) > 1:
+        lines += _pairwise(subject, columns)
+    if not design.intercept:
+        lines.append("With no intercept these are taken about zero, not about the means.")
+    remedy = _collinearity_remedy(design, worst, np.flatnonzero(high)) if high.any() else ""
+    return verdict(high.any(), lines, remedy, math.nan, factors[worst])
+
+
+def _pairwise(subject: Subject, columns: Integers) -> list[str]:
+    spread = subject.spread
+    below = np.tril(spread.correlations(columns), -1)
+    pair = np.unravel_index(abs(below).argmax(), below.shape) if below.any() else (1, 0)
+    second, first = (term_at(subject, spread.positions[columns[j]]) for j in pair)
+    n_strong = int(np.count_nonzero(abs(below) > _STRONG_CORRELATION))
+    return [
+        f"{counted(n_strong, 'pair')} with |r| > 0.7; the strongest is {first} and {second} "
+        f"({below[pair]:.3g}).",
+        f"Kappa {figure(spread.kappa(columns))} (moderate from 100, severe from 1,000).",
+    ]
+
+
+def _collinearity_remedy(design: Design, worst: int, high: Integers) -> str:
+    if formula := getattr(design, "formula", None):
+        from fastreg.data.formula.expressions import columns_in
+
+        reads = [
+            {name for variable in term.variables for name in columns_in(variable.node)}
+            for term in formula.terms
+        ]
+        others = [j for j in high if j != worst] or [j for j in range(len(reads)) if j != worst]
+        if shared := sorted({name for j in others for name in reads[j] & reads[worst]}):
+            return (
+                f"Several terms are built from {', '.join(shared)}, which harms no prediction. "
+                "To read their coefficients, centre numbers with scale() or use poly()."
+            )
+    return (
+        f"Drop {design.terms[worst]} and check again, or use ridge(). "
+        "Collinearity blurs coefficients; it does not harm predictions."
+    )

@@ -1,0 +1,149 @@
+"""Checks of what least squares assumes about its errors."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fastreg.diagnostics.checks.evidence import Evidence
+from fastreg.diagnostics.checks.finding import ALPHA, Finding, figure, p_is, verdict
+from fastreg.diagnostics.checks.model import single_columns, term_at
+from fastreg.diagnostics.normality import ROYSTON_UP_TO, moment_test, shapiro_wilk
+from fastreg.diagnostics.scores import ORDER, TREND, Gain
+from fastreg.diagnostics.serial import from_normal, serial_correlation
+from fastreg.diagnostics.vectors import present
+
+_LARGEST_MISSED_SHARE = 0.01  # of the residual or the explained sum of squares
+_LARGEST_SKEWNESS, _LARGEST_KURTOSIS = 0.5, 1.0
+_LARGEST_VARIATION = 0.2  # of the variance among rows, relative to its mean
+# From here on the design moves the Durbin-Watson statistic's mean by 0.01 at most.
+_MANY_ROWS, _MANY_PER_COLUMN = 20_000, 200
+
+
+def _strongest(gains: list[Gain], least_excess: float) -> tuple[Gain | None, float, float]:
+    """Return the test that fails most clearly, if any, Bonferroni's p, and the largest excess."""
+    failed = [
+        gain
+        for gain in gains
+        if gain.test.pvalue * len(gains) < ALPHA and gain.excess > least_excess
+    ]
+    pvalue = min(min(gain.test.pvalue for gain in gains) * len(gains), 1.0)
+    largest = max(0.0, *(gain.excess for gain in gains))
+    return max(failed, key=lambda gain: gain.excess, default=None), pvalue, largest
+
+
+def _log_advice(evidence: Evidence) -> str:
+    """Suggest a logarithm where there is one: rounding must not pass for a positive value."""
+    subject = evidence.subject
+    response = subject.design.response
+    is_positive = evidence.extremes.response.min() > 1e-9 * abs(evidence.extremes.residual).max()
+    if subject.generalised is not None or not is_positive or response.startswith("log"):
+        return ""
+    return f"log({response})"
+
+
+def linearity(evidence: Evidence) -> Finding:
+    subject, scores = evidence.subject, evidence.scores
+    reset, lines = scores.reset(), []
+    gains = [reset] if reset.test.df else []
+    if gains:
+        name = "RESET" if subject.generalised is None else "Powers of the linear predictor:"
+        lines.append(f"{name} F = {figure(reset.test.statistic)}, {p_is(reset.test.pvalue)}.")
+    square, term = None, ""
+    found = scores.curvature(subject.spread.positions[single_columns(subject)])
+    if found and found[1].test.df:
+        square, term = found[1], term_at(subject, found[0])
+        gains.append(square)
+        lines.append(f"The most curved column is {term}, adjusted {p_is(square.test.pvalue)}.")
+    if not gains:
+        return Finding(True if subject.df_resid > 2 else None, (reset.test.note,))
+    total, explained = scores.residual_powers[2], subject.explained / subject.dispersion
+    # Against a weak signal, even a small share of the noise distorts the picture.
+    base, of = (explained, "explained") if 0 < explained < total else (total, "residual")
+    failed, pvalue, excess = _strongest(gains, _LARGEST_MISSED_SHARE * base)
+    lines.append(f"A curve would add {excess / base:.1%} of the {of} variation (limit 1%).")
+    if square and failed and square.test.pvalue < ALPHA and square.excess > failed.excess / 2:
+        remedy = f"Add a squared term, I({term}^2), or transform {term}."
+    elif subject.generalised is not None:
+        remedy = f"Try another link than {subject.generalised.link}, or add interactions."
+    else:
+        logged = _log_advice(evidence)
+        remedy = f"Add interactions or squared terms{f', or model {logged}' if logged else ''}."
+    return verdict(failed is not None, lines, remedy, pvalue, excess / base)
+
+
+def normality(evidence: Evidence) -> Finding:
+    subject, powers = evidence.subject, evidence.scores.residual_powers
+    if subject.df_resid < 3 or powers[2] * powers[0] <= (1 + 1e-9) * powers[1] ** 2:
+        return Finding(None, ("There are too few distinct residuals to judge.",))
+    test, skewness, kurtosis = moment_test(powers)
+    name = f"Jarque-Bera {figure(test.statistic)}"
+    if subject.nobs <= ROYSTON_UP_TO:
+        test = shapiro_wilk(present(subject.residuals()))
+        name = f"Shapiro-Wilk W = {test.statistic:.3f}"
+    lines = [
+        f"{name}, {p_is(test.pvalue)}.",
+        f"Skewness {skewness:.2f} (limit ±0.5), excess kurtosis {kurtosis:.2f} (limit ±1).",
+    ]
+    effect = max(abs(skewness) / _LARGEST_SKEWNESS, abs(kurtosis) / _LARGEST_KURTOSIS)
+    remedy = "Look for outliers and missing predictors."
+    if skewness > _LARGEST_SKEWNESS:
+        logged = _log_advice(evidence)
+        remedy = f"Model {logged}." if logged else "Transform the response to shorten its tail."
+    if subject.df_resid >= 200:
+        remedy += " With this many rows the coefficients' tests hold; prediction intervals do not."
+    return verdict(test.pvalue < ALPHA and effect > 1, lines, remedy, test.pvalue, effect)
+
+
+def independence(evidence: Evidence) -> Finding:
+    subject, order = evidence.subject, evidence.order
+    if subject.df_resid < 2:
+        return Finding(None, ("The test needs two residual degrees of freedom.",))
+    if order is None and subject.nobs > max(_MANY_ROWS, _MANY_PER_COLUMN * subject.rank):
+        statistic = evidence.counts.steps / evidence.scores.residual_powers[2]
+        serial = from_normal(statistic, 2.0, 4 / subject.nobs, "large-sample")
+    else:
+        serial = serial_correlation(subject, subject.ordered(None) if order is None else order)
+    pvalue = min(2 * serial.lower, 2 * serial.upper, 1.0)
+    lines = [
+        f"Durbin-Watson {serial.statistic:.2f} (limits 1.5 to 2.5) in "
+        f"{'row' if order is None else 'the given'} order, two-sided {p_is(pvalue)}."
+    ]
+    fails, effect = pvalue < ALPHA and abs(serial.statistic - 2) > 0.5, 1 - serial.statistic / 2
+    if fails and "cluster" in subject.robust:
+        lines.append("The clustered errors allow for this, if neighbours share a cluster.")
+        return Finding(True, tuple(lines), "", pvalue, effect)
+    remedy = (
+        "Neighbouring rows have related errors. Add a trend, a lag or the group that they share, "
+        "or use fit.robust('HC1', cluster=...)."
+    )
+    return verdict(fails, lines, remedy, pvalue, effect)
+
+
+def equal_variance(evidence: Evidence) -> Finding:
+    subject, scores = evidence.subject, evidence.scores
+    overall = scores.breusch_pagan()
+    columns = subject.spread.positions[single_columns(subject)]
+    position, along = scores.variance_along(np.r_[TREND, ORDER, columns])
+    gains = [gain for gain in (overall, along) if gain.test.df]
+    if not gains:
+        return Finding(None, (along.test.note,))
+    n, _, squares, *_ = scores.residual_powers
+    unit = squares**2 / n  # the excess at which the variance's spread equals its mean
+    failed, pvalue, excess = _strongest(gains, _LARGEST_VARIATION**2 * unit)
+    effect, lines = math.sqrt(excess / unit), []
+    if overall.test.df:
+        statistic, df = figure(overall.test.statistic), overall.test.df
+        lines.append(f"Breusch-Pagan {statistic} on {df} df, {p_is(overall.test.pvalue)}.")
+    if along.test.df:
+        names = {TREND: "the fitted values", ORDER: "row order"}
+        name = names.get(position) or term_at(subject, position)
+        lines.append(f"It changes most with {name}, adjusted {p_is(along.test.pvalue)}.")
+    lines.append(f"The variance differs among rows by {effect:.0%} of its mean (limit 20%).")
+    if failed and subject.robust:
+        lines.append(f"The robust errors ({subject.robust}) allow for this.")
+        return Finding(True, tuple(lines), "", pvalue, effect)
+    logged = _log_advice(evidence) if scores.variance_grows else ""
+    remedy = f"Use robust errors, fit.robust(), or {f'model {logged}' if logged else 'weights'}."
+    return verdict(failed is not None, lines, remedy, pvalue, effect)

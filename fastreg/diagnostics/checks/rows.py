@@ -1,0 +1,114 @@
+"""Checks of single rows: counts beside those that chance would give, and the worst by label."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fastreg.data.parts import Floats
+from fastreg.diagnostics.checks.evidence import DISTANT, FAR, Evidence
+from fastreg.diagnostics.checks.finding import ALPHA, Finding, by_chance, counted, p_is, verdict
+from fastreg.diagnostics.subject import Subject
+from fastreg.diagnostics.survey import Records
+
+_CLEARLY_BEYOND = 1.25  # times Bonferroni's limit
+_LARGEST_OUTLYING_SHARE = 0.01  # of the deviance
+_HIGH_LEVERAGE, _TIMES_MEAN_LEVERAGE = 0.5, 3
+
+
+def outliers(evidence: Evidence) -> Finding:
+    from scipy.special import stdtr
+
+    subject, counts, rstudent = evidence.subject, evidence.counts, evidence.extremes.rstudent
+    if np.isnan(rstudent).all():
+        return Finding(None, ("Leaving out a row leaves no degree of freedom.",))
+    n, worst, limit = subject.nobs, np.nanmax(abs(rstudent)), evidence.outlier_limit
+    pvalue = min(2 * n * stdtr(evidence.outlier_df, -worst), 1.0)
+    expected = ""
+    if subject.generalised is None:  # deviance residuals of counts are far from normal
+        expected = f", {by_chance(2 * n * stdtr(evidence.outlier_df, -FAR))}"
+    lines = [
+        f"{counted(counts.far)} with a studentised residual beyond ±3{expected}.",
+        f"Worst rows: {evidence.name_worst(rstudent)}.",
+        f"Bonferroni {p_is(pvalue)}; {counted(counts.outlying)} beyond its limit of ±{limit:.3g}.",
+    ]
+    share = counts.outlying_squares * subject.dispersion / subject.deviance
+    fails = worst > _CLEARLY_BEYOND * limit or share > _LARGEST_OUTLYING_SHARE
+    remedy = "Check those rows for mistakes. If they are real, report the fit with and without."
+    return verdict(fails, lines, remedy, pvalue, worst)
+
+
+def _chance_beyond(subject: Subject, rows: Records, cooks_distance: float) -> Floats:
+    """Return each row's chance, under the model, of at least this Cook's distance."""
+    from scipy import special
+
+    h, df, generalised = rows.leverage, subject.df_resid, subject.generalised
+    family = "gaussian" if generalised is None else generalised.family
+    chances: tuple[Floats, ...]
+    with np.errstate(all="ignore"):
+        standard_sq = np.where(h < 1, cooks_distance * subject.rank * (1 - h) / h, np.inf)
+        reach, total = np.sqrt(standard_sq * (1 - h)) * (1 - 1e-9), rows.prior * rows.mean
+        if family == "binomial":
+            reach *= np.sqrt(total * (1 - rows.mean))
+            low, high = np.floor(total - reach) + 1, np.ceil(total + reach)
+            below = special.betainc(rows.prior - low + 1, low, 1 - rows.mean)
+            chances = below, special.betainc(high, rows.prior - high + 1, rows.mean)
+        elif family == "poisson":
+            reach *= np.sqrt(total)
+            chances = (
+                special.pdtr(np.floor(total - reach), total),
+                special.gammainc(np.ceil(total + reach), total),
+            )
+        elif family == "gamma":
+            shape = rows.prior / subject.dispersion
+            reach *= np.sqrt(shape)
+            chances = (
+                special.gammainc(shape, shape - reach),
+                special.gammaincc(shape, shape + reach),
+            )
+        else:
+            chances = (special.betainc((df - 1) / 2, 0.5, 1 - standard_sq / df),)
+    return np.nansum(chances, axis=0)  # a limit outside the response's range cannot be passed
+
+
+def influence(evidence: Evidence) -> Finding:
+    subject, extremes, sample = evidence.subject, evidence.extremes, evidence.sample
+    if np.isnan(extremes.cooks_distance).all():
+        return Finding(None, ("No row's Cook's distance is defined.",))
+    n, place = subject.nobs, int(np.nanargmax(extremes.cooks_distance))
+    worst = float(extremes.cooks_distance[place])
+    per_sampled = n / len(sample.row)
+    expected = per_sampled * _chance_beyond(subject, sample, 4 / n).sum()
+    others = _chance_beyond(subject, sample, worst)[sample.row != extremes.row[place]]
+    pvalue = min(per_sampled * others.sum() + _chance_beyond(subject, extremes, worst)[place], 1.0)
+    shift = math.sqrt(worst * subject.rank)
+    lines = [
+        f"{counted(evidence.counts.influential)} with Cook's distance above 4/n, "
+        f"{by_chance(expected)}.",
+        f"Worst rows: {evidence.name_worst(extremes.cooks_distance)}; the limit is 1.",
+        f"The worst moves the coefficients by {shift:.2g} standard errors, {p_is(pvalue)}.",
+    ]
+    remedy = "Refit without the worst row, and see whether your conclusions stand."
+    return verdict(worst > 1 or (shift > 1 and pvalue < ALPHA), lines, remedy, pvalue, shift)
+
+
+def leverage(evidence: Evidence) -> Finding:
+    subject, counts, values = evidence.subject, evidence.counts, evidence.extremes.leverage
+    mean, lines = subject.rank / subject.nobs, []
+    limit = max(_HIGH_LEVERAGE, _TIMES_MEAN_LEVERAGE * mean)
+    if subject.design.intercept and subject.rank > 1:
+        lines.append(
+            f"{counted(counts.distant)} with Mahalanobis p < 0.01, "
+            f"{by_chance(DISTANT * subject.nobs)} if the predictors were normal."
+        )
+    lines.append(
+        f"Highest leverage: {evidence.name_worst(values)}; the mean is {mean:.2g} and the limit "
+        f"{min(limit, 1):.2g}."
+    )
+    remedy = "Check those rows' predictors, and transform any with a long tail."
+    if counts.alone:
+        lines.append(f"Leverage is 1 in {counted(counts.alone)}, where no residual can be judged.")
+        remedy = "A coefficient rests on a single row. Merge rare levels, or drop that term."
+    fails = values.max() > limit or counts.alone > 0
+    return verdict(fails, lines, remedy, math.nan, values.max())

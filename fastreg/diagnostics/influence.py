@@ -1,0 +1,139 @@
+"""What leaving out one row would do, in closed form. Each formula is written once, for any fit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fastreg.data.parts import Floats
+from fastreg.diagnostics.subject import Block, Subject
+from fastreg.lazy import lazy
+from fastreg.passes.blas import matmul
+from fastreg.solvers.sandwich import FULL_LEVERAGE
+
+MEASURES = ("leverage", "cooks_distance", "rstandard", "rstudent", "dffits")
+_RESOLVED = 1e-12  # the least share of the deviance that subtraction can still tell from zero
+
+
+class Deletion:
+    """The measures of a block's rows. All but the leverage are NaN where that is 1."""
+
+    def __init__(self, subject: Subject, block: Block) -> None:
+        self._subject, self._block = subject, block
+        self.leverage = block.leverage
+        self.growth = 1 / (1 - block.leverage)  # of a residual, when its row is left out
+        if block.leverage.max() > FULL_LEVERAGE:
+            alone = block.leverage > FULL_LEVERAGE
+            self.leverage = np.where(alone, 1.0, block.leverage)
+            self.growth = np.where(alone, np.nan, self.growth)
+        if subject.degenerate:
+            self.growth = self.growth * np.nan
+
+    @lazy
+    def rstandard(self) -> Floats:
+        return self._block.deviance * np.sqrt(self.growth)
+
+    @lazy
+    def standard_pearson(self) -> Floats:
+        if self._block.observed is None:
+            return self.rstandard
+        return self._block.pearson * np.sqrt(self.growth)
+
+    @lazy
+    def cooks_distance(self) -> Floats:
+        deleted = self._block.pearson * self.growth
+        return deleted * deleted * self.leverage * np.divide(1.0, self._subject.rank)
+
+    @lazy
+    def scale(self) -> Floats:
+        """The residual scale without each row; zero if the others fit perfectly."""
+        subject = self._subject
+        if subject.degenerate or subject.df_resid < 2:
+            return self.growth * np.nan
+        total = subject.deviance / subject.dispersion
+        rest = total - self.rstandard**2
+        return np.sqrt(rest * (rest > _RESOLVED * total) / (subject.df_resid - 1))
+
+    @lazy
+    def rstudent(self) -> Floats:
+        block, generalised = self._block, self._subject.generalised
+        if generalised is None:
+            return self.rstandard / self.scale
+        fall = block.deviance**2 + self.leverage * self.standard_pearson**2
+        signed = np.sign(block.deviance) * np.sqrt(fall)
+        return signed / self.scale if generalised.estimates_dispersion else signed
+
+    @lazy
+    def pull(self) -> Floats:
+        """The row's deleted residual, in units of the scale without it."""
+        return self._block.deviance * self.growth / self.scale
+
+    @lazy
+    def dffits(self) -> Floats:
+        return self.pull * np.sqrt(self.leverage)
+
+
+def measures(subject: Subject, names: Sequence[str]) -> tuple[Floats, list[str]]:
+    """Return a line for each named measure, and why any used row has NaN."""
+    return _per_row(subject, lambda _, row: [getattr(row, name) for name in names], len(names))
+
+
+def dfbetas(subject: Subject) -> tuple[Floats, list[str]]:
+    """Return the change in each coefficient, in standard errors, with a line for each name."""
+    solution, first = subject.solution, int(not subject.design.intercept)
+    loadings = solution.unshifted(solution.whitening)[:, first:]
+    with np.errstate(invalid="ignore"):
+        loadings = loadings / np.sqrt(np.einsum("ij,ij->j", loadings, loadings))
+    kept = solution.kept[first:]
+    directions = matmul(loadings[:, kept].T, solution.shifted(solution.whitening))
+
+    def formulas(block: Block, deletion: Deletion) -> list[Floats]:
+        pull, lines = deletion.pull * np.sqrt(block.weight), iter(block.extra)
+        pull = np.where(np.isinf(pull), np.nan, pull)
+        return [pull * (next(lines) if is_kept else np.nan) for is_kept in kept]
+
+    return _per_row(subject, formulas, len(kept), directions)
+
+
+def _per_row(
+    subject: Subject,
+    formulas: Callable[[Block, Deletion], list[Floats]],
+    n_lines: int,
+    directions: Floats | None = None,
+) -> tuple[Floats, list[str]]:
+    alone: list[int] = []
+    dominant: list[int] = []
+
+    def checked(block: Block) -> list[Floats]:
+        deletion = Deletion(subject, block)
+        lines = formulas(block, deletion)
+        if deletion.leverage is not block.leverage:
+            alone.extend((np.flatnonzero(deletion.leverage == 1) + block.span.start).tolist())
+        if "scale" in vars(deletion) and not deletion.scale.all():
+            dominant.extend((np.flatnonzero(deletion.scale == 0) + block.span.start).tolist())
+            lines = [np.where(np.isinf(line), np.nan, line) for line in lines]
+        return lines
+
+    result = subject.per_row(checked, n_lines, directions=directions)
+    if subject.degenerate:
+        return result, [f"{subject.degenerate}, so only the leverage is defined."]
+    reasons = []
+    if alone:
+        reasons.append(
+            f"Leverage is 1 in {name_rows(subject, sorted(alone))}: the fit passes through such a "
+            "row whatever its response, so its other measures are NaN."
+        )
+    undefined = "so rstudent, dffits and dfbetas are NaN"
+    if dominant:
+        rows = name_rows(subject, sorted(dominant))
+        reasons.append(f"Beside {rows} the other residuals are nothing, {undefined} there.")
+    if subject.df_resid == 1:
+        reasons.append(f"Leaving out a row leaves no degree of freedom, {undefined}.")
+    return result, reasons
+
+
+def name_rows(subject: Subject, rows: Sequence[int], most: int = 5) -> str:
+    more = f" and {len(rows) - most:,} more" if len(rows) > most else ""
+    labels = ", ".join(str(subject.label(row)) for row in rows[:most])
+    return f"row{'s' * (len(rows) > 1)} {labels}{more}"

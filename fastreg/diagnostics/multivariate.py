@@ -1,0 +1,220 @@
+"""Diagnostics of a table of numbers, read where it lies like the X of a fit."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastreg.data.arrays import ArraySource
+from fastreg.data.limits import check_summary_size
+from fastreg.data.moments import Moments
+from fastreg.data.parts import Floats, Mask
+from fastreg.data.results import TestResult
+from fastreg.data.rows import Piece, Rows
+from fastreg.diagnostics.collinearity import inflation, name_terms
+from fastreg.diagnostics.spread import Spread
+from fastreg.diagnostics.subject import is_fit
+from fastreg.exceptions import warn
+from fastreg.kernels.small import SMALLEST_SUM_SQ
+from fastreg.lazy import lazy
+from fastreg.passes.blas import one_blas_thread
+from fastreg.passes.products import summarise
+from fastreg.passes.rowwise import evaluate, evaluate_pieces
+from fastreg.passes.screen import NotFiniteError, complete_rows
+from fastreg.passes.threads import count_threads
+from fastreg.solvers.least_squares import assemble, column_noise, orthogonal_columns
+from fastreg.solvers.solution import Solution, express
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_MARDIA_COLUMNS = 200
+_MOST_MARDIA_PRODUCTS = 2e13  # rows times cubed columns; some minutes of work
+
+
+class _Table:
+    """The columns' summary. They are given a response of zeros, which costs nothing."""
+
+    def __init__(self, X: Any, missing: str, threads: int | None) -> None:
+        if missing not in ("drop", "raise"):
+            raise ValueError(f"missing must be 'drop' or 'raise', not {missing!r}.")
+        self._source = source = ArraySource(X, None, True)
+        self._threads, self.design = count_threads(threads), source.design
+        if not self.design.terms:
+            raise ValueError("X has no columns.")
+        check_summary_size(self.design.terms, self.design.term_widths)
+        try:
+            self.rows, self.moments = self._summarise(None)
+        except NotFiniteError:
+            keep = complete_rows(source.numbers, source.n_rows, missing, self._threads)
+            self.rows, self.moments = self._summarise(keep)
+
+    def _summarise(self, keep: Mask | None) -> tuple[Rows, Moments]:
+        n_rows, names = self._source.n_rows, self.design.terms
+        if (n_rows if keep is None else np.count_nonzero(keep)) < 2:
+            raise ValueError("X needs at least two complete rows.")
+        columns = self._source.bind(keep)[1]._replace(response=np.zeros(n_rows, np.int8))
+        rows = Rows(columns, len(names) + 1, None, self._threads)
+        moments = summarise(rows, centre=True)
+        sums, squares = moments.products[0, 1:-1], moments.products.diagonal()[1:-1]
+        if (tiny := ((sums != 0) | (squares != 0)) & (squares < SMALLEST_SUM_SQ)).any():
+            raise ValueError(f"{name_terms(names, tiny)} is too small to square. Rescale it.")
+        return rows, moments
+
+    @lazy
+    def solution(self) -> Solution:
+        factor, change = orthogonal_columns(self.rows, self.moments, True)
+        coef = np.zeros(len(self.moments.shift) - 1)
+        return assemble(self.moments, factor, change, express(factor.basis, change), coef, 0.0)
+
+    def whitening(self) -> Floats:
+        """Return combinations of the working columns that are centred and orthonormal."""
+        if (aliased := ~self.solution.kept[1:]).any():
+            names = name_terms(self.design.terms, aliased)
+            warn(f"Left out {names}: each is constant or a combination of earlier columns.")
+        return self.solution.whitening[1:]
+
+    def correlations(self) -> Floats:
+        moments, names = self.moments, self.design.terms
+        sums = moments.products[0, 1:-1]
+        centred = moments.products[1:-1, 1:-1] - np.outer(sums, sums / moments.nobs)
+        lengths = np.sqrt(moments.centred_sum_sq[1:-1])
+        if (constant := lengths <= column_noise(self.rows, moments)[1:-1]).any():
+            warn(f"No correlations for {name_terms(names, constant)}: each is constant.")
+        lengths[constant] = np.nan
+        result = np.clip(centred / lengths / lengths[:, None], -1.0, 1.0)
+        np.fill_diagonal(result, np.where(constant, np.nan, 1.0))
+        return (result + result.T) / 2
+
+    def square(self, values: Floats) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(values, list(self.design.terms), list(self.design.terms))
+
+
+def vif(X: Any, *, missing: str = "raise", threads: int | None = None) -> pd.DataFrame:
+    """Return each column's variance inflation factor. X needs no constant column.
+
+    Given a fit, this is `fit.vif()`.
+    """
+    if is_fit(X) and hasattr(X, "vif"):
+        return X.vif()
+    table = _Table(X, missing, threads)
+    solution = table.solution
+    return inflation(table.design, solution, Spread(solution), table.moments.nobs).table()
+
+
+def cor(X: Any, *, missing: str = "raise", threads: int | None = None) -> pd.DataFrame:
+    """Return Pearson's correlations. `missing="drop"` uses the complete rows."""
+    table = _Table(X, missing, threads)
+    return table.square(table.correlations())
+
+
+def cor_pvalues(X: Any, *, missing: str = "raise", threads: int | None = None) -> pd.DataFrame:
+    """Return the p-value of `cor_test` for every pair of columns, unadjusted for their number."""
+    from scipy.special import stdtr
+
+    table = _Table(X, missing, threads)
+    r, df = table.correlations(), table.moments.nobs - 2
+    np.fill_diagonal(r, np.nan)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return table.square(2 * stdtr(df, -abs(r) * np.sqrt(df / ((1 - r) * (1 + r)))))
+
+
+def kappa(X: Any, *, missing: str = "raise", threads: int | None = None) -> float:
+    """Return the correlation matrix's largest eigenvalue over its smallest; inf if singular."""
+    table = _Table(X, missing, threads)
+    if (aliased := ~table.solution.kept[1:]).any():
+        names = name_terms(table.design.terms, aliased)
+        warn(f"kappa is infinite: {names} is constant or a combination of earlier columns.")
+        return math.inf
+    return Spread(table.solution).kappa(np.arange(len(aliased)))
+
+
+@dataclass(frozen=True, eq=False)
+class Distances:
+    """Each row's squared Mahalanobis distance from the mean, NaN where the row was dropped."""
+
+    distance_sq: Floats
+    df: int
+
+    @lazy
+    def pvalue(self) -> Floats:
+        """From the chi-squared distribution on `df` degrees of freedom."""
+        from scipy.special import chdtrc
+
+        return chdtrc(self.df or math.nan, self.distance_sq)
+
+
+def mahalanobis(X: Any, *, missing: str = "raise", threads: int | None = None) -> Distances:
+    """Return how far each row is from the mean, by the columns' covariance."""
+    table = _Table(X, missing, threads)
+    rows, solution = table.rows, table.solution
+    root = table.whitening() * math.sqrt(table.moments.nobs - 1)
+    none = solution.whitening[:0]
+    if len(root):
+        squares = evaluate(rows, solution.shift, none, solution.quadratic(rows, root))[0]
+    else:
+        squares = np.full(rows.n_rows, np.nan)
+    squares.setflags(write=False)
+    return Distances(squares, len(root))
+
+
+@dataclass(frozen=True, repr=False)
+class MardiaTest(TestResult):
+    """The skewness statistic plus the square of the kurtosis one, and each test by itself."""
+
+    skewness: TestResult = field(kw_only=True)
+    kurtosis: TestResult = field(kw_only=True)
+
+
+def mardia(X: Any, *, missing: str = "raise", threads: int | None = None) -> MardiaTest:
+    """Test multivariate normality by skewness and kurtosis, with no matrix of rows by rows."""
+    from scipy.special import chdtrc
+
+    table = _Table(X, missing, threads)
+    n, p = table.moments.nobs, len(table.design.terms)
+    if p > _MOST_MARDIA_COLUMNS or n * p**3 > _MOST_MARDIA_PRODUCTS:
+        raise ValueError(
+            f"X is too large for Mardia's test: the limits are {_MOST_MARDIA_COLUMNS} columns and "
+            f"{_MOST_MARDIA_PRODUCTS:.0e} for rows times cubed columns. Pass fewer of either."
+        )
+    directions = table.solution.shifted(table.whitening()) * math.sqrt(n)
+    if not 0 < (p := len(directions)) < n - 1:
+        none = TestResult.undefined("The test needs columns that vary, and more rows than those.")
+        return MardiaTest(math.nan, math.nan, note=none.note, skewness=none, kurtosis=none)
+    third, fourth = _higher_moments(table, directions)
+    df = p * (p + 1) * (p + 2) // 6
+    skewness, z = third / (6 * n), (fourth / n - p * (p + 2)) / math.sqrt(8 * p * (p + 2) / n)
+    return MardiaTest(
+        skewness + z * z,
+        float(chdtrc(df + 1, skewness + z * z)),
+        df + 1,
+        skewness=TestResult(skewness, float(chdtrc(df, skewness)), df),
+        kurtosis=TestResult(z, math.erfc(abs(z) / math.sqrt(2))),
+    )
+
+
+def _higher_moments(table: _Table, directions: Floats) -> tuple[float, float]:
+    """Return the sum of squares of all third-order sums, and the sum of rows' lengths to the 4."""
+    p = len(directions)
+    thirds, fourths = [np.zeros((p - j, p - j)) for j in range(p)], []
+
+    def use(_: Piece, lines: Floats) -> tuple[list[Floats], float]:
+        lines = np.nan_to_num(lines, copy=False)
+        fourth = (np.einsum("ij,ij->j", lines, lines) ** 2).sum()
+        return [(lines[j:] * lines[j]) @ lines[j:].T for j in range(p)], fourth
+
+    def merge(sums: tuple[list[Floats], float]) -> None:
+        for total, part in zip(thirds, sums[0], strict=True):
+            total += part
+        fourths.append(sums[1])
+
+    with one_blas_thread():
+        evaluate_pieces(table.rows, table.solution.shift, directions, None, use, merge)
+    # Each triple is held under its first index, so count the orders that it stands for.
+    third = sum(t[0, 0] ** 2 + 3 * (t[1:] ** 2).sum() for t in thirds)
+    return float(third), float(sum(fourths))

@@ -1,0 +1,80 @@
+"""The distribution of the Durbin-Watson statistic for a given design."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg.data.parts import Floats, Integers
+from fastreg.diagnostics.subject import Subject
+from fastreg.passes.blas import matmul, one_blas_thread
+
+_EXACT_BELOW = 100  # rows, as in lmtest
+
+
+class Serial(NamedTuple):
+    """The statistic, its lower and upper tail, and how those were obtained."""
+
+    statistic: float
+    lower: float
+    upper: float
+    note: str
+
+
+def from_normal(statistic: float, mean: float, variance: float, note: str) -> Serial:
+    z = (statistic - mean) / math.sqrt(2 * variance)
+    return Serial(statistic, math.erfc(-z) / 2, math.erfc(z) / 2, note)
+
+
+def serial_correlation(subject: Subject, order: Integers) -> Serial:
+    """Test the weighted residuals in this order. There must be two degrees of freedom."""
+    from fastreg.passes.differences import difference_products  # loads scipy.sparse
+
+    residuals, solution = subject.residuals()[order], subject.solution
+    statistic = float((np.diff(residuals) ** 2).sum() / (residuals**2).sum())
+    if subject.nobs < _EXACT_BELOW:
+        return _exact(subject, order, statistic)
+    products = difference_products(subject.rows, solution.shift, solution.change, order)
+    first, second = (matmul(matmul(solution.whitening, p), solution.whitening.T) for p in products)
+    # The traces of the numerator's matrix and of its square, on the space of the residuals.
+    n, df = subject.nobs, subject.df_resid
+    trace = 2 * (n - 1) - np.trace(first)
+    trace_of_square = 2 * (3 * n - 4) - 2 * np.trace(second) + (first**2).sum()
+    variance = 2 * (trace_of_square - trace**2 / df) / (df * (df + 2))
+    return from_normal(statistic, float(trace / df), float(variance), "normal approximation")
+
+
+def _exact(subject: Subject, order: Integers, statistic: float) -> Serial:
+    solution = subject.solution
+    basis = subject.per_row(
+        lambda block: list(block.extra * np.sqrt(block.weight)),
+        subject.rank,
+        leverage=False,
+        directions=solution.shifted(solution.whitening),
+    )[:, order]
+    with one_blas_thread():
+        complement = np.linalg.qr(basis.T, mode="complete")[0][:, subject.rank :]
+        values = np.linalg.svd(np.diff(complement, axis=0), compute_uv=False) ** 2
+    multiples = np.pad(values, (0, subject.df_resid - len(values))) - statistic
+    return Serial(statistic, _chance_negative(multiples), _chance_negative(-multiples), "exact")
+
+
+def _chance_negative(multiples: Floats) -> float:
+    """Return the chance that these multiples of independent squared normals sum below zero.
+
+    The moment generating function is inverted along the line through its saddle point, where
+    nothing cancels, so tiny chances keep their digits.
+    """
+    if multiples.min() >= 0 or multiples.max() <= 0:
+        return float(multiples.max() <= 0)
+    scaled = multiples / -multiples.min()
+    candidates = np.linspace(0.002, 0.998, 250)
+    heights = -np.log1p(np.outer(candidates, scaled)).sum(axis=1) / 2 - np.log(candidates)
+    centre, step = candidates[heights.argmin()], 0.05
+    width = min(centre, 1 - centre)
+    u = np.arange(step / 2, 40, step)
+    points = centre + 1j * width * np.sinh(u)
+    values = np.exp(-np.log(1 + np.outer(points, scaled)).sum(axis=1) / 2) / points
+    return min(float((values.real * np.cosh(u)).sum() * width * step / math.pi), 1.0)

@@ -1,0 +1,104 @@
+"""A fit's predictions along one variable, with the others held at typical values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.parts import Floats, Integers, Values, take
+from fastreg.data.storage import BOOLEAN, NUMBER
+from fastreg.diagnostics.subject import Subject, subject_of
+from fastreg.diagnostics.survey import sample_rows
+from fastreg.report.figures.cloud import limits
+from fastreg.report.figures.curve import Curve
+
+_GRID_POINTS = 200
+_SAMPLE_SIZE = 5000  # rows from which typical values are taken
+
+
+class _Variables:
+    """The columns of the caller's data that a model reads."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject, self._frame, design = subject, subject.source.frame, subject.design
+        self.names, factors, offsets = list(design.terms), set(), set()
+        if formula := getattr(design, "formula", None):
+            from fastreg.data.formula.expressions import columns_in
+
+            read = {v: columns_in(v.node) for v in (*formula.variables, *formula.offsets)}
+            self.names = list(dict.fromkeys(name for names in read.values() for name in names))
+            levels: Any = design.levels  # type: ignore[attr-defined]
+            # A comparison is a factor of two levels, but any number has one of them.
+            factors = {name for v in levels if levels[v] != (False, True) for name in read[v]}
+            offsets = set(self.names) - {name for v in formula.variables for name in read[v]}
+            factors |= {name for name in self.names if self._frame.column(name).kind != NUMBER}
+        self._factors = factors
+        self.numeric = [name for name in self.names if name not in factors | offsets]
+
+    def numbers(self, name: str) -> Floats:
+        n_rows = self._subject.rows.n_rows
+        if self._frame is not None:
+            return np.asarray(take(self._frame.numbers(name), 0, n_rows), float)
+        X, j = self._subject.source.numbers["X"], self.names.index(name)
+        step = n_rows if isinstance(X, np.ndarray) else max(2**20 // len(self.names), 1)
+        parts = (take(X, i, min(i + step, n_rows))[:, j].copy() for i in range(0, n_rows, step))
+        return np.concatenate(list(parts), dtype=float)
+
+    def typical(self, name: str, rows: Integers) -> Any:
+        """Return a number's median, or a factor's most common level."""
+        kind = NUMBER if self._frame is None else self._frame.column(name).kind
+        if name not in self._factors or kind == NUMBER:
+            X = self._subject.source.numbers.get("X")
+            is_array = self._frame is None and isinstance(X, np.ndarray)
+            values = X[rows, self.names.index(name)] if is_array else self.numbers(name)[rows]  # type: ignore[index]
+            return float(np.nanquantile(values.astype(float), 0.5, method="lower"))
+        factor = self._frame.factor(name)
+        codes = factor.codes[rows]
+        level = factor.levels[np.bincount(codes[codes >= 0]).argmax()]
+        return bool(level) if kind == BOOLEAN else level
+
+
+def _median(values: Values, n_rows: int, rows: Integers) -> float:
+    return float(np.median(take(values, 0, n_rows)[rows]))
+
+
+def fitted_curve(fit: Any, x: str | None, level: float) -> Curve:
+    subject = subject_of(fit, "plots.fitted", generalised=True)
+    variables, rows, n_rows = _Variables(subject), subject.rows, subject.rows.n_rows
+    if not variables.numeric:
+        raise ValueError("The model has no numeric predictor; try plots.boxplot(y, by=group).")
+    if x is None:
+        x = variables.numeric[0]
+    elif x not in variables.numeric:
+        known = ", ".join(map(repr, variables.numeric[:10]))
+        raise ValueError(f"x must name a numeric predictor, such as {known}, not {x!r}.")
+    used = subject.used_in(0, n_rows)
+    sampled = sample_rows(n_rows, subject.nobs, _SAMPLE_SIZE)
+    sampled = sampled[used[sampled]]
+    across = np.where(used, variables.numbers(x), np.nan)
+    grid = np.linspace(*limits(across), _GRID_POINTS)
+    held = {name: variables.typical(name, sampled) for name in variables.names if name != x}
+    new = {name: np.full(len(grid), held[name]) if name != x else grid for name in variables.names}
+    options: dict[str, Any] = {"level": level}
+    if fit._options.offset:
+        offset = _median(fit._training.data._vectors["offset"], n_rows, sampled)
+        options["offset"], held["offset"] = np.full(len(grid), offset), offset
+    table = fit.predict_interval(new, kind="confidence", **options)
+    bands = {f"{100 * level:g}% confidence": table}
+    if subject.generalised is None and rows.weights is None:
+        bands[f"{100 * level:g}% prediction"] = fit.predict_interval(new, **options)
+    assert rows.response is not None
+    return Curve(
+        x,
+        subject.design.response,
+        across,
+        np.where(used, take(rows.response, 0, n_rows), np.nan).astype(float, copy=False),
+        grid,
+        table["fit"].to_numpy(),
+        {
+            label: (band["lower"].to_numpy(), band["upper"].to_numpy())
+            for label, band in bands.items()
+        },
+        {name: f"{v:.4g}" if isinstance(v, float) else str(v) for name, v in held.items()},
+    )

@@ -1,0 +1,85 @@
+"""Describing each kind of fit to the diagnostics."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.parts import Floats, take
+from fastreg.data.rows import Rows
+from fastreg.diagnostics.subject import Generalised, Observed, Subject
+from fastreg.kernels.factor import EPSILON
+
+_ROUNDING = 8 * EPSILON
+_NO_DF = "There are no more rows than coefficients"
+_PERFECT = "The fit is perfect but for rounding"
+
+
+def total_weight(fit: Any) -> float:
+    return fit._total_working_weight if hasattr(fit, "family") else fit._state.moments.total_weight
+
+
+def describe(fit: Any, purpose: str) -> Subject:
+    """The result does not refer to the fit, so that neither keeps the other alive."""
+    training, generalised = fit._rows_for(purpose), None
+    if hasattr(fit, "family"):
+        dispersion, degenerate = fit.dispersion, _generalised_degeneracy(fit)
+        observe = partial(_observe, fit._family, training.rows)
+        estimates = fit._family.estimates_dispersion
+        generalised = Generalised(
+            fit.family, fit.link, estimates, fit.converged, fit.separated, observe
+        )
+    else:
+        dispersion, degenerate = fit.sigma**2, _linear_degeneracy(fit)
+    return Subject(
+        design=fit._design,
+        source=training.data.source,
+        rows=training.rows,
+        solution=fit._solution,
+        nobs=fit.nobs,
+        total_weight=total_weight(fit),
+        deviance=fit.deviance,
+        dispersion=dispersion,
+        degenerate=degenerate if fit.df_resid else _NO_DF,
+        robust=fit._covariance.description,
+        generalised=generalised,
+    )
+
+
+def _linear_degeneracy(fit: Any) -> str:
+    if math.isnan(fit.r2):
+        return "The response is constant"
+    moments = fit._state.moments
+    terms = abs(fit._solution.coef[1:]) * np.sqrt(moments.products.diagonal()[1:-1])
+    is_perfect = math.sqrt(fit.deviance) <= _ROUNDING * (moments.norms[-1] + terms.sum())
+    return _PERFECT if is_perfect else ""
+
+
+def _generalised_degeneracy(fit: Any) -> str:
+    if not fit.converged:
+        return "Some estimates are not finite" if fit.separated else "The fit did not converge"
+    if not fit._family.estimates_dispersion:
+        return "" if fit.deviance > _ROUNDING * total_weight(fit) else _PERFECT
+    # Residuals this small beside the predictor are within the solver's tolerance.
+    size = np.abs(fit._solution.effects).sum() + abs(fit.coef[0]) * math.sqrt(total_weight(fit))
+    return "" if math.sqrt(fit._solution.rss) > 1e-13 * size else _PERFECT
+
+
+def _observe(family: Any, rows: Rows, predictor: Floats, start: int, stop: int) -> Observed:
+    assert rows.response is not None
+    response, prior = take(rows.response, start, stop).astype(float), np.ones_like(predictor)
+    if rows.weights is not None:
+        prior *= take(rows.weights, start, stop)
+    found = family.rows(response, prior, predictor)
+    return Observed(
+        response,
+        prior,
+        found.mean,
+        found.variance,
+        found.working_weight,
+        found.pearson,
+        found.deviance_residual,
+    )
