@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,9 +13,18 @@ from fastreg.data.design import Design
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, take
 from fastreg.data.results import TestResult
+from fastreg.data.rows import Rows
 from fastreg.kernels.factor import EPSILON
 from fastreg.lazy import lazy
-from fastreg.models.inference import InferentialFit, by_name, f_tail, table, warn_of_aliases
+from fastreg.models.inference import (
+    InferentialFit,
+    by_name,
+    f_tail,
+    from_state_field,
+    table,
+    warn_of_aliases,
+)
+from fastreg.models.steppable import Selection
 from fastreg.models.training import (
     Data,
     Functions,
@@ -49,26 +57,38 @@ class LinearState:
     moments: Moments
     solution: Solution
     robust: Covariance | None = None
+    selection: Selection | None = None
 
 
 def fit_linear(data: Data, solver: str) -> LinearFit:
     if getattr(data.source, "response_width", 1) > 1:
         raise ValueError("lm takes one response, but the formula's left side has several columns.")
     training, moments = data.first_pass(checked_moments)
+    fit = from_state(solved(training, moments, solver), training)
+    fit._warn()
+    return fit
+
+
+def solved(training: Training, moments: Moments, solver: str) -> LinearState:
     design, rows = training.design, training.rows
     solution = solve(rows, moments, design.intercept, solver)
-    warn_of_aliases(design, solution, moments.nobs)
-    state = LinearState(design, data.options, Sample.of(rows), solver, moments, solution)
-    return from_state(state, training)
+    return LinearState(design, training.data.options, Sample.of(rows), solver, moments, solution)
 
 
 def from_state(state: LinearState, training: Training | None = None) -> LinearFit:
+    return from_state_lazily(state, lambda: training)
+
+
+def from_state_lazily(state: LinearState, get_training: Callable[[], Training | None]) -> LinearFit:
     coef = by_name(state.design, state.solution, state.solution.coef)
-    return LinearFit(coef, lambda: state, lambda: training)
+    return LinearFit(coef, lambda: state, get_training)
 
 
-def _from_state(name: str) -> Any:
-    return property(attrgetter(f"_state.{name}"))
+def log_likelihood(rss: Any, moments: Moments) -> Any:
+    """Return the greatest log-likelihood of these rows, given the residual sum of squares."""
+    with np.errstate(divide="ignore"):
+        log_variance = np.log(rss) - math.log(moments.nobs)
+    return (moments.log_weights - moments.nobs * (log_variance + math.log(math.tau) + 1)) / 2
 
 
 class LinearFit(InferentialFit):
@@ -85,8 +105,10 @@ class LinearFit(InferentialFit):
 
     _get_state: Callable[[], LinearState]
     _get_training: Callable[[], Training | None]
-    _design, _options = _from_state("design"), _from_state("options")
-    _sample, _solution = _from_state("sample"), _from_state("solution")
+    _design, _options = from_state_field("design"), from_state_field("options")
+    _sample, _solution = from_state_field("sample"), from_state_field("solution")
+    _moments, _selection = from_state_field("moments"), from_state_field("selection")
+    _estimates_dispersion = True
 
     @lazy
     def _state(self) -> LinearState:
@@ -106,7 +128,7 @@ class LinearFit(InferentialFit):
     @property
     def nobs(self) -> int:
         """The number of rows used: complete, and of positive weight."""
-        return self._state.moments.nobs
+        return self._moments.nobs
 
     @property
     def df_resid(self) -> int:
@@ -127,7 +149,7 @@ class LinearFit(InferentialFit):
         """The explained and the total one; NaN if the response varies by no more than rounding."""
         explained = float((self._solution.effects[self.intercept :] ** 2).sum())
         total = explained + self.deviance
-        is_constant = math.sqrt(total) <= EPSILON * self._state.moments.norms[-1] / 2
+        is_constant = math.sqrt(total) <= EPSILON * self._moments.norms[-1] / 2
         return (math.nan, math.nan) if is_constant else (explained, total)
 
     @property
@@ -142,9 +164,7 @@ class LinearFit(InferentialFit):
 
     @property
     def loglik(self) -> float:
-        n = self.nobs
-        log_variance = math.log(self.deviance / n) if self.deviance else -math.inf
-        return (self._state.moments.log_weights - n * (log_variance + math.log(math.tau) + 1)) / 2
+        return float(log_likelihood(self.deviance, self._moments))
 
     @property
     def aic(self) -> float:
@@ -169,12 +189,7 @@ class LinearFit(InferentialFit):
     def anova(self) -> pd.DataFrame:
         """Return the sum of squares that each term adds to those before it."""
         solution = self._solution
-        ends = np.cumsum(solution.kept)[np.cumsum([0, *self._design.term_widths])].tolist()
-        spans = [
-            (term, slice(start, stop))
-            for term, start, stop in zip(self.terms, ends, ends[1:], strict=False)
-            if stop > start
-        ]
+        spans = self._term_spans()
         tests = [self._test(span) for _, span in spans]
         df = np.array([span.stop - span.start for _, span in spans] + [self.df_resid])
         sum_sq = np.array(
@@ -235,9 +250,7 @@ class LinearFit(InferentialFit):
                     self.sigma**2, take(rows.weights, 0, rows.n_rows), dtype=float
                 )
         margin = critical * np.sqrt(variance)
-        result = table({"fit": centre, "lower": centre - margin, "upper": centre + margin})
-        index = getattr(data.source.frame, "index", None)
-        return result if index is None else result.set_axis(index)
+        return self._interval_table(data, centre, centre - margin, centre + margin)
 
     def robust(self, kind: str = "HC3", cluster: Any = None) -> LinearFit:
         """Return the same fit with errors that allow unequal variances, or clusters of rows."""
@@ -252,10 +265,20 @@ class LinearFit(InferentialFit):
 
         The data is the same unless other data is given. The errors are the ordinary ones.
         """
-        training = self._rows_for("update()")
-        if data is None:
-            evaluate(training.rows, self._solution.shift, self._solution.whitening[:0])  # verifies
-        return fit_linear(training.updated(change, data, functions), self._state.solver)
+        return fit_linear(self._updated_data(change, data, functions), self._state.solver)
+
+    def _refit(self, training: Training, moments: Moments | None = None) -> LinearFit:
+        moments = moments or checked_moments(training.design, training.rows)
+        return from_state(solved(training, moments, self._state.solver), training)
+
+    def _predict_rows(self, rows: Rows) -> Floats:
+        return self._linear_predictor(rows)
+
+    def _selected(self, selection: Selection) -> LinearFit:
+        return from_state_lazily(replace(self._state, selection=selection), self._get_training)
+
+    def _warn(self) -> None:
+        warn_of_aliases(self._design, self._solution, self.nobs)
 
     def with_data(
         self, data: Any, y: Any = None, *, weights: Any = None, offset: Any = None
@@ -264,7 +287,7 @@ class LinearFit(InferentialFit):
 
         Pass the data, or X and y, and any weights or offset that were given as vectors.
         """
-        known = self._state.moments
+        known = self._moments
         training, found = self._training_data(data, y, weights, offset).first_pass(
             lambda _, rows: moments_about(rows, known.shift)
         )
@@ -284,8 +307,9 @@ class LinearFit(InferentialFit):
             notes.append("There are no more rows than coefficients, so errors cannot be estimated.")
         elif math.isnan(self.r2):
             notes.append("The response is constant, so R-squared and the tests are undefined.")
-        elif math.sqrt(self.deviance) <= 4 * EPSILON * self._state.moments.norms[-1]:
+        elif math.sqrt(self.deviance) <= 4 * EPSILON * self._moments.norms[-1]:
             notes.append("The fit is perfect but for rounding, so the tests mean nothing.")
+        notes += self._selection_notes()
         return linear_summary(self, quartiles, self._covariance.description, notes)
 
     def _brief(self) -> Document:

@@ -1,5 +1,100 @@
-"""The methods by which a fit tries its terms one at a time."""
+"""The methods by which a fit tries its terms one at a time, and remembers having been chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from fastreg.data.design import Design, Source
+from fastreg.data.parts import Mask
+from fastreg.models.fit import Fit
+from fastreg.models.training import Data, Training
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from fastreg.models.selection.scope import Scope
 
 
-class Steppable:
-    """Adding and dropping single terms."""
+class Step(NamedTuple):
+    action: str
+    term: str
+    df: int
+    deviance: float
+    df_resid: int
+    value: float  # of the criterion
+
+
+class Repeatable(Protocol):
+    """A search that validation can repeat on other rows. It holds no rows."""
+
+    @property
+    def design(self) -> Design:
+        """The largest model."""
+
+    def needs_only_summary(self, scope: Scope) -> bool: ...
+
+    def repeat(self, scope: Scope) -> Any:
+        """Return the fit that the search chooses from the scope's rows."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """How a fit's terms were chosen."""
+
+    description: str
+    search: Repeatable | None  # None if it started from the result of another
+    criterion: str = ""
+    steps: Sequence[Step] = ()
+
+
+class Steppable(Fit):
+    """Subclasses provide `_selection`, `_selected(selection)`, `_warn()` and `_refit(training)`."""
+
+    _selection: Selection | None
+
+    def drop1(self) -> pd.DataFrame:
+        """Return the fit as it is, then without each term that no interaction contains.
+
+        The test is F if the dispersion is estimated, as in least squares, and else chi-squared.
+        """
+        from fastreg.models.selection.single_terms import drop1
+
+        return drop1(self)
+
+    def add1(self, scope: str | Sequence[str] = ".") -> pd.DataFrame:
+        """Return the fit as it is, then with each further term of `scope`, such as "a + b".
+
+        By default every other column of the data is tried. An interaction waits for its margins.
+        """
+        from fastreg.models.selection.single_terms import add1
+
+        return add1(self, scope)
+
+    @property
+    def steps(self) -> pd.DataFrame:
+        """The first model of `step`, then each move and the model that it led to."""
+        import pandas as pd
+
+        if self._selection is None or not self._selection.steps:
+            raise AttributeError("Only the result of step() has steps.")
+        columns = [*Step._fields[:-1], self._selection.criterion]
+        return pd.DataFrame(self._selection.steps, columns=columns).rename_axis("step")
+
+    def _selection_notes(self) -> list[str]:
+        if self._selection is None:
+            return []
+        return [
+            f"These terms follow {self._selection.description} on the same rows, so the p-values "
+            "are too small",
+            "and the intervals too narrow. cross_validate() repeats the search in each fold.",
+        ]
+
+    def _bind(self, source: Source, keep: Mask | None) -> Training:
+        """Lay out another model of the same data, with the same weights and offset."""
+        old = self._rows_for("selection").data
+        data = Data(
+            source, **old.arguments, missing=old.options.missing, threads=old.options.threads
+        )
+        return Training(data, *data.bind(keep))

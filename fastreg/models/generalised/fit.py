@@ -95,6 +95,7 @@ class GeneralisedFit(InferentialFit):
     deviance: float = from_state_field("estimate.deviance")
     null_deviance: float = from_state_field("null_deviance")
     n_iter: int = from_state_field("estimate.n_iter")
+    _estimates_dispersion: bool = from_state_field("family.estimates_dispersion")
 
     @lazy
     def _state(self) -> GeneralisedState:
@@ -321,6 +322,7 @@ class GeneralisedFit(InferentialFit):
         notes = [state.trouble] if state.trouble else []
         if math.isnan(self.dispersion):
             notes.append("There are no more rows than coefficients, so errors cannot be estimated.")
+        notes += self._selection_notes()
         letter = "z" if math.isinf(self._covariance.df) else "t"
         errors = self._covariance.description
         return generalised_summary(self, self._heading(), quartiles, letter, errors, notes)

@@ -1,0 +1,78 @@
+"""Predicting each row by its own fold's models, and adding up the errors."""
+
+from fastreg.kernels.chunk import BLOCK_ROWS, Chunk, Scratch
+from fastreg.kernels.folds import Matrices
+from fastreg.kernels.jit import Matrix, ReadIntVector, ReadMatrix, ReadVector, kernel, reduction
+from fastreg.kernels.pack import pack
+
+# Lines of a fold's sums. The last five are taken about its first row, which the two before hold.
+WEIGHT, SQUARED, ABSOLUTE, FIRST_OBSERVED, FIRST_PREDICTED = range(5)
+OBSERVED, PREDICTED, OBSERVED_SQ, PREDICTED_SQ, PRODUCT, N_SUMS = range(5, 11)
+
+
+@reduction
+def predict_by_fold(
+    chunk: Chunk,
+    folds: ReadIntVector,
+    shift: ReadVector,
+    coef: Matrices,
+    scratch: Scratch,
+    out: Matrix,
+) -> int:
+    """Add to `out`, by row and model, the shifted row times `coef`, by fold, slot and model.
+
+    A negative fold skips its row. Returns the chunk's hash.
+    """
+    block, checksum, n_models = scratch.block, 0, coef.shape[2]
+    for row in range(chunk.start, chunk.stop, BLOCK_ROWS):
+        checksum += pack(chunk, row, shift, False, scratch)
+        for i in range(min(chunk.stop - row, BLOCK_ROWS)):
+            at = row - chunk.start + i
+            if folds[at] < 0:
+                continue
+            own, result = coef[folds[at]], out[at]
+            if n_models == 1:
+                total = 0.0
+                for slot in range(chunk.n_dense):
+                    total += own[slot, 0] * block[slot, i]
+                result[0] += total
+            else:
+                for slot in range(chunk.n_dense):
+                    value, line = block[slot, i], own[slot]
+                    for model in range(n_models):
+                        result[model] += line[model] * value
+            if len(chunk.entry_starts):
+                for entry in range(chunk.entry_starts[at], chunk.entry_starts[at + 1]):
+                    slot, value = chunk.entry_slots[entry], chunk.entry_values[entry]
+                    for model in range(n_models if slot >= 0 else 0):
+                        result[model] += own[slot, model] * value
+    return checksum
+
+
+@kernel
+def add_errors(
+    observed: ReadVector,
+    predicted: ReadMatrix,
+    weights: ReadVector,
+    folds: ReadIntVector,
+    sums: Matrices,
+) -> None:
+    """Add each row's predictions to `sums`, by fold, model and kind. No weights means ones."""
+    for row in range(len(folds)):
+        weight = weights[row] if len(weights) else 1.0
+        if folds[row] < 0 or not weight > 0:
+            continue
+        for model in range(predicted.shape[1]):
+            own, actual, guess = sums[folds[row], model], observed[row], predicted[row, model]
+            if own[WEIGHT] == 0.0:
+                own[FIRST_OBSERVED], own[FIRST_PREDICTED] = actual, guess
+            error = actual - guess
+            actual, guess = actual - own[FIRST_OBSERVED], guess - own[FIRST_PREDICTED]
+            own[WEIGHT] += weight
+            own[SQUARED] += weight * error * error
+            own[ABSOLUTE] += weight * abs(error)
+            own[OBSERVED] += weight * actual
+            own[PREDICTED] += weight * guess
+            own[OBSERVED_SQ] += weight * actual * actual
+            own[PREDICTED_SQ] += weight * guess * guess
+            own[PRODUCT] += weight * actual * guess

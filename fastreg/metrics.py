@@ -1,0 +1,215 @@
+"""Scores of predictions. Each takes `(actual, predicted)`, and optionally `weights=`.
+
+A missing value raises, unless `missing="drop"` leaves its row out. A score with nothing to
+measure, such as the precision of no predicted events, is NaN.
+
+For classes, the event is True, 1 or the second level, unless `positive=` names it. `predicted`
+holds classes or probabilities of the event. With `weights` as the numbers of trials, `actual` may
+hold proportions.
+"""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.data.factors import plain_level
+from fastreg.data.frames import Frame
+from fastreg.data.parts import Floats, Values, take
+from fastreg.data.storage import BOOLEAN, NUMBER
+from fastreg.passes.held_out import Errors, errors_by_fold
+from fastreg.passes.screen import complete_rows
+
+__all__ = [
+    "auc",
+    "cor2",
+    "log_loss",
+    "mae",
+    "precision",
+    "r2",
+    "recall",
+    "rmse",
+    "sensitivity",
+    "specificity",
+]
+
+
+def rmse(actual: Any, predicted: Any, *, weights: Any = None, missing: str = "raise") -> float:
+    """The root of the mean squared error."""
+    return float(_errors(actual, predicted, weights, missing).rmse)
+
+
+def mae(actual: Any, predicted: Any, *, weights: Any = None, missing: str = "raise") -> float:
+    """The mean absolute error."""
+    return float(_errors(actual, predicted, weights, missing).mae)
+
+
+def r2(actual: Any, predicted: Any, *, weights: Any = None, missing: str = "raise") -> float:
+    """One less the squared error over that of the mean of `actual`. It can be negative."""
+    return float(_errors(actual, predicted, weights, missing).r2)
+
+
+def cor2(actual: Any, predicted: Any, *, weights: Any = None, missing: str = "raise") -> float:
+    """The squared correlation, which caret calls R-squared. It ignores bias and scale."""
+    return float(_errors(actual, predicted, weights, missing).cor2)
+
+
+def precision(actual: Any, predicted: Any, *, threshold: float = 0.5, **options: Any) -> float:
+    """The share of the predicted events that happened. A probability above `threshold` is one."""
+    return _outcomes(actual, predicted, **options).precision(threshold)
+
+
+def recall(actual: Any, predicted: Any, *, threshold: float = 0.5, **options: Any) -> float:
+    """The share of the events that were predicted."""
+    return _outcomes(actual, predicted, **options).recall(threshold)
+
+
+def sensitivity(actual: Any, predicted: Any, *, threshold: float = 0.5, **options: Any) -> float:
+    """Another name for `recall`."""
+    return recall(actual, predicted, threshold=threshold, **options)
+
+
+def specificity(actual: Any, predicted: Any, *, threshold: float = 0.5, **options: Any) -> float:
+    """The share of the other outcomes that were not predicted to be events."""
+    return _outcomes(actual, predicted, **options).specificity(threshold)
+
+
+def auc(actual: Any, predicted: Any, **options: Any) -> float:
+    """The chance that an event scores above a non-event; a tie counts half. Any scores will do."""
+    return _outcomes(actual, predicted, **options).auc()
+
+
+def log_loss(actual: Any, predicted: Any, **options: Any) -> float:
+    """The mean negative log-likelihood; infinite if what was given no chance happened."""
+    return _outcomes(actual, predicted, **options).log_loss()
+
+
+class Outcomes(NamedTuple):
+    """For each row, the weight of its events and of its other outcomes, and the prediction."""
+
+    events: Floats
+    others: Floats
+    predicted: Floats
+
+    @classmethod
+    def of(cls, observed: Floats, predicted: Floats, weights: Floats) -> Outcomes:
+        return cls(weights * observed, weights * (1 - observed), predicted)
+
+    def _predicts_event(self, threshold: float) -> Any:
+        check_threshold(threshold)
+        return self.predicted > threshold
+
+    def precision(self, threshold: float) -> float:
+        called = self._predicts_event(threshold)
+        return _share(self.events[called].sum(), self.others[called].sum())
+
+    def recall(self, threshold: float) -> float:
+        called = self._predicts_event(threshold)
+        return _share(self.events[called].sum(), self.events[~called].sum())
+
+    def specificity(self, threshold: float) -> float:
+        called = self._predicts_event(threshold)
+        return _share(self.others[~called].sum(), self.others[called].sum())
+
+    def auc(self) -> float:
+        order = np.argsort(self.predicted)
+        firsts = np.flatnonzero(np.diff(self.predicted[order], prepend=-np.inf))
+        events, others = (np.add.reduceat(w[order], firsts) for w in (self.events, self.others))
+        pairs = events.sum() * others.sum()
+        return (
+            float((events * (np.cumsum(others) - others / 2)).sum() / pairs) if pairs else math.nan
+        )
+
+    def log_loss(self) -> float:
+        if self.predicted.min() < 0 or self.predicted.max() > 1:
+            raise ValueError("predicted must hold probabilities, from 0 to 1, for log_loss.")
+        events, others = self.events > 0, self.others > 0
+        with np.errstate(divide="ignore"):
+            total = (self.events[events] * np.log(self.predicted[events])).sum()
+            total += (self.others[others] * np.log1p(-self.predicted[others])).sum()
+        return float(0.0 - total / (self.events.sum() + self.others.sum()))
+
+
+def check_threshold(threshold: float) -> None:
+    if not isinstance(threshold, Real) or not math.isfinite(threshold):
+        raise ValueError(f"threshold must be a number, such as 0.5, not {threshold!r}.")
+
+
+def _share(part: float, rest: float) -> float:
+    return float(part / (part + rest)) if part + rest else math.nan
+
+
+def _frame(actual: Any, predicted: Any, weights: Any) -> Frame:
+    given = {} if weights is None else {"weights": weights}
+    return Frame({"actual": actual, "predicted": predicted, **given})
+
+
+def _usable(frame: Frame, missing: str, **read: Values) -> list[Floats]:
+    """Return `actual`, `predicted` and `weights` in the rows that count."""
+    if missing not in ("drop", "raise"):
+        raise ValueError(f"missing must be 'drop' or 'raise', not {missing!r}.")
+    numbers = {name: read[name] if name in read else frame.numbers(name) for name in frame.names}
+    keep = complete_rows(numbers, frame.n_rows, missing, 1)
+    vectors = [np.asarray(take(values, 0, frame.n_rows), float) for values in numbers.values()]
+    vectors += [np.ones(frame.n_rows)] * ("weights" not in frame)
+    if keep is not None:
+        vectors = [vector[keep] for vector in vectors]
+    if not vectors[-1].any():
+        raise ValueError("There is nothing to score: no row is complete and of positive weight.")
+    return vectors
+
+
+def _errors(actual: Any, predicted: Any, weights: Any, missing: str) -> Errors:
+    observed, guess, weight = _usable(_frame(actual, predicted, weights), missing)
+    return errors_by_fold(observed, guess, weight, np.zeros(len(guess), np.int64), 1).part(0)
+
+
+def _outcomes(
+    actual: Any,
+    predicted: Any,
+    *,
+    positive: Any = None,
+    weights: Any = None,
+    missing: str = "raise",
+) -> Outcomes:
+    frame = _frame(actual, predicted, weights)
+    is_number = {name: frame.column(name).kind in (NUMBER, BOOLEAN) for name in frame.names}
+    if positive is not None or not is_number["actual"]:
+        return Outcomes.of(
+            *_usable(frame, missing, **_coded(frame, is_number["predicted"], positive))
+        )
+    observed, guess, weight = _usable(frame, missing)
+    allowed = (observed == 0) | (observed == 1) if weights is None else abs(observed - 0.5) <= 0.5
+    if not allowed.all():
+        raise ValueError(
+            f"actual holds {observed[allowed.argmin()]:g}, where 0 or 1 is needed. Name the event "
+            "with positive=, or give proportions their numbers of trials as weights=."
+        )
+    return Outcomes.of(observed, guess, weight)
+
+
+def _coded(frame: Frame, is_number: bool, positive: Any) -> dict[str, Floats]:
+    """Code `actual`, and `predicted` if it holds classes, as 1 for the event and otherwise 0."""
+    levels = frame.factor("actual").levels
+    holds_classes = not is_number
+    if is_number and not isinstance(levels[0] if levels else "", str):
+        guess = take(frame.numbers("predicted"), 0, frame.n_rows)
+        holds_classes = bool((np.isin(guess, levels) | np.isnan(guess)).all())
+    names = ("actual", "predicted")[: 1 + holds_classes]
+    classes = list(dict.fromkeys(level for name in names for level in frame.factor(name).levels))
+    listed = ", ".join(map(repr, classes[:5]))
+    if len(classes) > 2:
+        raise ValueError(f"There must be two classes, but there are {len(classes):,}: {listed}.")
+    if positive is None and len(levels) < 2:
+        raise ValueError(f"actual has only one class, so name the event with positive=: {listed}.")
+    event = levels[1] if positive is None else plain_level(positive)
+    if event not in classes and len(classes) == 2:
+        raise ValueError(f"positive must be one of the classes, {listed}, not {positive!r}.")
+    factors = {name: frame.factor(name) for name in names}
+    return {
+        name: np.array([*(level == event for level in factor.levels), np.nan])[factor.codes]
+        for name, factor in factors.items()
+    }

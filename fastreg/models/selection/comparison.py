@@ -1,0 +1,299 @@
+"""Comparing fits of any kind on the same rows, folds and scale."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastreg.data.folds import Folds
+from fastreg.data.parts import Floats, Mask, Values, take
+from fastreg.metrics import check_threshold
+from fastreg.models.inference import table
+from fastreg.models.lm import lm
+from fastreg.models.refitting import Scoring, scoring_of, within
+from fastreg.models.selection.estimators import Estimator, design_matrix, is_estimator
+from fastreg.models.selection.held_out import (
+    Doubts,
+    HeldOut,
+    held_out,
+    predict_all,
+    repeat,
+    scope_around,
+)
+from fastreg.models.selection.result import Printed
+from fastreg.models.selection.scores import Scores, score
+from fastreg.models.selection.splitting import count_rows
+from fastreg.models.selection.validation import check_fit, describe, folds_for
+from fastreg.models.training import Training
+from fastreg.progress import Progress
+from fastreg.report.document import Document
+from fastreg.report.selection import number_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+Inverse = Callable[[Floats], Floats]
+_SAME = 1e-6  # relative: a response may have been stored as float32
+
+
+def compare(
+    fits: Mapping[Any, Any],
+    cv: Any = 10,
+    *,
+    X: Any = None,
+    y: Any = None,
+    seed: int = 0,
+    repeats: int = 1,
+    groups: Any = None,
+    threshold: float = 0.5,
+) -> Comparison:
+    """Cross-validate several fits on the same folds of the rows that they all use.
+
+    Fits of differently transformed responses are scored on the scale of the response itself.
+
+    Args:
+        fits: Fits of any kind, and scikit-learn estimators, by name.
+        cv: As for `cross_validate`, like `seed`, `repeats`, `groups` and `threshold`.
+        X: The estimators' predictors. By default they get the columns of the widest fit.
+        y: The response, if there are only estimators.
+    """
+    check_threshold(threshold)
+    if not isinstance(fits, Mapping) or not fits:
+        raise TypeError("compare takes a dict of fits by name, such as {'small': a, 'large': b}.")
+    ours = {name: fit for name, fit in fits.items() if not is_estimator(fit)}
+    for name, fit in ours.items():
+        check_fit(fit, f"{name!r} must be a scikit-learn estimator or a fit")
+    if len(ours) == len(fits) and X is not None:
+        raise ValueError("X= is for scikit-learn estimators; a fit already has its data.")
+    if (ours and y is not None) or (not ours and (X is None or y is None)):
+        raise ValueError(
+            "Pass X= and y= if there are only estimators; otherwise y is the fits' own."
+        )
+    ground = _common_ground(ours or {"y": lm(np.empty((count_rows(y), 0)), y)})
+    whole, scoring, notes = ground.whole, ground.scoring, list(ground.notes)
+    n_rows = whole.rows.n_rows
+    if X is not None and count_rows(X) != n_rows:
+        raise ValueError(f"X has {count_rows(X):,} rows but the response has {n_rows:,}.")
+    if X is None and len(ours) < len(fits):
+        trainings = {name: scope_around(fit).whole for name, fit in ours.items()}
+        widest = max(trainings, key=lambda name: sum(trainings[name].design.term_widths))
+        X = design_matrix(trainings[widest])
+        notes.append(f"The estimators get every column that {widest!r} was offered.")
+    folds = folds_for(cv, n_rows, whole.data.source.frame, scoring, seed, repeats, groups)
+    lines = []
+    with Progress("Fits", len(fits)) as progress:
+        for name, fit in fits.items():
+            if name in ours:
+                run = _run_fit(fit, folds, ground.used, ground.inverses[name])
+            else:
+                run = _run_estimator(Estimator(fit, X, scoring, whole), folds, ground.used)
+            lines.append(_measure(run, ground, threshold))
+            progress.advance()
+    columns = {name: np.array([line[name] for line in lines]) for name in lines[0]}
+    title = f"Comparison, {describe(folds)}: errors in {ground.response}"
+    return Comparison((title, *notes), tuple(fits), ground.response, columns)
+
+
+class _Ground(NamedTuple):
+    """What all the fits are judged on."""
+
+    whole: Training
+    used: Mask
+    scoring: Scoring
+    response: str
+    inverses: dict[Any, Inverse]
+    notes: list[str]
+
+
+def _vector(values: Values, used: Mask) -> Floats:
+    return np.asarray(take(values, 0, len(used)), float)
+
+
+def _agree(vectors: Sequence[Floats], used: Mask) -> bool:
+    first, *others = (vector[used] for vector in vectors)
+    slack = _SAME * abs(first).mean()
+    spread = np.ptp(first) or np.inf  # a large mean must not hide a difference
+    return all(
+        (abs(other - first) <= np.minimum(_SAME * abs(first) + slack, spread / 1000)).all()
+        for other in others
+    )
+
+
+def _common_ground(fits: Mapping[Any, Any]) -> _Ground:
+    trainings = {name: fit._rows_for("compare()") for name, fit in fits.items()}
+    counts = {name: training.rows.n_rows for name, training in trainings.items()}
+    if len(set(counts.values())) > 1:
+        raise ValueError(
+            f"The fits must be of the same data, but their numbers of rows are {counts}."
+        )
+    positive = [training.weights() > 0 for training in trainings.values()]
+    used, notes = np.logical_and.reduce(positive), []
+    if not used.any():
+        raise ValueError("The fits have no row in common, so they cannot be compared.")
+    if any((own != used).any() for own in positive):
+        notes.append(f"All are fitted and scored on the {used.sum():,} rows that they all use.")
+    scorings = [scoring_of(fit, trainings[name]) for name, fit in fits.items()]
+    observed = [_vector(scoring.observed, used) for scoring in scorings]
+    first = next(iter(trainings.values()))
+    response = first.design.response
+    inverses: dict[Any, Inverse] = dict.fromkeys(fits, np.asarray)
+    if not _agree(observed, used):
+        response, inverses, observed = _untransformed(trainings, observed, used)
+        notes.append("Predictions of a transformed response are transformed back.")
+    weights = [
+        np.ones(len(used)) if s.weights is None else _vector(s.weights, used) for s in scorings
+    ]
+    is_weighted = _agree([each / each[used].mean() for each in weights], used)
+    if not is_weighted:
+        notes.append("The fits have different weights, so the scores are unweighted.")
+    # A deviance is shown if those fits that have one agree on it.
+    families = {s.family.removeprefix("quasi"): s for s in scorings if s.family != "gaussian"}
+    judge = next(iter(families.values())) if len(families) == 1 else Scoring(observed[0], None)
+    scoring = judge._replace(
+        observed=observed[0], weights=scorings[0].weights if is_weighted else None
+    )
+    return _Ground(within(first, used), used, scoring, response, inverses, notes)
+
+
+def _untransformed(
+    trainings: Mapping[Any, Training], observed: list[Floats], used: Mask
+) -> tuple[str, dict[Any, Inverse], list[Floats]]:
+    from fastreg.models.selection.responses import untransformed
+
+    responses = ", ".join(f"{name!r} has {t.design.response}" for name, t in trainings.items())
+    ways = {name: way for name, t in trainings.items() if (way := untransformed(t.design))}
+    if len(ways) == len(trainings):
+        observed = [inverse(own) for (_, inverse), own in zip(ways.values(), observed, strict=True)]
+        if _agree(observed, used):
+            return (
+                next(iter(ways.values()))[0],
+                {name: way[1] for name, way in ways.items()},
+                observed,
+            )
+    raise ValueError(
+        f"The fits' responses differ ({responses}) and cannot be brought to one scale, so their "
+        "errors cannot be compared. Fit the same rows of one response, and write any transform in "
+        "the formula, as in log(y) ~ x."
+    )
+
+
+class _Run(NamedTuple):
+    fit_seconds: float
+    fitted: Floats
+    held_out: Callable[[], Iterator[HeldOut]]
+
+
+def _run_fit(fit: Any, folds: Folds, used: Mask, inverse: Inverse) -> _Run:
+    scope = scope_around(fit, used)
+    with Doubts(fit).gathering():  # the folds will say the same
+        seconds, refitted = _timed(lambda: repeat(scope))
+
+    def predictions() -> Iterator[HeldOut]:
+        for part in held_out(fit, folds, used):
+            yield part._replace(predicted=inverse(part.predicted))
+
+    return _Run(seconds, inverse(predict_all(scope, refitted)), predictions)
+
+
+def _run_estimator(estimator: Estimator, folds: Folds, used: Mask) -> _Run:
+    seconds, model = _timed(lambda: estimator.fitted_to(used))
+    fitted = np.full(len(used), np.nan)
+    fitted[used] = estimator.predict(model, used)
+    return _Run(seconds, fitted, lambda: estimator.held_out(folds))
+
+
+def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    start = perf_counter()
+    result = work()
+    return perf_counter() - start, result
+
+
+def _measure(run: _Run, ground: _Ground, threshold: float) -> dict[str, float]:
+    scoring, everything = (
+        ground.scoring,
+        HeldOut(0, 1, ground.used.astype(np.int64) - 1, run.fitted),
+    )
+    training = score([everything], scoring, threshold).pooled
+    seconds, scores = _timed(lambda: score(run.held_out(), scoring, threshold))
+    pooled = {name: value for name, value in scores.pooled.items() if name != "cor2"}
+    times_tested = max(scores.weights.sum() / _total_weight(scoring, ground.used), 1.0)
+    line = {}
+    if "deviance" in pooled:
+        error = _standard_error(scores, scores.by_fold["deviance"], times_tested)
+        line = {
+            "train_deviance": training["deviance"],
+            "deviance": pooled["deviance"],
+            "deviance_se": error,
+        }
+    with np.errstate(all="ignore"):
+        error = _standard_error(scores, scores.by_fold["rmse"] ** 2, times_tested) / (
+            2 * np.float64(pooled["rmse"])
+        )
+    line |= {"train_rmse": training["rmse"], "rmse": pooled["rmse"], "rmse_se": error}
+    return line | pooled | {"fit_seconds": run.fit_seconds, "cv_seconds": seconds}
+
+
+def _total_weight(scoring: Scoring, used: Mask) -> float:
+    return float((used if scoring.weights is None else _vector(scoring.weights, used)[used]).sum())
+
+
+def _standard_error(scores: Scores, losses: Floats, times_tested: float) -> float:
+    """Of the folds' mean loss. Holding a row out again does not make it another row."""
+    n_folds = len(losses) / times_tested
+    if n_folds <= 1:
+        return np.nan
+    with np.errstate(all="ignore"):
+        gaps = losses - np.average(losses, weights=scores.weights)
+        return float(np.sqrt(np.average(gaps**2, weights=scores.weights) / (n_folds - 1)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Printed):
+    """The result of `compare`."""
+
+    _heading: Sequence[str]
+    _names: Sequence[Any]
+    _response: str
+    _columns: Mapping[str, Floats]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each fit. Scores without `train_` pool all the held-out predictions."""
+        return table(dict(self._columns), self._names)
+
+    @property
+    def best(self) -> Any:
+        """The name of the fit with the least held-out deviance, or else squared error."""
+        losses = self._columns[self._loss]
+        return self._names[int(np.where(np.isnan(losses), np.inf, losses).argmin())]
+
+    @property
+    def _loss(self) -> str:
+        return "deviance" if "deviance" in self._columns else "rmse"
+
+    def summary(self) -> Document:
+        shown = {name: values for name, values in self._columns.items() if name != "sensitivity"}
+        if "auc" in shown:  # there is no room for all
+            shown = {
+                name: values
+                for name, values in shown.items()
+                if not name.endswith(("rmse", "rmse_se", "mae", "r2"))
+            }
+        best = f"Least held-out {self._loss}: {self.best}"
+        return Document([self._heading, number_table("", self._names, shown, 4), [best]])
+
+    def plot(self) -> Figure:
+        """Draw each fit's training and held-out error, with one standard error, and its time."""
+        from fastreg.report.figures.selection import comparison_figure
+
+        loss = self._loss
+        label = f"{'RMSE' if loss == 'rmse' else 'Mean deviance'} of {self._response}"
+        values = (
+            self._columns[name] for name in (f"train_{loss}", loss, f"{loss}_se", "fit_seconds")
+        )
+        return comparison_figure(self._names, label, *values)

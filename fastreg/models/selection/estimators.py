@@ -1,0 +1,72 @@
+"""Letting a scikit-learn estimator compete on the same rows and folds as our fits."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.folds import Folds
+from fastreg.data.limits import memory_size
+from fastreg.data.parts import Floats, Mask, take
+from fastreg.models.refitting import Scoring
+from fastreg.models.selection.held_out import HeldOut, by_refitting, check_count
+from fastreg.models.selection.splitting import rows_of
+from fastreg.models.training import Training
+from fastreg.passes.rowwise import evaluate
+
+
+def is_estimator(candidate: Any) -> bool:
+    needed = ("fit", "predict", "get_params")
+    return not isinstance(candidate, type) and all(hasattr(candidate, name) for name in needed)
+
+
+def design_matrix(training: Training) -> Floats:
+    """Return a fit's predictors as a dense array."""
+    rows, size = training.rows, len(training.rows.slots)
+    if (needed := 24 * rows.n_rows * size) > memory_size():
+        raise ValueError(
+            f"An estimator needs the fit's columns as a dense array, which would take "
+            f"{needed / 1e9:,.1f} GB here. Give it smaller or sparse predictors with X=."
+        )
+    return np.ascontiguousarray(evaluate(rows, np.zeros(size), np.eye(size)[1:-1]).T)
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """An estimator with its predictors. It is cloned for every fit, so the user's is untouched."""
+
+    estimator: Any
+    X: Any
+    scoring: Scoring
+    whole: Training  # says which rows count
+
+    def fitted_to(self, chosen: Mask) -> Any:
+        from sklearn.base import clone
+
+        n_rows, weights = self.whole.rows.n_rows, self.scoring.weights
+        rows = np.flatnonzero(chosen & (self.whole.weights() > 0))
+        model, options = clone(self.estimator), {}
+        if weights is not None and "sample_weight" in inspect.signature(model.fit).parameters:
+            options["sample_weight"] = take(weights, 0, n_rows)[rows]
+        return model.fit(
+            rows_of(self.X, rows), take(self.scoring.observed, 0, n_rows)[rows], **options
+        )
+
+    def predict(self, model: Any, chosen: Mask) -> Floats:
+        X, classes = rows_of(self.X, np.flatnonzero(chosen)), getattr(model, "classes_", None)
+        if classes is not None and hasattr(model, "predict_proba"):
+            return (model.predict_proba(X) * classes).sum(axis=1)
+        return np.ravel(model.predict(X))
+
+    def held_out(self, folds: Folds) -> Iterator[HeldOut]:
+        check_count(folds)
+        return by_refitting(
+            None,
+            self.whole,
+            folds,
+            lambda train, test, _: self.predict(self.fitted_to(train), test),
+        )

@@ -1,0 +1,258 @@
+"""The largest model of a search, on fixed rows, and the smaller models within it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.arrays import ArrayDesign, ArraySource
+from fastreg.data.design import Design, Source
+from fastreg.data.moments import Moments
+from fastreg.data.parts import Integers, Mask
+from fastreg.data.subset import SubsetDesign, SubsetSource, column_names
+from fastreg.exceptions import warn
+from fastreg.models.refitting import check_unchanged, within
+from fastreg.models.training import Training, checked_moments
+from fastreg.passes.screen import NotFiniteError
+
+Terms = str | Sequence[str]  # a formula's right side, or labels
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """Every model in a scope has the same rows. Its terms are known by their places."""
+
+    fit: Any  # any fit of the kind that is wanted, whose settings the models share
+    whole: Training
+    known_moments: Moments | None = None  # of `training`
+    fold: Mask | None = None  # the rows to train on, if not all
+
+    @classmethod
+    def restored(cls, fit: Any, design: Design) -> Scope:
+        """Return the scope from which `fit` was chosen."""
+        training = fit._rows_for("validation")
+        source, base = _base_of(training.data.source), getattr(design, "base", design)
+        if not isinstance(base, ArrayDesign):
+            source = base.read(source.frame, training=True)
+        if isinstance(design, SubsetDesign):
+            source = SubsetSource(source, design)
+        return cls(fit, fit._bind(source, training.rows.keep))
+
+    def in_fold(self, train: Mask, moments: Moments | None = None) -> Scope:
+        """Return the scope on fewer rows, with their summary if that is known."""
+        fold = train if self.fold is None else train & self.fold
+        return replace(self, fold=fold, known_moments=moments)
+
+    @property
+    def design(self) -> Design:
+        return self.whole.design
+
+    @cached_property
+    def training(self) -> Training:
+        return self.whole if self.fold is None else within(self.whole, self.fold)
+
+    @cached_property
+    def moments(self) -> Moments:
+        return self.known_moments or checked_moments(self.design, self.training.rows)
+
+    @property
+    def _formula(self) -> Any:
+        return getattr(self.design, "formula", None)
+
+    @cached_property
+    def _margins(self) -> Integers:
+        """A line of terms, and a line of the interactions that contain them."""
+        members = [term.members for term in self._formula.terms] if self._formula else []
+        pairs = [
+            (inner, outer)
+            for outer, whole in enumerate(members)
+            if len(whole) > 1
+            for inner, part in enumerate(members)
+            if part < whole
+        ]
+        return np.array(pairs, np.int64).reshape(-1, 2).T
+
+    def movable(self, present: Mask) -> Mask:
+        """Mark the terms that no present one contains, and those whose margins are all present."""
+        inner, outer = self._margins
+        result = np.ones(len(present), bool)
+        result[inner[present[inner] & present[outer]]] = False
+        result[outer[~present[inner] & ~present[outer]]] = False
+        return result
+
+    def keeps_coding(self, present: Mask) -> bool:
+        """Say whether each term has the same columns in every model that `present` can lead to.
+
+        A factor in a term loses its baseline or not according to the other terms.
+        """
+        design: Any = self.design
+        if self._formula is None:
+            return True
+        members = [term.members for term in self._formula.terms]
+        factors = [
+            (place, factor)
+            for place, own in enumerate(members)
+            for factor in own
+            if factor in design.levels
+        ]
+        if not design.intercept and len({place for place, _ in factors}) > 1:
+            return False
+        places = {own: place for place, own in enumerate(members)}
+        for place, factor in factors:
+            rest = members[place] - {factor}
+            if rest in places:
+                if present[place] and not present[places[rest]]:
+                    return False
+            elif rest and sum(rest <= own for own in members) > 1:
+                return False
+        return True
+
+    def marked(self, name: str, terms: Terms) -> Mask:
+        """Mark the terms that the argument `name` gives."""
+        labels = self.design.terms
+        own = self._formula.terms if self._formula else labels
+        wanted = _read(name, terms, self.fit, self.whole)
+        if not self._formula:
+            wanted = [getattr(term, "label", term) for term in wanted]
+        if unknown := [getattr(term, "label", term) for term in wanted if term not in own]:
+            raise ValueError(
+                f"{name} has {unknown[0]!r}, which is not a term of the fit or of scope."
+            )
+        return _among(own, wanted)
+
+    def with_terms(self, chosen: Mask) -> Training:
+        """Return the model that has these terms, on all the rows."""
+        source, design = self.whole.data.source, self.design
+        if self._formula is None:
+            return self._bound(self._subset(source, np.flatnonzero(chosen) + 1))
+        from fastreg.data.formula import FormulaDesign, FormulaSource
+
+        assert isinstance(design, FormulaDesign)
+        formula = self._formula.with_terms(self._formula.terms[i] for i in np.flatnonzero(chosen))
+        if self.whole.rows.keep is not None:  # so that with_data() drops the same rows
+            earlier = getattr(getattr(self.fit._design, "formula", None), "subtracted", ())
+            gone = dict.fromkeys((*earlier, *design.formula.variables)).keys() - formula.variables
+            formula = replace(formula, subtracted=tuple(sorted(gone, key=str)))
+        return self._bound(
+            FormulaSource(formula, source.frame, functions=design.functions, missing=design.missing)
+        )
+
+    def with_columns(self, positions: Integers) -> Training:
+        """Return the model that has these columns, as a formula if one can say it."""
+        terms = np.repeat(np.arange(len(self.design.terms)), self.design.term_widths)
+        narrowed = self.with_terms(
+            np.bincount(terms[positions - 1], minlength=len(self.design.terms)) > 0
+        )
+        wanted = [column_names(self.design)[position - 1] for position in positions]
+        names = column_names(narrowed.design)
+        if list(names) == wanted or self._formula is None:
+            return narrowed
+        if not set(wanted) <= set(names):
+            return self._bound(self._subset(self.whole.data.source, positions))
+        places = np.flatnonzero(_among(names, wanted)) + 1
+        return self._bound(self._subset(narrowed.data.source, places, narrowed.design))
+
+    def positions_of(self, design: Design) -> list[int] | None:
+        """Find a smaller model's [1, predictors, response] here, unless it has other columns."""
+        names = column_names(self.design)
+        place = {name: position for position, name in enumerate(names, 1)}
+        found = [place.get(name, 0) for name in column_names(design)]
+        return [0, *found, len(names) + 1] if all(found) else None
+
+    def _subset(self, source: Source, positions: Integers, design: Design | None = None) -> Source:
+        design = design or self.design
+        if isinstance(design, SubsetDesign):
+            positions = np.array(design.positions, np.int64)[positions - 1]
+            design = design.base
+        drops_rows = self.whole.rows.keep is not None
+        return SubsetSource(
+            _base_of(source), SubsetDesign(design, tuple(positions.tolist()), drops_rows)
+        )
+
+    def _bound(self, source: Source) -> Training:
+        return self.fit._bind(source, self.whole.rows.keep)
+
+
+def _among(items: Sequence[Any], wanted: Sequence[Any]) -> Mask:
+    chosen = set(wanted)
+    return np.array([item in chosen for item in items], bool)
+
+
+def _base_of(source: Source) -> Source:
+    return source.base if isinstance(source, SubsetSource) else source
+
+
+def _read(name: str, terms: Terms, fit: Any, training: Training) -> list[Any]:
+    """Return a formula's terms, or the names of an array's columns where that is all they are."""
+    design: Any = training.design
+    if not isinstance(terms, str):
+        if not isinstance(terms, list | tuple) or not all(isinstance(term, str) for term in terms):
+            raise TypeError(
+                f"{name} must be text such as 'a + b', or a list of terms, not {terms!r}."
+            )
+        if not hasattr(design, "formula"):
+            return list(terms)
+    from fastreg.models.selection.terms import read_terms
+
+    return read_terms(name, terms, fit._design, training)
+
+
+def scope_of(fit: Any, purpose: str, terms: Terms | None) -> tuple[Scope, Mask]:
+    """Return the scope of a fit's terms and any others, and mark those that the fit has."""
+    if not hasattr(fit, "drop1"):
+        raise TypeError(f"{purpose} takes a fit made by lm or glm, not {type(fit).__name__}.")
+    if fit._covariance.meat is not None:
+        raise ValueError(
+            f"{purpose} compares deviances, which ignores robust errors. Use the ordinary fit, "
+            "and call robust() on the model that you choose."
+        )
+    training = fit._rows_for(purpose)
+    scope = Scope(fit, training, getattr(fit, "_moments", None))
+    present = np.ones(len(fit.terms), bool)
+    if terms is None:
+        return scope, present
+    wanted = _read("scope", terms, fit, training)
+    source, design = training.data.source, training.design
+    if not hasattr(design, "formula"):
+        base = getattr(design, "base", design)
+        names, labels = column_names(base), [getattr(term, "label", term) for term in wanted]
+        if set(labels) <= set(names):
+            positions = np.flatnonzero(_among(names, [*labels, *design.terms])) + 1
+            if len(positions) == len(present):
+                return scope, present
+            subset = SubsetDesign(base, tuple(positions.tolist()), training.rows.keep is not None)
+            widened = _widened(scope, SubsetSource(_base_of(source), subset))
+            return widened, _among(subset.terms, design.terms)
+        if isinstance(wanted[0], str) or not isinstance(_base_of(source), ArraySource):
+            unknown = next(label for label in labels if label not in names)
+            raise ValueError(f"scope has {unknown!r}, which is not one of the fit's columns.")
+        source = fit._updated_data(". ~ .", None, None).source  # a formula can make new columns
+    formula = source.formula
+    if set(wanted) <= set(formula.terms):
+        return scope, present
+    largest = source.with_terms([*formula.terms, *wanted])
+    return _widened(scope, largest), _among(largest.formula.terms, formula.terms)
+
+
+def _widened(scope: Scope, source: Source) -> Scope:
+    """Return the scope of a larger model, on those of the fit's rows that are complete for it."""
+    fit, rows = scope.fit, scope.whole.rows
+    check_unchanged(rows)
+    whole = fit._bind(source, rows.keep)
+    try:
+        moments = checked_moments(whole.design, whole.rows)
+    except NotFiniteError:
+        complete = whole.data.screen()
+        if complete is not None:
+            whole = fit._bind(source, complete if rows.keep is None else complete & rows.keep)
+        moments = checked_moments(whole.design, whole.rows)
+    if moments.nobs < fit.nobs:
+        warn(
+            f"Some terms in scope have missing values, so every model is fitted to the "
+            f"{moments.nobs:,} of the fit's {fit.nobs:,} rows that are complete for all of them."
+        )
+    return Scope(fit, whole, moments)

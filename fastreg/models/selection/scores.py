@@ -1,0 +1,108 @@
+"""Scoring predictions, fold by fold and over all the folds together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg.data.parts import Array, Floats, Integers, take
+from fastreg.metrics import Outcomes
+from fastreg.models.refitting import Scoring
+from fastreg.models.selection.held_out import HeldOut
+from fastreg.passes.held_out import Errors, errors_by_fold
+
+_CLASS_SCORES = ("auc", "precision", "recall", "sensitivity", "specificity")
+
+
+class Scores(NamedTuple):
+    """Only the folds that have rows to be scored are listed."""
+
+    numbers: Integers
+    weights: Floats  # of each fold's held-out rows
+    by_fold: dict[str, Floats]
+    pooled: dict[str, float]
+    predictions: Floats  # the mean, where a row is held out more than once
+
+
+def error_scores(errors: Errors) -> dict[str, Floats]:
+    return {"rmse": errors.rmse, "mae": errors.mae, "r2": errors.r2, "cor2": errors.cor2}
+
+
+def score(parts: Iterable[HeldOut], scoring: Scoring, threshold: float) -> Scores:
+    errors, deviances, outcomes, predictions = [], [], [], _Mean()
+    for first, n_folds, folds, predicted in parts:
+        errors.append(errors_by_fold(scoring.observed, predicted, scoring.weights, folds, n_folds))
+        predictions.add(predicted, folds)
+        if scoring.unit_deviance is None:
+            continue
+        observed = np.asarray(take(scoring.observed, 0, len(folds)), float)
+        weights = (
+            np.ones(len(folds)) if scoring.weights is None else take(scoring.weights, 0, len(folds))
+        )
+        used = (folds >= 0) & (weights > 0)
+        observed, predicted, weights = observed[used], predicted[used], weights[used]
+        with np.errstate(all="ignore"):  # another kind of fit may predict outside the range
+            losses = weights * scoring.unit_deviance(observed, predicted)
+        deviances.append(np.bincount(folds[used], losses, n_folds))
+        if scoring.classifies:
+            outcomes.append((first + folds[used], *Outcomes.of(observed, predicted, weights)))
+    joined = Errors.joined(errors)
+    numbers = np.flatnonzero(joined.weight)
+    if not len(numbers):
+        raise ValueError("cv holds out no row that is complete and of positive weight.")
+    joined = joined.part(numbers)
+    by_fold = error_scores(joined)
+    with np.errstate(invalid="ignore"):
+        pooled = {name: float(value) for name, value in error_scores(joined.pooled()).items()}
+    if deviances:
+        totals = np.concatenate(deviances)[numbers]
+        by_fold["deviance"], pooled["deviance"] = (
+            totals / joined.weight,
+            float(totals.sum() / joined.weight.sum()),
+        )
+    if outcomes:
+        labels, *columns = map(np.concatenate, zip(*outcomes, strict=True))
+        pooled |= zip(_CLASS_SCORES, _class_scores(Outcomes(*columns), threshold), strict=True)
+        each = [_class_scores(own, threshold) for own in _split(Outcomes(*columns), labels)]
+        by_fold |= zip(_CLASS_SCORES, np.array(each).T, strict=True)
+    return Scores(numbers, joined.weight, by_fold, pooled, predictions.result())
+
+
+def _class_scores(outcomes: Outcomes, threshold: float) -> tuple[float, ...]:
+    recall = outcomes.recall(threshold)
+    return (
+        outcomes.auc(),
+        outcomes.precision(threshold),
+        recall,
+        recall,
+        outcomes.specificity(threshold),
+    )
+
+
+def _split(outcomes: Outcomes, labels: Integers) -> Iterator[Outcomes]:
+    order = np.argsort(labels, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+        yield Outcomes(*(column[rows] for column in outcomes))
+
+
+class _Mean:
+    """The mean of each row's predictions. A single round needs no arithmetic."""
+
+    def __init__(self) -> None:
+        self._first: tuple[Floats, Integers] | None = None
+        self._sums: list[Array] = []
+
+    def add(self, predicted: Floats, folds: Integers) -> None:
+        if self._first is None:
+            self._first = predicted, folds
+            return
+        for values, labels in [self._first] * (not self._sums) + [(predicted, folds)]:
+            total, count = self._sums or (0.0, 0.0)
+            self._sums = [total + np.where(labels >= 0, values, 0.0), count + (labels >= 0)]
+
+    def result(self) -> Floats:
+        assert self._first is not None
+        with np.errstate(invalid="ignore"):
+            return self._sums[0] / self._sums[1] if self._sums else self._first[0]

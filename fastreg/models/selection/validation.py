@@ -1,0 +1,125 @@
+"""Cross-validation of any fit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastreg.data.folds import Folds, read_folds
+from fastreg.data.frames import Frame
+from fastreg.data.parts import Floats, take
+from fastreg.metrics import check_threshold
+from fastreg.models.inference import table
+from fastreg.models.refitting import Scoring, scoring_of
+from fastreg.models.selection.held_out import held_out
+from fastreg.models.selection.result import Printed
+from fastreg.models.selection.scores import Scores, score
+from fastreg.report.document import Document
+from fastreg.report.selection import number_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_FOLDS_SHOWN = 20
+
+
+def cross_validate(
+    fit: Any,
+    cv: Any = 10,
+    *,
+    seed: int = 0,
+    repeats: int = 1,
+    groups: Any = None,
+    threshold: float = 0.5,
+) -> Validation:
+    """Score a fit on rows that it has not seen. Whatever chose it is done again in each fold.
+
+    Args:
+        fit: Any fit that has its rows. Its weights also weigh the scores.
+        cv: A number of shuffled folds, "loo", a fold label for each row or their column's name, a
+            scikit-learn splitter, or pairs of training and test positions.
+        seed: Fixes the shuffle.
+        repeats: How many different shuffles to use.
+        groups: Labels, or their column's name, of rows that must stay in one fold.
+        threshold: The probability above which a classifier predicts the event.
+    """
+    check_threshold(threshold)
+    check_fit(fit, "cross_validate() takes a fit")
+    training = fit._rows_for("cross_validate()")
+    scoring, n_rows = scoring_of(fit, training), training.rows.n_rows
+    folds = folds_for(cv, n_rows, training.data.source.frame, scoring, seed, repeats, groups)
+    scores = score(held_out(fit, folds), scoring, threshold)
+    selection = getattr(fit, "_selection", None)
+    repeated = [f"Each fold repeats the {selection.description}."] if selection else []
+    title = f"Cross-validation, {describe(folds)}: {fit.formula}"
+    return Validation((title, *repeated), folds.labels, scores)
+
+
+def check_fit(fit: Any, wanted: str) -> None:
+    if not hasattr(fit, "_refit"):
+        hint = " Choose one of its fits with select()." if hasattr(fit, "select") else ""
+        raise TypeError(f"{wanted}, such as lm or glm makes, not {type(fit).__name__}.{hint}")
+
+
+def folds_for(
+    cv: Any,
+    n_rows: int,
+    frame: Frame | None,
+    scoring: Scoring,
+    seed: int,
+    repeats: int,
+    groups: Any,
+) -> Folds:
+    response = None
+    if hasattr(cv, "split") and not isinstance(cv, str):  # it may stratify, and NaN is no class
+        response = np.nan_to_num(np.asarray(take(scoring.observed, 0, n_rows), float))
+    return read_folds(
+        cv, n_rows, frame, seed=seed, repeats=repeats, groups=groups, response=response
+    )
+
+
+def describe(folds: Folds) -> str:
+    return "leaving one row out" if folds.is_loo else f"{len(folds):,} fold{'s' * (len(folds) > 1)}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Validation(Printed):
+    """The result of `cross_validate`."""
+
+    _heading: Sequence[str]
+    _labels: Sequence[Any]
+    _scores: Scores
+
+    @property
+    def predictions(self) -> Floats:
+        """Each input row's held-out prediction: the mean if it has several, NaN if it has none."""
+        self._scores.predictions.setflags(write=False)
+        return self._scores.predictions
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """The scores of each fold's held-out rows."""
+        return table(self._scores.by_fold, self._scored_labels).rename_axis("fold")
+
+    @property
+    def pooled(self) -> pd.Series:
+        """The scores of all the held-out predictions together."""
+        import pandas as pd
+
+        return pd.Series(self._scores.pooled, name="pooled")
+
+    @property
+    def _scored_labels(self) -> list[Any]:
+        return [self._labels[number] for number in self._scores.numbers.tolist()]
+
+    def summary(self) -> Document:
+        scores = self._scores
+        shown = self._scored_labels if len(scores.numbers) <= _MOST_FOLDS_SHOWN else []
+        columns = {
+            name: [*values[: len(shown)], scores.pooled[name]]
+            for name, values in scores.by_fold.items()
+        }
+        return Document([self._heading, number_table("fold", [*shown, "pooled"], columns, 4)])

@@ -1,0 +1,148 @@
+"""The best columns for each size of model: greedily, or by branch and bound."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg.data.limits import memory_size
+from fastreg.data.parts import Floats, Integers, Mask
+from fastreg.kernels import exhaustive
+from fastreg.kernels.search import TIE, Search, Sizes, rebuild, record
+from fastreg.passes.blas import one_blas_thread
+from fastreg.solvers.search import Coordinates, new_search, new_sizes, walk
+
+METHODS = ("exhaustive", "forward", "backward")
+
+# Times are the kernel's own rough nanoseconds, so that no result depends on a clock.
+_STEP = 2e7
+_BEFORE_FORECAST = 2e8
+_FORECAST = 1e8
+_SORT_FROM = 6
+
+
+class Plan(NamedTuple):
+    """What to search for. Columns are by position in [1, predictors]."""
+
+    method: str
+    forced: Integers  # with the constant, if there is an intercept
+    movable: Mask
+    largest_rank: int
+    max_seconds: float  # for one exhaustive search
+
+
+def best_subsets(
+    coordinates: Coordinates, plan: Plan, advance: Callable[[float], None] = lambda _: None
+) -> Sizes:
+    """Return a model for each rank that can be reached; the others have infinite `rss`.
+
+    `advance` is told of each share of the work as it is done.
+    """
+    sizes = new_sizes(coordinates, min(plan.largest_rank, int(coordinates.kept.sum())))
+    if plan.method == "exhaustive":
+        _branch_and_bound(coordinates, plan, sizes, advance)
+    else:
+        (_forward if plan.method == "forward" else _backward)(coordinates, plan, sizes)
+        advance(1.0)
+    return sizes
+
+
+def _forward(coordinates: Coordinates, plan: Plan, sizes: Sizes) -> Search:
+    search = new_search(coordinates, plan.forced)
+    walk(search, plan.movable, max(len(sizes.rss) - 1, search.rank[0]), sizes)
+    return search
+
+
+def _backward(coordinates: Coordinates, plan: Plan, sizes: Sizes) -> None:
+    search = new_search(coordinates, np.append(plan.forced, np.flatnonzero(plan.movable)))
+    walk(search, plan.movable, 0, sizes)
+
+
+def _branch_and_bound(
+    coordinates: Coordinates, plan: Plan, sizes: Sizes, advance: Callable[[float], None]
+) -> None:
+    # The greedy models are the first records, and the best of their columns are branched on first.
+    search, backward = (
+        _forward(coordinates, plan, sizes),
+        new_sizes(coordinates, len(sizes.rss) - 1),
+    )
+    entered = search.active[: search.rank[0]]
+    free = np.append(
+        entered[plan.movable[entered]], np.flatnonzero(plan.movable & (search.place[:-1] < 0))
+    )
+    _backward(coordinates, plan, backward)
+    is_better = backward.rss < sizes.rss * (1 - TIE)
+    sizes.rss[is_better], sizes.members[is_better] = (
+        backward.rss[is_better],
+        backward.members[is_better],
+    )
+    rebuild(search, plan.forced)
+    if len(sizes.rss) > search.rank[0] + 2:  # forward selection has already tried every single one
+        _explore(_new_tree(search, free, len(sizes.rss)), search, sizes, plan.max_seconds, advance)
+    else:
+        advance(1.0)
+    for rank in np.flatnonzero(np.isfinite(sizes.rss)):
+        rebuild(search, np.sort(sizes.members[rank, :rank]))
+        record(search, sizes)
+
+
+def _new_tree(search: Search, free: Integers, n_ranks: int) -> exhaustive.Tree:
+    n_forced, n_free = int(search.rank[0]), len(free)
+    n_levels = n_ranks - n_forced
+    if 16 * (n_levels + 1) * n_free**2 > memory_size() / 2:
+        raise _too_long(n_free, "would not fit in memory")
+    with one_blas_thread():
+        root: Floats = np.linalg.qr(search.columns[np.append(free, -1), n_forced:].T, mode="r")  # type: ignore[assignment]
+    triangles, names = (
+        np.zeros((n_levels + 1, n_free, n_free + 1)),
+        np.zeros((n_levels + 1, n_free), np.int64),
+    )
+    triangles[0, : len(root)], names[0] = root[:n_free], free
+    source, first = np.zeros((2, n_levels), np.int64)
+    bound = np.full(n_levels, (root[n_free:, -1] ** 2).sum())
+    chosen, level = search.active.copy(), np.zeros(1, np.int64)
+    work, order = np.zeros((n_free + 4, n_free + 1)), np.zeros(n_free, np.int64)
+    return exhaustive.Tree(
+        triangles, names, source, first, bound, chosen, n_forced, level, work, order, _SORT_FROM
+    )
+
+
+def _explore(
+    tree: exhaustive.Tree,
+    search: Search,
+    sizes: Sizes,
+    max_seconds: float,
+    advance: Callable[[float], None],
+) -> None:
+    n_free, root_bound = len(tree.order), float(tree.bound[0])
+    spent, expected, done = 0.0, math.inf, 0.0
+    while tree.level[0] >= 0:
+        if spent >= _BEFORE_FORECAST and expected == math.inf:
+            probe = exhaustive.Tree(*(np.copy(part) if np.ndim(part) else part for part in tree))  # type: ignore[arg-type]
+            probe.bound[0] = root_bound
+            expected = exhaustive.forecast(probe, search, sizes, _FORECAST)
+            if expected > 1e9 * max_seconds:
+                raise _too_long(n_free, f"would take about {_duration(expected / 1e9)}")
+        if spent > max(1e9 * max_seconds, _BEFORE_FORECAST):
+            raise _too_long(n_free, f"has not finished in about {_duration(max_seconds)}")
+        spent += exhaustive.explore(tree, search, sizes, _STEP)
+        share = spent / max(expected, 1.05 * spent)
+        advance(share - done)
+        done = share
+    advance(1.0 - done)
+
+
+def _duration(seconds: float) -> str:
+    units = ("years", 3.2e7), ("days", 86400), ("hours", 3600), ("minutes", 60)
+    unit, length = next((pair for pair in units if seconds >= 2 * pair[1]), ("seconds", 1))
+    return f"{float(f'{seconds / length:.2g}'):,g} {unit}"
+
+
+def _too_long(n_free: int, cause: str) -> ValueError:
+    return ValueError(
+        f"An exhaustive search of these {n_free:,} columns {cause}. Use method='forward' or "
+        "'backward', a smaller max_size, force_in= or force_out=, or lasso(); or raise max_seconds."
+    )
