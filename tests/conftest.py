@@ -1,3 +1,5 @@
+import importlib.util
+import os
 import subprocess
 import sys
 import textwrap
@@ -6,6 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
+
+# numba reads this when it is first imported.
+if not (importlib.util.find_spec("cupy") and importlib.import_module("cupy").cuda.is_available()):
+    os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
 
 # No deadline: whichever example comes first may compile the kernels.
 settings.register_profile(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.design import Columns
+from fastreg.data.device import device_view, is_on_device, unsupported
 from fastreg.data.frames import Frame, is_frame, read_numbers
 from fastreg.data.limits import check_width
 from fastreg.data.parts import Array, Computed, Dense, Mask, Part, Sparse, Values
@@ -95,7 +96,10 @@ class ArraySource:
 
     def _read_matrix(self, X: Any, intercept: bool, design: ArrayDesign | None) -> None:
         is_sparse = is_instance(X, "scipy.sparse", "sparray", "spmatrix")
-        X = X if is_sparse else _as_array(X)
+        if is_on_device(X):
+            X = device_view(X, "X")
+        elif not is_sparse:
+            X = _as_array(X)
         if X.dtype.kind not in "biuf":
             raise TypeError(
                 f"X must hold real numbers, not {X.dtype}. Convert it, or use a formula."
@@ -141,6 +145,8 @@ class ArraySource:
 
     def as_table(self) -> Mapping[str, Any]:
         """Return the response and then the predictors as a dict of columns, for a formula."""
+        if is_on_device(self.numbers.get("X")):
+            raise unsupported("A formula")
         if self.design.response in self.design.terms:
             raise ValueError(f"Both y and a column of X are named {self.design.response!r}.")
         whole = [

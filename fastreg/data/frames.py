@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.data.device import device_view, is_on_device
 from fastreg.data.factors import Factor
 from fastreg.data.parts import Values
 from fastreg.data.storage import (
@@ -137,12 +138,21 @@ def read_numbers(value: Any, label: str, n_rows: int, frame: Frame | None) -> Va
     """Read the argument `label`, a column's name or a vector, as a number for each row."""
     if type(value) is np.ndarray and value.shape == (n_rows,) and value.dtype.kind in "biuf":
         return value
+    if is_on_device(value):
+        if tuple(value.shape) not in ((n_rows,), (n_rows, 1)):
+            raise ValueError(
+                f"{label} has shape {tuple(value.shape)} but the data has {n_rows:,} rows; "
+                "pass one value for each row."
+            )
+        return device_view(value, label).reshape(n_rows)
     column = _argument_column(value, label, n_rows, frame)
     return _numbers(column, f"{label} (column {value!r})" if isinstance(value, str) else label)
 
 
 def read_factor(value: Any, label: str, n_rows: int, frame: Frame | None) -> Factor:
     """Read the argument `label`, a column's name or a vector, as a group for each row."""
+    if is_on_device(value):
+        value = device_view(value, label).get()
     return _factor(_argument_column(value, label, n_rows, frame), label)
 
 

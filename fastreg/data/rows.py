@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.data.design import Columns
+from fastreg.data.device import import_cupy, is_on_device, on_host, to_device, unsupported
 from fastreg.data.parts import (
     Array,
     Coded,
@@ -83,7 +84,10 @@ class Rows:
         self.n_rows, self.keep, self.offset = columns.n_rows, columns.keep, columns.offset
         self.response, self.weights, self.threads = columns.response, weights, threads
         self.checksum: int | None = None
-        dense = [part for part in columns.parts if isinstance(part, Dense)]
+        self.parts = columns.parts
+        self.predictors = [part for part in columns.parts if isinstance(part, Dense)]
+        self.device = self._settle_device(columns)
+        dense = list(self.predictors)
         if (target := self.response) is not None:
             if self.offset is not None:
                 target = combined(np.subtract, target, self.offset)
@@ -123,7 +127,47 @@ class Rows:
         widths = [len(part.positions) for part in dense] + [1]
         self.made_per_row = sum(widths[i] for i in self._made_lines) + 2 * self.entries_per_row
 
+    def _settle_device(self, columns: Columns) -> Any:
+        """Return the GPU on which the predictors lie, if any, and bring the vectors to it."""
+        vectors = {"response": self.response, "weights": self.weights, "offset": self.offset}
+        first: Any = columns.parts[0][0] if columns.parts else self.response
+        device = first.device if is_on_device(first) else None
+        for name, vector in vectors.items():
+            if is_on_device(vector) and vector.device != device:  # type: ignore[union-attr]
+                raise ValueError(
+                    f"The {name} is on a GPU where X is not. Put them in the same place."
+                )
+            if device is not None and vector is not None:
+                setattr(self, name, to_device(take(vector, 0, self.n_rows), device))
+        return device
+
+    def place(self, array: Array) -> Array:
+        """Return a per-row array where these rows lie."""
+        return array if self.device is None else to_device(array, self.device)
+
+    def zeros(self, shape: Any) -> Floats:
+        """Return zeros where these rows lie."""
+        if self.device is None:
+            return np.zeros(shape)
+        with self.device:
+            return import_cupy().zeros(shape)
+
+    def head_on_host(self, count: int) -> Rows:
+        """Return a copy of the first rows of a matrix on a GPU."""
+
+        def head(values: Values | None) -> Any:
+            return None if values is None else on_host(take(values, 0, count))
+
+        parts = [Dense(head(part.values), part.positions) for part in self.predictors]
+        keep, n_columns = head(self.keep), len(self.slots) - (self.response is not None)
+        columns = Columns(
+            min(count, self.n_rows), parts, head(self.response), head(self.offset), keep
+        )
+        return Rows(columns, n_columns, head(self.weights), 1)
+
     def piece(self, start: int, stop: int) -> Piece:
+        if self.device is not None:
+            raise unsupported("This")
         table, arrays = self._table, []
         if self._made_lines:
             table = table.copy()

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Design, Source
+from fastreg.data.device import unsupported
 from fastreg.data.frames import read_factor, read_numbers
 from fastreg.data.limits import check_summary_size
 from fastreg.data.moments import Moments
@@ -179,13 +180,16 @@ class Training:
     def weights(self) -> Floats:
         """Return each row's weight, zero if it was dropped."""
         rows = self.rows
-        given = 1.0 if rows.weights is None else take(rows.weights, 0, rows.n_rows)
-        result = np.zeros(rows.n_rows)
-        np.copyto(result, given, where=True if rows.keep is None else rows.keep)
+        result = rows.zeros(rows.n_rows)
+        result += 1.0 if rows.weights is None else take(rows.weights, 0, rows.n_rows)
+        if rows.keep is not None:
+            result[rows.place(~rows.keep)] = 0.0
         return result
 
     def clusters(self, cluster: Any, used: Mask) -> Integers:
         """Number the clusters of the used rows from zero; other rows get zero."""
+        if self.rows.device is not None:
+            raise unsupported("Clustering")
         source = self.data.source
         factor = read_factor(cluster, "cluster", source.n_rows, source.frame)
         if (missing := used & (factor.codes < 0)).any():

@@ -15,6 +15,7 @@ from fastreg.kernels.pack import SHIFT_ROWS, choose_shift
 from fastreg.kernels.products import add_products
 from fastreg.kernels.project import project
 from fastreg.kernels.refine import add_gradient, shifted_dot
+from fastreg.passes.device import also_on_device
 from fastreg.passes.ranges import for_pieces, row_time
 from fastreg.passes.rowwise import tiled
 from fastreg.passes.screen import NotFiniteError
@@ -75,6 +76,7 @@ def _add_up(
     return total
 
 
+@also_on_device
 def moments_about(rows: Rows, shift: Floats) -> Moments:
     shift_by_slot = rows.by_slot(shift)
 
@@ -87,6 +89,7 @@ def moments_about(rows: Rows, shift: Floats) -> Moments:
     return Moments(total.gram, shift, round(total.n_positive), total.log_weights)
 
 
+@also_on_device
 def first_shift(rows: Rows) -> Floats:
     """Return a point near the mean of the first rows, and zero for the sparse columns."""
     shift, head = np.zeros(rows.n_slots), rows.piece(0, min(rows.n_rows, SHIFT_ROWS))
@@ -113,6 +116,10 @@ def summarise(
     return moments
 
 
+def can_be_exact(n_rows: int, directions: Floats) -> bool:
+    return n_rows * directions.size <= _EXACT_UP_TO
+
+
 class WorkingColumns:
     """Makes pieces whose columns are in a changed basis.
 
@@ -125,7 +132,7 @@ class WorkingColumns:
         directions[np.arange(len(self.positions)), self.positions] = 1.0
         directions[np.searchsorted(self.positions, change.positions)] = change.directions
         self._shift, self._directions = rows.by_slot(shift), tiled(rows.by_slot(directions))
-        self._exact = rows.n_rows * directions.size <= _EXACT_UP_TO
+        self._exact = can_be_exact(rows.n_rows, directions)
         self.n_dense = len(self.positions) + 1
         self.slots = rows.slots + (padded(self.n_dense) - padded(rows.n_dense))
         self.slots[0], self.slots[self.positions] = 0, np.arange(1, self.n_dense)
@@ -145,6 +152,7 @@ class WorkingColumns:
         return lines, checksum
 
 
+@also_on_device
 def changed_products(
     rows: Rows, shift: Floats, change: Change, weights: Floats | None = None
 ) -> Floats:

@@ -12,6 +12,7 @@ from fastreg.data.rows import NO_FLOATS, Piece, Rows
 from fastreg.kernels.chunk import Chunk, Scratch, new_scratch, padded
 from fastreg.kernels.project import add_sparse_forms, project
 from fastreg.kernels.refine import add_gradient
+from fastreg.passes.device import also_on_device
 from fastreg.passes.ranges import for_pieces, row_time
 
 T = TypeVar("T")
@@ -55,6 +56,7 @@ class _Projection:
         return checksum
 
 
+@also_on_device
 def evaluate(
     rows: Rows, shift: Floats, directions: Floats, quadratic: Quadratic | None = None
 ) -> Floats:
@@ -106,6 +108,7 @@ def evaluate_pieces(
     rows.verify(sum(checksums))
 
 
+@also_on_device
 def exact_gradient(rows: Rows, direction: Floats) -> tuple[Floats, float]:
     """Return the gradient and the weighted sum of squares of `direction` @ the unshifted rows.
 

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from fastreg.data.device import is_on_device, on_host
 from fastreg.data.parts import Mask, Values, take
 from fastreg.passes.threads import run_in_order
 
 _VALUES_PER_STEP = 2**17
+_VALUES_ON_DEVICE = 2**25
 
 
 class NotFiniteError(ValueError):
@@ -20,7 +22,7 @@ class NotFiniteError(ValueError):
 
 
 def _first_place(found: Mask, start: int) -> str:
-    row, *column = np.unravel_index(found.argmax(), found.shape)
+    row, *column = np.unravel_index(int(found.argmax()), found.shape)
     return f"row {start + int(row)}" + (f", column {int(column[0])}" if column else "")
 
 
@@ -52,7 +54,7 @@ def complete_rows(
                     f"{label} has a missing value in {_first_place(~finite, start)} (counting "
                     'from 0). Fill it in, or pass missing="drop" to leave such rows out.'
                 )
-            gaps.append((start, stop, np.asarray(finite.reshape(stop - start, -1).all(axis=1))))
+            gaps.append((start, stop, on_host(finite.reshape(stop - start, -1).all(axis=1))))
         return gaps
 
     def merge(gaps: list[tuple[int, int, Mask]]) -> None:
@@ -61,7 +63,10 @@ def complete_rows(
 
     tasks = []
     for label, values in numbers.items():
-        step = max(_VALUES_PER_STEP // max(take(values, 0, 1).size, 1), 1)
+        if is_on_device(values):
+            threads = 1  # the device is chosen for each thread
+        room = _VALUES_ON_DEVICE if is_on_device(values) else _VALUES_PER_STEP
+        step = max(room // max(take(values, 0, 1).size, 1), 1)
         tasks += [[(label, start, min(start + step, n_rows))] for start in range(0, n_rows, step)]
     run_in_order(tasks, scan, merge, threads if n_rows > _VALUES_PER_STEP else 1)
     return None if keep.all() else keep

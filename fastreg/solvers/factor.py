@@ -1,5 +1,7 @@
 """The Cholesky factorisation of any number of columns: the kernel on panels, BLAS between them."""
 
+from typing import Any
+
 import numpy as np
 
 from fastreg.data.parts import Floats, Mask
@@ -7,13 +9,26 @@ from fastreg.kernels.factor import ALIASED, Factor, orthogonalise
 from fastreg.passes.blas import matmul
 
 _ONE_PANEL = 160
+_ON_DEVICE_FROM = 400
 _PANEL = 64
 _STRIP = 8 * _PANEL  # of a triangle, multiplied at once so that its zeros are mostly skipped
 
 
-def factorise(products: Floats, tolerance: Floats, aliased: Mask) -> Factor:
-    """Make the columns orthogonal, left to right, passing over those known to be `aliased`."""
+def factorise(products: Floats, tolerance: Floats, aliased: Mask, device: Any = None) -> Factor:
+    """Make the columns orthogonal, left to right, passing over those known to be `aliased`.
+
+    A GPU that holds the rows also takes a large matrix, unless that has a doubtful column.
+    """
     size, sum_sq = len(products), products.diagonal().copy()
+    if device is not None and size >= _ON_DEVICE_FROM and not aliased.any():
+        from fastreg.passes.gpu.factor import cholesky
+
+        factor = Factor(*cholesky(products, device), np.zeros(size))
+        for j in range(size):  # only the verdict on each column is left to do
+            factor.lower[j, j] **= 2
+            orthogonalise(factor, sum_sq, tolerance, j, j + 1)
+        if (factor.lower.diagonal() > 0).all():
+            return factor
     factor = Factor(products.copy(), np.zeros((size, size)), np.where(aliased, ALIASED, 0.0))
     lower, basis, _ = factor
     width = size if size <= _ONE_PANEL else _PANEL

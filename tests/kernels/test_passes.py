@@ -102,7 +102,7 @@ def test_the_gradient_has_twice_the_digits(problem):
         lambda X: X[::-1],
         lambda X: X[:, ::-1],
         lambda X: np.roll(X, 256, axis=0),
-        lambda X: np.where(X == X.max(), np.nextafter(X, 0), X),
+        lambda X: np.where(X.max() == X, np.nextafter(X, 0), X),
     ],
 )
 def test_the_hash_notices_a_change(change):

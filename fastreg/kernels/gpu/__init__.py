@@ -1,0 +1,1 @@
+"""CUDA kernels, written with numba-cuda. They also run in its simulator."""

@@ -1,0 +1,124 @@
+"""Linear combinations of up to WIDEST columns, and sums of their squares, in one read."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numba import cuda
+from numba.cuda.types import float64
+
+from fastreg.kernels.gpu.primitives import (
+    THREADS,
+    WARP,
+    WARPS,
+    Launchable,
+    afresh,
+    index,
+    launchable,
+    matrix_steps,
+    wrapped,
+)
+from fastreg.kernels.gpu.stage import (
+    SQUARE,
+    DeviceChunk,
+    Layout,
+    hash_of_vectors,
+    read_vectors,
+    stager,
+)
+
+
+@functools.cache
+def project_kernel(layout: Layout) -> Launchable:
+    """Return the kernel for this layout.
+
+    `directions` is flat, with 8 values for each column and then the next 8 directions.
+    `extents` tells how many columns each SQUARE of directions uses. The first `n_linear`
+    directions fill lines of `out`; another line, if it has one, gets the squares of the rest.
+    """
+    width, n_rows, tile_size, last = (
+        layout.width,
+        layout.n_rows,
+        layout.tile_size,
+        layout.n_columns + 1,
+    )
+    row_step, column_step = layout.steps
+    n_values, place_of, find, fetch, put = stager(layout)
+    left, right, step = matrix_steps(layout.capability)
+    # A warp takes WARP rows, and shares their groups of directions with other warps.
+    n_down = n_rows // WARP
+    n_sharing, strip = WARPS // n_down, n_rows + 4
+
+    @launchable(shared_bytes=8 * 4 * n_sharing * strip)
+    def project(
+        chunk: DeviceChunk,
+        shift: Any,
+        directions: Any,
+        extents: Any,
+        n_linear: int,
+        out: Any,
+        hashes: Any,
+    ) -> None:
+        tile = cuda.shared.array(tile_size, np.float64)
+        squares = cuda.shared.array(0, float64)
+        values, sums = cuda.local.array(n_values, np.float64), cuda.local.array(16, np.float64)
+        own = cuda.local.array(4, np.float64)
+        thread, stride = cuda.threadIdx.x, cuda.gridDim.x * n_rows
+        own_row, checksum = thread % n_rows, 0
+        for at in range(thread, tile_size, THREADS):
+            tile[at] = 0.0
+        cuda.syncthreads()
+
+        first = cuda.blockIdx.x * n_rows
+        fetch(chunk, first, thread, values)
+        vectors = read_vectors(chunk, find(chunk, first, own_row)[0])
+        while first < chunk.n_rows:
+            checksum += put(chunk, first, afresh(thread), values, shift, tile)
+            row, exists, kept = find(chunk, first, own_row)
+            if thread < n_rows:
+                checksum += hash_of_vectors(vectors, row) if exists else 0
+                target = vectors[0] - vectors[2] - shift[last] if len(chunk.y) else 0.0
+                tile[index(thread * row_step)] = 1.0 if kept else math.nan
+                tile[index(thread * row_step + last * column_step)] = target
+            cuda.syncthreads()
+            fetch(chunk, first + stride, afresh(thread), values)
+            vectors = read_vectors(chunk, find(chunk, first + stride, own_row)[0])
+            warp, lane = afresh(thread) // WARP, afresh(thread) % WARP
+            top, turn = warp % n_down * WARP, warp // n_down
+            own[0] = own[1] = own[2] = own[3] = 0.0
+            for group in range(turn, len(extents), n_sharing):
+                for i in range(16):
+                    sums[i] = 0.0
+                for column in range(0, extents[index(group)], SQUARE):
+                    for term in range(0, SQUARE, 4):
+                        at = (column + term) * column_step + top * row_step
+                        upper = left(tile, at, column_step, row_step, lane)
+                        lower = left(tile, at + SQUARE * row_step, column_step, row_step, lane)
+                        for half in range(2):
+                            start = ((2 * group + half) * width + column + term) * 8
+                            b = right(directions, start, 8, 1, lane, None)
+                            step(upper, b, sums, 8 * half)
+                            step(lower, b, sums, 8 * half + 4)
+                for j in range(4):
+                    line, k = group * SQUARE + j // 2 * 8 + lane % 4 * 2 + j % 2, j // 2 * 8 + j % 2
+                    if line >= n_linear:
+                        for i in range(4):
+                            own[i] += sums[k + 2 * i] * sums[k + 2 * i]
+                    else:
+                        for i in range(4):
+                            place = place_of(chunk, first, top + 8 * i + lane // 4)
+                            if first <= place < chunk.n_rows:
+                                out[index(line), index(place)] = sums[k + 2 * i]
+            for i in range(4):
+                squares[index((turn * 4 + lane % 4) * strip + top + 8 * i + lane // 4)] = own[i]
+            cuda.syncthreads()
+            if thread < n_rows and exists and len(out) > n_linear:
+                total = 0.0
+                for i in range(4 * n_sharing):
+                    total += squares[index(i * strip + thread)]
+                out[index(n_linear), index(place_of(chunk, first, thread))] = total
+            first += stride
+        cuda.atomic.add(hashes, thread, wrapped(checksum))
+
+    return project

@@ -1,0 +1,53 @@
+"""A GLM's working weight and residual for one row, from the families' own functions."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from fastreg.kernels.families import DISTRIBUTIONS, LINKS
+from fastreg.kernels.gpu import scalars
+from fastreg.kernels.gpu.primitives import Launchable, device, launchable
+
+STARTING, CENTRE = range(2)  # in `settings`
+
+
+@functools.cache
+def responder(distribution: int, link: int) -> Any:
+    """Return `respond(eta, y, weight, settings)` for a row of positive weight.
+
+    It gives the working weight (NaN at an invalid mean), the working residual and the deviance.
+    """
+    own = DISTRIBUTIONS[distribution]
+    error, deviance, start = device(own.error), device(own.deviance), device(own.start)
+    inverse, forward = device(LINKS[link].inverse), device(LINKS[link].forward)
+    above = LINKS[link].above
+
+    @device
+    def respond(eta: float, y: float, weight: float, settings: Any) -> tuple[float, float, float]:
+        used, y = eta, np.float64(y)
+        if settings[STARTING]:
+            used = forward(scalars, start(scalars, y, settings[CENTRE]))
+        mean, rest, slope = inverse(scalars, used)
+        residual, variance = error(scalars, y, mean, rest)
+        working_weight = weight * (slope / variance) * slope
+        if not (variance > 0.0 and used > above):
+            working_weight = math.nan
+        working = residual / slope + (used - eta) if working_weight > 0.0 else 0.0
+        return working_weight, working, weight * deviance(scalars, y, mean, rest)
+
+    return respond
+
+
+@functools.cache
+def respond_kernel(respond: Any) -> Launchable:
+    @launchable()
+    def respond_to_rows(eta: Any, y: Any, weights: Any, settings: Any, out: Any) -> None:
+        """Fill the three lines of `out`, which start as zeros."""
+        i = cuda.grid(1)
+        if i < len(eta) and weights[i] > 0.0:
+            out[0, i], out[1, i], out[2, i] = respond(eta[i], y[i], weights[i], settings)
+
+    return respond_to_rows

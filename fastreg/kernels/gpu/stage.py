@@ -1,0 +1,194 @@
+"""Reading rows where they lie on the device: into shared memory, shifted and hashed."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+from fastreg.kernels.gpu.primitives import THREADS, bits_of, device, index
+
+SQUARE = 16  # a warp multiplies squares of this many columns
+WIDEST = 128  # a wider tile does not fit in shared memory
+_LOW_HALF = 2**32 - 1
+
+
+class DeviceChunk(NamedTuple):
+    """Some rows: those listed in `listed`, or else those from `start` on.
+
+    The columns are [1, X[:, columns], y less offset]. A vector that is absent is empty.
+    """
+
+    X: Any
+    flat: Any  # X again, if it is contiguous
+    columns: Any
+    y: Any
+    weights: Any
+    offset: Any
+    keep: Any
+    listed: Any
+    start: int
+    n_rows: int
+
+
+class Layout(NamedTuple):
+    """What a kernel is compiled for, and the shape of its tile of rows in shared memory."""
+
+    n_columns: int  # of X
+    row_major: bool
+    plain: bool  # all of a contiguous X's columns, in a tile or more of consecutive, kept rows
+    weighted: bool
+    capability: int
+
+    @property
+    def width(self) -> int:
+        return -(-(self.n_columns + 2) // SQUARE) * SQUARE
+
+    @property
+    def n_rows(self) -> int:
+        return 2 ** (4096 // self.width).bit_length() // 2
+
+    @property
+    def steps(self) -> tuple[int, int]:
+        """From row to row and from column to column. The gap spreads a warp over all banks."""
+        return (self.width + 4, 1) if self.row_major else (1, self.n_rows + 4)
+
+    @property
+    def tile_size(self) -> int:
+        return max(self.steps[0] * self.n_rows, self.steps[1] * self.width)
+
+
+@device
+def locate(chunk: DeviceChunk, place: int) -> tuple[int, bool, bool]:
+    """Return a row that is safe to read, whether it is the one at `place`, and if it is kept."""
+    exists = place < chunk.n_rows
+    place = min(place, chunk.n_rows - 1)
+    row = chunk.listed[place] if len(chunk.listed) else chunk.start + place
+    return row, exists, exists and (len(chunk.keep) == 0 or chunk.keep[row] != 0)
+
+
+@device
+def _keys(row: int, column: int) -> tuple[int, int]:
+    """These are linear, so a neighbour's cost one addition each."""
+    return row * 0x3779B97F + column * 0x2545F491, row * 0x7FEB352D + column * 0x446CA68B
+
+
+@device
+def _mix(value: float, low_key: int, high_key: int) -> int:
+    bits = bits_of(value)
+    return ((bits ^ low_key) & _LOW_HALF) * (((bits >> 32) ^ high_key) & _LOW_HALF)
+
+
+@device
+def hash_of(value: float, row: int, column: int) -> int:
+    """Mix a value with its place. A pass adds these up, in any order."""
+    low_key, high_key = _keys(int(row), int(column))
+    return _mix(value, low_key, high_key)
+
+
+@device
+def read_vectors(chunk: DeviceChunk, row: int) -> tuple[float, float, float]:
+    """Return a row's response, weight and offset."""
+    at = index(row)
+    y = float(chunk.y[at]) if len(chunk.y) else 0.0
+    weight = float(chunk.weights[at]) if len(chunk.weights) else 1.0
+    return y, weight, float(chunk.offset[at]) if len(chunk.offset) else 0.0
+
+
+@device
+def hash_of_vectors(vectors: tuple[float, float, float], row: int) -> int:
+    y, weight, offset = vectors
+    return hash_of(y, row, -1) + hash_of(weight, row, -2) + hash_of(offset, row, -3)
+
+
+@device
+def checked_weight(weight: float, kept: bool) -> float:
+    """Return zero for a row that is left out, and NaN, which the results reveal, if negative."""
+    return 0.0 if not kept else weight if weight >= 0.0 else math.nan
+
+
+class Stager(NamedTuple):
+    """Device functions that bring a tile of X to shared memory, by way of each thread's `values`.
+
+    A kernel fetches the next tile before it works on this one, so that memory is always busy.
+    """
+
+    n_values: int
+    place_of: Any  # (chunk, first, i): the place in the chunk of row i of the tile for `first`
+    find: Any  # (chunk, first, i): `locate` for that row
+    fetch: Any  # (chunk, first, thread, values)
+    put: Any  # (chunk, first, thread, values, shift, tile), which returns a hash
+
+
+@functools.cache
+def stager(layout: Layout) -> Stager:
+    n_columns, row_major, plain = layout.n_columns, layout.row_major, layout.plain
+    n_rows, (row_step, column_step) = layout.n_rows, layout.steps
+    # Threads lie along the axis on which X is contiguous, and sweep down the other.
+    along, down = (max(n_columns, 1), n_rows) if row_major else (n_rows, n_columns)
+    per_sweep = THREADS // along
+    n_sweeps = -(-down // per_sweep) if n_columns else 0
+
+    @device
+    def place_of(chunk: DeviceChunk, first: int, i: int) -> int:
+        """A plain chunk's last tile overlaps the one before, so that no row needs clamping."""
+        return (min(first, chunk.n_rows - n_rows) if plain else first) + i
+
+    @device
+    def find(chunk: DeviceChunk, first: int, i: int) -> tuple[int, bool, bool]:
+        place = place_of(chunk, first, i)
+        if plain:
+            exists = i >= min(first - place_of(chunk, first, 0), n_rows)
+            return chunk.start + place, exists, exists
+        return locate(chunk, place)
+
+    rows_on, columns_on = (per_sweep, 0) if row_major else (0, per_sweep)
+    last_room = down - (n_sweeps - 1) * per_sweep
+
+    @device
+    def cell_of(thread: int) -> tuple[int, int, int]:
+        """Return a thread's first row and column in the tile, and how many sweeps it is in."""
+        fast, slow = thread % along, thread // along
+        count = n_sweeps if slow < last_room else n_sweeps - 1 if slow < per_sweep else 0
+        return (slow, fast, count) if row_major else (fast, slow, count)
+
+    @device
+    def fetch(chunk: DeviceChunk, first: int, thread: int, values: Any) -> None:
+        i, column, count = cell_of(thread)
+        row, n_all = chunk.start + place_of(chunk, first, i), len(chunk.X)
+        at = row * n_columns + column if row_major else column * n_all + row
+        for sweep in range(n_sweeps):
+            if count == n_sweeps or (count and sweep < n_sweeps - 1):
+                if plain:
+                    values[sweep] = chunk.flat[index(at)]
+                    at += per_sweep * (n_columns if row_major else n_all)
+                else:
+                    row = locate(chunk, first + i + sweep * rows_on)[0]
+                    values[sweep] = chunk.X[row, chunk.columns[column + sweep * columns_on]]
+
+    @device
+    def put_cells(
+        chunk: DeviceChunk, first: int, thread: int, values: Any, shift: Any, tile: Any, whole: bool
+    ) -> int:
+        i, column, count = cell_of(thread)
+        low_key, high_key = _keys(chunk.start + place_of(chunk, first, i), column)
+        checksum, at = 0, i * row_step + (column + 1) * column_step
+        for sweep in range(n_sweeps):
+            if count == n_sweeps or (count and sweep < n_sweeps - 1):
+                down, across = sweep * rows_on, sweep * columns_on
+                shifted = values[sweep] - shift[index(column + 1 + across)]
+                if whole:
+                    low_step, high_step = _keys(down, across)
+                    checksum += _mix(values[sweep], low_key + low_step, high_key + high_step)
+                else:
+                    row, exists, kept = find(chunk, first, i + down)
+                    checksum += hash_of(values[sweep], row, column + across) if exists else 0
+                    shifted = shifted if kept else 0.0
+                tile[index(at + down * row_step + across * column_step)] = shifted
+        return checksum
+
+    @device
+    def put(chunk: DeviceChunk, first: int, thread: int, values: Any, shift: Any, tile: Any) -> int:
+        if plain and first + n_rows <= chunk.n_rows:
+            return put_cells(chunk, first, thread, values, shift, tile, True)
+        return put_cells(chunk, first, thread, values, shift, tile, False)
+
+    return Stager(max(n_sweeps, 1), place_of, find, fetch, put)

@@ -1,0 +1,190 @@
+"""Handing rows to CUDA kernels, on the caller's device and stream."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import cupy
+import numpy as np
+from numba import cuda
+
+from fastreg.data.rows import Rows
+from fastreg.kernels.gpu.primitives import THREADS, Launchable
+from fastreg.kernels.gpu.stage import WIDEST, DeviceChunk, Layout
+
+_SCRATCH_SHARE = 32  # temporary values are at most this fraction of X's, within the two limits
+_LEAST_SCRATCH, _MOST_SCRATCH = 2**20, 2**26
+_ABSENT = dict.fromkeys(("y", "weights", "offset"), cupy.empty(0))
+_ABSENT |= {"keep": cupy.empty(0, bool), "listed": cupy.empty(0, np.int64)}
+
+
+@contextlib.contextmanager
+def on_callers_stream(device: Any) -> Iterator[None]:
+    """Make current the stream that the caller chose in CuPy, or else PyTorch's.
+
+    Work already queued on either comes first, and ours is finished on leaving.
+    """
+    with device:
+        stream, torch = cupy.cuda.get_current_stream(), sys.modules.get("torch")
+        if torch is not None and torch.cuda.is_initialized():
+            theirs = torch.cuda.current_stream(device.id)
+            if theirs.cuda_stream != stream.ptr:
+                other = cupy.cuda.Stream.from_external(theirs)
+                stream, other = (stream, other) if stream.ptr else (other, stream)
+                stream.wait_event(other.record())
+        with stream:
+            try:
+                yield
+            finally:
+                stream.synchronize()
+
+
+@functools.cache
+def _hardware(device_id: int) -> tuple[int, int]:
+    """Return a device's major compute capability and its number of processors."""
+    device = cupy.cuda.Device(device_id)
+    return int(device.compute_capability[:-1]), device.attributes["MultiProcessorCount"]
+
+
+def layout_of(chunk: DeviceChunk) -> Layout:
+    X, capability = chunk.X, _hardware(chunk.X.device.id)[0]
+    row_major = min(X.shape) > 1 and abs(X.strides[0]) > abs(X.strides[1])
+    layout = Layout(len(chunk.columns), row_major, False, len(chunk.weights) > 0, capability)
+    is_whole = len(chunk.flat) == len(X) * layout.n_columns and not (
+        len(chunk.keep) or len(chunk.listed)
+    )
+    return layout._replace(plain=is_whole and chunk.n_rows >= layout.n_rows)
+
+
+def resident_blocks(kernel: Launchable, n_tiles: int) -> int:
+    """Return as many blocks as can run at once, or as there is work for."""
+    return min(n_tiles, kernel.resident * _hardware(cupy.cuda.Device().id)[1])
+
+
+def _flatten(argument: Any, values: list[Any]) -> Any:
+    """Append an argument's values as numba's kernels take them, and return a key for its type."""
+    if isinstance(argument, DeviceChunk):
+        return tuple(_flatten(field, values) for field in argument)
+    if not isinstance(argument, cupy.ndarray):
+        values.append(argument)
+        return int
+    values += 0, 0, argument.size, argument.itemsize, argument.data.ptr
+    values += argument.shape + argument.strides
+    is_packed = argument.ndim == 1 and argument.strides[0] == argument.itemsize
+    return argument.dtype, argument.ndim, "C" if is_packed or not argument.size else "A"
+
+
+def _numba_type(key: Any) -> Any:
+    if key is int:
+        return cuda.types.int64
+    if len(key) == len(DeviceChunk._fields):
+        return cuda.types.NamedTuple(tuple(map(_numba_type, key)), DeviceChunk)
+    return cuda.types.Array(getattr(cuda.types, key[0].name.replace("bool", "uint8")), *key[1:])
+
+
+@functools.cache
+def _compiled(kernel: Launchable, keys: tuple[Any, ...], device_id: int) -> Any:
+    signature = tuple(map(_numba_type, keys))
+    with cuda.gpus[device_id]:
+        code, _ = cuda.compile_ptx_for_current_device(
+            kernel.function, signature, launch_bounds=(THREADS, kernel.resident)
+        )
+    module = cupy.cuda.function.Module()
+    module.load(code.encode())
+    function = module.get_function(re.findall(r"\.entry (\w+)", code)[0])
+    most_shared = cupy.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    cupy.cuda.driver.funcSetAttribute(function.ptr, most_shared, kernel.shared_bytes)
+    return function
+
+
+def _queue(kernel: Launchable, n_blocks: int, arguments: tuple[Any, ...]) -> None:
+    """Launch through CuPy, since numba's own launch takes a millisecond for this many arrays."""
+    values: list[Any] = []
+    keys = tuple(_flatten(argument, values) for argument in arguments)
+    function = _compiled(kernel, keys, cupy.cuda.Device().id)
+    function((n_blocks,), (THREADS,), tuple(values), shared_mem=kernel.shared_bytes)
+
+
+def launch(kernel: Launchable, n_blocks: int, *arguments: Any) -> None:
+    """Queue a kernel on the current stream. Its scalar arguments are integers."""
+    _queue(kernel, n_blocks, arguments)
+
+
+def new_hashes() -> Any:
+    return cupy.zeros(THREADS, np.int64)
+
+
+def verify(rows: Rows, hashes: Any) -> None:
+    rows.verify(int(hashes.get().sum()))
+
+
+@functools.lru_cache(maxsize=16)
+def _all_columns(count: int, device_id: int) -> Any:
+    columns = cupy.arange(count, dtype=np.uint32)
+    cupy.cuda.get_current_stream().synchronize()  # other streams will read it
+    return columns
+
+
+def chunk_of(X: Any, columns: Any = None, **vectors: Any) -> DeviceChunk:
+    """Describe all rows of X. A vector that is not given, or is None, is absent."""
+    fields = _ABSENT | {name: vector for name, vector in vectors.items() if vector is not None}
+    columns = (
+        _all_columns(X.shape[1], X.device.id)
+        if columns is None
+        else cupy.asarray(columns, np.uint32)
+    )
+    is_contiguous = X.flags.c_contiguous or X.flags.f_contiguous
+    flat = (X if X.flags.c_contiguous else X.T).reshape(-1) if is_contiguous else X[:0, :1].ravel()
+    return DeviceChunk(X, flat, columns, **fields, start=0, n_rows=len(X))
+
+
+def whole(rows: Rows) -> DeviceChunk:
+    """Describe all the rows. Several parts are views of one matrix, which is read as one."""
+    views: list[Any] = [part.values for part in rows.predictors]
+    keep = None if rows.keep is None else cupy.asarray(rows.keep)
+    vectors = {"y": rows.response, "weights": rows.weights, "keep": keep}
+    if rows.response is not None:
+        vectors["offset"] = rows.offset
+    if len(views) < 2:
+        return chunk_of(views[0] if views else cupy.empty((rows.n_rows, 0)), **vectors)
+    addresses = np.array([view.__cuda_array_interface__["data"][0] for view in views])
+    first, step = views[0], next((view.strides[1] for view in views if view.shape[1] > 1), 0)
+    step = int(np.gcd.reduce([step, *(addresses - addresses[0])])) * (
+        -1 if addresses[1] < addresses[0] else 1
+    )
+    columns = np.concatenate(
+        [
+            (address - addresses[0] + np.arange(view.shape[1]) * view.strides[1]) // (step or 1)
+            for address, view in zip(addresses, views, strict=True)
+        ]
+    )
+    shape, strides = (rows.n_rows, int(columns.max()) + 1), (first.strides[0], step)
+    return chunk_of(cupy.lib.stride_tricks.as_strided(first, shape, strides), columns, **vectors)
+
+
+def size_of(chunk: DeviceChunk) -> int:
+    """Return the number of columns, with the constant and any response."""
+    return 1 + len(chunk.columns) + bool(len(chunk.y))
+
+
+def is_narrow(chunk: DeviceChunk) -> bool:
+    """Say whether the fused kernels can take this many columns."""
+    return len(chunk.columns) + 2 <= WIDEST
+
+
+def pieces(chunk: DeviceChunk, made_per_row: int) -> Iterator[tuple[slice, DeviceChunk]]:
+    """Cut a chunk so that the temporary values made for each piece stay few."""
+    room = min(max(chunk.n_rows * size_of(chunk) // _SCRATCH_SHARE, _LEAST_SCRATCH), _MOST_SCRATCH)
+    step = max(room // made_per_row // THREADS, 1) * THREADS
+    for first in range(0, chunk.n_rows, step):
+        span = slice(first, min(first + step, chunk.n_rows))
+        listed = chunk.listed[span] if len(chunk.listed) else chunk.listed
+        yield (
+            span,
+            chunk._replace(listed=listed, start=chunk.start + first, n_rows=span.stop - first),
+        )

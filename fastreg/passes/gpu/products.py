@@ -1,0 +1,151 @@
+"""Cross-products on a GPU: one fused kernel, or packing and cuBLAS for many columns."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import cupy
+import numpy as np
+
+from fastreg.data.moments import Moments, symmetric
+from fastreg.data.parts import Floats
+from fastreg.data.rows import Rows
+from fastreg.kernels.gpu.primitives import THREADS
+from fastreg.kernels.gpu.products import COUNT, N_TALLIES, REACH, TOTAL, plan, products_kernel
+from fastreg.kernels.gpu.stage import SQUARE, DeviceChunk
+from fastreg.kernels.pack import SHIFT_ROWS
+from fastreg.passes import products as host
+from fastreg.passes.gpu.launch import (
+    chunk_of,
+    is_narrow,
+    launch,
+    layout_of,
+    new_hashes,
+    pieces,
+    resident_blocks,
+    size_of,
+    verify,
+    whole,
+)
+from fastreg.passes.gpu.rowwise import exact_lines, packed, project_into
+from fastreg.passes.products import Change
+from fastreg.passes.screen import NotFiniteError
+
+_PANEL = 256  # lines of the triangle that cuBLAS takes at once
+
+
+def add_fused(
+    chunk: DeviceChunk, shift: Any, hashes: Any, glm: tuple[Any, Any, Any] | None = None
+) -> tuple[Floats, Floats, Floats]:
+    """Return the products, the tallies and each column's reach, as `products_kernel` has them.
+
+    `glm` holds that kernel's `respond`, `coef` and `settings`.
+    """
+    layout, size = layout_of(chunk), size_of(chunk)
+    respond, coef, settings = glm or (None, shift, shift)
+    kernel, width, start = products_kernel(layout, respond), layout.width, N_TALLIES * THREADS
+    n_blocks = resident_blocks(kernel, -(-chunk.n_rows // layout.n_rows))
+    out = cupy.empty((n_blocks, start + plan(width).n_squares * SQUARE**2))
+    launch(kernel, n_blocks, chunk, shift, coef, settings, hashes, out)
+    sums, reach = out.sum(axis=0).get(), np.zeros(size)
+    if glm:
+        watched = out[:, REACH * THREADS :][:, : THREADS // width * width].max(axis=0).get()
+        reach = watched.reshape(-1, width).max(axis=0)[:size]
+    side = width // SQUARE
+    lower = np.zeros((side, side, SQUARE, SQUARE))
+    lower[np.tri(side, dtype=bool)] = sums[start:].reshape(-1, SQUARE, SQUARE)
+    products = symmetric(lower.swapaxes(1, 2).reshape(width, width)[:size, :size])
+    return products, sums[:start].reshape(N_TALLIES, THREADS).sum(axis=1), reach
+
+
+def add_packed(size: int, blocks: Iterator[Any]) -> Floats:
+    """Return the sum of each block times its transpose, skipping most of one triangle.
+
+    Blocks take two streams in turn, so that one is made while another is multiplied.
+    """
+    step = -(-size // max(round(size / _PANEL), 1) // 64) * 64 or 64
+    sums, caller = cupy.zeros((2, size, size)), cupy.cuda.get_current_stream()
+    streams = _side_streams(sums.device.id, threading.get_ident())
+    for stream in streams:
+        stream.wait_event(caller.record())
+    try:
+        for turn in itertools.cycle(range(2)):
+            with streams[turn]:
+                if (lines := next(blocks, None)) is None:
+                    break
+                for first in range(0, size, step):
+                    stop = first + step
+                    sums[turn, first:stop, :stop] += lines[first:stop] @ lines[:stop].T
+                del lines
+    finally:
+        for stream in streams:
+            stream.synchronize()
+    lower = sums[0] + sums[1]
+    return (cupy.tril(lower) + cupy.tril(lower, -1).T).get()
+
+
+@functools.lru_cache(maxsize=16)
+def _side_streams(device_id: int, thread_id: int) -> list[Any]:
+    """These are kept, because CuPy's pool of memory is by stream."""
+    return [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
+
+
+def chunk_moments(chunk: DeviceChunk, shift: Floats, hashes: Any) -> Moments:
+    size, centre = size_of(chunk), cupy.asarray(shift)
+    if not chunk.n_rows:
+        return Moments(np.zeros((size, size)), shift, 0, 0.0)
+    if is_narrow(chunk):
+        products, tallies, _ = add_fused(chunk, centre, hashes)
+        nobs, log_weights = round(tallies[COUNT]), float(tallies[TOTAL])
+    else:
+        weights = cupy.empty(chunk.n_rows)
+        products = add_packed(
+            size,
+            (packed(piece, centre, hashes, weights[span]) for span, piece in pieces(chunk, size)),
+        )
+        positive = weights[weights > 0]
+        nobs, log_weights = len(positive), float(cupy.log(positive).sum())
+    if not np.isfinite(products.diagonal()).all():
+        raise NotFiniteError
+    return Moments(products, shift, nobs, log_weights)
+
+
+def moments_about(rows: Rows, shift: Floats) -> Moments:
+    hashes = new_hashes()
+    moments = chunk_moments(whole(rows), shift, hashes)
+    verify(rows, hashes)
+    return moments
+
+
+def first_shift(rows: Rows) -> Floats:
+    return host.first_shift(rows.head_on_host(SHIFT_ROWS))
+
+
+def changed_lines(
+    chunk: DeviceChunk, shift: Floats, change: Change, hashes: Any
+) -> Iterator[tuple[slice, Any]]:
+    """Yield, a piece at a time, a line for each unweighted column after a change of basis."""
+    directions, centre = np.eye(len(shift)), cupy.asarray(shift)
+    directions[change.positions] = change.directions
+    for span, piece in pieces(chunk, len(shift)):
+        if not len(change.positions):
+            yield span, packed(piece, centre, hashes)
+            continue
+        lines = cupy.empty((len(shift), piece.n_rows))
+        fill = exact_lines if host.can_be_exact(chunk.n_rows, directions) else project_into
+        fill(piece, shift, directions, lines, hashes)
+        yield span, lines
+
+
+def changed_products(rows: Rows, shift: Floats, change: Change, weights: Any = None) -> Floats:
+    chunk, hashes, total = whole(rows), new_hashes(), np.zeros((len(shift), len(shift)))
+    weights = chunk.weights if weights is None else cupy.asarray(weights)
+    for span, lines in changed_lines(chunk, shift, change, hashes):
+        changed = chunk_of(lines[1:-1].T, y=lines[-1], weights=weights[span], keep=chunk.keep[span])
+        total += chunk_moments(changed, np.zeros_like(shift), new_hashes()).products
+    verify(rows, hashes)
+    return total

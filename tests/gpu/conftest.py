@@ -1,0 +1,30 @@
+"""These tests use a real GPU if there is one, and numba's CUDA simulator otherwise."""
+
+import os
+import sys
+
+import pytest
+
+from reference import simulated_cupy
+
+
+@pytest.fixture(scope="package")
+def cupy():
+    pytest.importorskip("numba_cuda")
+    if os.environ.get("NUMBA_ENABLE_CUDASIM") != "1":
+        yield pytest.importorskip("cupy")
+        return
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)  # the simulator's threads wait for each other by polling
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "cupy", simulated_cupy)
+        patch.setattr("fastreg.passes.gpu.launch._queue", simulated_cupy.simulate)
+        yield simulated_cupy
+    sys.setswitchinterval(interval)
+
+
+@pytest.fixture
+def real_cupy(cupy):
+    if cupy is simulated_cupy:
+        pytest.skip("needs a GPU")
+    return cupy
