@@ -3,7 +3,8 @@
 A node has some chosen columns, and a triangle of those that are still free. It tries each free
 column as the last to join. Then its first free column is taken, which gives a node one level down,
 and afterwards is left out, by Givens rotations. No subset under a node fits better than all of its
-columns together, and that bound ends most branches.
+columns together. Leaving some of them out also costs at least the sum of their squared coefficients,
+each times its price, and these two bounds end most branches.
 """
 
 import math
@@ -15,6 +16,7 @@ from fastreg.kernels.search import TIE, Search, Sizes, dot, rebuild, residual_su
 
 _CANCELLATION = 1e-12  # of a sum of squares, that a subtraction from it may have lost
 _CHANCES = 2**20
+_SORT_FROM = 11  # sizes still open under a node, from which sorting its columns pays
 
 
 class Tree(NamedTuple):
@@ -30,7 +32,7 @@ class Tree(NamedTuple):
     level: IntVector  # one number; negative when the search is over
     work: Matrix  # like a triangle, with four more lines
     order: IntVector
-    sort_from: int  # sizes still open under a node, from which sorting its columns pays
+    prices: Vector  # by position; empty if the root is singular
 
 
 @reduction
@@ -142,12 +144,36 @@ def _try_each_last(tree: Tree, search: Search, level: int, sizes: Sizes) -> None
 
 
 @inner
+def _least_costs(tree: Tree, level: int) -> None:
+    """Write, in falling order, the least that leaving out each free column could cost."""
+    source, first, n_free = tree.source[level], tree.first[level], tree.names.shape[1]
+    triangle, coef, costs = tree.triangles[source], tree.work[n_free + 1], tree.work[n_free + 2]
+    for row in range(n_free - 1, first - 1, -1):
+        later = dot(triangle[row, row + 1 : n_free], coef[row + 1 :])
+        coef[row] = (triangle[row, n_free] - later) * (1.0 / triangle[row, row])
+        cost, place = (coef[row] * tree.prices[tree.names[source, row]]) ** 2, row
+        while place + 1 < n_free and costs[place + 1] > cost:
+            costs[place] = costs[place + 1]
+            place += 1
+        costs[place] = cost
+
+
+@inner
 def _open_sizes(tree: Tree, level: int, sizes: Sizes) -> int:
     """Return the most columns that could join this node and still set a record."""
-    rank = tree.n_forced + level
-    count = min(tree.names.shape[1] - tree.first[level], len(sizes.rss) - 1 - rank)
-    while count > 0 and sizes.rss[rank + count] * (1 - TIE) <= tree.bound[level]:
+    rank, first, n_free = tree.n_forced + level, tree.first[level], tree.names.shape[1]
+    count, bound = min(n_free - first, len(sizes.rss) - 1 - rank), tree.bound[level]
+    while count > 0 and sizes.rss[rank + count] * (1 - TIE) <= bound:
         count -= 1
+    if count < 2 or not len(tree.prices):
+        return count
+    _least_costs(tree, level)
+    costs = tree.work[n_free + 2, first:n_free]
+    for left_out in range(count, len(costs)):
+        bound += costs[left_out]
+    while count > 0 and sizes.rss[rank + count] * (1 - TIE) <= bound:
+        count -= 1
+        bound += costs[count]
     return count
 
 
@@ -159,9 +185,9 @@ def _node_time(tree: Tree, level: int) -> float:
 
 
 @inner
-def _arrange(tree: Tree, search: Search, level: int, n_open: int) -> float:
+def _arrange(tree: Tree, level: int, n_open: int) -> float:
     """Sort the node's columns if that pays, and return the time taken."""
-    if n_open < tree.sort_from or len(search.noise):  # a singular triangle has no inverse
+    if n_open < _SORT_FROM or not len(tree.prices):
         return 0.0
     _sort(tree, level)
     return _node_time(tree, level) * (tree.names.shape[1] - tree.first[level])
@@ -190,7 +216,7 @@ def explore(tree: Tree, search: Search, sizes: Sizes, budget: float) -> float:
         spent += _node_time(tree, level)
         n_open = _open_sizes(tree, level, sizes)
         if n_open > 1:
-            spent += _arrange(tree, search, level, n_open)
+            spent += _arrange(tree, level, n_open)
             if _take_first(tree, search, level, sizes):
                 level += 1
                 continue
@@ -211,7 +237,7 @@ def forecast(tree: Tree, search: Search, sizes: Sizes, budget: float) -> float:
         tree.source[0], tree.first[0], tree.bound[0] = 0, 0, root_bound
         while True:
             n_open = _open_sizes(tree, level, sizes)
-            time = _node_time(tree, level) + _arrange(tree, search, level, n_open)
+            time = _node_time(tree, level) + _arrange(tree, level, n_open)
             total, spent, n_draws = total + weight * time, spent + time, n_draws + 1
             if n_open <= 1:
                 break

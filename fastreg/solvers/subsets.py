@@ -10,6 +10,7 @@ import numpy as np
 
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats, Integers, Mask
+from fastreg.data.rows import NO_FLOATS
 from fastreg.kernels import exhaustive
 from fastreg.kernels.search import TIE, Search, Sizes, rebuild, record
 from fastreg.passes.blas import one_blas_thread
@@ -21,7 +22,7 @@ METHODS = ("exhaustive", "forward", "backward")
 _STEP = 2e7
 _BEFORE_FORECAST = 2e8
 _FORECAST = 1e8
-_SORT_FROM = 6
+_MARGIN = 1.01  # on an eigenvalue, for the rounding in an inverse
 
 
 class Plan(NamedTuple):
@@ -105,9 +106,27 @@ def _new_tree(search: Search, free: Integers, n_ranks: int) -> exhaustive.Tree:
     bound = np.full(n_levels, (root[n_free:, -1] ** 2).sum())
     chosen, level = search.active.copy(), np.zeros(1, np.int64)
     work, order = np.zeros((n_free + 4, n_free + 1)), np.zeros(n_free, np.int64)
+    prices = NO_FLOATS if len(search.noise) else _prices(triangles[0, :, :-1], free)
     return exhaustive.Tree(
-        triangles, names, source, first, bound, chosen, n_forced, level, work, order, _SORT_FROM
+        triangles, names, source, first, bound, chosen, n_forced, level, work, order, prices
     )
+
+
+def _prices(triangle: Floats, free: Integers) -> Floats:
+    """Return, by position, the reciprocal roots of a diagonal that exceeds the covariance.
+
+    Dropping coefficients b with covariance V raises the residual sum of squares by b'V⁻¹b, and V
+    only shrinks as other columns go. So that diagonal bounds the rise everywhere in the tree.
+    """
+    lengths = np.sqrt((triangle**2).sum(axis=0))
+    with one_blas_thread():
+        duals = np.linalg.inv(triangle / lengths)
+        errors = np.sqrt((duals**2).sum(axis=1))
+        duals /= errors[:, None]
+        largest = np.linalg.eigvalsh(duals @ duals.T)[-1]
+    prices = np.zeros(free.max() + 1)
+    prices[free] = lengths / errors / np.sqrt(largest * _MARGIN)
+    return prices
 
 
 def _explore(
