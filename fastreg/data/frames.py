@@ -50,7 +50,8 @@ class Frame:
         if is_instance(data, "pandas", "DataFrame"):
             table = data.copy(deep=False)
             labels, self.n_rows, self.index = table.columns.tolist(), len(table), table.index
-            self._read = lambda j: pandas_column(table.iloc[:, j])
+            table.columns = range(len(labels))  # looking up a label is quicker than iloc
+            self._read = lambda j: pandas_column(table[j])
         elif is_instance(data, "polars", "DataFrame"):
             table = data.clone()
             labels, self.n_rows = table.columns, table.height

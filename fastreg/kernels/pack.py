@@ -66,6 +66,9 @@ class _Group:
         self.width = chunk.table[line, layout.WIDTH]
         self.dtype = chunk.table[line, layout.DTYPE]
         self.address = chunk.table[line, layout.ADDRESS] + row * self.row_stride
+        following = code.math("smin", line + 1, chunk.table.shape[0] - 1)
+        self.next_stride = chunk.table[following, layout.ROW_STRIDE]
+        self.next_address = chunk.table[following, layout.ADDRESS] + row * self.next_stride
         self.rows_left = chunk.stop - row
         self.count = code.math("smin", self.rows_left, BLOCK_ROWS)
         self.item_size = code.value(0)
@@ -93,9 +96,13 @@ class _Group:
         """Pack a column's rows from `done` on."""
         code, column_hash = self.code, Variable(self.code.splat(0))
         whole = code.select(self.row_stride.equals(self.item_size), self.count & -LANES, done)
+        # Equally aligned columns push each other out of the near caches, so fetch the next again.
+        is_last = (column + 1).equals(self.width)
+        following = code.select(is_last, self.next_address, self.address_of(0, column + 1))
         for dtype in code.cases(self.dtype, len(DTYPES)):
             base = self.address_of(0, column)
             with code.loop(done, whole, LANES) as row:
+                code.prefetch(following + row * DTYPES[dtype].itemsize)
                 raw = _read_floats(code, base + row * DTYPES[dtype].itemsize, dtype, vector=True)
                 column_hash.value += self.finish(raw, line, row, shift)
             with code.loop(whole, self.count & -LANES, LANES) as row:
