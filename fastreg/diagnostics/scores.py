@@ -46,10 +46,14 @@ class Scores:
 
     def take(self, block: Block) -> Floats:
         subject, span, size = self._subject, block.span, len(block.trend)
-        extra, vectors = (np.empty_like(block.trend, shape=(count, size)) for count in (3, 6))
+        # In one allocation, which the allocator then keeps instead of returning it to the system.
+        lines = np.empty_like(block.trend, shape=(9, size))
+        vectors, extra = lines[:TREND], lines[TREND:]
         np.multiply(block.trend, self._trend_scale * self._has_trend, out=extra[TREND])
-        step = 2 / subject.rows.n_rows
-        extra[ORDER] = np.arange(span.start, span.stop, dtype=float) * step - 1
+        middle = subject.rows.n_rows / 2
+        np.multiply(
+            np.arange(span.start - middle, span.stop - middle), 1 / middle, out=extra[ORDER]
+        )
         extra[_RESIDUAL] = block.pearson
         vectors[_WEIGHT], vectors[_ONE] = block.weight, 1.0 if block.used is None else block.used
         np.multiply(np.sqrt(block.weight), block.pearson, out=vectors[_SCORE])

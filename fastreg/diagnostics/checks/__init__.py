@@ -29,17 +29,19 @@ _ROWS = {"outliers": rows.outliers, "influence": rows.influence, "leverage": row
 
 def run_checks(subject: Subject, order_by: Any) -> dict[str, Finding]:
     """Return each check's finding, by name."""
-    findings, of_residuals = {"sample size": model.sample_size(subject)}, _LINEAR | _ROWS
-    if subject.generalised is not None:
-        if order_by is not None:
-            raise ValueError("order_by is for least squares; no check of a GLM depends on order.")
-        findings["separation"] = generalised.separation(subject.generalised)
-        of_residuals = _GENERALISED | _ROWS
+    family, evidence = subject.generalised, None
+    if family is not None and order_by is not None:
+        raise ValueError("order_by is for least squares; no check of a GLM depends on order.")
     order = None if order_by is None else subject.ordered(order_by)
-    if subject.degenerate:
-        findings["residuals"] = model.no_residuals(subject)
-        findings |= dict.fromkeys(of_residuals, Finding(None, (f"{subject.degenerate}.",)))
-    else:
+    if not subject.degenerate:
         evidence = Evidence(subject, order)
-        findings |= {name: check(evidence) for name, check in of_residuals.items()}
-    return findings | {"collinearity": model.collinearity(subject)}
+    findings = {"sample size": model.sample_size(subject, evidence)}
+    if family is not None:
+        findings["separation"] = generalised.separation(family)
+    is_finite = family is None or family.converged
+    if subject.degenerate and is_finite:
+        findings["residuals"] = model.no_residuals(subject)
+    undefined = Finding(None, (f"{subject.degenerate}.",))
+    for name, check in ((_LINEAR if family is None else _GENERALISED) | _ROWS).items():
+        findings[name] = undefined if evidence is None else check(evidence)
+    return findings | {"collinearity": model.collinearity(subject) if is_finite else undefined}

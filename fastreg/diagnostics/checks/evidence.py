@@ -25,6 +25,8 @@ class Counts(NamedTuple):
     influential: int  # with a Cook's distance above 4/n
     distant: int  # with a Mahalanobis p-value below DISTANT
     alone: int  # with a leverage of 1
+    events: float  # the weighted total of a generalised fit's response
+    trials: float  # and of its weights
     steps: float  # the squared differences of successive residuals
 
 
@@ -41,21 +43,22 @@ class Evidence:
         distance = chdtri(subject.rank - 1, DISTANT) * n / (n - 1)
         self._distant_leverage = (distance + 1) / subject.total_weight
         self.scores, self._survey = Scores(subject), Survey(subject, _SAMPLE_SIZE)
-        self._counts, self._last = np.zeros(len(Counts._fields)), np.zeros(0)
+        self._totals: list[Any] = [0] * len(Counts._fields)
+        self._last = np.zeros(0)  # the latest residual
         subject.scan(self._take, self._add)
         self.sample, self.extremes = self._survey.sample(), self._survey.extremes()
-        totals: list[Any] = self._counts.tolist()
-        far, outlying, squares, influential, distant, alone, steps = totals
-        self.counts = Counts(
-            int(far), int(outlying), squares, int(influential), int(distant), int(alone), steps
-        )
+        self.counts = Counts(*self._totals)
 
     def _take(self, block: Block) -> tuple[Any, ...]:
-        deletion = Deletion(self.subject, block)
+        sums, deletion = self.scores.take(block), Deletion(self.subject, block)
         size = abs(deletion.rstudent)
         outlying = block.deviance[size > self.outlier_limit]
         residuals = block.deviance if block.used is None else block.deviance[block.used]
         steps = residuals[1:] - residuals[:-1]
+        events = trials = 0.0
+        if (seen := block.observed) is not None:
+            used = slice(None) if block.used is None else block.used
+            events, trials = (seen.prior * seen.response)[used].sum(), seen.prior[used].sum()
         counts = (
             np.count_nonzero(size > FAR),
             len(outlying),
@@ -63,16 +66,18 @@ class Evidence:
             np.count_nonzero(deletion.cooks_distance > 4 / self.subject.nobs),
             np.count_nonzero(block.leverage > self._distant_leverage * block.weight),
             np.count_nonzero(deletion.leverage == 1),
+            events,
+            trials,
             np.einsum("i,i", steps, steps),
         )
         ends = residuals[[0, -1] if len(residuals) else []]
-        return counts, ends, self.scores.take(block), self._survey.take(block, deletion)
+        return counts, ends, sums, self._survey.take(block, deletion)
 
     def _add(self, taken: tuple[Any, ...]) -> None:
         counts, ends, sums, rows = taken
-        self._counts += counts
+        self._totals = [total + count for total, count in zip(self._totals, counts, strict=True)]
         if len(ends):
-            self._counts[-1] += ((ends[0] - self._last) ** 2).sum()
+            self._totals[-1] += ((ends[0] - self._last) ** 2).sum()
             self._last = ends[1:]
         self.scores.add(sums)
         self._survey.add(rows)

@@ -1,4 +1,4 @@
-"""Checks that need no rows."""
+"""Checks of the design, and of how much data there is for it."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from fastreg.data.design import Design
 from fastreg.data.parts import Integers
+from fastreg.diagnostics.checks.evidence import Evidence
 from fastreg.diagnostics.checks.finding import Finding, counted, figure, verdict
 from fastreg.diagnostics.collinearity import inflation, name_terms, term_numbers
 from fastreg.diagnostics.subject import Subject
@@ -16,26 +17,29 @@ _FEWEST_ROWS, _FEWEST_PER_SLOPE = 30, 5
 _LARGEST_VIF, _STRONG_CORRELATION = 10.0, 0.7
 
 
-def sample_size(subject: Subject) -> Finding:
+def sample_size(subject: Subject, evidence: Evidence | None) -> Finding:
     n, slopes = subject.nobs, max(subject.rank - subject.design.intercept, 1)
-    evidence = (
-        f"{counted(n)}, {figure(n / slopes)} for each slope "
+    size, informative = counted(n), float(n)
+    if evidence is not None and subject.generalised and subject.generalised.family == "binomial":
+        events, n = evidence.counts.events, round(evidence.counts.trials)
+        informative = min(events, evidence.counts.trials - events)
+        size = f"{counted(n, 'trial')} with {informative:,.0f} of the rarer outcome"
+    line = (
+        f"{size}, {figure(informative / slopes)} for each slope "
         f"(the tests need {_FEWEST_ROWS}, and {_FEWEST_PER_SLOPE} for each)."
     )
     remedy = (
         "There are too few rows to trust the tests below, so a pass means little. "
         "Look at fit.plot(), collect more rows, or fit fewer terms."
     )
-    fails = n < max(_FEWEST_ROWS, _FEWEST_PER_SLOPE * slopes)
-    return verdict(fails, [evidence], remedy, math.nan, n / slopes)
+    fails = n < _FEWEST_ROWS or informative < _FEWEST_PER_SLOPE * slopes
+    return verdict(fails, [line], remedy, math.nan, informative / slopes)
 
 
 def no_residuals(subject: Subject) -> Finding:
     remedy = "Check that the response varies, and that no predictor is computed from it."
     if not subject.df_resid:
         remedy = "Fit fewer terms, or collect more rows."
-    elif subject.generalised is not None and not subject.generalised.converged:
-        remedy = "Get a finite, converged fit first."
     return Finding(False, (f"{subject.degenerate}, so the residuals cannot be judged.",), remedy)
 
 

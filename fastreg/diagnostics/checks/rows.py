@@ -14,7 +14,8 @@ from fastreg.diagnostics.survey import Records
 
 _CLEARLY_BEYOND = 1.25  # times Bonferroni's limit
 _LARGEST_OUTLYING_SHARE = 0.01  # of the deviance
-_HIGH_LEVERAGE, _TIMES_MEAN_LEVERAGE = 0.5, 3
+# A remote row is no fault until it all but fixes its own fitted value, which hides any error.
+_HIGH_LEVERAGE, _TIMES_MEAN_LEVERAGE = 0.8, 3
 
 
 def outliers(evidence: Evidence) -> Finding:
