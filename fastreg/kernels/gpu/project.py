@@ -100,14 +100,18 @@ def project_kernel(layout: Layout) -> Launchable:
                             b = right(directions, start, 8, 1, lane, None)
                             step(upper, b, sums, 8 * half)
                             step(lower, b, sums, 8 * half + 4)
+                own_lane = afresh(thread) % WARP
                 for j in range(4):
-                    line, k = group * SQUARE + j // 2 * 8 + lane % 4 * 2 + j % 2, j // 2 * 8 + j % 2
+                    line, k = (
+                        group * SQUARE + j // 2 * 8 + own_lane % 4 * 2 + j % 2,
+                        j // 2 * 8 + j % 2,
+                    )
                     if line >= n_linear:
                         for i in range(4):
                             own[i] += sums[k + 2 * i] * sums[k + 2 * i]
                     else:
                         for i in range(4):
-                            place = place_of(chunk, first, top + 8 * i + lane // 4)
+                            place = place_of(chunk, first, top + 8 * i + own_lane // 4)
                             if first <= place < chunk.n_rows:
                                 out[index(line), index(place)] = sums[k + 2 * i]
             for i in range(4):

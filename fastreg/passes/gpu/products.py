@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
-import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -63,35 +60,14 @@ def add_fused(
 
 
 def add_packed(size: int, blocks: Iterator[Any]) -> Floats:
-    """Return the sum of each block times its transpose, skipping most of one triangle.
-
-    Blocks take two streams in turn, so that one is made while another is multiplied.
-    """
-    step = -(-size // max(round(size / _PANEL), 1) // 64) * 64 or 64
-    sums, caller = cupy.zeros((2, size, size)), cupy.cuda.get_current_stream()
-    streams = _side_streams(sums.device.id, threading.get_ident())
-    for stream in streams:
-        stream.wait_event(caller.record())
-    try:
-        for turn in itertools.cycle(range(2)):
-            with streams[turn]:
-                if (lines := next(blocks, None)) is None:
-                    break
-                for first in range(0, size, step):
-                    stop = first + step
-                    sums[turn, first:stop, :stop] += lines[first:stop] @ lines[:stop].T
-                del lines
-    finally:
-        for stream in streams:
-            stream.synchronize()
-    lower = sums[0] + sums[1]
+    """Return the sum of each block times its transpose, skipping most of one triangle."""
+    step = max(-(-size // max(round(size / _PANEL), 1) // 64), 1) * 64
+    lower = cupy.zeros((size, size))
+    for lines in blocks:
+        for first in range(0, size, step):
+            stop = first + step
+            lower[first:stop, :stop] += lines[first:stop] @ lines[:stop].T
     return (cupy.tril(lower) + cupy.tril(lower, -1).T).get()
-
-
-@functools.lru_cache(maxsize=16)
-def _side_streams(device_id: int, thread_id: int) -> list[Any]:
-    """These are kept, because CuPy's pool of memory is by stream."""
-    return [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
 
 
 def chunk_moments(chunk: DeviceChunk, shift: Floats, hashes: Any) -> Moments:
