@@ -98,7 +98,7 @@ class Link(NamedTuple):
     above: float = -math.inf  # what a valid predictor exceeds
 
 
-LOGIT, PROBIT, CLOGLOG, LOG, IDENTITY, INVERSE, SQRT = range(7)
+LOGIT, PROBIT, CLOGLOG, LOG, IDENTITY, INVERSE, SQRT = range(7)  # those up to LOG have no units
 LINKS = (
     Link("logit", inverse_of_logit, logit),
     Link("probit", inverse_of_probit, rough_probit),

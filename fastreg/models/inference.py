@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastreg.data.design import Design
+from fastreg.data.device import on_host
 from fastreg.data.parts import Array, Floats, take
 from fastreg.data.rows import Rows
 from fastreg.exceptions import RankWarning, warn
@@ -109,7 +110,7 @@ class InferentialFit(Diagnosable, Steppable, Fit):
 
     @staticmethod
     def _interval_table(new: Data, centre: Floats, lower: Floats, upper: Floats) -> pd.DataFrame:
-        result = table({"fit": centre, "lower": lower, "upper": upper})
+        result = table({"fit": on_host(centre), "lower": on_host(lower), "upper": on_host(upper)})
         index = getattr(new.source.frame, "index", None)
         return result if index is None else result.set_axis(index)
 
@@ -173,7 +174,7 @@ class InferentialFit(Diagnosable, Steppable, Fit):
                 result += take(rows.offset, 0, rows.n_rows)
             if new is not None and not np.isfinite(result.sum()):
                 new.screen()
-        if strays and (n_strays := np.count_nonzero(abs(strays[0]) > 1)):
+        if strays and (n_strays := int(np.count_nonzero(abs(strays[0]) > 1))):
             names = listed([self.names[j] for j in np.flatnonzero(np.isnan(self.coef))])
             warn(
                 f"{n_strays:,} of the new rows do not repeat the dependence that left {names} "

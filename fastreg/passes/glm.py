@@ -5,28 +5,31 @@ Here the rows' last column is the response itself, and `rows.offset` is added to
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg.data.device import is_on_device
 from fastreg.data.factors import row_ranges
 from fastreg.data.moments import symmetric
-from fastreg.data.parts import Floats, Values, take
+from fastreg.data.parts import Array, Floats, Mask, Values, take
 from fastreg.data.rows import NO_FLOATS, Piece, Rows
 from fastreg.kernels import families, scoring
 from fastreg.kernels.chunk import BLOCK_ROWS, new_scratch, padded
 from fastreg.kernels.scoring import SCORE, Model, Sums, add_scoring, tally_counts
+from fastreg.passes.device import also_on_device
 from fastreg.passes.products import Change, WorkingColumns
-from fastreg.passes.ranges import for_pieces, row_time
+from fastreg.passes.ranges import for_pieces
 from fastreg.passes.screen import NotFiniteError
 from fastreg.passes.threads import run_in_order
 
 _RUNS = 48  # of consecutive rows, in a sample
 _RUNS_PER_TASK = 6
-_TALLIED = 512  # whole numbers below this are counted, so that each needs its logarithms once
+TALLIED = 512  # whole numbers below this are counted, so that each needs its logarithms once
 _RANGES_PER_TASK = 4
+_DEVICE_ROWS = 2**23
 
 
 def _erfc(x: Floats) -> Floats:
@@ -67,12 +70,26 @@ def _floats(values: Values | None, start: int, stop: int) -> Floats:
     return NO_FLOATS if values is None else np.ascontiguousarray(take(values, start, stop), float)
 
 
+def spans_of(vector: Array) -> list[tuple[int, int]]:
+    """Cut a vector into ranges whose temporaries stay in cache, or keep a GPU busy."""
+    if not is_on_device(vector):
+        return list(row_ranges(len(vector)))
+    starts = range(0, len(vector), _DEVICE_ROWS)
+    return [(start, min(start + _DEVICE_ROWS, len(vector))) for start in starts]
+
+
 def pass_time(rows: Rows, wanted: int) -> float:
-    """Estimate the nanoseconds that a row takes."""
-    width = rows.n_dense + rows.entries_per_row
-    return 2 + row_time(rows, 4 if wanted == SCORE else width / 2 + 4)
+    """Estimate the nanoseconds that a pass spends on each row."""
+    n_dense, n_entries = rows.n_dense, rows.entries_per_row
+    if rows.device is not None:
+        return n_dense * (0.006 + n_dense / 40_000)
+    reading = 1 + 0.6 * n_dense + 5 * n_entries
+    if wanted == SCORE:
+        return reading
+    return reading + n_dense**2 / 135 + n_entries * (2 + n_entries / 2 + n_dense / 8)
 
 
+@also_on_device
 def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int = 1) -> Scoring:
     """Add up what is `wanted` over all rows, or over evenly spaced runs of `one_in` so many."""
     working, shift, slots, n_dense = None, rows.by_slot(point.shift), rows.slots, rows.n_dense
@@ -150,31 +167,34 @@ class Outcomes(NamedTuple):
     constant: float  # the part of the log-likelihood that depends on neither mean nor dispersion
 
 
+_NO_OUTCOMES = Outcomes(0, 0.0, np.nan, 0.0, np.nan, np.nan, False, 0.0)
+
+
+@also_on_device
 def describe_response(rows: Rows, distribution: int, trials: Values | None = None) -> Outcomes:
     """Summarise the response. A binomial row has `trials`, or else as many as its weight."""
     parts: list[Outcomes] = []
 
-    def work(spans: Iterator[tuple[int, int]]) -> list[Outcomes]:
-        found = []
-        for start, stop in spans:
-            columns = [_floats(v, start, stop) for v in (rows.response, rows.weights, trials)]
-            if rows.keep is not None:
-                columns = [c[rows.keep[start:stop]] if len(c) else c for c in columns]
-            y, weights, _ = columns
-            if len(weights):
-                if not (weights.min() >= 0 and weights.max() < np.inf and np.isfinite(y).all()):
-                    raise NotFiniteError
-                if not weights.all():
-                    columns = [c[weights > 0] if len(c) else c for c in columns]
-            if len(columns[0]):
-                found.append(_describe(distribution, *columns))
-        return found
+    def describe(start: int, stop: int) -> Outcomes:
+        columns = [_floats(values, start, stop) for values in (rows.response, rows.weights, trials)]
+        keep = None if rows.keep is None else rows.keep[start:stop]
+        return describe_range(distribution, columns, keep, _tally)
 
     spans = list(row_ranges(rows.n_rows))
     tasks = [spans[i : i + _RANGES_PER_TASK] for i in range(0, len(spans), _RANGES_PER_TASK)]
-    run_in_order(tasks, work, parts.extend, rows.threads)
+    run_in_order(tasks, lambda task: [describe(*span) for span in task], parts.extend, rows.threads)
+    return merge_outcomes(distribution, parts)
+
+
+def _tally(y: Floats, weights: Floats) -> Floats | None:
+    sums = np.zeros((4, TALLIED))
+    return sums.sum(axis=0) if tally_counts(y, weights, sums) else None
+
+
+def merge_outcomes(distribution: int, parts: list[Outcomes]) -> Outcomes:
+    parts = [part for part in parts if part.nobs]
     if len(parts) < 2:
-        return parts[0] if parts else Outcomes(0, 0.0, np.nan, 0.0, np.nan, np.nan, False, 0.0)
+        return parts[0] if parts else _NO_OUTCOMES
     nobs, weights, means, deviances, lowest, highest, fractional, constants = np.array(parts).T
     mean, between = _spread(distribution, means, weights)
     return Outcomes(
@@ -191,14 +211,30 @@ def _spread(distribution: int, y: Floats, weights: Floats) -> tuple[float, float
         return float(mean), float((weights * deviance).sum())
 
 
-def _describe(distribution: int, y: Floats, weights: Floats, trials: Floats) -> Outcomes:
-    nobs, tally = len(y), np.zeros((4, _TALLIED))
+def describe_range(
+    distribution: int,
+    columns: list[Floats],
+    keep: Mask | None,
+    tally: Callable[[Floats, Floats], Floats | None],
+) -> Outcomes:
+    """Summarise some rows' y, weights and trials. The last two may be empty.
+
+    `tally(y, weights)` gives the weight of each whole number, or None if y has other values.
+    """
+    y, weights, trials = (c if keep is None or not len(c) else c[keep] for c in columns)
+    if len(weights):
+        if not (weights.min() >= 0 and weights.max() < np.inf and np.isfinite(y).all()):
+            raise NotFiniteError
+        if not weights.all():
+            y, weights, trials = (c[weights > 0] if len(c) else c for c in (y, weights, trials))
+    if not (nobs := len(y)):
+        return _NO_OUTCOMES
     log_weights = np.log(weights).sum() if distribution == families.GAUSSIAN else 0.0
-    if whole := tally_counts(y, weights, tally):
-        weights = tally.sum(axis=0)
-        y, weights = np.flatnonzero(weights).astype(float), weights[weights > 0]
+    whole = (counts := tally(y, weights)) is not None
+    if counts is not None:
+        y, weights = np.flatnonzero(counts).astype(float), counts[counts > 0]
     elif not len(weights):
-        weights = np.ones(nobs)
+        weights = np.ones_like(y)
     lowest, highest = float(y.min()), float(y.max())
     if not np.isfinite([lowest, highest]).all():
         raise NotFiniteError

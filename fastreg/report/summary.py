@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from fastreg.data.device import is_on_device, on_host
 from fastreg.data.parts import Floats
 from fastreg.data.results import Estimates, LinearEstimates
 from fastreg.report.document import Document, Table, number, p_value
@@ -24,7 +25,8 @@ def brief(heading: str, names: Sequence[str], coef: Floats) -> Document:
 
 
 def quartile_section(title: str, residuals: Floats) -> list[str | Table]:
-    quartiles = np.quantile(residuals, [0, 0.25, 0.5, 0.75, 1], overwrite_input=True)
+    shares, may_reorder = [0, 0.25, 0.5, 0.75, 1], not is_on_device(residuals)
+    quartiles = on_host(np.quantile(residuals, shares, overwrite_input=may_reorder))
     header = ("Min", "1Q", "Median", "3Q", "Max")
     return [f"{title}:", Table(header, [[number(value) for value in quartiles]], left=())]
 

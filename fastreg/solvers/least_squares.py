@@ -8,7 +8,7 @@ Cholesky QR iteration. Refinement with exact residuals then corrects the coeffic
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -127,6 +127,7 @@ def orthogonal_columns(
         np.arange(size) < (not intercept),
         _care_for(rows, size, solver).largest_loss,
         rows.dense_positions[1:] if solver == "qr" else None,
+        rows.device,
     )
 
 
@@ -137,6 +138,7 @@ def settle_basis(
     excluded: Mask,
     largest_loss: float,
     forced: Integers | None = None,
+    device: Any = None,
 ) -> tuple[Factor, Change]:
     """Change basis until the cross-products tell the rank and lose few enough digits.
 
@@ -146,7 +148,7 @@ def settle_basis(
     for _ in range(_MOST_PASSES):
         tolerance = noise.copy()
         tolerance[change.positions] = matmul(abs(change.directions), noise)
-        factor = factorise(products, tolerance, aliased)
+        factor = factorise(products, tolerance, aliased, device)
         aliased[:-1] = factor.loss[:-1] == ALIASED
         if _relies_on(change, aliased):
             change = no_change(size)

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.data.factors import row_ranges
 from fastreg.data.parts import Floats
 from fastreg.kernels.families import BINOMIAL, DISTRIBUTIONS, GAMMA, GAUSSIAN, LINKS, POISSON
 from fastreg.models.training import check_choice
-from fastreg.passes.glm import ARRAYS, Outcomes
+from fastreg.passes.glm import ARRAYS, Outcomes, spans_of
 
 _LINK_CODES = {link.name: code for code, link in enumerate(LINKS)}
 _DISTRIBUTIONS = {
@@ -64,6 +63,8 @@ class Family:
 
     @classmethod
     def named(cls, name: str, link: str | None = None) -> Family:
+        if type(name) is str and link is None and name in _DEFAULTS:
+            return _DEFAULTS[name]
         name = "gamma" if name == "Gamma" else name  # as R spells it
         check_choice("family", name, _DISTRIBUTIONS)
         links = _RULES[_DISTRIBUTIONS[name]].links
@@ -104,7 +105,7 @@ class Family:
 
     def means_in_place(self, eta: Floats) -> Floats:
         """Like `mean`, but with temporaries that stay in cache."""
-        for start, stop in row_ranges(len(eta)):
+        for start, stop in spans_of(eta):
             eta[start:stop] = self.mean(eta[start:stop])
         return eta
 
@@ -115,7 +116,9 @@ class Family:
         if self.link != "inverse":
             return self.mean(low), self.mean(high)
         spans_pole = (low <= 0) & (high >= 0)
-        least = np.where(spans_pole & (self.distribution == GAUSSIAN), -np.inf, self.mean(high))
+        least = self.mean(high)
+        if self.distribution == GAUSSIAN:
+            least = np.where(spans_pole, -np.inf, least)
         return least, np.where(spans_pole, np.inf, self.mean(low))
 
     def unit_deviance(self, y: Floats, mean: Floats) -> Floats:
@@ -156,3 +159,6 @@ class Family:
         else:  # Stirling's series, where that would cancel
             peak = math.log(shape / math.tau) / 2 - 1 / (12 * shape)
         return outcomes.constant + outcomes.weight * (peak - 0.5)
+
+
+_DEFAULTS = {name: Family(name, _RULES[code].links[0]) for name, code in _DISTRIBUTIONS.items()}

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastreg.data.design import Design, Source
-from fastreg.data.factors import row_ranges
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask, take
 from fastreg.data.rows import Rows
@@ -24,7 +23,7 @@ from fastreg.models.generalised.state import GeneralisedState, fit_rows
 from fastreg.models.inference import InferentialFit, by_name, from_state_field
 from fastreg.models.refitting import Scoring, check_unchanged
 from fastreg.models.training import Functions, Sample, Training, check_choice
-from fastreg.passes.glm import score_rows
+from fastreg.passes.glm import score_rows, spans_of
 from fastreg.report.document import Document
 from fastreg.report.summary import brief, generalised_summary, quartile_section
 from fastreg.solvers.covariance import Covariance
@@ -179,7 +178,7 @@ class GeneralisedFit(InferentialFit):
         assert rows.response is not None
         check_unchanged(rows)
         result = np.zeros_like(eta)
-        for span in row_ranges(rows.n_rows):
+        for span in spans_of(eta):
             weights = 1.0 if rows.weights is None else take(rows.weights, *span)
             values = self._family.rows(take(rows.response, *span), weights, take(eta, *span))
             result[slice(*span)] = getattr(values, member)

@@ -5,12 +5,22 @@ from __future__ import annotations
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
+from fastreg.data.arrays import ArrayDesign, ArraySource
+from fastreg.data.design import Columns
+from fastreg.data.parts import Array
+from fastreg.kernels.families import LOG
+from fastreg.kernels.small_glm import COEF, STDERR
 from fastreg.models.generalised.family import Family
 from fastreg.models.generalised.fit import GeneralisedFit, fit_generalised
 from fastreg.models.generalised.labels import open_binomial
-from fastreg.models.generalised.outcome import OutcomeData
-from fastreg.models.training import Data, Functions, open_source
+from fastreg.models.generalised.outcome import OutcomeData, glm_rows
+from fastreg.models.generalised.state import GeneralisedState, null_deviance, problem_of
+from fastreg.models.training import Data, Functions, Options, Sample, Training, open_source
+from fastreg.passes.glm import describe_response
 from fastreg.solvers.glm.problem import MOST_ITERATIONS
+from fastreg.solvers.glm.small import SmallFit, try_small
 
 
 def glm(
@@ -48,6 +58,18 @@ def glm(
         threads: By default, the cores that this process may use.
     """
     chosen, failures, event = Family.named(family, link), None, ""
+    if (
+        type(X) is np.ndarray
+        and (intercept is True or intercept is False)
+        and data is functions is start is None
+        and max_iter is MOST_ITERATIONS
+        and (missing is None or missing in ("drop", "raise"))
+        and (threads is None or (type(threads) is int and threads > 0))
+        and (link_code := chosen.link_code) <= LOG
+        and (small := try_small(X, y, weights, offset, chosen.distribution, link_code, intercept))
+    ):
+        options = missing or "raise", threads, weights is not None, offset is not None
+        return _small_fit(small, X, y, weights, chosen, intercept, options)
     if isinstance(max_iter, bool) or not isinstance(max_iter, Integral) or max_iter < 1:
         raise ValueError(f"max_iter must be a positive integer, not {max_iter!r}.")
     if chosen.is_binomial:
@@ -56,3 +78,39 @@ def glm(
         source, missing = open_source(X, y, data, intercept, missing, functions)
     outcome = OutcomeData(Data(source, weights, offset, missing, threads), chosen, failures)
     return fit_generalised(outcome, int(max_iter), event, start)
+
+
+def _small_fit(
+    small: SmallFit,
+    X: Array,
+    y: Array,
+    weights: Array | None,
+    family: Family,
+    intercept: bool,
+    options: tuple[Any, ...],
+) -> GeneralisedFit:
+    """Wrap the small kernel's results, leaving all other work until it is asked for."""
+    n_rows, width = len(X), X.size // len(X)
+
+    def get_state() -> GeneralisedState:
+        response, prior, offset = (vector if len(vector) else None for vector in small.vectors)
+        bare = glm_rows(Columns(n_rows, [], response, offset), 1, prior, 1)
+        outcomes = describe_response(bare, family.distribution)
+        null = null_deviance(problem_of(bare, family, outcomes, intercept))
+        known = ArrayDesign.unnamed(width, intercept), Options(*options), Sample(n_rows), family
+        return GeneralisedState(*known, MOST_ITERATIONS, "", outcomes, null, small.estimate(width))
+
+    def get_training() -> Training:
+        offset = small.vectors[2] if len(small.vectors[2]) else None
+        data = OutcomeData(
+            Data(ArraySource(X, y, intercept), weights, offset, *options[:2]), family
+        )
+        training = Training(data, *data.bind())
+        training.rows.verify(small.checksum)
+        return training
+
+    named = slice(1 - intercept, width + 1)
+    coef, stderr = small.results[COEF, named], small.results[STDERR, named]
+    if family.estimates_dispersion:
+        return GeneralisedFit(get_state, get_training, coef=coef)
+    return GeneralisedFit(get_state, get_training, coef=coef, stderr=stderr)

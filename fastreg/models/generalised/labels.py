@@ -9,6 +9,7 @@ import numpy as np
 
 from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Source
+from fastreg.data.device import device_view, is_on_device, on_host
 from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame, is_frame, read_factor, read_numbers
 from fastreg.data.parts import Floats, Values
@@ -60,6 +61,10 @@ def _two_columns(y: Any) -> tuple[Any, Any] | None:
 
 def split_response(X: Any, y: Any) -> tuple[Any, Any, str]:
     """Return y as numbers, the failures if it has two columns, and the label of its event."""
+    if is_on_device(y):
+        if y.ndim != 2 or y.shape[1] != 2:
+            return y, None, ""
+        y = on_host(device_view(y, "y"))
     if columns := _two_columns(y):
         return *columns, ""
     frame = Frame(X) if is_frame(X) else None

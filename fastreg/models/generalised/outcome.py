@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastreg.data.design import Columns, Design, Source
+from fastreg.data.device import is_on_device, on_host
 from fastreg.data.factors import row_ranges
 from fastreg.data.parts import Computed, Floats, Mask, Values, take
 from fastreg.data.rows import Rows, combined
@@ -17,12 +18,15 @@ from fastreg.passes.screen import NotFiniteError
 def glm_rows(columns: Columns, n_columns: int, weights: Values | None, threads: int) -> Rows:
     """Return rows whose last column is the response itself, with the offset kept apart."""
     rows = Rows(columns._replace(offset=None), n_columns, weights, threads)
-    rows.offset = columns.offset
+    if (offset := columns.offset) is not None:
+        rows.offset = on_host(offset) if rows.device is None else rows.place(offset)  # type: ignore[arg-type]
     return rows
 
 
 def _stored(values: Values, n_rows: int) -> Floats:
     """Compute a column once, rather than in every iteration."""
+    if is_on_device(take(values, 0, 1)):
+        return take(values, 0, n_rows).astype(float)
     result = np.empty(n_rows)
     for start, stop in row_ranges(n_rows):
         result[start:stop] = take(values, start, stop)
@@ -61,7 +65,7 @@ class OutcomeData(Data):
         offset = combined(np.add, *offsets) if len(offsets) == 2 else next(iter(offsets), None)
         if self._has_counts:
             response, trials = self._shares(response, n_rows)
-            weights = trials if weights is None else combined(np.multiply, weights, trials)
+            weights = trials if weights is None else on_host(take(weights, 0, n_rows)) * trials
         elif isinstance(response, Computed):
             response = _stored(response, n_rows)
         offset = None if offset is None else _stored(offset, n_rows)
@@ -90,12 +94,12 @@ class OutcomeData(Data):
             raise ValueError("All weights are zero, so there is nothing to fit.")
         if family.forbids(outcomes.lowest) or family.forbids(outcomes.highest):
             assert rows.response is not None
-            y = take(rows.response, 0, rows.n_rows)
+            y = on_host(take(rows.response, 0, rows.n_rows))
             wrong = family.forbids(y)
             for used in rows.keep, self.screen():
                 wrong &= True if used is None else used
             if rows.weights is not None:
-                wrong &= take(rows.weights, 0, rows.n_rows) > 0
+                wrong &= on_host(take(rows.weights, 0, rows.n_rows)) > 0
             if not wrong.any():  # those rows are incomplete, and will be dropped
                 raise NotFiniteError
             row = int(wrong.argmax())

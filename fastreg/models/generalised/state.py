@@ -21,7 +21,14 @@ from fastreg.models.training import Options, Sample, checked_moments
 from fastreg.passes.glm import Outcomes, Point, score_rows
 from fastreg.solvers.covariance import Covariance
 from fastreg.solvers.glm.irls import maximise_likelihood
-from fastreg.solvers.glm.problem import Ending, Estimate, NoStartError, Problem, model_of
+from fastreg.solvers.glm.problem import (
+    MOST_ITERATIONS,
+    Ending,
+    Estimate,
+    NoStartError,
+    Problem,
+    model_of,
+)
 from fastreg.solvers.least_squares import no_change
 
 _SMALLEST_SUM_SQ = 1e-200  # below this, a column's size is looked at as least squares would
@@ -42,7 +49,7 @@ class GeneralisedState:
     selection: Any = None
 
     def problem(self, rows: Rows) -> Problem:
-        return _problem(rows, self.family, self.outcomes, self.design.intercept, self.max_iter)
+        return problem_of(rows, self.family, self.outcomes, self.design.intercept, self.max_iter)
 
     @property
     def unsettled(self) -> dict[str, list[str]]:
@@ -92,8 +99,8 @@ class GeneralisedState:
             warn(self.trouble, SeparationWarning if is_separated else ConvergenceWarning)
 
 
-def _problem(
-    rows: Rows, family: Family, outcomes: Outcomes, intercept: bool, max_iter: int
+def problem_of(
+    rows: Rows, family: Family, outcomes: Outcomes, intercept: bool, max_iter: int = MOST_ITERATIONS
 ) -> Problem:
     model = model_of(family.distribution, family.link_code, outcomes)
     return Problem(
@@ -130,7 +137,7 @@ def fit_rows(
     """Fit from `start`, by position. The response's summary and null deviance may be `known`."""
     check_summary_size(design.terms, design.term_widths)
     outcomes = known[0] if known else data.describe(design, rows)
-    problem = _problem(rows, data.family, outcomes, design.intercept, max_iter)
+    problem = problem_of(rows, data.family, outcomes, design.intercept, max_iter)
     null = known[1] if known else null_deviance(problem)
     estimate = maximise_likelihood(replace(problem, ceiling=np.fmin(null, math.inf)), start)
     if estimate.products.diagonal()[:-1].min() < _SMALLEST_SUM_SQ:

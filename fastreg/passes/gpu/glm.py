@@ -14,7 +14,15 @@ from fastreg.kernels.gpu.products import COUNT, PROBE, TOTAL
 from fastreg.kernels.gpu.scoring import respond_kernel, responder
 from fastreg.kernels.gpu.stage import DeviceChunk
 from fastreg.kernels.scoring import START, Model
-from fastreg.passes.glm import Point, Scoring
+from fastreg.passes.glm import (
+    TALLIED,
+    Outcomes,
+    Point,
+    Scoring,
+    describe_range,
+    merge_outcomes,
+    spans_of,
+)
 from fastreg.passes.gpu.launch import is_narrow, launch, new_hashes, verify, whole
 from fastreg.passes.gpu.products import add_fused, add_packed, changed_lines
 from fastreg.passes.screen import NotFiniteError
@@ -40,6 +48,36 @@ def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int 
     score = np.append(products[-1, :-1], 0.0)
     reach[0], reach[-1] = 1.0, 0.0
     return Scoring(score, products, reach, float(tallies[TOTAL]), float(tallies[COUNT]))
+
+
+def describe_response(rows: Rows, distribution: int, trials: Any = None) -> Outcomes:
+    vectors: list[Any] = [
+        rows.response,
+        rows.weights,
+        None if trials is None else rows.place(trials),
+    ]
+    parts = []
+    for start, stop in spans_of(vectors[0]):
+        span = slice(start, stop)
+        columns = [
+            cupy.empty(0) if v is None else v[span].astype(float, copy=False) for v in vectors
+        ]
+        keep = None if rows.keep is None else cupy.asarray(rows.keep[span])
+        parts.append(describe_range(distribution, columns, keep, _tally))
+    return merge_outcomes(distribution, parts)
+
+
+def _tally(y: Any, weights: Any) -> Floats | None:
+    highest = float(y.max())
+    if not (highest < TALLIED and y.min() >= 0 and (y == cupy.floor(y)).all()):
+        return None
+    if highest > 1:
+        return cupy.bincount(y.astype(np.int32), weights if len(weights) else None).get() * 1.0
+    # Two bins would make every thread wait for the others.
+    if len(weights):
+        return np.array([float(weights @ (1 - y)), float(weights @ y)])
+    ones = float(y.sum())
+    return np.array([len(y) - ones, ones])
 
 
 def _add_in_steps(

@@ -18,6 +18,7 @@ from fastreg.kernels.factor import ALIASED, Factor
 from fastreg.kernels.families import GAMMA
 from fastreg.kernels.refine import shifted_dot
 from fastreg.kernels.scoring import INFORMATION, SCORE, START
+from fastreg.kernels.small_glm import LAST_STEP
 from fastreg.passes.blas import matmul
 from fastreg.passes.glm import Point, Scoring, pass_time, score_rows
 from fastreg.passes.products import Change, first_shift
@@ -31,15 +32,17 @@ from fastreg.solvers.solution import Solution, express
 
 # Sizes of steps, as `Curvature.size` measures them. The last step is taken but not followed by a
 # pass, so the standard errors are good to about its size, and Newton's coefficients to its square.
-_LAST_STEP = 1e-9
 _LAST_STEP_ON_MANY_ROWS = 5e-7
 _SMALL_STEP = 1e-4  # changes the deviance by little more than rounding
 _RUNAWAY_STEP = 0.01
 _NEAR_BOUNDARY = 1e-6
 
 _MANY_ROWS = 1e6  # nanoseconds in a pass
+_OVERHEAD = 1e5  # nanoseconds of Python in an iteration
+_LEFT_BY_NEWTON = 0.25  # times a step's squared size
 _LARGEST_LOSS = 1e5
 _MOST_CUTS = 25
+_SLOWEST_GLIDE = 0.3
 
 
 class _Place(NamedTuple):
@@ -68,9 +71,12 @@ class _Search:
         self._shift = np.zeros(size) if self._held[0] else first_shift(rows)
         self._shift[-1] = 0.0
         self._start = None if start is None else np.append(start, 0.0)
-        self._many_rows = rows.n_rows * pass_time(rows, INFORMATION) > _MANY_ROWS
-        is_rough = self._many_rows and problem.is_canonical and not problem.exact_weights
-        self._tolerance = _LAST_STEP_ON_MANY_ROWS if is_rough else _LAST_STEP
+        time = rows.n_rows * pass_time(rows, INFORMATION)
+        self._score_cost = (rows.n_rows * pass_time(rows, SCORE) + _OVERHEAD) / (
+            time + _OVERHEAD + size**3 / 10
+        )
+        is_rough = time > _MANY_ROWS and problem.is_canonical and not problem.exact_weights
+        self._tolerance = _LAST_STEP_ON_MANY_ROWS if is_rough else LAST_STEP
         self._n_iter, self._radius, self._growth = 0, FIRST_RADIUS, 4.0
         self._first: tuple[Moments, Floats] | None = None  # with the reach, of the shifted columns
 
@@ -90,9 +96,8 @@ class _Search:
                 return self._finish(here, Ending.SEPARATED, step, columns)
             there = None
             if self._n_iter < self._problem.max_iter:
-                may_glide = self._many_rows or not self._problem.is_canonical
-                if may_glide and size < 1 and not runs_away:
-                    rate = size / 2 if self._problem.is_canonical else 0.5
+                rate = size * _LEFT_BY_NEWTON if self._problem.is_canonical else 0.5
+                if size < 1 and not runs_away and self._scores_pay(size * rate, 2 * rate):
                     target = self._glide(point, scoring.score, curvature, rate)
                     there = self._try(target, scoring.deviance + self._rounding(scoring))
                 there = there or self._descend(here, step, size)
@@ -128,8 +133,9 @@ class _Search:
         wanted = INFORMATION if is_plain and problem.is_binomial else START
         if rehearsal := rehearse(problem, null, wanted, self._held):
             point, curvature, error = rehearsal
-            target = self._glide(point, self._pass(point, SCORE).score, curvature, error)
-            if place := self._try(target, ceiling):
+            if self._scores_pay(error, error / 2):
+                point = self._glide(point, self._pass(point, SCORE).score, curvature, error / 2)
+            if place := self._try(point, ceiling):
                 return place
         first = self._factored(null, self._pass(null, wanted), wanted)
         if first is None:
@@ -166,7 +172,14 @@ class _Search:
         if self._first is None:
             moments = Moments(scoring.products, self._shift, self._problem.outcomes.nobs, 0.0)
             self._first, noise = (moments, scoring.reach), column_noise(self._problem.rows, moments)
-        factor, _ = settle_basis(products_in, point.change, noise, self._held, _LARGEST_LOSS)
+        factor, _ = settle_basis(
+            products_in,
+            point.change,
+            noise,
+            self._held,
+            _LARGEST_LOSS,
+            device=self._problem.rows.device,
+        )
         point, scoring = latest  # type: ignore[assignment]
         aliased = np.flatnonzero((factor.loss == ALIASED)[:-1] & ~self._held[:-1])
         if len(aliased):  # the columns that they repeat take over their coefficients
@@ -174,13 +187,35 @@ class _Search:
             self._held[aliased] = True
         return _Place(point, scoring, Curvature(factor, scoring.reach / self._unit))
 
+    def _scores_pay(self, error: float, rate: float) -> bool:
+        """Say whether, this far from the answer, to take the score alone rather than all.
+
+        Each step on the information in hand leaves `rate` of the error.
+        """
+        if not self._problem.is_canonical:
+            return 2 * error > self._tolerance
+        return self._score_cost + self._newton_passes(error * rate, rate) < self._newton_passes(
+            error
+        )
+
+    def _newton_passes(self, error: float, rate: float = 1.0) -> float:
+        """Return the least cost of finishing, in passes for the information."""
+        if 2 * error <= self._tolerance:
+            return 1.0
+        if not error < 2:
+            return math.inf
+        cost = 1 + self._newton_passes(_LEFT_BY_NEWTON * error**2)
+        if rate < _SLOWEST_GLIDE:
+            cost = min(cost, self._score_cost + self._newton_passes(error * rate, rate))
+        return cost
+
     def _glide(self, point: Point, score: Floats, curvature: Curvature, rate: float) -> Point:
         """Step on scores alone while they fall fast, and return where to take the information.
 
         `rate` guesses the share of the error that a step leaves.
         """
         # Away from the canonical link, another information would do no better than this one.
-        patience, slowest = (0, 0.3) if self._problem.is_canonical else (3, 0.7)
+        patience, slowest = (0, _SLOWEST_GLIDE) if self._problem.is_canonical else (3, 0.7)
         secants, best = Secants(curvature), point
         length = least = math.sqrt(abs(curvature.step(score) @ score))
         limit = length / slowest**patience
@@ -189,7 +224,7 @@ class _Search:
             size, target = curvature.size(step), _moved(point, step)
             if not size < 2:
                 break
-            if 2 * size * rate < self._tolerance:
+            if not self._scores_pay(size * rate, rate):
                 return target
             point, last_score, last_length = target, score, length
             score, self._n_iter = self._pass(point, SCORE).score, self._n_iter + 1

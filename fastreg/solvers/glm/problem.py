@@ -22,7 +22,6 @@ from fastreg.kernels.families import (
     LOG,
     LOGIT,
     POISSON,
-    SQRT,
 )
 from fastreg.kernels.scoring import Model
 from fastreg.passes.glm import ARRAYS, Outcomes, Point
@@ -68,7 +67,7 @@ class Problem:
     @property
     def is_logarithmic(self) -> bool:
         """Say whether the predictor has no units, and takes a mean to 0 or 1 only at infinity."""
-        return self.model.link not in (IDENTITY, INVERSE, SQRT)
+        return self.model.link <= LOG
 
     @property
     def has_boundary(self) -> bool:

@@ -16,7 +16,7 @@ from fastreg.solvers.glm.problem import Problem, is_finite
 from fastreg.solvers.glm.steps import FIRST_RADIUS, Curvature
 
 _SAMPLES = 64, 8  # one row in so many, in turn
-_SHORTEST_PASS = 3e5  # nanoseconds, below which Python takes longer than the rows
+_SHORTEST_PASS = 2e5  # nanoseconds, below which Python takes longer than the rows
 _MOST_STEPS = 8
 _NOISIEST = 0.4  # error of a typical predictor, beyond which a sample says too little
 _PRIOR_ROWS = 0.5  # pull each coefficient toward zero, lest a rare level separate the sample

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from fastreg.data.parts import Floats, Mask, take
-from fastreg.data.rows import Piece
 from fastreg.kernels.families import LOG
-from fastreg.passes.rowwise import Quadratic, evaluate_pieces
+from fastreg.passes.rowwise import Quadratic, evaluate, evaluate_pieces
 from fastreg.solvers.glm.problem import Problem
 
 _NEGLIGIBLE = 1e-7  # of the largest part of a direction, or of the best row's gain
@@ -45,17 +43,19 @@ def _largest(
 ) -> Floats:
     """Return the maximum of each of `measure(y, lines)` over the rows that have weight."""
     rows = problem.rows
-    found: list[list[Any]] = []
+    found: list[list[float]] = []
 
-    def use(piece: Piece, lines: Floats) -> list[Any]:
+    def largest(start: int, lines: Floats) -> list[float]:
         used = ~np.isnan(lines[0])
         if rows.weights is not None:
-            used &= take(rows.weights, piece.chunk.start, piece.chunk.stop) > 0
-        return [np.where(used, values, -np.inf).max() for values in measure(lines[0], lines[1:])]
+            used &= take(rows.weights, start, start + len(used)) > 0
+        return [float(np.where(used, each, -np.inf).max()) for each in measure(lines[0], lines[1:])]
 
-    response = np.eye(1, len(shift), len(shift) - 1)
-    evaluate_pieces(rows, shift, np.vstack([response, directions]), quadratic, use, found.append)
-    return np.array([[float(value) for value in values] for values in found]).max(axis=0)
+    wanted = rows, shift, np.vstack([np.eye(1, len(shift), len(shift) - 1), directions]), quadratic
+    if rows.device is not None:
+        return np.array(largest(0, evaluate(*wanted)))
+    evaluate_pieces(*wanted, lambda piece, lines: largest(piece.chunk.start, lines), found.append)
+    return np.array(found).max(axis=0)
 
 
 def _extreme_moves(problem: Problem, shift: Floats, direction: Floats) -> Floats:

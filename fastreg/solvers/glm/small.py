@@ -1,0 +1,84 @@
+"""The shortest way through a GLM, for small arrays that need no special care."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.data.moments import Moments, symmetric
+from fastreg.data.parts import Array, Floats
+from fastreg.data.rows import NO_FLAGS, NO_FLOATS
+from fastreg.kernels import small_glm
+from fastreg.kernels.chunk import BLOCK_LENGTH, SPARE, padded
+from fastreg.kernels.factor import ALIAS_TOLERANCE, SINGLE_ALIAS_TOLERANCE, Factor
+from fastreg.kernels.scoring import DEVIANCE
+from fastreg.kernels.small import TABLE_LINES
+from fastreg.passes.glm import Point
+from fastreg.solvers.glm.irls import solution_at
+from fastreg.solvers.glm.problem import Ending, Estimate
+from fastreg.solvers.least_squares import no_change
+
+_MOST_ROWS, _MOST_PRODUCTS = 20_000, 4e6
+
+
+class SmallFit(NamedTuple):
+    """The kernel's results, the data's hash, and copies of y, the weights and the offset."""
+
+    results: Floats
+    checksum: int
+    vectors: list[Floats]
+
+    def estimate(self, n_predictors: int) -> Estimate:
+        results, size, width = self.results.copy(), n_predictors + 2, self.results.shape[1]
+        gram, lower, basis = results[small_glm.SQUARES :].reshape(3, width, width)[:, :size, :size]
+        lines, totals = results[:, :size], results[small_glm.SCALARS].tolist()
+        point = Point(lines[small_glm.SHIFT], no_change(size), lines[small_glm.POINT])
+        answer = point._replace(coef=point.coef + lines[small_glm.STEP])
+        moments = Moments(symmetric(gram), point.shift, len(self.vectors[0]), 0.0)
+        fall = float(lower[-1, :-1] @ lower[-1, :-1])
+        deviance, pearson = (max(total - fall, 0.0) for total in (totals[DEVIANCE], gram[-1, -1]))
+        factor = Factor(lower, basis, lines[small_glm.LOSS])
+        solution = solution_at(answer, factor, moments, float(pearson))
+        n_iter, settled = round(totals[small_glm.N_ITER]), np.zeros(size, bool)
+        return Estimate(
+            solution, deviance, n_iter, Ending.CONVERGED, settled, point, moments.products
+        )
+
+
+def try_small(
+    X: Array, y: Any, weights: Any, offset: Any, distribution: int, link: int, intercept: bool
+) -> SmallFit | None:
+    """Fit with a link that has no units, or return None if the general way is needed."""
+    if X.ndim == 1:
+        X = X[:, None]
+    if X.ndim != 2 or y is None or X.dtype.kind not in "biuf":
+        return None
+    n_rows, size = X.shape[0], X.shape[1] + 2
+    if not (2 < size <= n_rows <= _MOST_ROWS and n_rows * size * size <= _MOST_PRODUCTS):
+        return None
+    vectors = [NO_FLOATS] * 3
+    for place, given in enumerate((y, weights, offset)):
+        if given is not None:
+            if type(given) is not np.ndarray or given.shape != (n_rows,):
+                return None
+            if given.dtype.kind not in "biuf":
+                return None
+            vectors[place] = given.astype(np.float64)
+    width = padded(size)
+    results = np.zeros((small_glm.SQUARES + 3 * width, width))
+    checksum = small_glm.solve_small_glm(
+        X.astype(np.float64, copy=False),
+        vectors[0],
+        vectors[1],
+        vectors[2],
+        distribution,
+        link,
+        intercept,
+        ALIAS_TOLERANCE if X.itemsize >= 8 else SINGLE_ALIAS_TOLERANCE,
+        NO_FLAGS,
+        np.zeros((TABLE_LINES + size, 5), np.int64),
+        np.zeros((width + SPARE, BLOCK_LENGTH)),
+        results,
+    )
+    return SmallFit(results, checksum, vectors) if checksum else None
