@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -72,6 +72,22 @@ class Folds:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def are_small(self, n_rows: int) -> bool:
+        """Say whether the first partition has fewer than so many rows for each fold."""
+        return self.n_rows < n_rows * len(self.partitions[0])
+
+    def within(self, chosen: Mask) -> Folds:
+        """Return the folds that can still train and test when only the `chosen` rows are there."""
+        if self.is_loo:
+            return self
+        partitions = []
+        for partition in self.partitions:
+            occurs = np.zeros(partition.n_cells, bool)
+            occurs[partition.cells(0, self.n_rows)[chosen]] = True
+            usable = [f for f in partition if all(occurs[r].any() for r in partition.roles(f))]
+            partitions += [replace(partition, listed=usable)] if usable else []
+        return Folds(self.n_rows, partitions, range(sum(map(len, partitions))))
 
     def masks(self) -> Iterator[tuple[Mask, Mask]]:
         """Mark each fold's training rows and held-out rows, among all input rows."""

@@ -106,21 +106,6 @@ def _deal(block: Matrix, first: int, stop: int, tally: bool, waiting: Waiting) -
             out[line * waiting.blocks.shape[2] + waiting.places[i]] = block[line, i]
 
 
-@inner
-def _add_sparse_cells(
-    chunk: Chunk, offset: int, cells: ReadIntVector, block: Matrix, sums: CellSums
-) -> None:
-    roots = block[len(block) - SPARE]
-    for i in range(len(cells)):
-        roots[i] = block[0, i]
-    for first in range(len(cells)):
-        if roots[first] != 0.0:
-            for i in range(len(cells)):
-                block[0, i] = roots[i] if cells[i] == cells[first] else 0.0
-                roots[i] -= block[0, i]
-            add_sparse(chunk, offset, 0, len(cells), block, sums.grams[cells[first]])
-
-
 @kernel
 def add_cell_products(
     chunk: Chunk,
@@ -156,8 +141,8 @@ def add_cell_products(
             _deal(scratch.block, first, count, tally, waiting)
         else:
             _add_block(scratch, count, tally, sums, these[0])
-        if len(chunk.entry_starts):
-            _add_sparse_cells(chunk, offset, these, scratch.block, sums)
+        for i in range(count if len(chunk.entry_starts) else 0):
+            add_sparse(chunk, offset, i, i + 1, scratch.block, sums.grams[these[i]])
     for cell in range(n_cells):
         count = waiting.filled[cell]
         if count:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -14,22 +14,24 @@ from fastreg.data.folds import Fold, Folds, Partition
 from fastreg.data.limits import memory_size
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask, take
-from fastreg.data.rows import NO_FLOATS, Piece, Rows
+from fastreg.data.rows import Piece, Rows
 from fastreg.kernels.chunk import Scratch, new_scratch
 from fastreg.kernels.factor import EPSILON
 from fastreg.kernels.folds import CellSums, Waiting, add_cell_products, new_waiting
-from fastreg.kernels.pack import choose_shift
-from fastreg.kernels.project import project
 from fastreg.passes.blas import matmul
+from fastreg.passes.device import also_on_device
 from fastreg.passes.products import summarise
 from fastreg.passes.ranges import for_pieces, row_time
-from fastreg.passes.rowwise import tiled
+from fastreg.passes.rowwise import evaluate_pieces
 from fastreg.passes.screen import NotFiniteError
 
 _HELD_OUT_ERROR = 1e-9  # relative, allowed in an error that is taken from a summary
-_SHIFT_LOSS = 1e3
+_BATCH_ROWS = 512  # whose temporaries stay in cache
+
+Cells = tuple[Partition, Mask]  # some cells of a partition
 
 
+@also_on_device
 def cell_moments(rows: Rows, partition: Partition, shift: Floats) -> list[Moments]:
     """Return the moments of each cell's rows about `shift`."""
     n_cells, size = partition.n_cells, rows.n_slots
@@ -142,16 +144,14 @@ def fold_moments(rows: Rows, folds: Folds, shift: Floats) -> FoldMoments:
 
 def summarise_folds(rows: Rows, folds: Folds, centre: bool) -> FoldMoments:
     """Summarise every fold, as the first pass: about a point near the mean if `centre`."""
-    shift = np.zeros(rows.n_slots)
-    if centre:
-        head = rows.piece(0, min(rows.n_rows, 256))
-        choose_shift(head.chunk, new_scratch(rows.n_dense), shift)
-    result = fold_moments(rows, folds, shift[rows.slots])
-    total, dense = result.total, rows.dense_positions[1:]
-    may_move = centre and total.nobs
-    if may_move and (total.products.diagonal() / _SHIFT_LOSS > total.centred_sum_sq)[dense].any():
-        return fold_moments(rows, folds, summarise(rows, centre).shift)
-    return result
+    results: list[FoldMoments] = []
+
+    def about(rows: Rows, shift: Floats) -> Moments:
+        results[:] = [fold_moments(rows, folds, shift)]
+        return results[0].total
+
+    summarise(rows, centre, about)
+    return results[0]
 
 
 def held_out_sum_sq(rows: Rows, summary: FoldSummary, directions: Floats) -> Floats:
@@ -161,41 +161,51 @@ def held_out_sum_sq(rows: Rows, summary: FoldSummary, directions: Floats) -> Flo
 
 
 def sum_sq(
-    rows: Rows, moments: Moments, directions: Floats, cells: tuple[Partition, Mask] | None = None
+    rows: Rows | None, moments: Moments, directions: Floats, cells: Cells | None = None
 ) -> Floats:
     """Return the weighted sum of squares of each direction times the shifted columns.
 
     `moments` are those of all rows, or of the marked cells. A nearly perfect fit cancels in them,
-    and is scored from the rows instead.
+    and is scored from the rows instead if they are at hand.
     """
     result = np.einsum("ij,ij->i", matmul(directions, moments.products), directions)
     bound = EPSILON * matmul(abs(directions), np.sqrt(moments.products.diagonal())) ** 2
-    if (doubtful := bound > _HELD_OUT_ERROR * result).any():
+    if rows is not None and (doubtful := bound > _HELD_OUT_ERROR * result).any():
         result[doubtful] = sum_sq_of_rows(rows, moments.shift, directions[doubtful], cells)
-    return result
+    return result.clip(0.0)
 
 
-def sum_sq_of_rows(
-    rows: Rows, shift: Floats, directions: Floats, cells: tuple[Partition, Mask] | None
-) -> Floats:
+@also_on_device
+def sum_sq_of_rows(rows: Rows, shift: Floats, directions: Floats, cells: Cells | None) -> Floats:
     """The pass behind `sum_sq`."""
-    n_lines = len(directions)
-    directions, shift = tiled(rows.by_slot(directions)), rows.by_slot(shift)
-    results: list[tuple[Floats, int]] = []
+    return sum_over_rows(rows, shift, directions, lambda v, w: (v * v * w).sum(axis=1), cells)
 
-    def work(pieces: Iterator[Piece]) -> tuple[Floats, int]:
-        scratch, sums, checksum = new_scratch(rows.n_dense), np.zeros(n_lines), 0
-        for piece in pieces:
-            start, stop = piece.chunk.start, piece.chunk.stop
-            values = np.empty((n_lines, stop - start))
-            checksum += project(piece.chunk, shift, directions, scratch, values, 0, NO_FLOATS)
-            used = np.ones(stop - start, bool) if rows.keep is None else piece.chunk.keep
-            if cells is not None:
-                used = used & cells[1][cells[0].cells(start, stop)]
-            weights = 1.0 if rows.weights is None else take(rows.weights, start, stop)[used]
-            sums += (values[:, used] ** 2 * weights).sum(axis=1)
-        return sums, checksum
 
-    for_pieces(rows, work, results.append, row_time(rows, n_lines) + n_lines, 0, n_lines)
-    rows.verify(sum(checksum for _, checksum in results))
-    return np.sum([sums for sums, _ in results], axis=0)
+def sum_over_rows(
+    rows: Rows,
+    shift: Floats,
+    directions: Floats,
+    add_up: Callable[[Floats, Floats], Floats],
+    cells: Cells | None = None,
+) -> Floats:
+    """Sum `add_up(values, weights)` over batches of the used rows, or of those in marked cells.
+
+    `values` has a line for each direction times the shifted columns.
+    """
+    totals: list[Any] = []
+
+    def use(piece: Piece, values: Floats) -> Any:
+        start, stop = piece.chunk.start, piece.chunk.stop
+        weights = np.ones(stop - start)
+        if rows.weights is not None:
+            weights[:] = take(rows.weights, start, stop)
+        used = weights > 0 if rows.keep is None else (weights > 0) & piece.chunk.keep
+        if cells is not None:
+            used &= cells[1][cells[0].cells(start, stop)]
+        if not used.all():
+            values, weights = values[:, used], weights[used]
+        batches = (slice(i, i + _BATCH_ROWS) for i in range(0, len(weights), _BATCH_ROWS))
+        return sum(add_up(values[:, batch], weights[batch]) for batch in batches)
+
+    evaluate_pieces(rows, shift, directions, None, use, totals.append)
+    return reduce(add, totals)

@@ -1,0 +1,278 @@
+"""Lasso and ridge paths, everyone on the same 100 λ and the same folds.
+
+Columns have unit variance already, so nobody standardises. A path's error is the most by which its
+objective exceeds the trusted one at any λ, relative to it. With cross-validation it is the largest
+relative difference in held-out error.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bench.cases import Entry, Problem, ours
+from bench.data import fortran, named_columns, row_blocks, shape_name
+from bench.external import RSession
+from bench.targets import faster, within
+
+N_LAMBDAS, N_FOLDS = 100, 10
+
+
+class Task(NamedTuple):
+    X: Any
+    y: np.ndarray
+    lambdas: np.ndarray
+    folds: np.ndarray
+
+
+def with_response(X, n_true: int, rng) -> Task:
+    """Add a response with a signal-to-noise ratio of 3, glmnet's grid and shuffled folds."""
+    n, p = X.shape
+    slopes = np.zeros(p)
+    slopes[rng.choice(p, min(n_true, p), replace=False)] = rng.standard_normal(min(n_true, p))
+    signal = X @ slopes
+    y = signal / signal.std() + rng.standard_normal(n) / np.sqrt(3)
+    largest = abs((y - y.mean()) @ X).max() / n
+    lambdas = largest * np.geomspace(1, 1e-4 if n > p else 1e-2, N_LAMBDAS)
+    return Task(X, y, lambdas, rng.permutation(n) % N_FOLDS)
+
+
+def dense_task(n: int, p: int, correlation: float, n_true: int, scale: float) -> Task:
+    """Every two columns have the same correlation, as in the glmnet paper's timings."""
+    rng = np.random.default_rng(0)
+    X = np.empty((max(round(n * scale), min(n, 500)), p))
+    for rows in row_blocks(X):
+        block = rng.standard_normal(out=X[rows])
+        block *= np.sqrt(1 - correlation)
+        block += np.sqrt(correlation) * rng.standard_normal((len(block), 1))
+    return with_response(X, n_true, rng)
+
+
+def sparse_task(n: int, p: int, density: float, n_true: int, scale: float) -> Task:
+    from scipy import sparse
+
+    rng, n = np.random.default_rng(0), round(n * scale)
+    count = round(n * p * density)
+    values = rng.standard_normal(count) / np.sqrt(density)
+    places = rng.integers(n, size=count, dtype="i4"), rng.integers(p, size=count, dtype="i4")
+    return with_response(sparse.csc_matrix((values, places), shape=(n, p)), n_true, rng)
+
+
+def objectives(task: Task, slopes: np.ndarray) -> np.ndarray:
+    slopes = slopes.reshape(-1, task.X.shape[1])
+    variances = [
+        (task.y[:, None] - task.X @ some.T).var(axis=0) for some in np.array_split(slopes, 10)
+    ]
+    return np.concatenate(variances) / 2 + task.lambdas[: len(slopes)] * abs(slopes).sum(axis=1)
+
+
+def trusted_objectives(task: Task) -> np.ndarray:
+    """Solve tightly, and check the optimality conditions without fastreg."""
+    slopes = our_path(task, tol=1e-9)()
+    for lam, line in zip(task.lambdas[::9], slopes[::9], strict=True):
+        residuals = task.y - task.X @ line
+        scores = (residuals - residuals.mean()) @ task.X / (len(residuals) * lam)
+        assert np.where(line, abs(scores - np.sign(line)), abs(scores) - 1).max() < 1e-7
+    return objectives(task, slopes)
+
+
+def excess(task: Task, answer: np.ndarray, trusted: np.ndarray) -> float:
+    if answer.ndim == 1:  # R sends the places and values of its sparse matrix
+        places, values = answer.reshape(2, -1)
+        answer = np.zeros(N_LAMBDAS * task.X.shape[1])
+        answer[places.astype(int)] = values
+    return float(max((objectives(task, answer) / trusted - 1).max(), 0.0))
+
+
+# Contestants
+
+
+def pandas_frame(X):
+    import pandas as pd
+
+    return pd.DataFrame(named_columns(X))
+
+
+def our_path(task, layout=lambda X: X, **options):
+    import fastreg as fr
+
+    X, options = layout(task.X), {"lambdas": task.lambdas, "standardize": False} | options
+    return lambda: fr.lasso(X, task.y, **options).coefs[:, 1:]
+
+
+def our_cv(task, method="lasso", cv=None, **options):
+    import fastreg as fr
+
+    options |= {"lambdas": task.lambdas, "standardize": False, "cv": cv or task.folds}
+    return lambda: getattr(fr, method)(task.X, task.y, **options).cv["mean"]
+
+
+def by_column(X):
+    return fortran(X) if isinstance(X, np.ndarray) else X
+
+
+def centring_path(task, path, **options):
+    """For solvers without an intercept. They centre a sparse matrix themselves, given its means."""
+    X = by_column(task.X)
+
+    def run():
+        means, y = np.asarray(X.mean(axis=0)).ravel(), task.y - task.y.mean()
+        if isinstance(X, np.ndarray):
+            return path(X - means, y, alphas=task.lambdas, **options)[1].T
+        offsets = {"X_offset": means, "X_scale": np.ones(len(means))}
+        return path(X, y, alphas=task.lambdas, **offsets, **options)[1].T
+
+    return run
+
+
+def sklearn_path(task):
+    from sklearn.linear_model import lasso_path
+
+    return centring_path(task, lasso_path, copy_X=False)
+
+
+def celer_path(task):
+    import celer
+
+    return centring_path(task, partial(celer.celer_path, pb="lasso"), tol=1e-4)
+
+
+def sklearn_cv(task):
+    from sklearn.linear_model import LassoCV
+    from sklearn.model_selection import PredefinedSplit
+
+    model = LassoCV(alphas=task.lambdas, cv=PredefinedSplit(task.folds), n_jobs=-1)
+    X = by_column(task.X)
+    return lambda: model.fit(X, task.y).mse_path_.mean(axis=1)
+
+
+def sklearn_ridge(task):
+    from sklearn.linear_model import RidgeCV
+
+    model = RidgeCV(alphas=task.lambdas * (len(task.y) - 1))
+    return lambda: -model.fit(task.X, task.y).best_score_
+
+
+def glmnet(task, cv=False):
+    n, p = task.X.shape
+    arrays, setup = {"X": task.X}, ""
+    if not isinstance(task.X, np.ndarray):
+        arrays = {"i": task.X.indices, "p": task.X.indptr, "x": task.X.data}
+        setup = f"X <- sparseMatrix(i + 1, p = p, x = x, dims = c({n}, {p}))"
+    arguments = "X, y, lambda = lambdas, standardize = FALSE"
+    expression = (
+        f"cv.glmnet({arguments}, foldid = folds + 1)$cvm"
+        if cv
+        else f"b <- glmnet({arguments})$beta; c(b@i + {p} * rep(0:99, diff(b@p)), b@x)"
+    )
+    arrays |= {"y": task.y, "lambdas": task.lambdas, "folds": task.folds}
+    return RSession(expression, setup=setup, packages=["glmnet"], **arrays)
+
+
+def adelie_path(task, covariance=False):
+    import os
+
+    import adelie
+
+    X, threads = by_column(task.X), len(os.sched_getaffinity(0))
+    options = {"lmda_path": task.lambdas, "early_exit": False, "progress_bar": False}
+
+    def from_products():
+        means = X.mean(axis=0)
+        gram = np.asfortranarray(X.T @ X / len(X) - np.outer(means, means))
+        return adelie.gaussian_cov(gram, (task.y - task.y.mean()) @ X / len(X), **options)
+
+    def from_columns():
+        kind = adelie.matrix.dense if isinstance(X, np.ndarray) else adelie.matrix.sparse
+        matrix = kind(X, method="naive", n_threads=threads)
+        return adelie.grpnet(matrix, adelie.glm.gaussian(task.y), n_threads=threads, **options)
+
+    return lambda: (from_products if covariance else from_columns)().betas.toarray()
+
+
+def peers(n: int, p: int, slow: bool) -> list[Entry]:
+    in_own_python = partial(Entry, "adelie", once=slow, python_variable="FASTREG_ADELIE_PYTHON")
+    entries = [Entry("glmnet", "default", glmnet, once=slow)]
+    if n > p:
+        entries.append(Entry("scikit-learn", "lasso_path", sklearn_path, once=slow))
+        return [*entries, in_own_python("gaussian_cov", partial(adelie_path, covariance=True))]
+    entries.append(Entry("celer", "celer_path", celer_path, once=True))
+    return [*entries, in_own_python("grpnet", adelie_path)]
+
+
+# Problems
+
+
+def path_problem(name, make, entries) -> Problem:
+    return Problem(f"path, {name}", make, trusted_objectives, entries, error=excess)
+
+
+def held_out_error(task: Task, answer: np.ndarray, trusted: np.ndarray) -> float:
+    return float(abs(answer / trusted - 1).max())
+
+
+def dense_problems(n: int, p: int, target: float, cv_target: float | None = None):
+    shape, make = shape_name(n, p), partial(dense_task, n, p, 0.5, 20)
+    rivals = peers(n, p, slow=n * p > 1e6)
+    goal = [faster(target)] if target else []
+    layouts = [ours("Fortran", partial(our_path, layout=fortran), *goal)]
+    layouts.append(ours("pandas", partial(our_path, layout=pandas_frame)))
+    yield path_problem(shape, make, [ours("C", our_path, *goal), *layouts, *rivals])
+    if cv_target:
+        goals = [faster(cv_target)]
+        entries = [Entry("glmnet", "cv.glmnet", partial(glmnet, cv=True), once=True)]
+        if n > p:
+            goals.append(within(2, f"path, {shape}, C", called="the path alone"))
+            entries.append(Entry("scikit-learn", "LassoCV", sklearn_cv, once=True))
+        entries.append(ours("C", our_cv, *goals))
+        yield Problem(f"10-fold CV, {shape}", make, trusted_cv, entries, error=held_out_error)
+    if target:
+        fastest = [entry for entry in rivals if entry.contestant != "celer"]
+        for label, correlation, n_true in VARIATIONS:
+            make = partial(dense_task, n, p, correlation, n_true)
+            yield path_problem(f"{shape}, {label}", make, [ours("C", our_path), *fastest])
+
+
+def trusted_cv(task: Task) -> np.ndarray:
+    """Refit without each fold."""
+    import fastreg as fr
+
+    total = 0.0
+    for test in task.folds == np.arange(N_FOLDS)[:, None]:
+        options = {"lambdas": task.lambdas, "standardize": False, "weights": ~test}
+        predictions = fr.lasso(task.X, task.y, **options).predict(task.X[test])
+        total += ((predictions - task.y[test, None]) ** 2).sum(axis=0)
+    return total / len(task.y)
+
+
+def our_ridge(task, cv):
+    run = our_cv(task, "ridge", cv)
+    return lambda: run().min()
+
+
+VARIATIONS = [
+    ("correlation 0", 0.0, 20),
+    ("correlation 0.95", 0.95, 20),
+    ("dense truth", 0.5, 10**6),
+]
+PROBLEMS = [
+    *dense_problems(500_000, 100, 2.5, 50),
+    Problem(
+        "ridge, 500k×100",
+        partial(dense_task, 500_000, 100, 0.5, 20),
+        lambda task: np.array(our_ridge(task, "loo")()),
+        [
+            ours("10-fold CV", partial(our_ridge, cv=None), faster(20)),
+            ours("leave-one-out", partial(our_ridge, cv="loo"), faster(20)),
+            Entry("scikit-learn", "RidgeCV", sklearn_ridge, once=True),
+        ],
+    ),
+    *dense_problems(500, 20_000, 2, 4),
+    *dense_problems(5000, 2000, 2),
+    path_problem(
+        "sparse 20k×50,000",
+        partial(sparse_task, 20_000, 50_000, 1e-3, 200),
+        [ours("CSC", our_path, faster(2)), *peers(20_000, 50_000, slow=True)],
+    ),
+    *dense_problems(500, 13, 0),
+]

@@ -1,0 +1,83 @@
+"""What a penalty asks of one coefficient. Every path solver moves and stops by these rules."""
+
+import math
+from typing import NamedTuple
+
+from fastreg.kernels.jit import ReadVector, Vector, inner, kernel
+
+_ROUNDING = 2e-15
+_NEGLIGIBLE = -230.0  # the logarithm of a coefficient whose powers could overflow
+_MOST_STEPS = 100
+
+
+class Penalty(NamedTuple):
+    """lam * sum(sharp * |b|^power / power + smooth * b^2 / 2), and how closely to solve for it.
+
+    Scores are those of columns and a response of about unit length.
+    """
+
+    sharp: Vector
+    smooth: Vector
+    slack: Vector  # times lam, how far a score may be from its optimum
+    most_slack: float
+    power: float
+    positive: bool
+
+
+@kernel
+def entry_score(weight: float, power: float) -> float:
+    """Return the score beyond which a unit column leaves zero, for a power below 1."""
+    jump = (2 * weight * (1 - power) / power) ** (1 / (2 - power))
+    return jump * (2 - power) / (2 * (1 - power))
+
+
+@inner
+def _bridge_minimum(target: float, weight: float, power: float) -> float:
+    """Minimise (b - target)^2 / 2 + weight * b^power / power, for a positive target."""
+    log_size = math.log(target)
+    if power > 1.0:
+        log_size = min(log_size, math.log(target / weight) / (power - 1.0))
+    elif target <= entry_score(weight, power) * (1.0 + 1e-12):
+        return 0.0
+    # The derivative is convex in log(b), so Newton's method descends to its largest root.
+    for _ in range(_MOST_STEPS):
+        if log_size < _NEGLIGIBLE:
+            return 0.0
+        size, pull = math.exp(log_size), weight * math.exp((power - 1.0) * log_size)
+        step = (size + pull - target) / (size + (power - 1.0) * pull)
+        if not step > 1e-9:
+            return size * (1.0 - step)
+        log_size -= step
+    return math.exp(log_size)
+
+
+@inner
+def best_move(
+    penalty: Penalty, j: int, lam: float, coef: float, score: float, sum_sq: float
+) -> tuple[float, float]:
+    """Return the best value of coefficient j, and its miss: at most 1 if it is optimal enough.
+
+    `score` is its column times the residuals, and `sum_sq` that column's squared length.
+    """
+    target, weight = score + sum_sq * coef, lam * penalty.sharp[j]
+    curvature = sum_sq + lam * penalty.smooth[j]
+    size = max(target, 0.0) if penalty.positive else abs(target)
+    if penalty.power == 1.0 or weight == 0.0:
+        size = max(size - weight, 0.0) / curvature
+    elif size > 0.0:
+        size = _bridge_minimum(size / curvature, weight / curvature, penalty.power)
+    best = math.copysign(size, target) if size > 0.0 and sum_sq > 0.0 else 0.0
+    allowed = min(lam * penalty.slack[j], penalty.most_slack) + _ROUNDING * (1.0 + abs(target))
+    return best, abs(best - coef) * curvature / allowed
+
+
+@kernel
+def onward_ratio(penalty: Penalty, lambdas: ReadVector, k: int) -> float:
+    """Return how far to continue the last stretch of the path, as a guess at solution k.
+
+    A lasso path is straight until a column comes or goes. Zero means that there is no good guess.
+    """
+    if k < 2 or penalty.power < 1.0:
+        return 0.0
+    ratio = (lambdas[k] - lambdas[k - 1]) / (lambdas[k - 1] - lambdas[k - 2])
+    return ratio if 0.0 < ratio <= 1.01 else 0.0

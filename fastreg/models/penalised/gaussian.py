@@ -1,0 +1,134 @@
+"""Gaussian paths: from the summary if the data is tall, and otherwise from its columns."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.design import Design
+from fastreg.data.device import unsupported
+from fastreg.data.folds import Folds
+from fastreg.data.limits import memory_size
+from fastreg.data.moments import Moments
+from fastreg.data.parts import Floats
+from fastreg.data.rows import Rows
+from fastreg.models.penalised.family import Traced
+from fastreg.models.refitting import Scoring
+from fastreg.models.training import check_moments, checked_moments
+from fastreg.passes.folds import summarise_folds
+from fastreg.passes.products import moments_about
+from fastreg.solvers.paths.from_columns import ColumnPaths
+from fastreg.solvers.paths.from_summary import summary_df, trace_summary
+from fastreg.solvers.paths.penalty import Settings
+from fastreg.solvers.paths.results import FEWEST_FOLD_ROWS, Trace, check_fold_count
+
+_ALWAYS_SUMMARISED = 200  # columns
+_MOST_SUMMARISED = 8000
+_MOST_SUMMARISED_SPARSE = 2000
+
+
+@dataclass(frozen=True)
+class _Gaussian:
+    settings: Settings
+    intercept: bool
+    nobs: int
+    log_weights: float
+    null_deviance: float
+    family = "gaussian"
+
+    def criterion(self, deviance: Floats, n_coefs: Floats, price: float) -> Floats:
+        with np.errstate(divide="ignore"):
+            fit = self.nobs * (np.log(deviance / self.nobs) + math.log(math.tau) + 1)
+        return fit - self.log_weights + price * (n_coefs + 1)
+
+    def mean(self, predictor: Floats) -> Floats:
+        return predictor
+
+    def scoring(self, rows: Rows) -> Scoring:
+        assert rows.response is not None
+        return Scoring(rows.response, rows.weights)
+
+
+@dataclass(frozen=True)
+class SummaryModel(_Gaussian):
+    moments: Moments
+    needs_rows = False
+
+    def solve(self, rows: Any, lambdas: Floats) -> Trace:
+        settings = self.settings.at(lambdas)
+        return trace_summary(rows, self.moments, settings, self.intercept, None)[0]
+
+    def df(self, rows: Any, trace: Trace) -> Floats:
+        return summary_df(self.moments, self.settings, self.intercept, trace)
+
+    def matches(self, rows: Rows) -> bool:
+        return self.moments.matches(moments_about(rows, self.moments.shift))
+
+
+@dataclass(frozen=True)
+class ColumnModel(_Gaussian):
+    fingerprint: Floats
+    needs_rows = True
+
+    def _paths(self, rows: Rows, settings: Settings) -> ColumnPaths:
+        paths = ColumnPaths(rows, settings, self.intercept)
+        if not paths.has_fingerprint(self.fingerprint):
+            raise ValueError(
+                "The data has changed since the path was fitted. A path refers to your data rather "
+                "than copying it: fit again, or fit a copy if you mean to change the original."
+            )
+        return paths
+
+    def solve(self, rows: Any, lambdas: Floats) -> Trace:
+        return self._paths(rows, self.settings.at(lambdas)).trace(None)[0]
+
+    def df(self, rows: Any, trace: Trace) -> Floats:
+        if self.settings.l1_ratio == 1 and self.settings.power <= 1:
+            return np.count_nonzero(trace.coefs[:, 1:], axis=1).astype(float)
+        return self._paths(rows, self.settings).df(trace)
+
+    def matches(self, rows: Rows) -> bool:
+        return ColumnPaths(rows, self.settings, self.intercept).has_fingerprint(self.fingerprint)
+
+
+def _suits_summary(rows: Rows, width: int, n_cells: int) -> bool:
+    if 8 * width**2 * (8 + n_cells * (2 * rows.threads + 2)) > memory_size() / 2:
+        return False
+    if rows.device is not None:
+        return width <= _MOST_SUMMARISED
+    is_sparse = 2 * rows.n_dense < width
+    widest = min(rows.n_rows, _MOST_SUMMARISED_SPARSE if is_sparse else _MOST_SUMMARISED)
+    return width <= max(widest, _ALWAYS_SUMMARISED)
+
+
+def trace_gaussian(design: Design, rows: Rows, settings: Settings, folds: Folds | None) -> Traced:
+    intercept, width = design.intercept, len(settings.factors)
+    n_cells = 0 if folds is None else sum(partition.n_cells for partition in folds.partitions)
+    if folds is not None and folds.is_loo and settings.is_ridge:
+        n_cells = 0  # it has a closed form
+    elif folds is not None:
+        check_fold_count(len(folds))
+    needs_row_errors = folds is not None and not folds.is_loo and folds.are_small(FEWEST_FOLD_ROWS)
+    if rows.device is not None and folds is not None and folds.are_small(FEWEST_FOLD_ROWS):
+        raise unsupported(f"A path's cv with under {FEWEST_FOLD_ROWS} rows to a fold")
+    if needs_row_errors or not _suits_summary(rows, width, n_cells):
+        if rows.device is not None:
+            raise unsupported(f"A path over {width:,} columns")
+        paths = ColumnPaths(rows, settings, intercept)
+        model = ColumnModel(settings, intercept, *paths.totals(), paths.fingerprint())
+        return Traced(model, *paths.trace(folds))
+    summaries: Any = folds
+    if folds is not None and n_cells:
+        summaries = summarise_folds(rows, folds, centre=intercept)
+        moments = check_moments(design, summaries.total)
+    else:
+        moments = checked_moments(design, rows)
+    null_deviance = moments.centred_sum_sq[-1] if intercept else moments.products[-1, -1]
+    totals = moments.nobs, moments.log_weights, float(null_deviance)
+    return Traced(
+        SummaryModel(settings, intercept, *totals, moments),
+        *trace_summary(rows, moments, settings, intercept, summaries),
+    )

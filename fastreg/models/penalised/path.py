@@ -1,0 +1,368 @@
+"""A penalised path, and the fit at one λ of it. Neither depends on the family."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from fastreg.data.design import Design
+from fastreg.data.folds import Folds, read_folds
+from fastreg.data.parts import Floats, take
+from fastreg.data.rows import Rows
+from fastreg.exceptions import ConvergenceWarning, warn
+from fastreg.lazy import lazy
+from fastreg.models.fit import Fit
+from fastreg.models.inference import listed, table
+from fastreg.models.penalised.arguments import read_lambdas
+from fastreg.models.penalised.family import PathModel, Traced, tracer_of
+from fastreg.models.refitting import Scoring
+from fastreg.models.training import Data, Options, Sample, Training, check_choice
+from fastreg.passes.rowwise import evaluate
+from fastreg.report.document import Document, number
+from fastreg.report.figures.paths import path_figure
+from fastreg.report.paths import fit_report, path_report
+from fastreg.solvers.paths.penalty import Settings
+from fastreg.solvers.paths.results import Curve, Trace
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+_FALLBACK_FOLDS = 10
+
+
+@dataclass(frozen=True)
+class PathState:
+    """All that a path knows, apart from its rows and folds."""
+
+    design: Design
+    options: Options
+    sample: Sample
+    settings: Settings
+    model: PathModel
+    trace: Trace
+    curve: Curve | None
+    df: Floats | None = None  # filled in when the rows that it needs are left behind
+
+
+def make_path(
+    training: Training, settings: Settings, folds: Folds | None, traced: Traced
+) -> PenalisedPath:
+    _warn_of_misses(traced.trace.lambdas, traced.trace.misses, "The path")
+    if traced.curve is not None:
+        _warn_of_misses(traced.trace.lambdas, traced.curve.misses, "A fold of the cross-validation")
+    known = training.design, training.data.options, Sample.of(training.rows), settings
+    return PenalisedPath(PathState(*known, *traced), training, folds)
+
+
+def _warn_of_misses(lambdas: Floats, misses: Floats, subject: str) -> None:
+    if not (reached := misses <= 1).all():
+        warn(
+            f"{subject} missed its tolerance at λ = "
+            f"{listed([number(lam) for lam in lambdas[~reached]])}, by up to "
+            f"{number(misses.max(), 2)} times. Use larger lambdas or a larger tol, or remove "
+            "columns that are nearly dependent.",
+            ConvergenceWarning,
+        )
+
+
+class _Penalised(Fit):
+    """Solutions at one or more λ."""
+
+    _state: PathState
+    _folds: Folds | None
+
+    def __init__(
+        self, state: PathState, training: Training | None = None, folds: Folds | None = None
+    ) -> None:
+        for array in state.trace:
+            array.setflags(write=False)
+        self.__dict__.update(_state=state, _training=training, _folds=folds)
+        self.__dict__.update(_design=state.design, _options=state.options, _sample=state.sample)
+
+    def _saved_state(self) -> PathState:
+        return replace(self._state, df=self._df) if self._state.model.needs_rows else self._state
+
+    @property
+    def family(self) -> str:
+        return self._state.model.family
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used: complete, and of positive weight."""
+        return self._state.model.nobs
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance with no predictors."""
+        return self._state.model.null_deviance
+
+    @property
+    def _title(self) -> str:
+        settings = self._state.settings
+        name = {0.0: "Ridge", 1.0: "Lasso"}.get(settings.l1_ratio)
+        if settings.power != 1:
+            name = f"Bridge (power {settings.power:g})"
+        name = name or f"Elastic net (l1_ratio {settings.l1_ratio:g})"
+        return name if self.family == "gaussian" else f"{name}, {self.family}"
+
+    @lazy
+    def _df(self) -> Floats:
+        state = self._state
+        rows = self._training and self._training.rows
+        return state.model.df(rows, state.trace) if state.df is None else state.df
+
+    def _criterion(self, price: float) -> Floats:
+        state = self._state
+        return state.model.criterion(state.trace.deviance, self._df + self.intercept, price)
+
+    def _predict(self, rows: Rows, scale: str, new: Data | None = None) -> Floats:
+        """Return a line of predictions for each λ."""
+        check_choice("scale", scale, ("response", "link"))
+        coefs = self._state.trace.coefs
+        result = evaluate(rows, np.zeros(coefs.shape[1]), coefs)
+        with np.errstate(invalid="ignore", over="ignore"):
+            if rows.offset is not None:
+                result += take(rows.offset, 0, rows.n_rows)
+            if new is not None and not np.isfinite(result.sum()):
+                new.screen()
+            return result if scale == "link" else self._state.model.mean(result)
+
+    def _predict_new(self, new: Any, offset: Any, scale: str) -> Floats:
+        data = self._new_data(new, offset)
+        return self._predict(data.bind()[1], scale, data)
+
+    def with_data(
+        self, data: Any, y: Any = None, *, weights: Any = None, offset: Any = None
+    ) -> Self:
+        """Return the same result with its training rows restored, after checking them.
+
+        Pass the data, or X and y, and any weights or offset that were given as vectors.
+        """
+        training, matches = self._training_data(data, y, weights, offset).first_pass(
+            lambda _, rows: self._state.model.matches(rows)
+        )
+        if not matches:
+            raise ValueError("These are not the rows that the model was fitted to.")
+        restored = object.__new__(type(self))
+        restored.__dict__.update(self.__dict__, _training=training)
+        return restored
+
+
+class PenalisedPath(_Penalised):
+    """The solutions at each λ, made by `lasso`, `ridge`, `elastic_net` or `bridge`."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PenalisedPath, (self._saved_state(),)
+
+    @property
+    def lambdas(self) -> Floats:
+        """In descending order."""
+        return self._state.trace.lambdas
+
+    @property
+    def coefs(self) -> Floats:
+        """A row for each λ, aligned with `names`, in the data's units."""
+        return self._state.trace.coefs[:, 1 - self.intercept :]
+
+    @property
+    def deviance(self) -> Floats:
+        """At each λ; for the Gaussian family, the weighted residual sum of squares."""
+        return self._state.trace.deviance
+
+    @property
+    def df(self) -> Floats:
+        """The effective number of slopes at each λ: for a lasso, those that are not zero."""
+        return self._df
+
+    @lazy
+    def aic(self) -> Floats:
+        return self._criterion(2.0)
+
+    @lazy
+    def bic(self) -> Floats:
+        return self._criterion(math.log(self.nobs))
+
+    @property
+    def cv(self) -> pd.DataFrame | None:
+        """The held-out squared error or deviance by λ, and its standard error, given cv=."""
+        if (curve := self._state.curve) is None:
+            return None
+        result = table({"mean": curve.mean, "se": curve.se})
+        return result.set_axis(self.lambdas).rename_axis("lambda")
+
+    def _best(self, rule: str) -> int:
+        check_choice("rule", rule, ("min", "1se", "aic", "bic"))
+        if rule in ("aic", "bic"):
+            if np.isnan(values := getattr(self, rule)).any():
+                raise ValueError(
+                    f"Too many columns enter this path for the degrees of freedom that {rule!r} "
+                    "needs. Fit with cv= and select 'min' or '1se'."
+                )
+            return int(values.argmin())
+        if (curve := self._state.curve) is None:
+            raise ValueError(
+                f"select({rule!r}) needs cross-validation: fit with cv=, such as cv=10, "
+                "or select 'aic' or 'bic'."
+            )
+        best = int(np.nanargmin(curve.mean))
+        if rule == "min":
+            return best
+        if np.isnan(curve.se[best]):
+            raise ValueError("select('1se') needs a standard error, so cv needs several folds.")
+        return int((curve.mean <= curve.mean[best] + curve.se[best]).argmax())
+
+    def select(self, rule: str = "min") -> PenalisedFit:
+        """Return the fit at the λ with the least held-out error ("min"), "aic" or "bic".
+
+        "1se" takes the largest λ whose held-out error is within one standard error of the least.
+        """
+        return self._fit_at(self._best(rule), rule)
+
+    def _fit_at(self, index: int, rule: str | None) -> PenalisedFit:
+        state, line = self._state, slice(index, index + 1)
+        trace = Trace(*(array[line].copy() for array in state.trace))
+        df = None if state.df is None else state.df[line]
+        state = replace(state, trace=trace, curve=None, df=df)
+        return PenalisedFit(state, rule, self._training, self._folds)
+
+    def at(self, lam: float) -> PenalisedFit:
+        """Return the fit at any λ. It is solved there, not interpolated."""
+        lambdas, state = read_lambdas(lam, "lam"), self._state
+        if len(lambdas) > 1:
+            raise TypeError("lam must be one number; for several, fit a path with lambdas=.")
+        if (is_there := self.lambdas == lambdas[0]).any():
+            return self._fit_at(int(is_there.argmax()), None)
+        if state.model.needs_rows:
+            self._rows_for("a λ between those of the path")
+        if state.settings.power < 1:  # a local minimum depends on the way to it
+            lambdas = np.append(self.lambdas[self.lambdas > lambdas[0]], lambdas)
+        trace = state.model.solve(self._training and self._training.rows, lambdas)
+        _warn_of_misses(trace.lambdas[-1:], trace.misses[-1:], "The fit")
+        path = PenalisedPath(replace(state, trace=trace, df=None), self._training)
+        return path._fit_at(len(lambdas) - 1, None)
+
+    def predict(self, new: Any, *, offset: Any = None, scale: str = "response") -> Floats:
+        """Return a row for each row of `new`, and a column for each λ."""
+        return self._predict_new(new, offset, scale).T
+
+    def _choices(self) -> dict[str, int]:
+        curve = self._state.curve
+        rules = () if curve is None else ("min",) if np.isnan(curve.se).all() else ("min", "1se")
+        return {rule: self._best(rule) for rule in rules}
+
+    def plot(self) -> Figure:
+        """Draw the coefficients against λ and, with cv=, the held-out error."""
+        names, state = self.names[self.intercept :], self._state
+        return path_figure(self._title, names, state.trace, state.curve, self._choices())
+
+    def _brief(self) -> Document:
+        state, heading = self._state, f"{self._title} path: {self.formula}"
+        return path_report(heading, state.trace, self.null_deviance, state.curve, self._choices())
+
+    def _refit(self, training: Training) -> None:
+        raise TypeError("A path is many fits; validate one, such as path.select('min').")
+
+    def _predict_rows(self, rows: Rows) -> None:
+        self._refit(self._rows_for("validation"))
+
+
+class PenalisedFit(_Penalised):
+    """The solution at one λ, made by a path's `select` or `at`."""
+
+    rule: str | None  # that chose λ
+
+    def __init__(
+        self,
+        state: PathState,
+        rule: str | None,
+        training: Training | None = None,
+        folds: Folds | None = None,
+    ) -> None:
+        super().__init__(state, training, folds)
+        self.__dict__.update(rule=rule)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PenalisedFit, (self._saved_state(), self.rule)
+
+    @property
+    def lam(self) -> float:
+        return float(self._state.trace.lambdas[0])
+
+    @property
+    def coef(self) -> Floats:
+        """Aligned with `names`, in the data's units."""
+        return self._state.trace.coefs[0, 1 - self.intercept :]
+
+    @property
+    def deviance(self) -> float:
+        return float(self._state.trace.deviance[0])
+
+    @property
+    def df(self) -> float:
+        """The effective number of slopes."""
+        return float(self._df[0])
+
+    @property
+    def aic(self) -> float:
+        return float(self._criterion(2.0)[0])
+
+    @property
+    def bic(self) -> float:
+        return float(self._criterion(math.log(self.nobs))[0])
+
+    def tidy(self) -> pd.DataFrame:
+        """Return the estimates by name. A penalised fit has no standard errors."""
+        return table({"estimate": self.coef}, self.names)
+
+    @lazy
+    def fitted(self) -> Floats:
+        """The fitted mean of each input row, NaN where the row was dropped."""
+        return self._predict_rows(self._rows_for("fitted").rows)
+
+    @lazy
+    def residuals(self) -> Floats:
+        """The response less the fitted mean, for each input row."""
+        training = self._rows_for("residuals")
+        return take(self._scoring().observed, 0, training.rows.n_rows) - self.fitted
+
+    def predict(self, new: Any, *, offset: Any = None, scale: str = "response") -> Floats:
+        """Predict each row of `new`; one with a missing value gets NaN."""
+        return self._predict_new(new, offset, scale)[0]
+
+    def summary(self) -> Document:
+        """Return λ, the share of deviance explained, and every coefficient that is not zero."""
+        return self._report(None)
+
+    def _brief(self) -> Document:
+        return self._report(20)
+
+    def _report(self, most_rows: int | None) -> Document:
+        heading = f"{self._title}: {self.formula}"
+        return fit_report(heading, self, most_rows)
+
+    def _scoring(self) -> Scoring:
+        return self._state.model.scoring(self._rows_for("validation").rows)
+
+    def _predict_rows(self, rows: Rows) -> Floats:
+        return self._predict(rows, "response")[0]
+
+    def _refit(self, training: Training) -> PenalisedFit:
+        settings, folds, rows = self._state.settings, None, training.rows
+        if self.rule is None:
+            settings = settings.at(self._state.trace.lambdas)
+        elif self.rule in ("min", "1se"):
+            folds = self._folds_within(training)
+        traced = tracer_of(self.family)(training.design, rows, settings, folds)
+        path = make_path(training, settings, folds, traced)
+        return path._fit_at(0, None) if self.rule is None else path.select(self.rule)
+
+    def _folds_within(self, training: Training) -> Folds:
+        """Return the path's own folds on fewer rows, or shuffled ones if too few are left."""
+        used, n_rows = training.weights() > 0, training.rows.n_rows
+        if self._folds is not None and len(folds := self._folds.within(used)) >= 2:
+            return folds
+        return read_folds(min(_FALLBACK_FOLDS, n_rows), n_rows).within(used)

@@ -1,0 +1,250 @@
+"""A design column by column, for models with too many columns for a summary.
+
+An array is used where it lies, and a sparse matrix stays sparse. Columns are numbered without the
+constant, and only complete rows are present.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.parts import Array, Coded, Dense, Floats, Integers, Part, Sparse, Values, take
+from fastreg.data.rows import Rows
+from fastreg.kernels.columns import N_COLUMNS, N_VECTORS, add_dense_products, set_sparse_products
+from fastreg.kernels.descent import Compressed
+from fastreg.kernels.small import SMALLEST_SUM_SQ
+from fastreg.kernels.support import aligned_lines
+from fastreg.passes.blas import matmul, one_blas_thread
+from fastreg.passes.screen import NotFiniteError
+from fastreg.passes.threads import run_in_order
+
+_DENSE_FROM = 0.15  # the share of non-zeros
+_FAR = 1e4  # how many spreads from zero a column may lie before it is shifted
+_PANEL_VALUES, _LARGEST_PANEL, _PANELS = 2**18, 2**20, 16
+
+
+class ColumnStore:
+    """The predictors, each less its `shift`, which is zero unless that would cost digits."""
+
+    def __init__(self, matrix: Any, shift: Floats, threads: int) -> None:
+        self.matrix, self.shift, self.threads = matrix, shift, threads
+        self.n_rows, self.width = matrix.shape
+        self.is_sparse = not isinstance(matrix, np.ndarray)
+
+    def lines(self, columns: Integers) -> Floats:
+        """Return some columns, as the lines of a new array."""
+        if self.is_sparse:
+            return self.matrix[:, columns].T.toarray().astype(float, copy=False)
+        matrix = self.matrix
+        lines = matrix.take(columns, 1).T if matrix.flags.c_contiguous else matrix.T[columns]
+        return np.subtract(lines, self.shift[columns, None], dtype=float, order="C")
+
+    def _for_panels(
+        self, work: Callable[[slice], Any], merge: Callable[[Any], Any], fewest: int = 64
+    ) -> None:
+        """Call `work` on ranges of columns, and `merge` on its results in order."""
+
+        def run(parts: Iterator[slice]) -> Any:
+            with np.errstate(over="ignore", invalid="ignore"):
+                return work(next(parts, slice(0, 0)))
+
+        values = min(max(self.matrix.size / _PANELS, _PANEL_VALUES), _LARGEST_PANEL)
+        step = max(int(values * self.width / (self.matrix.size + 1)), fewest)
+        tasks = [[slice(j, min(j + step, self.width))] for j in range(0, self.width, step)]
+        with one_blas_thread():
+            run_in_order(tasks, run, merge, self.threads)
+
+    def _panel(self, part: slice) -> Floats:
+        panel = self.matrix[:, part]
+        if self.shift[part].any() or panel.dtype != float or 8 not in panel.strides:
+            return np.subtract(panel, self.shift[part], dtype=float)
+        return panel
+
+    def products(self, lines: Floats, *, squared: bool = False) -> Floats:
+        """Return each line times each column, or times its squares."""
+        result, groups = np.empty((len(lines), self.width)), []
+        if self.is_sparse or 1 < len(lines) <= N_VECTORS:  # BLAS spends its time on packing
+            for first in range(0, len(lines), N_VECTORS):
+                some = lines[first : first + N_VECTORS]
+                vectors = aligned_lines(self.n_rows, N_VECTORS)
+                vectors[:, : len(some)] = some.T
+                groups.append((vectors, result[first : first + N_VECTORS]))
+
+        def work(part: slice) -> None:
+            if self.is_sparse:
+                starts = self.matrix.indptr[part.start : part.stop + 1].astype(np.int64)
+                entries = slice(starts[0], starts[-1])
+                values, starts = self.matrix.data[entries], starts - starts[0]
+                rows = self.matrix.indices[entries].astype(np.int32, copy=False).view(np.uint32)
+            else:
+                values = self._panel(part)
+            values, width = values * values if squared else values, part.stop - part.start
+            if not groups:
+                np.matmul(lines, values, out=result[:, part])
+            for vectors, out in groups:
+                sums = aligned_lines(width + N_COLUMNS, N_VECTORS)
+                if self.is_sparse:
+                    set_sparse_products(values, starts, rows, vectors, sums)
+                else:
+                    table = np.array([values.ctypes.data, *values.strides, width, 0], np.int64)
+                    add_dense_products(table, vectors, sums)
+                out[:, part] = sums.T[: len(out), :width]
+
+        self._for_panels(work, lambda _: None)
+        return result
+
+    def moments(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Return the columns' means and variances for each line of weights, which sums to 1."""
+        with np.errstate(over="ignore"):
+            means, squares = self.products(weights), self.products(weights, squared=True)
+        if not np.isfinite(squares).all():
+            raise NotFiniteError
+        if (is_tiny := (squares < SMALLEST_SUM_SQ) & (means != 0)).any():
+            raise ValueError(
+                f"The values of column {is_tiny.any(axis=0).argmax()} (counting from 0) are too "
+                "small to square: their spread must be above about 1e-140. Rescale them."
+            )
+        variances = squares - means**2
+        step = max(_PANEL_VALUES // self.n_rows, 1)
+        for line, mean, variance, square in zip(weights, means, variances, squares, strict=True):
+            cancelled = np.flatnonzero(variance * _FAR < square)
+            for first in range(0, len(cancelled), step):
+                columns = cancelled[first : first + step]
+                mean[columns], variance[columns] = mean_and_variance(self.lines(columns), line)
+        return means, variances
+
+    def kernel(self, centres: Floats, scales: Floats) -> Floats:
+        """Return the products of the rows, with each column scaled.
+
+        Centring only keeps digits: a sparse matrix is left as it is.
+        """
+        if self.is_sparse:
+            scaled = self.matrix.multiply(scales).tocsr()
+            return (scaled @ scaled.T).toarray()
+        total = np.zeros((self.n_rows, self.n_rows))
+
+        def work(part: slice) -> Floats:
+            scaled = (self._panel(part) - centres[part]) * scales[part]
+            return scaled @ scaled.T
+
+        self._for_panels(work, lambda part: np.add(total, part, out=total), 2 * self.n_rows)
+        return total
+
+
+def mean_and_variance(lines: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Take two passes over each line, from a value of it, so that a constant has no variance."""
+    origins = lines[:, weights.argmax()]
+    deviations = lines - origins[:, None]
+    leads = matmul(deviations, weights)
+    return origins + leads, matmul((deviations - leads[:, None]) ** 2, weights)
+
+
+class Selection:
+    """Some columns of a store, less `centres` and times `scales`."""
+
+    def __init__(self, store: ColumnStore, columns: Integers, centres: Floats, scales: Floats):
+        self._centres, self._scales = centres[columns], scales[columns]
+        if store.is_sparse:
+            self._lines = store.matrix[:, columns].T
+        else:
+            self._lines = store.lines(columns)
+            self._lines -= self._centres[:, None]
+            self._centres = np.zeros(len(columns))
+
+    def combine(self, coefs: Floats) -> Floats:
+        """Return each line of coefficients times the columns."""
+        coefs = coefs * self._scales
+        return matmul(coefs, self._lines) - matmul(coefs, self._centres)[:, None]
+
+    def gram(self, weights: Floats) -> Floats:
+        """Return the cross-products, for the weights whose means the centres are."""
+        if isinstance(self._lines, np.ndarray):
+            products = matmul(self._lines * weights, self._lines.T)
+        else:
+            products = (self._lines.multiply(weights) @ self._lines.T).toarray()
+        return (products - np.outer(self._centres, self._centres)) * np.outer(*[self._scales] * 2)
+
+    def compressed(self, weights: Floats) -> Compressed:
+        """Prepare for coordinate descent, where the scales give unit length under these weights."""
+        lines, roots, (width, n_rows) = self._lines, np.sqrt(weights), self._lines.shape
+        if isinstance(lines, np.ndarray):
+            values = (lines * roots * self._scales[:, None]).ravel()
+            starts, rows = np.arange(width + 1) * n_rows, np.zeros(0, np.uint32)
+        else:
+            starts, rows = lines.indptr.astype(np.int64), lines.indices.astype(np.uint32)
+            values = lines.data * np.repeat(self._scales, np.diff(starts))
+            values *= roots[0] if (roots == roots[0]).all() else roots[lines.indices]
+        return Compressed(values, starts, rows, self._centres * self._scales, np.sign(self._scales))
+
+
+def complete(rows: Rows, values: Values) -> Array:
+    """Return the complete rows of a vector or an array."""
+    whole = take(values, 0, rows.n_rows)
+    return whole if rows.keep is None else whole[rows.keep]
+
+
+def column_store(rows: Rows, centre: bool) -> ColumnStore:
+    """Gather the predictors. They may be shifted if `centre`, that is, if there is an intercept."""
+    width = len(rows.slots) - 1 - (rows.response is not None)
+    n_dense = sum(len(part.positions) for part in rows.parts if isinstance(part, Dense))
+    shift = np.zeros(width)
+    if n_dense + rows.entries_per_row < _DENSE_FROM * width:
+        matrix = _sparse_matrix(rows, width)
+        if centre and (is_full := np.diff(matrix.indptr) == matrix.shape[0]).any():
+            shift[is_full] = matrix.data[matrix.indptr[:-1][is_full]]
+            matrix.data = matrix.data - np.repeat(shift, np.diff(matrix.indptr))
+        return ColumnStore(matrix, shift, rows.threads)
+    matrix = _dense_matrix(rows, width)
+    if centre:
+        sample = matrix[:: max(len(matrix) // 8, 1)].astype(float)
+        with np.errstate(invalid="ignore", over="ignore"):
+            spreads = np.ptp(sample, axis=0)
+            is_far = abs(sample[0]) > _FAR * np.where(spreads > 0, spreads, 1.0)
+        shift[is_far] = sample[0, is_far]
+    return ColumnStore(matrix, shift, rows.threads)
+
+
+def _block(rows: Rows, part: Part) -> tuple[Any, Integers]:
+    """Return a part's complete rows as a dense or sparse matrix, and its columns' numbers."""
+    if isinstance(part, Dense):
+        values = complete(rows, part.values)
+        return values.reshape(len(values), -1), part.positions - 1
+    if isinstance(part, Sparse):
+        return part.matrix if rows.keep is None else part.matrix[rows.keep], part.positions - 1
+    return _dummies(rows, part)
+
+
+def _dummies(rows: Rows, part: Coded) -> tuple[Any, Integers]:
+    from scipy.sparse import coo_array
+
+    codes = complete(rows, part.codes)
+    positions, column_of_code = np.unique(np.append(part.positions, -1), return_inverse=True)
+    values = np.ones(len(codes)) if part.values is None else complete(rows, part.values)
+    places = np.arange(len(codes)), column_of_code[codes]
+    matrix = coo_array((values.astype(float), places), shape=(len(codes), len(positions)))
+    return matrix.tocsc()[:, 1:], positions[1:] - 1
+
+
+def _dense_matrix(rows: Rows, width: int) -> Array:
+    if len(rows.parts) == 1 and isinstance(rows.parts[0], Dense):
+        matrix, columns = _block(rows, rows.parts[0])
+        if np.array_equal(columns, np.arange(width)):
+            return matrix
+    lines = np.zeros((width, rows.n_rows if rows.keep is None else np.count_nonzero(rows.keep)))
+    for part in rows.parts:
+        block, columns = _block(rows, part)
+        lines[columns] = block.T if isinstance(block, np.ndarray) else block.T.toarray()
+    return lines.T
+
+
+def _sparse_matrix(rows: Rows, width: int) -> Any:
+    from scipy.sparse import csc_array, hstack
+
+    blocks, columns = zip(*(_block(rows, part) for part in rows.parts), strict=True)
+    blocks = tuple(csc_array(block, dtype=float) for block in blocks)
+    matrix = blocks[0] if len(blocks) == 1 else hstack(blocks, format="csc")
+    order = np.argsort(np.concatenate(columns))
+    return matrix if np.array_equal(order, np.arange(width)) else matrix[:, order]

@@ -1,0 +1,1 @@
+"""Penalised least squares along a path of λ."""

@@ -1,0 +1,221 @@
+"""A Gaussian path and its cross-validation, from the columns of wide or sparse data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.folds import Folds
+from fastreg.data.parts import Floats, Integers, Mask
+from fastreg.data.rows import Rows
+from fastreg.passes.blas import matmul
+from fastreg.passes.columns import column_store, complete
+from fastreg.passes.folds import check_training
+from fastreg.passes.screen import NotFiniteError
+from fastreg.progress import Progress
+from fastreg.solvers.paths.freedom import degrees_of_freedom
+from fastreg.solvers.paths.penalty import Settings, with_stepping_stones
+from fastreg.solvers.paths.results import FEWEST_FOLD_ROWS, Curve, FoldLoss, Trace, check_fold_count
+from fastreg.solvers.paths.ridge import KernelRidge, effective_df
+from fastreg.solvers.paths.wide import ColumnProblem, Solved, Tracker, finish, null_scores
+
+LARGEST_DECOMPOSED = 4000  # the side of a square matrix
+_PATHS_AT_ONCE = 12
+
+
+class _Outcome:
+    """Gathers what is wanted of one path: its errors under some weights, and any coefficients."""
+
+    def __init__(
+        self, problem: ColumnProblem, weights: Floats, coefs: Floats, *, by_row: bool = False
+    ) -> None:
+        """`coefs` has a line of zeros for each λ, which is empty if they are not wanted."""
+        self.problem, self.coefs, self.misses = problem, coefs, np.zeros(len(coefs))
+        self._scored = np.flatnonzero(weights)
+        self._row_weights = weights[self._scored]
+        self._weights = self._row_weights if by_row else self._row_weights.sum(keepdims=True)
+        self._losses = np.empty((len(coefs), len(self._weights)))
+
+    def losses(self) -> list[FoldLoss]:
+        """Return the mean squared error of all the rows, or of each."""
+        return [(*pair, self.misses) for pair in zip(self._losses.T, self._weights, strict=True)]
+
+    def record(self, first: int, solved: Solved) -> None:
+        lines = slice(first, first + len(solved.misses))
+        squares = solved.residuals.take(self._scored, axis=1) ** 2
+        if len(self._weights) == 1:
+            squares = matmul(squares, self._row_weights[:, None]) / self._weights
+        self._losses[lines] = squares * self.problem.scaling.unit**2
+        self.misses[lines] = solved.misses
+        if self.coefs.size:
+            self.problem.write_original(solved.columns, solved.coefs, self.coefs[lines])
+
+    def recorder(self, given: Mask) -> Callable[[int, Solved], None]:
+        """Return a `record` for a longer grid, in which ours are the `given` λ."""
+
+        def record(first: int, solved: Solved) -> None:
+            chosen = given[first : first + len(solved.misses)]
+            self.record(int(given[:first].sum()), solved.only(chosen))
+
+        return record
+
+
+class ColumnPaths:
+    """The complete rows by column, and the problem that they pose."""
+
+    def __init__(self, rows: Rows, settings: Settings, intercept: bool) -> None:
+        self._rows, self._settings, self._intercept = rows, settings, intercept
+        assert rows.response is not None
+        self._response = complete(rows, rows.response).astype(float)
+        self._weights = np.ones(len(self._response))
+        if rows.weights is not None:
+            self._weights = complete(rows, rows.weights).astype(float)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if rows.offset is not None:
+                self._response -= complete(rows, rows.offset)
+            if not np.isfinite(self._response**2 * np.sqrt(self._weights)).all():
+                raise NotFiniteError
+        if not self._weights.any():
+            raise ValueError("All weights are zero, so there is nothing to fit.")
+        self._store = column_store(rows, centre=intercept)
+        (self._whole,) = self._problems(self._weights[None])
+
+    def _problems(self, weights: Floats) -> list[ColumnProblem]:
+        weights = weights / weights.sum(axis=1, keepdims=True)
+        shared = self._store, self._response
+        return [
+            ColumnProblem(*shared, line, (means, variances), self._settings, self._intercept)
+            for line, means, variances in zip(weights, *self._store.moments(weights), strict=True)
+        ]
+
+    def totals(self) -> tuple[int, float, float]:
+        """Return the number of rows used, their summed log weights, and the null deviance."""
+        used = self._weights[self._weights > 0]
+        return len(used), float(np.log(used).sum()), float(used.sum() * self._whole.null_mean_sq)
+
+    def fingerprint(self) -> Floats:
+        """Return a few sums that almost any change to the data would move."""
+        whole, scaling = self._whole, self._whole.scaling
+        uneven = np.sqrt(np.arange(1.0, len(self._response) + 1))
+        sums = self._store.products((uneven * whole.weights)[None])[0]
+        parts = scaling.spreads, sums * scaling.inverse, uneven * whole.weights * self._response
+        return np.array([(abs(part) * np.sqrt(np.arange(len(part)) + 1)).sum() for part in parts])
+
+    def has_fingerprint(self, known: Floats) -> bool:
+        return bool(np.allclose(self.fingerprint(), known, rtol=1e-11, atol=0))
+
+    def trace(self, folds: Folds | None) -> tuple[Trace, Curve | None]:
+        whole, settings, used = self._whole, self._settings, self._weights > 0
+        tracker = Tracker(whole)
+        (scores,) = null_scores(self._store, [tracker])
+        standardised = scores * whole.scaling.inverse
+        lambdas = settings.grid(whole.penalty, standardised, used.sum() < self._store.width)
+        self._lambdas, self._largest = lambdas, settings.largest_lambda(whole.penalty, standardised)
+        outcome = _Outcome(whole, self._weights, np.zeros((len(lambdas), self._store.width + 1)))
+        with Progress("Path", 1 + len(folds or ())) as progress:
+            ridge = self._solve_ridge(outcome, progress)
+            waiting = [] if ridge else [(outcome, tracker, scores)]
+            losses = self._left_out_losses(ridge) if ridge and folds and folds.is_loo else []
+            for held_out in self._fold_outcomes(folds) if folds and not losses else ():
+                others = [each for each in held_out if not self._solve_ridge(each, progress)]
+                if trackers := [Tracker(each.problem) for each in others]:
+                    waiting += zip(
+                        others, trackers, null_scores(self._store, trackers), strict=True
+                    )
+                self._follow(waiting, progress)
+                losses += [loss for each in held_out for loss in each.losses()]
+            self._follow(waiting, progress)
+        ((mean_sq, weight, misses),) = outcome.losses()
+        trace = Trace(lambdas, outcome.coefs, mean_sq * weight, misses)
+        return trace, None if folds is None else Curve.of(losses)
+
+    def _follow(self, waiting: list[Any], progress: Progress) -> None:
+        """Run the waiting paths in step, and empty the list."""
+        lambdas, given = with_stepping_stones(self._lambdas, self._largest)
+        for outcome, tracker, scores in waiting:
+            tracker.begin(lambdas, scores, outcome.recorder(given))
+        trackers = [tracker for _, tracker, _ in waiting]
+        finish(self._store, trackers, lambda count: progress.advance(count / len(lambdas)))
+        waiting.clear()
+
+    def _fold_outcomes(self, folds: Folds) -> Iterator[list[_Outcome]]:
+        def splits() -> Iterator[tuple[Floats, Mask]]:
+            for number, masks in enumerate(folds.masks()):
+                train, test = (complete(self._rows, mask) & (self._weights > 0) for mask in masks)
+                if test.any():
+                    check_training(folds, number, int(train.sum()))
+                    yield self._weights * train, test
+
+        check_fold_count(len(folds))
+        remaining, by_row = splits(), folds.are_small(FEWEST_FOLD_ROWS)
+        no_coefs = np.zeros((len(self._lambdas), 0))
+        while some := list(islice(remaining, _PATHS_AT_ONCE)):
+            problems = self._problems(np.array([weights for weights, _ in some]))
+            yield [
+                _Outcome(problem, self._weights * test, no_coefs, by_row=by_row)
+                for problem, (_, test) in zip(problems, some, strict=True)
+            ]
+
+    def _left_out_losses(self, ridge: KernelRidge) -> list[FoldLoss]:
+        """Use the closed form, or give none if a row alone decides an unpenalised coefficient."""
+        squares = (ridge.left_out_errors() * self._whole.scaling.unit) ** 2
+        pairs, no_misses = zip(squares, self._weights[ridge.used], strict=True), 0 * self._lambdas
+        return [(*pair, no_misses) for pair in pairs] if np.isfinite(squares).all() else []
+
+    def _solve_ridge(self, outcome: _Outcome, progress: Progress) -> KernelRidge | None:
+        """Fill in a ridge path from one decomposition, if that is affordable and accurate."""
+        problem, store = outcome.problem, self._store
+        if not self._settings.is_ridge or store.n_rows > LARGEST_DECOMPOSED:
+            return None
+        smooth, inverse = problem.penalty.smooth, problem.scaling.inverse
+        ridge, free = _kernel_ridge(problem, np.flatnonzero(inverse), smooth, self._lambdas)
+        if not ridge.is_accurate:
+            return None
+        shares, fixed_coefs, residuals = ridge.solve()
+        coefs = np.zeros((len(shares), 0))
+        if outcome.coefs.size:
+            coefs = store.products(shares)
+            coefs *= inverse / np.where(smooth > 0, smooth, np.inf)
+            coefs[:, free] = fixed_coefs[:, : len(free)]
+        outcome.record(0, Solved(np.arange(store.width), coefs, residuals, outcome.misses))
+        progress.advance()
+        return ridge
+
+    def df(self, trace: Trace) -> Floats:
+        """Return the effective degrees of freedom, or NaN where that needs too large a matrix."""
+        whole, store = self._whole, self._store
+
+        def by_kernel(columns: Integers, bends: Floats, lambdas: Floats) -> Floats:
+            ridge, _ = _kernel_ridge(whole, columns, bends, lambdas)
+            return ridge.spectrum.df() + ridge.n_fixed - self._intercept
+
+        def trace_of(columns: Integers, bends: Floats) -> float:
+            if min(len(columns), store.n_rows) > LARGEST_DECOMPOSED:
+                return np.nan
+            if len(columns) <= min(3 * store.n_rows, LARGEST_DECOMPOSED):
+                return effective_df(whole.select(columns).gram(whole.weights), bends)
+            spread = np.zeros(store.width)
+            spread[columns] = bends
+            return float(by_kernel(columns, spread, np.ones(1))[0])
+
+        if self._settings.is_ridge and store.n_rows <= LARGEST_DECOMPOSED:
+            columns = np.flatnonzero(whole.scaling.inverse)
+            return by_kernel(columns, whole.penalty.smooth, np.maximum(trace.lambdas, 1e-300))
+        coefs = whole.scaling.standardised(trace.coefs)
+        return degrees_of_freedom(whole.penalty, trace.lambdas, coefs, trace_of)
+
+
+def _kernel_ridge(
+    problem: ColumnProblem, columns: Integers, bends: Floats, lambdas: Floats
+) -> tuple[KernelRidge, Integers]:
+    """Decompose a ridge on some columns, and say which of them are unpenalised."""
+    store, scaling = problem.store, problem.scaling
+    free, penalised = columns[bends[columns] == 0], columns[bends[columns] > 0]
+    scales = np.zeros(store.width)
+    scales[penalised] = scaling.inverse[penalised] / np.sqrt(bends[penalised])
+    fixed = np.vstack([problem.lines(free), np.ones((int(problem.intercept), store.n_rows))])
+    kernel = store.kernel(scaling.centres, scales)
+    return KernelRidge(kernel, fixed, problem.target, problem.weights, lambdas), free

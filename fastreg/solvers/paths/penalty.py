@@ -1,0 +1,141 @@
+"""The penalty as it was asked for, its form on standardised columns, and grids of λ."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg.data.parts import Floats, Integers, Mask
+from fastreg.kernels.penalty import Penalty, entry_score
+
+EXACT_TOL, DESCENT_TOL = 1e-7, 1e-3  # the defaults for Newton's method and for coordinate descent
+HUGE = 1e150  # a λ that leaves only the unpenalised columns
+_LEAST_L1_RATIO = 1e-3  # that the start of a grid assumes
+_LONGEST_STRIDE = 0.7  # from one λ to the next, as a ratio
+_LEAST_STONE = 1e-6
+
+
+class Scaling(NamedTuple):
+    """Solvers see each predictor less its centre, times `inverse`, and the response over `unit`."""
+
+    centres: Floats  # zero without an intercept
+    inverse: Floats  # of the root mean square about the centre; zero for a column that is left out
+    spreads: Floats  # standard deviations
+    unit: float = 1.0
+
+    @classmethod
+    def of(cls, means: Floats, variances: Floats, settings: Settings, intercept: bool) -> Scaling:
+        lengths = np.sqrt(variances if intercept else variances + means**2)
+        inverse = 1 / np.where((lengths > 0) & (settings.factors < np.inf), lengths, np.inf)
+        return cls(means * intercept, inverse, np.sqrt(variances))
+
+    def original(self, coefs: Floats, constants: Floats | float) -> Floats:
+        """Return lines of coefficients in the data's units, each after its intercept."""
+        result = np.empty((len(coefs), len(self.inverse) + 1))
+        slopes = np.multiply(coefs, self.inverse * self.unit, out=result[:, 1:])
+        result[:, 0] = constants - np.einsum("ij,j->i", slopes, self.centres)
+        return result
+
+    def standardised(self, coefs: Floats) -> Floats:
+        """Undo `original`, leaving out the intercept."""
+        return coefs[..., 1:] / np.where(self.inverse > 0, self.inverse * self.unit, np.inf)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments that define a path. A bridge penalty has an `l1_ratio` of 1."""
+
+    l1_ratio: float
+    power: float
+    factors: Floats  # one for each predictor, averaging 1; infinity leaves a column out
+    standardize: bool
+    positive: bool
+    tol: float | None
+    lambdas: Floats | None  # descending
+    n_lambdas: int
+    min_ratio: float | None
+
+    @property
+    def is_ridge(self) -> bool:
+        """Whether the solution is linear in the response."""
+        return self.l1_ratio == 0 and not self.positive
+
+    def at(self, lambdas: Floats) -> Settings:
+        return replace(self, lambdas=lambdas)
+
+    def penalty(self, scaling: Scaling) -> Penalty:
+        """Return the penalty on standardised coefficients, for an objective over unit²."""
+        unit, power, used = scaling.unit, self.power, scaling.inverse > 0
+        factors = np.where(used, self.factors, 1.0)
+        lengths = np.where(used, scaling.inverse * (scaling.spreads if self.standardize else 1), 1)
+        response = unit if self.standardize else 1.0
+        sharp = factors * (lengths * (unit / response)) ** power * (response / unit / unit)
+        smooth = factors * lengths**2 / response
+        sharp, smooth = self.l1_ratio * sharp, (1 - self.l1_ratio) * smooth
+        # What a penalty pulls with, at a coefficient as small as those at the top of a grid.
+        strength = sharp * _LEAST_L1_RATIO ** max(power - 1, 0) + smooth * _LEAST_L1_RATIO
+        strength[strength == 0] = strength.min(where=strength > 0, initial=HUGE)
+        tol = EXACT_TOL if self.tol is None else self.tol
+        return Penalty(sharp, smooth, tol * strength, tol, power, self.positive)
+
+    def grid(self, penalty: Penalty, scores: Floats, is_wide: bool) -> Floats:
+        """Return the given λ, or else a grid from `largest_lambda` down."""
+        if self.lambdas is not None:
+            return self.lambdas
+        if not (largest := self.largest_lambda(penalty, scores)) > 0:
+            raise ValueError(
+                "There is no path to follow: the response is constant, or no penalised column "
+                "varies with it. Pass lambdas= to fit all the same."
+            )
+        ratio = self.min_ratio or (1e-2 if is_wide else 1e-4)
+        return largest * ratio ** (np.arange(self.n_lambdas) / max(self.n_lambdas - 1, 1))
+
+    def largest_lambda(self, penalty: Penalty, scores: Floats) -> float:
+        """Return the λ at which the first penalised column enters, given the null fit's scores.
+
+        Where no column is ever zero, it is the λ that shrinks them about a thousandfold.
+        """
+        if self.l1_ratio:
+            weights = penalty.sharp * max(_LEAST_L1_RATIO / self.l1_ratio, 1.0)
+        else:
+            weights = penalty.smooth * _LEAST_L1_RATIO
+        sizes, power = abs(scores), self.power
+        if sizes.max(initial=0.0) < 1e-14:  # rounding
+            return 0.0
+        if power < 1:
+            sizes = (sizes / entry_score(1.0, power)) ** (2 - power)
+        elif power > 1:
+            sizes = sizes ** (2 - power) * _LEAST_L1_RATIO ** (1 - power)
+        return float((sizes / np.where(weights > 0, weights, np.inf)).max())
+
+
+def unpenalised_only(penalty: Penalty) -> Penalty:
+    """Return a penalty whose solution at `HUGE` is the null fit, to the last digit."""
+    zeros = np.zeros_like(penalty.sharp)
+    return Penalty(
+        np.sign(penalty.sharp + penalty.smooth), zeros, zeros, 0.0, 1.0, penalty.positive
+    )
+
+
+def part_of(penalty: Penalty, columns: Integers) -> Penalty:
+    sharp, smooth, slack = (vector[columns] for vector in penalty[:3])
+    return penalty._replace(sharp=sharp, smooth=smooth, slack=slack)
+
+
+def with_stepping_stones(lambdas: Floats, start: float) -> tuple[Floats, Mask]:
+    """Add λ wherever the way down from `start` takes a long stride, and mark the given ones.
+
+    Many small steps from warm starts cost less than one long one.
+    """
+    ends = np.clip(np.concatenate([[start], lambdas]), start * _LEAST_STONE, start)
+    if not start > 0 or (ends[1:] >= ends[:-1] * _LONGEST_STRIDE).all():
+        return lambdas, np.ones(len(lambdas), bool)
+    steps = np.ceil(np.log(ends[1:] / ends[:-1]) / math.log(_LONGEST_STRIDE)).clip(1).astype(int)
+    places = np.cumsum(steps) - 1
+    result = np.exp(np.interp(np.arange(places[-1] + 1), [-1, *places], np.log(ends)))
+    given = np.zeros(len(result), bool)
+    result[places], given[places] = lambdas, True
+    return result, given
