@@ -53,7 +53,7 @@ class Deletion:
             return self.growth * np.nan
         total = subject.deviance / subject.dispersion
         rest = total - self.rstandard**2
-        return np.sqrt(rest * (rest > _RESOLVED * total) / (subject.df_resid - 1))
+        return np.sqrt(np.where(rest <= _RESOLVED * total, 0.0, rest) / (subject.df_resid - 1))
 
     @lazy
     def rstudent(self) -> Floats:

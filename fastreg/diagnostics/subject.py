@@ -21,7 +21,7 @@ from fastreg.data.storage import DATE, as_column
 from fastreg.diagnostics.spread import Spread
 from fastreg.lazy import lazy
 from fastreg.passes.blas import matmul
-from fastreg.passes.rowwise import evaluate_pieces
+from fastreg.passes.rowwise import Quadratic, evaluate_pieces
 from fastreg.solvers.solution import Solution
 
 T = TypeVar("T")
@@ -112,6 +112,10 @@ class Subject:
             solution.coef * solution.shift[:-1]
         ).sum() - direction[0]
 
+    @lazy
+    def _quadratic(self) -> Quadratic:
+        return self.solution.quadratic(self.rows, self.solution.whitening)
+
     def predictor(self, trend: Floats, span: slice) -> Floats:
         """Return the linear predictor of some rows, with its offset."""
         result = trend + self._trend[1]
@@ -158,7 +162,7 @@ class Subject:
             stacked.append(solution.residual_direction[None])
         n_own = len(stacked)
         all_directions = np.vstack(stacked if directions is None else [*stacked, directions])
-        quadratic = solution.quadratic(self.rows, solution.whitening) if leverage else None
+        quadratic = self._quadratic if leverage else None
 
         def use_lines(piece: Piece, lines: Floats) -> T:
             with np.errstate(all="ignore"):

@@ -110,7 +110,7 @@ def test_few_rows_are_reported(table, formula, n):
     fit = fr.lm(formula, table.head(n))
     report = fit.check()
     assert "sample size" in report.failed
-    assert "nan" not in str(report).replace("determinant", "")
+    assert "nan" not in str(report)
     assert len(fit.influence().table()) == n
     assert len(fit.vif()) == len(fit.terms)
 

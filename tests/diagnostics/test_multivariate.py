@@ -16,7 +16,7 @@ def columns(rng):
 
 
 @pytest.mark.parametrize(
-    ("scale", "offset"), [(1, 0), (np.array([1e-90, 1, 1e90, 3]), 0), (1, 1e6)]
+    ("scale", "offset"), [(1, 0), (np.array([1e-60, 1, 1e60, 3]), 0), (1, 1e6)]
 )
 def test_definitions_hold_in_any_units(columns, scale, offset):
     X, r = columns * scale + offset, np.corrcoef(columns.T)

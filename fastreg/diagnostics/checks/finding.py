@@ -22,13 +22,20 @@ class Finding:
 
 
 def verdict(
-    fails: bool | np.bool_, evidence: list[str], remedy: str, pvalue: float, effect: float
+    fails: bool | np.bool_,
+    evidence: list[str],
+    remedy: str,
+    pvalue: float,
+    effect: float,
+    limit: float = math.inf,
 ) -> Finding:
-    if not fails and pvalue < ALPHA:
+    """Explain a pass whose p-value, or whose effect beside its `limit`, looks like a failure."""
+    if not fails and abs(effect) > limit:
+        evidence = [*evidence, "With so few rows, chance could give that."]
+    elif not fails and pvalue < ALPHA:
         evidence = [*evidence, "The departure is detectable, but too small to matter."]
-    return Finding(
-        not fails, tuple(evidence), remedy if fails else "", float(pvalue), float(effect)
-    )
+    remedy = remedy if fails else ""
+    return Finding(not fails, tuple(evidence), remedy, float(pvalue), float(effect))
 
 
 def p_is(pvalue: float) -> str:

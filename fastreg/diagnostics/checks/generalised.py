@@ -51,7 +51,10 @@ def dispersion(evidence: Evidence) -> Finding:
         f"Standard errors should be {figure(math.sqrt(ratio))} times as large. "
         f"Use family='quasi{generalised.family}', or fit.robust()."
     )
-    return verdict(pvalue < ALPHA and ratio > _LARGEST_DISPERSION, [line], remedy, pvalue, ratio)
+    fails = pvalue < ALPHA and ratio > _LARGEST_DISPERSION
+    if fails and subject.robust:
+        return Finding(True, (line, "The robust errors allow for this."), "", pvalue, ratio)
+    return verdict(fails, [line], remedy, pvalue, ratio, _LARGEST_DISPERSION)
 
 
 def _group_sums(evidence: Evidence) -> Floats:
@@ -106,4 +109,4 @@ def calibration(evidence: Evidence) -> Finding:
     ]
     remedy = "Predictions are biased in parts of their range. Add curved terms, or change the link."
     fails = pvalue < ALPHA and effect > _LARGEST_MISCALIBRATION
-    return verdict(fails, lines, remedy, pvalue, effect)
+    return verdict(fails, lines, remedy, pvalue, effect, _LARGEST_MISCALIBRATION)

@@ -16,6 +16,7 @@ from fastreg.diagnostics.vectors import present
 
 _LARGEST_MISSED_SHARE = 0.01  # of the residual or the explained sum of squares
 _LARGEST_SKEWNESS, _LARGEST_KURTOSIS = 0.5, 1.0
+_LARGEST_CORRELATION = 0.25  # of neighbours; a Durbin-Watson statistic of 1.5 or 2.5
 _LARGEST_VARIATION = 0.2  # of the variance among rows, relative to its mean
 # From here on the design moves the Durbin-Watson statistic's mean by 0.01 at most.
 _MANY_ROWS, _MANY_PER_COLUMN = 20_000, 200
@@ -70,7 +71,7 @@ def linearity(evidence: Evidence) -> Finding:
     else:
         logged = _log_advice(evidence)
         remedy = f"Add interactions or squared terms{f', or model {logged}' if logged else ''}."
-    return verdict(failed is not None, lines, remedy, pvalue, excess / base)
+    return verdict(failed is not None, lines, remedy, pvalue, excess / base, _LARGEST_MISSED_SHARE)
 
 
 def normality(evidence: Evidence) -> Finding:
@@ -93,7 +94,7 @@ def normality(evidence: Evidence) -> Finding:
         remedy = f"Model {logged}." if logged else "Transform the response to shorten its tail."
     if subject.df_resid >= 200:
         remedy += " With this many rows the coefficients' tests hold; prediction intervals do not."
-    return verdict(test.pvalue < ALPHA and effect > 1, lines, remedy, test.pvalue, effect)
+    return verdict(test.pvalue < ALPHA and effect > 1, lines, remedy, test.pvalue, effect, 1)
 
 
 def independence(evidence: Evidence) -> Finding:
@@ -110,7 +111,8 @@ def independence(evidence: Evidence) -> Finding:
         f"Durbin-Watson {serial.statistic:.2f} (limits 1.5 to 2.5) in "
         f"{'row' if order is None else 'the given'} order, two-sided {p_is(pvalue)}."
     ]
-    fails, effect = pvalue < ALPHA and abs(serial.statistic - 2) > 0.5, 1 - serial.statistic / 2
+    effect = 1 - serial.statistic / 2
+    fails = pvalue < ALPHA and abs(effect) > _LARGEST_CORRELATION
     if fails and "cluster" in subject.robust:
         lines.append("The clustered errors allow for this, if neighbours share a cluster.")
         return Finding(True, tuple(lines), "", pvalue, effect)
@@ -118,7 +120,7 @@ def independence(evidence: Evidence) -> Finding:
         "Neighbouring rows have related errors. Add a trend, a lag or the group that they share, "
         "or use fit.robust('HC1', cluster=...)."
     )
-    return verdict(fails, lines, remedy, pvalue, effect)
+    return verdict(fails, lines, remedy, pvalue, effect, _LARGEST_CORRELATION)
 
 
 def equal_variance(evidence: Evidence) -> Finding:
@@ -146,4 +148,4 @@ def equal_variance(evidence: Evidence) -> Finding:
         return Finding(True, tuple(lines), "", pvalue, effect)
     logged = _log_advice(evidence) if scores.variance_grows else ""
     remedy = f"Use robust errors, fit.robust(), or {f'model {logged}' if logged else 'weights'}."
-    return verdict(failed is not None, lines, remedy, pvalue, effect)
+    return verdict(failed is not None, lines, remedy, pvalue, effect, _LARGEST_VARIATION)

@@ -98,7 +98,7 @@ def leverage(evidence: Evidence) -> Finding:
     subject, counts, values = evidence.subject, evidence.counts, evidence.extremes.leverage
     mean, lines = subject.rank / subject.nobs, []
     limit = max(_HIGH_LEVERAGE, _TIMES_MEAN_LEVERAGE * mean)
-    if subject.design.intercept and subject.rank > 1:
+    if subject.generalised is None and subject.design.intercept and subject.rank > 1:
         lines.append(
             f"{counted(counts.distant)} with Mahalanobis p < 0.01, "
             f"{by_chance(DISTANT * subject.nobs)} if the predictors were normal."

@@ -64,8 +64,9 @@ def _generalised_degeneracy(fit: Any) -> str:
     if not fit._family.estimates_dispersion:
         return "" if fit.deviance > _ROUNDING * total_weight(fit) else _PERFECT
     # Residuals this small beside the predictor are within the solver's tolerance.
-    size = np.abs(fit._solution.effects).sum() + abs(fit.coef[0]) * math.sqrt(total_weight(fit))
-    return "" if math.sqrt(fit._solution.rss) > 1e-13 * size else _PERFECT
+    solution = fit._solution
+    size = abs(solution.effects).sum() + abs(solution.coef[0]) * math.sqrt(total_weight(fit))
+    return "" if math.sqrt(solution.rss) > 1e-13 * size else _PERFECT
 
 
 def _observe(family: Any, rows: Rows, predictor: Floats, start: int, stop: int) -> Observed:
