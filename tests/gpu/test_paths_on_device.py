@@ -10,9 +10,8 @@ import fastreg as fr
 pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered in scalar add")
 
 
-@pytest.mark.parametrize("cv", [2, np.arange(60) % 2], ids=["shuffled", "labelled"])
-def test_a_path_and_its_cross_validation_match_the_host(cupy, arrays, table, cv):
-    (X, y), options = arrays, {"weights": table["w"].to_numpy(), "cv": cv, "n_lambdas": 3}
+def test_a_path_and_its_cross_validation_match_the_host(cupy, arrays, table):
+    (X, y), options = arrays, {"weights": table["w"].to_numpy(), "cv": 2, "n_lambdas": 3}
     found, expected = fr.lasso(cupy.asarray(X), y, **options), fr.lasso(X, y, **options)
     assert_allclose(found.coefs, expected.coefs, atol=1e-10)
     assert_allclose(found.cv, expected.cv, 1e-9)
@@ -20,7 +19,7 @@ def test_a_path_and_its_cross_validation_match_the_host(cupy, arrays, table, cv)
 
 
 def test_a_nearly_perfect_fit_is_scored_from_the_rows(cupy, arrays, rng):
-    X, options = arrays[0], {"lambdas": [0], "cv": 2}
+    X, options = arrays[0], {"lambdas": [0], "cv": np.arange(60) % 2}
     y = X @ [1, 2] + 1e-7 * rng.normal(size=60)
     assert_allclose(fr.ridge(cupy.asarray(X), y, **options).cv, fr.ridge(X, y, **options).cv, 1e-5)
 

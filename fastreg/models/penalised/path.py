@@ -122,8 +122,8 @@ class _Penalised(Fit):
     def _predict(self, rows: Rows, scale: str, new: Data | None = None) -> Floats:
         """Return a line of predictions for each λ."""
         check_choice("scale", scale, ("response", "link"))
-        coefs = self._state.trace.coefs
-        result = evaluate(rows, np.zeros(coefs.shape[1]), coefs)
+        directions = np.pad(self._state.trace.coefs, ((0, 0), (0, 1)))  # none of the response
+        result = evaluate(rows, np.zeros(directions.shape[1]), directions)
         with np.errstate(invalid="ignore", over="ignore"):
             if rows.offset is not None:
                 result += take(rows.offset, 0, rows.n_rows)
