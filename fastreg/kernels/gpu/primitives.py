@@ -98,6 +98,44 @@ else:
     index = cuda.types.uint64
 
 
+def _background_copy(_: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        arrays = (context.make_array(signature.args[i])(context, builder, values[i]) for i in (0, 2))
+        to, of = (builder.gep(array.data, [values[i]]) for array, i in zip(arrays, (1, 3), strict=True))
+        text = (
+            "{ .reg .u64 to; cvta.to.shared.u64 to, $0; "
+            f"cp.async.ca.shared.global [to], [$1], {target.dtype.bitwidth // 8}; }}"
+        )
+        kind = ir.FunctionType(ir.VoidType(), [to.type, of.type])
+        builder.asm(kind, text, "l,l,~{memory}", [to, of], side_effect=True)
+        return context.get_dummy_value()
+
+    return cuda.types.none(target, cuda.types.int64, source, cuda.types.int64), generate
+
+
+def _wait_for_copies(_: Any) -> Any:
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "cp.async.wait_all;", "~{memory}", [], True)
+        return context.get_dummy_value()
+
+    return cuda.types.none(), generate
+
+
+@functools.cache
+def copiers(in_background: bool) -> tuple[Any, Any]:
+    """Return `copy(target, at, source, start)`, for one value into shared memory, and `wait()`.
+
+    GPUs of compute capability 8 and up can copy 4 or 8 bytes in the background, with no register.
+    """
+    if in_background:
+        return cuda.extending.intrinsic(_background_copy), cuda.extending.intrinsic(_wait_for_copies)
+
+    def copy(target: Any, at: int, source: Any, start: int) -> None:
+        target[index(at)] = source[index(start)]
+
+    return device(copy), device(lambda: None)
+
+
 def _tensor_core_step(capability: int) -> Any:
     """Return a device function that adds a 16 by 4 times a 4 by 8 matrix, held across a warp."""
     shape = "mma.sync.aligned.{}.row.col.f64.f64.f64.f64 "

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
+from numba.cuda.types import float64
 
 from fastreg.kernels.gpu.primitives import (
     THREADS,
@@ -68,15 +69,10 @@ def products_kernel(layout: Layout, respond: Any = None) -> Launchable:
     weights and TOTAL the deviance; PROBE is not zero if a predictor is not finite; and REACH has
     the largest size in column `thread % width`.
     """
-    width, n_rows, tile_size, last = (
-        layout.width,
-        layout.n_rows,
-        layout.tile_size,
-        layout.n_columns + 1,
-    )
+    width, n_rows, last, dtype = layout.width, layout.n_rows, layout.n_columns + 1, layout.dtype.type
     row_step, column_step = layout.steps
     n_squares, n_groups, n_slices, per_warp = plan(width)
-    n_values, _, find, fetch, put = stager(layout)
+    n_values, _, find, fetch, put, wait = stager(layout)
     left, right, step = matrix_steps(layout.capability)
     is_glm, respond = respond is not None, respond or _as_given
     weighted, slice_rows, n_sums = layout.weighted or is_glm, n_rows // n_slices, 8 * per_warp
@@ -92,16 +88,14 @@ def products_kernel(layout: Layout, respond: Any = None) -> Launchable:
             b = right(tile, side + 8 * half * column_step, row_step, column_step, lane, scales)
             step(a, b, sums, at + 4 * half)
 
-    @launchable()
+    @launchable(int(__import__("os").environ.get("B",2)) if per_warp == 1 else 2, shared_bytes=8 * layout.tile_size)
     def add_products(
         chunk: DeviceChunk, shift: Any, coef: Any, settings: Any, hashes: Any, out: Any
     ) -> None:
-        tile = cuda.shared.array(tile_size, np.float64)
-        weights, shares = (
-            cuda.shared.array(n_rows, np.float64),
-            cuda.shared.array(THREADS, np.float64),
-        )
-        values, sums = cuda.local.array(n_values, np.float64), cuda.local.array(n_sums, np.float64)
+        tile, values = cuda.shared.array(0, float64), cuda.shared.array(n_values, dtype)
+        weights = cuda.shared.array(n_rows, np.float64)
+        shares = cuda.shared.array(THREADS, np.float64)
+        sums = cuda.local.array(n_sums, np.float64)
         tops, sides = cuda.local.array(per_warp, np.uint16), cuda.local.array(per_warp, np.uint16)
         thread, block, stride = cuda.threadIdx.x, cuda.blockIdx.x, cuda.gridDim.x * n_rows
         lane, group, part = thread % WARP, thread // WARP % n_groups, thread // WARP // n_groups
@@ -115,7 +109,7 @@ def products_kernel(layout: Layout, respond: Any = None) -> Launchable:
             sides[k] = start + (square - top * (top + 1) // 2) * SQUARE * column_step
         for k in range(n_sums):
             sums[k] = 0.0
-        for at in range(thread, tile_size, THREADS):
+        for at in range(thread, len(tile), THREADS):
             tile[at] = 0.0
         checksum, count, total, probe, reach = 0, 0.0, 0.0, 0.0, 0.0
 
@@ -125,6 +119,7 @@ def products_kernel(layout: Layout, respond: Any = None) -> Launchable:
         while first < chunk.n_rows:
             cuda.syncthreads()
             checksum += put(chunk, first, afresh(thread), values, shift, tile)
+            fetch(chunk, first + stride, afresh(thread), values)
             y, weight, offset = vectors
             eta, own = 0.0, afresh(thread)
             if is_glm:
@@ -162,7 +157,6 @@ def products_kernel(layout: Layout, respond: Any = None) -> Launchable:
                 weights[thread] = weight
                 tile[index(thread * row_step)] = 1.0 if kept else 0.0
                 tile[index(thread * row_step + last * column_step)] = target
-            fetch(chunk, first + stride, afresh(thread), values)
             vectors = read_vectors(chunk, find(chunk, first + stride, own_row)[0])
             cuda.syncthreads()
             own = afresh(thread)
@@ -183,6 +177,7 @@ def products_kernel(layout: Layout, respond: Any = None) -> Launchable:
                         multiply(tile, None, top, side, lane, sums, 8 * k)
             first += stride
 
+        wait()  # for the tile past the end
         cuda.atomic.add(hashes, thread, wrapped(checksum))
         out[block, COUNT * THREADS + thread], out[block, TOTAL * THREADS + thread] = count, total
         out[block, PROBE * THREADS + thread], out[block, REACH * THREADS + thread] = probe, reach

@@ -37,20 +37,17 @@ def project_kernel(layout: Layout) -> Launchable:
     `extents` tells how many columns each SQUARE of directions uses. The first `n_linear`
     directions fill lines of `out`; another line, if it has one, gets the squares of the rest.
     """
-    width, n_rows, tile_size, last = (
-        layout.width,
-        layout.n_rows,
-        layout.tile_size,
-        layout.n_columns + 1,
-    )
+    width, n_rows, last, dtype = layout.width, layout.n_rows, layout.n_columns + 1, layout.dtype.type
     row_step, column_step = layout.steps
-    n_values, place_of, find, fetch, put = stager(layout)
+    n_values, place_of, find, fetch, put, wait = stager(layout)
     left, right, step = matrix_steps(layout.capability)
     # A warp takes WARP rows, and shares their groups of directions with other warps.
     n_down = n_rows // WARP
     n_sharing, strip = WARPS // n_down, n_rows + 4
 
-    @launchable(shared_bytes=8 * 4 * n_sharing * strip)
+    squares_size = 4 * n_sharing * strip
+
+    @launchable(int(__import__("os").environ.get("B",2)), shared_bytes=8 * layout.tile_size)
     def project(
         chunk: DeviceChunk,
         shift: Any,
@@ -60,13 +57,12 @@ def project_kernel(layout: Layout) -> Launchable:
         out: Any,
         hashes: Any,
     ) -> None:
-        tile = cuda.shared.array(tile_size, np.float64)
-        squares = cuda.shared.array(0, float64)
-        values, sums = cuda.local.array(n_values, np.float64), cuda.local.array(16, np.float64)
-        own = cuda.local.array(4, np.float64)
+        tile, values = cuda.shared.array(0, float64), cuda.shared.array(n_values, dtype)
+        squares = cuda.shared.array(squares_size, np.float64)
+        sums, own = cuda.local.array(16, np.float64), cuda.local.array(4, np.float64)
         thread, stride = cuda.threadIdx.x, cuda.gridDim.x * n_rows
         own_row, checksum = thread % n_rows, 0
-        for at in range(thread, tile_size, THREADS):
+        for at in range(thread, len(tile), THREADS):
             tile[at] = 0.0
         cuda.syncthreads()
 
@@ -90,8 +86,8 @@ def project_kernel(layout: Layout) -> Launchable:
             for group in range(turn, len(extents), n_sharing):
                 for i in range(16):
                     sums[i] = 0.0
-                for column in range(0, extents[index(group)], SQUARE):
-                    for term in range(0, SQUARE, 4):
+                for column in range(0, extents[index(group)] if width > SQUARE else SQUARE, 8):
+                    for term in range(0, 8, 4):
                         at = (column + term) * column_step + top * row_step
                         upper = left(tile, at, column_step, row_step, lane)
                         lower = left(tile, at + SQUARE * row_step, column_step, row_step, lane)
@@ -102,10 +98,8 @@ def project_kernel(layout: Layout) -> Launchable:
                             step(lower, b, sums, 8 * half + 4)
                 own_lane = afresh(thread) % WARP
                 for j in range(4):
-                    line, k = (
-                        group * SQUARE + j // 2 * 8 + own_lane % 4 * 2 + j % 2,
-                        j // 2 * 8 + j % 2,
-                    )
+                    line = group * SQUARE + j // 2 * 8 + own_lane % 4 * 2 + j % 2
+                    k = j // 2 * 8 + j % 2
                     if line >= n_linear:
                         for i in range(4):
                             own[i] += sums[k + 2 * i] * sums[k + 2 * i]
@@ -123,6 +117,7 @@ def project_kernel(layout: Layout) -> Launchable:
                     total += squares[index(i * strip + thread)]
                 out[index(n_linear), index(place_of(chunk, first, thread))] = total
             first += stride
+        wait()  # for the tile past the end
         cuda.atomic.add(hashes, thread, wrapped(checksum))
 
     return project

@@ -4,7 +4,9 @@ import functools
 import math
 from typing import Any, NamedTuple
 
-from fastreg.kernels.gpu.primitives import THREADS, bits_of, device, index
+import numpy as np
+
+from fastreg.kernels.gpu.primitives import THREADS, bits_of, copiers, device, index
 
 SQUARE = 16  # a warp multiplies squares of this many columns
 WIDEST = 128  # a wider tile does not fit in shared memory
@@ -33,6 +35,7 @@ class Layout(NamedTuple):
     """What a kernel is compiled for, and the shape of its tile of rows in shared memory."""
 
     n_columns: int  # of X
+    dtype: Any
     row_major: bool
     plain: bool  # all of a contiguous X's columns, in a tile or more of consecutive, kept rows
     weighted: bool
@@ -106,7 +109,9 @@ def checked_weight(weight: float, kept: bool) -> float:
 
 
 class Stager(NamedTuple):
-    """Device functions that bring a tile of X to shared memory, by way of each thread's `values`.
+    """Device functions that bring a tile of X to shared memory, by way of `values`.
+
+    That is a shared array of X's dtype, in which each thread reads only what it has written.
 
     A kernel fetches the next tile before it works on this one, so that memory is always busy.
     """
@@ -116,6 +121,7 @@ class Stager(NamedTuple):
     find: Any  # (chunk, first, i): `locate` for that row
     fetch: Any  # (chunk, first, thread, values)
     put: Any  # (chunk, first, thread, values, shift, tile), which returns a hash
+    wait: Any  # (), until what was fetched has arrived
 
 
 @functools.cache
@@ -141,6 +147,7 @@ def stager(layout: Layout) -> Stager:
         return locate(chunk, place)
 
     rows_on, columns_on = (per_sweep, 0) if row_major else (0, per_sweep)
+    copy, wait = copiers(layout.capability >= 8 and layout.dtype.itemsize >= 4)
     last_room = down - (n_sweeps - 1) * per_sweep
 
     @device
@@ -158,11 +165,12 @@ def stager(layout: Layout) -> Stager:
         for sweep in range(n_sweeps):
             if count == n_sweeps or (count and sweep < n_sweeps - 1):
                 if plain:
-                    values[sweep] = chunk.flat[index(at)]
+                    copy(values, sweep * THREADS + thread, chunk.flat, at)
                     at += per_sweep * (n_columns if row_major else n_all)
                 else:
                     row = locate(chunk, first + i + sweep * rows_on)[0]
-                    values[sweep] = chunk.X[row, chunk.columns[column + sweep * columns_on]]
+                    rest = chunk.X[row, chunk.columns[column + sweep * columns_on] :]
+                    copy(values, sweep * THREADS + thread, rest, 0)
 
     @device
     def put_cells(
@@ -174,21 +182,23 @@ def stager(layout: Layout) -> Stager:
         for sweep in range(n_sweeps):
             if count == n_sweeps or (count and sweep < n_sweeps - 1):
                 down, across = sweep * rows_on, sweep * columns_on
-                shifted = values[sweep] - shift[index(column + 1 + across)]
+                value = np.float64(values[index(sweep * THREADS + thread)])
+                shifted = value - shift[index(column + 1 + across)]
                 if whole:
                     low_step, high_step = _keys(down, across)
-                    checksum += _mix(values[sweep], low_key + low_step, high_key + high_step)
+                    checksum += _mix(value, low_key + low_step, high_key + high_step)
                 else:
                     row, exists, kept = find(chunk, first, i + down)
-                    checksum += hash_of(values[sweep], row, column + across) if exists else 0
+                    checksum += hash_of(value, row, column + across) if exists else 0
                     shifted = shifted if kept else 0.0
                 tile[index(at + down * row_step + across * column_step)] = shifted
         return checksum
 
     @device
     def put(chunk: DeviceChunk, first: int, thread: int, values: Any, shift: Any, tile: Any) -> int:
+        wait()
         if plain and first + n_rows <= chunk.n_rows:
             return put_cells(chunk, first, thread, values, shift, tile, True)
         return put_cells(chunk, first, thread, values, shift, tile, False)
 
-    return Stager(max(n_sweeps, 1), place_of, find, fetch, put)
+    return Stager(max(n_sweeps, 1) * THREADS, place_of, find, fetch, put, wait)
