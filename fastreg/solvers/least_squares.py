@@ -37,6 +37,10 @@ _MOST_STEPS = 4
 _ESTIMABLE = 1e-5  # how closely a new row must repeat an alias, relative to the columns in it
 
 
+class UnsettledRankError(ValueError):
+    """No basis was found in which the rank can be told."""
+
+
 class _Care(NamedTuple):
     largest_loss: float  # that the normal equations may have
     error: float  # relative, allowed in the coefficients and the residual sum of squares
@@ -165,7 +169,7 @@ def settle_basis(
         positions = np.union1d(change.positions, np.flatnonzero(doubtful))
         change = Change(positions, express(factor.basis[positions], change))
         products = products_in(change)
-    raise ValueError(
+    raise UnsettledRankError(
         "The columns are so nearly dependent that their rank cannot be settled. "
         "Remove some of them, or use poly() in place of raw powers."
     )

@@ -15,7 +15,7 @@ import numpy as np
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask
 from fastreg.kernels.factor import ALIASED, Factor
-from fastreg.kernels.families import GAMMA
+from fastreg.kernels.families import GAMMA, GAUSSIAN
 from fastreg.kernels.refine import shifted_dot
 from fastreg.kernels.scoring import INFORMATION, SCORE, START
 from fastreg.kernels.small_glm import LAST_STEP
@@ -27,21 +27,28 @@ from fastreg.solvers.glm.problem import Ending, Estimate, NoStartError, Problem,
 from fastreg.solvers.glm.rehearsal import rehearse
 from fastreg.solvers.glm.separation import separating_columns
 from fastreg.solvers.glm.steps import FIRST_RADIUS, Curvature, Secants
-from fastreg.solvers.least_squares import assemble, column_noise, no_change, settle_basis
+from fastreg.solvers.least_squares import (
+    UnsettledRankError,
+    assemble,
+    column_noise,
+    no_change,
+    settle_basis,
+)
 from fastreg.solvers.solution import Solution, express
 
 # Sizes of steps, as `Curvature.size` measures them. The last step is taken but not followed by a
 # pass, so the standard errors are good to about its size, and Newton's coefficients to its square.
 _LAST_STEP_ON_MANY_ROWS = 5e-7
 _SMALL_STEP = 1e-4  # changes the deviance by little more than rounding
-_RUNAWAY_STEP = 0.01
-_NEAR_BOUNDARY = 1e-6
+_RUNAWAY_STEP = 0.005
+_NEAR_BOUNDARY = 1e-6, 1e-3  # for a search that has converged, and one that still creeps
 
 _MANY_ROWS = 1e6  # nanoseconds in a pass
 _OVERHEAD = 1e5  # nanoseconds of Python in an iteration
 _LEFT_BY_NEWTON = 0.25  # times a step's squared size
 _LARGEST_LOSS = 1e5
 _MOST_CUTS = 25
+_PLAIN_STEPS = 12  # after which the information has proved unlike the curvature
 _SLOWEST_GLIDE = 0.3
 
 
@@ -81,7 +88,7 @@ class _Search:
         self._first: tuple[Moments, Floats] | None = None  # with the reach, of the shifted columns
 
     def run(self) -> Estimate:
-        here, last_size = self._begin(), math.inf
+        here, secants = self._begin(), Secants()
         while True:
             point, scoring, curvature = here
             step = curvature.step(scoring.score)
@@ -91,7 +98,11 @@ class _Search:
             is_rounding = fall <= 1e-28 * self._magnitude(scoring) and size < 1e-3
             if size <= self._tolerance or is_rounding:
                 return self._finish(here, Ending.CONVERGED, step)
-            runs_away = size > max(_RUNAWAY_STEP, last_size / 2)
+            runs_away = (
+                self._problem.is_logarithmic
+                and size > _RUNAWAY_STEP
+                and fall < 1e-3 * self._row_weight(scoring)
+            )
             if runs_away and (columns := self._separating(here, step, fall)) is not None:
                 return self._finish(here, Ending.SEPARATED, step, columns)
             there = None
@@ -99,17 +110,32 @@ class _Search:
                 rate = size * _LEFT_BY_NEWTON if self._problem.is_canonical else 0.5
                 if size < 1 and not runs_away and self._scores_pay(size * rate, 2 * rate):
                     target = self._glide(point, scoring.score, curvature, rate)
-                    there = self._try(target, scoring.deviance + self._rounding(scoring))
-                there = there or self._descend(here, step, size)
+                    if target is not point:
+                        there = self._try(target, scoring.deviance + self._rounding(scoring))
+                bent = step if runs_away else secants.step(curvature, scoring.score)
+                there = there or self._descend(here, bent)
+                if there is None and not np.array_equal(bent, step):
+                    there, secants = self._descend(here, step), Secants()
             if there is None:
                 return self._finish(here, Ending.UNFINISHED, step)
-            here, last_size = there, size
+            if there.point.change is not point.change:
+                secants = Secants()
+            elif self._n_iter > _PLAIN_STEPS and not self._problem.is_canonical:
+                secants.add(there.point.coef - point.coef, scoring.score - there.scoring.score)
+            here = there
 
     def _pass(self, point: Point, wanted: int) -> Scoring:
         return score_rows(self._problem.rows, self._problem.model, point, wanted)
 
     def _magnitude(self, scoring: Scoring) -> float:
         return float(scoring.products[-1, -1] + scoring.products[0, 0] * self._unit**2)
+
+    def _row_weight(self, scoring: Scoring) -> float:
+        """Return a typical row's part in the deviance, which does not vanish as means do."""
+        problem = self._problem
+        if problem.model.distribution == GAUSSIAN:
+            return (scoring.deviance + 1e-9 * problem.outcomes.deviance) / problem.outcomes.nobs
+        return scoring.prior_weight / problem.outcomes.nobs
 
     def _rounding(self, scoring: Scoring) -> float:
         """Return the rise in deviance that may be only rounding."""
@@ -137,9 +163,10 @@ class _Search:
                 point = self._glide(point, self._pass(point, SCORE).score, curvature, error / 2)
             if place := self._try(point, ceiling):
                 return place
-        first = self._factored(null, self._pass(null, wanted), wanted)
-        if first is None:
+        scoring = self._pass(null, wanted)
+        if not is_finite(scoring.products):
             raise NotFiniteError
+        first = self._settle_rank(null, scoring, wanted)
         if wanted == INFORMATION:
             return first
         step = first.curvature.step(first.scoring.score)
@@ -153,39 +180,48 @@ class _Search:
         if not is_finite(point.coef):
             return None
         scoring = self._pass(point, INFORMATION)
-        place = self._factored(point, scoring, INFORMATION) if scoring.deviance <= ceiling else None
-        self._n_iter += place is not None
+        if not (scoring.deviance <= ceiling and is_finite(scoring.products, scoring.deviance)):
+            return None
+        if self._first is None:
+            place = self._settle_rank(point, scoring, INFORMATION)
+        else:
+            try:
+                place = self._factored(point, scoring, INFORMATION, np.zeros(len(self._held)))
+            except UnsettledRankError:
+                return None
+            if self._newly_aliased(place).any():  # the weights have vanished
+                return None
+        self._n_iter += 1
         return place
 
-    def _factored(self, point: Point, scoring: Scoring, wanted: int) -> _Place | None:
-        """Factor the information, in another basis if need be. The first call settles the rank."""
-        if not is_finite(scoring.products, scoring.deviance):
-            return None
-        latest = [point, scoring]
+    def _factored(self, point: Point, scoring: Scoring, wanted: int, noise: Floats) -> _Place:
+        """Factor the information, in another basis if need be."""
+        seen = [(point, scoring)]
 
         def products_in(change: Change) -> Floats:
-            moved = point if change is point.change else _rebased(point, change)
-            latest[:] = moved, scoring if moved is point else self._pass(moved, wanted)
-            return latest[1].products  # type: ignore[attr-defined]
+            if change is not point.change:
+                moved = _rebased(point, change)
+                seen.append((moved, self._pass(moved, wanted)))
+            return seen[-1][1].products
 
-        noise = np.zeros(len(self._held))
-        if self._first is None:
-            moments = Moments(scoring.products, self._shift, self._problem.outcomes.nobs, 0.0)
-            self._first, noise = (moments, scoring.reach), column_noise(self._problem.rows, moments)
+        device = self._problem.rows.device
         factor, _ = settle_basis(
-            products_in,
-            point.change,
-            noise,
-            self._held,
-            _LARGEST_LOSS,
-            device=self._problem.rows.device,
+            products_in, point.change, noise, self._held, _LARGEST_LOSS, None, device
         )
-        point, scoring = latest  # type: ignore[assignment]
-        aliased = np.flatnonzero((factor.loss == ALIASED)[:-1] & ~self._held[:-1])
-        if len(aliased):  # the columns that they repeat take over their coefficients
-            point = _moved(point, -matmul(point.coef[aliased], factor.basis[aliased]))
-            self._held[aliased] = True
-        return _Place(point, scoring, Curvature(factor, scoring.reach / self._unit))
+        return _Place(*seen[-1], Curvature(factor, seen[-1][1].reach / self._unit))
+
+    def _newly_aliased(self, place: _Place) -> Mask:
+        return np.append(place.curvature.factor.loss[:-1] == ALIASED, False) & ~self._held
+
+    def _settle_rank(self, point: Point, scoring: Scoring, wanted: int) -> _Place:
+        """Factor the first information, and hold the aliased columns at zero from now on."""
+        moments = Moments(scoring.products, self._shift, self._problem.outcomes.nobs, 0.0)
+        place = self._factored(point, scoring, wanted, column_noise(self._problem.rows, moments))
+        self._first, aliased = (moments, scoring.reach), self._newly_aliased(place)
+        self._held |= aliased
+        # The columns that they repeat take over their coefficients.
+        handed = matmul(place.point.coef[aliased], place.curvature.factor.basis[aliased])
+        return place._replace(point=_moved(place.point, -handed))
 
     def _scores_pay(self, error: float, rate: float) -> bool:
         """Say whether, this far from the answer, to take the score alone rather than all.
@@ -216,14 +252,15 @@ class _Search:
         """
         # Away from the canonical link, another information would do no better than this one.
         patience, slowest = (0, _SLOWEST_GLIDE) if self._problem.is_canonical else (3, 0.7)
-        secants, best = Secants(curvature), point
+        secants, best = Secants(), point
         length = least = math.sqrt(abs(curvature.step(score) @ score))
-        limit = length / slowest**patience
+        limit, longest = length / slowest**patience, 2.0
         while self._n_iter + 1 < self._problem.max_iter:
-            step = secants.step(score)
+            step = secants.step(curvature, score)
             size, target = curvature.size(step), _moved(point, step)
-            if not size < 2:
+            if not size < longest:  # scores fall as fast when estimates run away
                 break
+            longest = min(longest, size / slowest**patience) * (slowest + 1) / 2
             if not self._scores_pay(size * rate, rate):
                 return target
             point, last_score, last_length = target, score, length
@@ -238,9 +275,10 @@ class _Search:
             rate = length / last_length
         return best
 
-    def _descend(self, here: _Place, step: Floats, size: float) -> _Place | None:
+    def _descend(self, here: _Place, step: Floats) -> _Place | None:
         """Take as much of the step as lowers the deviance."""
         point, scoring, curvature = here
+        size = curvature.size(step)
         if self._problem.is_logarithmic and size > self._radius:
             step = curvature.damped(scoring.products, scoring.score, self._held, self._radius)
             self._radius, self._growth = self._radius * self._growth, self._growth * 2
@@ -257,16 +295,15 @@ class _Search:
     def _separating(self, here: _Place, step: Floats, fall: float) -> Mask | None:
         """Test a step that does not shrink, once it hardly lowers the deviance."""
         problem, (point, scoring, _) = self._problem, here
-        row_scale = scoring.prior_weight / problem.outcomes.nobs
-        if not problem.is_binomial:
-            row_scale = float(scoring.products[0, 0]) / problem.outcomes.nobs + row_scale
-        if not problem.is_logarithmic or fall > 1e-7 * row_scale or self._first is None:
+        if fall > 1e-7 * self._row_weight(scoring) or self._first is None:
             return None
         candidates = express(np.array([step, point.coef * ~self._held]), point.change)
         return separating_columns(problem, self._shift, self._first[1], list(candidates))
 
-    def _is_at_boundary(self, point: Point) -> bool:
-        nudge = np.eye(1, len(point.coef))[0] * _NEAR_BOUNDARY * self._unit
+    def _is_at_boundary(self, point: Point, ending: Ending) -> bool:
+        nudge = (
+            np.eye(1, len(point.coef))[0] * _NEAR_BOUNDARY[ending is Ending.UNFINISHED] * self._unit
+        )
         return not all(
             is_finite(self._pass(_moved(point, s * nudge), SCORE).score) for s in (1, -1)
         )
@@ -281,7 +318,7 @@ class _Search:
             parts = abs(express(step[None], point.change)[0]) * reach
             unsettled = (parts > parts.max() / 10) & (ending is not Ending.CONVERGED)
         if ending is not Ending.SEPARATED and self._problem.has_boundary:
-            ending = Ending.AT_BOUNDARY if self._is_at_boundary(point) else ending
+            ending = Ending.AT_BOUNDARY if self._is_at_boundary(point, ending) else ending
         if ending is not Ending.CONVERGED:
             step = np.zeros_like(step)
         fall = float(step @ scoring.score)

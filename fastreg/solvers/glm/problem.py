@@ -27,7 +27,7 @@ from fastreg.kernels.scoring import Model
 from fastreg.passes.glm import ARRAYS, Outcomes, Point
 from fastreg.solvers.solution import Solution
 
-MOST_ITERATIONS = 100
+MOST_ITERATIONS = 200
 _CANONICAL = {BERNOULLI: LOGIT, BINOMIAL: LOGIT, POISSON: LOG, GAMMA: INVERSE, GAUSSIAN: IDENTITY}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from fastreg.passes.blas import matmul
 from fastreg.solvers.factor import factorise, reciprocal
 
 FIRST_RADIUS = 10.0  # how far a coefficient may first move a predictor that has no units
+_MOST_SECANTS = 12
 
 
 class Curvature(NamedTuple):
@@ -49,20 +51,19 @@ class Curvature(NamedTuple):
 class Secants:
     """Corrects a matrix that is not quite the curvature by how the score has changed (L-BFGS)."""
 
-    def __init__(self, curvature: Curvature) -> None:
-        self._curvature = curvature
-        self._pairs: list[tuple[Floats, Floats, float]] = []
+    def __init__(self) -> None:
+        self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MOST_SECANTS)
 
     def add(self, step: Floats, fall_in_score: Floats) -> None:
         if (product := float(step @ fall_in_score)) > 0:
             self._pairs.append((step, fall_in_score, product))
 
-    def step(self, score: Floats) -> Floats:
+    def step(self, curvature: Curvature, score: Floats) -> Floats:
         shares = []
         for step, fall, product in reversed(self._pairs):
             shares.append(step @ score / product)
             score = score - shares[-1] * fall
-        result = self._curvature.step(score)
+        result = curvature.step(score)
         for step, fall, product in self._pairs:
             result += (shares.pop() - fall @ result / product) * step
         return result
