@@ -22,35 +22,38 @@ class Deletion:
     def __init__(self, subject: Subject, block: Block) -> None:
         self._subject, self._block = subject, block
         self.leverage = block.leverage
-        self.growth = 1 / (1 - block.leverage)  # of a residual, when its row is left out
+        self.variance = 1 - block.leverage  # of a residual
         if block.leverage.max() > FULL_LEVERAGE:
             alone = block.leverage > FULL_LEVERAGE
             self.leverage = np.where(alone, 1.0, block.leverage)
-            self.growth = np.where(alone, np.nan, self.growth)
+            self.variance[alone] = np.nan
         if subject.degenerate:
-            self.growth = self.growth * np.nan
+            self.variance[:] = np.nan
 
     @lazy
     def rstandard(self) -> Floats:
-        return self._block.deviance * np.sqrt(self.growth)
+        return self._block.deviance / np.sqrt(self.variance)
 
     @lazy
     def standard_pearson(self) -> Floats:
         if self._block.observed is None:
             return self.rstandard
-        return self._block.pearson * np.sqrt(self.growth)
+        return self._block.pearson / np.sqrt(self.variance)
 
     @lazy
     def cooks_distance(self) -> Floats:
-        deleted = self._block.pearson * self.growth
-        return deleted * deleted * self.leverage * np.divide(1.0, self._subject.rank)
+        result = self._block.pearson / self.variance
+        result *= result
+        result *= self.leverage
+        result *= np.divide(1.0, self._subject.rank)
+        return result
 
     @lazy
     def scale(self) -> Floats:
         """The residual scale without each row; zero if the others fit perfectly."""
         subject = self._subject
         if subject.degenerate or subject.df_resid < 2:
-            return self.growth * np.nan
+            return self.variance * np.nan
         total = subject.deviance / subject.dispersion
         rest = total - self.rstandard**2
         return np.sqrt(np.where(rest <= _RESOLVED * total, 0.0, rest) / (subject.df_resid - 1))
@@ -67,7 +70,7 @@ class Deletion:
     @lazy
     def pull(self) -> Floats:
         """The row's deleted residual, in units of the scale without it."""
-        return self._block.deviance * self.growth / self.scale
+        return self._block.deviance / (self.variance * self.scale)
 
     @lazy
     def dffits(self) -> Floats:

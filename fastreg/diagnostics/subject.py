@@ -114,7 +114,8 @@ class Subject:
 
     @lazy
     def _quadratic(self) -> Quadratic:
-        return self.solution.quadratic(self.rows, self.solution.whitening)
+        # Longest lines first, to share a tile with the directions, which read every column.
+        return self.solution.quadratic(self.rows, self.solution.whitening[::-1])
 
     def predictor(self, trend: Floats, span: slice) -> Floats:
         """Return the linear predictor of some rows, with its offset."""
@@ -181,12 +182,14 @@ class Subject:
             weight, deviance = observed.weight, observed.deviance * unit
             residual, pearson = observed.pearson, observed.pearson * unit
         elif rows.weights is None:
-            weight, residual = np.ones_like(trend), lines[1]
+            weight, residual = np.broadcast_to(np.ones_like(trend[:1]), trend.shape), lines[1]
             deviance = pearson = residual * unit
         else:
             weight, residual = take(rows.weights, start, stop).astype(float), lines[1]
             deviance = pearson = np.sqrt(weight) * residual * unit
-        leverage = weight * lines[-1] if len(lines) > n_linear else trend[:0]
+        leverage = lines[-1] if len(lines) > n_linear else trend[:0]
+        if len(leverage) and (observed is not None or rows.weights is not None):
+            leverage *= weight
         if used is not None:
             weight = np.where(used, weight, 0.0)
             for vector in pearson, deviance, residual, trend, leverage:
@@ -205,7 +208,7 @@ class Subject:
         directions: Floats | None = None,
     ) -> Floats:
         """Return a line for each of the vectors that `formulas` makes, NaN on unused rows."""
-        result = np.empty((n_lines, self.rows.n_rows))
+        result = self.rows.zeros((n_lines, self.rows.n_rows))
 
         def store(block: Block) -> None:
             for line, values in zip(result[:, block.span], formulas(block), strict=True):
