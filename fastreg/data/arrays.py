@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +11,8 @@ from fastreg.data.design import Columns
 from fastreg.data.device import device_view, is_on_device, unsupported
 from fastreg.data.frames import Frame, is_frame, read_numbers
 from fastreg.data.limits import check_width
-from fastreg.data.parts import Array, Computed, Dense, Mask, Part, Sparse, Values
-from fastreg.data.rows import is_single_precision
-from fastreg.data.storage import is_instance
+from fastreg.data.parts import Array, Computed, Dense, Mask, Part, Sparse, Values, take
+from fastreg.data.storage import is_instance, is_single_precision
 
 _DENSE_FROM = 0.15  # the share of non-zeros above which vector code beats skipping the zeros
 
@@ -64,7 +62,8 @@ class ArraySource:
             X = {"x0" if name in (None, "") else name: X}
         elif is_instance(X, "pandas", "Series"):  # one row of a frame
             X = X.to_dict()
-        self.frame = Frame(X) if is_frame(X) else None
+        self._is_sparse = _is_sparse(X)
+        self.frame = Frame(X) if is_frame(X) and not self._is_sparse else None
         self.numbers: dict[str, Values] = {}
         self._parts: list[Part] = []
         if self.frame is None:
@@ -95,7 +94,7 @@ class ArraySource:
             self._parts.append(Dense(values, np.array([position])))
 
     def _read_matrix(self, X: Any, intercept: bool, design: ArrayDesign | None) -> None:
-        is_sparse = is_instance(X, "scipy.sparse", "sparray", "spmatrix")
+        is_sparse = self._is_sparse
         if is_on_device(X):
             X = device_view(X, "X")
         elif not is_sparse:
@@ -105,7 +104,7 @@ class ArraySource:
                 f"X must hold real numbers, not {X.dtype}. Convert it, or use a formula."
             )
         if X.ndim == 1:
-            is_one_row = design is not None and len(X) == len(design.terms) > 1
+            is_one_row = design is not None and X.shape[0] == len(design.terms) > 1
             X = X.reshape((1, -1) if is_one_row else (-1, 1))
         if X.ndim != 2:
             raise ValueError(f"X must have rows and columns, but its shape is {X.shape}.")
@@ -143,19 +142,26 @@ class ArraySource:
     def bind(self, keep: Mask | None) -> tuple[ArrayDesign, Columns]:
         return self.design, Columns(self.n_rows, self._parts, self._response, keep=keep)
 
-    def as_table(self) -> Mapping[str, Any]:
-        """Return the response and then the predictors as a dict of columns, for a formula."""
+    def as_table(self) -> Frame:
+        """Return the response and then the predictors as a table, for a formula."""
         if is_on_device(self.numbers.get("X")):
             raise unsupported("A formula")
+        if self._is_sparse:
+            raise TypeError("A formula would make sparse X dense; fit a slice of its columns.")
         if self.design.response in self.design.terms:
             raise ValueError(f"Both y and a column of X are named {self.design.response!r}.")
-        whole = [
-            values.compute(0, self.n_rows) if isinstance(values, Computed) else values
-            for values in self.numbers.values()
-        ]
-        predictors = whole[:-1] if self.frame is not None else whole[0].T
-        table = {self.design.response: whole[-1]}
-        return table | dict(zip(self.design.terms, predictors, strict=True))
+        whole = [take(values, 0, self.n_rows) for values in self.numbers.values()]
+        # A formula would take booleans for factors.
+        whole = [values.view(np.uint8) if values.dtype == bool else values for values in whole]
+        table = {} if self._response is None else {self.design.response: whole.pop()}
+        predictors = whole if self.frame is not None else whole[0].T
+        frame = Frame(table | dict(zip(self.design.terms, predictors, strict=True)))
+        frame.array_design = self.design
+        return frame
+
+
+def _is_sparse(X: Any) -> bool:
+    return is_instance(X, "scipy.sparse", "sparray", "spmatrix")
 
 
 def _as_array(X: Any) -> Array:

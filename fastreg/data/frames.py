@@ -43,6 +43,7 @@ class Frame:
     n_rows: int
     names: tuple[str, ...]
     index: Any  # pandas' row labels, or None
+    array_design: Any = None  # set if the table is an (X, y) that a formula is applied to
 
     def __init__(self, data: Any) -> None:
         self.index = None

@@ -39,6 +39,7 @@ class Dense(NamedTuple):
 
     values: Values
     positions: Integers
+    exact: bool = False  # other columns are made from these, so float32 rounding is no noise
 
 
 class Coded(NamedTuple):

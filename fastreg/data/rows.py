@@ -20,6 +20,7 @@ from fastreg.data.parts import (
     Values,
     take,
 )
+from fastreg.data.storage import is_single_precision
 from fastreg.kernels.chunk import DTYPES, Chunk, padded
 
 _DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
@@ -37,12 +38,6 @@ def _table_line(array: Array, first_row: int = 0) -> tuple[int, ...]:
 
 def _is_readable(values: Values) -> bool:
     return isinstance(values, np.ndarray) and values.dtype in _DTYPE_CODES
-
-
-def is_single_precision(values: Values) -> bool:
-    if isinstance(values, Computed):
-        return values.single_precision
-    return bool(values.dtype.kind == "f" and values.dtype.itemsize < 8)
 
 
 def combined(operation: np.ufunc, left: Values, right: Values) -> Computed:
@@ -108,7 +103,8 @@ class Rows:
         self.entries_per_row = 0.0
         for part in columns.parts:
             if isinstance(part, Dense):
-                self.single_precision[part.positions] = is_single_precision(part.values)
+                is_single = is_single_precision(part.values) and not part.exact
+                self.single_precision[part.positions] = is_single
             elif isinstance(part, Sparse):
                 self._sparse = part.matrix, self.slots[part.positions]
                 self.single_precision[part.positions] = is_single_precision(part.matrix.data)

@@ -42,11 +42,12 @@ def check_text(factor: Factor, name: str, written: str) -> None:
         )
     spellings: dict[str, str] = {}
     for label in map(str, factor.levels):
-        first = spellings.setdefault(" ".join(label.casefold().split()), label)
+        seen = "".join(filter(str.isprintable, " ".join(label.casefold().split())))
+        first = spellings.setdefault(seen, label)
         if first != label:
             raise ValueError(
-                f"Column {name!r} has labels that differ only in case or spacing: {first!r} and "
-                f"{label!r}. Spell them alike, or {override}."
+                f"Column {name!r} has labels that differ only in case, spacing or invisible "
+                f"characters: {first!r} and {label!r}. Spell them alike, or {override}."
             )
 
 

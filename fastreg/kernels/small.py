@@ -17,6 +17,7 @@ SQUARES = _WORK + 2
 RSS, N_POSITIVE, LOG_WEIGHTS = range(3)  # in the SCALARS line
 TABLE_LINES = 3
 SMALLEST_SUM_SQ, LARGEST_SUM_SQ = 1e-280, 1e280  # beyond these, a variance has no float64
+_SMALLEST, _LARGEST = 1e-140, 1e140  # between these, no ratio of two is beyond them either
 
 
 @kernel
@@ -60,7 +61,7 @@ def solve_small(
     checksum, scalars[N_POSITIVE], scalars[LOG_WEIGHTS] = add_products(chunk, shift, scratch, gram)
     for j in range(size):
         sum_sq[j] = gram[j, j]
-        if not SMALLEST_SUM_SQ < sum_sq[j] < LARGEST_SUM_SQ:
+        if not _SMALLEST < sum_sq[j] < _LARGEST:
             return 0
         # An upper bound on the norm will do: a column that fails is looked at again.
         tolerance[j] = math.sqrt(sum_sq[j]) + abs(shift[j]) * math.sqrt(sum_sq[0])

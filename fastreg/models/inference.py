@@ -191,14 +191,13 @@ class InferentialFit(Diagnosable, Steppable, Fit):
         clusters = None if cluster is None else training.clusters(cluster, weights > 0)
         residuals = np.where(weights > 0, residuals, 0.0)
         covariance = sandwich(training.rows, self._solution, weights, residuals, kind, clusters)
-        if covariance.undefined is not None:
-            variances = by_name(
-                self._design, self._solution, covariance.variances(self._loadings())
-            )
-            undefined = np.flatnonzero(np.isnan(variances) & ~np.isnan(self.coef))
+        variances = by_name(self._design, self._solution, covariance.variances(self._loadings()))
+        undefined = np.flatnonzero(np.isnan(variances) & ~np.isnan(self.coef))
+        if len(undefined) and np.isfinite(covariance.scale):
+            unit = "row" if cluster is None else "cluster"
             warn(
                 f"{kind} errors are undefined for {listed([self.names[j] for j in undefined])}: "
-                f"they rest on a single {'row' if cluster is None else 'cluster'}, whose leverage "
-                'is 1. kind="HC1" does not use leverage.'
+                f"they rest on a single {unit}, whose leverage is 1, or on {unit}s whose "
+                "residuals are next to nothing beside the others."
             )
         return covariance

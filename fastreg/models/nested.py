@@ -79,7 +79,9 @@ def _why_not_generalised(small: GeneralisedFit, large: GeneralisedFit) -> str:
         return "they have different responses"
     if small._training is None or large._training is None:
         is_worse = large.deviance > small.deviance + _CLOSE * (small.deviance + first.deviance)
-        return _NOT_SHOWN if is_worse or not set(small.names) <= set(large.names) else ""
+        is_named = getattr(small._design, "named", True)  # x0 may be any column
+        is_within = is_named and set(small.names) <= set(large.names)
+        return "" if is_within and not is_worse else _NOT_SHOWN
     rows, weights = large._training.rows, large._training.weights()
     if ((small.response != large.response) & (weights > 0)).any():
         return "they have different responses"
@@ -105,7 +107,9 @@ def _why_not_linear(small: LinearFit, large: LinearFit) -> str:
             return "their responses or offsets differ"
         if fall < -slack or not set(small.names) <= set(large.names):
             return _NOT_SHOWN
-        return ""
+        place = {name: j for j, name in enumerate(large.names, not large.intercept)}
+        shared = [0, *(place[name] for name in small.names[small.intercept :]), -1]
+        return "" if first.matches(second.part(shared)) else _NOT_SHOWN
     weights = small._training.weights()
     change = small.residuals - large.residuals
     if np.nansum(weights * (change + small.fitted - large.fitted) ** 2) > slack:

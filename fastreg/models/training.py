@@ -160,11 +160,17 @@ def check_moments(design: Design, moments: Moments) -> Moments:
     sum_sq, shift = moments.products.diagonal(), abs(moments.shift)
     varies = moments.products[0].astype(bool) | sum_sq.astype(bool) | (shift > 0) & (shift < 1e-140)
     wrong = varies & ~((sum_sq > SMALLEST_SUM_SQ) & (sum_sq < LARGEST_SUM_SQ))
-    if wrong.any():
+    largest, smallest = sum_sq.argmax(), np.where(varies, sum_sq, np.inf).argmin()
+    if wrong.any() or sum_sq[largest] / LARGEST_SUM_SQ > sum_sq[smallest]:
         labels = ("weights", *design.names[design.intercept :], design.response)
+        if wrong.any():
+            raise ValueError(
+                f"The values of {labels[wrong.argmax()]!r} are too large or too small to square: "
+                "their spread must be between about 1e-140 and 1e140. Rescale them."
+            )
         raise ValueError(
-            f"The values of {labels[wrong.argmax()]!r} are too large or too small to square: "
-            "their spread must be between about 1e-140 and 1e140. Rescale them."
+            f"The spread of {labels[largest]!r} is over 1e140 times that of {labels[smallest]!r}, "
+            "so a variance would not fit in a float. Rescale one of them."
         )
     return moments
 

@@ -98,8 +98,12 @@ class _Job(Generic[T]):
         finally:
             with self._changed:
                 self._changed.wait_for(lambda: not self._n_helpers)
-        if self._errors:
-            raise self._errors[min(self._errors)]
+                del self._work, self._merge  # a helper yet to start must not keep the data alive
+        try:
+            if self._errors:
+                raise self._errors[min(self._errors)]
+        finally:
+            self._errors.clear()  # their tracebacks lead back here, and would keep the data alive
 
 
 def run_in_order(

@@ -24,6 +24,7 @@ class Covariance:
     meat: Floats | None = None
     undefined: Floats | None = None  # unit directions along which `meat` says nothing
     description: str = ""
+    least: float = 0.0  # a variance below this, for each unit of length, is only rounding
 
     def _involves_undefined(self, combinations: Floats) -> Mask:
         if self.undefined is None:
@@ -34,14 +35,23 @@ class Covariance:
     def _weighted(self, combinations: Floats) -> Floats:
         return combinations if self.meat is None else matmul(self.meat, combinations)
 
+    def _without_variance(self, combinations: Floats, variances: Floats) -> Mask:
+        """Mark the variances that are undefined, zero by construction, or lost to cancellation."""
+        if self.meat is None:
+            return np.zeros(len(variances), bool)
+        sizes = abs(combinations)
+        rounding = _NEGLIGIBLE * np.einsum("ij,ij->j", sizes, matmul(abs(self.meat), sizes))
+        is_lost = variances < self.scale * (rounding + self.least * (sizes**2).sum(axis=0))
+        return is_lost | self._involves_undefined(combinations)
+
     def variances(self, combinations: Floats) -> Floats:
         """Return the variance of each column's combination of the effects."""
         result = self.scale * np.einsum("ij,ij->j", combinations, self._weighted(combinations))
-        return np.where(self._involves_undefined(combinations), np.nan, np.maximum(result, 0.0))
+        return np.where(self._without_variance(combinations, result), np.nan, result)
 
     def matrix(self, combinations: Floats) -> Floats:
         result = self.scale * matmul(combinations.T, self._weighted(combinations))
-        undefined = self._involves_undefined(combinations)
+        undefined = self._without_variance(combinations, result.diagonal())
         result[undefined] = result[:, undefined] = np.nan
         return (result + result.T) / 2
 
@@ -56,8 +66,8 @@ class Covariance:
                 return np.nan
             with one_blas_thread():
                 variances, axes = np.linalg.eigh(self.meat[tested, tested])
-            if variances[0] <= _NEGLIGIBLE * variances[-1]:  # as with fewer clusters than effects
-                return np.nan
+            if variances[0] <= max(_NEGLIGIBLE * variances[-1], self.least):
+                return np.nan  # as with fewer clusters than effects
             sum_sq = (matmul(chosen, axes) ** 2 / variances).sum()
         with np.errstate(divide="ignore", invalid="ignore"):
             return float(sum_sq / len(chosen) / self.scale)

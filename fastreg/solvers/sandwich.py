@@ -19,6 +19,7 @@ from fastreg.solvers.solution import Solution
 _POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 KINDS = tuple(_POWERS)
 FULL_LEVERAGE = 1 - 1e-10  # anything above is 1 but for rounding
+_ROUNDING = 1e-18  # of an ordinary variance; a robust one below it is zero by construction
 _BATCH = 2**20
 
 
@@ -37,10 +38,11 @@ def sandwich(
     nobs, rank, power = int(np.count_nonzero(weights)), len(solution.effects), _POWERS[kind]
     df_resid = nobs - rank
     scale = 1.0 if df_resid else np.nan
+    least = _ROUNDING * float((weights * residuals**2).sum()) / nobs
     if clusters is None:
         meat, undefined = _meat_of_rows(rows, solution, weights, residuals, power)
         scale *= nobs / max(df_resid, 1) if kind == "HC1" else 1.0
-        return Covariance(scale, df_resid, meat, undefined, kind)
+        return Covariance(scale, df_resid, meat, undefined, kind, least)
 
     n_clusters = int(clusters.max()) + 1
     if power:
@@ -53,7 +55,8 @@ def sandwich(
         meat, undefined = _whiten(solution, products), None
         scale *= n_clusters / (n_clusters - 1)
         scale *= (nobs - 1) / max(df_resid, 1) if kind == "HC1" else 1.0
-    return Covariance(scale, n_clusters - 1, meat, undefined, f"{kind}, {n_clusters:,} clusters")
+    description = f"{kind}, {n_clusters:,} clusters"
+    return Covariance(scale, n_clusters - 1, meat, undefined, description, least)
 
 
 def _whiten(solution: Solution, products: Floats) -> Floats:
@@ -77,7 +80,7 @@ def _meat_of_rows(
                 shares, axes = np.linalg.eigh(whitened_products(weights * alone))
             undefined = axes.T[shares > 0.5]
     # The squares of tiny or huge scores would leave the range of a float.
-    unit = abs(scores).max() / np.sqrt(weights.max()) or 1.0
+    unit = float(abs(scores).max() / np.sqrt(weights.max())) or 1.0
     return whitened_products((scores / unit) ** 2) * unit**2, undefined
 
 

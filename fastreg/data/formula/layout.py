@@ -13,12 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.data.factors import Level
-from fastreg.data.formula.expressions import Name
+from fastreg.data.formula.expressions import Name, columns_in
 from fastreg.data.formula.terms import Formula, Term, Variable
 from fastreg.data.formula.tokens import backticked
 from fastreg.data.limits import check_width
 from fastreg.data.parts import Array, Coded, Computed, Dense, Floats, Integers, Part, Values, take
-from fastreg.data.storage import is_single_precision
 
 _INTERCEPT = "Intercept"
 
@@ -134,8 +133,12 @@ def make_parts(
     """Return the parts of all the terms."""
     parts: list[Part] = []
     first = 1
-    for axes in layout:
-        parts.extend(_term_parts(axes, first, numbers, factors))
+    inputs = [{name for axis in axes for name in columns_in(axis.variable.node)} for axes in layout]
+    uses = Counter(name for names in inputs for name in names)
+    for axes, names in zip(layout, inputs, strict=True):
+        is_shared = any(uses[name] > 1 for name in names)
+        for part in _term_parts(axes, first, numbers, factors):
+            parts.append(part._replace(exact=is_shared) if isinstance(part, Dense) else part)
         first += term_width(axes)
     return parts
 
@@ -191,7 +194,7 @@ def _cells(coded: Sequence[tuple[Axis, Recoded]]) -> tuple[Values, Integers]:
 def _product(operands: Sequence[Values]) -> Values:
     if len(operands) == 1:
         return operands[0]
-    return Computed(partial(_multiply, operands), any(map(is_single_precision, operands)))
+    return Computed(partial(_multiply, operands))
 
 
 def _multiply(operands: Sequence[Values], start: int, stop: int) -> Floats:
@@ -206,6 +209,4 @@ def _multiply(operands: Sequence[Values], start: int, stop: int) -> Floats:
 
 
 def _column_of(matrix: Values, k: int) -> Computed:
-    return Computed(
-        lambda start, stop: take(matrix, start, stop)[:, k], is_single_precision(matrix)
-    )
+    return Computed(lambda start, stop: take(matrix, start, stop)[:, k])

@@ -17,7 +17,7 @@ from fastreg.data.formula.expressions import columns_in
 from fastreg.data.formula.parser import parse, parse_change
 from fastreg.data.formula.terms import Formula, Term, Variable
 from fastreg.data.formula.variables import Variables, missing_rows
-from fastreg.data.frames import Frame
+from fastreg.data.frames import Frame, is_frame
 from fastreg.data.parts import Mask, Values
 
 Levels = Mapping[Variable, tuple[Level, ...]]
@@ -34,6 +34,7 @@ class FormulaDesign:
     axes: tuple[layout.Axes, ...]  # by term
     functions: Functions  # only those that the formula calls
     missing: str
+    array_design: Any  # of the (X, y) that the formula was applied to, if it was
 
     @property
     def intercept(self) -> bool:
@@ -63,7 +64,9 @@ class FormulaDesign:
         return str(self.formula)
 
     def read(self, data: Any, y: Any = None, *, training: bool = False) -> FormulaSource:
-        if y is not None:
+        if self.array_design is not None and (y is not None or not is_frame(data)):
+            data = self.array_design.read(data, y, training=training).as_table()
+        elif y is not None:
             raise TypeError(f"This fit reads {self.response} from the data; pass only the data.")
         for name, row_wise in self.learnt.row_wise.items():
             if not (row_wise or training):
@@ -205,7 +208,16 @@ class FormulaSource:
             variable: tuple(sorted(set(factor.levels).difference(levels[variable])))
             for variable, factor in variables.factors.items()
         }
-        return FormulaDesign(self.formula, self._learnt, levels, dropped, axes, used, self._missing)
+        return FormulaDesign(
+            self.formula,
+            self._learnt,
+            levels,
+            dropped,
+            axes,
+            used,
+            self._missing,
+            self.frame.array_design,
+        )
 
     def _no_complete_rows(self) -> ValueError:
         names = [*self._learnt.kinds]

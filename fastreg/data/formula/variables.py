@@ -13,7 +13,7 @@ from fastreg.data.formula.terms import Variable
 from fastreg.data.formula.values import Numeric, truth_codes
 from fastreg.data.frames import Frame
 from fastreg.data.parts import Array, Computed, Floats, Mask, Values, take
-from fastreg.data.storage import NUMBER, TEXT, is_single_precision
+from fastreg.data.storage import NUMBER, TEXT
 from fastreg.data.text import check_text
 from fastreg.exceptions import warn
 
@@ -80,7 +80,7 @@ class Variables:
             with np.errstate(all="ignore"):
                 return np.asarray(sum(take(addend, start, stop) for addend in addends))
 
-        return Computed(compute, any(map(is_single_precision, addends)))
+        return Computed(compute)
 
     def warn_of_undefined(self) -> None:
         """Warn, once for each, of the transforms that have so far turned a number into NaN."""
@@ -94,6 +94,7 @@ class Variables:
 
     def _watched(self, label: str, numeric: Numeric) -> Computed:
         """Compute a transform, noting where it makes a NaN of its own."""
+        undefined = self._undefined  # holding self would make a cycle, which keeps the data alive
 
         def compute(start: int, stop: int) -> Floats:
             block = numeric.rows(start, stop)
@@ -103,10 +104,10 @@ class Variables:
                     made &= ~_by_row(np.isnan(take(stored, start, stop)))
                 if made.any():
                     row = start + int(made.argmax())
-                    self._undefined[label] = min(row, self._undefined.get(label, row))
+                    undefined[label] = min(row, undefined.get(label, row))
             return block
 
-        return Computed(compute, any(map(is_single_precision, numeric.inputs)))
+        return Computed(compute)
 
 
 def _by_row(flags: Array) -> Mask:

@@ -100,8 +100,12 @@ else:
 
 def _background_copy(_: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        arrays = (context.make_array(signature.args[i])(context, builder, values[i]) for i in (0, 2))
-        to, of = (builder.gep(array.data, [values[i]]) for array, i in zip(arrays, (1, 3), strict=True))
+        arrays = (
+            context.make_array(signature.args[i])(context, builder, values[i]) for i in (0, 2)
+        )
+        to, of = (
+            builder.gep(array.data, [values[i]]) for array, i in zip(arrays, (1, 3), strict=True)
+        )
         text = (
             "{ .reg .u64 to; cvta.to.shared.u64 to, $0; "
             f"cp.async.ca.shared.global [to], [$1], {target.dtype.bitwidth // 8}; }}"
@@ -128,7 +132,9 @@ def copiers(in_background: bool) -> tuple[Any, Any]:
     GPUs of compute capability 8 and up can copy 4 or 8 bytes in the background, with no register.
     """
     if in_background:
-        return cuda.extending.intrinsic(_background_copy), cuda.extending.intrinsic(_wait_for_copies)
+        return cuda.extending.intrinsic(_background_copy), cuda.extending.intrinsic(
+            _wait_for_copies
+        )
 
     def copy(target: Any, at: int, source: Any, start: int) -> None:
         target[index(at)] = source[index(start)]

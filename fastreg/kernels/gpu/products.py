@@ -69,7 +69,12 @@ def products_kernel(layout: Layout, respond: Any = None) -> Launchable:
     weights and TOTAL the deviance; PROBE is not zero if a predictor is not finite; and REACH has
     the largest size in column `thread % width`.
     """
-    width, n_rows, last, dtype = layout.width, layout.n_rows, layout.n_columns + 1, layout.dtype.type
+    width, n_rows, last, dtype = (
+        layout.width,
+        layout.n_rows,
+        layout.n_columns + 1,
+        layout.dtype.type,
+    )
     row_step, column_step = layout.steps
     n_squares, n_groups, n_slices, per_warp = plan(width)
     n_values, _, find, fetch, put, wait = stager(layout)
@@ -88,7 +93,7 @@ def products_kernel(layout: Layout, respond: Any = None) -> Launchable:
             b = right(tile, side + 8 * half * column_step, row_step, column_step, lane, scales)
             step(a, b, sums, at + 4 * half)
 
-    @launchable(int(__import__("os").environ.get("B",2)) if per_warp == 1 else 2, shared_bytes=8 * layout.tile_size)
+    @launchable(shared_bytes=8 * layout.tile_size)
     def add_products(
         chunk: DeviceChunk, shift: Any, coef: Any, settings: Any, hashes: Any, out: Any
     ) -> None:

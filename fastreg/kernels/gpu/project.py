@@ -37,7 +37,12 @@ def project_kernel(layout: Layout) -> Launchable:
     `extents` tells how many columns each SQUARE of directions uses. The first `n_linear`
     directions fill lines of `out`; another line, if it has one, gets the squares of the rest.
     """
-    width, n_rows, last, dtype = layout.width, layout.n_rows, layout.n_columns + 1, layout.dtype.type
+    width, n_rows, last, dtype = (
+        layout.width,
+        layout.n_rows,
+        layout.n_columns + 1,
+        layout.dtype.type,
+    )
     row_step, column_step = layout.steps
     n_values, place_of, find, fetch, put, wait = stager(layout)
     left, right, step = matrix_steps(layout.capability)
@@ -47,7 +52,7 @@ def project_kernel(layout: Layout) -> Launchable:
 
     squares_size = 4 * n_sharing * strip
 
-    @launchable(int(__import__("os").environ.get("B",2)), shared_bytes=8 * layout.tile_size)
+    @launchable(shared_bytes=8 * layout.tile_size)
     def project(
         chunk: DeviceChunk,
         shift: Any,

@@ -54,7 +54,9 @@ def _hardware(device_id: int) -> tuple[int, int]:
 def layout_of(chunk: DeviceChunk) -> Layout:
     X, capability = chunk.X, _hardware(chunk.X.device.id)[0]
     row_major = min(X.shape) > 1 and abs(X.strides[0]) > abs(X.strides[1])
-    layout = Layout(len(chunk.columns), X.dtype, row_major, False, len(chunk.weights) > 0, capability)
+    layout = Layout(
+        len(chunk.columns), X.dtype, row_major, False, len(chunk.weights) > 0, capability
+    )
     is_whole = len(chunk.flat) == len(X) * layout.n_columns and not (
         len(chunk.keep) or len(chunk.listed)
     )
