@@ -41,14 +41,14 @@ def our_cooks(sample, layout=np.asarray):
     import fastreg as fr
 
     X = layout(sample.X)
-    return lambda: fr.lm(X, sample.y).influence().cooks_distance[:N_COMPARED]
+    return lambda: fr.lm(X, sample.y).influence().cooks_distance[:N_COMPARED].copy()
 
 
 def our_formula_cooks(sample):
     import fastreg as fr
 
     frame = pandas_frame(sample)
-    return lambda: fr.lm("y ~ .", frame).influence().cooks_distance[:N_COMPARED]
+    return lambda: fr.lm("y ~ .", frame).influence().cooks_distance[:N_COMPARED].copy()
 
 
 def numpy_cooks(sample, order):

@@ -245,7 +245,8 @@ def is_fit(value: Any) -> bool:
 def subject_of(fit: Any, purpose: str, *, generalised: bool = False) -> Subject:
     """Return a fit's record. A generalised fit is refused unless that is allowed."""
     if not hasattr(fit, "_subject_for"):
-        raise TypeError(f"{purpose} needs a fit made by lm, not {type(fit).__name__}.")
+        makers = "lm or glm" if generalised else "lm"
+        raise TypeError(f"{purpose} needs a fit made by {makers}, not {type(fit).__name__}.")
     subject: Subject = fit._subject_for(purpose)
     if subject.generalised is not None and not generalised:
         raise TypeError(

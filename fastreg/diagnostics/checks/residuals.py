@@ -64,13 +64,13 @@ def linearity(evidence: Evidence) -> Finding:
     base, of = (explained, "explained") if 0 < explained < total else (total, "residual")
     failed, pvalue, excess = _strongest(gains, _LARGEST_MISSED_SHARE * base)
     lines.append(f"A curve would add {excess / base:.1%} of the {of} variation (limit 1%).")
+    remedy = "Add interactions or squared terms."
     if square and failed and square.test.pvalue < ALPHA and square.excess > failed.excess / 2:
         remedy = f"Add a squared term, I({term}^2), or transform {term}."
     elif subject.generalised is not None:
         remedy = f"Try another link than {subject.generalised.link}, or add interactions."
-    else:
-        logged = _log_advice(evidence)
-        remedy = f"Add interactions or squared terms{f', or model {logged}' if logged else ''}."
+    if (logged := _log_advice(evidence)) and scores.variance_grows:
+        remedy += f" Modelling {logged} may also straighten it."
     return verdict(failed is not None, lines, remedy, pvalue, excess / base, _LARGEST_MISSED_SHARE)
 
 

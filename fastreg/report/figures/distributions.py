@@ -109,7 +109,7 @@ def pairs_figure(columns: Mapping[str, Floats]) -> Figure:
     # Laying out this many axes by their labels would take longer than drawing them.
     figure.set_layout_engine(None)
     figure.subplots_adjust(0.7 / side, 0.5 / side, 1 - 0.2 / side, 1 - 0.2 / side, 0.08, 0.08)
-    ends = [limits(vector) for vector in vectors]
+    ends = [even_bins(vector, _MOST_BINS)[0] for vector in vectors]
     ends = [(low - (high - low) / 20, high + (high - low) / 20) for low, high in ends]
     for i, j in itertools.product(range(k), repeat=2):
         axes, x, y = panels[i * k + j], vectors[j], vectors[i]
@@ -125,7 +125,7 @@ def pairs_figure(columns: Mapping[str, Floats]) -> Figure:
             draw_cloud(axes, x, y, (70, 70))
             rows = sample_rows(len(x), len(x), _SAMPLE_SIZE)
             rows = rows[~np.isnan(x[rows] + y[rows])]
-            axes.plot(*lowess(x[rows], y[rows]), color=MODEL, lw=1.2, path_effects=halo(2.4))
+            axes.plot(*lowess(x[rows], y[rows], 0), color=MODEL, lw=1.2, path_effects=halo(2.4))
             axes.set_ylim(ends[i])
         axes.set_xlim(ends[j])
         axes.locator_params(nbins=3, axis="x" if i == j else "both")
