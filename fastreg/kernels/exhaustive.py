@@ -3,8 +3,8 @@
 A node has some chosen columns, and a triangle of those that are still free. It tries each free
 column as the last to join. Then its first free column is taken, which gives a node one level down,
 and afterwards is left out, by Givens rotations. No subset under a node fits better than all of its
-columns together. Leaving some of them out also costs at least the sum of their squared coefficients,
-each times its price, and these two bounds end most branches.
+columns together, and leaving some out costs at least the sum of their squared, priced coefficients.
+These two bounds end most branches.
 """
 
 import math

@@ -1,0 +1,127 @@
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.neighbors import KNeighborsRegressor
+
+import fastreg as fr
+
+SCORES = ["train_rmse", "rmse", "rmse_se", "mae", "r2"]
+
+
+@pytest.fixture
+def positive(table):
+    return table.assign(y=np.exp(table["y"] / 4) + 5)
+
+
+def test_each_row_is_that_fits_validation(table):
+    fits = {"small": fr.lm("y ~ x", table), "stepped": fr.step(fr.lm("y ~ .", table))}
+    result = fr.compare(fits, cv=5, seed=3)
+    for name, fit in fits.items():
+        row, validation = result.table.loc[name], fr.cross_validate(fit, cv=5, seed=3)
+        assert row["train_rmse"] == pytest.approx(np.sqrt(fit.deviance / 60))
+        assert_allclose(row[["rmse", "mae", "r2"]], validation.pooled[["rmse", "mae", "r2"]])
+        assert row["rmse_se"] == pytest.approx(
+            (validation.scores["rmse"] ** 2).sem() / 2 / row["rmse"]
+        )
+    assert result.best == "stepped"
+    assert (result.table[["fit_seconds", "cv_seconds"]] > 0).all(axis=None)
+    assert pickle.loads(pickle.dumps(result)).table.equals(result.table)
+
+
+@pytest.mark.parametrize("cv", [4, "loo"])
+def test_all_fits_get_the_rows_that_they_share(table, cv):
+    table.loc[:9, "z"] = np.nan
+    result = fr.compare({"x": fr.lm("y ~ x", table), "z": fr.lm("y ~ z", table)}, cv=cv)
+    shared = fr.lm("y ~ x - z", table)
+    assert result.table.loc["x", "rmse"] == pytest.approx(
+        fr.cross_validate(shared, cv).pooled["rmse"]
+    )
+    assert result.table.loc["x", "train_rmse"] == pytest.approx(np.sqrt(shared.deviance / 50))
+    assert "the 50 rows that they all use" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("response", "back"),
+    [
+        ("log(y)", np.exp),
+        ("log(y - 4, base = 2)", lambda p: 2**p + 4),
+        ("sqrt(y)", np.square),
+        ("I(1 / y)", lambda p: 1 / p),
+        ("I((y^-0.5 - 1) / -0.5)", lambda p: (1 - p / 2) ** -2),
+        ("I(10 - 2 * y)", lambda p: (10 - p) / 2),
+    ],
+)
+def test_a_transformed_response_is_scored_on_the_original_scale(positive, response, back):
+    fit = fr.lm(f"{response} ~ x + z", positive)
+    row = fr.compare({"other": fit, "plain": fr.lm("y ~ x", positive)}).table.loc["other"]
+    held_out = back(fr.cross_validate(fit).predictions)
+    assert row["rmse"] == pytest.approx(fr.metrics.rmse(positive["y"], held_out))
+    assert row["train_rmse"] == pytest.approx(fr.metrics.rmse(positive["y"], back(fit.fitted)))
+
+
+def test_responses_that_cannot_be_brought_together_are_refused(positive):
+    plain, X, y = fr.lm("y ~ x", positive), positive[["x"]], positive["y"]
+    others = [fr.lm(f"{left} ~ x", positive) for left in ("sin(y)", "w", "I((y - 6)^2)")]
+    for other in *others, fr.lm(X, np.log(y)), fr.lm(X, y.to_numpy()[::-1]):
+        with pytest.raises(ValueError, match="cannot be brought to one scale"):
+            fr.compare({"plain": plain, "other": other})
+    with pytest.raises(ValueError, match="cannot be brought to one scale"):
+        fr.compare({"a": fr.lm(X, 1e9 + y), "b": fr.lm(X, 1e9 - y)})
+
+
+def test_an_estimator_gets_the_widest_fits_columns_and_weights(table):
+    table.loc[4, "x"] = np.nan
+    estimator = LinearRegression()
+    fits = {"null": fr.lm("y ~ 1", table, weights="w"), "theirs": estimator}
+    found = fr.compare(fits | {"ours": fr.lm("y ~ x + g", table, weights="w")}, cv=3).table
+    assert_allclose(found.loc["theirs", SCORES], found.loc["ours", SCORES])
+    assert not hasattr(estimator, "coef_")
+
+
+def test_estimators_alone(table):
+    X, y = table[["x", "z"]], table["y"]
+    found = fr.compare(
+        {"linear": LinearRegression(), "knn": KNeighborsRegressor(1)}, X=X, y=y
+    ).table
+    assert found.loc["linear", "rmse"] == pytest.approx(
+        fr.cross_validate(fr.lm(X, y)).pooled["rmse"]
+    )
+    assert found.loc["knn", "train_rmse"] == 0 < found.loc["knn", "rmse"]
+
+
+def test_classifiers_are_compared_by_deviance_and_auc(table):
+    table["event"] = table["y"] > 2
+    fits = {
+        "null": fr.glm("event ~ 1", table, family="binomial"),
+        "ours": fr.glm("event ~ x + w", table, family="binomial"),
+        "theirs": LogisticRegression(C=1e12, solver="newton-cholesky", tol=1e-12),
+    }
+    result = fr.compare(fits, cv=3)
+    scores = result.table[["train_deviance", "deviance", "auc", "precision", "specificity"]]
+    assert_allclose(scores.loc["theirs"], scores.loc["ours"], rtol=1e-6)
+    assert scores.loc["ours", "train_deviance"] == pytest.approx(fits["ours"].deviance / 60)
+    assert result.best != "null"
+    assert "Least held-out deviance" in str(result)
+
+
+def test_the_figure_keeps_names_as_text(table):
+    result = fr.compare({"$a$": fr.lm("y ~ x", table), "<i>": fr.lm("y ~ z", table)})
+    labels = [label.get_text() for label in result.plot().axes[0].get_yticklabels()]
+    assert labels == [r"\$a\$", "<i>"]
+    assert "&lt;i&gt;" in result._repr_html_()
+
+
+def test_bad_arguments(table):
+    fit = fr.lm("y ~ x", table)
+    for fits, options, message in [
+        ([fit], {}, "takes a dict of fits"),
+        ({"a": fit, "b": "y ~ z"}, {}, "'b' must be a scikit-learn estimator or a fit"),
+        ({"a": fit, "b": fr.lm("y ~ x", table[:50])}, {}, "must be of the same data"),
+        ({"a": LinearRegression()}, {}, "Pass X= and y="),
+        ({"a": fit, "b": LinearRegression()}, {"X": np.ones((3, 1))}, "X has 3 rows"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            fr.compare(fits, **options)
