@@ -12,7 +12,7 @@ import numpy as np
 from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Columns, Design, Source
 from fastreg.data.frames import Frame, is_frame
-from fastreg.data.parts import Coded, Computed, Dense, Integers, Mask, Part, Sparse, Values, take
+from fastreg.data.parts import Coded, Computed, Integers, Mask, Part, Sparse, Values, take
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +123,7 @@ def _chosen(part: Part, positions: Integers) -> Iterator[Part]:
         yield Sparse(part.matrix[:, places], positions[places])
     elif isinstance(values := part.values, Computed):
         chosen = Computed(lambda *rows: take(values, *rows)[:, places], values.single_precision)
-        yield Dense(chosen, positions[places])
+        yield part._replace(values=chosen, positions=positions[places])
     else:
         for run in np.split(places, np.flatnonzero(np.diff(places) > 1) + 1):
-            yield Dense(values[:, run[0] : run[-1] + 1], positions[run])
+            yield part._replace(values=values[:, run[0] : run[-1] + 1], positions=positions[run])

@@ -14,6 +14,7 @@ from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, take
 from fastreg.data.results import TestResult
 from fastreg.data.rows import Rows
+from fastreg.exceptions import warn
 from fastreg.kernels.factor import EPSILON
 from fastreg.lazy import lazy
 from fastreg.models.inference import (
@@ -242,6 +243,11 @@ class LinearFit(InferentialFit):
         centre = self._linear_predictor(rows, data)
         variance = self._covariance.row_variances(self._solution, rows)
         if kind == "prediction" and rows.weights is None:
+            if self._options.weights:
+                warn(
+                    "The fit is weighted, and these intervals give each new row a weight of 1. "
+                    "Pass their weights as weights=."
+                )
             variance += self.sigma**2
         elif kind == "prediction" and rows.weights is not None:
             data.screen()

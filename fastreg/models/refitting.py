@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fastreg.data.parts import Floats, Mask, Values
+from fastreg.data.parts import Floats, Mask, Values, take
 from fastreg.data.rows import Rows
 from fastreg.models.training import Training
 from fastreg.passes.rowwise import evaluate
@@ -26,6 +26,11 @@ class Scoring(NamedTuple):
     @property
     def classifies(self) -> bool:
         return self.family.endswith("binomial")
+
+    def vectors(self, n_rows: int) -> tuple[Floats, Floats]:
+        """Return the observed values and the weights of all rows."""
+        weights = np.ones(n_rows) if self.weights is None else take(self.weights, 0, n_rows)
+        return np.asarray(take(self.observed, 0, n_rows), float), np.asarray(weights, float)
 
 
 class Refittable(Protocol):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,12 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastreg.data.folds import Folds
-from fastreg.data.parts import Floats, Mask, Values, take
+from fastreg.data.parts import Floats, Mask
 from fastreg.metrics import check_threshold
+from fastreg.models.generalised.glm import glm
 from fastreg.models.inference import table
 from fastreg.models.lm import lm
 from fastreg.models.refitting import Scoring, scoring_of, within
-from fastreg.models.selection.estimators import Estimator, design_matrix, is_estimator
+from fastreg.models.selection.estimators import Estimator, borrowed_columns, is_estimator
 from fastreg.models.selection.held_out import (
     Doubts,
     HeldOut,
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Inverse = Callable[[Floats], Floats]
+_QUICK = 0.2  # seconds
 _SAME = 1e-6  # relative: a response may have been stored as float32
 
 
@@ -59,7 +62,8 @@ def compare(
     Args:
         fits: Fits of any kind, and scikit-learn estimators, by name.
         cv: As for `cross_validate`, like `seed`, `repeats`, `groups` and `threshold`.
-        X: The estimators' predictors. By default they get the columns of the widest fit.
+        X: The estimators' predictors. By default, the columns of the fit that reads the most
+            variables.
         y: The response, if there are only estimators.
     """
     check_threshold(threshold)
@@ -74,16 +78,14 @@ def compare(
         raise ValueError(
             "Pass X= and y= if there are only estimators; otherwise y is the fits' own."
         )
-    ground = _common_ground(ours or {"y": lm(np.empty((count_rows(y), 0)), y)})
+    ground = _common_ground(ours or {"y": _null_fit(fits.values(), y)})
     whole, scoring, notes = ground.whole, ground.scoring, list(ground.notes)
     n_rows = whole.rows.n_rows
     if X is not None and count_rows(X) != n_rows:
         raise ValueError(f"X has {count_rows(X):,} rows but the response has {n_rows:,}.")
     if X is None and len(ours) < len(fits):
-        trainings = {name: scope_around(fit).whole for name, fit in ours.items()}
-        widest = max(trainings, key=lambda name: sum(trainings[name].design.term_widths))
-        X = design_matrix(trainings[widest])
-        notes.append(f"The estimators get every column that {widest!r} was offered.")
+        lender, X = borrowed_columns({name: scope_around(fit).whole for name, fit in ours.items()})
+        notes.append(f"The estimators get the columns that {lender!r} was offered.")
     folds = folds_for(cv, n_rows, whole.data.source.frame, scoring, seed, repeats, groups)
     lines = []
     with Progress("Fits", len(fits)) as progress:
@@ -110,8 +112,16 @@ class _Ground(NamedTuple):
     notes: list[str]
 
 
-def _vector(values: Values, used: Mask) -> Floats:
-    return np.asarray(take(values, 0, len(used)), float)
+def _null_fit(estimators: Iterable[Any], y: Any) -> Any:
+    """Return a fit that knows the response, and how to score these estimators on it."""
+    from sklearn.base import is_classifier
+
+    nothing = np.empty((count_rows(y), 0))
+    return (
+        glm(nothing, y, family="binomial")
+        if all(map(is_classifier, estimators))
+        else lm(nothing, y)
+    )
 
 
 def _agree(vectors: Sequence[Floats], used: Mask) -> bool:
@@ -138,16 +148,14 @@ def _common_ground(fits: Mapping[Any, Any]) -> _Ground:
     if any((own != used).any() for own in positive):
         notes.append(f"All are fitted and scored on the {used.sum():,} rows that they all use.")
     scorings = [scoring_of(fit, trainings[name]) for name, fit in fits.items()]
-    observed = [_vector(scoring.observed, used) for scoring in scorings]
+    observed = [scoring.vectors(len(used))[0] for scoring in scorings]
     first = next(iter(trainings.values()))
     response = first.design.response
     inverses: dict[Any, Inverse] = dict.fromkeys(fits, np.asarray)
     if not _agree(observed, used):
         response, inverses, observed = _untransformed(trainings, observed, used)
         notes.append("Predictions of a transformed response are transformed back.")
-    weights = [
-        np.ones(len(used)) if s.weights is None else _vector(s.weights, used) for s in scorings
-    ]
+    weights = [scoring.vectors(len(used))[1] for scoring in scorings]
     is_weighted = _agree([each / each[used].mean() for each in weights], used)
     if not is_weighted:
         notes.append("The fits have different weights, so the scores are unweighted.")
@@ -208,9 +216,16 @@ def _run_estimator(estimator: Estimator, folds: Folds, used: Mask) -> _Run:
 
 
 def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    """Quick work is timed twice, since its first call may mostly be loading code."""
     start = perf_counter()
     result = work()
-    return perf_counter() - start, result
+    seconds = perf_counter() - start
+    if seconds < _QUICK:
+        with warnings.catch_warnings(action="ignore"):
+            start = perf_counter()
+            work()
+            seconds = min(seconds, perf_counter() - start)
+    return seconds, result
 
 
 def _measure(run: _Run, ground: _Ground, threshold: float) -> dict[str, float]:
@@ -221,7 +236,9 @@ def _measure(run: _Run, ground: _Ground, threshold: float) -> dict[str, float]:
     training = score([everything], scoring, threshold).pooled
     seconds, scores = _timed(lambda: score(run.held_out(), scoring, threshold))
     pooled = {name: value for name, value in scores.pooled.items() if name != "cor2"}
-    times_tested = max(scores.weights.sum() / _total_weight(scoring, ground.used), 1.0)
+    times_tested = max(
+        scores.weights.sum() / scoring.vectors(len(ground.used))[1][ground.used].sum(), 1.0
+    )
     line = {}
     if "deviance" in pooled:
         error = _standard_error(scores, scores.by_fold["deviance"], times_tested)
@@ -236,10 +253,6 @@ def _measure(run: _Run, ground: _Ground, threshold: float) -> dict[str, float]:
         )
     line |= {"train_rmse": training["rmse"], "rmse": pooled["rmse"], "rmse_se": error}
     return line | pooled | {"fit_seconds": run.fit_seconds, "cv_seconds": seconds}
-
-
-def _total_weight(scoring: Scoring, used: Mask) -> float:
-    return float((used if scoring.weights is None else _vector(scoring.weights, used)[used]).sum())
 
 
 def _standard_error(scores: Scores, losses: Floats, times_tested: float) -> float:

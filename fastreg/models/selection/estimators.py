@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,15 +24,26 @@ def is_estimator(candidate: Any) -> bool:
     return not isinstance(candidate, type) and all(hasattr(candidate, name) for name in needed)
 
 
-def design_matrix(training: Training) -> Floats:
-    """Return a fit's predictors as a dense array."""
-    rows, size = training.rows, len(training.rows.slots)
+def _coverage(training: Training) -> tuple[int, int]:
+    design = training.design
+    formula, n_variables = getattr(design, "formula", None), len(design.terms)
+    if formula is not None:
+        from fastreg.data.formula.expressions import columns_in
+
+        n_variables = len({name for each in formula.variables for name in columns_in(each.node)})
+    return n_variables, -sum(design.term_widths)
+
+
+def borrowed_columns(trainings: Mapping[Any, Training]) -> tuple[Any, Floats]:
+    """Return the name and dense predictors of the plainest fit that reads the most variables."""
+    name = max(trainings, key=lambda name: _coverage(trainings[name]))
+    rows, size = trainings[name].rows, len(trainings[name].rows.slots)
     if (needed := 24 * rows.n_rows * size) > memory_size():
         raise ValueError(
             f"An estimator needs the fit's columns as a dense array, which would take "
             f"{needed / 1e9:,.1f} GB here. Give it smaller or sparse predictors with X=."
         )
-    return np.ascontiguousarray(evaluate(rows, np.zeros(size), np.eye(size)[1:-1]).T)
+    return name, np.ascontiguousarray(evaluate(rows, np.zeros(size), np.eye(size)[1:-1]).T)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from fastreg.models.linear import LinearFit
 from fastreg.models.refitting import Refittable, check_unchanged
 from fastreg.models.selection.scope import Scope
 from fastreg.models.training import Training
-from fastreg.passes.folds import FoldMoments, check_training, fold_moments
+from fastreg.passes.folds import FoldMoments, check_training, fold_moments, summarise_folds
 from fastreg.passes.held_out import held_out_predictions, rounds
 from fastreg.progress import Progress
 from fastreg.solvers.covariance import squared_lengths
@@ -34,6 +34,7 @@ class HeldOut(NamedTuple):
     n_folds: int
     folds: Integers  # by row, counted from `first`; negative where not held out
     predicted: Floats
+    is_by_row: bool = False  # every row is a fold, and there may be millions
 
 
 def check_count(folds: Folds) -> None:
@@ -87,8 +88,10 @@ def held_out(fit: Refittable, folds: Folds, used: Mask | None = None) -> Iterato
         return _leave_one_out(scope, fit if scope.fold is None else repeat(scope), folds)
     check_count(folds)
     if isinstance(fit, LinearFit) and (not selection or selection.search.needs_only_summary(scope)):
-        shift = scope.moments.shift if selection else fit._moments.shift
-        return _from_summaries(scope, folds, shift)
+        rows = scope.training.rows
+        if selection:
+            return _from_summaries(scope, summarise_folds(rows, folds, fit.intercept))
+        return _from_summaries(scope, fold_moments(rows, folds, fit._moments.shift))
 
     def predict(train: Mask, test: Mask, doubts: Doubts) -> Floats:
         with doubts.gathering():
@@ -175,11 +178,12 @@ def fold_scopes(scope: Scope, summaries: FoldMoments) -> Iterator[tuple[int, Sco
         yield summary.number, scope.in_fold(train, summary.train)
 
 
-def _from_summaries(scope: Scope, folds: Folds, shift: Floats) -> Iterator[HeldOut]:
+def _from_summaries(scope: Scope, summaries: FoldMoments) -> Iterator[HeldOut]:
+    folds, shift = summaries.folds, summaries.total.shift
     rows, doubts = scope.training.rows, Doubts(scope.fit)
     coef = np.zeros((len(folds), len(shift)))
     with Progress("Folds", len(folds)) as progress:
-        for number, part in fold_scopes(scope, fold_moments(rows, folds, shift)):
+        for number, part in fold_scopes(scope, summaries):
             refitted = repeat(part)
             doubts.inspect(refitted)
             places = (
@@ -213,5 +217,6 @@ def _leave_one_out(scope: Scope, fit: LinearFit, folds: Folds) -> Iterator[HeldO
             doubts.inspect(refitted)
             predicted[row] = refitted._predict_rows(rows)[row]
             progress.advance()
-    yield HeldOut(0, rows.n_rows, next(rounds(folds)).folds(rows, 0, rows.n_rows), predicted)
+    labels = next(rounds(folds)).folds(rows, 0, rows.n_rows)
+    yield HeldOut(0, rows.n_rows, labels, predicted, is_by_row=True)
     doubts.warn()

@@ -6,7 +6,13 @@ from fastreg.report.document import Document
 
 
 class Printed:
-    """Shows its summary in a terminal and in a notebook."""
+    """An immutable result that shows its summary in a terminal and in a notebook."""
+
+    def __copy__(self) -> Printed:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Printed:
+        return self
 
     def summary(self) -> Document:
         raise NotImplementedError

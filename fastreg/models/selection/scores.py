@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.data.parts import Array, Floats, Integers, take
+from fastreg.data.parts import Array, Floats, Integers
 from fastreg.metrics import Outcomes
 from fastreg.models.refitting import Scoring
 from fastreg.models.selection.held_out import HeldOut
@@ -32,15 +32,15 @@ def error_scores(errors: Errors) -> dict[str, Floats]:
 
 def score(parts: Iterable[HeldOut], scoring: Scoring, threshold: float) -> Scores:
     errors, deviances, outcomes, predictions = [], [], [], _Mean()
-    for first, n_folds, folds, predicted in parts:
+    for first, n_folds, folds, predicted, is_by_row in parts:
+        if is_by_row and scoring.unit_deviance is None:
+            by_row = _score_rows(folds, predicted, scoring)
+            continue
         errors.append(errors_by_fold(scoring.observed, predicted, scoring.weights, folds, n_folds))
         predictions.add(predicted, folds)
         if scoring.unit_deviance is None:
             continue
-        observed = np.asarray(take(scoring.observed, 0, len(folds)), float)
-        weights = (
-            np.ones(len(folds)) if scoring.weights is None else take(scoring.weights, 0, len(folds))
-        )
+        observed, weights = scoring.vectors(len(folds))
         used = (folds >= 0) & (weights > 0)
         observed, predicted, weights = observed[used], predicted[used], weights[used]
         with np.errstate(all="ignore"):  # another kind of fit may predict outside the range
@@ -48,6 +48,8 @@ def score(parts: Iterable[HeldOut], scoring: Scoring, threshold: float) -> Score
         deviances.append(np.bincount(folds[used], losses, n_folds))
         if scoring.classifies:
             outcomes.append((first + folds[used], *Outcomes.of(observed, predicted, weights)))
+    if not errors:
+        return by_row
     joined = Errors.joined(errors)
     numbers = np.flatnonzero(joined.weight)
     if not len(numbers):
@@ -68,6 +70,17 @@ def score(parts: Iterable[HeldOut], scoring: Scoring, threshold: float) -> Score
         each = [_class_scores(own, threshold) for own in _split(Outcomes(*columns), labels)]
         by_fold |= zip(_CLASS_SCORES, np.array(each).T, strict=True)
     return Scores(numbers, joined.weight, by_fold, pooled, predictions.result())
+
+
+def _score_rows(folds: Integers, predicted: Floats, scoring: Scoring) -> Scores:
+    """Score folds of one row, whose only score is the size of their error."""
+    observed, weights = scoring.vectors(len(folds))
+    errors = errors_by_fold(observed, predicted, weights, np.minimum(folds, 0), 1)
+    pooled = {name: float(values[0]) for name, values in error_scores(errors).items()}
+    numbers = np.flatnonzero((folds >= 0) & (weights > 0))
+    sizes, undefined = abs(observed - predicted)[numbers], np.broadcast_to(np.nan, len(numbers))
+    by_fold = {"rmse": sizes, "mae": sizes, "r2": undefined, "cor2": undefined}
+    return Scores(numbers, weights[numbers], by_fold, pooled, predicted)
 
 
 def _class_scores(outcomes: Outcomes, threshold: float) -> tuple[float, ...]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -114,20 +116,26 @@ def _held_out(
     rows, shift = scope.training.rows, scope.moments.shift
     coef = np.zeros((len(folds), len(ranks), len(shift)))
 
-    def search(task: Iterator[tuple[Coordinates, int]]) -> None:
-        coordinates, number = next(task)
-        found = best_subsets(coordinates, plan, advance)
-        # A fold with fewer independent columns uses its largest model for the sizes beyond.
-        reached = np.flatnonzero(np.isfinite(found.rss))
-        nearest = reached[np.maximum(np.searchsorted(reached, ranks, "right") - 1, 0)]
-        coef[number, :, :-1] = found.coef[nearest]
+    parts = fold_scopes(scope, fold_moments(rows, folds, shift))
+    trainings = [(number, coordinates_of(part)) for number, part in parts]
 
-    tasks = [
-        [(coordinates_of(part), number)]
-        for number, part in fold_scopes(scope, fold_moments(rows, folds, shift))
-    ]
-    threads = rows.threads if plan.method == "exhaustive" else 1
-    run_in_order(tasks, search, lambda _: None, threads)
+    def search(steps: Iterator[int]) -> None:
+        """The first step says which fold to search. The steps run out at an error or Ctrl-C."""
+
+        def report(share: float) -> None:
+            next(steps)
+            advance(share)
+
+        with suppress(StopIteration):
+            number, coordinates = trainings[next(steps)]
+            found = best_subsets(coordinates, plan, report)
+            # A fold with fewer independent columns uses its largest model for the sizes beyond.
+            reached = np.flatnonzero(np.isfinite(found.rss))
+            nearest = reached[np.maximum(np.searchsorted(reached, ranks, "right") - 1, 0)]
+            coef[number, :, :-1] = found.coef[nearest]
+
+    tasks = [range(first, sys.maxsize) for first in range(len(trainings))]
+    run_in_order(tasks, search, lambda _: None, rows.threads if plan.method == "exhaustive" else 1)
     coef[:, :, 0] += shift[-1]
     errors = Errors.joined(
         [

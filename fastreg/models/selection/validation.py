@@ -10,7 +10,7 @@ import numpy as np
 
 from fastreg.data.folds import Folds, read_folds
 from fastreg.data.frames import Frame
-from fastreg.data.parts import Floats, take
+from fastreg.data.parts import Floats
 from fastreg.metrics import check_threshold
 from fastreg.models.inference import table
 from fastreg.models.refitting import Scoring, scoring_of
@@ -75,7 +75,7 @@ def folds_for(
 ) -> Folds:
     response = None
     if hasattr(cv, "split") and not isinstance(cv, str):  # it may stratify, and NaN is no class
-        response = np.nan_to_num(np.asarray(take(scoring.observed, 0, n_rows), float))
+        response = np.nan_to_num(scoring.vectors(n_rows)[0])
     return read_folds(
         cv, n_rows, frame, seed=seed, repeats=repeats, groups=groups, response=response
     )
@@ -102,7 +102,7 @@ class Validation(Printed):
     @property
     def scores(self) -> pd.DataFrame:
         """The scores of each fold's held-out rows."""
-        return table(self._scores.by_fold, self._scored_labels).rename_axis("fold")
+        return table(self._scores.by_fold).set_axis(self._scored_labels).rename_axis("fold")
 
     @property
     def pooled(self) -> pd.Series:
@@ -112,7 +112,9 @@ class Validation(Printed):
         return pd.Series(self._scores.pooled, name="pooled")
 
     @property
-    def _scored_labels(self) -> list[Any]:
+    def _scored_labels(self) -> Any:
+        if isinstance(self._labels, range):
+            return self._scores.numbers
         return [self._labels[number] for number in self._scores.numbers.tolist()]
 
     def summary(self) -> Document:

@@ -72,7 +72,7 @@ def test_responses_that_cannot_be_brought_together_are_refused(positive):
         fr.compare({"a": fr.lm(X, 1e9 + y), "b": fr.lm(X, 1e9 - y)})
 
 
-def test_an_estimator_gets_the_widest_fits_columns_and_weights(table):
+def test_an_estimator_borrows_columns_and_weights(table):
     table.loc[4, "x"] = np.nan
     estimator = LinearRegression()
     fits = {"null": fr.lm("y ~ 1", table, weights="w"), "theirs": estimator}
@@ -90,6 +90,8 @@ def test_estimators_alone(table):
         fr.cross_validate(fr.lm(X, y)).pooled["rmse"]
     )
     assert found.loc["knn", "train_rmse"] == 0 < found.loc["knn", "rmse"]
+    labels = np.where(y > 2, "high", "low")
+    assert fr.compare({"logistic": LogisticRegression()}, X=X, y=labels).table["auc"].item() > 0.9
 
 
 def test_classifiers_are_compared_by_deviance_and_auc(table):

@@ -1,4 +1,6 @@
+import copy
 import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -66,6 +68,24 @@ def test_a_hopeless_search_is_refused_but_a_small_size_is_not(rng):
         fr.subsets(X, y)
     y = y / 10 + X[:, 17] - X[:, 111]
     assert fr.subsets(X, y, max_size=3).select(2).terms == ("x17", "x111")
+
+
+def test_an_interrupt_stops_the_search_in_every_thread(rng, monkeypatch):
+    explore, calls = solver._explore, []
+
+    def endless(*arguments):
+        """The search of all rows is real. Those of the folds last until they are stopped."""
+        calls.append(threading.current_thread())
+        if len(calls) == 1:
+            return explore(*arguments)
+        while threading.current_thread() is not threading.main_thread() or len(calls) < 3:
+            arguments[-1](0.0)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(solver, "_explore", endless)
+    with pytest.raises(KeyboardInterrupt):
+        fr.subsets(rng.random((50, 5)), rng.random(50), cv=5, threads=2)
+    assert len(calls) == 3
 
 
 def test_more_columns_than_rows(rng):
@@ -159,6 +179,7 @@ def test_the_result_prints_plots_and_pickles_without_rows(rng):
     saved = pickle.dumps(result)
     assert len(saved) < 20_000
     assert_allclose(pickle.loads(saved).select("1se").coef, result.select("1se").coef)
+    assert copy.deepcopy(result).select(2).nobs == 20_000
     with pytest.raises(AttributeError):
         result.table = None
 

@@ -223,3 +223,18 @@ def test_refusals(arrays, rng):
     for each in fits:
         with pytest.raises(ValueError, match="has changed"):
             fr.cross_validate(each)
+
+
+@pytest.mark.parametrize(
+    "choose", [lambda path: path.at(0.05), lambda path: path.select("bic")], ids=["at", "bic"]
+)
+def test_a_penalty_is_fitted_and_chosen_in_each_fold(choose):
+    X, y, _ = DESIGNS["plain"]
+
+    def fit_to(X, y, _=None):
+        return choose(fr.lasso(X, y, lambdas=np.geomspace(1, 0.005, 12), tol=1e-12))
+
+    expected = out_of_fold(fit_to, X, y, FOLDS)
+    assert_allclose(fr.cross_validate(fit_to(X, y), cv=FOLDS).predictions, expected, rtol=1e-6)
+    found = fr.compare({"lasso": fit_to(X, y), "ols": fr.lm(X, y)}, cv=FOLDS).table
+    assert found.loc["lasso", "rmse"] == pytest.approx(fr.metrics.rmse(y, expected))
