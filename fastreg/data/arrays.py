@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from fastreg.data.frames import Frame, is_frame, read_numbers
 from fastreg.data.limits import check_width
 from fastreg.data.parts import Array, Computed, Dense, Mask, Part, Sparse, Values, take
 from fastreg.data.storage import is_instance, is_single_precision
+from fastreg.lazy import lazy
 
 _DENSE_FROM = 0.15  # the share of non-zeros above which vector code beats skipping the zeros
 
@@ -64,7 +66,6 @@ class ArraySource:
             X = X.to_dict()
         self._is_sparse = _is_sparse(X)
         self.frame = Frame(X) if is_frame(X) and not self._is_sparse else None
-        self.numbers: dict[str, Values] = {}
         self._parts: list[Part] = []
         if self.frame is None:
             self._read_matrix(X, intercept, design)
@@ -72,7 +73,12 @@ class ArraySource:
             self._read_frame(self.frame, y, intercept, design)
         self._response = None
         if y is not None:
-            self._response = self.numbers["y"] = read_numbers(y, "y", self.n_rows, self.frame)
+            self._response = read_numbers(y, "y", self.n_rows, self.frame)
+
+    @lazy
+    def numbers(self) -> dict[str, Values]:
+        numbers = self._label_predictors()
+        return numbers if self._response is None else numbers | {"y": self._response}
 
     def _read_frame(
         self, frame: Frame, y: Any, intercept: bool, design: ArrayDesign | None
@@ -86,12 +92,17 @@ class ArraySource:
         elif design.named or all(term in frame for term in design.terms):
             names = design.terms
         self._set_design(design, frame.n_rows, len(names))
+        self._label_predictors: Callable[[], dict[str, Values]] = lambda: {
+            f"Column {name!r}": frame.numbers(name) for name in names
+        }
+        if (matrix := frame.matrix(names)) is not None:
+            self._parts.append(Dense(matrix, np.arange(1, len(names) + 1)))
+            return
         for position, name in enumerate(names, 1):
             try:
-                values = self.numbers[f"Column {name!r}"] = frame.numbers(name)
+                self._parts.append(Dense(frame.numbers(name), np.array([position])))
             except TypeError as error:
                 raise TypeError(f"{error} A formula can use it as a factor.") from None
-            self._parts.append(Dense(values, np.array([position])))
 
     def _read_matrix(self, X: Any, intercept: bool, design: ArrayDesign | None) -> None:
         is_sparse = self._is_sparse
@@ -125,7 +136,7 @@ class ArraySource:
             values = Computed(
                 lambda start, stop: np.ma.filled(X[start:stop].astype(float), np.nan), single
             )
-        self.numbers["X"] = values
+        self._label_predictors = lambda: {"X": values}
         if is_sparse and matrix.nnz < _DENSE_FROM * self.n_rows * width:
             self._parts.append(Sparse(matrix, positions))
         elif width:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastreg.data.device import device_view, is_on_device
 from fastreg.data.factors import Factor
-from fastreg.data.parts import Values
+from fastreg.data.parts import Array, Values
 from fastreg.data.storage import (
     BOOLEAN,
     CATEGORY,
@@ -21,6 +21,7 @@ from fastreg.data.storage import (
     as_column,
     is_instance,
     pandas_column,
+    pandas_matrix,
 )
 from fastreg.data.text import examples
 
@@ -46,10 +47,10 @@ class Frame:
     array_design: Any = None  # set if the table is an (X, y) that a formula is applied to
 
     def __init__(self, data: Any) -> None:
-        self.index = None
+        self.index = self._pandas = None
         self._read: Callable[[int], Column]
         if is_instance(data, "pandas", "DataFrame"):
-            table = data.copy(deep=False)
+            table = self._pandas = data.copy(deep=False)
             labels, self.n_rows, self.index = table.columns.tolist(), len(table), table.index
             table.columns = range(len(labels))  # looking up a label is quicker than iloc
             self._read = lambda j: pandas_column(table[j])
@@ -97,6 +98,11 @@ class Frame:
         if name not in self._numbers:
             self._numbers[name] = _numbers(self.column(name), f"Column {name!r}")
         return self._numbers[name]
+
+    def matrix(self, names: tuple[str, ...]) -> Array | None:
+        """Return these columns as one view, if they are all the columns and are stored as one."""
+        is_all = names == self.names and len(self._places) == len(names)
+        return pandas_matrix(self._pandas) if is_all and self._pandas is not None else None
 
     def factor(self, name: str) -> Factor:
         """Return any column as a factor."""

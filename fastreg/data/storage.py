@@ -23,6 +23,7 @@ from fastreg.data.parts import Array, Computed, Floats, Mask, Values, take
 NUMBER, BOOLEAN, TEXT, CATEGORY = "numbers", "booleans", "text", "categories"
 DATE = "dates or times"
 
+_DENSE_CODES = 10_000
 _NUMPY_KINDS = (
     dict.fromkeys("iuf", NUMBER)
     | dict.fromkeys("UST", TEXT)
@@ -84,18 +85,28 @@ def pandas_column(series: Any) -> Column:
     if isinstance(series.dtype, np.dtype):
         array = series.to_numpy()
         if array.dtype.kind in "biuf":
-            return _NumpyColumn(np.asarray(_SeriesView(array, series)))
+            return _NumpyColumn(np.asarray(_PandasView(array, series)))
     elif hasattr(series.dtype, "pyarrow_dtype"):
         return _ArrowColumn(series.array.__arrow_array__())
     return _PandasColumn(series)
 
 
-class _SeriesView:
-    """The base of a view that keeps its Series alive, so that pandas copies before any write."""
+def pandas_matrix(table: Any) -> Array | None:
+    """Return a view of a frame that pandas stores as one matrix of numbers, or else None."""
+    if getattr(getattr(table, "_mgr", None), "nblocks", 0) != 1:  # no public call tells this
+        return None
+    dtype = table.dtypes.iloc[0]
+    if not isinstance(dtype, np.dtype) or dtype.kind not in "biuf":
+        return None
+    return np.asarray(_PandasView(table.to_numpy(), table))
 
-    def __init__(self, array: Array, series: Any) -> None:
+
+class _PandasView:
+    """The base of a view that keeps its owner alive, so that pandas copies before any write."""
+
+    def __init__(self, array: Array, owner: Any) -> None:
         self.__array_interface__ = array.__array_interface__
-        self._owners = array, series
+        self._owners = array, owner
 
 
 def _as_vector(value: Any, label: str) -> Array:
@@ -186,6 +197,11 @@ class _NumpyColumn:
         array = self._array
         if array.dtype.kind == "b":
             return make_factor(array.view(np.int8), (False, True))
+        if array.dtype.kind in "iu" and len(array):
+            low, high = int(array.min()), int(array.max())
+            if high - low < min(len(array), _DENSE_CODES):  # they are codes already
+                codes = np.subtract(array, array.dtype.type(low), dtype=np.int64, casting="unsafe")
+                return make_factor(codes, range(low, high + 1))
         if array.dtype.kind in "iufUS" and "pandas" not in sys.modules:
             # Sorting is slower than pandas' hashing, but quicker than importing pandas.
             labels, codes = np.unique(array, return_inverse=True)

@@ -13,7 +13,7 @@ _VECTORS = REGISTERS // (2 * TILE)  # of rows at once; the sums take half of the
 
 
 @vectorised()
-def _combine(
+def combine(
     code: Code, scratch: Any, count: Value, directions: Any, first: Value, begin: Value, end: Value
 ) -> None:
     """Put TILE combinations of slots `begin` to `end` in the block's spare lines."""
@@ -41,7 +41,7 @@ def _is_unused(directions: ReadMatrix, first: int, slot: int) -> bool:
 
 
 @inner
-def _combine_sparse(
+def combine_sparse(
     chunk: Chunk, offset: int, count: int, directions: ReadMatrix, first: int, block: Matrix
 ) -> None:
     spare = len(block) - SPARE
@@ -81,9 +81,9 @@ def project(
                 end -= 1
             while first and begin < end and _is_unused(directions, first, begin):
                 begin += 1
-            _combine(scratch, count, directions, first, begin, end)
+            combine(scratch, count, directions, first, begin, end)
             if len(chunk.entry_starts):
-                _combine_sparse(chunk, offset, count, directions, first, block)
+                combine_sparse(chunk, offset, count, directions, first, block)
             for line in range(first, first + TILE):
                 result = block[spare + line - first]
                 if line < len(values):

@@ -8,7 +8,7 @@ from fastreg.kernels.factor import ALIAS_TOLERANCE, ALIASED, SMALL_INPUT_LOSS, F
 from fastreg.kernels.jit import Flags, IntMatrix, Matrix, StridedMatrix, StridedVector, kernel
 from fastreg.kernels.pack import choose_shift
 from fastreg.kernels.products import add_products
-from fastreg.kernels.refine import add_gradient, take_step
+from fastreg.kernels.refine import add_gradient, shifted_dot, take_step
 
 # `results` has a line for each of these, then three squares: cross-products, `lower` and `basis`.
 COEF, SHIFT, SCALARS, _DIRECTION, _ZEROS, _SUM_SQ, _TOLERANCE, LOSS, _GRADIENT = range(9)
@@ -16,6 +16,7 @@ _WORK = _GRADIENT + 2
 SQUARES = _WORK + 2
 RSS, N_POSITIVE, LOG_WEIGHTS = range(3)  # in the SCALARS line
 TABLE_LINES = 3
+_LARGEST_GROWTH = 5e4  # leaves 11 digits
 SMALLEST_SUM_SQ, LARGEST_SUM_SQ = 1e-280, 1e280  # beyond these, a variance has no float64
 _SMALLEST, _LARGEST = 1e-140, 1e140  # between these, no ratio of two is beyond them either
 
@@ -26,6 +27,7 @@ def solve_small(
     y: StridedVector,
     weights: StridedVector,
     intercept: bool,
+    always_refine: bool,
     x_tolerance: float,
     no_flags: Flags,
     tables: IntMatrix,
@@ -69,19 +71,24 @@ def solve_small(
         for k in range(j + 1):
             lower[j, k] = gram[j, k]
     orthogonalise(Factor(lower, basis, loss), sum_sq, tolerance, 0, size)
+    worst = 1.0
     for j in range(1 - intercept, last):
         if not 0.0 < loss[j] <= SMALL_INPUT_LOSS:
             return 0
+        worst = max(worst, loss[j])
     if loss[last] == ALIASED:
         return 0
 
     for j in range(size):
         direction[j] = basis[last, j]
-        direction[0] -= direction[j] * shift[j]
-    gradient = results[_GRADIENT:_WORK]
-    rss = add_gradient(chunk, results[_ZEROS], direction, scratch, gradient, no_floats)[1]
-    fall = take_step(gradient, shift, basis, lower, direction, results[_WORK:SQUARES])
-    scalars[RSS] = max(rss - fall, 0.0)
+    direction[0] = -shifted_dot(-direction[0], direction, shift)[0]
+    scalars[RSS] = lower[last, last] ** 2
+    # Rounding grows this much in the sum of squares, and in a coefficient over its standard error.
+    if always_refine or max(loss[last], math.sqrt(worst * loss[last] * len(y))) > _LARGEST_GROWTH:
+        gradient = results[_GRADIENT:_WORK]
+        rss = add_gradient(chunk, results[_ZEROS], direction, scratch, gradient, no_floats)[1]
+        fall = take_step(gradient, shift, basis, lower, direction, results[_WORK:SQUARES])
+        scalars[RSS] = max(rss - fall, 0.0)
     for j in range(last):
         results[COEF, j] = 0.0 - direction[j]
     return checksum

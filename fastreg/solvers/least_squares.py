@@ -30,11 +30,11 @@ from fastreg.passes.rowwise import exact_gradient
 from fastreg.solvers.factor import factorise, reciprocal
 from fastreg.solvers.solution import Solution, express
 
-SMALL_INPUT = 2e6  # rows times squared columns, below which another pass costs next to nothing
+SMALL_INPUT = 5e5  # rows times squared columns, below which another pass costs next to nothing
 _WORTH_CHANGING = 100.0  # the loss from which a column joins a pass that is made anyway
 _MOST_PASSES = 12
 _MOST_STEPS = 4
-_ESTIMABLE = 1e-5  # how closely a new row must repeat an alias, relative to the columns in it
+_ESTIMABLE = 1e-7  # how closely a new row must repeat an alias, relative to the columns in it
 
 
 class UnsettledRankError(ValueError):
@@ -81,7 +81,7 @@ def solve(
 
     # Errors are judged by the length of the change that they make to the fitted values.
     inverse_lengths = reciprocal(factor.lower.diagonal()[:-1])
-    spreads = np.sqrt(matmul(basis * basis, moments.products.diagonal()))
+    spreads = np.sqrt(np.einsum("ij,ij,j->i", basis, basis, moments.products.diagonal().copy()))
     amplification = max((spreads[:-1] * inverse_lengths).max(), 1.0)
     contraction = EPSILON * (max(factor.loss[:-1].max(), 0.0) + amplification)
     rss, error = factor.lower[-1, -1] ** 2, EPSILON * amplification * spreads[-1]
@@ -98,14 +98,15 @@ def solve(
         fall = take_step(gradient, shift, basis, factor.lower, direction, np.empty((2, size)))
         rss, error = max(sum_sq - fall, 0.0), contraction * np.sqrt(fall)
         rss_is_right = contraction * fall <= care.error * rss
-    return assemble(moments, factor, change, basis, 0.0 - direction[:-1], float(rss))
+    return assemble(moments, factor, change, basis, 0.0 - direction[:-1], float(rss), rows)
 
 
 def _coefficient_lengths(basis: Floats, inverse_lengths: Floats, shift: Floats) -> Floats:
     """Return each coefficient's standard error for unit noise."""
-    directions = basis[:-1, :-1] * inverse_lengths[:, None]
-    directions[:, 0] -= matmul(directions, shift[:-1])
-    return np.sqrt(np.einsum("ij,ij->j", directions, directions))
+    square, weights = basis[:-1, :-1], inverse_lengths**2
+    sums_sq = np.einsum("ij,ij,i->j", square, square, weights)
+    sums_sq[0] = matmul((square[:, 0] - matmul(square, shift[:-1])) ** 2, weights)
+    return np.sqrt(sums_sq)
 
 
 def column_noise(rows: Rows, moments: Moments) -> Floats:
@@ -181,23 +182,39 @@ def _relies_on(change: Change, aliased: Mask) -> bool:
 
 
 def assemble(
-    moments: Moments, factor: Factor, change: Change, basis: Floats, coef: Floats, rss: float
+    moments: Moments,
+    factor: Factor,
+    change: Change,
+    basis: Floats,
+    coef: Floats,
+    rss: float,
+    rows: Rows | None = None,
 ) -> Solution:
     """Gather the answer. `basis` is the factor's, expressed in the shifted columns."""
     lengths = factor.lower.diagonal()[:-1]
     kept = lengths > 0
-    aliases = basis[1:-1][~kept[1:]]
-    scale = matmul(abs(aliases), moments.norms) * _ESTIMABLE / np.sqrt(moments.total_weight)
-    # Uneven multiples, so that two broken aliases do not cancel.
-    multiples = np.where(scale > 0, reciprocal(scale), 1e100) / np.sqrt(2.0 + np.arange(len(scale)))
+    places = kept.nonzero()[0]
+    whitening = factor.basis.take(places, axis=0)
+    whitening /= lengths[places, None]
     return Solution(
         shift=moments.shift,
         change=change,
         kept=kept,
-        whitening=factor.basis[:-1][kept] / lengths[kept, None],
-        effects=factor.lower[-1, :-1][kept],
+        whitening=whitening,
+        effects=factor.lower[-1].take(places),
         coef=coef,
         residual_direction=basis[-1].copy(),
-        alias_direction=matmul(multiples, aliases),
+        alias_direction=_alias_direction(moments, basis[1:-1][~kept[1:]], rows),
         rss=rss,
     )
+
+
+def _alias_direction(moments: Moments, aliases: Floats, rows: Rows | None) -> Floats:
+    if not len(aliases):
+        return np.zeros(len(moments.shift))
+    noise = ALIAS_TOLERANCE * moments.norms if rows is None else column_noise(rows, moments)
+    slack = _ESTIMABLE * np.sqrt(moments.products.diagonal()) + 10 * noise
+    scale = matmul(abs(aliases), slack) / np.sqrt(moments.total_weight)
+    # Uneven multiples, so that two broken aliases do not cancel.
+    multiples = np.where(scale > 0, reciprocal(scale), 1e100) / np.sqrt(2.0 + np.arange(len(scale)))
+    return matmul(multiples, aliases)

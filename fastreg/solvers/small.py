@@ -13,6 +13,7 @@ from fastreg.kernels.factor import ALIAS_TOLERANCE, SINGLE_ALIAS_TOLERANCE, Fact
 from fastreg.solvers.least_squares import SMALL_INPUT, assemble, no_change
 from fastreg.solvers.solution import Solution
 
+_ONE_CALL = 2e7  # about 0.3 ms of work, beyond which threads pay
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -33,7 +34,7 @@ def try_small(
     if X.ndim != 2 or X.dtype.kind not in "biuf":
         return None
     n_rows, size = X.shape[0], X.shape[1] + 2
-    if not (2 < size <= n_rows and n_rows * size * size <= SMALL_INPUT):
+    if not (2 < size <= n_rows and n_rows * size * (size + 30) <= _ONE_CALL):
         return None
     if not _is_real_vector(y, n_rows) or not (weights is None or _is_real_vector(weights, n_rows)):
         return None
@@ -44,6 +45,7 @@ def try_small(
         _float64(y),
         NO_FLOATS if weights is None else _float64(weights),
         intercept,
+        n_rows * size * size <= SMALL_INPUT,
         ALIAS_TOLERANCE if X.itemsize >= 8 else SINGLE_ALIAS_TOLERANCE,
         NO_FLAGS,
         np.zeros((small.TABLE_LINES + size, 5), np.int64),

@@ -6,6 +6,7 @@ import unicodedata
 import weakref
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -102,3 +103,36 @@ def test_a_dictionary_of_keys_and_a_sparse_row(arrays):
     fit = fr.lm(sparse.dok_array(X), y)
     assert_allclose(fit.coef, fr.lm(X, y).coef)
     assert_allclose(fit.predict(sparse.csr_array(X)[3]), fit.fitted[3:4])
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_new_rows_that_break_an_alias_of_large_numbers_are_noticed(rng, dtype):
+    start = rng.uniform(1.6e9, 1.7e9, 200) if dtype == "f8" else rng.uniform(1e6, 2e6, 200)
+    duration = rng.uniform(0, 600, 200)
+    X = np.c_[start, start + duration, duration].astype(dtype)
+    with pytest.warns(fr.RankWarning, match="x2"):
+        fit = fr.lm(X, duration + rng.normal(size=200))
+    assert_allclose(fit.predict(X), fit.fitted)
+    with pytest.warns(fr.RankWarning, match="200 of the new rows"):
+        fit.predict(X + np.array([0, 0, 3600]))
+
+
+def test_a_frame_stored_as_one_matrix_is_read_like_any_other(arrays):
+    X, y = arrays
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    fit = fr.lm(frame, y)
+    frame.loc[3, "b"] = np.nan
+    assert_allclose(fit.coef, fr.lm(X, y).coef)
+    assert_allclose(fit.predict(frame[["b", "a"]])[4:], fr.lm(X, y).fitted[4:])
+    with pytest.raises(ValueError, match="Column 'b' has a missing value in row 3"):
+        fr.lm(frame, y)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i8", "u8"])
+def test_integer_codes_at_the_ends_of_their_type(dtype):
+    limits = np.iinfo(dtype)
+    low = limits.min if limits.bits == 8 else limits.max - 9
+    codes = np.array([limits.max, low] * 200, dtype)
+    fit = fr.lm("y ~ factor(k)", {"y": np.tile([3.0, 1.0], 200), "k": codes})
+    assert fit.names[1] == f"factor(k)[T.{limits.max}]"
+    assert_allclose(fit.coef, [1, 2])

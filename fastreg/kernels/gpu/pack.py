@@ -16,6 +16,7 @@ from fastreg.kernels.gpu.stage import (
     read_vectors,
 )
 
+_RUN = 16  # rows of a row-major X that are written together
 _AT_ONCE = 8  # loads that wait for memory together
 
 
@@ -28,8 +29,8 @@ def pack(chunk: DeviceChunk, shift: Any, weigh: int, lines: Any, weights: Any, h
     """
     thread, n_columns = cuda.threadIdx.x, len(chunk.columns)
     down, across = thread % WARP, thread // WARP
-    if abs(chunk.X.strides[0]) > abs(chunk.X.strides[1]):  # a warp reads neighbouring addresses
-        down, across = thread % 4 + thread // WARP * 4, thread // 4 % WARPS
+    if abs(chunk.X.strides[0]) > abs(chunk.X.strides[1]):
+        down, across = thread % _RUN + thread // (_RUN * WARPS) * _RUN, thread // _RUN % WARPS
     place = cuda.blockIdx.x * WARP + down
     row, exists, kept = locate(chunk, place)
     if not exists:
