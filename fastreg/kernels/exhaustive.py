@@ -16,6 +16,8 @@ from fastreg.kernels.search import TIE, Search, Sizes, dot, rebuild, residual_su
 
 _CANCELLATION = 1e-12  # of a sum of squares, that a subtraction from it may have lost
 _CHANCES = 2**20
+_HOPELESS = 1e20  # nodes that one of a random descent stands for
+_MOST_SORTED = 128  # columns; more would hold up a forecast, and Ctrl-C
 _SORT_FROM = 11  # sizes still open under a node, from which sorting its columns pays
 
 
@@ -187,10 +189,11 @@ def _node_time(tree: Tree, level: int) -> float:
 @inner
 def _arrange(tree: Tree, level: int, n_open: int) -> float:
     """Sort the node's columns if that pays, and return the time taken."""
-    if n_open < _SORT_FROM or not len(tree.prices):
+    n_free = tree.names.shape[1] - tree.first[level]
+    if n_open < _SORT_FROM or n_free > _MOST_SORTED or not len(tree.prices):
         return 0.0
     _sort(tree, level)
-    return _node_time(tree, level) * (tree.names.shape[1] - tree.first[level])
+    return _node_time(tree, level) * n_free
 
 
 @inner
@@ -239,7 +242,7 @@ def forecast(tree: Tree, search: Search, sizes: Sizes, budget: float) -> float:
             n_open = _open_sizes(tree, level, sizes)
             time = _node_time(tree, level) + _arrange(tree, level, n_open)
             total, spent, n_draws = total + weight * time, spent + time, n_draws + 1
-            if n_open <= 1:
+            if n_open <= 1 or weight > _HOPELESS:
                 break
             chance = min((n_open - 1) / (tree.names.shape[1] - tree.first[level]), 0.5)
             if fold_of(n_draws * _CHANCES, _CHANCES, 0) >= chance * _CHANCES:

@@ -57,9 +57,12 @@ def _forward(coordinates: Coordinates, plan: Plan, sizes: Sizes) -> Search:
     return search
 
 
-def _backward(coordinates: Coordinates, plan: Plan, sizes: Sizes) -> None:
+def _backward(coordinates: Coordinates, plan: Plan, sizes: Sizes) -> int:
+    """Return how many columns left, which is all the movable ones that are not aliased."""
     search = new_search(coordinates, np.append(plan.forced, np.flatnonzero(plan.movable)))
+    first_rank = int(search.rank[0])
     walk(search, plan.movable, 0, sizes)
+    return first_rank - int(search.rank[0])
 
 
 def _branch_and_bound(
@@ -74,15 +77,19 @@ def _branch_and_bound(
     free = np.append(
         entered[plan.movable[entered]], np.flatnonzero(plan.movable & (search.place[:-1] < 0))
     )
-    _backward(coordinates, plan, backward)
+    n_independent = _backward(coordinates, plan, backward)
     is_better = backward.rss < sizes.rss * (1 - TIE)
     sizes.rss[is_better], sizes.members[is_better] = (
         backward.rss[is_better],
         backward.members[is_better],
     )
     rebuild(search, plan.forced)
-    if len(sizes.rss) > search.rank[0] + 2:  # forward selection has already tried every single one
-        _explore(_new_tree(search, free, len(sizes.rss)), search, sizes, plan.max_seconds, advance)
+    if len(search.noise):  # a constant column would only spoil the bounds
+        remainders = search.columns[free, search.rank[0] :]
+        free = free[np.sqrt((remainders**2).sum(axis=1)) > search.noise[free]]
+    if min(len(sizes.rss) - 1 - search.rank[0], len(free)) > 1:  # else forward has tried them all
+        tree = _new_tree(search, free, len(sizes.rss), is_singular=len(free) > n_independent)
+        _explore(tree, search, sizes, plan.max_seconds, advance)
     else:
         advance(1.0)
     for rank in np.flatnonzero(np.isfinite(sizes.rss)):
@@ -90,7 +97,9 @@ def _branch_and_bound(
         record(search, sizes)
 
 
-def _new_tree(search: Search, free: Integers, n_ranks: int) -> exhaustive.Tree:
+def _new_tree(
+    search: Search, free: Integers, n_ranks: int, *, is_singular: bool
+) -> exhaustive.Tree:
     n_forced, n_free = int(search.rank[0]), len(free)
     n_levels = n_ranks - n_forced
     if 16 * (n_levels + 1) * n_free**2 > memory_size() / 2:
@@ -106,7 +115,7 @@ def _new_tree(search: Search, free: Integers, n_ranks: int) -> exhaustive.Tree:
     bound = np.full(n_levels, (root[n_free:, -1] ** 2).sum())
     chosen, level = search.active.copy(), np.zeros(1, np.int64)
     work, order = np.zeros((n_free + 4, n_free + 1)), np.zeros(n_free, np.int64)
-    prices = NO_FLOATS if len(search.noise) else _prices(triangles[0, :, :-1], free)
+    prices = NO_FLOATS if is_singular else _prices(triangles[0, :, :-1], free)
     return exhaustive.Tree(
         triangles, names, source, first, bound, chosen, n_forced, level, work, order, prices
     )

@@ -52,6 +52,13 @@ def test_the_bounds_never_cut_off_the_best_subset(seed, signal, mixing):
     assert_allclose(fr.subsets(X, y, max_size=4).table["rss"], expected[:4], rtol=1e-6)
 
 
+def test_a_constant_column_changes_nothing(rng):
+    X = rng.standard_normal((400, 36))
+    y = X @ rng.standard_normal(36) + rng.standard_normal(400)
+    padded = fr.subsets(np.c_[np.full(400, 0.1), X], y, max_seconds=1)
+    assert_allclose(padded.table, fr.subsets(X, y).table)
+
+
 def test_a_forecast_and_pauses_do_not_change_the_answer(rng, monkeypatch):
     X = rng.standard_normal((200, 18))
     y = X.sum(axis=1) + rng.standard_normal(200)
