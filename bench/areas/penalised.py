@@ -108,7 +108,7 @@ def our_cv(task, method="lasso", cv=None, **options):
 
 
 def by_column(X):
-    return fortran(X) if isinstance(X, np.ndarray) else X
+    return fortran(X) if isinstance(X, np.ndarray) and not X.flags.f_contiguous else X
 
 
 def centring_path(task, path, **options):
@@ -190,14 +190,40 @@ def adelie_path(task, covariance=False):
     return lambda: (from_products if covariance else from_columns)().betas.toarray()
 
 
-def peers(n: int, p: int, slow: bool) -> list[Entry]:
-    in_own_python = partial(Entry, "adelie", once=slow, python_variable="FASTREG_ADELIE_PYTHON")
-    entries = [Entry("glmnet", "default", glmnet, once=slow)]
-    if n > p:
+def adelie_cv(task):
+    """Its own cross-validation cannot be given a grid or folds."""
+    X = by_column(task.X)
+
+    def run():
+        total = 0.0
+        for test in task.folds == np.arange(N_FOLDS)[:, None]:
+            train = task._replace(X=X.T.compress(~test, axis=1).T, y=task.y[~test])
+            slopes = adelie_path(train)()
+            errors = task.y[:, None] - X @ slopes.T
+            total += ((errors[test] - errors[~test].mean(axis=0)) ** 2).sum(axis=0)
+        adelie_path(task._replace(X=X))()
+        return total / len(X)
+
+    return run
+
+
+adelie_entry = partial(Entry, "adelie", python_variable="FASTREG_ADELIE_PYTHON")
+
+
+def peers(n: int, p: int, *, all_of_them: bool = True) -> list[Entry]:
+    """The usual leaders, and perhaps also those that can take a minute."""
+    slow = n > p > 1000
+    entries = [Entry("glmnet", "default", glmnet, once=n * p > 1e6)]
+    if n > p and (all_of_them or not slow):
         entries.append(Entry("scikit-learn", "lasso_path", sklearn_path, once=slow))
-        return [*entries, in_own_python("gaussian_cov", partial(adelie_path, covariance=True))]
-    entries.append(Entry("celer", "celer_path", celer_path, once=True))
-    return [*entries, in_own_python("grpnet", adelie_path)]
+        entries.append(
+            adelie_entry("gaussian_cov", partial(adelie_path, covariance=True), once=slow)
+        )
+    if n < p or (slow and all_of_them):
+        entries.append(adelie_entry("grpnet", adelie_path, once=slow))
+    if n < p and all_of_them:
+        entries.append(Entry("celer", "celer_path", celer_path, once=True))
+    return entries
 
 
 # Problems
@@ -213,7 +239,7 @@ def held_out_error(task: Task, answer: np.ndarray, trusted: np.ndarray) -> float
 
 def dense_problems(n: int, p: int, target: float, cv_target: float | None = None):
     shape, make = shape_name(n, p), partial(dense_task, n, p, 0.5, 20)
-    rivals = peers(n, p, slow=n * p > 1e6)
+    rivals = peers(n, p)
     goal = [faster(target)] if target else []
     layouts = [ours("Fortran", partial(our_path, layout=fortran), *goal)]
     layouts.append(ours("pandas", partial(our_path, layout=pandas_frame)))
@@ -224,13 +250,15 @@ def dense_problems(n: int, p: int, target: float, cv_target: float | None = None
         if n > p:
             goals.append(within(2, f"path, {shape}, C", called="the path alone"))
             entries.append(Entry("scikit-learn", "LassoCV", sklearn_cv, once=True))
+        else:
+            entries.append(adelie_entry("grpnet in each fold", adelie_cv, once=True))
         entries.append(ours("C", our_cv, *goals))
         yield Problem(f"10-fold CV, {shape}", make, trusted_cv, entries, error=held_out_error)
     if target:
-        fastest = [entry for entry in rivals if entry.contestant != "celer"]
         for label, correlation, n_true in VARIATIONS:
             make = partial(dense_task, n, p, correlation, n_true)
-            yield path_problem(f"{shape}, {label}", make, [ours("C", our_path), *fastest])
+            entries = [ours("C", our_path), *peers(n, p, all_of_them=n > p and not correlation)]
+            yield path_problem(f"{shape}, {label}", make, entries)
 
 
 def trusted_cv(task: Task) -> np.ndarray:
@@ -272,7 +300,7 @@ PROBLEMS = [
     path_problem(
         "sparse 20k×50,000",
         partial(sparse_task, 20_000, 50_000, 1e-3, 200),
-        [ours("CSC", our_path, faster(2)), *peers(20_000, 50_000, slow=True)],
+        [ours("CSC", our_path, faster(2)), *peers(20_000, 50_000)],
     ),
     *dense_problems(500, 13, 0),
 ]

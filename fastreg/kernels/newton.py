@@ -15,7 +15,9 @@ from fastreg.kernels.support import SIZE, WASTED, Support, match_support, solve_
 
 N_WORK_LINES = 7
 _BENDS, _DOWNHILL, _DIRECTION, _CHANGE, _DIAGONAL, _SPREAD, _LAST_SCORE = range(N_WORK_LINES)
-_MOST_ROUNDS = 2000
+_EAGER_ROUNDS, _MOST_ROUNDS = 10, 2000
+_NOISE = 1e-15  # of one cross-product
+_MOST_DAMPED = 1e-9  # the score that damping may hide before it counts as a miss
 _CACHED_COLUMNS = 512  # beyond which the time goes to fetching the cross-products
 
 
@@ -28,11 +30,18 @@ class Iterate(NamedTuple):
 
 
 @inner
+def _damping(point: Iterate, j: int) -> float:
+    """Return a ridge as small as rounding, without which a singular matrix may have no minimum."""
+    return _NOISE * math.sqrt(len(point.coef)) * point.work[_DIAGONAL, j]
+
+
+@inner
 def _measure(penalty: Penalty, lam: float, point: Iterate) -> tuple[float, float]:
     """Return the worst miss among the coefficients that are not zero, and among the others."""
     inside, outside = 0.0, 0.0
     for j in range(len(point.coef)):
-        coef, score = point.coef[j], point.score[j]
+        coef = point.coef[j]
+        score = point.score[j] - _damping(point, j) * coef
         if coef != 0.0 or penalty.power != 1.0 or not abs(score) <= lam * penalty.sharp[j]:
             miss = best_move(penalty, j, lam, coef, score, point.work[_DIAGONAL, j])[1]
             if not math.isfinite(miss + score):
@@ -134,17 +143,19 @@ def _minimise(
 ) -> float:
     coef, work, last_fall = point.coef, point.work, 0.0
     direction, downhill, newton = work[_DIRECTION], work[_DOWNHILL], support.lines[0]
-    for _ in range(_MOST_ROUNDS + 2 * len(coef)):
+    for turn in range(_MOST_ROUNDS + 2 * len(coef)):
         inside, outside = _measure(penalty, lam, point)
         if not 1.0 < max(inside, outside) < math.inf:
             return max(inside, outside)
-        if penalty.power != 1.0 or outside > inside:
+        # Letting columns in before the others have settled saves steps, but can zigzag.
+        if penalty.power != 1.0 or inside <= (outside if turn < _EAGER_ROUNDS else 1.0):
             _sweep(gram, penalty, lam, 0.5 * (penalty.power <= 1.0), point)
             last_fall = 0.0
         for j in range(len(coef)):
             if coef[j] != 0.0:
-                pull, work[_BENDS, j] = _pull_and_bend(penalty, j, lam, coef[j])
-                work[_CHANGE, j] = point.score[j] - pull
+                pull, bend = _pull_and_bend(penalty, j, lam, coef[j])
+                work[_BENDS, j] = bend + _damping(point, j)
+                work[_CHANGE, j] = point.score[j] - pull - _damping(point, j) * coef[j]
         if match_support(support, gram, work[_BENDS], coef):
             last_fall = 0.0
         size, fall = support.counts[SIZE], 0.0
@@ -194,3 +205,4 @@ def trace_gram(
         misses[k] = _minimise(gram, penalty, lambdas[k], point, support)
         for j in range(len(point.coef)):
             coefs[k, j] = point.coef[j]
+            misses[k] = max(misses[k], _damping(point, j) * abs(point.coef[j]) / _MOST_DAMPED)

@@ -15,7 +15,7 @@ SIZE, HOLES, WASTED = range(3)  # places in use, those that are holes, steps los
 _BATCH = 16  # columns that enter in one trip through the factor
 
 # A dependent column gets this pivot. A step then runs along the dependence until a column leaves.
-_LEAST_PIVOT = 1e-14
+_LEAST_PIVOT = 1e-15
 
 
 class Support(NamedTuple):

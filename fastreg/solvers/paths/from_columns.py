@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
@@ -23,6 +24,7 @@ from fastreg.solvers.paths.ridge import KernelRidge, effective_df
 from fastreg.solvers.paths.wide import ColumnProblem, Solved, Tracker, finish, null_scores
 
 LARGEST_DECOMPOSED = 4000  # the side of a square matrix
+_LARGEST_SPARSE_RIDGE = 1500  # rows, beyond which coordinate descent is much the faster
 _PATHS_AT_ONCE = 12
 
 
@@ -114,11 +116,14 @@ class ColumnPaths:
         standardised = scores * whole.scaling.inverse
         lambdas = settings.grid(whole.penalty, standardised, used.sum() < self._store.width)
         self._lambdas, self._largest = lambdas, settings.largest_lambda(whole.penalty, standardised)
+        is_loo = folds is not None and folds.is_loo
+        largest = _LARGEST_SPARSE_RIDGE if self._store.is_sparse and not is_loo else math.inf
+        self._decomposes = settings.is_ridge and len(used) <= min(largest, LARGEST_DECOMPOSED)
         outcome = _Outcome(whole, self._weights, np.zeros((len(lambdas), self._store.width + 1)))
         with Progress("Path", 1 + len(folds or ())) as progress:
             ridge = self._solve_ridge(outcome, progress)
             waiting = [] if ridge else [(outcome, tracker, scores)]
-            losses = self._left_out_losses(ridge) if ridge and folds and folds.is_loo else []
+            losses = self._left_out_losses(ridge) if ridge and is_loo else []
             for held_out in self._fold_outcomes(folds) if folds and not losses else ():
                 others = [each for each in held_out if not self._solve_ridge(each, progress)]
                 if trackers := [Tracker(each.problem) for each in others]:
@@ -168,7 +173,7 @@ class ColumnPaths:
     def _solve_ridge(self, outcome: _Outcome, progress: Progress) -> KernelRidge | None:
         """Fill in a ridge path from one decomposition, if that is affordable and accurate."""
         problem, store = outcome.problem, self._store
-        if not self._settings.is_ridge or store.n_rows > LARGEST_DECOMPOSED:
+        if not self._decomposes:
             return None
         smooth, inverse = problem.penalty.smooth, problem.scaling.inverse
         ridge, free = _kernel_ridge(problem, np.flatnonzero(inverse), smooth, self._lambdas)

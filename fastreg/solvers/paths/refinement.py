@@ -13,7 +13,7 @@ from fastreg.passes.rowwise import exact_gradient
 from fastreg.solvers.paths.ridge import whiten
 from fastreg.solvers.paths.tall import SummaryProblem
 
-_LARGEST_LOSS = 1e6  # how many times the rounding of the cross-products may grow
+_LARGEST_LOSS = 1e5  # how many times the rounding of the cross-products may grow
 _MOST_STEPS = 8
 
 
@@ -29,6 +29,8 @@ def refine(rows: Rows, problem: SummaryProblem, lambdas: Floats, coefs: Floats) 
         whitening = whiten(problem.gram[np.ix_(columns, columns)], bends)
         if (whitening**2).sum(axis=0).max(initial=0.0) < _LARGEST_LOSS:
             return  # and larger λ are safer still
+        if len(whitening) < len(columns):  # only damping settles these, and the miss tells of it
+            continue
         for _ in range(_MOST_STEPS):
             old = coef[columns]
             downhill = _exact_scores(rows, problem, coef)[columns] - bends * old

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.data.parts import Floats
+from fastreg.data.parts import Floats, Mask
 from fastreg.kernels.review import ridge_sums
 from fastreg.passes.blas import matmul, one_blas_thread
 from fastreg.solvers.factor import factorise
@@ -15,6 +15,7 @@ from fastreg.solvers.factor import factorise
 LEAST_FREEDOM = 1e-8  # 1 - leverage, below which a row's leave-one-out error needs a refit
 _BAND = 1e-8  # the range of λ that one decomposition serves, which costs 4 digits at its ends
 _NOISE = 1e-14  # an eigenvalue, over the largest
+_LARGEST_MISS = 1e-9
 _TINY_FROM = 1e6  # a penalty on a unit column
 
 
@@ -54,6 +55,15 @@ def _eigen(matrix: Floats) -> tuple[Floats, Floats]:
         return np.linalg.eigh(matrix)
 
 
+def _eigen_beside(matrix: Floats, taken: Floats) -> tuple[Floats, Floats]:
+    """Diagonalise a matrix, in place, on what is orthogonal to the columns of `taken`."""
+    size, count = matrix.diagonal().max() or 1.0, taken.shape[1]
+    matrix -= matmul(matmul(matrix, taken), taken.T)
+    matrix -= matmul(taken, matmul(taken.T, matrix) + size * taken.T)  # these now come first
+    values, vectors = _eigen(matrix)
+    return values[count:], vectors[:, count:]
+
+
 def whiten(gram: Floats, bends: Floats) -> Floats:
     """Return lines whose products with each other invert gram + diag(bends), but for aliases."""
     if not len(gram):
@@ -82,13 +92,15 @@ def spectra_of_gram(
         yield Spectrum(basis, matmul(basis, scores), 1 - shares, shares / (middle or 1.0), band)
 
 
-def ridge_coefs(gram: Floats, scores: Floats, smooth: Floats, lambdas: Floats) -> Floats:
+def ridge_coefs(
+    gram: Floats, scores: Floats, smooth: Floats, lambdas: Floats
+) -> tuple[Floats, Mask]:
+    """Return the solutions, and mark those that fail their equations."""
     coefs = np.vstack([each.coefs() for each in spectra_of_gram(gram, scores, smooth, lambdas)])
     # A coefficient that is shrunk to almost nothing gets its own digits from its own equation.
-    bends = lambdas[:, None] * smooth
-    if (is_tiny := bends > _TINY_FROM).any():
-        coefs[is_tiny] = (scores - matmul(coefs, gram))[is_tiny] / bends[is_tiny]
-    return coefs
+    bends, left = lambdas[:, None] * smooth, scores - matmul(coefs, gram)
+    np.divide(left, bends, out=coefs, where=bends > _TINY_FROM)
+    return coefs, abs(left - bends * coefs).max(axis=1, initial=0.0) > _LARGEST_MISS
 
 
 def effective_df(gram: Floats, bends: Floats) -> float:
@@ -111,16 +123,12 @@ class KernelRidge:
         self.roots = roots = np.sqrt(weights[used])
         self._kernel, self._fixed, self._target = kernel[used], fixed, target
         with one_blas_thread():
-            left, sizes, right = np.linalg.svd((fixed[:, used] * roots).T)
+            left, sizes, right = np.linalg.svd((fixed[:, used] * roots).T, full_matrices=False)
         rank = np.count_nonzero(sizes > 1e-10)
         self._fixed_inverse = matmul(left[:, :rank] * roots[:, None] / sizes[:rank], right[:rank])
-        inside = self._kernel[:, used] * np.outer(roots, roots)
-        if rank:
-            free = left[:, rank:]
-            values, vectors = _eigen(matmul(free.T, matmul(inside, free)))
-            vectors = matmul(free, vectors)
-        else:
-            values, vectors = _eigen(inside)
+        values, vectors = _eigen_beside(
+            self._kernel[:, used] * np.outer(roots, roots), left[:, :rank]
+        )
         effects = matmul(target[used] * roots, vectors)
         values[values < _NOISE * values.max(initial=0.0)] = 0.0
         self.spectrum = Spectrum(vectors.T, effects, values, np.ones(len(values)), lambdas)

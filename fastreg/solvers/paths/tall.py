@@ -64,14 +64,18 @@ class SummaryProblem:
         is_wide = self.moments.nobs < len(self.scores)
         return self.settings.grid(self.penalty, self._null_fit().score, is_wide)
 
-    def solve(
-        self, lambdas: Floats, advance: Callable[[float], None] = lambda _: None
-    ) -> tuple[Floats, Floats]:
+    def solve(self, lambdas: Floats, advance: Callable[[float], None]) -> tuple[Floats, Floats]:
         """Return standardised coefficients and misses by λ. `advance` is told the share done."""
-        if self.settings.is_ridge:
-            coefs = ridge_coefs(self.gram, self.scores, self.penalty.smooth, lambdas)
-            advance(1.0)
-            return coefs, np.zeros(len(lambdas))
+        if not self.settings.is_ridge:
+            return self._descend(lambdas, advance)
+        coefs, doubtful = ridge_coefs(self.gram, self.scores, self.penalty.smooth, lambdas)
+        misses = np.zeros(len(lambdas))
+        if doubtful.any():
+            coefs[doubtful], misses[doubtful] = self._descend(lambdas[doubtful], lambda _: None)
+        advance(1.0)
+        return coefs, misses
+
+    def _descend(self, lambdas: Floats, advance: Callable[[float], None]) -> tuple[Floats, Floats]:
         solver = self._null_fit()
         largest = self.settings.largest_lambda(self.penalty, solver.score)
         lambdas, given = with_stepping_stones(lambdas, largest)

@@ -133,10 +133,11 @@ class Tracker:
 
     def __init__(self, problem: ColumnProblem) -> None:
         self.problem, store, penalty = problem, problem.store, problem.penalty
-        room = min(2 * store.n_rows + 256, _MOST_GRAM_COLUMNS)
+        self._most_room = min(_MOST_GRAM_COLUMNS, store.width)
         if store.is_sparse:
-            room = min(room, _MOST_DENSIFIED // store.n_rows)
-        self._gram_set: _GramSet | None = _GramSet(problem, min(room, store.width))
+            self._most_room = min(self._most_room, _MOST_DENSIFIED // store.n_rows)
+        room = min(2 * store.n_rows + 256, self._most_room)
+        self._gram_set: _GramSet | None = _GramSet(problem, room)
 
         # A column stays at zero while its raw score, times its reach, is within λ's level.
         self._exponent = 1 / (2 - min(penalty.power, 1.0))
@@ -199,14 +200,17 @@ class Tracker:
 
     def _solve(self, wanted: Mask, priority: Floats, penalty: Penalty, lambdas: Floats) -> Solved:
         problem = self.problem
-        if self._gram_set and self._gram_set.admit(wanted, priority):
-            return self._gram_set.solve(penalty, lambdas, self._coefs[1], self._residuals)
-        self._gram_set, columns = None, np.flatnonzero(wanted)
+        columns = np.flatnonzero(wanted)
+        while self._gram_set:
+            if self._gram_set.admit(wanted, priority):
+                return self._gram_set.solve(penalty, lambdas, self._coefs[1], self._residuals)
+            room = min(2 * len(columns), self._most_room)
+            self._gram_set = _GramSet(problem, room) if len(columns) <= room else None
         selection, penalty = problem.select(columns), part_of(penalty, columns)
         if problem.settings.tol is None:
             looser = DESCENT_TOL / EXACT_TOL
             penalty = penalty._replace(
-                slack=penalty.slack * looser, most_slack=penalty.most_slack * looser
+                slack=penalty.slack * looser, most_slack=penalty.most_slack * looser / 100
             )
         coefs, misses = descend(
             selection.compressed(problem.weights),

@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastreg as fr
-from fastreg.kernels import newton
 
 examples = settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 
@@ -119,12 +118,25 @@ def test_bridge_meets_lasso_and_ridge():
     assert_allclose(nearly.df, ridge.df, rtol=1e-5)
 
 
-def test_a_missed_tolerance_names_its_lambda(monkeypatch):
-    def stops_early(*arguments):
-        newton.trace_gram(*arguments)
-        arguments[-1][arguments[2] == 0.25] = 40.0
+@pytest.mark.parametrize("method", [fr.lasso, fr.ridge])
+def test_a_missed_tolerance_names_its_lambda(rng, method):
+    powers = rng.uniform(size=(50, 1)) ** np.arange(1, 27)
+    with pytest.warns(fr.ConvergenceWarning, match=r"at λ = 1\.000e-20, 0, by up to"):
+        method(powers, rng.normal(size=50), lambdas=[1e-4, 1e-20, 0])
 
-    monkeypatch.setattr("fastreg.solvers.paths.working.trace_gram", stops_early)
-    X, y, _ = awkward(0, 50, 8, 0.3)
-    with pytest.warns(fr.ConvergenceWarning, match=r"at λ = 0\.2500, by up to 40 times"):
-        fr.lasso(X, y, lambdas=[1, 0.25, 0.1])
+
+def test_descent_that_runs_out_of_sweeps_warns(monkeypatch):
+    monkeypatch.setattr("fastreg.solvers.paths.wide._MOST_GRAM_COLUMNS", 2)
+    monkeypatch.setattr("fastreg.solvers.paths.working._MOST_CYCLES", 1)
+    X, y, _ = awkward(0, 30, 300, 0.9)
+    with pytest.warns(fr.ConvergenceWarning, match="missed its tolerance"):
+        fr.lasso(X, y)
+
+
+@pytest.mark.parametrize("l1_ratio", [1, 0.5, 0])
+def test_singular_problems_settle_as_the_penalty_vanishes(rng, l1_ratio):
+    low_rank = rng.normal(size=(80, 5)) @ rng.normal(size=(5, 400))
+    for X in low_rank + 1e-4 * rng.normal(size=(80, 400)), np.tile(low_rank[:, :50], 10):
+        y = X[:, 0] + rng.normal(size=len(X))
+        path = fr.elastic_net(X, y, l1_ratio=l1_ratio, lambdas=[1e-6, 0])
+        assert worst_miss(path, X, y, l1_ratio=l1_ratio) < 2e-9
