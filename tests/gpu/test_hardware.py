@@ -1,0 +1,79 @@
+"""What only a real GPU can show: many tiles, every width, streams and PyTorch."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import fastreg as fr
+
+
+@pytest.fixture
+def torch(real_cupy):
+    return pytest.importorskip("torch")
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("width", [1, 14, 15, 47, 86, 126, 127, 450])
+def test_many_rows_give_the_cpus_answers(real_cupy, width, order):
+    rng, n = np.random.default_rng(width), 3_000_001 // (width + 9)
+    X = np.asarray(rng.normal(size=(n, width)) + np.arange(width), order=order)
+    y = X.sum(axis=1) + rng.normal(size=n)
+    on_device = real_cupy.asarray(X, order=order)
+    fit, expected = fr.lm(on_device, real_cupy.asarray(y)), fr.lm(X, y)
+    assert_allclose(fit.coef, expected.coef, 1e-9, 1e-9 * expected.stderr[0])
+    assert_allclose(fit.stderr, expected.stderr, 1e-10)
+    assert_allclose(fit.influence().leverage.get(), expected.influence().leverage, 1e-9)
+    assert np.array_equal(fr.lm(on_device, y).coef, fit.coef)
+
+
+def test_nearly_collinear_columns_in_many_rows(real_cupy):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2_000_000, 1)) + 1e-7 * rng.normal(size=(2_000_000, 5))
+    y = X.sum(axis=1) + 1e-8 * rng.normal(size=len(X))
+    fit, expected = fr.lm(real_cupy.asarray(X), y), fr.lm(X, y)
+    assert_allclose(fit.coef[1:], expected.coef[1:], 1e-11)
+    assert_allclose(fit.stderr, expected.stderr, 1e-8)
+
+
+def test_x_is_not_copied(real_cupy):
+    X = real_cupy.random.standard_normal((20_000_000, 20), np.float32)
+    y, pool = X[:, 0] ** 2, real_cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    before = pool.total_bytes()
+    assert fr.lm(X, y, solver="qr").rank == 21
+    assert pool.total_bytes() - before < 0.25 * X.nbytes
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_work_queued_on_the_callers_stream_comes_first(torch, real_cupy, library):
+    X = torch.zeros(2_000_000, 3, device="cuda", dtype=torch.float64)
+    y = torch.zeros(len(X), device="cuda")
+    fr.lm(X.normal_(), y.normal_())  # compiles
+    stream = torch.cuda.Stream()
+    own = real_cupy.cuda.Stream.from_external(stream) if library == "cupy" else None
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(10**9)
+        y.copy_(2 * X[:, 1])
+        fit = None if own else fr.lm(X, y)
+    if own:
+        with own:
+            fit = fr.lm(real_cupy.asarray(X), real_cupy.asarray(y))
+    assert_allclose(fit.coef, [0, 0, 2, 0], atol=1e-6)
+
+
+def test_a_tensor_that_needs_gradients(torch):
+    X = torch.randn(1000, 4, device="cuda", requires_grad=True)
+    y = X.sum(dim=1) + torch.randn(1000, device="cuda")
+    fit, expected = fr.lm(X, y), fr.lm(X.detach().cpu().numpy(), y.detach().cpu().numpy())
+    assert_allclose(torch.as_tensor(fit.residuals).cpu().numpy(), expected.residuals, atol=1e-12)
+    assert str(fit.summary()) == str(expected.summary())
+
+
+def test_the_manuals_example(torch):
+    page = (Path(__file__).parents[2] / "docs" / "gpu.md").read_text("utf-8")
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    assert names["distances"].is_cuda
