@@ -81,9 +81,7 @@ def least_squares_within(scope: Scope, whole: Training) -> LinearFit:
     """Fit some of the scope's columns from its summary. Their rows are read only if need be."""
     training = whole if scope.fold is None else within(whole, scope.fold)
     rows, scope_rows = training.rows, scope.whole.rows
-    if (positions := scope.positions_of(training.design)) is None:
-        check_unchanged(scope.whole.rows)
-        return scope.fit._refit(training)
+    positions = scope.positions_of(training.design)
     state = solved(training, scope.moments.part(positions), scope.fit._state.solver)
     if rows.checksum is not None and scope.fold is None:
         check_unchanged(scope_rows)

@@ -217,6 +217,6 @@ def _leave_one_out(scope: Scope, fit: LinearFit, folds: Folds) -> Iterator[HeldO
             doubts.inspect(refitted)
             predicted[row] = refitted._predict_rows(rows)[row]
             progress.advance()
+    doubts.warn()
     labels = next(rounds(folds)).folds(rows, 0, rows.n_rows)
     yield HeldOut(0, rows.n_rows, labels, predicted, is_by_row=True)
-    doubts.warn()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -132,7 +133,8 @@ class Scope:
         from fastreg.data.formula import FormulaDesign, FormulaSource
 
         assert isinstance(design, FormulaDesign)
-        formula = self._formula.with_terms(self._formula.terms[i] for i in np.flatnonzero(chosen))
+        terms = tuple(compress(design.formula.terms, chosen))  # with their columns in this order
+        formula = replace(design.formula, terms=terms, subtracted=(), text="")
         if self.whole.rows.keep is not None:  # so that with_data() drops the same rows
             earlier = getattr(getattr(self.fit._design, "formula", None), "subtracted", ())
             gone = dict.fromkeys((*earlier, *design.formula.variables)).keys() - formula.variables
@@ -143,25 +145,22 @@ class Scope:
 
     def with_columns(self, positions: Integers) -> Training:
         """Return the model that has these columns, as a formula if one can say it."""
-        terms = np.repeat(np.arange(len(self.design.terms)), self.design.term_widths)
-        narrowed = self.with_terms(
-            np.bincount(terms[positions - 1], minlength=len(self.design.terms)) > 0
-        )
-        wanted = [column_names(self.design)[position - 1] for position in positions]
-        names = column_names(narrowed.design)
-        if list(names) == wanted or self._formula is None:
-            return narrowed
-        if not set(wanted) <= set(names):
+        widths = self.design.term_widths
+        owners = np.repeat(np.arange(len(widths)), widths)[positions - 1]
+        narrowed = self.with_terms(np.bincount(owners, minlength=len(widths)) > 0)
+        everything, offered = _identities(self.design), _identities(narrowed.design)
+        is_wanted = _among(offered, [everything[position - 1] for position in positions])
+        if is_wanted.sum() < len(positions):  # on their own, these terms are coded differently
             return self._bound(self._subset(self.whole.data.source, positions))
-        places = np.flatnonzero(_among(names, wanted)) + 1
+        if is_wanted.all():
+            return narrowed
+        places = np.flatnonzero(is_wanted) + 1
         return self._bound(self._subset(narrowed.data.source, places, narrowed.design))
 
-    def positions_of(self, design: Design) -> list[int] | None:
-        """Find a smaller model's [1, predictors, response] here, unless it has other columns."""
-        names = column_names(self.design)
-        place = {name: position for position, name in enumerate(names, 1)}
-        found = [place.get(name, 0) for name in column_names(design)]
-        return [0, *found, len(names) + 1] if all(found) else None
+    def positions_of(self, design: Design) -> list[int]:
+        """Find the [1, predictors, response] of a model that has some of the same columns."""
+        place = {column: position for position, column in enumerate(_identities(self.design), 1)}
+        return [0, *(place[column] for column in _identities(design)), len(place) + 1]
 
     def _subset(self, source: Source, positions: Integers, design: Design | None = None) -> Source:
         design = design or self.design
@@ -175,6 +174,18 @@ class Scope:
 
     def _bound(self, source: Source) -> Training:
         return self.fit._bind(source, self.whole.rows.keep)
+
+
+def _identities(design: Any) -> list[Any]:
+    """Identify each predictor by what it holds. Its name can depend on the other columns."""
+    if isinstance(design, SubsetDesign):
+        everything = _identities(design.base)
+        return [everything[position - 1] for position in design.positions]
+    if isinstance(design, ArrayDesign):
+        return list(design.terms)
+    codings = [tuple(axis.contrasts for axis in axes) for axes in design.axes]
+    terms = zip(design.formula.terms, codings, design.term_widths, strict=True)
+    return [(term, coding, k) for term, coding, width in terms for k in range(width)]
 
 
 def _among(items: Sequence[Any], wanted: Sequence[Any]) -> Mask:

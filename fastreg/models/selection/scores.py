@@ -34,8 +34,7 @@ def score(parts: Iterable[HeldOut], scoring: Scoring, threshold: float) -> Score
     errors, deviances, outcomes, predictions = [], [], [], _Mean()
     for first, n_folds, folds, predicted, is_by_row in parts:
         if is_by_row and scoring.unit_deviance is None:
-            by_row = _score_rows(folds, predicted, scoring)
-            continue
+            return _score_rows(folds, predicted, scoring)
         errors.append(errors_by_fold(scoring.observed, predicted, scoring.weights, folds, n_folds))
         predictions.add(predicted, folds)
         if scoring.unit_deviance is None:
@@ -48,8 +47,6 @@ def score(parts: Iterable[HeldOut], scoring: Scoring, threshold: float) -> Score
         deviances.append(np.bincount(folds[used], losses, n_folds))
         if scoring.classifies:
             outcomes.append((first + folds[used], *Outcomes.of(observed, predicted, weights)))
-    if not errors:
-        return by_row
     joined = Errors.joined(errors)
     numbers = np.flatnonzero(joined.weight)
     if not len(numbers):
@@ -60,10 +57,8 @@ def score(parts: Iterable[HeldOut], scoring: Scoring, threshold: float) -> Score
         pooled = {name: float(value) for name, value in error_scores(joined.pooled()).items()}
     if deviances:
         totals = np.concatenate(deviances)[numbers]
-        by_fold["deviance"], pooled["deviance"] = (
-            totals / joined.weight,
-            float(totals.sum() / joined.weight.sum()),
-        )
+        by_fold["deviance"] = totals / joined.weight
+        pooled["deviance"] = float(totals.sum() / joined.weight.sum())
     if outcomes:
         labels, *columns = map(np.concatenate, zip(*outcomes, strict=True))
         pooled |= zip(_CLASS_SCORES, _class_scores(Outcomes(*columns), threshold), strict=True)

@@ -238,3 +238,32 @@ def test_a_penalty_is_fitted_and_chosen_in_each_fold(choose):
     assert_allclose(fr.cross_validate(fit_to(X, y), cv=FOLDS).predictions, expected, rtol=1e-6)
     found = fr.compare({"lasso": fit_to(X, y), "ols": fr.lm(X, y)}, cv=FOLDS).table
     assert found.loc["lasso", "rmse"] == pytest.approx(fr.metrics.rmse(y, expected))
+
+
+RIGHT_SIDES = [
+    "x:g + g + x + z",
+    "x:z + z:w + x:w",
+    "g:h + h + g + poly(x, 2)",
+    "g / x + h:z",
+    "0 + x:g + z",
+    "0 + g * x + h",
+    "g + `g[T.b]` + x",
+]
+
+
+@pytest.mark.parametrize("search", ["step", "subsets"])
+@pytest.mark.parametrize("right", RIGHT_SIDES)
+def test_chosen_columns_are_found_however_the_formula_is_written(table, right, search):
+    table["h"], table["g[T.b]"] = np.where(table["site"] < 3, "p", "q"), table["w"]
+    table["y"] += 2 * table["x"] * ((table["g"] == "b") + table["w"]) + 4 * table["z"] * table["w"]
+
+    def choose(rows, *_):
+        if search == "step":
+            return fr.step(fr.lm(f"y ~ {right}", rows), criterion="bic")
+        return fr.subsets(f"y ~ {right}", rows).select(2)
+
+    chosen, folds = choose(table), np.arange(60) % 3
+    assert chosen.deviance == pytest.approx(((table["y"] - chosen.predict(table)) ** 2).sum())
+    if "poly" not in right:  # a basis is learnt once, and its columns move singly
+        expected = out_of_fold(choose, table, table["y"], folds)
+        assert_allclose(fr.cross_validate(chosen, cv=folds).predictions, expected)
