@@ -166,6 +166,7 @@ class Distribution(NamedTuple):
 
 # Bernoulli is the binomial with only 0 and 1, which saves a logarithm.
 BERNOULLI, BINOMIAL, POISSON, GAMMA, GAUSSIAN = range(5)
+CANONICAL_LINKS = LOGIT, LOGIT, LOG, INVERSE, IDENTITY
 DISTRIBUTIONS = (
     Distribution(binomial_error, bernoulli_deviance, halfway_start),
     Distribution(binomial_error, binomial_deviance, halfway_start),

@@ -27,10 +27,11 @@ _PANEL = 2 * TILE  # columns that stay in the first-level cache while the others
 _TILE_ROWS = TILE if REGISTERS == 32 else TILE // 2  # sums and operands must fit in registers
 
 
-def _emit_tile(
-    code: Code, block: Any, count: Value, gram: Any, top: Value, left: Value, *, diagonal: bool
+def emit_tile(
+    code: Code, block: Any, count: Value, gram: Any, top: Value, left: Value, line: Value
 ) -> None:
-    """Add a square of dot products between the block's lines to `gram`."""
+    """Add a square of dot products between the block's lines to `gram`, from its `line` on."""
+    diagonal = left is top
     for first in range(0, TILE, _TILE_ROWS):
         cells = [(i, j) for i in range(first, first + _TILE_ROWS) for j in range(TILE)]
         sums = {cell: Variable(code.splat(0.0)) for cell in cells}
@@ -43,7 +44,7 @@ def _emit_tile(
         run = min(LANES, TILE)
         for position in range(0, len(cells), run):
             vector, lane = packed[position // LANES], position % LANES
-            cell = top + cells[position][0], left + cells[position][1]
+            cell = line + cells[position][0], left + cells[position][1]
             gram.store(cell, gram.load(cell, run) + vector.shuffle(vector, range(lane, lane + run)))
 
 
@@ -62,9 +63,9 @@ def add_dense(code: Code, scratch: Any, count: Value, gram: Any) -> None:
         turn.value += 1
         with code.either(left.equals(top)) as (on_diagonal, below):
             with on_diagonal:
-                _emit_tile(code, block, count, gram, top, top, diagonal=True)
+                emit_tile(code, block, count, gram, top, top, top)
             with below:
-                _emit_tile(code, block, count, gram, top, left, diagonal=False)
+                emit_tile(code, block, count, gram, top, left, top)
 
 
 @inner

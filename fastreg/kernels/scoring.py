@@ -76,15 +76,19 @@ def _predict(code: Code, scratch: Any, count: Value, coef: Any, last: Value, fet
 
 
 @inner
+def add_offset(offset: ReadVector, count: int, present: ReadVector, linear: Vector) -> None:
+    for i in range(count):
+        linear[i] += offset[i] if present[i] else 0.0
+
+
+@inner
 def _predict_rest(
     chunk: Chunk, first: int, count: int, coef: ReadVector, offset: ReadVector, block: Matrix
 ) -> None:
     """Add the offset and the sparse slots, for the chunk's rows from `first` on."""
     linear, present = block[len(block) - _LINEAR], block[0]
     if len(offset):
-        part = offset[first:]
-        for i in range(count):
-            linear[i] += part[i] if present[i] else 0.0
+        add_offset(offset[first:], count, present, linear)
     if len(chunk.entry_starts):
         for i in range(count):
             total = 0.0
@@ -161,9 +165,11 @@ def _add_dense_score(code: Code, scratch: Any, count: Value, last: Value, score:
 
 
 @inner
-def _add_sparse_score(chunk: Chunk, first: int, count: int, block: Matrix, score: Vector) -> None:
+def add_sparse_score(
+    chunk: Chunk, first: int, count: int, factors: ReadVector, score: Vector
+) -> None:
     for i in range(count):
-        factor = block[len(block) - _SCORES, i]
+        factor = factors[i]
         if factor != 0.0:
             for at in range(chunk.entry_starts[first + i], chunk.entry_starts[first + i + 1]):
                 if chunk.entry_slots[at] >= 0:
@@ -255,7 +261,7 @@ def add_scoring(
             _score_rows(block, count, model.distribution, last)
             _add_dense_score(scratch, count, last, sums.gram[0])
             if has_sparse:
-                _add_sparse_score(chunk, first, count, block, sums.gram[0])
+                add_sparse_score(chunk, first, count, block[len(block) - _SCORES], sums.gram[0])
             continue
         _weigh_rows(block, count, model.distribution, last, sums.totals)
         _weigh_slots(block, count, last, sums.reach)

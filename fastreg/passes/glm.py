@@ -1,4 +1,4 @@
-"""The two passes of a GLM: over the response alone, once, and over all columns, each iteration.
+"""The passes of a GLM: over the response alone, once, and over all columns, each iteration.
 
 Here the rows' last column is the response itself, and `rows.offset` is added to the predictor.
 """
@@ -18,10 +18,12 @@ from fastreg.data.parts import Array, Floats, Mask, Values, take
 from fastreg.data.rows import NO_FLOATS, Piece, Rows
 from fastreg.kernels import families, scoring
 from fastreg.kernels.chunk import BLOCK_ROWS, new_scratch, padded
+from fastreg.kernels.scores import add_scores
 from fastreg.kernels.scoring import SCORE, Model, Sums, add_scoring, tally_counts
 from fastreg.passes.device import also_on_device
 from fastreg.passes.products import Change, WorkingColumns
 from fastreg.passes.ranges import for_pieces
+from fastreg.passes.rowwise import tiled
 from fastreg.passes.screen import NotFiniteError
 from fastreg.passes.threads import run_in_order
 
@@ -143,6 +145,33 @@ def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int 
     score = np.append(products[-1, :-1], 0.0)
     deviance, prior_weight, _ = totals.tolist()
     return Scoring(score, products, reach[slots], deviance, prior_weight)
+
+
+def score_lines(rows: Rows, model: Model, shift: Floats, coefs: Floats) -> tuple[Floats, Floats]:
+    """Return the score and the deviance at each line of coefficients of the shifted columns.
+
+    The family is binomial or Poisson, with its canonical link, and the rows are known to be finite.
+    """
+    lines, shift = tiled(rows.by_slot(coefs)), rows.by_slot(shift)
+    scores, deviances, checksums = np.zeros_like(lines), np.zeros(len(lines)), []
+
+    def work(pieces: Iterator[Piece]) -> tuple[Floats, Floats, int]:
+        sums, checksum = (np.zeros_like(lines), np.zeros(len(lines))), 0
+        scratch = new_scratch(rows.n_dense)
+        for chunk, _ in pieces:
+            offset = _floats(rows.offset, chunk.start, chunk.stop)
+            checksum += add_scores(chunk, shift, lines, offset, model.distribution, scratch, *sums)
+        return *sums, checksum
+
+    def merge(result: tuple[Floats, Floats, int]) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            np.add(scores, result[0], out=scores)
+            np.add(deviances, result[1], out=deviances)
+        checksums.append(result[2])
+
+    for_pieces(rows, work, merge, pass_time(rows, SCORE) * (1 + len(lines) / 8), lines.size)
+    rows.verify(sum(checksums))
+    return scores[: len(coefs), rows.slots], deviances[: len(coefs)]
 
 
 def _sample(n_rows: int, one_in: int) -> list[list[tuple[int, int]]]:

@@ -16,7 +16,7 @@ from fastreg.data.rows import Rows
 from fastreg.kernels.scoring import INFORMATION
 from fastreg.lazy import lazy
 from fastreg.models.generalised.family import Family
-from fastreg.models.generalised.labels import EventFrame, event_in, read_failures, split_response
+from fastreg.models.generalised.labels import event_in, reopen_outcome, with_labels
 from fastreg.models.generalised.outcome import OutcomeData
 from fastreg.models.generalised.refits import profile_interval, sequential_table, start_without
 from fastreg.models.generalised.state import GeneralisedState, fit_rows
@@ -267,10 +267,6 @@ class GeneralisedFit(InferentialFit):
         assert isinstance(data, OutcomeData)
         return data
 
-    def _with_labels(self, data: Any) -> Any:
-        has_formula = hasattr(self._design, "formula")
-        return EventFrame(data) if self._family.is_binomial and has_formula else data
-
     def update(
         self, change: str, data: Any = None, *, functions: Functions | None = None
     ) -> GeneralisedFit:
@@ -279,7 +275,9 @@ class GeneralisedFit(InferentialFit):
         The data is the same unless other data is given. The errors are the ordinary ones.
         """
         updated = self._updated_data(
-            change, None if data is None else self._with_labels(data), functions
+            change,
+            None if data is None else with_labels(self._family, self._design, data),
+            functions,
         )
         source: Any = updated.source
         response, failures, event = source.formula.response.label, None, ""
@@ -295,11 +293,7 @@ class GeneralisedFit(InferentialFit):
 
         Pass the data, or X and y, and any weights or offset that were given as vectors.
         """
-        state, failures = self._state, None
-        if self._family.is_binomial and y is not None:
-            y, failures, _ = split_response(data, y)
-        given = self._training_data(self._with_labels(data), y, weights, offset)
-        outcome = OutcomeData(given, self._family, read_failures(failures, given.source))
+        state, outcome = self._state, reopen_outcome(self, self._family, data, y, weights, offset)
         point = state.estimate.point
 
         def summarise(design: Design, rows: Rows) -> Moments:

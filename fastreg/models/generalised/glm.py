@@ -14,10 +14,10 @@ from fastreg.kernels.families import LOG
 from fastreg.kernels.small_glm import COEF, STDERR
 from fastreg.models.generalised.family import Family
 from fastreg.models.generalised.fit import GeneralisedFit, fit_generalised
-from fastreg.models.generalised.labels import open_binomial
+from fastreg.models.generalised.labels import open_outcome
 from fastreg.models.generalised.outcome import OutcomeData, glm_rows
 from fastreg.models.generalised.state import GeneralisedState, null_deviance, problem_of
-from fastreg.models.training import Data, Functions, Options, Sample, Training, open_source
+from fastreg.models.training import Data, Functions, Options, Sample, Training
 from fastreg.passes.glm import describe_response
 from fastreg.solvers.glm.problem import MOST_ITERATIONS
 from fastreg.solvers.glm.small import SmallFit, try_small
@@ -57,7 +57,7 @@ def glm(
         functions: Functions that the formula may call, by name.
         threads: By default, the cores that this process may use.
     """
-    chosen, failures, event = Family.named(family, link), None, ""
+    chosen = Family.named(family, link)
     if (
         type(X) is np.ndarray
         and (intercept is True or intercept is False)
@@ -72,11 +72,8 @@ def glm(
         return _small_fit(small, X, y, weights, chosen, intercept, options)
     if isinstance(max_iter, bool) or not isinstance(max_iter, Integral) or max_iter < 1:
         raise ValueError(f"max_iter must be a positive integer, not {max_iter!r}.")
-    if chosen.is_binomial:
-        source, missing, failures, event = open_binomial(X, y, data, intercept, missing, functions)
-    else:
-        source, missing = open_source(X, y, data, intercept, missing, functions)
-    outcome = OutcomeData(Data(source, weights, offset, missing, threads), chosen, failures)
+    arguments = X, y, data, intercept, missing, functions
+    outcome, event = open_outcome(chosen, arguments, weights, offset, threads)
     return fit_generalised(outcome, int(max_iter), event, start)
 
 

@@ -1,4 +1,4 @@
-"""Opening a binomial response that is not plain numbers: two labels, or two columns of counts."""
+"""Opening a GLM's data, where a binomial response may be two labels, or two columns of counts."""
 
 from __future__ import annotations
 
@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.arrays import ArrayDesign, ArraySource
-from fastreg.data.design import Source
+from fastreg.data.design import Design, Source
 from fastreg.data.device import device_view, is_on_device, on_host
 from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame, is_frame, read_factor, read_numbers
 from fastreg.data.parts import Floats, Values
 from fastreg.data.storage import CATEGORY, TEXT, as_column, is_instance
 from fastreg.data.text import examples
-from fastreg.models.training import Functions, open_source
+from fastreg.models.fit import Fit
+from fastreg.models.generalised.family import Family
+from fastreg.models.generalised.outcome import OutcomeData
+from fastreg.models.training import Data, Functions, open_source
 
 
 def _events(factor: Factor, subject: str) -> Floats:
@@ -59,7 +62,7 @@ def _two_columns(y: Any) -> tuple[Any, Any] | None:
     return (array[:, 0], array[:, 1]) if array.ndim == 2 and array.shape[1] == 2 else None
 
 
-def split_response(X: Any, y: Any) -> tuple[Any, Any, str]:
+def _split_response(X: Any, y: Any) -> tuple[Any, Any, str]:
     """Return y as numbers, the failures if it has two columns, and the label of its event."""
     if is_on_device(y):
         if y.ndim != 2 or y.shape[1] != 2:
@@ -80,7 +83,7 @@ def split_response(X: Any, y: Any) -> tuple[Any, Any, str]:
     return _events(factor, "y"), None, str(factor.levels[1])
 
 
-def open_binomial(
+def _open_binomial(
     first: Any,
     second: Any,
     data: Any,
@@ -95,7 +98,7 @@ def open_binomial(
         source, missing = open_source(first, second, data, intercept, missing, functions)
         return source, missing, None, event_in(source, source.formula.response.label)
     y: Any
-    y, failures, event = (None, None, "") if second is None else split_response(first, second)
+    y, failures, event = (None, None, "") if second is None else _split_response(first, second)
     if event and isinstance(second, str):  # the other columns are the predictors
         names = tuple(name for name in Frame(first).names if name != second)
         _, missing = open_source(np.zeros((len(y), 0)), y, data, intercept, missing, functions)
@@ -104,8 +107,36 @@ def open_binomial(
     source, missing = open_source(first, y, data, intercept, missing, functions)
     if event and source.frame is not None and isinstance(name := getattr(second, "name", 0), str):
         source.design = replace(source.design, response=name or "y")
-    return source, missing, read_failures(failures, source), event
+    return source, missing, _read_failures(failures, source), event
 
 
-def read_failures(failures: Any, source: Source) -> Values | None:
+def _read_failures(failures: Any, source: Source) -> Values | None:
     return None if failures is None else read_numbers(failures, "y", source.n_rows, source.frame)
+
+
+def open_outcome(
+    family: Family, arguments: tuple[Any, ...], weights: Any, offset: Any, threads: int | None
+) -> tuple[OutcomeData, str]:
+    """Open the data, given the `arguments` of `open_source`. Also return any label of the event."""
+    failures, event = None, ""
+    if family.is_binomial:
+        source, missing, failures, event = _open_binomial(*arguments)
+    else:
+        source, missing = open_source(*arguments)
+    return OutcomeData(Data(source, weights, offset, missing, threads), family, failures), event
+
+
+def with_labels(family: Family, design: Design, data: Any) -> Any:
+    """Let a formula read its response from other data as it did in the fit."""
+    return EventFrame(data) if family.is_binomial and hasattr(design, "formula") else data
+
+
+def reopen_outcome(
+    fit: Fit, family: Family, data: Any, y: Any, weights: Any, offset: Any
+) -> OutcomeData:
+    """Open what is said to be a fit's training data."""
+    failures = None
+    if family.is_binomial and y is not None:
+        y, failures, _ = _split_response(data, y)
+    given = fit._training_data(with_labels(family, fit._design, data), y, weights, offset)
+    return OutcomeData(given, family, _read_failures(failures, given.source))

@@ -10,6 +10,8 @@ from fastreg.data.device import on_host, unsupported
 from fastreg.data.folds import Folds, read_folds
 from fastreg.data.parts import take
 from fastreg.data.rows import Rows
+from fastreg.models.generalised.family import Family
+from fastreg.models.generalised.labels import open_outcome
 from fastreg.models.penalised.arguments import (
     check_count,
     check_flag,
@@ -18,9 +20,9 @@ from fastreg.models.penalised.arguments import (
     read_factors,
     read_lambdas,
 )
-from fastreg.models.penalised.family import Traced, tracer_of
+from fastreg.models.penalised.family import FAMILIES, Traced, tracer_of
 from fastreg.models.penalised.path import PenalisedPath, make_path
-from fastreg.models.training import Data, Functions, open_source
+from fastreg.models.training import Data, Functions, check_choice, open_source
 from fastreg.solvers.paths.penalty import Settings
 
 
@@ -67,8 +69,9 @@ def elastic_net(
         positive: Whether slopes are kept from being negative.
         cv: A number of shuffled folds (with `seed`, `repeats` and `groups`), a fold label for each
             row, "loo", or a scikit-learn splitter.
-        tol: How far the optimality conditions may be missed, as a share of λ. By default 1e-7,
-            or 1e-3 once too many columns have entered for Newton's method.
+        tol: How far the optimality conditions may be missed, as a share of λ. By default 1e-7
+            (1e-5 for the binomial and Poisson families), or 1e-3 once too many columns have entered
+            for Newton's method.
         data, weights, offset, intercept, missing, functions, threads: As for `lm`.
     """
     l1_ratio = check_number("l1_ratio", l1_ratio, 0, 1, closed=True)
@@ -103,7 +106,8 @@ def _fit(
             f"It takes {', '.join(PathOptions.__annotations__)}."
         )
     get, family = options.get, options.get("family", "gaussian")
-    tracer, tol, ratio = tracer_of(family), get("tol"), get("lambda_min_ratio")
+    check_choice("family", family, FAMILIES)
+    tol, ratio = get("tol"), get("lambda_min_ratio")
     checked: dict[str, Any] = {
         "standardize": check_flag("standardize", get("standardize", True)),
         "positive": check_flag("positive", get("positive", False)),
@@ -112,12 +116,15 @@ def _fit(
         "n_lambdas": check_count(get("n_lambdas", 100)),
         "min_ratio": None if ratio is None else check_number("lambda_min_ratio", ratio, 0, 1),
     }
-    source, missing = open_source(
-        X, y, get("data"), get("intercept", True), get("missing"), get("functions")
-    )
-    if family != "binomial" and getattr(source, "response_width", 1) > 1:
-        raise ValueError(f"{name} takes one response, but the formula's left side has several.")
-    data = Data(source, get("weights"), get("offset"), missing, get("threads"))
+    arguments = X, y, get("data"), get("intercept", True), get("missing"), get("functions")
+    vectors = get("weights"), get("offset")
+    if family == "gaussian":
+        source, missing = open_source(*arguments)
+        if getattr(source, "response_width", 1) > 1:
+            raise ValueError(f"{name} takes one response, but the formula's left side has several.")
+        data = Data(source, *vectors, missing, get("threads"))
+    else:
+        data, _ = open_outcome(Family.named(family), arguments, *vectors, get("threads"))
     folds = _read_folds(data, options)
 
     def run(design: Design, rows: Rows) -> tuple[Settings, Traced]:
@@ -125,7 +132,7 @@ def _fit(
             raise unsupported(f"A {family} path")
         settings = Settings(l1_ratio, power, read_factors(get("penalty_factor"), design), **checked)
         check_path_size(settings)
-        return settings, tracer(design, rows, settings, folds)
+        return settings, tracer_of(data)(design, rows, settings, folds)
 
     training, (settings, traced) = data.first_pass(run)
     return make_path(training, settings, folds, traced)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from fastreg.data.design import Design
 from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
+from fastreg.models.generalised.outcome import OutcomeData
 from fastreg.models.refitting import Scoring
-from fastreg.models.training import check_choice
+from fastreg.models.training import Data
 from fastreg.solvers.paths.penalty import Settings
 from fastreg.solvers.paths.results import Curve, Trace
 
@@ -60,8 +62,11 @@ class Traced(NamedTuple):
 TracePath = Callable[[Design, Rows, Settings, Folds | None], Traced]
 
 
-def tracer_of(family: Any) -> TracePath:
-    from fastreg.models.penalised.gaussian import trace_gaussian
+FAMILIES = "gaussian", "binomial", "poisson"
 
-    check_choice("family", family, ("gaussian",))
-    return trace_gaussian
+
+def tracer_of(data: Data) -> TracePath:
+    from fastreg.models.penalised.gaussian import trace_gaussian
+    from fastreg.models.penalised.generalised import trace_generalised
+
+    return partial(trace_generalised, data) if isinstance(data, OutcomeData) else trace_gaussian

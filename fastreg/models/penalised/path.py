@@ -15,6 +15,8 @@ from fastreg.data.rows import Rows
 from fastreg.exceptions import ConvergenceWarning, warn
 from fastreg.lazy import lazy
 from fastreg.models.fit import Fit
+from fastreg.models.generalised.family import Family
+from fastreg.models.generalised.labels import reopen_outcome
 from fastreg.models.inference import listed, table
 from fastreg.models.penalised.arguments import read_lambdas
 from fastreg.models.penalised.family import PathModel, Traced, tracer_of
@@ -142,9 +144,11 @@ class _Penalised(Fit):
 
         Pass the data, or X and y, and any weights or offset that were given as vectors.
         """
-        training, matches = self._training_data(data, y, weights, offset).first_pass(
-            lambda _, rows: self._state.model.matches(rows)
-        )
+        if self.family == "gaussian":
+            given = self._training_data(data, y, weights, offset)
+        else:
+            given = reopen_outcome(self, Family.named(self.family), data, y, weights, offset)
+        training, matches = given.first_pass(lambda _, rows: self._state.model.matches(rows))
         if not matches:
             raise ValueError("These are not the rows that the model was fitted to.")
         restored = object.__new__(type(self))
@@ -356,7 +360,7 @@ class PenalisedFit(_Penalised):
             settings = settings.at(self._state.trace.lambdas)
         elif self.rule in ("min", "1se"):
             folds = self._folds_within(training)
-        traced = tracer_of(self.family)(training.design, rows, settings, folds)
+        traced = tracer_of(training.data)(training.design, rows, settings, folds)
         path = make_path(training, settings, folds, traced)
         return path._fit_at(0, None) if self.rule is None else path.select(self.rule)
 

@@ -14,13 +14,12 @@ from fastreg.data.rows import Rows
 from fastreg.kernels.families import (
     BERNOULLI,
     BINOMIAL,
-    GAMMA,
+    CANONICAL_LINKS,
     GAUSSIAN,
     IDENTITY,
     INVERSE,
     LINKS,
     LOG,
-    LOGIT,
     POISSON,
 )
 from fastreg.kernels.scoring import Model
@@ -28,7 +27,6 @@ from fastreg.passes.glm import ARRAYS, Outcomes, Point
 from fastreg.solvers.solution import Solution
 
 MOST_ITERATIONS = 200
-_CANONICAL = {BERNOULLI: LOGIT, BINOMIAL: LOGIT, POISSON: LOG, GAMMA: INVERSE, GAUSSIAN: IDENTITY}
 
 
 def model_of(distribution: int, link: int, outcomes: Outcomes) -> Model:
@@ -41,6 +39,19 @@ def model_of(distribution: int, link: int, outcomes: Outcomes) -> Model:
     elif not (centre > 0 or (centre and link in (IDENTITY, INVERSE))):
         centre = outcomes.highest if outcomes.highest > 0 else 1.0
     return Model(distribution, link, centre)
+
+
+def null_point(model: Model, mean: Any, offset: Any, intercept: bool) -> tuple[float, float]:
+    """Return an intercept near the null model's for a canonical link, and the variance there."""
+    variance = mean if model.distribution == POISSON else mean * (1 - mean)
+    if not intercept:
+        return 0.0, variance if variance > 0 else 1.0
+    if not variance > 1e-14 * mean:
+        raise ValueError(
+            f"The response is constant, {mean:.0f}, in the rows of the path or of one of its "
+            "training folds, so the intercept has no finite estimate. Use more rows or other folds."
+        )
+    return float(LINKS[model.link].forward(ARRAYS, mean)) - offset, variance
 
 
 @dataclass(frozen=True)
@@ -62,7 +73,7 @@ class Problem:
     @property
     def is_canonical(self) -> bool:
         """Say whether scoring is Newton's method, which doubles the digits at each step."""
-        return _CANONICAL[self.model.distribution] == self.model.link
+        return CANONICAL_LINKS[self.model.distribution] == self.model.link
 
     @property
     def is_logarithmic(self) -> bool:

@@ -8,6 +8,7 @@ or shows which columns were missed.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import methodcaller
 from typing import NamedTuple
 
 import numpy as np
@@ -252,7 +253,9 @@ class Tracker:
 
 def null_scores(store: ColumnStore, trackers: Sequence[Tracker]) -> Floats:
     """Return the store's products with the residuals of each tracker's null fit."""
-    return store.products(np.vstack(on_threads(Tracker.null_residuals, trackers, store.threads)))
+    return store.products(
+        np.vstack(on_threads(methodcaller("null_residuals"), trackers, store.threads))
+    )
 
 
 def finish(
