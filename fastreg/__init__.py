@@ -11,6 +11,7 @@ from fastreg.models.lm import lm
 from fastreg.models.nested import anova
 from fastreg.models.penalised import *  # noqa: F403
 from fastreg.models.selection import *  # noqa: F403
+from fastreg.models.trees import *  # noqa: F403
 from fastreg.report.check import CheckReport
 
 __version__ = "0.1.0"

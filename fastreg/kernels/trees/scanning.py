@@ -1,0 +1,190 @@
+"""The two loops in which a tree spends its time: scoring every cut, and dividing the rows."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from fastreg.kernels.jit import Flags, IntMatrix, IntVector, Matrix, Vector
+from fastreg.kernels.simd import (
+    F64,
+    FLOATS,
+    I64,
+    INTEGERS,
+    LANES,
+    Code,
+    Value,
+    Variable,
+    vectorised,
+)
+from fastreg.kernels.trees.sorting import ROW_BITS, ROW_MASK
+
+# A criterion is the number of square roots taken of each side's variance.
+SSE, SDR, ROOT_SDR = range(3)
+
+# A node is a line of floats. Its rows are START to STOP of every list, and CUT ends its left child.
+# TOTAL and RISK sum the weighted deviations from MEAN, which is rounded, and their squares.
+START, STOP, DEPTH, WEIGHT, MEAN, TOTAL, RISK, GAIN, FEATURE, CUT, BELOW, ABOVE = range(12)
+NODE_SIZE = 12
+
+_NOISE = 1e-12  # the share of a node's sums that may be rounding
+_TIED_BITS = 16  # gains that differ only in these are equal, so the first cut wins
+
+
+class Lists(NamedTuple):
+    """For each feature, the rows in its order within each node. Lines have LANES to spare.
+
+    The response travels with the keys, so that no loop has to look it up at random.
+    """
+
+    keys: IntMatrix
+    response: Matrix
+    weights: Matrix  # no lines if there are no weights
+    is_factor: Flags
+    order: IntVector  # the rows of each finished leaf
+
+
+class Work(NamedTuple):
+    """One thread's working space."""
+
+    keys: IntVector  # these three hold the right side while a list is divided
+    response: Vector
+    weights: Vector
+    sides: IntVector  # a bit for each row: whether it goes right
+    levels: Matrix
+    level_order: IntVector
+
+
+def _impurity(code: Code, criterion: int, sums: tuple[Value, Value, Value], noise: Value) -> Value:
+    """Return a side's weight times a root of its variance."""
+    weight, total, squares = sums
+    result = weight * (squares - noise) - total * total
+    result = code.math("sqrt", code.select(result > 0.0, result, 0.0))
+    return result if criterion == SDR else code.math("sqrt", weight * result)
+
+
+class _Scorer:
+    """Writes the gain of a cut from its left side's sums, for scalars or vectors."""
+
+    def __init__(self, code: Code, criterion: int, node: Any) -> None:
+        self.code, self.criterion = code, criterion
+        self.sums = weight, total, risk = node[WEIGHT], node[TOTAL], node[RISK]
+        self.noise, self.drift = risk * _NOISE, total / weight
+        self.whole = risk / weight
+        if criterion != SSE:
+            self.whole = _impurity(code, criterion, self.sums, self.noise)
+        self.least = self.whole * _NOISE
+
+    def gain(self, weight: Value, total: Value, squares: Value) -> Value:
+        code, rest = self.code, self.sums[0] - weight
+        if self.criterion == SSE:
+            excess = total - self.drift * weight
+            gain = excess * excess / (weight * rest)
+        else:
+            right = rest, self.sums[1] - total, self.sums[2] - squares
+            gain = self.whole - _impurity(code, self.criterion, right, self.noise)
+            gain -= _impurity(code, self.criterion, (weight, total, squares), self.noise)
+        integers, floats = (I64, F64) if gain.ir.type == F64 else (INTEGERS, FLOATS)
+        rounded = (gain.cast("bitcast", integers) + 2 ** (_TIED_BITS - 1)) & -(2**_TIED_BITS)
+        is_real = (gain > self.least) & (rest > self.sums[0] * _NOISE)
+        return code.select(is_real, rounded.cast("bitcast", floats), 0.0)
+
+
+@vectorised(types.float64)
+def gain_of(
+    code: Code, criterion: Value, node: Any, weight: Value, total: Value, squares: Value
+) -> Value:
+    """Return the gain of a cut whose left side has these sums, or zero if it is only rounding."""
+    gain = Variable(code.value(0.0))
+    for case in code.cases(criterion, ROOT_SDR + 1):
+        gain.value = _Scorer(code, case, node).gain(weight, total, squares)
+    return gain.value
+
+
+def _running(code: Code, values: Value, before: Variable) -> Value:
+    """Return the cumulative sums of a vector, continuing from `before`, which is moved on."""
+    step = 1
+    while step < LANES:
+        values += code.splat(0.0).shuffle(values, range(LANES - step, 2 * LANES - step))
+        step *= 2
+    result = values + before.value
+    before.value += values.shuffle(values, [LANES - 1] * LANES)
+    return result
+
+
+@vectorised(types.Tuple((types.float64, types.int64)))
+def best_cut(
+    code: Code, lists: Any, feature: Value, criterion: Value, node: Any, fewest: Value
+) -> tuple[Value, Value]:
+    """Return the greatest gain among cuts that leave `fewest` rows on each side, and its place."""
+    start, stop = (node[field].cast("fptosi", I64) for field in (START, STOP))
+    mean, first, last = node[MEAN], start + fewest, stop - fewest
+    best, place = Variable(code.splat(0.0)), Variable(code.splat(0))
+    is_weighted = (lists.weights.shape[0] > 0).cast("zext", I64)
+    for case in code.cases(criterion * 2 + is_weighted, 2 * ROOT_SDR + 2):
+        scorer = _Scorer(code, case // 2, node)
+        weights, totals, squares = (Variable(code.splat(0.0)) for _ in range(3))
+        counts = (code.lane_numbers() + 1).cast("sitofp", FLOATS)
+        with code.loop(start, last, LANES) as at:
+            deviation = weighted = lists.response.load((feature, at)) - mean
+            if case % 2:
+                own = lists.weights.load((feature, at))
+                weight, weighted = _running(code, own, weights), own * deviation
+            else:
+                weight = weights.value + counts
+                weights.value += float(LANES)
+            total = _running(code, weighted, totals)
+            gain = scorer.gain(weight, total, _running(code, weighted * deviation, squares))
+            cut = code.lane_numbers() + (at + 1)
+            change = lists.keys.load((feature, at)) ^ lists.keys.load((feature, at + 1))
+            wins = (change > ROW_MASK) & (cut >= first) & (cut <= last) & (gain > best.value)
+            best.value = code.select(wins, gain, best.value)
+            place.value = code.select(wins, cut, place.value)
+    gain = best.value.fold(lambda a, b: code.select(a > b, a, b))
+    places = code.select(best.value.equals(gain), place.value, 2**ROW_BITS)
+    return gain, places.fold(lambda a, b: code.math("smin", a, b))
+
+
+def _compress(code: Code, values: Value, mask: Value) -> Value:
+    """Move the marked lanes to the front, which AVX-512 does in one instruction."""
+    kind = values.ir.type
+    name = f"llvm.x86.avx512.mask.compress.v{LANES}{kind.element.intrinsic_name}"
+    signature = ir.FunctionType(kind, [kind, kind, mask.ir.type])
+    function = cgutils.get_or_insert_function(code.builder.module, signature, name)
+    return Value(code, code.builder.call(function, [values.ir, values.ir, mask.ir]))
+
+
+@vectorised()
+def divide(code: Code, lists: Any, feature: Value, start: Value, stop: Value, work: Any) -> None:
+    """Move the rows that go right to the end of a node's list, keeping each side in order."""
+    is_weighted = (lists.weights.shape[0] > 0).cast("zext", I64)
+    for case in code.cases(is_weighted, 2):
+        lines = list(zip(lists[: 2 + case], work, strict=False))
+        n_right, whole = Variable(code.value(0)), start
+        if LANES == 8:
+            whole = start + ((stop - start) & -LANES)
+            with code.loop(start, whole, LANES) as at:
+                rows = [lists.keys[feature, at + lane] & ROW_MASK for lane in range(LANES)]
+                words = code.vector([work.sides[row >> 6] for row in rows])
+                right = ((words >> (lists.keys.load((feature, at)) & 63)) & 1) > 0
+                for line, spill in lines:
+                    values = line.load((feature, at))
+                    spill.store(n_right.value, _compress(code, values, right))
+                    line.store((feature, at - n_right.value), _compress(code, values, ~right))
+                bits = right.cast("bitcast", ir.IntType(LANES)).cast("zext", I64)
+                n_right.value += code.math("ctpop", bits)
+        with code.loop(whole, stop) as at:
+            row = lists.keys[feature, at] & ROW_MASK
+            for line, spill in lines:  # writing to both sides saves a branch
+                line[feature, at - n_right.value] = spill[n_right.value] = line[feature, at]
+            n_right.value += (work.sides[row >> 6] >> (row & 63)) & 1
+        cut, whole = stop - n_right.value, n_right.value & -LANES
+        with code.loop(0, whole, LANES) as at:
+            for line, spill in lines:
+                line.store((feature, cut + at), spill.load(at))
+        with code.loop(whole, n_right.value) as at:
+            for line, spill in lines:
+                line[feature, cut + at] = spill[at]

@@ -1,0 +1,137 @@
+"""Trees: the entry points."""
+
+from __future__ import annotations
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from fastreg.kernels.trees.growing import Rules
+from fastreg.kernels.trees.scanning import ROOT_SDR, SDR, SSE
+from fastreg.models.refitting import Scoring
+from fastreg.models.selection.validation import folds_for
+from fastreg.models.training import Functions, check_choice
+from fastreg.models.trees.classes import ModelTreeClassifier, grow_classifier
+from fastreg.models.trees.fit import Plan, check_count
+from fastreg.models.trees.inputs import open_data
+from fastreg.models.trees.model import Modelling, ModelTreeFit, grow_model_tree
+from fastreg.models.trees.regression import Pruning, TreeFit, check_cp, grow_tree
+
+# Each criterion's impurity, and the least share of a node's rows on either side of a threshold.
+_CRITERIA = {"sse": (SSE, 0.0), "sdr": (SDR, 0.0), "balanced": (ROOT_SDR, 0.1)}
+_USUAL_CP = 0.01
+
+
+def _rules(criterion: str, max_depth: int | None, min_split: int, min_leaf: int) -> Rules:
+    check_choice("criterion", criterion, _CRITERIA)
+    impurity, share = _CRITERIA[criterion]
+    depth = check_count("max_depth", 2**31 if max_depth is None else max_depth, 0)
+    sizes = check_count("min_split", min_split, 1), check_count("min_leaf", min_leaf, 1)
+    return Rules(impurity, depth, *sizes, share, 0.0, 0.0, False)
+
+
+def tree(
+    X: Any,
+    y: Any = None,
+    *,
+    data: Any = None,
+    criterion: str = "sse",
+    max_depth: int | None = 30,
+    min_split: int = 20,
+    min_leaf: int = 7,
+    cp: float | None = None,
+    cv: Any = None,
+    rule: str = "min",
+    seed: int = 0,
+    groups: Any = None,
+    weights: Any = None,
+    offset: Any = None,
+    intercept: bool = True,
+    missing: str | None = None,
+    functions: Functions | None = None,
+    threads: int | None = None,
+) -> TreeFit:
+    """Fit a regression tree with mean leaves, as `tree(formula, data)` or `tree(X, y)`.
+
+    Args:
+        X: An R formula, or the predictors; this, `y`, `data`, `weights`, `offset`, `functions` and
+            `threads` are as for `lm`.
+        criterion: What a split lowers: "sse" the squared error, "sdr" the standard deviation, and
+            "balanced" that one's root, with a tenth of the rows on each side of a threshold.
+        max_depth: The most tests on the way to a leaf, or None for no limit.
+        min_split: The fewest rows that a node needs to be split.
+        min_leaf: The fewest rows in a leaf.
+        cp: The share of the root's squared error that each leaf must save: 0.01 by default. With
+            `cv` it is the least that is tried, 0 by default.
+        cv: Folds on which to choose cp, as for `cross_validate`, like `seed` and `groups`.
+        rule: "min" takes the least held-out error, and "1se" the smallest tree within one standard
+            error of it.
+        intercept: Only True.
+        missing: As for `lm`, or "impute" to give a missing predictor its mean or most common level,
+            now and in predicting.
+    """
+    rules = _rules(criterion, max_depth, min_split, min_leaf)
+    check_choice("rule", rule, ("min", "1se"))
+    if cv is None and (groups is not None or rule != "min"):
+        raise ValueError("rule= and groups= go with cv=, such as cv=10.")
+    cp = check_cp(cp) if cp is not None else _USUAL_CP if cv is None else 0.0
+    source, missing, reading = open_data(X, y, data, intercept, missing, functions, False)
+    opened, pruning, folds = reading.data(source, weights, offset, missing, threads), None, []
+    if cv is not None:
+        scoring = Scoring(opened.bind()[1].response, None)  # type: ignore[arg-type]
+        folds = [folds_for(cv, source.n_rows, source.frame, scoring, seed, 1, groups)]
+        pruning = Pruning(cp, cp, rule, len(folds[0]), seed)
+    plan = Plan(opened.options, reading, rules, pruning or Pruning(cp, cp))
+    training, state = opened.first_pass(lambda design, rows: grow_tree(design, rows, plan, *folds))
+    return TreeFit(state, training, *folds)
+
+
+def model_tree(
+    X: Any,
+    y: Any = None,
+    *,
+    data: Any = None,
+    prune: bool = True,
+    smooth: bool = True,
+    min_leaf: int = 4,
+    max_depth: int | None = None,
+    criterion: str = "balanced",
+    extrapolation: float = 0.5,
+    classify: bool = False,
+    weights: Any = None,
+    offset: Any = None,
+    intercept: bool = True,
+    missing: str | None = None,
+    functions: Functions | None = None,
+    threads: int | None = None,
+) -> ModelTreeFit | ModelTreeClassifier:
+    """Fit an M5 model tree, as `model_tree(formula, data)` or `model_tree(X, y)`.
+
+    A response of text, categories or booleans is classified, by one tree for each class.
+
+    Args:
+        X: An R formula, or the predictors. Arguments that are not listed are as for `tree`.
+        prune: Whether to replace a subtree by its top node's model where that should do as well.
+        smooth: Whether to blend each leaf's model with those of the nodes above it.
+        criterion: "sdr" is the published rule.
+        extrapolation: How far a prediction may pass the range of its leaf's training rows, as a
+            multiple of that range or, if it is larger, of the response's standard deviation.
+        classify: Whether a response of numbers is to be read as labels.
+    """
+    rules = _rules(criterion, max_depth, 1, min_leaf)
+    for name, value in ("prune", prune), ("smooth", smooth), ("classify", classify):
+        if not isinstance(value, bool | np.bool_):
+            raise TypeError(f"{name} must be True or False, not {value!r}.")
+    if not isinstance(extrapolation, Real) or not float(extrapolation) >= 0:
+        raise ValueError(
+            f"extrapolation must be zero or more, or infinity for no limit, not {extrapolation!r}."
+        )
+    wanted = bool(classify) or None
+    source, missing, reading = open_data(X, y, data, intercept, missing, functions, wanted)
+    opened = reading.data(source, weights, offset, missing, threads)
+    modelling = Modelling(bool(prune), bool(smooth), float(extrapolation))
+    plan = Plan(opened.options, reading, rules, modelling)
+    grow = grow_classifier if reading.classes else grow_model_tree
+    training, state = opened.first_pass(lambda design, rows: grow(design, rows, plan))
+    return (ModelTreeClassifier if reading.classes else ModelTreeFit)(state, training)

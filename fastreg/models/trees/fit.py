@@ -1,0 +1,264 @@
+"""What all kinds of tree share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from fastreg.data.design import Design
+from fastreg.data.features import Features
+from fastreg.data.parts import Floats, take
+from fastreg.data.rows import Rows
+from fastreg.kernels.trees.growing import Rules
+from fastreg.lazy import lazy
+from fastreg.models import training as arguments
+from fastreg.models.fit import Fit
+from fastreg.models.inference import from_state_field, table
+from fastreg.models.training import Data, Options, Training
+from fastreg.models.trees.inputs import Reading
+from fastreg.report.document import Document, Table
+from fastreg.report.trees import Wording
+from fastreg.solvers.trees.sample import Sample
+from fastreg.solvers.trees.structure import Equations, Tree
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+_BRIEF_LEAVES = 12
+
+
+class Planted(NamedTuple):
+    """One tree, ready to predict."""
+
+    tree: Tree
+    equations: Equations
+    credit: Floats  # the sum of squares that each feature explains within the leaves
+
+
+@dataclass(frozen=True)
+class TreeState:
+    """All that a tree knows, apart from its rows."""
+
+    design: Design
+    options: Options
+    sample: arguments.Sample
+    reading: Reading
+    features: Features
+    fills: Floats
+    rules: Rules
+    settings: Any  # those of its own kind
+    trees: tuple[Planted, ...]
+
+    @classmethod
+    def of(cls, design: Design, sample: Sample, plan: Plan, *trees: Planted) -> TreeState:
+        options, reading, rules, settings = plan
+        used, features, fills = arguments.Sample.of(sample.rows), sample.features, sample.fills
+        return cls(design, options, used, reading, features, fills, rules, settings, trees)
+
+    @property
+    def plan(self) -> Plan:
+        return Plan(self.options, self.reading, self.rules, self.settings)
+
+
+class Plan(NamedTuple):
+    """How to fit a tree to any rows."""
+
+    options: Options
+    reading: Reading
+    rules: Rules
+    settings: Any
+
+    def sample(self, design: Design, rows: Rows) -> Sample:
+        return Sample.of(rows, Features.of(design), self.reading.imputes)
+
+
+def check_count(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}.")
+    return min(int(value), 2**40)
+
+
+class TreesFit(Fit):
+    """A fit that is made of one tree or several."""
+
+    _state: TreeState
+    _design, _options = from_state_field("design"), from_state_field("options")
+    _sample = from_state_field("sample")
+
+    def __init__(self, state: TreeState, training: Training | None = None) -> None:
+        self.__dict__.update(_state=state, _training=training)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._state,)
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used: complete, and of positive weight."""
+        return int(self._state.trees[0].tree.shape.count[0])
+
+    @property
+    def n_leaves(self) -> int:
+        return sum(len(planted.equations.table) for planted in self._state.trees)
+
+    @property
+    def depth(self) -> int:
+        """The greatest number of tests on the way to a leaf."""
+        return max(int(planted.tree.shape.depth.max()) for planted in self._state.trees)
+
+    @property
+    def importance(self) -> pd.Series:
+        """Each predictor's share of the sum of squares that the splits and equations explain."""
+        import pandas as pd
+
+        return pd.Series(self._shares, list(self._state.features.names), name="importance")
+
+    @lazy
+    def _shares(self) -> Floats:
+        credit = np.zeros(len(self._state.features))
+        for tree, _, within_leaves in self._state.trees:
+            shape, splits = tree.shape, tree.shape.splits
+            credit += np.bincount(shape.feature[splits], shape.falls[splits], len(credit))
+            credit += within_leaves
+        return credit / (credit.sum() or 1.0)
+
+    def _evaluate(self, planted: Planted, rows: Rows) -> Floats:
+        state = self._state
+        return planted.tree.evaluate(rows, state.features, state.fills, planted.equations)
+
+    def _new_rows(self, new: Any, offset: Any) -> tuple[Data, Rows]:
+        reading, options = self._state.reading, self._options
+        source = reading.source(self._design, new, training=False)
+        data = reading.data(source, None, options.recall("offset", offset), "drop", options.threads)
+        return data, data.bind()[1]
+
+    def _first_response(self, sample: Sample) -> Sample:
+        """Return the sample that the first tree was grown on."""
+        return sample
+
+    def with_data(
+        self, data: Any, y: Any = None, *, weights: Any = None, offset: Any = None
+    ) -> Self:
+        """Return the fit with its training rows restored, after checking that they are the same.
+
+        Pass the data, or X and y, and any weights or offset that were given as vectors.
+        """
+        state, options, tree = self._state, self._options, self._state.trees[0].tree
+
+        def matches(design: Design, rows: Rows) -> bool:
+            sample = self._first_response(state.plan.sample(design, rows))
+            sample.read()  # so that rows with gaps are noticed
+            found = sample.of_used(tree.find_leaves(rows, state.features, state.fills)).astype(int)
+            shape, leaves = tree.shape, tree.shape.leaves
+            if not np.array_equal(np.bincount(found), shape.count[leaves]):
+                return False
+            weights = sample.of_used(sample.weights) if len(sample.weights) else 1.0
+            gaps = sample.of_used(sample.response) - shape.mean[leaves][found]
+            risks = np.bincount(found, weights * gaps**2)
+            return sample.unit == tree.unit and np.allclose(risks, shape.risk[leaves], 1e-8, 0)
+
+        source = state.reading.source(self._design, data, y, training=True)
+        vectors = options.recall("weights", weights), options.recall("offset", offset)
+        opened = state.reading.data(source, *vectors, options.missing, options.threads)
+        training, is_same = opened.first_pass(matches)
+        if not is_same:
+            raise ValueError("These are not the rows that the model was fitted to.")
+        return type(self)(replace(state, sample=arguments.Sample.of(training.rows)), training)
+
+    def _heading(self, kind: str, note: str = "") -> list[str | Table]:
+        dropped = f" ({self.n_dropped:,} more dropped for missing values)" * (self.n_dropped > 0)
+        leaves = f"{self.n_leaves:,} {'leaf' if self.n_leaves == 1 else 'leaves'}"
+        return [f"{kind}: {self.formula}", f"{self.nobs:,} rows{dropped}, {leaves}{note}"]
+
+    def _wording(self, planted: Planted, response: str) -> Wording:
+        return Wording(planted.tree, planted.equations, self._state.features, response)
+
+    def _report(self, max_leaves: int, is_full: bool) -> Document:
+        raise NotImplementedError
+
+    def summary(self, max_leaves: int = 60) -> Document:
+        """Return the rules, the leaves and the predictors' importance, to print or to show.
+
+        Of a larger tree, only the largest nodes are opened, until there are `max_leaves` ends.
+        """
+        return self._report(check_count("max_leaves", max_leaves, 1), True)
+
+    def _brief(self) -> Document:
+        return self._report(_BRIEF_LEAVES, False)
+
+
+class SingleTreeFit(TreesFit):
+    """One tree for a response of numbers."""
+
+    @property
+    def _planted(self) -> Planted:
+        return self._state.trees[0]
+
+    @lazy
+    def _words(self) -> Wording:
+        return self._wording(self._planted, self._design.response)
+
+    def _predict_rows(self, rows: Rows) -> Floats:
+        result = self._evaluate(self._planted, rows)
+        if rows.offset is not None:
+            with np.errstate(invalid="ignore", over="ignore"):
+                result += take(rows.offset, 0, rows.n_rows)
+        return result
+
+    def predict(self, new: Any, *, offset: Any = None) -> Floats:
+        """Predict each row of `new`, on the scale of the formula's left side.
+
+        A row with a missing value gets NaN, unless the fit has missing="impute". `offset` is
+        needed if the fit's was a vector.
+        """
+        data, rows = self._new_rows(new, offset)
+        return screened(self._predict_rows(rows), data)
+
+    def leaf_of(self, new: Any) -> Floats:
+        """Return the number of each row's leaf, as in `leaves`; NaN where `predict` gives that."""
+        state = self._state
+        source = state.reading.source(self._design, new, training=False)
+        data = state.reading.data(source, None, None, "drop", self._options.threads)
+        leaves = self._planted.tree.find_leaves(data.bind()[1], state.features, state.fills)
+        return screened(leaves, data)
+
+    @lazy
+    def fitted(self) -> Floats:
+        """The fitted value of each input row, NaN where the row was dropped."""
+        return self._predict_rows(self._rows_for("fitted").rows)
+
+    @lazy
+    def residuals(self) -> Floats:
+        """The unweighted residual of each input row, NaN where the row was dropped."""
+        rows = self._rows_for("residuals").rows
+        assert rows.response is not None
+        return take(rows.response, 0, rows.n_rows) - self._predict_rows(rows)
+
+    @property
+    def leaves(self) -> pd.DataFrame:
+        """Each leaf's rule, and the number, mean and standard deviation of its responses."""
+        tree = self._planted.tree
+        shape, leaves = tree.shape, tree.shape.leaves
+        columns = {
+            "rule": self._words.leaf_rules(),
+            "rows": shape.count[leaves],
+            "mean": shape.mean[leaves] * tree.unit,
+            "sd": np.sqrt(shape.risk[leaves] / shape.weight[leaves]) * tree.unit,
+        }
+        return table(columns).rename_axis("leaf")
+
+    def plot(self, max_leaves: int = 12) -> Figure:
+        """Draw the tree. Of a larger one, only the largest nodes are opened."""
+        from fastreg.report.figures.tree import tree_figure
+
+        return tree_figure([self._words], check_count("max_leaves", max_leaves, 1))
+
+
+def screened(result: Floats, data: Data) -> Floats:
+    """Return predictions, after raising if some are NaN because the data is infinite."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        if not np.isfinite(result.sum()):
+            data.screen()
+    return result

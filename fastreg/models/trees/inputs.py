@@ -1,0 +1,124 @@
+"""From a tree's arguments to its rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from fastreg.data.arrays import ArrayDesign, ArraySource
+from fastreg.data.design import Design, Source
+from fastreg.data.device import is_on_device, unsupported
+from fastreg.data.factors import Level
+from fastreg.data.frames import Frame, is_frame, read_factor
+from fastreg.data.parts import Mask
+from fastreg.data.rows import Rows
+from fastreg.data.storage import as_column
+from fastreg.models.training import Data, Functions, Training, check_choice, open_source
+from fastreg.models.trees.labels import Classes, class_numbers, is_labels
+from fastreg.passes.screen import complete_rows
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a tree needs besides its design, to read data as it did when it was fitted."""
+
+    classes: Classes = ()
+    imputes: bool = False
+    modes: Mapping[Any, Level] = field(default_factory=dict)  # what fills each factor's gaps
+
+    def source(self, design: Design, data: Any, y: Any = None, *, training: bool) -> Source:
+        _refuse_device(data, y)
+        if isinstance(design, ArrayDesign):
+            if self.classes and y is not None:
+                y = _read_classes(data, y, True, self.classes)[1]
+            return design.read(data, y, training=training)
+        if y is not None:
+            raise TypeError(f"This fit reads {design.response} from the data; pass only the data.")
+        from fastreg.models.trees.formulas import reopen
+
+        return reopen(design, data, self.classes, self.modes, training)  # type: ignore[arg-type]
+
+    def data(
+        self, source: Source, weights: Any, offset: Any, missing: str, threads: int | None
+    ) -> Data:
+        _refuse_device(weights, offset)
+        return (_ImputedData if self.imputes else Data)(source, weights, offset, missing, threads)
+
+
+class _ImputedData(Data):
+    """Data whose rows are complete if they have a response, a weight and an offset."""
+
+    def screen(self) -> Mask | None:
+        super().screen()  # infinity still raises
+        rows = self.bind()[1]
+        vectors = {"y": rows.response, "weights": rows.weights, "offset": rows.offset}
+        given = {name: values for name, values in vectors.items() if values is not None}
+        return complete_rows(given, rows.n_rows, "drop", rows.threads)
+
+    def first_pass(self, run: Callable[[Design, Rows], T]) -> tuple[Training, T]:
+        self.screen()  # or infinity would reach the means
+        return super().first_pass(run)
+
+
+def _refuse_device(*arguments: Any) -> None:
+    if any(map(is_on_device, arguments)):
+        raise unsupported("A tree")
+
+
+def _read_classes(
+    X: Any, y: Any, classify: bool | None, known: Classes | None = None
+) -> tuple[Classes, Any]:
+    """Return the classes and each row's number among them, or no classes and y as it is."""
+    frame = Frame(X) if is_frame(X) else None
+    if is_frame(y) and len((table := Frame(y)).names) == 1:
+        column = table.column(table.names[0])
+    elif is_frame(y) or (isinstance(y, str) and (frame is None or y not in frame)):
+        return (), y  # reading it as numbers will say what is wrong
+    else:
+        column = frame.column(y) if frame and isinstance(y, str) else as_column(y, "y")
+    name = y if isinstance(y, str) else "y"
+    if not is_labels(column, classify, name):
+        return (), y
+    n_rows = len(column) if frame is None else frame.n_rows
+    return class_numbers(read_factor(y, "y", n_rows, frame), known, name)
+
+
+def open_data(
+    first: Any,
+    second: Any,
+    data: Any,
+    intercept: bool,
+    missing: str | None,
+    functions: Functions | None,
+    classify: bool | None,
+) -> tuple[Source, str, Reading]:
+    """Like `open_source`. `classify` insists on classes if True, and allows them if None."""
+    _refuse_device(first, second)
+    if missing is not None:
+        check_choice("missing", missing, ("drop", "raise", "impute"))
+    if intercept is not True:
+        raise ValueError("intercept must be True: every leaf of a tree has a constant.")
+    imputes = missing == "impute"
+    missing = "drop" if imputes else missing
+    if isinstance(first, str) and (second is None or data is None):
+        from fastreg.models.trees.formulas import open_formula
+
+        table, missing = second if data is None else data, missing or "drop"
+        filled, classes = open_formula(first, table, functions, missing, classify)
+        return filled, missing, Reading(classes, imputes, filled.fill(None) if imputes else {})
+    classes, y = (), second
+    if second is not None and data is None:
+        classes, y = _read_classes(first, second, classify)
+    source: Any
+    if classes and isinstance(second, str):  # the other columns are the predictors
+        missing = open_source(y, y, data, True, missing, functions)[1]
+        names = tuple(name for name in Frame(first).names if name != second)
+        source = ArraySource(first, y, True, ArrayDesign(names, True, True, second))
+    else:
+        source, missing = open_source(first, y, data, True, missing, functions)
+        if isinstance(name := getattr(second, "name", None), str) and classes and name:
+            source.design = replace(source.design, response=name)
+    return source, missing, Reading(classes, imputes)

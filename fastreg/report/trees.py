@@ -1,0 +1,213 @@
+"""A tree in words: its tests, its rules and its leaves' equations."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.data.features import Features
+from fastreg.data.parts import Floats, Integers
+from fastreg.report.document import Table, number
+from fastreg.solvers.trees.structure import Equations, Tree, lighter_children
+
+_MOST_LEVELS = 8  # that a test or a term names, except in a table of rules
+_MOST_INDENTS = 30
+_MOST_STEPS, _MOST_PREDICTORS = 12, 20
+_WIDTH = 96
+
+
+class Condition(NamedTuple):
+    """What is known of a feature in a node: its limits as text, or its possible levels."""
+
+    lower: str = ""
+    upper: str = ""
+    levels: Integers | None = None
+
+
+class Visit(NamedTuple):
+    node: int
+    test: str  # that leads to it from its parent
+    known: Mapping[int, Condition]
+    is_end: bool
+
+
+def precise(value: float, tolerance: float, digits: int = 3) -> str:
+    """Write a number with as few digits as bring it within `tolerance`."""
+    digits = max(digits, len(f"{value:.0f}".lstrip("-")) if abs(value) < 1e16 else 0)
+    while digits < 17 and abs(float(f"{value:.{digits}g}") - value) > tolerance:
+        digits += 1
+    return f"{value + 0.0:.{digits}g}"
+
+
+class Wording:
+    def __init__(self, tree: Tree, equations: Equations, features: Features, response: str) -> None:
+        self.tree, self.shape, self.response = tree, tree.shape, response
+        self._equations, self._features = equations, features
+        self._leaves_before: Integers = np.cumsum(self.shape.right < 0) - (self.shape.right < 0)
+        self._starts = self.shape.starts
+        self._tolerance = math.sqrt(self.shape.risk[0] / self.shape.weight[0]) * tree.unit / 1000
+
+    def value(self, response: float) -> str:
+        """Write a response with enough digits to tell the leaves apart."""
+        return precise(response, self._tolerance or abs(response) * 1e-12, 4)
+
+    def mean(self, node: int) -> str:
+        return self.value(self.shape.mean[node] * self.tree.unit)
+
+    def n_leaves(self, node: int) -> int:
+        stop = np.searchsorted(self._starts, self._starts[node] + self.shape.count[node])
+        return int(stop - node + 1) // 2
+
+    def _condition(self, feature: int, known: Condition, most: float = _MOST_LEVELS) -> str:
+        name, labels = self._features.names[feature], self._features.levels[feature]
+        if known.levels is None:
+            if known.lower and known.upper:
+                return f"{known.lower} <= {name} < {known.upper}"
+            return f"{name} >= {known.lower}" if known.lower else f"{name} < {known.upper}"
+        if len(known.levels) == 1:
+            return f"{name} = {labels[known.levels[0]]}"
+        shown = [str(labels[level]) for level in known.levels[: int(min(most, len(labels)))]]
+        if more := len(known.levels) - len(shown):
+            shown.append(f"and {more:,} more")
+        return f"{name} in {{{', '.join(shown)}}}"
+
+    def _possible(self, feature: int, known: Condition) -> Integers:
+        every = np.arange(len(self._features.levels[feature]))
+        return every if known.levels is None else known.levels
+
+    def _sides(self, node: int, known: Condition) -> list[tuple[Condition, Condition]]:
+        """Return each child's own test, and what is then known of the feature."""
+        tree, labels = self.tree, self._features.levels[self.shape.feature[node]]
+        if not labels:
+            limit = precise(tree.thresholds[node], tree.gaps[node] / 10)
+            return [
+                (Condition(upper=limit), known._replace(upper=limit)),
+                (Condition(lower=limit), known._replace(lower=limit)),
+            ]
+        listed = tree.levels[slice(*tree.spans[node])]
+        possible = self._possible(self.shape.feature[node], known)
+        sides = [Condition(levels=listed), Condition(levels=np.setdiff1d(possible, listed, True))]
+        lists_left = lighter_children(self.shape, np.array([node]))[0] == node + 1
+        return [(side, side) for side in sides[:: 1 if lists_left else -1]]
+
+    def _opened(self, max_leaves: int) -> set[int]:
+        """Choose the splits to show, those with the most rows first."""
+        shape, opened, waiting = self.shape, set[int](), [(0, 0)]
+        while waiting and len(opened) + 1 < max_leaves:
+            node = heapq.heappop(waiting)[1]
+            if shape.right[node] >= 0:
+                opened.add(node)
+                for child in node + 1, int(shape.right[node]):
+                    heapq.heappush(waiting, (-int(shape.count[child]), child))
+        return opened
+
+    def visits(self, max_leaves: int) -> Iterator[Visit]:
+        """Walk the part of the tree that is shown, in preorder."""
+        opened = self._opened(max_leaves)
+        waiting = [Visit(0, "all", {}, 0 not in opened)]
+        while waiting:
+            node, _, known, is_end = visit = waiting.pop()
+            yield visit
+            if is_end:
+                continue
+            feature, children = int(self.shape.feature[node]), (node + 1, self.shape.right[node])
+            sides = self._sides(node, known.get(feature, Condition()))
+            for child, (own, whole) in list(zip(children, sides, strict=True))[::-1]:
+                test = self._condition(feature, own)
+                waiting.append(Visit(child, test, {**known, feature: whole}, child not in opened))
+
+    def leaf_rules(self) -> list[str]:
+        return [
+            " and ".join(self._condition(*pair, math.inf) for pair in visit.known.items()) or "all"
+            for visit in self.visits(len(self.shape.right))
+            if visit.is_end
+        ]
+
+    def ending(self, node: int) -> str:
+        """Name a leaf, or say how many a closed node has."""
+        count = self.n_leaves(node)
+        return f"leaf {self._leaves_before[node]}" if count == 1 else f"... {count:,} leaves"
+
+    def outline(self, max_leaves: int) -> list[str | Table]:
+        lines = []
+        for node, test, _, is_end in self.visits(max_leaves):
+            indent = "|  " * min(self.shape.depth[node], _MOST_INDENTS)
+            ending = self.ending(node) if is_end else ""
+            lines.append([indent + test, f"{self.shape.count[node]:,}", self.mean(node), ending])
+        return [Table(["Rule", "Rows", f"Mean {self.response}", ""], lines, left=(0, 3))]
+
+    def _number_term(self, feature: int, centre: float) -> str:
+        name = self._features.names[feature]
+        return f"({name} {'-+'[int(centre < 0)]} {precise(abs(centre), 0)})" if centre else name
+
+    def addends(self, visit: Visit) -> list[str]:
+        """Write a leaf's constant, and then each of its terms with its sign.
+
+        An indicator is cut down to the levels that can reach the leaf, and may become a constant.
+        """
+        leaf, terms = int(self._leaves_before[visit.node]), self._equations.terms
+        constant, coef = self._equations.constants[leaf], self._equations.coef[leaf]
+        slopes: defaultdict[tuple[int, Any], float] = defaultdict(float)
+        for term in np.flatnonzero(coef):
+            feature, start = int(terms.lines[term]), terms.starts[term]
+            if start < 0:
+                slopes[feature, terms.centres[term]] = coef[term]
+                continue
+            possible = self._possible(feature, visit.known.get(feature, Condition()))
+            marked = possible[terms.indicators[start + possible] > 0]
+            if len(marked) == len(possible):
+                constant += coef[term]
+            elif len(marked):
+                slopes[feature, tuple(marked.tolist())] += coef[term]
+        result = [self.value(constant)]
+        for (feature, detail), slope in slopes.items():
+            if isinstance(detail, tuple):
+                label = f"[{self._condition(feature, Condition(levels=np.array(detail)))}]"
+            else:
+                label = self._number_term(feature, detail)
+            result.append(f"{'-+'[int(slope > 0)]} {precise(abs(slope), np.inf, 4)} {label}")
+        return result
+
+    def equations(self, max_leaves: int, with_limits: bool) -> list[str | Table]:
+        lines: list[str | Table] = []
+        for visit in self.visits(max_leaves):
+            if self.shape.right[visit.node] >= 0:
+                continue
+            leaf = int(self._leaves_before[visit.node])
+            addends, limits = self.addends(visit), self._equations.limits[leaf]
+            if with_limits and len(addends) > 1 and np.isfinite(limits).all():
+                addends.append("(kept from {} to {})".format(*map(self.value, limits)))
+            line = f"Leaf {leaf}: {self.response} ="
+            for addend in addends:
+                if len(line) + len(addend) >= _WIDTH:
+                    lines.append(line)
+                    line = "   "
+                line += " " + addend
+            lines.append(line)
+        return lines
+
+
+def importance_section(names: Sequence[str], shares: Floats) -> list[str | Table]:
+    used = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+    lines = [[names[j], f"{shares[j]:.1%}"] for j in used[:_MOST_PREDICTORS]]
+    more = [f"... and {len(used) - len(lines):,} more"] * (len(used) > len(lines))
+    return [Table(["Predictor", "Importance"], lines), *more] if lines else []
+
+
+def cp_section(columns: Mapping[str, Any], n_leaves: int) -> list[str | Table]:
+    """Show the steps of pruning around the one that has `n_leaves`."""
+    sizes = columns["n_leaves"]
+    place = int(np.searchsorted(sizes, n_leaves))
+    stop = min(max(place + _MOST_STEPS // 2, _MOST_STEPS), len(sizes))
+    lines = [
+        [f"{v[i]:,}" if v is sizes else number(v[i]) for v in columns.values()]
+        + ["<" * int(sizes[i] == n_leaves)]
+        for i in range(max(stop - _MOST_STEPS, 0), stop)
+    ]
+    more = [f"... of {len(sizes):,} steps; cp_table has them all"] * (len(sizes) > len(lines))
+    return [Table([*columns, ""], lines, left=()), *more]

@@ -1,0 +1,1 @@
+"""Regression trees and model trees."""
