@@ -8,6 +8,12 @@ import numpy as np
 T = TypeVar("T")
 
 
+def freeze(value: object) -> None:
+    """Make a NumPy array read-only. An array on a GPU cannot be."""
+    if isinstance(value, np.ndarray):
+        value.setflags(write=False)
+
+
 class lazy(Generic[T]):  # noqa: N801
     """Like `functools.cached_property`, but an array comes back read-only.
 
@@ -22,7 +28,6 @@ class lazy(Generic[T]):  # noqa: N801
         if instance is None:
             return self  # type: ignore[return-value]
         value = self._compute(instance)
-        if isinstance(value, np.ndarray):
-            value.setflags(write=False)
+        freeze(value)
         instance.__dict__[self._compute.__name__] = value
         return value

@@ -50,6 +50,12 @@ class Piece(NamedTuple):
     chunk: Chunk
     arrays: Sequence[Array]
 
+    @classmethod
+    def of_span(cls, span: slice) -> Piece:
+        """Return a piece with no columns."""
+        table, entries = np.zeros((0, 5), np.int64), (_NO_INTEGERS, _NO_INTEGERS, NO_FLOATS)
+        return cls(Chunk(table, span.start, span.stop, 1, False, NO_FLAGS, *entries), ())
+
     def with_dense(self, columns: Floats) -> Piece:
         """Replace the dense slots after the constant by the lines of `columns`."""
         chunk, n_dense = self.chunk, len(columns) + 1

@@ -17,7 +17,7 @@ from fastreg.solvers.solution import Solution
 if TYPE_CHECKING:
     import pandas as pd
 
-_IN_ALIAS = 1e-4  # a column's part in the alias direction, whose rounding is below 1e-8
+_IN_ALIAS = 0.03  # a column's part in the alias direction, in which rounding is well below 1
 _MOST_NAMED = 8
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastreg.data.arrays import ArraySource
+from fastreg.data.device import unsupported
 from fastreg.data.limits import check_summary_size
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask
@@ -69,6 +70,10 @@ class _Table:
         factor, change = orthogonal_columns(self.rows, self.moments, True)
         coef = np.zeros(len(self.moments.shift) - 1)
         return assemble(self.moments, factor, change, express(factor.basis, change), coef, 0.0)
+
+    def require_host(self, what: str) -> None:
+        if self.rows.device is not None:
+            raise unsupported(what)
 
     def whitening(self) -> Floats:
         """Return combinations of the working columns that are centred and orthonormal."""
@@ -152,6 +157,7 @@ class Distances:
 def mahalanobis(X: Any, *, missing: str = "raise", threads: int | None = None) -> Distances:
     """Return how far each row is from the mean, by the columns' covariance."""
     table = _Table(X, missing, threads)
+    table.require_host("mahalanobis()")
     rows, solution = table.rows, table.solution
     root = table.whitening() * math.sqrt(table.moments.nobs - 1)
     none = solution.whitening[:0]
@@ -176,6 +182,7 @@ def mardia(X: Any, *, missing: str = "raise", threads: int | None = None) -> Mar
     from scipy.special import chdtrc
 
     table = _Table(X, missing, threads)
+    table.require_host("mardia()")
     n, p = table.moments.nobs, len(table.design.terms)
     if p > _MOST_MARDIA_COLUMNS or n * p**3 > _MOST_MARDIA_PRODUCTS:
         raise ValueError(

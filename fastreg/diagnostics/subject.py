@@ -132,7 +132,9 @@ class Subject:
     def used_in(self, start: int, stop: int) -> Mask:
         """Say which of these rows are complete and have a positive weight."""
         rows = self.rows
-        used = np.ones(stop - start, bool) if rows.keep is None else rows.keep[start:stop]
+        used = rows.place(
+            np.ones(stop - start, bool) if rows.keep is None else rows.keep[start:stop]
+        )
         return used if rows.weights is None else used & (take(rows.weights, start, stop) > 0)
 
     def ordered(self, order_by: Any) -> Integers:

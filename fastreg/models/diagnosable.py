@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from fastreg.data.device import unsupported
 from fastreg.diagnostics.checks import run_checks
 from fastreg.diagnostics.collinearity import inflation
 from fastreg.diagnostics.spread import Spread
@@ -27,11 +28,13 @@ class Diagnosable(Fit):
     _solution: Solution
 
     def _subject_for(self, purpose: str) -> Subject:
+        if self._rows_for(purpose).rows.device is not None:
+            raise unsupported(purpose)
         return describe(self, purpose)
 
     @lazy
     def _influence(self) -> Influence:
-        return Influence(self._subject_for("influence()"))
+        return Influence(describe(self, "influence()"))
 
     def influence(self) -> Influence:
         """Return each row's leverage, Cook's distance and other deletion measures."""

@@ -12,6 +12,7 @@ from fastreg.data.parts import Floats, Integers, Values, take
 from fastreg.data.rows import NO_FLOATS, Piece, Rows
 from fastreg.kernels import held_out
 from fastreg.kernels.chunk import new_scratch
+from fastreg.passes.device import also_on_device
 from fastreg.passes.ranges import for_pieces, row_time
 
 _ROWS_PER_SUM = 2**15  # shorter sums round less, and depend less on their first row
@@ -204,6 +205,7 @@ def held_out_predictions(rows: Rows, round_: Round, shift: Floats, coef: Floats)
     return result
 
 
+@also_on_device
 def held_out_errors(rows: Rows, round_: Round, shift: Floats, coef: Floats) -> Errors:
     """Score several models in each fold, without keeping their predictions.
 

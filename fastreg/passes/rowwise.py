@@ -77,6 +77,7 @@ def evaluate(
     return result
 
 
+@also_on_device
 def evaluate_pieces(
     rows: Rows,
     shift: Floats,

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastreg.data.parts import Floats, Mask
 from fastreg.kernels.factor import ALIASED, Factor, orthogonalise
+from fastreg.kernels.verdicts import judge_columns
 from fastreg.passes.blas import matmul
 
 _ONE_PANEL = 160
@@ -24,9 +25,7 @@ def factorise(products: Floats, tolerance: Floats, aliased: Mask, device: Any = 
         from fastreg.passes.gpu.factor import cholesky
 
         factor = Factor(*cholesky(products, device), np.zeros(size))
-        for j in range(size):  # only the verdict on each column is left to do
-            factor.lower[j, j] **= 2
-            orthogonalise(factor, sum_sq, tolerance, j, j + 1)
+        judge_columns(factor, sum_sq, tolerance)
         if (factor.lower.diagonal() > 0).all():
             return factor
     factor = Factor(products.copy(), np.zeros((size, size)), np.where(aliased, ALIASED, 0.0))

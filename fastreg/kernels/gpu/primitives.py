@@ -10,7 +10,6 @@ from collections.abc import Callable
 from fractions import Fraction
 from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
-from unittest.mock import patch
 
 import numpy as np
 from llvmlite import ir
@@ -59,9 +58,6 @@ if SIMULATED:
     index = afresh = int
 else:
     import_module("numba.cuda.extending")
-    if not hasattr(np, "row_stack"):  # NumPy 2.5 dropped it, but numba-cuda names it on loading
-        with patch.object(np, "row_stack", lambda arrays: np.vstack(arrays), create=True):
-            import_module("numba.cuda.np.arrayobj")
 
     @device
     def bits_of(value: float) -> int:

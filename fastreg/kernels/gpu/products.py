@@ -77,7 +77,7 @@ def products_kernel(layout: Layout, respond: Any = None) -> Launchable:
     )
     row_step, column_step = layout.steps
     n_squares, n_groups, n_slices, per_warp = plan(width)
-    n_values, _, find, fetch, put, wait = stager(layout)
+    n_values, _, find, fetch, put, wait = stager(layout, in_registers=respond is None)
     left, right, step = matrix_steps(layout.capability)
     is_glm, respond = respond is not None, respond or _as_given
     weighted, slice_rows, n_sums = layout.weighted or is_glm, n_rows // n_slices, 8 * per_warp
@@ -97,7 +97,8 @@ def products_kernel(layout: Layout, respond: Any = None) -> Launchable:
     def add_products(
         chunk: DeviceChunk, shift: Any, coef: Any, settings: Any, hashes: Any, out: Any
     ) -> None:
-        tile, values = cuda.shared.array(0, float64), cuda.shared.array(n_values, dtype)
+        tile = cuda.shared.array(0, float64)
+        values = cuda.shared.array(n_values, dtype) if is_glm else cuda.local.array(n_values, dtype)
         weights = cuda.shared.array(n_rows, np.float64)
         shares = cuda.shared.array(THREADS, np.float64)
         sums = cuda.local.array(n_sums, np.float64)

@@ -28,14 +28,16 @@ from fastreg.kernels.gpu.stage import (
     stager,
 )
 
+GROUP = 8  # directions that a warp takes at once
+
 
 @functools.cache
 def project_kernel(layout: Layout) -> Launchable:
     """Return the kernel for this layout.
 
-    `directions` is flat, with 8 values for each column and then the next 8 directions.
-    `extents` tells how many columns each SQUARE of directions uses. The first `n_linear`
-    directions fill lines of `out`; another line, if it has one, gets the squares of the rest.
+    `directions` is flat, with a GROUP's values for each column in turn, and then the next group.
+    `extents` tells how many columns each group uses. The first `n_linear` directions fill lines
+    of `out`; another line, if it has one, gets the squares of the rest.
     """
     width, n_rows, last, dtype = (
         layout.width,
@@ -64,7 +66,7 @@ def project_kernel(layout: Layout) -> Launchable:
     ) -> None:
         tile, values = cuda.shared.array(0, float64), cuda.shared.array(n_values, dtype)
         squares = cuda.shared.array(squares_size, np.float64)
-        sums, own = cuda.local.array(16, np.float64), cuda.local.array(4, np.float64)
+        sums, own = cuda.local.array(8, np.float64), cuda.local.array(4, np.float64)
         thread, stride = cuda.threadIdx.x, cuda.gridDim.x * n_rows
         own_row, checksum = thread % n_rows, 0
         for at in range(thread, len(tile), THREADS):
@@ -88,31 +90,31 @@ def project_kernel(layout: Layout) -> Launchable:
             warp, lane = afresh(thread) // WARP, afresh(thread) % WARP
             top, turn = warp % n_down * WARP, warp // n_down
             own[0] = own[1] = own[2] = own[3] = 0.0
-            for group in range(turn, len(extents), n_sharing):
-                for i in range(16):
+            for lap in range(0, len(extents), n_sharing):
+                # Laps run to and fro, which evens out the groups of a triangle.
+                group = lap + (n_sharing - 1 - turn if lap // n_sharing % 2 else turn)
+                if group >= len(extents):
+                    break
+                for i in range(8):
                     sums[i] = 0.0
                 for column in range(0, extents[index(group)] if width > SQUARE else SQUARE, 8):
-                    for term in range(0, 8, 4):
-                        at = (column + term) * column_step + top * row_step
-                        upper = left(tile, at, column_step, row_step, lane)
-                        lower = left(tile, at + SQUARE * row_step, column_step, row_step, lane)
+                    for ahead in range(0, 8, 4):
+                        term = column + ahead
+                        b = right(directions, (group * width + term) * GROUP, GROUP, 1, lane, None)
                         for half in range(2):
-                            start = ((2 * group + half) * width + column + term) * 8
-                            b = right(directions, start, 8, 1, lane, None)
-                            step(upper, b, sums, 8 * half)
-                            step(lower, b, sums, 8 * half + 4)
+                            at = term * column_step + (top + half * SQUARE) * row_step
+                            step(left(tile, at, column_step, row_step, lane), b, sums, 4 * half)
                 own_lane = afresh(thread) % WARP
-                for j in range(4):
-                    line = group * SQUARE + j // 2 * 8 + own_lane % 4 * 2 + j % 2
-                    k = j // 2 * 8 + j % 2
+                for j in range(2):
+                    line = group * GROUP + own_lane % 4 * 2 + j
                     if line >= n_linear:
                         for i in range(4):
-                            own[i] += sums[k + 2 * i] * sums[k + 2 * i]
+                            own[i] += sums[2 * i + j] * sums[2 * i + j]
                     else:
                         for i in range(4):
                             place = place_of(chunk, first, top + 8 * i + own_lane // 4)
                             if first <= place < chunk.n_rows:
-                                out[index(line), index(place)] = sums[k + 2 * i]
+                                out[index(line), index(place)] = sums[2 * i + j]
             for i in range(4):
                 squares[index((turn * 4 + lane % 4) * strip + top + 8 * i + lane // 4)] = own[i]
             cuda.syncthreads()

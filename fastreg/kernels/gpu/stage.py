@@ -111,7 +111,8 @@ def checked_weight(weight: float, kept: bool) -> float:
 class Stager(NamedTuple):
     """Device functions that bring a tile of X to shared memory, by way of `values`.
 
-    That is a shared array of X's dtype, in which each thread reads only what it has written.
+    That is an array of X's dtype: the thread's own if the kernel has registers to spare, and else
+    a shared one, in which each thread reads only what it has written.
 
     A kernel fetches the next tile before it works on this one, so that memory is always busy.
     """
@@ -125,7 +126,7 @@ class Stager(NamedTuple):
 
 
 @functools.cache
-def stager(layout: Layout) -> Stager:
+def stager(layout: Layout, in_registers: bool = False) -> Stager:
     n_columns, row_major, plain = layout.n_columns, layout.row_major, layout.plain
     n_rows, (row_step, column_step) = layout.n_rows, layout.steps
     # Threads lie along the axis on which X is contiguous, and sweep down the other.
@@ -147,7 +148,8 @@ def stager(layout: Layout) -> Stager:
         return locate(chunk, place)
 
     rows_on, columns_on = (per_sweep, 0) if row_major else (0, per_sweep)
-    copy, wait = copiers(layout.capability >= 8 and layout.dtype.itemsize >= 4)
+    copy, wait = copiers(not in_registers and layout.capability >= 8 and layout.dtype.itemsize >= 4)
+    per_thread, apart = (0, 1) if in_registers else (1, THREADS)
     last_room = down - (n_sweeps - 1) * per_sweep
 
     @device
@@ -165,12 +167,12 @@ def stager(layout: Layout) -> Stager:
         for sweep in range(n_sweeps):
             if count == n_sweeps or (count and sweep < n_sweeps - 1):
                 if plain:
-                    copy(values, sweep * THREADS + thread, chunk.flat, at)
+                    copy(values, sweep * apart + thread * per_thread, chunk.flat, at)
                     at += per_sweep * (n_columns if row_major else n_all)
                 else:
                     row = locate(chunk, first + i + sweep * rows_on)[0]
                     rest = chunk.X[row, chunk.columns[column + sweep * columns_on] :]
-                    copy(values, sweep * THREADS + thread, rest, 0)
+                    copy(values, sweep * apart + thread * per_thread, rest, 0)
 
     @device
     def put_cells(
@@ -182,7 +184,7 @@ def stager(layout: Layout) -> Stager:
         for sweep in range(n_sweeps):
             if count == n_sweeps or (count and sweep < n_sweeps - 1):
                 down, across = sweep * rows_on, sweep * columns_on
-                value = np.float64(values[index(sweep * THREADS + thread)])
+                value = np.float64(values[index(sweep * apart + thread * per_thread)])
                 shifted = value - shift[index(column + 1 + across)]
                 if whole:
                     low_step, high_step = _keys(down, across)
@@ -201,4 +203,4 @@ def stager(layout: Layout) -> Stager:
             return put_cells(chunk, first, thread, values, shift, tile, True)
         return put_cells(chunk, first, thread, values, shift, tile, False)
 
-    return Stager(max(n_sweeps, 1) * THREADS, place_of, find, fetch, put, wait)
+    return Stager(max(n_sweeps, 1) * apart, place_of, find, fetch, put, wait)

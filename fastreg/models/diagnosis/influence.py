@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from fastreg.data.device import on_host
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats
 from fastreg.diagnostics.checks.finding import counted
@@ -13,7 +14,7 @@ from fastreg.diagnostics.influence import MEASURES, dfbetas, measures
 from fastreg.diagnostics.subject import Subject
 from fastreg.diagnostics.survey import survey
 from fastreg.exceptions import warn
-from fastreg.lazy import lazy
+from fastreg.lazy import freeze, lazy
 from fastreg.report.document import Document, Table, number
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ class Influence:
     def _compute(self, *names: str) -> None:
         if needed := [name for name in names if name not in self.__dict__]:
             lines, reasons = measures(self._rows(), needed)
-            lines.setflags(write=False)
+            freeze(lines)
             self.__dict__.update(zip(needed, lines, strict=True))
             for reason in reasons if needed != ["leverage"] else ():
                 warn(reason)
@@ -108,7 +109,7 @@ class Influence:
         import pandas as pd
 
         self._compute(*MEASURES)
-        return pd.DataFrame({name: self.__dict__[name] for name in MEASURES}, self._index)
+        return pd.DataFrame({name: on_host(self.__dict__[name]) for name in MEASURES}, self._index)
 
     @lazy
     def _document(self) -> Document:
@@ -116,6 +117,8 @@ class Influence:
         heading = f"Influence of {counted(subject.nobs)} on {subject.design}"
         if subject.degenerate:
             return Document([[heading, f"{subject.degenerate}, so only the leverage is defined."]])
+        if subject.rows.device is not None:
+            return Document([[heading]])
         rows = survey(subject, 0)[1]
         values = np.column_stack([rows.cooks_distance, rows.leverage, rows.rstudent])
         cells = [

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastreg.data.device import unsupported
 from fastreg.data.folds import Folds, read_folds
 from fastreg.data.frames import Frame
 from fastreg.data.parts import Floats
@@ -62,6 +63,8 @@ def check_fit(fit: Any, wanted: str) -> None:
     if not hasattr(fit, "_refit"):
         hint = " Choose one of its fits with select()." if hasattr(fit, "select") else ""
         raise TypeError(f"{wanted}, such as lm or glm makes, not {type(fit).__name__}.{hint}")
+    if fit._rows_for("validation").rows.device is not None:
+        raise unsupported("Validating a fit")
 
 
 def folds_for(

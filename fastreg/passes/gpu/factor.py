@@ -7,7 +7,7 @@ import cupyx
 from cupyx.scipy.linalg import solve_triangular
 
 from fastreg.data.parts import Floats
-from fastreg.passes.gpu.launch import on_callers_stream
+from fastreg.passes.gpu.launch import matrix_to_host, on_callers_stream
 
 
 def cholesky(products: Floats, device: Any) -> tuple[Floats, Floats]:
@@ -17,4 +17,4 @@ def cholesky(products: Floats, device: Any) -> tuple[Floats, Floats]:
         basis = (
             solve_triangular(lower, cupy.eye(len(lower)), lower=True) * lower.diagonal()[:, None]
         )
-        return lower.get(order="C"), basis.get(order="C")
+        return matrix_to_host(lower), matrix_to_host(basis)

@@ -15,10 +15,10 @@ from fastreg.kernels.gpu.folds import list_fold
 from fastreg.kernels.gpu.primitives import THREADS
 from fastreg.passes.gpu.launch import launch, new_hashes, pieces, verify, whole
 from fastreg.passes.gpu.products import chunk_moments
-from fastreg.passes.gpu.rowwise import project_into
+from fastreg.passes.gpu.rowwise import Projection
 
 
-class _Cells:
+class Cells:
     """Lists the rows of each cell of a partition."""
 
     def __init__(self, partition: Partition, n_rows: int) -> None:
@@ -37,7 +37,7 @@ class _Cells:
 
 
 def cell_moments(rows: Rows, partition: Partition, shift: Floats) -> list[Moments]:
-    chunk, cells, hashes = whole(rows), _Cells(partition, rows.n_rows), new_hashes()
+    chunk, cells, hashes = whole(rows), Cells(partition, rows.n_rows), new_hashes()
     result = [
         chunk_moments(chunk._replace(listed=listed, n_rows=len(listed)), shift, hashes)
         for listed in map(cells.rows_of, range(partition.n_cells))
@@ -52,13 +52,13 @@ def sum_sq_of_rows(
     chunk, hashes, sums = whole(rows), new_hashes(), cupy.zeros(len(directions))
     weights = chunk.weights if len(chunk.weights) else cupy.ones(rows.n_rows, bool)
     if cells is not None:
-        lister, chosen = _Cells(cells[0], rows.n_rows), cupy.zeros(rows.n_rows, bool)
+        lister, chosen = Cells(cells[0], rows.n_rows), cupy.zeros(rows.n_rows, bool)
         for cell in np.flatnonzero(cells[1]).tolist():
             chosen[lister.rows_of(cell)] = True
         weights = weights * chosen
+    projection = Projection(chunk, shift, directions)
     for span, piece in pieces(chunk, 2 * len(directions)):
-        lines = cupy.empty((len(directions), piece.n_rows))
-        project_into(piece, shift, directions, lines, hashes)
+        lines = projection.lines(piece, hashes)
         sums += cupy.nansum(lines * lines * weights[span], axis=1)  # rows left out are NaN
     verify(rows, hashes)
     return sums.get()

@@ -13,12 +13,14 @@ import cupy
 import numpy as np
 from numba import cuda
 
+from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
 from fastreg.kernels.gpu.primitives import THREADS, Launchable
 from fastreg.kernels.gpu.stage import WIDEST, DeviceChunk, Layout
 
-_SCRATCH_SHARE = 32  # temporary values are at most this fraction of X's, within the two limits
+_SCRATCH_SHARE = 16  # temporary values are at most this fraction of X's, within the two limits
 _LEAST_SCRATCH, _MOST_SCRATCH = 2**20, 2**26
+_WORTH_PINNING = range(2**16, 2**23)  # values; more would lock up too much memory
 _ABSENT = dict.fromkeys(("y", "weights", "offset"), cupy.empty(0))
 _ABSENT |= {"keep": cupy.empty(0, bool), "listed": cupy.empty(0, np.int64)}
 
@@ -115,6 +117,15 @@ def _queue(kernel: Launchable, n_blocks: int, arguments: tuple[Any, ...]) -> Non
 def launch(kernel: Launchable, n_blocks: int, *arguments: Any) -> None:
     """Queue a kernel on the current stream. Its scalar arguments are integers."""
     _queue(kernel, n_blocks, arguments)
+
+
+def matrix_to_host(matrix: Any) -> Floats:
+    """Copy a summary by way of CuPy's pinned pool, which is several times quicker if it is large."""
+    if matrix.size not in _WORTH_PINNING:
+        return matrix.get()
+    import cupyx
+
+    return cupy.ascontiguousarray(matrix).get(out=cupyx.empty_pinned(matrix.shape))
 
 
 def new_hashes() -> Any:

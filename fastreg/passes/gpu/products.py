@@ -21,6 +21,7 @@ from fastreg.passes.gpu.launch import (
     is_narrow,
     launch,
     layout_of,
+    matrix_to_host,
     new_hashes,
     pieces,
     resident_blocks,
@@ -28,11 +29,11 @@ from fastreg.passes.gpu.launch import (
     verify,
     whole,
 )
-from fastreg.passes.gpu.rowwise import exact_lines, packed, project_into
+from fastreg.passes.gpu.rowwise import Projection, exact_lines, packed
 from fastreg.passes.products import Change
 from fastreg.passes.screen import NotFiniteError
 
-_PANEL = 256  # lines of the triangle that cuBLAS takes at once
+_PANEL = 152  # lines of the triangle that cuBLAS takes at once
 
 
 def add_fused(
@@ -67,7 +68,7 @@ def add_packed(size: int, blocks: Iterator[Any]) -> Floats:
         for first in range(0, size, step):
             stop = first + step
             lower[first:stop, :stop] += lines[first:stop] @ lines[:stop].T
-    return (cupy.tril(lower) + cupy.tril(lower, -1).T).get()
+    return matrix_to_host(cupy.tril(lower) + cupy.tril(lower, -1).T)
 
 
 def chunk_moments(chunk: DeviceChunk, shift: Floats, hashes: Any) -> Moments:
@@ -107,14 +108,14 @@ def changed_lines(
     """Yield, a piece at a time, a line for each unweighted column after a change of basis."""
     directions, centre = np.eye(len(shift)), cupy.asarray(shift)
     directions[change.positions] = change.directions
+    projection = Projection(chunk, shift, directions) if len(change.positions) else None
     for span, piece in pieces(chunk, len(shift)):
-        if not len(change.positions):
+        if projection is None:
             yield span, packed(piece, centre, hashes)
-            continue
-        lines = cupy.empty((len(shift), piece.n_rows))
-        fill = exact_lines if host.can_be_exact(chunk.n_rows, directions) else project_into
-        fill(piece, shift, directions, lines, hashes)
-        yield span, lines
+        elif host.can_be_exact(chunk.n_rows, directions):
+            yield span, exact_lines(piece, shift, directions, hashes)
+        else:
+            yield span, projection.lines(piece, hashes)
 
 
 def changed_products(rows: Rows, shift: Floats, change: Change, weights: Any = None) -> Floats:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import cupy
 import numpy as np
 
 from fastreg.data.parts import Floats
-from fastreg.data.rows import Rows
+from fastreg.data.rows import Piece, Rows
 from fastreg.kernels.gpu.pack import pack
 from fastreg.kernels.gpu.primitives import THREADS, WARP
-from fastreg.kernels.gpu.project import project_kernel
+from fastreg.kernels.gpu.project import GROUP, project_kernel
 from fastreg.kernels.gpu.refine import add_gradient
-from fastreg.kernels.gpu.stage import SQUARE, DeviceChunk
+from fastreg.kernels.gpu.stage import DeviceChunk
 from fastreg.kernels.refine import shifted_dot
 from fastreg.passes.gpu.launch import (
     is_narrow,
@@ -27,6 +28,8 @@ from fastreg.passes.gpu.launch import (
     whole,
 )
 from fastreg.passes.rowwise import Quadratic
+
+T = TypeVar("T")
 
 _PANEL = 256  # directions that cuBLAS takes at once, over only the columns that they use
 
@@ -46,43 +49,80 @@ def _extents(directions: Floats, group_size: int) -> list[int]:
     return [directions.shape[1], *used[1:]]
 
 
-def project_into(
-    chunk: DeviceChunk, shift: Floats, directions: Floats, out: Any, hashes: Any, n_squared: int = 0
-) -> None:
-    """Fill a line of `out` for each direction; the squares of the last `n_squared` share one."""
-    size, n_linear, centre = size_of(chunk), len(directions) - n_squared, cupy.asarray(shift)
-    directions = directions[:, :size] if len(directions) else np.zeros((1, size))
-    if is_narrow(chunk):
-        layout, extents = layout_of(chunk), _extents(directions, SQUARE)
-        kernel, width = project_kernel(layout), layout.width
-        grouped = np.zeros((len(extents) * SQUARE, width))
-        grouped[: len(directions), :size] = directions
-        flat = cupy.asarray(grouped.reshape(-1, 8, width).swapaxes(1, 2).ravel())
-        n_blocks = resident_blocks(kernel, -(-chunk.n_rows // layout.n_rows))
-        arguments = chunk, centre, flat, cupy.asarray(extents), n_linear, out, hashes
-        launch(kernel, n_blocks, *arguments)
-        return
-    extents, on_device = _extents(directions, _PANEL), cupy.asarray(directions)
-    out[n_linear:] = 0.0
-    for span, piece in pieces(chunk, size + _PANEL):
-        lines = packed(piece, centre, hashes)
-        for first, extent in zip(range(0, len(directions), _PANEL), extents, strict=True):
-            values = on_device[first : first + _PANEL, :extent] @ lines[:extent]
-            n_stored = min(max(n_linear - first, 0), len(values))
-            out[first : first + n_stored, span] = values[:n_stored]
-            if len(out) > n_linear:
-                out[n_linear, span] += cupy.square(values, out=values)[n_stored:].sum(axis=0)
+class Projection:
+    """Directions, and the root of a quadratic, laid out for pieces of a chunk."""
+
+    def __init__(
+        self,
+        chunk: DeviceChunk,
+        shift: Floats,
+        directions: Floats,
+        quadratic: Quadratic | None = None,
+    ) -> None:
+        self._shift, self._n_linear = cupy.asarray(shift), len(directions)
+        self.n_lines, size = len(directions) + (quadratic is not None), size_of(chunk)
+        stacked = directions if quadratic is None else np.vstack([directions, quadratic.root])
+        stacked = stacked[:, :size] if len(stacked) else np.zeros((1, size))
+        if is_narrow(chunk):
+            extents, width = _extents(stacked, GROUP), layout_of(chunk).width
+            grouped = np.zeros((len(extents) * GROUP, width))
+            grouped[: len(stacked), :size] = stacked
+            stacked = grouped.reshape(-1, GROUP, width).swapaxes(1, 2).ravel()
+            self._extents = cupy.asarray(extents)
+        else:
+            self._extents = _extents(stacked, _PANEL)
+        self._directions = cupy.asarray(stacked)
+
+    def lines(self, chunk: DeviceChunk, hashes: Any) -> Any:
+        """Return a line for each direction, and then one for the quadratic."""
+        out = cupy.empty((self.n_lines, chunk.n_rows))
+        if not is_narrow(chunk):
+            self._multiply_packed(chunk, hashes, out)
+        elif chunk.n_rows:
+            layout = layout_of(chunk)
+            kernel = project_kernel(layout)
+            n_blocks = resident_blocks(kernel, -(-chunk.n_rows // layout.n_rows))
+            plan = self._shift, self._directions, self._extents, self._n_linear
+            launch(kernel, n_blocks, chunk, *plan, out, hashes)
+        return out
+
+    def _multiply_packed(self, chunk: DeviceChunk, hashes: Any, out: Any) -> None:
+        n_linear = self._n_linear
+        out[n_linear:] = 0.0
+        for span, piece in pieces(chunk, size_of(chunk) + _PANEL):
+            columns = packed(piece, self._shift, hashes)
+            for panel, extent in enumerate(self._extents):
+                first = panel * _PANEL
+                values = self._directions[first : first + _PANEL, :extent] @ columns[:extent]
+                n_stored = min(max(n_linear - first, 0), len(values))
+                out[first : first + n_stored, span] = values[:n_stored]
+                if len(out) > n_linear:
+                    out[n_linear, span] += cupy.square(values, out=values)[n_stored:].sum(axis=0)
 
 
 def evaluate(
     rows: Rows, shift: Floats, directions: Floats, quadratic: Quadratic | None = None
 ) -> Any:
-    out, hashes = cupy.empty((len(directions) + (quadratic is not None), rows.n_rows)), new_hashes()
-    root = directions[:0] if quadratic is None else quadratic.root
-    if rows.n_rows:
-        project_into(whole(rows), shift, np.vstack([directions, root]), out, hashes, len(root))
+    chunk, hashes = whole(rows), new_hashes()
+    lines = Projection(chunk, shift, directions, quadratic).lines(chunk, hashes)
     verify(rows, hashes)
-    return out
+    return lines
+
+
+def evaluate_pieces(
+    rows: Rows,
+    shift: Floats,
+    directions: Floats,
+    quadratic: Quadratic | None,
+    use: Callable[[Piece, Any], T],
+    merge: Callable[[T], None],
+) -> None:
+    """The pieces say only which rows they are."""
+    chunk, hashes = whole(rows), new_hashes()
+    projection = Projection(chunk, shift, directions, quadratic)
+    for span, piece in pieces(chunk, projection.n_lines):
+        merge(use(Piece.of_span(span), projection.lines(piece, hashes)))
+    verify(rows, hashes)
 
 
 def _gradient(
@@ -97,14 +137,14 @@ def _gradient(
     return gradient.reshape(-1, size), sums_sq
 
 
-def exact_lines(
-    chunk: DeviceChunk, shift: Floats, directions: Floats, out: Any, hashes: Any
-) -> None:
-    """Like `project_into`, but rounding only the results."""
+def exact_lines(chunk: DeviceChunk, shift: Floats, directions: Floats, hashes: Any) -> Any:
+    """Like `Projection.lines`, but rounding only the results."""
+    out = cupy.empty((len(directions), chunk.n_rows))
     for i, direction in enumerate(directions.copy()):
         direction[0], low = shifted_dot(direction[0], direction, -shift)
         _gradient(chunk, direction, out[i], new_hashes() if i else hashes)
         out[i] += low
+    return out
 
 
 def exact_gradient(rows: Rows, direction: Floats) -> tuple[Floats, float]:
