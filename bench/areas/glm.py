@@ -1,13 +1,14 @@
 """Generalised linear models. Everyone fits an intercept; only we also compute standard errors.
 
-Columns are independent, which suits the peers that use only gradients. Each peer has the loosest
-tolerance at which its coefficients are right to about 1e-8.
+Columns are independent, which suits the peers that use only gradients. Their tolerances are
+1e-8, which leaves their coefficients right to about that.
 
 Paths are solved on the same 100 λ, with correlated columns. A path's error is the most by which
 its objective exceeds the trusted one at any λ, relative to it.
 """
 
 import os
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -228,7 +229,7 @@ def adelie_path(task):
 # Cases
 
 PEERS = [
-    Entry("scikit-learn", "lbfgs", partial(sklearn, solver="lbfgs", tol=1e-10)),
+    Entry("scikit-learn", "lbfgs", partial(sklearn, solver="lbfgs", tol=1e-8)),
     Entry(
         "scikit-learn",
         "newton-cholesky",
@@ -259,9 +260,10 @@ def tall(n: int, p: int):
     yield fit_problem(f"logistic {shape}", logistic, [*rows, ours("formula", our_formula), *PEERS])
     poisson = partial(array_task, n, p, "poisson", 0.5)
     yield fit_problem(f"Poisson {shape}", poisson, [rows[0], *PEERS])
+    once = [replace(peer, once=True) for peer in PEERS[:3]]
     rare = partial(array_task, n, p, "binomial", -7.5)
     for label, make in ("1 event in 1,000", rare), ("sorted", partial(sorted_task, logistic)):
-        yield fit_problem(f"logistic {shape}, {label}", make, [ours("C", our_fit), *PEERS[:2]])
+        yield fit_problem(f"logistic {shape}, {label}", make, [ours("C", our_fit), *once])
 
 
 def small(n: int, p: int, *targets) -> Problem:

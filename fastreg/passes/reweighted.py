@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastreg.data.parts import Floats
+from fastreg.data.parts import Floats, Integers
 from fastreg.kernels.descent import Compressed
 from fastreg.passes.blas import matmul
-from fastreg.passes.columns import Selection
+from fastreg.passes.columns import ColumnStore, Selection
 
 
 class Reweighted(Selection):
+    def __init__(self, store: ColumnStore, columns: Integers, centres: Floats, scales: Floats):
+        super().__init__(store, columns, centres, scales)
+        self.width = len(columns)
+        self._rooted: Floats | None = None  # kept, since fresh memory costs as much as filling it
+
     @property
     def n_values(self) -> int:
         return int(self._lines.size)
@@ -25,14 +30,15 @@ class Reweighted(Selection):
     def information(self, weights: Floats) -> Floats:
         """Return the weighted cross-products of the constant and the columns."""
         if isinstance(self._lines, np.ndarray):
-            rooted = self._lines * np.sqrt(weights)
-            products = matmul(rooted, rooted.T)
-        else:
-            products = (self._lines.multiply(weights) @ self._lines.T).toarray()
-            cross = np.outer(
-                self._centres, self._lines @ weights - self._centres * weights.sum() / 2
-            )
-            products -= cross + cross.T
+            if self._rooted is None:
+                self._rooted = np.empty((self.width + 1, len(weights)))
+            rooted = self._rooted
+            np.multiply(self._lines, np.sqrt(weights, out=rooted[0]), out=rooted[1:])
+            rooted[1:] *= self._scales[:, None]
+            return matmul(rooted, rooted.T)
+        products = (self._lines.multiply(weights) @ self._lines.T).toarray()
+        cross = np.outer(self._centres, self._lines @ weights - self._centres * weights.sum() / 2)
+        products -= cross + cross.T
         result = np.empty((len(products) + 1, len(products) + 1))
         result[0] = result[:, 0] = self.products(weights[None])[0]
         np.multiply(products, np.outer(self._scales, self._scales), out=result[1:, 1:])

@@ -1,8 +1,9 @@
 """Penalised likelihood along a path, by the proximal Newton method.
 
 Each step minimises the penalty plus a quadratic model of the loss. The model's slope is always
-exact, so its optimality conditions certify the answer; its curvature is kept for as long as the
-steps shrink fast. Coefficients are those of standardised columns, with the intercept first.
+exact, so its optimality conditions certify the answer. Its curvature is taken again only when the
+steps lost to the old one have cost as much. Coefficients are those of standardised columns, with
+the intercept first.
 """
 
 from __future__ import annotations
@@ -19,7 +20,8 @@ from fastreg.solvers.paths.working import GramSolver
 
 DEFAULT_TOL = 1e-5
 _MOST_ROUNDS = 200
-_SLOW = 0.2  # the share of a step that the next may be before the curvature is taken again
+_USUAL_ROUNDS = 3  # that a fresh curvature needs
+_MOST_MIXED = 5
 _LEAST_CURVATURE = 1e-12
 
 
@@ -35,6 +37,7 @@ class Loss(Protocol):
 
     unit: float  # by which λ must be divided to match
     at_once: int  # coefficient vectors that `measure` takes at little more than the cost of one
+    renewal: float  # the cost of `quadratic`, in rounds of measuring and solving
 
     def measure(self, coefs: Floats) -> tuple[Floats, Floats]:
         """Return each line's slope, in the form that the quadratic takes, and its loss."""
@@ -50,7 +53,8 @@ class GramQuadratic:
         self._lead = 1 / products[0, 0] if intercept else 0.0
         self._means = products[0, 1:] * self._lead
         gram = aligned_lines(width, width)
-        np.subtract(products[1:, 1:], np.outer(self._means, products[0, 1:]), out=gram[:, :width])
+        square = np.outer(self._means, products[0, 1:], out=gram[:, :width])
+        np.subtract(products[1:, 1:], square, out=square)
         diagonal = np.maximum(gram.diagonal(), _LEAST_CURVATURE) * (products.diagonal()[1:] > 0)
         gram[np.diag_indices(width)] = diagonal
         self._solver = GramSolver(gram, np.zeros(width))
@@ -80,13 +84,36 @@ def _cost(penalty: Penalty, coefs: Floats) -> Floats:
     return sizes @ penalty.sharp + (slopes * slopes) @ penalty.smooth / 2
 
 
+class _Mixer:
+    """Extrapolates one λ's steps to their limit (Anderson's method), while no sign changes."""
+
+    def __init__(self) -> None:
+        self._ends: list[Floats] = []
+        self._steps: list[Floats] = []
+
+    def improve(self, start: Floats, end: Floats) -> Floats:
+        signs = np.sign(end[1:])
+        if not np.array_equal(np.sign(start[1:]), signs):
+            self._ends, self._steps = [], []
+            return end
+        self._ends = [*self._ends[1 - _MOST_MIXED :], end]
+        self._steps = [*self._steps[1 - _MOST_MIXED :], end - start]
+        if len(self._ends) < 2:
+            return end
+        changes = self._steps[-1] - self._steps[:-1]
+        products = changes @ changes.T
+        products += np.diag(1e-10 * products.diagonal() + 1e-300)
+        mixed = end - np.linalg.solve(products, changes @ self._steps[-1]) @ (end - self._ends[:-1])
+        return mixed if np.array_equal(np.sign(mixed[1:]), signs) else end
+
+
 class Follower:
     """Follows a path from `coef`, and stays at its last solution."""
 
     def __init__(self, loss: Loss, coef: Floats) -> None:
         self._loss, self._quadratic = loss, loss.quadratic(coef)
         self._last = Solutions(coef[None], *loss.measure(coef[None]), np.zeros(1))
-        self._is_stale = False
+        self._wasted = 0.0
 
     def follow(
         self, penalty: Penalty, lambdas: Floats, advance: Callable[[float], None] | None = None
@@ -108,7 +135,7 @@ class Follower:
         trials, _ = self._quadratic.trace(best.coefs[0], best.slopes[0], penalty, lambdas)
         stiffness, moves = np.ones(len(lambdas)), np.full(len(lambdas), np.inf)
         allowed = np.minimum(lambdas * penalty.slack.min(initial=np.inf), penalty.most_slack)
-        unsolved = np.arange(len(lambdas))
+        unsolved, mixers = np.arange(len(lambdas)), [_Mixer() for _ in lambdas]
         for n_rounds in range(_MOST_ROUNDS):
             slopes, losses = self._loss.measure(trials[unsolved])
             found = losses + lambdas[unsolved] * _cost(penalty, trials[unsolved])
@@ -118,9 +145,11 @@ class Follower:
             best.losses[better], objectives[better] = losses[is_better], found[is_better]
             stiffness[better] = np.maximum(stiffness[better] / 2, 1.0)
             stiffness[worse] *= 2
-            if renews := self._is_stale or len(worse) > 0:
+            self._wasted += n_rounds >= _USUAL_ROUNDS
+            if len(worse) or self._wasted >= self._loss.renewal:
                 middle = worse[0] if len(worse) else unsolved[len(unsolved) // 2]
-                self._quadratic = self._loss.quadratic(best.coefs[middle])
+                self._quadratic, self._wasted = self._loss.quadratic(best.coefs[middle]), 0.0
+                mixers = [_Mixer() for _ in lambdas]
             for k in unsolved:
                 scaled = best.slopes[k] / stiffness[k], penalty, lambdas[k : k + 1] / stiffness[k]
                 (trials[k],), (best.misses[k],) = self._quadratic.trace(best.coefs[k], *scaled)
@@ -130,8 +159,8 @@ class Follower:
             is_solved |= (sizes >= before) & (sizes < 1e-10)  # only rounding is left
             moves[unsolved], unsolved = sizes, unsolved[~is_solved]
             if not len(unsolved):
-                self._is_stale = n_rounds >= 3
                 return best
-            self._is_stale = not renews and bool((sizes > _SLOW * before)[~is_solved].any())
+            for k in unsolved[stiffness[unsolved] == 1]:
+                trials[k] = mixers[k].improve(best.coefs[k], trials[k].copy())
         best.misses[unsolved] = np.fmax(moves / (allowed + 1e-14), 2.0)[unsolved]
         return best

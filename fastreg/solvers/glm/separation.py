@@ -88,4 +88,5 @@ def _simplest(problem: Problem, shift: Floats, direction: Floats, parts: Floats)
 
     failures, successes = _largest(problem, shift, trials, None, measure).reshape(2, -1)
     apart = failures + successes < 0 if problem.intercept else np.maximum(failures, successes) < 0
+    trials[:, 0] = direction[0]
     return trials[apart.argmax()] if apart.any() else direction

@@ -49,6 +49,7 @@ class RowPath:
         variances = moments.centred_sum_sq / self._weight
         self.scaling = Scaling.of(moments.means[1:-1], variances[1:-1], settings, intercept)
         self.penalty = self._settings.penalty(self.scaling)
+        self.renewal = 1 + rows.n_dense / 100
         self._leads = moments.products[0, 1:-1] / self._weight * intercept
         offset = 0.0 if rows.offset is None else _mean_offset(rows)
         self._constant, self.unit = null_point(model, moments.means[-1], offset, intercept)

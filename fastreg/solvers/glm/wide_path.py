@@ -64,7 +64,10 @@ class WorkingLoss:
     def __init__(self, problem: GlmProblem, columns: Reweighted, by_gram: bool) -> None:
         self._problem, self._columns, self._by_gram = problem, columns, by_gram
         self.unit, self._weights = problem.unit, problem.weights / problem.unit
-        self.at_once = 8 if by_gram and columns.n_values > _CACHED_VALUES else 1
+        self.at_once, self.renewal = 1, 1.0
+        if by_gram:
+            self.at_once = 8 if columns.n_values > _CACHED_VALUES else 2
+            self.renewal += columns.width / (70 * self.at_once**0.5)
 
     def predictors(self, coefs: Floats) -> Floats:
         return self._columns.combine(coefs[:, 1:]) + (coefs[:, :1] + self._problem.offset)
