@@ -1,32 +1,63 @@
 """Regression with R's answers at the speed of the hardware."""
 
-from fastreg import diagnostics, plots
+from fastreg import diagnostics, metrics, plots
 from fastreg.data.results import TestResult
 from fastreg.diagnostics import vif
 from fastreg.exceptions import ConvergenceWarning, FitWarning, RankWarning, SeparationWarning
 from fastreg.models.diagnosis.influence import Influence
-from fastreg.models.generalised import *  # noqa: F403
+from fastreg.models.generalised import GeneralisedFit, glm
 from fastreg.models.linear import LinearFit
 from fastreg.models.lm import lm
 from fastreg.models.nested import anova
-from fastreg.models.penalised import *  # noqa: F403
-from fastreg.models.selection import *  # noqa: F403
-from fastreg.models.trees import *  # noqa: F403
+from fastreg.models.penalised import PenalisedFit, PenalisedPath, bridge, elastic_net, lasso, ridge
+from fastreg.models.selection import (
+    Comparison,
+    Subsets,
+    Validation,
+    compare,
+    cross_validate,
+    step,
+    subsets,
+    train_test_split,
+)
+from fastreg.models.trees import ModelTreeClassifier, ModelTreeFit, TreeFit, model_tree, tree
 from fastreg.report.check import CheckReport
 
 __version__ = "0.1.0"
 __all__ = [
     "CheckReport",
+    "Comparison",
     "ConvergenceWarning",
     "FitWarning",
+    "GeneralisedFit",
     "Influence",
     "LinearFit",
+    "ModelTreeClassifier",
+    "ModelTreeFit",
+    "PenalisedFit",
+    "PenalisedPath",
     "RankWarning",
     "SeparationWarning",
+    "Subsets",
     "TestResult",
+    "TreeFit",
+    "Validation",
     "anova",
+    "bridge",
+    "compare",
+    "cross_validate",
     "diagnostics",
+    "elastic_net",
+    "glm",
+    "lasso",
     "lm",
+    "metrics",
+    "model_tree",
     "plots",
+    "ridge",
+    "step",
+    "subsets",
+    "train_test_split",
+    "tree",
     "vif",
 ]

@@ -106,7 +106,7 @@ class InferentialFit(Diagnosable, Steppable, Fit):
             return updated_on(self._design, self._options, change, data, functions)
         training = self._rows_for("update()")
         check_unchanged(training.rows)
-        return training.updated(change, None, functions)
+        return training.updated(change, functions)
 
     @staticmethod
     def _interval_table(new: Data, centre: Floats, lower: Floats, upper: Floats) -> pd.DataFrame:

@@ -208,8 +208,8 @@ class Training:
             raise ValueError("cluster has only one value; clustered errors need several clusters.")
         return (np.cumsum(occurs, dtype=np.int64) - 1)[np.where(used, factor.codes, 0)] * used
 
-    def updated(self, change: str, data: Any, functions: Functions | None) -> Data:
-        """Apply R's update to the formula, on the same data unless other data is given."""
+    def updated(self, change: str, functions: Functions | None) -> Data:
+        """Apply R's update to the formula, on the same data."""
         from fastreg.data.formula import FormulaSource
 
         source: Any = self.data.source
@@ -219,7 +219,7 @@ class Training:
             response = source.design.response.replace("\\", "\\\\").replace("`", "\\`")
             formula = f"`{response}` ~ ." + ("" if source.design.intercept else " - 1")
             source = FormulaSource(formula, table, missing=options.missing)
-        source = source.update(change, data, functions)
+        source = source.update(change, None, functions)
         return Data(source, **arguments, missing=options.missing, threads=options.threads)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.data.moments import Moments, symmetric
-from fastreg.data.parts import Floats, Integers, take
+from fastreg.data.parts import Floats, Integers, Values, take
 from fastreg.data.rows import NO_FLOATS, Piece, Rows
 from fastreg.kernels.chunk import Scratch, new_scratch, padded
 from fastreg.kernels.pack import SHIFT_ROWS, choose_shift
@@ -154,7 +154,7 @@ class WorkingColumns:
 
 @also_on_device
 def changed_products(
-    rows: Rows, shift: Floats, change: Change, weights: Floats | None = None
+    rows: Rows, shift: Floats, change: Change, weights: Values | None = None
 ) -> Floats:
     """Return the cross-products after a change of basis, with other weights if given."""
     working = WorkingColumns(rows, shift, change)

@@ -1,6 +1,5 @@
 """Choosing and validating models."""
 
-from fastreg import metrics
 from fastreg.models.selection.best_subsets import Subsets, subsets
 from fastreg.models.selection.comparison import Comparison, compare
 from fastreg.models.selection.splitting import train_test_split
@@ -13,7 +12,6 @@ __all__ = [
     "Validation",
     "compare",
     "cross_validate",
-    "metrics",
     "step",
     "subsets",
     "train_test_split",

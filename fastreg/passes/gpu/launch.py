@@ -120,7 +120,7 @@ def launch(kernel: Launchable, n_blocks: int, *arguments: Any) -> None:
 
 
 def matrix_to_host(matrix: Any) -> Floats:
-    """Copy a summary by way of CuPy's pinned pool, which is several times quicker if it is large."""
+    """Copy a summary, by way of CuPy's pinned pool if it is large enough to gain."""
     if matrix.size not in _WORTH_PINNING:
         return matrix.get()
     import cupyx
