@@ -81,7 +81,7 @@ def trusted_coef(task: Task) -> np.ndarray:
     design, coef = design_of(task), our_fit(task)(whole=True)
     mean = mean_of(task.family, design @ coef)
     weights = mean if task.family == "poisson" else mean * (1 - mean)
-    information = sum(design[r].T @ (design[r] * weights[r, None]) for r in row_blocks(design))
+    information = sum(design[r].T @ (design[r] * weights[r, None]) for r in row_blocks(task.X))
     information = information if task.codes is None else information.toarray()
     coef = coef + np.linalg.solve(information, design.T @ (task.y - mean))
     return coef[: task.X.shape[1] + 1]
