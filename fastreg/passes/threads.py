@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
+from fastreg.data.limits import usable_cores
+
 T = TypeVar("T")
 _MOST_THREADS = 1024
 
@@ -131,9 +133,7 @@ def run_in_order(
 def count_threads(threads: int | None) -> int:
     """Validate `threads=`; None means the cores that this process may use."""
     if threads is None:
-        if hasattr(os, "sched_getaffinity"):
-            return len(os.sched_getaffinity(0))
-        return os.cpu_count() or 1
+        return usable_cores()
     if isinstance(threads, bool) or not hasattr(threads, "__index__") or threads < 1:
         raise ValueError(f"threads must be a positive integer, or None for all cores: {threads!r}.")
     return int(threads)
