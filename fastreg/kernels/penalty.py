@@ -81,3 +81,15 @@ def onward_ratio(penalty: Penalty, lambdas: ReadVector, k: int) -> float:
         return 0.0
     ratio = (lambdas[k] - lambdas[k - 1]) / (lambdas[k - 1] - lambdas[k - 2])
     return ratio if 0.0 < ratio <= 1.01 else 0.0
+
+
+@kernel
+def worst_miss(
+    penalty: Penalty, lam: float, coef: ReadVector, score: ReadVector, sum_sq: ReadVector
+) -> float:
+    """Return the largest miss of any coefficient, moving none."""
+    worst = 0.0
+    for j in range(len(coef)):
+        miss = best_move(penalty, j, lam, coef[j], score[j], sum_sq[j])[1]
+        worst = worst if miss <= worst or math.isnan(worst) else miss
+    return worst

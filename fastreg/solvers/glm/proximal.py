@@ -14,8 +14,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from fastreg.data.parts import Floats
-from fastreg.kernels.penalty import Penalty
+from fastreg.kernels.penalty import Penalty, onward_ratio
 from fastreg.kernels.support import aligned_lines
+from fastreg.solvers.paths.penalty import HUGE
 from fastreg.solvers.paths.working import GramSolver
 
 DEFAULT_TOL = 1e-5
@@ -38,6 +39,7 @@ class Loss(Protocol):
     unit: float  # by which λ must be divided to match
     at_once: int  # coefficient vectors that `measure` takes at little more than the cost of one
     renewal: float  # the cost of `quadratic`, in rounds of measuring and solving
+    is_iterative: bool  # whether its quadratics are solved only roughly, and at some cost
 
     def measure(self, coefs: Floats) -> tuple[Floats, Floats]:
         """Return each line's slope, in the form that the quadratic takes, and its loss."""
@@ -110,8 +112,10 @@ class _Mixer:
 class Follower:
     """Follows a path from `coef`, and stays at its last solution."""
 
-    def __init__(self, loss: Loss, coef: Floats) -> None:
+    def __init__(self, loss: Loss, coef: Floats, past: tuple[Floats, Floats] | None = None) -> None:
+        """`past` has the two λ that were last solved for, and the solution at the first of them."""
         self._loss, self._quadratic = loss, loss.quadratic(coef)
+        self._past = (np.full(2, HUGE), coef) if past is None else past
         self._last = Solutions(coef[None], *loss.measure(coef[None]), np.zeros(1))
         self._wasted = 0.0
 
@@ -122,17 +126,29 @@ class Follower:
         parts, count = [], self._loss.at_once
         with np.errstate(over="ignore", invalid="ignore"):
             for first in range(0, len(lambdas), count):
-                parts.append(self._solve(penalty, lambdas[first : first + count] / self._loss.unit))
+                some = lambdas[first : first + count]
+                guesses = self._guess(penalty, some)
+                parts.append(self._solve(penalty, some / self._loss.unit, guesses))
+                self._past = np.array([self._past[0][1], some[-1]]), self._last.coefs[0]
                 self._last = Solutions(*(lines[-1:] for lines in parts[-1]))
                 if advance is not None:
                     advance(len(parts[-1].misses) / len(lambdas))
         return Solutions(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _solve(self, penalty: Penalty, lambdas: Floats) -> Solutions:
-        """Iterate at several λ together, each from the model's guess."""
+    def _guess(self, penalty: Penalty, lambdas: Floats) -> Floats:
+        """Follow the model to each λ; or, where that is dear, carry the path straight on to one."""
+        coef, slope = self._last.coefs[0], self._last.slopes[0]
+        if not self._loss.is_iterative:
+            return self._quadratic.trace(coef, slope, penalty, lambdas / self._loss.unit)[0]
+        known, before = self._past
+        guess = coef + onward_ratio(penalty, np.append(known, lambdas), 2) * (coef - before)
+        guess[1:] *= guess[1:] * coef[1:] > 0
+        return guess[None]
+
+    def _solve(self, penalty: Penalty, lambdas: Floats, trials: Floats) -> Solutions:
+        """Iterate at several λ together."""
         best = Solutions(*(lines.repeat(len(lambdas), 0) for lines in self._last))
         objectives = best.losses + lambdas * _cost(penalty, best.coefs[:1])
-        trials, _ = self._quadratic.trace(best.coefs[0], best.slopes[0], penalty, lambdas)
         stiffness, moves = np.ones(len(lambdas)), np.full(len(lambdas), np.inf)
         allowed = np.minimum(lambdas * penalty.slack.min(initial=np.inf), penalty.most_slack)
         unsolved, mixers = np.arange(len(lambdas)), [_Mixer() for _ in lambdas]
@@ -144,9 +160,10 @@ class Follower:
             best.coefs[better], best.slopes[better] = trials[better], slopes[is_better]
             best.losses[better], objectives[better] = losses[is_better], found[is_better]
             stiffness[better] = np.maximum(stiffness[better] / 2, 1.0)
-            stiffness[worse] *= 2
+            stiffness[worse] *= 2 if n_rounds else 1
             self._wasted += n_rounds >= _USUAL_ROUNDS
-            if len(worse) or self._wasted >= self._loss.renewal:
+            is_due = self._loss.is_iterative and not n_rounds
+            if len(worse) or is_due or self._wasted >= self._loss.renewal:
                 middle = worse[0] if len(worse) else unsolved[len(unsolved) // 2]
                 self._quadratic, self._wasted = self._loss.quadratic(best.coefs[middle]), 0.0
                 mixers = [_Mixer() for _ in lambdas]
@@ -160,7 +177,7 @@ class Follower:
             moves[unsolved], unsolved = sizes, unsolved[~is_solved]
             if not len(unsolved):
                 return best
-            for k in unsolved[stiffness[unsolved] == 1]:
+            for k in () if self._loss.is_iterative else unsolved[stiffness[unsolved] == 1]:
                 trials[k] = mixers[k].improve(best.coefs[k], trials[k].copy())
         best.misses[unsolved] = np.fmax(moves / (allowed + 1e-14), 2.0)[unsolved]
         return best

@@ -38,7 +38,7 @@ def _mean_offset(rows: Rows) -> float:
 class RowPath:
     """The loss on these rows, and its path. `moments` are the rows' by prior weight."""
 
-    at_once = 12
+    at_once, is_iterative = 12, False
 
     def __init__(
         self, rows: Rows, model: Model, moments: Moments, settings: Settings, intercept: bool

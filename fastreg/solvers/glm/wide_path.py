@@ -9,7 +9,7 @@ import numpy as np
 
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.kernels.families import DISTRIBUTIONS, LINKS
-from fastreg.kernels.penalty import Penalty
+from fastreg.kernels.penalty import Penalty, worst_miss
 from fastreg.kernels.scoring import Model
 from fastreg.passes.columns import ColumnStore
 from fastreg.passes.glm import ARRAYS
@@ -23,6 +23,7 @@ from fastreg.solvers.paths.working import descend
 _LARGEST_PREDICTOR = 600.0  # a held-out row's mean must stay finite to be multiplied by zero
 _LEAST_WEIGHT = 1e-6  # of the mean one, so that a residual over its root stays moderate
 _CACHED_VALUES = 2**20
+_FORCING = 0.02
 
 
 class GlmProblem(ColumnProblem):
@@ -64,10 +65,10 @@ class WorkingLoss:
     def __init__(self, problem: GlmProblem, columns: Reweighted, by_gram: bool) -> None:
         self._problem, self._columns, self._by_gram = problem, columns, by_gram
         self.unit, self._weights = problem.unit, problem.weights / problem.unit
-        self.at_once, self.renewal = 1, 1.0
+        self.at_once, self.renewal, self.is_iterative = 1, 1.0, not by_gram
         if by_gram:
             self.at_once = 8 if columns.n_values > _CACHED_VALUES else 2
-            self.renewal += columns.width / (70 * self.at_once**0.5)
+            self.renewal = 1 + columns.width / (70 * self.at_once**0.5)
 
     def predictors(self, coefs: Floats) -> Floats:
         return self._columns.combine(coefs[:, 1:]) + (coefs[:, :1] + self._problem.offset)
@@ -88,10 +89,10 @@ class WorkingLoss:
 
 
 class _ColumnQuadratic:
-    """A model for coordinate descent. Its slopes are weighted residuals."""
+    """A model for coordinate descent. Its slopes are weighted residuals, and it takes one λ."""
 
     def __init__(self, columns: Reweighted, weights: Floats, intercept: bool) -> None:
-        self._total, self._intercept = weights.sum(), intercept
+        self._columns, self._total, self._intercept = columns, weights.sum(), intercept
         self._shares = weights / self._total
         self._inverse_roots = 1 / np.sqrt(np.where(weights > 0, self._shares, np.inf))
         self._compressed, self._means = columns.for_descent(self._shares, intercept)
@@ -100,10 +101,17 @@ class _ColumnQuadratic:
         self, coef: Floats, slope: Floats, penalty: Penalty, lambdas: Floats
     ) -> tuple[Floats, Floats]:
         lead = slope.sum() / self._total * self._intercept
-        residuals = (slope / self._total - lead * self._shares) * self._inverse_roots
-        stops = np.concatenate([lambdas[:1], lambdas[:1], lambdas]) / self._total
-        starts = np.array([coef[1:], coef[1:]])
-        slopes, misses = descend(self._compressed, residuals, penalty, stops, starts)
+        weighted, lam = slope / self._total - lead * self._shares, float(lambdas[0] / self._total)
+        scores, slopes = self._columns.products(weighted[None])[0, 1:], coef[None, 1:]
+        misses = np.array([worst_miss(penalty, lam, coef[1:], scores, self._compressed.sum_sq)])
+        if not misses[0] <= 1:
+            # The model is only as good as this step is short, so a long one is solved roughly.
+            share = max(misses[0] * _FORCING, 0.5)
+            rough = penalty._replace(
+                slack=penalty.slack * share, most_slack=penalty.most_slack * share
+            )
+            residuals, stops = weighted * self._inverse_roots, np.full(3, lam)
+            slopes, _ = descend(self._compressed, residuals, rough, stops, slopes.repeat(2, 0))
         return np.column_stack([coef[0] + lead - (slopes - coef[1:]) @ self._means, slopes]), misses
 
 
@@ -133,8 +141,9 @@ class GlmTracker(Tracker):
                 slack=penalty.slack * looser, most_slack=penalty.most_slack * looser
             )
         loss = WorkingLoss(problem, problem.reweighted(columns), self._gram_set is not None)
-        intercept = self.intercepts[(self._proposed == self._known[1]).argmax()]
-        follower = Follower(loss, np.append(intercept, self._coefs[1, columns]))
+        intercepts = self.intercepts[(self._proposed == self._known[:, None]).argmax(axis=1)]
+        before, start = np.column_stack([intercepts, self._coefs[:, columns]])
+        follower = Follower(loss, start, (self._known.copy(), before))
         coefs, _, _, misses = follower.follow(penalty, lambdas)
         self._proposed, self.intercepts, self.predictors = (
             lambdas,

@@ -84,6 +84,13 @@ def test_more_columns_than_rows(rng, family, l1_ratio, density):
     assert worst_miss(path, X, y, l1_ratio, factors=factors) < 1e-4
 
 
+def test_descent_reaches_its_default_tolerance_near_separation(rng, monkeypatch):
+    monkeypatch.setattr(wide, "_MOST_GRAM_COLUMNS", 2)
+    X, y = sample(rng, "binomial", 300, 700, density=0.03)
+    X = X[:, X.any(axis=0)]
+    assert worst_miss(fr.lasso(sparse.csc_array(X), y, family="binomial"), X, y) < 1.1e-3
+
+
 def test_sparse_matrix_gives_the_dense_answer(route, rng):
     X, y = sample(rng, "poisson", 300, 12, density=0.1)
     options = {"family": "poisson", "n_lambdas": 10, "tol": 1e-9}
