@@ -16,6 +16,11 @@ BUILDS = {
     "two lanes": (2, {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}),
     "bounds checks": (LANES, {"NUMBA_BOUNDSCHECK": "1"}),
 }
+FILES = (
+    "kernels/test_passes.py",
+    "solvers/test_least_squares.py",
+    "models/generalised/test_against_r.py",
+)
 RUN = """
 import sys, pytest
 from fastreg.kernels.simd import LANES
@@ -30,7 +35,7 @@ def test_build(build):
     if build == "AVX2" and not (IS_X86 and LANES >= 4):
         pytest.skip("this CPU has no AVX2")
     tests = Path(__file__).parents[1]
-    files = [tests / "kernels" / "test_passes.py", tests / "solvers" / "test_least_squares.py"]
+    files = [tests / name for name in FILES]
     command = [sys.executable, "-c", RUN, str(lanes), *files]
     result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
