@@ -271,7 +271,8 @@ class LinearFit(InferentialFit):
 
         The data is the same unless other data is given. The errors are the ordinary ones.
         """
-        return fit_linear(self._updated_data(change, data, functions), self._state.solver)
+        fit = fit_linear(self._updated_data(change, data, functions), self._state.solver)
+        return self._passing_on_selection(fit, change, data)
 
     def _refit(self, training: Training, moments: Moments | None = None) -> LinearFit:
         moments = moments or checked_moments(training.design, training.rows)

@@ -9,10 +9,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from fastreg.data.folds import Folds, read_folds
 from fastreg.data.parts import Floats, Mask, Values, take
 from fastreg.data.rows import Rows
 from fastreg.models.training import Training
 from fastreg.passes.rowwise import evaluate
+
+_FALLBACK_FOLDS = 10
 
 
 class Scoring(NamedTuple):
@@ -55,6 +58,14 @@ def within(training: Training, chosen: Mask) -> Training:
     rows = copy.copy(training.rows)
     rows.keep, rows.checksum = chosen if rows.keep is None else chosen & rows.keep, None
     return replace(training, rows=rows)
+
+
+def inner_folds(folds: Folds | None, training: Training) -> Folds:
+    """Return the folds that made a choice, on fewer rows; or shuffled ones if too few are left."""
+    used, n_rows = training.weights() > 0, training.rows.n_rows
+    if folds is not None and len(folds := folds.within(used)) >= 2:
+        return folds
+    return read_folds(min(_FALLBACK_FOLDS, n_rows), n_rows).within(used)
 
 
 def check_unchanged(rows: Rows) -> None:

@@ -44,7 +44,7 @@ class Selection:
     """How a fit's terms were chosen."""
 
     description: str
-    search: Repeatable | None  # None if it started from the result of another
+    search: Repeatable | None  # None if it began from another's result, or was updated since
     criterion: str = ""
     steps: Sequence[Step] = ()
 
@@ -85,11 +85,23 @@ class Steppable(Fit):
     def _selection_notes(self) -> list[str]:
         if self._selection is None:
             return []
+        advice = " cross_validate() repeats the search in each fold."
         return [
             f"These terms follow {self._selection.description} on the same rows, so the p-values "
             "are too small",
-            "and the intervals too narrow. cross_validate() repeats the search in each fold.",
+            f"and the intervals too narrow.{advice if self._selection.search else ''}",
         ]
+
+    def _passing_on_selection(self, updated: Any, change: str, data: Any) -> Any:
+        """Mark an update as chosen too, if it takes over chosen terms on the same data."""
+        if self._selection is None or data is not None:
+            return updated
+        from fastreg.data.formula.tokens import Tokens
+
+        symbols = [token.symbol for token in Tokens(change).all]
+        if "." not in symbols[symbols.index("~") if "~" in symbols else 0 :]:
+            return updated
+        return updated._selected(Selection(self._selection.description, None))
 
     def _bind(self, source: Source, keep: Mask | None) -> Training:
         """Lay out another model of the same data, with the same weights and offset."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +28,7 @@ from fastreg.passes.glm import score_rows, spans_of
 from fastreg.report.document import Document
 from fastreg.report.summary import brief, generalised_summary, quartile_section
 from fastreg.solvers.covariance import Covariance
-from fastreg.solvers.glm.problem import Ending
+from fastreg.solvers.glm.problem import Ending, NoStartError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -284,7 +285,8 @@ class GeneralisedFit(InferentialFit):
         if data is None and response == self._design.response:
             failures, event = self._outcome_data("update()").failures, self._state.event
         outcome = OutcomeData(updated, self._family, failures)
-        return fit_generalised(outcome, self._state.max_iter, event_in(source, response) or event)
+        fit = fit_generalised(outcome, self._state.max_iter, event_in(source, response) or event)
+        return self._passing_on_selection(fit, change, data)
 
     def with_data(
         self, data: Any, y: Any = None, *, weights: Any = None, offset: Any = None
@@ -340,12 +342,16 @@ class GeneralisedFit(InferentialFit):
             staying = np.isin(self.names, design.names)
             mine = dict(zip(self.names, start_without(self, ~staying).tolist(), strict=True))
             start = _by_position(design, [mine.get(name, 0.0) for name in design.names])
-        if design.intercept == self.intercept and Sample.of(training.rows) == self._sample:
+        has_same_rows = Sample.of(training.rows) == self._sample
+        if design.intercept == self.intercept and has_same_rows:
             known = state.outcomes, state.null_deviance
         assert isinstance(training.data, OutcomeData)
-        fitted = fit_rows(
-            training.data, design, training.rows, state.max_iter, state.event, start, known
-        )
+        arguments = training.data, design, training.rows, state.max_iter, state.event
+        fitted = fit_rows(*arguments, start, known)
+        if start is not None and not has_same_rows and fitted.trouble:
+            # With no optimum to reach, it would remember a start that knew the held-out rows.
+            with suppress(NoStartError):
+                fitted = fit_rows(*arguments)
         return from_state(fitted, training)
 
     def _warn(self) -> None:

@@ -136,7 +136,9 @@ def reopen_outcome(
 ) -> OutcomeData:
     """Open what is said to be a fit's training data."""
     failures = None
-    if family.is_binomial and y is not None:
+    if y is None:
+        data = with_labels(family, fit._design, data)
+    elif family.is_binomial:
         y, failures, _ = _split_response(data, y)
-    given = fit._training_data(with_labels(family, fit._design, data), y, weights, offset)
+    given = fit._training_data(data, y, weights, offset)
     return OutcomeData(given, family, _read_failures(failures, given.source))

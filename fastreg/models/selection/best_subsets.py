@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastreg.data.design import Design
-from fastreg.data.folds import read_folds
+from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats, Mask
 from fastreg.data.subset import column_names
 from fastreg.exceptions import RankWarning, warn
 from fastreg.models.inference import listed, table
 from fastreg.models.linear import LinearFit, from_state, solved
-from fastreg.models.refitting import scoring_of
+from fastreg.models.refitting import inner_folds, scoring_of
 from fastreg.models.selection.candidates import least_squares_within
 from fastreg.models.selection.result import Printed
 from fastreg.models.selection.scope import Scope
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _RULES = ("cv", "1se", "bic", "cp", "adj_r2")
-_MOST_INNER_FOLDS = 10
 
 
 def subsets(
@@ -94,8 +93,7 @@ def subsets(
             "combination of earlier columns. The other methods consider them.",
             RankWarning,
         )
-    n_inner = min(len(folds or ()) // repeats, _MOST_INNER_FOLDS)
-    search = SubsetSearch(training.design, plan, "bic", max(n_inner, 2), seed)
+    search = SubsetSearch(training.design, plan, "bic", folds)
     heading = f"Best subsets by {method} search: {full.formula}"
     return Subsets(heading, "" if folds is None else describe(folds), found, search, scope)
 
@@ -146,16 +144,19 @@ class SubsetSearch:
     design: Design
     plan: Plan
     rule: str | int
-    n_folds: int
-    seed: int
+    folds: Folds | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        folds = self.folds
+        if folds is not None and any(each.codes is not None for each in folds.partitions):
+            folds = None  # they have a value for each row
+        return SubsetSearch, (self.design, self.plan, self.rule, folds)
 
     def needs_only_summary(self, scope: Scope) -> bool:
         return True
 
     def repeat(self, scope: Scope) -> LinearFit:
-        folds = None
-        if self.rule in ("cv", "1se"):
-            folds = read_folds(self.n_folds, scope.whole.rows.n_rows, seed=self.seed)
+        folds = inner_folds(self.folds, scope.training) if self.rule in ("cv", "1se") else None
         found = search_sizes(scope, self.plan, folds)
         size = (
             found.best(self.rule) if isinstance(self.rule, str) else min(self.rule, found.sizes[-1])

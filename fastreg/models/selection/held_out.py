@@ -50,8 +50,9 @@ def scope_around(fit: Any, used: Mask | None = None) -> Scope:
     training, selection = fit._rows_for("validation"), getattr(fit, "_selection", None)
     if selection is not None and selection.search is None:
         raise ValueError(
-            "This fit was chosen by one search from the result of another, and validating only "
-            "the last would flatter it. Make one search, with step(scope=, start=, keep=)."
+            "This fit came from updating or searching the result of a search. That cannot be "
+            "repeated in each fold, and leaving it out would flatter it. Make one search, with "
+            "step(scope=, start=, keep=)."
         )
     if used is not None and np.count_nonzero(used) == training.rows.n_rows - fit.n_dropped:
         used = None

@@ -36,9 +36,10 @@ class Scope:
     def restored(cls, fit: Any, design: Design) -> Scope:
         """Return the scope from which `fit` was chosen."""
         training = fit._rows_for("validation")
-        source, base = _base_of(training.data.source), getattr(design, "base", design)
-        if not isinstance(base, ArrayDesign):
-            source = base.read(source.frame, training=True)
+        source = _base_of(training.data.source)
+        base: Any = getattr(design, "base", design)
+        if not isinstance(base, ArrayDesign):  # any (X, y) behind the formula is a table already
+            source = replace(base, array_design=None).read(source.frame, training=True)
         if isinstance(design, SubsetDesign):
             source = SubsetSource(source, design)
         return cls(fit, fit._bind(source, training.rows.keep))

@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -112,6 +113,9 @@ SEARCHES = {
     "bic": lambda X, y, _: fr.subsets(X, y).select("bic"),
     "size": lambda X, y, _: fr.subsets(X, y, method="backward").select(4),
     "logistic": lambda X, y, _: fr.step(fr.glm(X, y > 0, family="binomial")),
+    "new columns": lambda X, y, _: fr.step(fr.lm(X, y), scope=". + x0:x1"),
+    "updated": lambda X, y, _: fr.step(fr.lm(X, y).update(". ~ . + I(x0^2)")),
+    "own folds": lambda X, y, _: fr.subsets(X, y, cv=np.digitize(X[:, 0], [-0.5, 0.5])).select(),
 }
 
 
@@ -156,6 +160,47 @@ def test_a_choice_of_size_never_sees_the_held_out_rows():
         for response in (y, np.where(FOLDS == 0, 50 * X[:, 5], y))
     ]
     assert_allclose(found[0][FOLDS == 0], found[1][FOLDS == 0])
+
+
+def test_a_saved_choice_of_size_keeps_shuffles_but_no_labels():
+    X, y, _ = DESIGNS["plain"]
+    chosen = fr.subsets(X, y, cv=3, seed=5).select()
+    restored = pickle.loads(pickle.dumps(chosen)).with_data(X, y)
+    assert fr.cross_validate(restored, FOLDS).scores.equals(fr.cross_validate(chosen, FOLDS).scores)
+    longer = fr.subsets(np.tile(X, (50, 1)), np.tile(y, 50), cv=np.tile(FOLDS, 50)).select(2)
+    assert len(pickle.dumps(longer)) < len(pickle.dumps(chosen)) + 1000
+
+
+def test_a_logistic_search_of_an_updated_array_is_restored():
+    X, y, _ = DESIGNS["plain"]
+    chosen = fr.step(fr.glm(X, y > 0, family="binomial").update(". ~ x0 * x1"))
+    restored = pickle.loads(pickle.dumps(chosen)).with_data(X, y > 0)
+    assert_allclose(*(fr.cross_validate(fit, FOLDS).predictions for fit in (chosen, restored)))
+
+
+@pytest.mark.parametrize("model", [fr.lm, partial(fr.glm, family="gaussian")], ids=["lm", "glm"])
+def test_an_update_does_not_hide_a_search(table, model):
+    chosen = fr.step(model("y ~ x + z + w", table))
+    for change in ". ~ . + g", "I(2 * y) ~ .":
+        assert "follow stepwise selection" in str(chosen.update(change).summary())
+        with pytest.raises(ValueError, match="would flatter it"):
+            fr.cross_validate(chosen.update(change))
+    for fresh in chosen.update(". ~ I(0.5 * x)"), chosen.update(". ~ .", table[:30]):
+        assert "selection" not in str(fresh.summary())
+
+
+@pytest.mark.filterwarnings("ignore::fastreg.SeparationWarning")
+def test_a_separated_fold_owes_nothing_to_the_held_out_rows():
+    rng, folds = np.random.default_rng(1), np.arange(60) % 3
+    X, y = rng.standard_normal((60, 22)), rng.integers(0, 2, 60)
+
+    def fit_to(X, y, _=None):
+        return fr.glm(X, y, family="binomial")
+
+    assert fit_to(X, y).converged
+    with pytest.warns(fr.SeparationWarning):
+        found = fr.cross_validate(fit_to(X, y), cv=folds).predictions
+    assert_allclose(found, out_of_fold(fit_to, X, y, folds), atol=1e-6)
 
 
 def test_a_classifier_is_scored_as_one(table):
