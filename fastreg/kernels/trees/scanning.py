@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -31,6 +32,7 @@ START, STOP, DEPTH, WEIGHT, MEAN, TOTAL, RISK, GAIN, FEATURE, CUT, BELOW, ABOVE 
 NODE_SIZE = 12
 
 _NOISE = 1e-12  # the share of a node's sums that may be rounding
+_LOOK_AHEAD = 32  # rows
 _TIED_BITS = 16  # gains that differ only in these are equal, so the first cut wins
 
 
@@ -78,6 +80,13 @@ class _Scorer:
             self.whole = _impurity(code, criterion, self.sums, self.noise)
         self.least = self.whole * _NOISE
 
+    def when_promising(self, weight: Value, total: Value, best: Value) -> Any:
+        """Skip a vector of cuts that cannot pass `best`, where that is clear without dividing."""
+        if self.criterion != SSE:
+            return nullcontext()
+        excess = total - self.drift * weight
+        return self.code.when(_bits(excess * excess > best * weight * (self.sums[0] - weight)) > 0)
+
     def gain(self, weight: Value, total: Value, squares: Value) -> Value:
         code, rest = self.code, self.sums[0] - weight
         if self.criterion == SSE:
@@ -108,21 +117,31 @@ def _running(code: Code, values: Value, before: Variable) -> Value:
     """Return the cumulative sums of a vector, continuing from `before`, which is moved on."""
     step = 1
     while step < LANES:
-        values += code.splat(0.0).shuffle(values, range(LANES - step, 2 * LANES - step))
+        # Shifting zeros in instead would compile to an instruction that is slow on AMD.
+        picks = [(lane & -step) - 1 if lane & step else lane for lane in range(LANES)]
+        counts = Value(code, FLOATS([float(lane & step > 0) for lane in range(LANES)]))
+        values = code.math("fmuladd", values.shuffle(values, picks), counts, values)
         step *= 2
     result = values + before.value
     before.value += values.shuffle(values, [LANES - 1] * LANES)
     return result
 
 
+def _bits(mask: Value) -> Value:
+    return mask.cast("bitcast", ir.IntType(LANES)).cast("zext", I64)
+
+
 @vectorised(types.Tuple((types.float64, types.int64)))
 def best_cut(
     code: Code, lists: Any, feature: Value, criterion: Value, node: Any, fewest: Value
 ) -> tuple[Value, Value]:
-    """Return the greatest gain among cuts that leave `fewest` rows on each side, and its place."""
+    """Return the greatest gain among cuts that leave `fewest` rows on each side, and its place.
+
+    If none passes the node's GAIN, that is what comes back.
+    """
     start, stop = (node[field].cast("fptosi", I64) for field in (START, STOP))
     mean, first, last = node[MEAN], start + fewest, stop - fewest
-    best, place = Variable(code.splat(0.0)), Variable(code.splat(0))
+    best, place = Variable(code.splat(node[GAIN])), Variable(code.splat(0))
     is_weighted = (lists.weights.shape[0] > 0).cast("zext", I64)
     for case in code.cases(criterion * 2 + is_weighted, 2 * ROOT_SDR + 2):
         scorer = _Scorer(code, case // 2, node)
@@ -136,13 +155,14 @@ def best_cut(
             else:
                 weight = weights.value + counts
                 weights.value += float(LANES)
-            total = _running(code, weighted, totals)
-            gain = scorer.gain(weight, total, _running(code, weighted * deviation, squares))
-            cut = code.lane_numbers() + (at + 1)
-            change = lists.keys.load((feature, at)) ^ lists.keys.load((feature, at + 1))
-            wins = (change > ROW_MASK) & (cut >= first) & (cut <= last) & (gain > best.value)
-            best.value = code.select(wins, gain, best.value)
-            place.value = code.select(wins, cut, place.value)
+            sums = weight, _running(code, weighted, totals)
+            sum_sq = _running(code, weighted * deviation, squares)
+            with scorer.when_promising(*sums, best.value):
+                gain, cut = scorer.gain(*sums, sum_sq), code.lane_numbers() + (at + 1)
+                change = lists.keys.load((feature, at)) ^ lists.keys.load((feature, at + 1))
+                wins = (change > ROW_MASK) & (cut >= first) & (cut <= last) & (gain > best.value)
+                best.value = code.select(wins, gain, best.value)
+                place.value = code.select(wins, cut, place.value)
     gain = best.value.fold(lambda a, b: code.select(a > b, a, b))
     places = code.select(best.value.equals(gain), place.value, 2**ROW_BITS)
     return gain, places.fold(lambda a, b: code.math("smin", a, b))
@@ -157,6 +177,11 @@ def _compress(code: Code, values: Value, mask: Value) -> Value:
     return Value(code, code.builder.call(function, [values.ir, values.ir, mask.ir]))
 
 
+def _go_right(code: Code, keys: Any, feature: Value, at: Value, sides: Any) -> Value:
+    words = [sides[(keys[feature, at + lane] & ROW_MASK) >> 6] for lane in range(LANES)]
+    return ((code.vector(words) >> (keys.load((feature, at)) & 63)) & 1) > 0
+
+
 @vectorised()
 def divide(code: Code, lists: Any, feature: Value, start: Value, stop: Value, work: Any) -> None:
     """Move the rows that go right to the end of a node's list, keeping each side in order."""
@@ -164,18 +189,18 @@ def divide(code: Code, lists: Any, feature: Value, start: Value, stop: Value, wo
     for case in code.cases(is_weighted, 2):
         lines = list(zip(lists[: 2 + case], work, strict=False))
         n_right, whole = Variable(code.value(0)), start
-        if LANES == 8:
-            whole = start + ((stop - start) & -LANES)
-            with code.loop(start, whole, LANES) as at:
-                rows = [lists.keys[feature, at + lane] & ROW_MASK for lane in range(LANES)]
-                words = code.vector([work.sides[row >> 6] for row in rows])
-                right = ((words >> (lists.keys.load((feature, at)) & 63)) & 1) > 0
-                for line, spill in lines:
-                    values = line.load((feature, at))
-                    spill.store(n_right.value, _compress(code, values, right))
-                    line.store((feature, at - n_right.value), _compress(code, values, ~right))
-                bits = right.cast("bitcast", ir.IntType(LANES)).cast("zext", I64)
-                n_right.value += code.math("ctpop", bits)
+        # Where a vector is stored depends on the last one's sides, so look up several at once.
+        for step in (_LOOK_AHEAD, LANES) if LANES == 8 else ():
+            first, whole = whole, whole + ((stop - whole) & -step)
+            with code.loop(first, whole, step) as block:
+                places = [block + offset for offset in range(0, step, LANES)]
+                sides = [_go_right(code, lists.keys, feature, at, work.sides) for at in places]
+                loaded = [[line.load((feature, at)) for line, _ in lines] for at in places]
+                for at, right, vectors in zip(places, sides, loaded, strict=True):
+                    for (line, spill), values in zip(lines, vectors, strict=True):
+                        spill.store(n_right.value, _compress(code, values, right))
+                        line.store((feature, at - n_right.value), _compress(code, values, ~right))
+                    n_right.value += code.math("ctpop", _bits(right))
         with code.loop(whole, stop) as at:
             row = lists.keys[feature, at] & ROW_MASK
             for line, spill in lines:  # writing to both sides saves a branch

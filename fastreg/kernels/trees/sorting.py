@@ -8,6 +8,7 @@ do not tell apart are put right afterwards.
 from __future__ import annotations
 
 from numba import types
+from numba.cpython.unsafe.numbers import leading_zeros
 
 from fastreg.kernels.jit import IntVector, ReadIntVector, ReadVector, Vector, inner, kernel
 from fastreg.kernels.simd import I64, Code, Value, vectorised
@@ -15,6 +16,7 @@ from fastreg.kernels.simd import I64, Code, Value, vectorised
 ROW_BITS = 32  # a finished key is the value's rank, then the row's number
 ROW_MASK = 2**ROW_BITS - 1
 MOST_ROWS = 2**31 - 1
+_BATCH = 256
 _LARGEST = 2**63 - 1
 
 
@@ -33,10 +35,7 @@ def _shifted_down(code: Code, number: Value, bits: Value) -> Value:
 
 @inner
 def bit_length(number: int) -> int:
-    length = 0
-    while length < 64 and _shifted_down(number, length):
-        length += 1
-    return length
+    return 64 - leading_zeros(number)
 
 
 @inner
@@ -64,20 +63,27 @@ def make_keys(values: ReadVector, used: ReadIntVector, keys: IntVector) -> tuple
 
     Returns the least ordinal, and how many bits of the distances from it had to be dropped.
     """
-    for i in range(len(used)):
-        keys[i] = ordinal(values[used[i]])
-    for i in range(0 if len(used) else len(keys)):
-        keys[i] = ordinal(values[i])
-    least, most, varying, first = keys[0], keys[0], 0, keys[0]
+    first = least = most = ordinal(values[used[0] if len(used) else 0])
+    varying, row_bits = 0, bit_length(len(values))
     for i in range(len(keys)):
-        least, most, varying = min(least, keys[i]), max(most, keys[i]), varying | keys[i] - first
-    row_bits = bit_length(len(values))
+        key = ordinal(values[used[i] if len(used) else i])
+        least, most, varying = min(least, key), max(most, key), varying | key - first
     dropped = max(bit_length(most - least) + row_bits - 63, 0)
     for i in range(len(keys)):
-        keys[i] = _shifted_down(keys[i] - least, dropped) << row_bits | (
-            used[i] if len(used) else i
-        )
+        row = used[i] if len(used) else i
+        keys[i] = _shifted_down(ordinal(values[row]) - least, dropped) << row_bits | row
     return least, dropped if varying & (1 << dropped) - 1 else 0
+
+
+@inner
+def _rank_distinct(keys: IntVector, row_bits: int, rank: int) -> bool:
+    """Finish all but the last of these keys, if their leading bits all differ. Say if they do."""
+    has_ties = False
+    for i in range(len(keys) - 1):
+        has_ties |= keys[i] >> row_bits == keys[i + 1] >> row_bits
+    for i in range(0 if has_ties else len(keys) - 1):
+        keys[i] = rank + i << ROW_BITS | keys[i] & (1 << row_bits) - 1
+    return not has_ties
 
 
 @inner
@@ -102,8 +108,13 @@ def _rank_run(values: ReadVector, least: int, dropped: int, keys: IntVector, ran
 @kernel
 def finish_keys(values: ReadVector, least: int, dropped: int, keys: IntVector) -> None:
     """Turn sorted keys into ranks and rows, in the exact order of the values."""
-    row_bits, start, rank = bit_length(len(values)), 0, 0
+    row_bits, start, rank, next_try = bit_length(len(values)), 0, 0, 0
     while start < len(keys):
+        if next_try <= start < len(keys) - _BATCH:
+            next_try = start + _BATCH
+            if _rank_distinct(keys[start : next_try + 1], row_bits, rank):
+                start, rank = next_try, rank + _BATCH
+                continue
         stop, leading = start + 1, keys[start] >> row_bits
         while stop < len(keys) and keys[stop] >> row_bits == leading:
             stop += 1
