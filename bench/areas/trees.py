@@ -8,7 +8,7 @@ import numpy as np
 from bench.cases import Entry, Problem, Work, ours
 from bench.data import fortran, named_columns, shape_name
 from bench.external import RSession
-from bench.targets import Standing, Verdict, faster, within
+from bench.targets import Standing, Target, Verdict, faster, within
 from bench.weka import WekaSession
 
 N_HELD_OUT = 5000
@@ -188,10 +188,12 @@ def interfaces(kind: str, *targets) -> list[Entry]:
     ]
 
 
+def scaling(kind: str, n_rows: int, n_columns: int) -> Target:
+    return within(13, f"{kind} {shape_name(n_rows, n_columns)}, C", called="a tenth of the rows")
+
+
 def tenfold(kind: str, n_rows: int, n_columns: int) -> Problem:
-    label = f"{kind} {shape_name(n_rows, n_columns)}, C"
-    target = within(13, label, called="a tenth of the rows")
-    entry = ours("C", partial(our_arrays, kind, np.asarray), target)
+    entry = ours("C", partial(our_arrays, kind, np.asarray), scaling(kind, n_rows, n_columns))
     return generated(kind, 10 * n_rows, n_columns, entry)
 
 
@@ -205,11 +207,12 @@ PROBLEMS = [
         Entry("scikit-learn", "float32", sklearn_fit),
         Entry("rpart", "frame", rpart),
     ),
+    generated("tree", 50_000, 20, ours("C", partial(our_arrays, "tree", np.asarray))),
     generated(
         "tree",
         500_000,
         20,
-        *interfaces("tree", EXACT_PEERS, faster(1, "LightGBM")),
+        *interfaces("tree", EXACT_PEERS, faster(1, "LightGBM"), scaling("tree", 50_000, 20)),
         ours("weights", partial(our_arrays, "tree", np.asarray, weighted=True)),
         Entry("scikit-learn", "float32", sklearn_fit, once=True),
         Entry("rpart", "frame", rpart, once=True),

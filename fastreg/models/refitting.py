@@ -30,6 +30,11 @@ class Scoring(NamedTuple):
     def classifies(self) -> bool:
         return self.family.endswith("binomial")
 
+    @property
+    def has_many_classes(self) -> bool:
+        """Whether observed and predicted values only number classes, and have no size."""
+        return self.family == "multinomial"
+
     def vectors(self, n_rows: int) -> tuple[Floats, Floats]:
         """Return the observed values and the weights of all rows."""
         weights = np.ones(n_rows) if self.weights is None else take(self.weights, 0, n_rows)

@@ -15,7 +15,7 @@ from fastreg.data.parts import Floats, Integers
 from fastreg.report.document import Table, number
 from fastreg.solvers.trees.structure import Equations, Tree, lighter_children
 
-_MOST_LEVELS = 8  # that a test or a term names, except in a table of rules
+_LEVELS_WIDTH = 40  # letters for the levels of a test or a term, except in a table of rules
 _MOST_INDENTS = 30
 _MOST_STEPS, _MOST_PREDICTORS = 12, 20
 _WIDTH = 96
@@ -45,9 +45,11 @@ def precise(value: float, tolerance: float, digits: int = 3) -> str:
 
 
 class Wording:
-    def __init__(self, tree: Tree, equations: Equations, features: Features, response: str) -> None:
+    def __init__(
+        self, tree: Tree, equations: Equations, features: Features, shares: Floats, response: str
+    ) -> None:
         self.tree, self.shape, self.response = tree, tree.shape, response
-        self._equations, self._features = equations, features
+        self._equations, self._features, self._shares = equations, features, shares
         self._leaves_before: Integers = np.cumsum(self.shape.right < 0) - (self.shape.right < 0)
         self._starts = self.shape.starts
         self._tolerance = math.sqrt(self.shape.risk[0] / self.shape.weight[0]) * tree.unit / 1000
@@ -63,7 +65,7 @@ class Wording:
         stop = np.searchsorted(self._starts, self._starts[node] + self.shape.count[node])
         return int(stop - node + 1) // 2
 
-    def _condition(self, feature: int, known: Condition, most: float = _MOST_LEVELS) -> str:
+    def _condition(self, feature: int, known: Condition, room: float = _LEVELS_WIDTH) -> str:
         name, labels = self._features.names[feature], self._features.levels[feature]
         if known.levels is None:
             if known.lower and known.upper:
@@ -71,7 +73,12 @@ class Wording:
             return f"{name} >= {known.lower}" if known.lower else f"{name} < {known.upper}"
         if len(known.levels) == 1:
             return f"{name} = {labels[known.levels[0]]}"
-        shown = [str(labels[level]) for level in known.levels[: int(min(most, len(labels)))]]
+        shown: list[str] = []
+        for level in known.levels:
+            room -= len(label := str(labels[level])) + 2
+            if shown and room < 0:
+                break
+            shown.append(label)
         if more := len(known.levels) - len(shown):
             shown.append(f"and {more:,} more")
         return f"{name} in {{{', '.join(shown)}}}"
@@ -145,7 +152,7 @@ class Wording:
         name = self._features.names[feature]
         return f"({name} {'-+'[int(centre < 0)]} {precise(abs(centre), 0)})" if centre else name
 
-    def addends(self, visit: Visit) -> list[str]:
+    def addends(self, visit: Visit, by_importance: bool = False) -> list[str]:
         """Write a leaf's constant, and then each of its terms with its sign.
 
         An indicator is cut down to the levels that can reach the leaf, and may become a constant.
@@ -153,7 +160,10 @@ class Wording:
         leaf, terms = int(self._leaves_before[visit.node]), self._equations.terms
         constant, coef = self._equations.constants[leaf], self._equations.coef[leaf]
         slopes: defaultdict[tuple[int, Any], float] = defaultdict(float)
-        for term in np.flatnonzero(coef):
+        used = np.flatnonzero(coef)
+        if by_importance:
+            used = used[np.argsort(-self._shares[terms.lines[used]], kind="stable")]
+        for term in used:
             feature, start = int(terms.lines[term]), terms.starts[term]
             if start < 0:
                 slopes[feature, terms.centres[term]] = coef[term]

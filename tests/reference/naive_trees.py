@@ -27,7 +27,8 @@ def grow(columns, y, w, criterion="sse", max_depth=30, min_split=20, min_leaf=7,
     def impurity(some):
         return w[some].sum() * (risk(y[some], w[some]) / w[some].sum()) ** POWERS[criterion]
 
-    fewest = max(min_leaf, int(0.1 * len(rows)) if criterion == "balanced" else 0)
+    share = 0.1 if len(rows) < 150 else 0.2
+    fewest = max(min_leaf, int(share * len(rows)) if criterion == "balanced" else 0)
     least, best = impurity(rows), None
     for column in columns if len(rows) >= min_split and max_depth else ():
         for left in left_sides(column[rows]):

@@ -90,7 +90,7 @@ def place_terms(
 def _add_outer(gaps: ReadVector, weight: float, summary: Matrix) -> None:
     for j in range(len(gaps)):
         line, multiple = summary[j], weight * gaps[j]
-        for k in range(j + 1):
+        for k in range(j + 1 if multiple else 0):
             line[k] += multiple * gaps[k]
 
 
@@ -98,7 +98,7 @@ def _add_outer(gaps: ReadVector, weight: float, summary: Matrix) -> None:
 def _summarise(nodes: Nodes, node: int, gaps: Vector, summary: Matrix) -> None:
     start, stop, means = nodes.start[node], nodes.start[node] + nodes.n_rows[node], summary[_MEANS]
     for j in range(len(summary)):
-        for k in range(len(means)):
+        for k in range(min(j + 1, len(means))):
             summary[j, k] = 0.0
     first = nodes.rows[start]
     for i in range(start + 1, stop):

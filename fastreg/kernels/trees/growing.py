@@ -28,6 +28,7 @@ from fastreg.kernels.trees.sorting import ROW_BITS, ROW_MASK, bit_length, heap_s
 
 _FIRST, _COUNT, _WEIGHT, _TOTAL, _SQUARES = range(5)  # of a level within a node
 LEVEL_SIZE = 5
+_SMALL_NODE = 150  # rows; cutting off a few odd ones pays here, but not in a larger node
 
 
 class Rules(NamedTuple):
@@ -35,7 +36,7 @@ class Rules(NamedTuple):
     max_depth: int
     min_split: int
     min_leaf: int
-    least_share: float  # of a node's rows, that each side of a numeric split must have
+    least_share: float  # of a node's rows, on each side of a threshold; half that in a small node
     least_risk: float  # a node with no more than this is a leaf
     least_variance: float  # and so is one with less than this
     doubts_levels: bool  # whether a factor's gain is less what so many levels would gain by chance
@@ -148,7 +149,9 @@ def search(
             if lists.is_factor[feature]:
                 gain, cut = _best_subset(lists, feature, rules, node, work)
             else:
-                fewest = max(rules.min_leaf, int(rules.least_share * (node[STOP] - node[START])))
+                count = node[STOP] - node[START]
+                share = rules.least_share / (2 if count < _SMALL_NODE else 1)
+                fewest = max(rules.min_leaf, int(share * count))
                 gain, cut = best_cut(lists, feature, rules.criterion, node, fewest)
             if gain > node[GAIN]:
                 node[GAIN], node[FEATURE], node[CUT] = gain, feature, cut

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 
 Inverse = Callable[[Floats], Floats]
 _QUICK = 0.2  # seconds
+_LOSSES = {"error_rate": "Error rate", "deviance": "Mean deviance", "rmse": "RMSE"}  # by priority
 _SAME = 1e-6  # relative: a response may have been stored as float32
 
 
@@ -148,6 +149,8 @@ def _common_ground(fits: Mapping[Any, Any]) -> _Ground:
     if any((own != used).any() for own in positive):
         notes.append(f"All are fitted and scored on the {used.sum():,} rows that they all use.")
     scorings = [scoring_of(fit, trainings[name]) for name, fit in fits.items()]
+    if len({scoring.has_many_classes for scoring in scorings}) > 1:
+        raise ValueError("Some fits predict classes and others numbers; compare them separately.")
     observed = [scoring.vectors(len(used))[0] for scoring in scorings]
     first = next(iter(trainings.values()))
     response = first.design.response
@@ -239,19 +242,13 @@ def _measure(run: _Run, ground: _Ground, threshold: float) -> dict[str, float]:
     times_tested = max(
         scores.weights.sum() / scoring.vectors(len(ground.used))[1][ground.used].sum(), 1.0
     )
-    line = {}
-    if "deviance" in pooled:
-        error = _standard_error(scores, scores.by_fold["deviance"], times_tested)
-        line = {
-            "train_deviance": training["deviance"],
-            "deviance": pooled["deviance"],
-            "deviance_se": error,
-        }
-    with np.errstate(all="ignore"):
-        error = _standard_error(scores, scores.by_fold["rmse"] ** 2, times_tested) / (
-            2 * np.float64(pooled["rmse"])
-        )
-    line |= {"train_rmse": training["rmse"], "rmse": pooled["rmse"], "rmse_se": error}
+    line: dict[str, float] = {}
+    for loss in filter(pooled.__contains__, _LOSSES):
+        power = 2 if loss == "rmse" else 1  # the folds' squared errors are what is averaged
+        with np.errstate(all="ignore"):
+            error = _standard_error(scores, scores.by_fold[loss] ** power, times_tested)
+            error /= power * np.float64(pooled[loss]) ** (power - 1)
+        line |= {f"train_{loss}": training[loss], loss: pooled[loss], f"{loss}_se": error}
     return line | pooled | {"fit_seconds": run.fit_seconds, "cv_seconds": seconds}
 
 
@@ -281,13 +278,13 @@ class Comparison(Printed):
 
     @property
     def best(self) -> Any:
-        """The name of the fit with the least held-out deviance, or else squared error."""
+        """The name of the fit with the least held-out error rate, deviance or squared error."""
         losses = self._columns[self._loss]
         return self._names[int(np.where(np.isnan(losses), np.inf, losses).argmin())]
 
     @property
     def _loss(self) -> str:
-        return "deviance" if "deviance" in self._columns else "rmse"
+        return next(loss for loss in _LOSSES if loss in self._columns)
 
     def summary(self) -> Document:
         shown = {name: values for name, values in self._columns.items() if name != "sensitivity"}
@@ -305,7 +302,7 @@ class Comparison(Printed):
         from fastreg.report.figures.selection import comparison_figure
 
         loss = self._loss
-        label = f"{'RMSE' if loss == 'rmse' else 'Mean deviance'} of {self._response}"
+        label = f"{_LOSSES[loss]} of {self._response}"
         values = (
             self._columns[name] for name in (f"train_{loss}", loss, f"{loss}_se", "fit_seconds")
         )

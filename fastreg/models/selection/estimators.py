@@ -69,7 +69,8 @@ class Estimator:
 
     def predict(self, model: Any, chosen: Mask) -> Floats:
         X, classes = rows_of(self.X, np.flatnonzero(chosen)), getattr(model, "classes_", None)
-        if classes is not None and hasattr(model, "predict_proba"):
+        gives_chances = classes is not None and hasattr(model, "predict_proba")
+        if gives_chances and not self.scoring.has_many_classes:
             return (model.predict_proba(X) * classes).sum(axis=1)
         return np.ravel(model.predict(X))
 

@@ -31,6 +31,8 @@ def error_scores(errors: Errors) -> dict[str, Floats]:
 
 
 def score(parts: Iterable[HeldOut], scoring: Scoring, threshold: float) -> Scores:
+    if scoring.has_many_classes:
+        return _score_classes(parts, scoring)
     errors, deviances, outcomes, predictions = [], [], [], _Mean()
     for first, n_folds, folds, predicted, is_by_row in parts:
         if is_by_row and scoring.unit_deviance is None:
@@ -48,9 +50,7 @@ def score(parts: Iterable[HeldOut], scoring: Scoring, threshold: float) -> Score
         if scoring.classifies:
             outcomes.append((first + folds[used], *Outcomes.of(observed, predicted, weights)))
     joined = Errors.joined(errors)
-    numbers = np.flatnonzero(joined.weight)
-    if not len(numbers):
-        raise ValueError("cv holds out no row that is complete and of positive weight.")
+    numbers = _scored_folds(joined.weight)
     joined = joined.part(numbers)
     by_fold = error_scores(joined)
     with np.errstate(invalid="ignore"):
@@ -65,6 +65,27 @@ def score(parts: Iterable[HeldOut], scoring: Scoring, threshold: float) -> Score
         each = [_class_scores(own, threshold) for own in _split(Outcomes(*columns), labels)]
         by_fold |= zip(_CLASS_SCORES, np.array(each).T, strict=True)
     return Scores(numbers, joined.weight, by_fold, pooled, predictions.result())
+
+
+def _scored_folds(weights: Floats) -> Integers:
+    if not weights.any():
+        raise ValueError("cv holds out no row that is complete and of positive weight.")
+    return np.flatnonzero(weights)
+
+
+def _score_classes(parts: Iterable[HeldOut], scoring: Scoring) -> Scores:
+    """Score by the share of wrong classes. A row that is held out again keeps its last class."""
+    sums, predictions = [], np.array(np.nan)
+    for _, n_folds, folds, predicted, _ in parts:
+        observed, weights = scoring.vectors(len(folds))
+        used, wrong = folds >= 0, weights * (predicted != observed)
+        sums.append([np.bincount(folds[used], own[used], n_folds) for own in (weights, wrong)])
+        predictions = np.where(used, predicted, predictions)
+    totals, mistakes = np.concatenate(sums, axis=1)
+    numbers = _scored_folds(totals)
+    by_fold = {"error_rate": mistakes[numbers] / totals[numbers]}
+    pooled = {"error_rate": float(mistakes.sum() / totals.sum())}
+    return Scores(numbers, totals[numbers], by_fold, pooled, predictions)
 
 
 def _score_rows(folds: Integers, predicted: Floats, scoring: Scoring) -> Scores:

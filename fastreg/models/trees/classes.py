@@ -112,7 +112,7 @@ class ModelTreeClassifier(TreesFit):
         rows = self._rows_for("scoring").rows
         assert rows.response is not None
         if len(self.classes) > 2:
-            raise TypeError("Validation scores numbers or two classes, not more classes.")
+            return Scoring(rows.response, rows.weights, "multinomial")
         deviance = Family.named("binomial").unit_deviance
         return Scoring(rows.response, rows.weights, "binomial", deviance)
 

@@ -19,7 +19,7 @@ from fastreg.models.trees.model import Modelling, ModelTreeFit, grow_model_tree
 from fastreg.models.trees.regression import Pruning, TreeFit, check_cp, grow_tree
 
 # Each criterion's impurity, and the least share of a node's rows on either side of a threshold.
-_CRITERIA = {"sse": (SSE, 0.0), "sdr": (SDR, 0.0), "balanced": (ROOT_SDR, 0.1)}
+_CRITERIA = {"sse": (SSE, 0.0), "sdr": (SDR, 0.0), "balanced": (ROOT_SDR, 0.2)}
 _USUAL_CP = 0.01
 
 
@@ -58,7 +58,7 @@ def tree(
         X: An R formula, or the predictors; this, `y`, `data`, `weights`, `offset`, `functions` and
             `threads` are as for `lm`.
         criterion: What a split lowers: "sse" the squared error, "sdr" the standard deviation, and
-            "balanced" that one's root, with a tenth of the rows on each side of a threshold.
+            "balanced" that one's root, with no threshold near either end of a node's rows.
         max_depth: The most tests on the way to a leaf, or None for no limit.
         min_split: The fewest rows that a node needs to be split.
         min_leaf: The fewest rows in a leaf.

@@ -173,7 +173,9 @@ class TreesFit(Fit):
         return [f"{kind}: {self.formula}", f"{self.nobs:,} rows{dropped}, {leaves}{note}"]
 
     def _wording(self, planted: Planted, response: str) -> Wording:
-        return Wording(planted.tree, planted.equations, self._state.features, response)
+        return Wording(
+            planted.tree, planted.equations, self._state.features, self._shares, response
+        )
 
     def _report(self, max_leaves: int, is_full: bool) -> Document:
         raise NotImplementedError

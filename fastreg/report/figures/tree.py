@@ -75,7 +75,7 @@ def _label_end(axes: Any, words: Wording, visit: Visit, x: float, y: float) -> i
     """Write what an end predicts and how many rows it has, and return the longer text's length."""
     node, prediction = visit.node, f"mean {words.mean(visit.node)}"
     if words.shape.right[node] < 0:
-        prediction, *others = words.addends(visit)
+        prediction, *others = words.addends(visit, by_importance=True)
         while others and len(prediction) + len(others[0]) < _LONGEST_EQUATION:
             prediction += " " + others.pop(0)
         prediction += f" + {len(others):,} more" * bool(others)

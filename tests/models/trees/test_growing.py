@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -35,6 +35,7 @@ def test_matches_rpart(case):
     max_depth=st.integers(0, 6),
     is_weighted=st.booleans(),
 )
+@example(seed=1, n_rows=400, criterion="balanced", min_leaf=4, max_depth=3, is_weighted=True)
 def test_splits_are_the_best_of_all(seed, n_rows, criterion, min_leaf, max_depth, is_weighted):
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((n_rows, 4))

@@ -129,6 +129,23 @@ def test_many_classes():
     assert_array_equal(restored.probabilities, fit.predict_proba(iris))
 
 
+def test_many_classes_are_validated_by_their_error_rate():
+    from sklearn.tree import DecisionTreeClassifier
+
+    iris, folds = r_table("datasets", "iris"), np.arange(150) % 3
+    fit, wrong = fr.model_tree("Species ~ .", iris), []
+    for train, test in ((iris[folds != k], iris[folds == k]) for k in range(3)):
+        wrong.append((fr.model_tree("Species ~ .", train).predict(test) != test["Species"]).mean())
+    assert_allclose(fr.cross_validate(fit, folds).scores, np.c_[wrong])
+    assert set(fr.cross_validate(fit, 3, repeats=2).predictions) == {0, 1, 2}
+    comparison = fr.compare({"stump": DecisionTreeClassifier(max_depth=1), "m5": fit}, folds)
+    assert_allclose(comparison.table["error_rate"], [1 / 3, np.mean(wrong)], atol=0.015)
+    assert comparison.best == "m5"
+    assert comparison.plot().axes[0].get_xlabel() == "Error rate of Species"
+    with pytest.raises(ValueError, match="compare them separately"):
+        fr.compare({"m5": fit, "line": fr.lm("Sepal.Width ~ .", iris)})
+
+
 def test_two_classes_are_one_tree_of_the_second(table):
     flag, X = table["y"] > 2, table[["x", "z"]]
     chance = np.clip(fr.model_tree(X, flag * 1.0).fitted, 0, 1)
