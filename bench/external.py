@@ -31,7 +31,35 @@ while (length(readLines(requests, 1))) {{
 """
 
 
-class RSession:
+class Session:
+    """A process that prints a line when it is ready, and a line of numbers for each it is sent."""
+
+    def __init__(self, command: list, folder: str):
+        self.process = subprocess.Popen(
+            command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        self.pid = self.process.pid
+        self._reply()
+
+    def _reply(self) -> str:
+        if line := self.process.stdout.readline():
+            return line
+        if self.process.wait() == ABSENT_STATUS:
+            raise ModuleNotFoundError("A package is not installed")
+        raise RuntimeError(f"{self.process.args[0]} stopped; see its messages")
+
+    def __call__(self) -> np.ndarray:
+        print(file=self.process.stdin, flush=True)
+        return np.array(self._reply().split(), float)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception) -> None:
+        self.process.communicate()
+
+
+class RSession(Session):
     """An R process that holds the arrays, and evaluates a numeric `expression` when called.
 
     Starting R, loading the arrays and running `setup` stay outside the timing.
@@ -54,32 +82,7 @@ class RSession:
                 expression=expression,
             )
             Path(folder, "program.R").write_text(program)
-            self.process = subprocess.Popen(
-                ["Rscript", "program.R"],
-                cwd=folder,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                text=True,
-            )
-            self.pid = self.process.pid
-            self._reply()
-
-    def _reply(self) -> str:
-        if line := self.process.stdout.readline():
-            return line
-        if self.process.wait() == ABSENT_STATUS:
-            raise ModuleNotFoundError("An R package is not installed")
-        raise RuntimeError("R stopped; see its messages")
-
-    def __call__(self) -> np.ndarray:
-        print(file=self.process.stdin, flush=True)
-        return np.array(self._reply().split(), float)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *exception) -> None:
-        self.process.communicate()
+            super().__init__(["Rscript", "program.R"], folder)
 
 
 def in_new_python(program: str, *, empty_cache: bool = False) -> np.ndarray:

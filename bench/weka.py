@@ -2,12 +2,13 @@
 
 import os
 import shutil
-import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+
+from bench.external import Session
 
 PROGRAM = """
 import java.io.*;
@@ -54,7 +55,7 @@ def write_arff(path: Path, columns: list[np.ndarray]) -> None:
     path.write_text("\n".join([*header, "@data", *map(",".join, zip(*cells, strict=True))]))
 
 
-class WekaSession:
+class WekaSession(Session):
     """A Java process that holds the data, and returns M5P's held-out predictions when called.
 
     `data` has the response first. Rows of fold -1 are never held out.
@@ -67,27 +68,6 @@ class WekaSession:
         with TemporaryDirectory() as folder:
             write_arff(Path(folder, "data.arff"), [folds, *(np.asarray(data[c]) for c in data)])
             Path(folder, "Session.java").write_text(PROGRAM)
-            self.process = subprocess.Popen(
-                ["java", "-Xss64m", "-cp", Path(jar).resolve(), "Session.java"],
-                cwd=folder,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                text=True,
+            super().__init__(
+                ["java", "-Xss64m", "-cp", Path(jar).resolve(), "Session.java"], folder
             )
-            self.pid = self.process.pid
-            self._reply()
-
-    def _reply(self) -> str:
-        if line := self.process.stdout.readline():
-            return line
-        raise RuntimeError("Java stopped; see its messages")
-
-    def __call__(self) -> np.ndarray:
-        print(file=self.process.stdin, flush=True)
-        return np.array(self._reply().split(), float)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *exception) -> None:
-        self.process.communicate()
