@@ -4,32 +4,76 @@ from __future__ import annotations
 
 from typing import Any
 
-from fastreg.kernels.chunk import BLOCK_ROWS, SPARE, TILE, Chunk, Scratch
+from fastreg.kernels.chunk import BLOCK_ROWS, KEYS, SPARE, TILE, Chunk, Scratch
 from fastreg.kernels.jit import Matrix, ReadMatrix, ReadVector, Vector, inner, kernel
-from fastreg.kernels.pack import emit_prefetch_share, pack
+from fastreg.kernels.pack import pack
 from fastreg.kernels.simd import LANES, REGISTERS, Code, Value, Variable, vectorised
 
 _VECTORS = REGISTERS // (2 * TILE)  # of rows at once; the sums take half of the registers
+_SQUARES = KEYS  # a block's keys are spent once it is packed
+_FINE = 8
+
+
+def _emit_prefetch_range(code: Code, ahead: Any, start: Value, stop: Value) -> None:
+    """Fetch a stretch of the next block, measured in slots with _FINE binary places."""
+    with code.loop(start >> _FINE, (stop + (2**_FINE - 1)) >> _FINE) as slot:
+        address, step, n_lines = ahead[slot, 0], ahead[slot, 1], ahead[slot, 2]
+        low = code.math("smax", start - (slot << _FINE), 0)
+        high = code.math("smin", stop - (slot << _FINE), 2**_FINE)
+        with code.loop((low * n_lines) >> _FINE, (high * n_lines) >> _FINE) as line:
+            code.prefetch(address + line * step)
 
 
 @vectorised()
-def combine(
-    code: Code, scratch: Any, count: Value, directions: Any, first: Value, begin: Value, end: Value
+def _combine_tile(
+    code: Code,
+    scratch: Any,
+    count: Value,
+    directions: Any,
+    first: Value,
+    begin: Value,
+    end: Value,
+    done: Value,
+    work: Value,
+    squared: Value,
 ) -> None:
-    """Put TILE combinations of slots `begin` to `end` in the block's spare lines."""
+    """Like `combine`, but if `squared`, add the results' squares to the _SQUARES line instead.
+
+    The block's tiles read `work` slots in all, and the earlier ones `done`. Prefetches are spread
+    in that proportion, because a burst of them stalls the arithmetic.
+    """
     block, step = scratch.block, _VECTORS * LANES
-    spare = block.shape[0] - SPARE
-    n_steps = (count + (step - 1)) / step
+    spare, squares = block.shape[0] - SPARE, block.shape[0] - _SQUARES
+    n_steps, whole = (count + (step - 1)) / step, scratch.ahead.shape[0] << _FINE
+    fetched, last = Variable(done * whole / work), (done + end - begin) * whole / work
+    share = (last - fetched.value + n_steps - 1) / n_steps
     with code.loop(0, count, step) as row:
-        turn = first / TILE * n_steps + row / step
-        emit_prefetch_share(code, scratch.ahead, turn, directions.shape[0] / TILE * n_steps)
+        following = code.math("smin", fetched.value + share, last)
+        _emit_prefetch_range(code, scratch.ahead, fetched.value, following)
+        fetched.value = following
         sums = {(i, v): Variable(code.splat(0.0)) for i in range(TILE) for v in range(_VECTORS)}
         with code.loop(begin, end) as slot:
             for (i, v), total in sums.items():
                 values = block.load((slot, row + v * LANES))
                 total.value = code.math("fmuladd", directions[first + i, slot], values, total.value)
-        for (i, v), total in sums.items():
-            block.store((spare + i, row + v * LANES), total.value)
+        with code.when(~squared):
+            for (i, v), total in sums.items():
+                block.store((spare + i, row + v * LANES), total.value)
+        with code.when(squared):
+            for v in range(_VECTORS):
+                length = block.load((squares, row + v * LANES))
+                for i in range(TILE):
+                    length = code.math("fmuladd", sums[i, v].value, sums[i, v].value, length)
+                block.store((squares, row + v * LANES), length)
+
+
+@inner
+def combine(
+    scratch: Scratch, count: int, directions: ReadMatrix, first: int, begin: int, end: int
+) -> None:
+    """Put TILE combinations of slots `begin` to `end` in the block's spare lines."""
+    done, work = first // TILE * (end - begin), len(directions) // TILE * (end - begin)
+    _combine_tile(scratch, count, directions, first, begin, end, done, max(work, 1), False)
 
 
 @inner
@@ -38,6 +82,17 @@ def _is_unused(directions: ReadMatrix, first: int, slot: int) -> bool:
     for line in range(first, first + TILE):
         used |= directions[line, slot] != 0.0
     return not used
+
+
+@inner
+def _used_slots(directions: ReadMatrix, first: int, n_dense: int) -> tuple[int, int]:
+    """Return where a tile's slots begin and end. The first tile reads all, to reveal any NaN."""
+    begin, end = 0, n_dense
+    while first and end and _is_unused(directions, first, end - 1):
+        end -= 1
+    while first and begin < end and _is_unused(directions, first, begin):
+        begin += 1
+    return begin, end
 
 
 @inner
@@ -66,23 +121,28 @@ def project(
     """Multiply each shifted, unweighted row by `directions`, and return the chunk's hash.
 
     `directions` has a multiple of TILE lines and a column for each slot. The results of the first
-    lines go to `values` from column `values_start` on; the squares of the rest are added to
+    lines go to `values` from column `values_start` on; the sum of the squares of the rest goes to
     `squares`, unless it is empty.
     """
     block, checksum = scratch.block, 0
-    spare = len(block) - SPARE
+    spare, lengths = len(block) - SPARE, block[len(block) - _SQUARES]
+    is_dense, work = len(chunk.entry_starts) == 0, 0
+    for first in range(0, len(directions), TILE):
+        begin, end = _used_slots(directions, first, chunk.n_dense)
+        work += end - begin
     for row in range(chunk.start, chunk.stop, BLOCK_ROWS):
-        count, offset = min(chunk.stop - row, BLOCK_ROWS), row - chunk.start
+        count, offset, done = min(chunk.stop - row, BLOCK_ROWS), row - chunk.start, 0
         checksum += pack(chunk, row, shift, False, scratch)
+        for i in range(BLOCK_ROWS):
+            lengths[i] = 0.0
         for first in range(0, len(directions), TILE):
-            # The first tile reads every slot, so that it reveals a NaN in any of them.
-            begin, end = 0, chunk.n_dense
-            while first and end and _is_unused(directions, first, end - 1):
-                end -= 1
-            while first and begin < end and _is_unused(directions, first, begin):
-                begin += 1
-            combine(scratch, count, directions, first, begin, end)
-            if len(chunk.entry_starts):
+            begin, end = _used_slots(directions, first, chunk.n_dense)
+            squared = is_dense and first >= len(values)
+            _combine_tile(scratch, count, directions, first, begin, end, done, work, squared)
+            done += end - begin
+            if squared:
+                continue
+            if not is_dense:
                 combine_sparse(chunk, offset, count, directions, first, block)
             for line in range(first, first + TILE):
                 result = block[spare + line - first]
@@ -91,9 +151,12 @@ def project(
                     for i in range(count):
                         out[i] = result[i]
                 elif len(squares):
-                    out = squares[offset:]
                     for i in range(count):
-                        out[i] += result[i] * result[i]
+                        lengths[i] += result[i] * result[i]
+        if len(squares):
+            out = squares[offset:]
+            for i in range(count):
+                out[i] = lengths[i]
     return checksum
 
 

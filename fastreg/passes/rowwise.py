@@ -45,7 +45,7 @@ class _Projection:
         self.time = row_time(rows, len(self._stacked))
 
     def fill(self, chunk: Chunk, scratch: Scratch, result: Floats, start: int) -> int:
-        """Put the chunk's lines in `result`, which holds zeros, from column `start` on."""
+        """Put the chunk's lines in `result` from column `start` on."""
         quadratic, out = self._quadratic, result[:, start : start + chunk.stop - chunk.start]
         linear, squares = result[: self._n_linear], NO_FLOATS if quadratic is None else out[-1]
         checksum = project(chunk, self._shift, self._stacked, scratch, linear, start, squares)
@@ -65,7 +65,7 @@ def evaluate(
     Rows that are left out get NaN.
     """
     projection = _Projection(rows, shift, directions, quadratic)
-    result = np.zeros((projection.n_lines, rows.n_rows))
+    result = np.empty((projection.n_lines, rows.n_rows))
     checksums: list[int] = []
 
     def work(pieces: Iterator[Piece]) -> int:
@@ -96,7 +96,7 @@ def evaluate_pieces(
     def work(pieces: Iterator[Piece]) -> list[tuple[int, T]]:
         scratch, results = new_scratch(rows.n_dense), []
         for piece in pieces:
-            lines = np.zeros((projection.n_lines, piece.chunk.stop - piece.chunk.start))
+            lines = np.empty((projection.n_lines, piece.chunk.stop - piece.chunk.start))
             results.append((projection.fill(piece.chunk, scratch, lines, 0), use(piece, lines)))
         return results
 
