@@ -59,14 +59,16 @@ def inflation(design: Design, solution: Solution, spread: Spread, total_weight: 
     It is the determinant of a term's block of the cross-products, times that of their inverse.
     """
     terms, widths = term_numbers(design), np.array(design.term_widths, np.int64)
+    loadings, owners = (spread.whitening * spread.lengths).T, terms[spread.positions]
+    by_column = np.einsum("ij,ij->i", loadings, loadings)
     in_alias = ~solution.kept
-    parts = abs(solution.alias_direction[spread.positions]) * spread.lengths
+    # Only what the other columns cannot supply counts: collinearity inflates rounding too.
+    parts = abs(solution.alias_direction[spread.positions]) * spread.lengths / np.sqrt(by_column)
     in_alias[spread.positions] = parts > _IN_ALIAS * np.sqrt(total_weight)
     dependent = np.bincount(terms[1:], in_alias[1:], len(widths)) > 0
 
-    loadings, owners = (spread.whitening * spread.lengths).T, terms[spread.positions]
     vif = np.full(len(widths), np.nan)
-    vif[owners] = np.einsum("ij,ij->i", loadings, loadings)
+    vif[owners] = by_column
     for term in np.flatnonzero((widths > 1) & ~dependent):
         own = owners == term
         with np.errstate(over="ignore"):

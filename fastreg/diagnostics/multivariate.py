@@ -69,7 +69,8 @@ class _Table:
     def solution(self) -> Solution:
         factor, change = orthogonal_columns(self.rows, self.moments, True)
         coef = np.zeros(len(self.moments.shift) - 1)
-        return assemble(self.moments, factor, change, express(factor.basis, change), coef, 0.0)
+        basis = express(factor.basis, change)
+        return assemble(self.moments, factor, change, basis, coef, 0.0, self.rows)
 
     def require_host(self, what: str) -> None:
         if self.rows.device is not None:

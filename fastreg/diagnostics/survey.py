@@ -25,7 +25,8 @@ class Records(NamedTuple):
     rstudent: Floats
     response: Floats
     mean: Floats
-    prior: Floats  # the given weight of a generalised fit, else 1
+    prior: Floats  # the given weight
+    weight: Floats  # the working weight
 
     def worst(self, values: Floats) -> Integers:
         """Return the places of the largest few values, passing over NaN."""
@@ -77,6 +78,8 @@ class Survey:
             deletion.rstudent,
             response,
             predictor if observed is None else observed.mean,
+            block.weight if observed is None else observed.prior,
+            block.weight,
         ]
         first, stop = np.searchsorted(self._sampled, (span.start, span.stop))
         sampled = self._sampled[first:stop] - span.start
@@ -94,8 +97,7 @@ class Survey:
         if block.used is not None:
             sampled, extreme = sampled[block.used[sampled]], np.flatnonzero(block.used)[extreme]
         chosen = np.concatenate([sampled, extreme])
-        prior = np.ones(len(chosen)) if observed is None else observed.prior[chosen]
-        table = np.stack([chosen + span.start, *(vector[chosen] for vector in vectors), prior])
+        table = np.stack([chosen + span.start, *(vector[chosen] for vector in vectors)])
         return table[:, : len(sampled)], table[:, len(sampled) :]
 
     def add(self, taken: tuple[Floats, Floats]) -> None:

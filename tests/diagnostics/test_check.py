@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.signal import lfilter
 from scipy.special import expit
@@ -94,6 +95,38 @@ def test_remedies_name_the_column_and_cure_the_fault(rng):
     assert "log(e)" in skewed.check().table["remedy"]["equal variance"]
     assert "equal variance" not in skewed.robust().check().failed
     assert fr.lm("log(e) ~ z", data).check().ok
+
+
+def test_remedies_can_be_pasted_into_a_formula(rng):
+    x, z, noise = rng.standard_normal((3, 600))
+    data = pd.DataFrame({"a b": x, "z": z, "y": x**2 + noise, "login time": np.exp(x + noise)})
+    for fit in fr.lm("y ~ `a b`", data), fr.lm(data[["a b"]], data["y"]):
+        assert "I(`a b`^2)" in fit.check().table["remedy"]["linearity"]
+    assert "log(`login time`)" in str(
+        fr.lm("`login time` ~ `a b`", data).check().table["remedy"].sum()
+    )
+    remedy = fr.lm("I((`a b` * z)^2) ~ `a b`:z", data).check().table["remedy"]["linearity"]
+    assert remedy.startswith("Add interactions or squared terms")
+
+
+def test_long_tails_alone_seldom_fail(rng):
+    def skewed():
+        X = rng.lognormal(size=(50, 3))
+        return fr.lm(X, X.sum(axis=1) + rng.standard_normal(50))
+
+    def counts():
+        X = rng.standard_normal((50, 3))
+        return fr.glm(X, rng.poisson(np.exp(1 + X.sum(axis=1))), family="poisson")
+
+    assert np.mean([skewed().check().ok for _ in range(300)]) >= 0.9
+    assert np.mean([counts().check().ok for _ in range(100)]) >= 0.9
+
+
+def test_a_miscoded_predictor_of_counts_is_named(rng):
+    x = rng.standard_normal(50)
+    y = rng.poisson(np.exp(1 + x / 2))
+    x[17] = 99
+    assert "leverage" in fr.glm(x, y, family="poisson").check().failed
 
 
 def test_order_by_reveals_hidden_dependence(rng):

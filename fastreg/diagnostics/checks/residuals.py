@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import re
 
 import numpy as np
 
+from fastreg.data.design import Design
 from fastreg.diagnostics.checks.evidence import Evidence
 from fastreg.diagnostics.checks.finding import ALPHA, Finding, figure, p_is, verdict
 from fastreg.diagnostics.checks.model import single_columns, term_at
@@ -34,14 +36,26 @@ def _strongest(gains: list[Gain], least_excess: float) -> tuple[Gain | None, flo
     return max(failed, key=lambda gain: gain.excess, default=None), pvalue, largest
 
 
+def _written(design: Design, label: str) -> str:
+    """Spell a term or the response as a formula must. An interaction has no such spelling."""
+    if label.isidentifier():
+        return label
+    from fastreg.data.formula.tokens import as_written
+
+    if not (formula := getattr(design, "formula", None)):
+        return as_written(label)
+    variables = (formula.response, *(each for term in formula.terms for each in term.variables))
+    return next((str(variable) for variable in variables if variable.label == label), "")
+
+
 def _log_advice(evidence: Evidence) -> str:
     """Suggest a logarithm where there is one: rounding must not pass for a positive value."""
     subject = evidence.subject
     response = subject.design.response
     is_positive = evidence.extremes.response.min() > 1e-9 * abs(evidence.extremes.residual).max()
-    if subject.generalised is not None or not is_positive or response.startswith("log"):
+    if subject.generalised is not None or not is_positive or re.match("log(?![a-z])", response):
         return ""
-    return f"log({response})"
+    return f"log({_written(subject.design, response)})"
 
 
 def linearity(evidence: Evidence) -> Finding:
@@ -66,7 +80,8 @@ def linearity(evidence: Evidence) -> Finding:
     lines.append(f"A curve would add {excess / base:.1%} of the {of} variation (limit 1%).")
     remedy = "Add interactions or squared terms."
     if square and failed and square.test.pvalue < ALPHA and square.excess > failed.excess / 2:
-        remedy = f"Add a squared term, I({term}^2), or transform {term}."
+        if written := _written(subject.design, term):
+            remedy = f"Add a squared term, I({written}^2), or transform {term}."
     elif subject.generalised is not None:
         remedy = f"Try another link than {subject.generalised.link}, or add interactions."
     if (logged := _log_advice(evidence)) and scores.variance_grows:

@@ -15,7 +15,7 @@ from fastreg.diagnostics.survey import Records
 _CLEARLY_BEYOND = 1.25  # times Bonferroni's limit
 _LARGEST_OUTLYING_SHARE = 0.01  # of the deviance
 # A remote row is no fault until it all but fixes its own fitted value, which hides any error.
-_HIGH_LEVERAGE, _TIMES_MEAN_LEVERAGE = 0.8, 3
+_HIGH_LEVERAGE, _TIMES_MEAN_LEVERAGE = 0.9, 3
 
 
 def outliers(evidence: Evidence) -> Finding:
@@ -87,11 +87,14 @@ def influence(evidence: Evidence) -> Finding:
     lines = [
         f"{counted(evidence.counts.influential)} with Cook's distance above 4/n, "
         f"{by_chance(expected)}.",
-        f"Worst rows: {evidence.name_worst(extremes.cooks_distance)}; the limit is 1.",
+        f"Worst rows: {evidence.name_worst(extremes.cooks_distance)}; above 1 is large.",
         f"The worst moves the coefficients by {shift:.2g} standard errors, {p_is(pvalue)}.",
     ]
     remedy = "Refit without the worst row, and see whether your conclusions stand."
-    return verdict(worst > 1 or (shift > 1 and pvalue < ALPHA), lines, remedy, pvalue, shift)
+    fails = shift > 1 and pvalue < ALPHA
+    if worst > 1 and not fails:
+        lines.append("At such leverage chance could give that, but the estimates lean on the row.")
+    return verdict(fails, lines, remedy, pvalue, shift)
 
 
 def leverage(evidence: Evidence) -> Finding:
@@ -111,5 +114,11 @@ def leverage(evidence: Evidence) -> Finding:
     if counts.alone:
         lines.append(f"Leverage is 1 in {counted(counts.alone)}, where no residual can be judged.")
         remedy = "A coefficient rests on a single row. Merge rare levels, or drop that term."
-    fails = values.max() > limit or counts.alone > 0
+    remoteness = values
+    if subject.generalised is not None:  # a large count holds much information, and rightly
+        heavy = np.maximum(evidence.extremes.weight * subject.nobs / subject.total_weight, 1.0)
+        remoteness = values / (values + (1 - values) * heavy)
+    fails = remoteness.max() > limit or counts.alone > 0
+    if values.max() > limit and not fails:
+        lines.append("That comes of a large working weight, not of remote predictors.")
     return verdict(fails, lines, remedy, math.nan, values.max())

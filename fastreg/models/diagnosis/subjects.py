@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.data.device import on_host
 from fastreg.data.parts import Floats, take
 from fastreg.data.rows import Rows
+from fastreg.data.storage import is_single_precision
 from fastreg.diagnostics.subject import Generalised, Observed, Subject
-from fastreg.kernels.factor import EPSILON
+from fastreg.kernels.factor import EPSILON, SINGLE_ALIAS_TOLERANCE
 
 _ROUNDING = 8 * EPSILON
+_OFFSET_ROWS = 1000
 _NO_DF = "There are no more rows than coefficients"
 _PERFECT = "The fit is perfect but for rounding"
 
@@ -33,7 +36,7 @@ def describe(fit: Any, purpose: str) -> Subject:
             fit.family, fit.link, estimates, fit.converged, fit.separated, observe
         )
     else:
-        dispersion, degenerate = fit.sigma**2, _linear_degeneracy(fit)
+        dispersion, degenerate = fit.sigma**2, _linear_degeneracy(fit, training.rows)
     return Subject(
         design=fit._design,
         source=training.data.source,
@@ -49,13 +52,27 @@ def describe(fit: Any, purpose: str) -> Subject:
     )
 
 
-def _linear_degeneracy(fit: Any) -> str:
+def _linear_degeneracy(fit: Any, rows: Rows) -> str:
     if math.isnan(fit.r2):
         return "The response is constant"
-    moments = fit._state.moments
-    terms = abs(fit._solution.coef[1:]) * np.sqrt(moments.products.diagonal()[1:-1])
-    is_perfect = math.sqrt(fit.deviance) <= _ROUNDING * (moments.norms[-1] + terms.sum())
-    return _PERFECT if is_perfect else ""
+    moments, slopes = fit._state.moments, abs(fit._solution.coef[1:])
+    norms = moments.norms
+    response = norms[-1] + _typical_offset(rows) * math.sqrt(moments.total_weight)
+    # Rounding comes from our own arithmetic, from that which made the response, and from its dtype.
+    noise = _ROUNDING * (response + (slopes * np.sqrt(moments.products.diagonal()[1:-1])).sum())
+    noise += EPSILON * (slopes * norms[1:-1]).sum()
+    if rows.response is not None and is_single_precision(rows.response):
+        noise += SINGLE_ALIAS_TOLERANCE * response
+    return _PERFECT if math.sqrt(fit.deviance) <= noise else ""
+
+
+def _typical_offset(rows: Rows) -> float:
+    """Only the order of magnitude matters, so the first rows will do."""
+    if rows.offset is None:
+        return 0.0
+    sizes = abs(on_host(take(rows.offset, 0, min(rows.n_rows, _OFFSET_ROWS))).astype(float))
+    sizes = sizes[np.isfinite(sizes)]
+    return float(np.median(sizes)) if len(sizes) else 0.0
 
 
 def _generalised_degeneracy(fit: Any) -> str:
