@@ -77,3 +77,25 @@ def test_the_manuals_example(torch):
     names = {}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
     assert names["distances"].is_cuda
+
+
+@pytest.mark.parametrize(
+    ("family", "link", "width"),
+    [("binomial", "probit", 5), ("poisson", "log", 130), ("gamma", "log", 40)],
+)
+def test_glms_on_many_rows(real_cupy, family, link, width):
+    rng, n = np.random.default_rng(width), 6_000_000 // width
+    X = rng.normal(size=(n, width))
+    eta = X[:, 0] / 2
+    y = {
+        "binomial": rng.normal(size=n) < eta,
+        "poisson": rng.poisson(np.exp(6 + eta)),
+        "gamma": rng.gamma(2, np.exp(eta)),
+    }[family]
+    X[:, 2] = X[:, 1] + 1e-5 * X[:, 2] if family == "gamma" else X[:, 2]
+    fit, expected = (
+        fr.glm(each, y, family=family, link=link) for each in (real_cupy.asarray(X), X)
+    )
+    assert_allclose(fit.coef / expected.stderr, expected.statistic, atol=1e-5)
+    assert_allclose([*fit.stderr, fit.loglik], [*expected.stderr, expected.loglik], 1e-6)
+    assert_allclose(fit.fitted.get(), expected.fitted, 1e-6)

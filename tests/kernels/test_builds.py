@@ -20,6 +20,7 @@ FILES = (
     "kernels/test_passes.py",
     "solvers/test_least_squares.py",
     "models/generalised/test_against_r.py",
+    "models/trees/test_growing.py",
 )
 RUN = """
 import sys, pytest
