@@ -197,7 +197,7 @@ def column_store(rows: Rows, centre: bool) -> ColumnStore:
             shift[is_full] = matrix.data[matrix.indptr[:-1][is_full]]
             matrix.data = matrix.data - np.repeat(shift, np.diff(matrix.indptr))
         return ColumnStore(matrix, shift, rows.threads)
-    matrix = _dense_matrix(rows, width)
+    matrix = dense_matrix(rows, width)
     if centre:
         sample = matrix[:: max(len(matrix) // 8, 1)].astype(float)
         with np.errstate(invalid="ignore", over="ignore"):
@@ -228,7 +228,8 @@ def _dummies(rows: Rows, part: Coded) -> tuple[Any, Integers]:
     return matrix.tocsc()[:, 1:], positions[1:] - 1
 
 
-def _dense_matrix(rows: Rows, width: int) -> Array:
+def dense_matrix(rows: Rows, width: int) -> Array:
+    """Return the predictors of the complete rows, without a copy if they are one array."""
     if len(rows.parts) == 1 and isinstance(rows.parts[0], Dense):
         matrix, columns = _block(rows, rows.parts[0])
         if np.array_equal(columns, np.arange(width)):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from fastreg.data.design import Design
-from fastreg.data.folds import Folds, read_folds
+from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats, take
 from fastreg.data.rows import Rows
 from fastreg.exceptions import ConvergenceWarning, warn
@@ -20,7 +20,7 @@ from fastreg.models.generalised.labels import reopen_outcome
 from fastreg.models.inference import listed, table
 from fastreg.models.penalised.arguments import read_lambdas
 from fastreg.models.penalised.family import PathModel, Traced, tracer_of
-from fastreg.models.refitting import Scoring
+from fastreg.models.refitting import Scoring, inner_folds
 from fastreg.models.training import Data, Options, Sample, Training, check_choice
 from fastreg.passes.rowwise import evaluate
 from fastreg.report.document import Document, number
@@ -32,8 +32,6 @@ from fastreg.solvers.paths.results import Curve, Trace
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
-
-_FALLBACK_FOLDS = 10
 
 
 @dataclass(frozen=True)
@@ -359,14 +357,7 @@ class PenalisedFit(_Penalised):
         if self.rule is None:
             settings = settings.at(self._state.trace.lambdas)
         elif self.rule in ("min", "1se"):
-            folds = self._folds_within(training)
+            folds = inner_folds(self._folds, training)
         traced = tracer_of(training.data)(training.design, rows, settings, folds)
         path = make_path(training, settings, folds, traced)
         return path._fit_at(0, None) if self.rule is None else path.select(self.rule)
-
-    def _folds_within(self, training: Training) -> Folds:
-        """Return the path's own folds on fewer rows, or shuffled ones if too few are left."""
-        used, n_rows = training.weights() > 0, training.rows.n_rows
-        if self._folds is not None and len(folds := self._folds.within(used)) >= 2:
-            return folds
-        return read_folds(min(_FALLBACK_FOLDS, n_rows), n_rows).within(used)

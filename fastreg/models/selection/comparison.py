@@ -11,13 +11,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastreg.data.folds import Folds
+from fastreg.data.frames import Frame, is_frame
 from fastreg.data.parts import Floats, Mask
 from fastreg.metrics import check_threshold
 from fastreg.models.generalised.glm import glm
 from fastreg.models.inference import table
 from fastreg.models.lm import lm
 from fastreg.models.refitting import Scoring, scoring_of, within
-from fastreg.models.selection.estimators import Estimator, borrowed_columns, is_estimator
+from fastreg.models.selection.estimators import (
+    Estimator,
+    aligned,
+    borrowed_columns,
+    is_estimator,
+    weights_keyword,
+)
 from fastreg.models.selection.held_out import (
     Doubts,
     HeldOut,
@@ -79,15 +86,20 @@ def compare(
         raise ValueError(
             "Pass X= and y= if there are only estimators; otherwise y is the fits' own."
         )
-    ground = _common_ground(ours or {"y": _null_fit(fits.values(), y)})
+    frame = _widest_frame(ours.values(), X)
+    ground = _common_ground(ours or {"y": _null_fit(fits.values(), aligned(y, "y", frame))})
     whole, scoring, notes = ground.whole, ground.scoring, list(ground.notes)
     n_rows = whole.rows.n_rows
     if X is not None and count_rows(X) != n_rows:
         raise ValueError(f"X has {count_rows(X):,} rows but the response has {n_rows:,}.")
+    X = aligned(X, "X", frame)
     if X is None and len(ours) < len(fits):
         lender, X = borrowed_columns({name: scope_around(fit).whole for name, fit in ours.items()})
         notes.append(f"The estimators get the columns that {lender!r} was offered.")
-    folds = folds_for(cv, n_rows, whole.data.source.frame, scoring, seed, repeats, groups)
+    for name, fit in fits.items():
+        if scoring.weights is not None and name not in ours and not weights_keyword(fit):
+            notes.append(f"{name!r} takes no weights, so it is fitted without them.")
+    folds = folds_for(cv, n_rows, frame, scoring, seed, repeats, groups)
     lines = []
     with Progress("Fits", len(fits)) as progress:
         for name, fit in fits.items():
@@ -111,6 +123,15 @@ class _Ground(NamedTuple):
     response: str
     inverses: dict[Any, Inverse]
     notes: list[str]
+
+
+def _widest_frame(fits: Iterable[Any], X: Any) -> Frame | None:
+    """Return the table in which to look up columns' names and rows' labels."""
+    frames = [fit._rows_for("compare()").data.source.frame for fit in fits]
+    frames = [frame for frame in frames if frame is not None]
+    if frames:
+        return max(frames, key=lambda frame: len(frame.names))
+    return Frame(X) if is_frame(X) else None
 
 
 def _null_fit(estimators: Iterable[Any], y: Any) -> Any:

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.folds import Folds
+from fastreg.data.frames import Frame, read_numbers
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats, Mask, take
 from fastreg.models.refitting import Scoring
 from fastreg.models.selection.held_out import HeldOut, by_refitting, check_count
 from fastreg.models.selection.splitting import rows_of
 from fastreg.models.training import Training
-from fastreg.passes.rowwise import evaluate
+from fastreg.passes.columns import dense_matrix
 
 
 def is_estimator(candidate: Any) -> bool:
@@ -35,7 +36,10 @@ def _coverage(training: Training) -> tuple[int, int]:
 
 
 def borrowed_columns(trainings: Mapping[Any, Training]) -> tuple[Any, Floats]:
-    """Return the name and dense predictors of the plainest fit that reads the most variables."""
+    """Return the name and dense predictors of the plainest fit that reads the most variables.
+
+    Any offset is a last column.
+    """
     name = max(trainings, key=lambda name: _coverage(trainings[name]))
     rows, size = trainings[name].rows, len(trainings[name].rows.slots)
     if (needed := 24 * rows.n_rows * size) > memory_size():
@@ -43,7 +47,34 @@ def borrowed_columns(trainings: Mapping[Any, Training]) -> tuple[Any, Floats]:
             f"An estimator needs the fit's columns as a dense array, which would take "
             f"{needed / 1e9:,.1f} GB here. Give it smaller or sparse predictors with X=."
         )
-    return name, np.ascontiguousarray(evaluate(rows, np.zeros(size), np.eye(size)[1:-1]).T)
+    width, kept = size - 2, slice(None) if rows.keep is None else rows.keep
+    X = np.full((rows.n_rows, width + (rows.offset is not None)), np.nan)
+    if not X.shape[1]:
+        raise ValueError("No fit has a predictor to lend the estimators; give them some with X=.")
+    X[kept, :width] = dense_matrix(rows, width)
+    if rows.offset is not None:
+        X[:, -1] = take(rows.offset, 0, rows.n_rows)
+    return name, X
+
+
+def weights_keyword(estimator: Any) -> str | None:
+    """Return the keyword by which an estimator, or a pipeline's last step, takes weights."""
+    if steps := getattr(estimator, "steps", None):
+        name, last = steps[-1]
+        keyword = weights_keyword(last)
+        return keyword and f"{name}__{keyword}"
+    takes_them = "sample_weight" in inspect.signature(estimator.fit).parameters
+    return "sample_weight" if takes_them else None
+
+
+def aligned(value: Any, name: str, frame: Frame | None) -> Any:
+    """Put a pandas frame or series in the order of the data's row labels, as `lm` would."""
+    if frame is None or frame.index is None or not hasattr(value, "iloc"):
+        return value
+    import pandas as pd
+
+    places = read_numbers(pd.Series(np.arange(len(value)), value.index), name, frame.n_rows, frame)
+    return value.iloc[take(places, 0, frame.n_rows).astype(np.int64)]
 
 
 @dataclass(frozen=True)
@@ -61,8 +92,8 @@ class Estimator:
         n_rows, weights = self.whole.rows.n_rows, self.scoring.weights
         rows = np.flatnonzero(chosen & (self.whole.weights() > 0))
         model, options = clone(self.estimator), {}
-        if weights is not None and "sample_weight" in inspect.signature(model.fit).parameters:
-            options["sample_weight"] = take(weights, 0, n_rows)[rows]
+        if weights is not None and (keyword := weights_keyword(model)):
+            options[keyword] = take(weights, 0, n_rows)[rows]
         return model.fit(
             rows_of(self.X, rows), take(self.scoring.observed, 0, n_rows)[rows], **options
         )

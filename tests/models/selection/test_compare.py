@@ -3,8 +3,11 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import fastreg as fr
 
@@ -81,6 +84,44 @@ def test_an_estimator_borrows_columns_and_weights(table):
     assert not hasattr(estimator, "coef_")
 
 
+def test_an_estimator_is_not_handicapped(table):
+    fits = {
+        "ours": fr.lm("y ~ x + z", table, weights="w"),
+        "pipeline": make_pipeline(StandardScaler(), LinearRegression()),
+        "knn": KNeighborsRegressor(),
+    }
+    result = fr.compare(fits, cv=3)
+    assert_allclose(result.table.loc["pipeline", SCORES], result.table.loc["ours", SCORES])
+    assert "'knn' takes no weights" in str(result)
+    assert "'pipeline' takes no" not in str(result)
+    exposed = {"ours": fr.lm("y ~ x + offset(z)", table), "theirs": LinearRegression()}
+    assert fr.compare(exposed, cv=3).table.loc["theirs", "rmse"] == pytest.approx(
+        fr.cross_validate(fr.lm("y ~ x + z", table), cv=3).pooled["rmse"]
+    )
+
+
+def test_a_gap_does_not_spread_along_a_borrowed_row(table):
+    table.loc[::4, "z"] = np.nan
+    fits = {
+        "ours": fr.tree("y ~ x + z", table, missing="impute"),
+        "theirs": make_pipeline(SimpleImputer(), LinearRegression()),
+    }
+    borrowed, given = (fr.compare(fits, cv=3, X=X).table for X in (None, table[["x", "z"]]))
+    assert_allclose(borrowed[SCORES], given[SCORES])
+
+
+def test_rows_are_matched_by_label_and_columns_found_in_any_fit(table):
+    X, y, mixed = table[["x", "site"]], table["y"], table.sample(frac=1, random_state=0)
+    ours, theirs = fr.lm("y ~ x + site", table), {"theirs": LinearRegression()}
+    expected = fr.cross_validate(ours, cv=3, groups="site").pooled["rmse"]
+    fits = {"array": fr.lm(X.to_numpy(), y.to_numpy()), "ours": ours} | theirs
+    for result in (
+        fr.compare(fits, cv=3, groups="site", X=mixed[["x", "site"]]),
+        fr.compare(theirs, cv=3, groups="site", X=X, y=mixed["y"]),
+    ):
+        assert_allclose(result.table["rmse"], expected)
+
+
 def test_estimators_alone(table):
     X, y = table[["x", "z"]], table["y"]
     found = fr.compare(
@@ -122,6 +163,7 @@ def test_bad_arguments(table):
         ([fit], {}, "takes a dict of fits"),
         ({"a": fit, "b": "y ~ z"}, {}, "'b' must be a scikit-learn estimator or a fit"),
         ({"a": fit, "b": fr.lm("y ~ x", table[:50])}, {}, "must be of the same data"),
+        ({"a": fit.update(". ~ 1"), "b": LinearRegression()}, {}, "No fit has a predictor"),
         ({"a": LinearRegression()}, {}, "Pass X= and y="),
         ({"a": fit, "b": LinearRegression()}, {"X": np.ones((3, 1))}, "X has 3 rows"),
     ]:
