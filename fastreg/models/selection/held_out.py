@@ -76,9 +76,9 @@ def repeat(scope: Scope) -> Any:
 
 def predict_all(scope: Scope, refitted: Any) -> Floats:
     """Predict every row of the scope by a fit to some of them."""
-    rows = scope.whole.rows
-    if refitted._design is not scope.design:
-        rows = scope.fit._bind(refitted._training.data.source, rows.keep).rows
+    rows, data = scope.whole.rows, refitted._training.data
+    if data is not scope.whole.data:  # it has other columns, or filled their gaps itself
+        rows = data.bind(rows.keep)[1]
     return refitted._predict_rows(rows)
 
 

@@ -98,7 +98,8 @@ class ModelTreeClassifier(TreesFit):
         return observed - self._probabilities(rows)
 
     def _refit(self, training: Training) -> ModelTreeClassifier:
-        state = grow_classifier(training.design, training.rows, self._state.plan)
+        plan, training = self._plan_for(training)
+        state = grow_classifier(training.design, training.rows, plan)
         return ModelTreeClassifier(state, training)
 
     def _predict_rows(self, rows: Rows) -> Floats:

@@ -134,6 +134,11 @@ class TreesFit(Fit):
         data = reading.data(source, None, options.recall("offset", offset), "drop", options.threads)
         return data, data.bind()[1]
 
+    def _plan_for(self, training: Training) -> tuple[Plan, Training]:
+        """Prepare a refit, so that it learns nothing from the rows that are left out."""
+        reading, training = self._state.reading.learnt_from(training)
+        return self._state.plan._replace(reading=reading), training
+
     def _first_response(self, sample: Sample) -> Sample:
         """Return the sample that the first tree was grown on."""
         return sample

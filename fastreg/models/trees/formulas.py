@@ -13,6 +13,7 @@ from fastreg.data.formula import Formula, FormulaDesign, FormulaSource, Term, Va
 from fastreg.data.formula.expressions import Call, Name
 from fastreg.data.formula.parser import parse
 from fastreg.data.frames import Frame
+from fastreg.data.parts import Mask
 from fastreg.models.training import Functions
 from fastreg.models.trees.labels import Classes, class_numbers, is_labels
 
@@ -28,15 +29,18 @@ class _ClassFrame(Frame):
 class FilledSource(FormulaSource):
     """A source in which a factor's missing values take its most common level."""
 
-    def fill(self, modes: Mapping[Variable, Level] | None) -> Mapping[Variable, Level]:
-        """Fill with these levels, or else learn them. Return them."""
+    def fill(
+        self, modes: Mapping[Variable, Level] | None, keep: Mask | None = None
+    ) -> Mapping[Variable, Level]:
+        """Fill with these levels, or else learn them from the rows to `keep`. Return them."""
         factors, found = self._variables.factors, {}
         for variable, factor in factors.items():
             if modes is None and not factor.levels:
                 raise ValueError(f"{variable.label!r} is missing in every row; leave it out.")
-            counts = np.bincount(factor.codes[factor.codes >= 0])
+            known = factor.codes >= 0
+            counts = np.bincount(factor.codes[known if keep is None else known & keep], minlength=1)
             mode = found[variable] = modes[variable] if modes else factor.levels[counts.argmax()]
-            if counts.sum() < self.n_rows:
+            if not known.all():
                 levels = tuple(dict.fromkeys([*factor.levels, mode]))
                 codes = np.where(factor.codes < 0, np.int32(levels.index(mode)), factor.codes)
                 factors[variable] = Factor(codes, levels)

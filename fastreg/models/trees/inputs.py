@@ -47,6 +47,22 @@ class Reading:
         _refuse_device(weights, offset)
         return (_ImputedData if self.imputes else Data)(source, weights, offset, missing, threads)
 
+    def learnt_from(self, training: Training) -> tuple[Reading, Training]:
+        """Fill the factors' gaps again, in all rows, from only those that `training` keeps."""
+        if not self.modes:
+            return self, training
+        from fastreg.models.trees.formulas import FilledSource
+
+        design: Any = training.design
+        old, keep = training.data, training.rows.keep
+        source = FilledSource(
+            design.formula, old.source.frame, functions=design.functions, design=design
+        )
+        reading = replace(self, modes=source.fill(None, keep))
+        options = old.options
+        data = self.data(source, **old.arguments, missing=options.missing, threads=options.threads)
+        return reading, Training(data, *data.bind(keep))
+
 
 class _ImputedData(Data):
     """Data whose rows are complete if they have a response, a weight and an offset."""

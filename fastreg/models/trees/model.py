@@ -63,7 +63,8 @@ class ModelTreeFit(SingleTreeFit):
         return super().leaves.assign(lower=lower, upper=upper)
 
     def _refit(self, training: Training) -> ModelTreeFit:
-        state = grow_model_tree(training.design, training.rows, self._state.plan)
+        plan, training = self._plan_for(training)
+        state = grow_model_tree(training.design, training.rows, plan)
         return ModelTreeFit(state, training)
 
     def _report(self, max_leaves: int, is_full: bool) -> Document:

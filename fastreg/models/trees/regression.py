@@ -135,7 +135,8 @@ class TreeFit(SingleTreeFit):
             count = min(max(pruning.n_folds, 2), _USUAL_FOLDS, n_rows)
             choices = [self._folds] if self._folds else []
             choices.append(read_folds(count, n_rows, seed=pruning.seed + 1))
-        state = grow_tree(training.design, training.rows, self._state.plan, *choices)
+        plan, training = self._plan_for(training)
+        state = grow_tree(training.design, training.rows, plan, *choices)
         return TreeFit(state, training, self._folds)
 
     def _report(self, max_leaves: int, is_full: bool) -> Document:

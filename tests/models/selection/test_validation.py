@@ -203,6 +203,21 @@ def test_a_separated_fold_owes_nothing_to_the_held_out_rows():
     assert_allclose(found, out_of_fold(fit_to, X, y, folds), atol=1e-6)
 
 
+@pytest.mark.parametrize("model", [fr.tree, fr.model_tree])
+def test_gaps_are_filled_from_each_folds_training_rows(table, model):
+    folds = np.arange(60) % 2
+    is_u = (np.arange(60) % 6 < 4) == folds  # each fold has another most common level
+    table["y"] += 20 * is_u
+    table["g"] = np.where(np.arange(60) < 48, np.where(is_u, "u", "v"), None)
+    table.loc[::7, "x"] = np.nan
+
+    def fit_to(rows, *_):
+        return model("y ~ g + x", rows, missing="impute", weights="w")
+
+    found = fr.cross_validate(fit_to(table), cv=folds).predictions
+    assert_allclose(found, out_of_fold(fit_to, table, table["y"], folds))
+
+
 def test_a_classifier_is_scored_as_one(table):
     table["label"] = np.where(table["y"] > 2, "yes", "no")
     fit, folds = fr.glm("label ~ x", table, family="binomial"), np.arange(60) % 3
