@@ -120,6 +120,8 @@ def read_folds(
         return _shuffled(int(cv), n_rows, int(seed), int(repeats), codes)
     if repeats > 1:
         raise ValueError("repeats= goes with a number of shuffled folds, such as cv=10.")
+    if isinstance(cv, type):
+        raise TypeError(f"cv must be a splitter, not its class; pass cv={cv.__name__}(...).")
     if hasattr(cv, "split") and not isinstance(cv, str | bytes):
         return _from_pairs(cv.split(np.empty((n_rows, 0)), response, codes), n_rows)
     if groups is not None:

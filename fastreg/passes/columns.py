@@ -22,6 +22,7 @@ from fastreg.passes.screen import NotFiniteError
 from fastreg.passes.threads import run_in_order
 
 _DENSE_FROM = 0.15  # the share of non-zeros
+_WIDE = 2000  # columns, from which a block of rows no longer fits in cache
 _FAR = 1e4  # how many spreads from zero a column may lie before it is shifted
 _PANEL_VALUES, _LARGEST_PANEL, _PANELS = 2**18, 2**20, 16
 
@@ -205,6 +206,27 @@ def column_store(rows: Rows, centre: bool) -> ColumnStore:
             is_far = abs(sample[0]) > _FAR * np.where(spreads > 0, spreads, 1.0)
         shift[is_far] = sample[0, is_far]
     return ColumnStore(matrix, shift, rows.threads)
+
+
+def combine_few(rows: Rows, coefs: Floats) -> Floats | None:
+    """Return each line of coefficients times the rows, if it uses few columns of one wide array.
+
+    A row gets NaN if any of its values is not finite.
+    """
+    matrix: Any = rows.parts[0][0] if len(rows.parts) == len(rows.predictors) == 1 else None
+    if not isinstance(matrix, np.ndarray) or rows.keep is not None or rows.n_dense < _WIDE:
+        return None
+    coefs, constants = coefs[:, rows.predictors[0].positions], coefs[:, :1]
+    if 4 * len(used := np.flatnonzero(coefs.any(axis=0))) > matrix.shape[1]:
+        return None
+    coefs, result = coefs[:, used], np.empty((len(coefs), rows.n_rows))
+    step = max(_LARGEST_PANEL // (len(used) + 1), 1)
+    with np.errstate(invalid="ignore", over="ignore"):
+        for first in range(0, rows.n_rows, step):
+            panel = matrix[first : first + step]
+            starts = constants + 0 * panel.sum(axis=1, dtype=float)
+            result[:, first : first + step] = starts + matmul(coefs, panel[:, used].T)
+    return result
 
 
 def _block(rows: Rows, part: Part) -> tuple[Any, Integers]:

@@ -30,3 +30,8 @@ def test_what_needs_the_host_says_so(cupy, arrays):
         fr.ridge(cupy.asarray(X), y, cv="loo")
     with pytest.raises(TypeError, match="9,000 columns is not supported"):
         fr.lasso(cupy.asarray(np.ones((60, 9000))), y)
+
+
+def test_nearly_dependent_columns_are_refined(cupy, arrays):
+    X, y = arrays[0] @ [[1, 1], [0, 1e-7]], arrays[1]
+    assert_allclose(fr.ridge(cupy.asarray(X), y, lambdas=0).coefs[0], fr.lm(X, y).coef, 1e-6)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,19 +16,26 @@ from fastreg.data.limits import memory_size
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
-from fastreg.models.penalised.family import Traced
+from fastreg.models.penalised.family import PathModel, Traced
 from fastreg.models.refitting import Scoring
 from fastreg.models.training import check_moments, checked_moments
 from fastreg.passes.folds import summarise_folds
 from fastreg.passes.products import moments_about
+from fastreg.passes.screen import NotFiniteError
 from fastreg.solvers.paths.from_columns import ColumnPaths
 from fastreg.solvers.paths.from_summary import summary_df, trace_summary
 from fastreg.solvers.paths.penalty import Settings
+from fastreg.solvers.paths.refinement import Root
 from fastreg.solvers.paths.results import FEWEST_FOLD_ROWS, Trace, check_fold_count
+from fastreg.solvers.paths.tall import SummaryProblem
 
 _ALWAYS_SUMMARISED = 200  # columns
 _MOST_SUMMARISED = 8000
 _MOST_SUMMARISED_SPARSE = 2000
+_CHANGED = (
+    "The data has changed since the path was fitted. A path refers to your data rather than "
+    "copying it: fit again, or fit a copy if you mean to change the original."
+)
 
 
 @dataclass(frozen=True)
@@ -55,14 +63,17 @@ class _Gaussian:
 @dataclass(frozen=True)
 class SummaryModel(_Gaussian):
     moments: Moments
+    root: Root | None  # if the path needed it
     needs_rows = False
 
+    def _problem(self, rows: Rows | None, settings: Settings) -> SummaryProblem:
+        return SummaryProblem(self.moments, settings, self.intercept, lambda: rows, self.root)
+
     def solve(self, rows: Any, lambdas: Floats) -> Trace:
-        settings = self.settings.at(lambdas)
-        return trace_summary(rows, self.moments, settings, self.intercept, None)[0]
+        return trace_summary(rows, self._problem(rows, self.settings.at(lambdas)), None)[0]
 
     def df(self, rows: Any, trace: Trace) -> Floats:
-        return summary_df(self.moments, self.settings, self.intercept, trace)
+        return summary_df(self._problem(rows, self.settings), trace)
 
     def matches(self, rows: Rows) -> bool:
         return self.moments.matches(moments_about(rows, self.moments.shift))
@@ -76,22 +87,24 @@ class ColumnModel(_Gaussian):
     def _paths(self, rows: Rows, settings: Settings) -> ColumnPaths:
         paths = ColumnPaths(rows, settings, self.intercept)
         if not paths.has_fingerprint(self.fingerprint):
-            raise ValueError(
-                "The data has changed since the path was fitted. A path refers to your data rather "
-                "than copying it: fit again, or fit a copy if you mean to change the original."
-            )
+            raise ValueError(_CHANGED)
         return paths
 
     def solve(self, rows: Any, lambdas: Floats) -> Trace:
         return self._paths(rows, self.settings.at(lambdas)).trace(None)[0]
 
     def df(self, rows: Any, trace: Trace) -> Floats:
-        if self.settings.l1_ratio == 1 and self.settings.power <= 1:
-            return np.count_nonzero(trace.coefs[:, 1:], axis=1).astype(float)
         return self._paths(rows, self.settings).df(trace)
 
     def matches(self, rows: Rows) -> bool:
         return ColumnPaths(rows, self.settings, self.intercept).has_fingerprint(self.fingerprint)
+
+
+def check_same_rows(model: PathModel, rows: Rows) -> None:
+    with suppress(NotFiniteError):
+        if model.matches(rows):
+            return
+    raise ValueError(_CHANGED)
 
 
 def _suits_summary(rows: Rows, width: int, n_cells: int) -> bool:
@@ -128,7 +141,6 @@ def trace_gaussian(design: Design, rows: Rows, settings: Settings, folds: Folds 
         moments = checked_moments(design, rows)
     null_deviance = moments.centred_sum_sq[-1] if intercept else moments.products[-1, -1]
     totals = moments.nobs, moments.log_weights, float(null_deviance)
-    return Traced(
-        SummaryModel(settings, intercept, *totals, moments),
-        *trace_summary(rows, moments, settings, intercept, summaries),
-    )
+    problem = SummaryProblem(moments, settings, intercept, lambda: rows)
+    traced = trace_summary(rows, problem, summaries)
+    return Traced(SummaryModel(settings, intercept, *totals, moments, problem.root), *traced)

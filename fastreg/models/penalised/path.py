@@ -20,8 +20,10 @@ from fastreg.models.generalised.labels import reopen_outcome
 from fastreg.models.inference import listed, table
 from fastreg.models.penalised.arguments import read_lambdas
 from fastreg.models.penalised.family import PathModel, Traced, tracer_of
+from fastreg.models.penalised.gaussian import check_same_rows
 from fastreg.models.refitting import Scoring, inner_folds
 from fastreg.models.training import Data, Options, Sample, Training, check_choice
+from fastreg.passes.columns import combine_few
 from fastreg.passes.rowwise import evaluate
 from fastreg.report.document import Document, number
 from fastreg.report.figures.paths import path_figure
@@ -32,6 +34,8 @@ from fastreg.solvers.paths.results import Curve, Trace
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+_QUICK_DF = 1e10  # multiplications that pickling may spend on degrees of freedom
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,14 @@ class _Penalised(Fit):
         self.__dict__.update(_design=state.design, _options=state.options, _sample=state.sample)
 
     def _saved_state(self) -> PathState:
-        return replace(self._state, df=self._df) if self._state.model.needs_rows else self._state
+        state = self._state
+        if state.df is not None or not state.model.needs_rows:
+            return state
+        sizes = state.trace.n_slopes[-1:] if state.settings.is_ridge else state.trace.n_slopes
+        is_quick = (np.minimum(sizes, self.nobs) ** 2 * sizes).sum() <= _QUICK_DF
+        if "_df" in self.__dict__ or (is_quick and self._training is not None):
+            return replace(state, df=self._df)
+        return state
 
     @property
     def family(self) -> str:
@@ -112,8 +123,13 @@ class _Penalised(Fit):
     @lazy
     def _df(self) -> Floats:
         state = self._state
-        rows = self._training and self._training.rows
-        return state.model.df(rows, state.trace) if state.df is None else state.df
+        if state.df is not None:
+            return state.df
+        if state.model.needs_rows:
+            if state.settings.counts_df:
+                return state.trace.n_slopes
+            self._rows_for("counting the degrees of freedom of so large a path")
+        return state.model.df(self._training and self._training.rows, state.trace)
 
     def _criterion(self, price: float) -> Floats:
         state = self._state
@@ -122,8 +138,10 @@ class _Penalised(Fit):
     def _predict(self, rows: Rows, scale: str, new: Data | None = None) -> Floats:
         """Return a line of predictions for each λ."""
         check_choice("scale", scale, ("response", "link"))
-        directions = np.pad(self._state.trace.coefs, ((0, 0), (0, 1)))  # none of the response
-        result = evaluate(rows, np.zeros(directions.shape[1]), directions)
+        coefs = self._state.trace.coefs
+        if new is None or (result := combine_few(rows, coefs)) is None:
+            directions = np.pad(coefs, ((0, 0), (0, 1)))  # none of the response
+            result = evaluate(rows, np.zeros(directions.shape[1]), directions)
         with np.errstate(invalid="ignore", over="ignore"):
             if rows.offset is not None:
                 result += take(rows.offset, 0, rows.n_rows)
@@ -227,7 +245,8 @@ class PenalisedPath(_Penalised):
     def _fit_at(self, index: int, rule: str | None) -> PenalisedFit:
         state, line = self._state, slice(index, index + 1)
         trace = Trace(*(array[line].copy() for array in state.trace))
-        df = None if state.df is None else state.df[line]
+        known = self.__dict__.get("_df", state.df)
+        df = None if known is None else known[line]
         state = replace(state, trace=trace, curve=None, df=df)
         return PenalisedFit(state, rule, self._training, self._folds)
 
@@ -323,7 +342,10 @@ class PenalisedFit(_Penalised):
     @lazy
     def fitted(self) -> Floats:
         """The fitted mean of each input row, NaN where the row was dropped."""
-        return self._predict_rows(self._rows_for("fitted").rows)
+        rows = self._rows_for("fitted").rows
+        if rows.checksum is None:  # no pass has hashed them
+            check_same_rows(self._state.model, rows)
+        return self._predict_rows(rows)
 
     @lazy
     def residuals(self) -> Floats:

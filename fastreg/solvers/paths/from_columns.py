@@ -18,7 +18,8 @@ from fastreg.passes.folds import check_training
 from fastreg.passes.screen import NotFiniteError
 from fastreg.progress import Progress
 from fastreg.solvers.paths.freedom import degrees_of_freedom
-from fastreg.solvers.paths.penalty import Settings, with_stepping_stones
+from fastreg.solvers.paths.penalty import Settings, part_of, with_stepping_stones
+from fastreg.solvers.paths.refinement import Root, doubts, settle
 from fastreg.solvers.paths.results import FEWEST_FOLD_ROWS, Curve, FoldLoss, Trace, check_fold_count
 from fastreg.solvers.paths.ridge import KernelRidge, effective_df
 from fastreg.solvers.paths.wide import ColumnProblem, Solved, Tracker, finish, null_scores
@@ -55,14 +56,39 @@ class _Outcome:
         if self.coefs.size:
             self.problem.write_original(solved.columns, solved.coefs, self.coefs[lines])
 
-    def recorder(self, given: Mask) -> Callable[[int, Solved], None]:
+    def recorder(self, lambdas: Floats, given: Mask) -> Callable[[int, Solved], None]:
         """Return a `record` for a longer grid, in which ours are the `given` λ."""
 
         def record(first: int, solved: Solved) -> None:
-            chosen = given[first : first + len(solved.misses)]
-            self.record(int(given[:first].sum()), solved.only(chosen))
+            lines = slice(first, first + len(solved.misses))
+            solved = solved.only(given[lines])
+            _refine(self.problem, lambdas[lines][given[lines]], solved)
+            self.record(int(given[:first].sum()), solved)
 
         return record
+
+
+def _refine(problem: ColumnProblem, lambdas: Floats, solved: Solved) -> None:
+    """Settle in place the solutions that rounding may have moved."""
+    columns, coefs, residuals, misses = solved
+    penalty, used = part_of(problem.penalty, columns), problem.scaling.inverse[columns] > 0
+
+    def gram_of(places: Integers) -> Floats:
+        return problem.select(columns[places]).gram(problem.weights)
+
+    most_columns = min(
+        int(np.count_nonzero(problem.weights)) - problem.intercept, LARGEST_DECOMPOSED
+    )
+    if not (found := doubts(gram_of, penalty, used, lambdas, coefs, most_columns)):
+        return
+    if len(columns) * max(len(columns), problem.store.n_rows) > LARGEST_DECOMPOSED**2:
+        misses[list(found)] = np.maximum(misses[list(found)], list(found.values()))
+        return
+    lines, roots = problem.lines(columns), np.sqrt(problem.weights)
+    root = Root(lines * roots, problem.target * roots)
+    for k in found:
+        misses[k] = settle(root, penalty, lambdas[k], coefs[k])
+        residuals[k] = problem.target - matmul(coefs[k], lines)
 
 
 class ColumnPaths:
@@ -114,7 +140,10 @@ class ColumnPaths:
         tracker = Tracker(whole)
         (scores,) = null_scores(self._store, [tracker])
         standardised = scores * whole.scaling.inverse
-        lambdas = settings.grid(whole.penalty, standardised, used.sum() < self._store.width)
+        is_wide = used.sum() < self._store.width
+        lambdas = settings.grid(
+            whole.penalty, settings.grid_scores(whole.scaling, standardised), is_wide
+        )
         self._lambdas, self._largest = lambdas, settings.largest_lambda(whole.penalty, standardised)
         is_loo = folds is not None and folds.is_loo
         largest = _LARGEST_SPARSE_RIDGE if self._store.is_sparse and not is_loo else math.inf
@@ -141,7 +170,7 @@ class ColumnPaths:
         """Run the waiting paths in step, and empty the list."""
         lambdas, given = with_stepping_stones(self._lambdas, self._largest)
         for outcome, tracker, scores in waiting:
-            tracker.begin(lambdas, scores, outcome.recorder(given))
+            tracker.begin(lambdas, scores, outcome.recorder(lambdas, given))
         trackers = [tracker for _, tracker, _ in waiting]
         finish(self._store, trackers, lambda count: progress.advance(count / len(lambdas)))
         waiting.clear()

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from fastreg.data.folds import Folds
-from fastreg.data.moments import Moments
-from fastreg.data.parts import Floats, Integers
+from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.data.rows import Rows
 from fastreg.passes.blas import one_blas_thread
 from fastreg.passes.folds import (
@@ -18,13 +18,12 @@ from fastreg.passes.folds import (
     held_out_sum_sq,
     sum_over_rows,
     sum_sq,
+    training_rows,
 )
 from fastreg.progress import Progress
 from fastreg.solvers.paths.freedom import degrees_of_freedom
-from fastreg.solvers.paths.penalty import Settings
-from fastreg.solvers.paths.refinement import refine
 from fastreg.solvers.paths.results import Curve, Trace, check_fold_count
-from fastreg.solvers.paths.ridge import LEAST_FREEDOM, Spectrum, effective_df, spectra_of_gram
+from fastreg.solvers.paths.ridge import LEAST_FREEDOM, Spectrum, whitened_df
 from fastreg.solvers.paths.tall import SummaryProblem
 from fastreg.solvers.paths.working import on_threads
 
@@ -33,20 +32,13 @@ _FOLDS_AT_ONCE = 2**25  # values in the summaries of the folds that wait for a t
 
 
 def trace_summary(
-    rows: Rows | None,
-    moments: Moments,
-    settings: Settings,
-    intercept: bool,
-    folds: FoldMoments | Folds | None,
+    rows: Rows | None, problem: SummaryProblem, folds: FoldMoments | Folds | None
 ) -> tuple[Trace, Curve | None]:
     """Solve the path. `folds` have their summaries, unless they leave one out of a ridge."""
-    problem = SummaryProblem(moments, settings, intercept)
-    lambdas = problem.grid()
+    moments, lambdas = problem.moments, problem.grid()
     n_folds = len(folds.folds) if isinstance(folds, FoldMoments) else 0
     with Progress("Path", 1 + n_folds) as progress:
         coefs, misses = problem.solve(lambdas, progress.advance)
-        if rows is not None:
-            refine(rows, problem, lambdas, coefs)
         deviance = sum_sq(rows, moments, problem.residual_directions(coefs))
         trace = Trace(lambdas, problem.original(coefs), deviance, misses)
         if rows is None or folds is None:
@@ -63,7 +55,8 @@ def _cross_validate(
     rows: Rows, whole: SummaryProblem, lambdas: Floats, folds: FoldMoments, progress: Progress
 ) -> Curve:
     def score(summary: FoldSummary) -> tuple[Floats, float, Floats]:
-        problem = SummaryProblem(summary.train, whole.settings, whole.intercept)
+        get_rows = partial(training_rows, rows, summary)
+        problem = SummaryProblem(summary.train, whole.settings, whole.intercept, get_rows)
         coefs, misses = problem.solve(lambdas, progress.advance)
         errors = held_out_sum_sq(rows, summary, problem.residual_directions(coefs))
         return errors / summary.test.total_weight, summary.test.total_weight, misses
@@ -81,7 +74,7 @@ def _leave_one_out(rows: Rows, problem: SummaryProblem, lambdas: Floats) -> Curv
     """Use the closed form, unless some row alone decides an unpenalised coefficient."""
     if problem.moments.nobs < 2:
         return None
-    spectra = spectra_of_gram(problem.gram, problem.scores, problem.penalty.smooth, lambdas)
+    spectra = problem.spectra(lambdas)
     mean, mean_sq = np.hstack([_left_out_moments(rows, problem, each) for each in spectra])
     if not np.isfinite(mean).all():
         return None
@@ -110,15 +103,19 @@ def _left_out_moments(rows: Rows, problem: SummaryProblem, spectrum: Spectrum) -
         return sum_over_rows(rows, problem.moments.shift, directions, add_up)
 
 
-def summary_df(moments: Moments, settings: Settings, intercept: bool, trace: Trace) -> Floats:
-    problem = SummaryProblem(moments, settings, intercept)
-    gram, penalty = problem.gram, problem.penalty
-    if settings.is_ridge:
-        spectra = spectra_of_gram(gram, problem.scores, penalty.smooth, trace.lambdas)
-        return np.concatenate([spectrum.df() for spectrum in spectra])
+def summary_df(problem: SummaryProblem, trace: Trace) -> Floats:
+    coefs = problem.scaling.standardised(trace.coefs)
+    problem.doubts(trace.lambdas, coefs)
+    if problem.settings.is_ridge:
+        return np.concatenate([spectrum.df() for spectrum in problem.spectra(trace.lambdas)])
 
     def trace_of(columns: Integers, bends: Floats) -> float:
-        return effective_df(gram[np.ix_(columns, columns)], bends)
+        return whitened_df(problem.whiten(columns, bends), bends)
 
-    coefs = problem.scaling.standardised(trace.coefs)
-    return degrees_of_freedom(penalty, trace.lambdas, coefs, trace_of)
+    def rank(is_in: Mask) -> float:
+        return trace_of(np.flatnonzero(is_in), np.zeros(np.count_nonzero(is_in)))
+
+    ever = abs(coefs).max(axis=0) > 0
+    if problem.settings.counts_df and rank(ever) < ever.sum():
+        return np.array([rank(coef != 0) for coef in coefs])  # dependent columns count once
+    return degrees_of_freedom(problem.penalty, trace.lambdas, coefs, trace_of)

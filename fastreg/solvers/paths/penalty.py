@@ -63,6 +63,11 @@ class Settings:
         """Whether the solution is linear in the response."""
         return self.l1_ratio == 0 and not self.positive
 
+    @property
+    def counts_df(self) -> bool:
+        """Whether the penalty selects slopes without taking from their degrees of freedom."""
+        return self.l1_ratio == 1 and self.power <= 1
+
     def at(self, lambdas: Floats) -> Settings:
         return replace(self, lambdas=lambdas)
 
@@ -92,6 +97,14 @@ class Settings:
             )
         ratio = self.min_ratio or (1e-2 if is_wide else 1e-4)
         return largest * ratio ** (np.arange(self.n_lambdas) / max(self.n_lambdas - 1, 1))
+
+    def grid_scores(self, scaling: Scaling, scores: Floats) -> Floats:
+        """Return the scores from which glmnet starts a grid.
+
+        They differ for a ridge without an intercept, whose columns are longer than their spreads.
+        """
+        is_ridge = self.standardize and not self.l1_ratio
+        return scores * scaling.inverse * scaling.spreads if is_ridge else scores
 
     def largest_lambda(self, penalty: Penalty, scores: Floats) -> float:
         """Return the λ at which the first penalised column enters, given the null fit's scores.

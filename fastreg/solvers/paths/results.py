@@ -32,6 +32,11 @@ class Trace(NamedTuple):
     deviance: Floats
     misses: Floats  # above 1 where the tolerance was not reached
 
+    @property
+    def n_slopes(self) -> Floats:
+        """The number that are not zero, at each λ."""
+        return np.count_nonzero(self.coefs[:, 1:], axis=1).astype(float)
+
 
 class Curve(NamedTuple):
     """Held-out loss by λ."""
@@ -46,5 +51,7 @@ class Curve(NamedTuple):
             raise ValueError("cv holds out no row that is complete and has positive weight.")
         losses, weights, misses = map(np.array, zip(*folds, strict=True))
         mean = np.average(losses, 0, weights)
-        spread = np.average((losses - mean) ** 2, 0, weights)
-        return cls(mean, np.sqrt(spread / ((len(weights) - 1) or np.nan)), misses.max(axis=0))
+        unit = np.where(mean > 0, mean, 1.0)  # the squares of losses could leave the range
+        spread = np.average(((losses - mean) / unit) ** 2, 0, weights)
+        se = unit * np.sqrt(spread / ((len(weights) - 1) or np.nan))
+        return cls(mean, se, misses.max(axis=0))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +51,7 @@ class Spectrum(NamedTuple):
         return out[: len(lines)], out[len(lines) :]
 
 
-def _eigen(matrix: Floats) -> tuple[Floats, Floats]:
+def eigen(matrix: Floats) -> tuple[Floats, Floats]:
     with one_blas_thread():
         return np.linalg.eigh(matrix)
 
@@ -60,7 +61,7 @@ def _eigen_beside(matrix: Floats, taken: Floats) -> tuple[Floats, Floats]:
     size, count = matrix.diagonal().max() or 1.0, taken.shape[1]
     matrix -= matmul(matmul(matrix, taken), taken.T)
     matrix -= matmul(taken, matmul(taken.T, matrix) + size * taken.T)  # these now come first
-    values, vectors = _eigen(matrix)
+    values, vectors = eigen(matrix)
     return values[count:], vectors[:, count:]
 
 
@@ -74,20 +75,21 @@ def whiten(gram: Floats, bends: Floats) -> Floats:
 
 
 def spectra_of_gram(
-    gram: Floats, scores: Floats, smooth: Floats, lambdas: Floats
+    whiten_with: Callable[[Floats], Floats], scores: Floats, smooth: Floats, lambdas: Floats
 ) -> Iterator[Spectrum]:
     """Diagonalise gram + λ * diag(smooth), once for each band of the descending λ.
 
     Whitening by the matrix at the middle of a band keeps all the digits, whatever the scales of
     the penalties, and allows them to be zero. Columns that even it leaves aliased get zero.
+    `whiten_with` takes the diagonal that is added.
     """
     while len(lambdas):
         count = np.count_nonzero(lambdas >= lambdas[0] * _BAND)
         band, lambdas = lambdas[:count], lambdas[count:]
         middle = np.sqrt(band[0]) * np.sqrt(band[-1])
-        whitening = whiten(gram, middle * smooth)
+        whitening = whiten_with(middle * smooth)
         roots = whitening * np.sqrt(middle * smooth)
-        shares, vectors = _eigen(matmul(roots, roots.T))
+        shares, vectors = eigen(matmul(roots, roots.T))
         basis, shares = matmul(vectors.T, whitening), shares.clip(0.0, 1.0)
         yield Spectrum(basis, matmul(basis, scores), 1 - shares, shares / (middle or 1.0), band)
 
@@ -96,7 +98,8 @@ def ridge_coefs(
     gram: Floats, scores: Floats, smooth: Floats, lambdas: Floats
 ) -> tuple[Floats, Mask]:
     """Return the solutions, and mark those that fail their equations."""
-    coefs = np.vstack([each.coefs() for each in spectra_of_gram(gram, scores, smooth, lambdas)])
+    spectra = spectra_of_gram(partial(whiten, gram), scores, smooth, lambdas)
+    coefs = np.vstack([each.coefs() for each in spectra])
     # A coefficient that is shrunk to almost nothing gets its own digits from its own equation.
     bends, left = lambdas[:, None] * smooth, scores - matmul(coefs, gram)
     np.divide(left, bends, out=coefs, where=bends > _TINY_FROM)
@@ -105,7 +108,10 @@ def ridge_coefs(
 
 def effective_df(gram: Floats, bends: Floats) -> float:
     """Return the trace of gram / (gram + diag(bends))."""
-    whitening = whiten(gram, bends)
+    return whitened_df(whiten(gram, bends), bends)
+
+
+def whitened_df(whitening: Floats, bends: Floats) -> float:
     return len(whitening) - float(matmul(whitening**2, bends).sum())
 
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
 from fastreg.data.moments import Moments
-from fastreg.data.parts import Floats
+from fastreg.data.parts import Floats, Integers
+from fastreg.data.rows import Rows
 from fastreg.kernels.support import aligned_lines
 from fastreg.passes.blas import matmul
+from fastreg.passes.products import Change, changed_products
 from fastreg.solvers.paths.penalty import (
     HUGE,
     Scaling,
@@ -17,7 +20,8 @@ from fastreg.solvers.paths.penalty import (
     unpenalised_only,
     with_stepping_stones,
 )
-from fastreg.solvers.paths.ridge import ridge_coefs
+from fastreg.solvers.paths.refinement import Root, doubts, settle
+from fastreg.solvers.paths.ridge import Spectrum, eigen, ridge_coefs, spectra_of_gram, whiten
 from fastreg.solvers.paths.working import GramSolver
 
 _CONSTANT = 1e-14  # of a column's products, the share that rounding alone could leave as variance
@@ -25,9 +29,20 @@ _WORK_PER_CALL = 1e8  # cells of the cross-products times λ; Ctrl-C waits for a
 
 
 class SummaryProblem:
-    """The standardised cross-products of some rows."""
+    """The standardised cross-products of some rows.
 
-    def __init__(self, moments: Moments, settings: Settings, intercept: bool) -> None:
+    `get_rows` gives those rows if they are at hand. It is called only when a `root` is needed.
+    """
+
+    def __init__(
+        self,
+        moments: Moments,
+        settings: Settings,
+        intercept: bool,
+        get_rows: Callable[[], Rows | None],
+        root: Root | None = None,
+    ) -> None:
+        self.root, self._get_rows = root, get_rows
         self.moments, self.settings, self.intercept = moments, settings, intercept
         products, weight = moments.products, moments.total_weight
         self._leads = leads = products[0, 1:] / weight  # of the means over the shift
@@ -62,10 +77,61 @@ class SummaryProblem:
         if self.settings.lambdas is not None:
             return self.settings.lambdas
         is_wide = self.moments.nobs < len(self.scores)
-        return self.settings.grid(self.penalty, self._null_fit().score, is_wide)
+        scores = self.settings.grid_scores(self.scaling, self._null_fit().score)
+        return self.settings.grid(self.penalty, scores, is_wide)
 
     def solve(self, lambdas: Floats, advance: Callable[[float], None]) -> tuple[Floats, Floats]:
         """Return standardised coefficients and misses by λ. `advance` is told the share done."""
+        coefs, misses = self._solve_products(lambdas, advance)
+        for k, miss in self.doubts(lambdas, coefs).items():
+            if self.root is None:
+                misses[k] = max(misses[k], miss)
+            else:
+                misses[k] = settle(self.root, self.penalty, lambdas[k], coefs[k])
+        return coefs, misses
+
+    def doubts(self, lambdas: Floats, coefs: Floats) -> dict[int, float]:
+        """Return the `doubts` of these solutions. If there are any, find the root, given rows."""
+        found = doubts(self._gram_of, self.penalty, self.scaling.inverse > 0, lambdas, coefs)
+        if found and self.root is None and (rows := self._get_rows()) is not None:
+            self.root = self._root_of(rows)
+        return found
+
+    def _gram_of(self, columns: Integers) -> Floats:
+        return self.gram[np.ix_(columns, columns)]
+
+    def _root_of(self, rows: Rows) -> Root:
+        """Take the products again along their eigenvectors, where small ones keep their digits."""
+        moments, scaling, size = self.moments, self.scaling, len(self.scores) + 1
+        scales = np.append(scaling.inverse, bool(self.null_mean_sq) / scaling.unit)
+        bordered = np.block([[self.gram, self.scores[:, None]], [self.scores, 1.0]])
+        vectors = eigen(bordered)[1]
+        directions = np.zeros((size, size + 1))
+        directions[:, 1:] = vectors.T * scales
+        directions[:, 0] = -matmul(directions[:, 1:], self._leads) * self.intercept
+        change = Change(np.arange(1, size + 1), directions)
+        products = changed_products(rows, moments.shift, change) / moments.total_weight
+        products = products[1:, 1:] - np.outer(*[products[0, 1:]] * 2) * self.intercept
+        lengths = np.sqrt(products.diagonal().clip(1e-40))
+        values, turns = eigen(products / np.outer(lengths, lengths))
+        lines = matmul(vectors * lengths, turns * np.sqrt(values.clip(0.0)))
+        lines[scales == 0] = 0.0
+        return Root(lines[:-1], lines[-1])
+
+    def whiten(self, columns: Integers, bends: Floats) -> Floats:
+        """Whiten some columns' products plus diag(bends), by the root if there is one."""
+        if self.root is None:
+            return whiten(self._gram_of(columns), bends)
+        whitening, is_lost = self.root.whiten(columns, bends)
+        return whitening[~is_lost]
+
+    def spectra(self, lambdas: Floats) -> Iterator[Spectrum]:
+        whiten_with = partial(self.whiten, np.arange(len(self.scores)))
+        return spectra_of_gram(whiten_with, self.scores, self.penalty.smooth, lambdas)
+
+    def _solve_products(
+        self, lambdas: Floats, advance: Callable[[float], None]
+    ) -> tuple[Floats, Floats]:
         if not self.settings.is_ridge:
             return self._descend(lambdas, advance)
         coefs, doubtful = ridge_coefs(self.gram, self.scores, self.penalty.smooth, lambdas)

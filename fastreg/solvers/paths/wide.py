@@ -19,6 +19,7 @@ from fastreg.kernels.review import count_violations
 from fastreg.kernels.support import aligned_lines
 from fastreg.passes.blas import matmul, one_blas_thread
 from fastreg.passes.columns import ColumnStore, Selection, mean_and_variance
+from fastreg.solvers.factor import reciprocal
 from fastreg.solvers.paths.penalty import (
     DESCENT_TOL,
     EXACT_TOL,
@@ -32,6 +33,7 @@ from fastreg.solvers.paths.working import GramSolver, descend, on_threads
 
 _BATCH = 8  # λ between checks
 _LIKELY = 0.85  # a column's forecast score, over that at which it enters
+_NOISE = 1e-12  # in a score, over the largest at the start
 _FEWEST_CANDIDATES = 64
 _MOST_GRAM_COLUMNS = 3000
 _MOST_DENSIFIED = 2**21  # values of a sparse matrix
@@ -169,14 +171,17 @@ class Tracker:
         """`record` gets the position and the solutions of each stretch that is confirmed."""
         self._lambdas, self._record, self._known = lambdas, record, np.full(2, HUGE)
         self._scores, self._slopes, self._scored_at = null_scores, 0.0, 0.0
-        self._least_level = 1e-12 * abs(null_scores * self._reach).max(initial=0.0)
+        inverse = self.problem.scaling.inverse
+        # Each column has its own floor, since unstandardised ones may differ by any factor.
+        self._floors = _NOISE * abs(null_scores * inverse).max(initial=0.0) * reciprocal(inverse)
+        self._noisy_level = (self._floors * self._reach).max(initial=0.0)
 
     @property
     def is_done(self) -> bool:
         return self.position == len(self._lambdas)
 
     def _levels(self, lambdas: Floats) -> Floats:
-        return np.maximum(lambdas**self._exponent, self._least_level) + 1e-300
+        return lambdas**self._exponent + 1e-300
 
     def _pressure(self, scores: Floats) -> Floats:
         return (scores if self.problem.settings.positive else abs(scores)) * self._reach
@@ -229,6 +234,8 @@ class Tracker:
         tol = settings.tol or (EXACT_TOL if self._gram_set else DESCENT_TOL)
         levels, reach = self._levels(lambdas) * (1 + tol), self._reach.copy()
         reach[solved.columns], violations = 0.0, np.empty(count)
+        if levels[-1] < self._noisy_level:
+            scores = np.where(abs(scores) > self._floors, scores, 0.0)
         count_violations(scores, reach, levels, settings.positive, violations)
         n_right = int(np.append(violations, 1).astype(bool).argmax())
         if n_right:

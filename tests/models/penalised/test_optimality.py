@@ -121,8 +121,8 @@ def test_bridge_meets_lasso_and_ridge():
 @pytest.mark.parametrize("method", [fr.lasso, fr.ridge])
 def test_a_missed_tolerance_names_its_lambda(rng, method):
     powers = rng.uniform(size=(50, 1)) ** np.arange(1, 27)
-    with pytest.warns(fr.ConvergenceWarning, match=r"at λ = 1\.000e-20, 0, by up to"):
-        method(powers, rng.normal(size=50), lambdas=[1e-4, 1e-20, 0])
+    with pytest.warns(fr.ConvergenceWarning, match=r"at λ = 1\.000e-30, 0, by up to"):
+        method(powers, rng.normal(size=50), lambdas=[1e-4, 1e-30, 0])
 
 
 def test_descent_that_runs_out_of_sweeps_warns(monkeypatch):

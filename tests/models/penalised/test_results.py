@@ -62,6 +62,32 @@ def test_changed_wide_data_is_noticed(rng):
     X[3, 7] += 0.01
     with pytest.raises(ValueError, match="has changed"):
         path.at(0.123)
+    with pytest.raises(ValueError, match="has changed"):
+        _ = path.at(path.lambdas[50]).fitted
+
+
+def test_a_pickle_does_not_wait_for_slow_degrees_of_freedom(rng, monkeypatch):
+    X, y = rng.normal(size=(20, 300)), rng.normal(size=20)
+    path = fr.elastic_net(X, y, n_lambdas=5)
+    quick = pickle.loads(pickle.dumps(fr.elastic_net(X, y, n_lambdas=5)))
+    monkeypatch.setattr("fastreg.models.penalised.path._QUICK_DF", 0)
+    slow = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(path))))
+    with pytest.raises(ValueError, match="with_data"):
+        _ = slow.df
+    assert_array_equal(slow.with_data(X, y).df, path.df)
+    assert_array_equal(pickle.loads(pickle.dumps(path)).df, quick.df)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_wide_predictions_notice_every_column(rng, dtype):
+    X, y = rng.normal(size=(20, 2500)).astype(dtype), rng.normal(size=20)
+    path, new = fr.lasso(X, y, n_lambdas=5), X.copy()
+    unused = np.flatnonzero(~path.coefs.any(axis=0))[0] - 1
+    new[3, unused] = np.nan
+    assert_allclose(path.predict(new), path.coefs[:, 0] + new @ path.coefs[:, 1:].T)
+    new[3, unused] = np.inf
+    with pytest.raises(ValueError, match="nfinit"):
+        path.predict(new)
 
 
 def test_results_are_immutable(table):
@@ -127,6 +153,7 @@ def test_progress_shows_only_in_a_terminal(table, monkeypatch, is_terminal):
         {"alpha": 1},
         {"groups": "site"},
         {"cv": 61},
+        {"cv": dict},
     ],
     ids=str,
 )
