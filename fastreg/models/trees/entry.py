@@ -9,6 +9,7 @@ import numpy as np
 
 from fastreg.kernels.trees.growing import Rules
 from fastreg.kernels.trees.scanning import ROOT_SDR, SDR, SSE
+from fastreg.models.fold_recipe import FoldRecipe
 from fastreg.models.refitting import Scoring
 from fastreg.models.selection.validation import folds_for
 from fastreg.models.training import Functions, check_choice
@@ -81,7 +82,7 @@ def tree(
     if cv is not None:
         scoring = Scoring(opened.bind()[1].response, None)  # type: ignore[arg-type]
         folds = [folds_for(cv, source.n_rows, source.frame, scoring, seed, 1, groups)]
-        pruning = Pruning(cp, cp, rule, len(folds[0]), seed)
+        pruning = Pruning(cp, cp, rule, FoldRecipe.of(cv, groups, seed))
     plan = Plan(opened.options, reading, rules, pruning or Pruning(cp, cp))
     training, state = opened.first_pass(lambda design, rows: grow_tree(design, rows, plan, *folds))
     return TreeFit(state, training, *folds)

@@ -12,6 +12,7 @@ import numpy as np
 from fastreg.data.design import Design
 from fastreg.data.folds import Folds, read_folds
 from fastreg.data.rows import Rows
+from fastreg.models.fold_recipe import FoldRecipe
 from fastreg.models.inference import table
 from fastreg.models.selection.held_out import check_count as check_folds
 from fastreg.models.training import Training
@@ -36,8 +37,7 @@ class Pruning:
     floor: float
     cp: float
     rule: str = ""  # by which cross-validation chooses cp, if it does
-    n_folds: int = 0
-    seed: int = 0
+    recipe: FoldRecipe | None = None
     nest: Nest | None = None
     curve: Curve | None = None
 
@@ -131,10 +131,10 @@ class TreeFit(SingleTreeFit):
     def _refit(self, training: Training) -> TreeFit:
         pruning, n_rows, choices = self._state.settings, training.rows.n_rows, []
         if pruning.rule:
-            # The fit's own folds are gone once it is pickled, and may all lie in the outer one.
-            count = min(max(pruning.n_folds, 2), _USUAL_FOLDS, n_rows)
-            choices = [self._folds] if self._folds else []
-            choices.append(read_folds(count, n_rows, seed=pruning.seed + 1))
+            own = self._folds or pruning.recipe.folds(training)
+            # Shuffled folds serve if the outer fold leaves none of the fit's own.
+            count = min(max(len(own), 2), _USUAL_FOLDS, n_rows)
+            choices = [own, read_folds(count, n_rows, seed=pruning.recipe.seed + 1)]
         plan, training = self._plan_for(training)
         state = grow_tree(training.design, training.rows, plan, *choices)
         return TreeFit(state, training, self._folds)

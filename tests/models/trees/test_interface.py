@@ -106,6 +106,24 @@ def test_cross_validation_chooses_cp_again_in_each_fold(table):
     assert np.isfinite(fr.cross_validate(halves, 2).predictions).all()
 
 
+@pytest.mark.parametrize("folds", [{"cv": 4}, {"cv": "block"}, {"cv": 3, "groups": "block"}])
+def test_a_restored_tree_is_validated_on_its_own_folds(rng, folds):
+    block = np.arange(240) // 20
+    data = {"x": np.arange(240.0), "y": rng.normal(size=12)[block] + rng.normal(size=240)}
+    data["block"] = block
+    fit = fr.tree("y ~ x", data, seed=3, **folds)
+    expected = fr.cross_validate(fit, 3).predictions
+    for restored in fit.with_data(data), pickle.loads(pickle.dumps(fit)).with_data(data):
+        assert_array_equal(fr.cross_validate(restored, 3).predictions, expected)
+
+
+def test_folds_that_a_pickle_lost_are_not_replaced_by_shuffled_ones(table):
+    fit = fr.tree("y ~ x", table, cv=np.arange(60) // 15)
+    restored = pickle.loads(pickle.dumps(fit)).with_data(table)
+    with pytest.raises(ValueError, match="folds that tuned this fit"):
+        fr.cross_validate(restored, 3)
+
+
 def test_a_pickle_has_no_rows(fitter, rng):
     X = rng.random((20_000, 2))
     y = (X[:, 0] > 0.5) + 0.01 * rng.standard_normal(20_000)
