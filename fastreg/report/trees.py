@@ -19,6 +19,7 @@ _LEVELS_WIDTH = 40  # letters for the levels of a test or a term, except in a ta
 _MOST_INDENTS = 30
 _MOST_STEPS, _MOST_PREDICTORS = 12, 20
 _WIDTH = 96
+_SLOPE_SLACK = 2  # what rounding a slope may cost, beside the rounding of a response
 
 
 class Condition(NamedTuple):
@@ -160,13 +161,14 @@ class Wording:
         leaf, terms = int(self._leaves_before[visit.node]), self._equations.terms
         constant, coef = self._equations.constants[leaf], self._equations.coef[leaf]
         slopes: defaultdict[tuple[int, Any], float] = defaultdict(float)
-        used = np.flatnonzero(coef)
+        sizes, used = {}, np.flatnonzero(coef)
         if by_importance:
             used = used[np.argsort(-self._shares[terms.lines[used]], kind="stable")]
         for term in used:
             feature, start = int(terms.lines[term]), terms.starts[term]
             if start < 0:
                 slopes[feature, terms.centres[term]] = coef[term]
+                sizes[feature] = float(self._equations.sizes[term])
                 continue
             possible = self._possible(feature, visit.known.get(feature, Condition()))
             marked = possible[terms.indicators[start + possible] > 0]
@@ -180,7 +182,9 @@ class Wording:
                 label = f"[{self._condition(feature, Condition(levels=np.array(detail)))}]"
             else:
                 label = self._number_term(feature, detail)
-            result.append(f"{'-+'[int(slope > 0)]} {precise(abs(slope), np.inf, 4)} {label}")
+            # A predictor far from zero magnifies the rounding of its slope.
+            written = precise(abs(slope), _SLOPE_SLACK * self._tolerance / sizes.get(feature, 1), 4)
+            result.append(f"{'-+'[int(slope > 0)]} {written} {label}")
         return result
 
     def equations(self, max_leaves: int, with_limits: bool) -> list[str | Table]:

@@ -26,6 +26,7 @@ _MOST_GROUPS = 32  # of a factor's levels, in the equations
 _MOST_CHANCE = 0.8  # see `_group_levels`
 _LEVEL_SIZE = 0.1  # the parameters that a level which is all chance adds to a split
 _FAR = 100  # how many spreads from zero a number may lie before it is centred
+_MOST_LOST = 1e-6  # of the response's standard deviation, when a slope takes the data's units
 _SAMPLED_ROWS = 1000
 _WORK_PER_CALL = 2e7  # products, between which Ctrl-C is heard
 _SUBTREES = 16
@@ -61,18 +62,23 @@ def fit_model_tree(
         table = np.column_stack([limits, coef[:, -1], coef[:, :-1] * scales])
         table[:, :3] += shape.mean[0]
         table *= sample.unit
-    if not np.isfinite(table[:, 2:]).all():
-        raise ValueError("The response is too large beside a predictor for a slope. Rescale them.")
+        lost = np.abs(table[:, 3:] / sample.unit / scales - coef[:, :-1]).max(initial=0)
+    if not np.isfinite(table[:, 2]).all() or not lost <= _MOST_LOST * np.sqrt(variance):
+        raise ValueError(
+            "The response is too large or too small beside a predictor for a slope. Rescale them."
+        )
     used = table[:, 3:].any(axis=0)
     terms = Terms(terms.lines[used], terms.centres[used], terms.starts[used], terms.indicators)
     table = np.ascontiguousarray(table[:, np.append([True] * 3, used)])
-    return ModelTree(grown.finished(sample), Equations(terms, table), credit)
+    return ModelTree(grown.finished(sample), Equations(terms, table, 1 / scales[used]), credit)
 
 
 def _centre_of(values: Floats) -> float:
     """Return zero, or a round number among values that lie far from zero, such as times."""
     some = np.sort(values[:: len(values) // _SAMPLED_ROWS + 1])
     low, middle, high = (float(some[len(some) * k // 8]) for k in (1, 4, 7))
+    if low == high:  # nearly all are the same
+        low, high = float(values.min()), float(values.max())
     if not 0 < high - low < abs(middle) / _FAR:
         return 0.0
     return round(middle, -int(np.floor(np.log10(high - low))))

@@ -134,10 +134,11 @@ class Equations:
 
     terms: Terms
     table: Floats
+    sizes: Floats  # about the greatest that each term is in the training rows
 
     @classmethod
     def constant(cls, values: Floats) -> Equations:
-        return cls(NO_TERMS, np.stack([values, values, values], axis=1))
+        return cls(NO_TERMS, np.stack([values, values, values], axis=1), NO_FLOATS)
 
     @property
     def limits(self) -> Floats:

@@ -1,6 +1,7 @@
 """The linear models of a model tree, and classification."""
 
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -164,3 +165,28 @@ def test_two_classes_are_one_tree_of_the_second(table):
     scores = fr.cross_validate(fits[1][0], cv=5).pooled
     assert scores["auc"] > 0.8
     assert np.isfinite(scores["deviance"])
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        1.7e9 + np.linspace(0, 3e7, 200),
+        1.7e18 + 1024 * np.maximum(np.arange(200.0) - 180, 0),
+        np.linspace(1000, 1020, 200),
+    ],
+    ids=["a year of seconds", "mostly one instant", "far from zero"],
+)
+def test_a_printed_equation_gives_the_predictions(x):
+    y = 1.23449 * (x - x[0])
+    fit = fr.model_tree("y ~ x", {"x": x, "y": y})
+    equation = re.search(r"Leaf 0: y = (\S+) \+ (\S+) (?:x|\(x - (\S+)\))", str(fit))
+    constant, slope, centre = map(float, equation.groups("0"))
+    assert_allclose(constant + slope * (x - centre), y, atol=0.005 * y.std())
+    assert_allclose(fit.fitted, y, atol=1e-9 * y.std())
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_a_slope_that_no_float_can_hold_is_refused(rng, scale):
+    x = rng.standard_normal(50)
+    with pytest.raises(ValueError, match="Rescale"):
+        fr.model_tree(x * scale, x / scale)
