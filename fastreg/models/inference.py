@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,7 @@ from fastreg.models.diagnosable import Diagnosable
 from fastreg.models.fit import Fit
 from fastreg.models.refitting import check_unchanged
 from fastreg.models.steppable import Steppable
-from fastreg.models.training import Data, Functions, check_choice, updated_on
+from fastreg.models.training import Data, Functions, Training, check_choice, updated_on
 from fastreg.passes.rowwise import evaluate
 from fastreg.solvers.covariance import Covariance
 from fastreg.solvers.sandwich import KINDS, sandwich
@@ -70,11 +70,36 @@ def warn_of_aliases(design: Design, solution: Solution, nobs: int) -> None:
 
 
 class InferentialFit(Diagnosable, Steppable, Fit):
-    """Subclasses provide `coef`, `_solution` and `_covariance`."""
+    """Subclasses provide `_solution` and `_covariance`, from a `_state` made on first use."""
 
     coef: Floats
     _solution: Solution
     _covariance: Covariance
+    _get_state: Callable[[], Any]
+    _get_training: Callable[[], Training | None]
+    _design, _options = from_state_field("design"), from_state_field("options")
+    _sample, _selection = from_state_field("sample"), from_state_field("selection")
+
+    def __init__(
+        self,
+        coef: Floats,
+        get_state: Callable[[], Any],
+        get_training: Callable[[], Training | None],
+        stderr: Floats | None = None,
+    ) -> None:
+        coef.setflags(write=False)
+        self.__dict__.update(coef=coef, _get_state=get_state, _get_training=get_training)
+        if stderr is not None:
+            stderr.setflags(write=False)
+            self.__dict__["stderr"] = stderr
+
+    @lazy
+    def _state(self) -> Any:
+        return self._get_state()
+
+    @lazy
+    def _training(self) -> Training | None:
+        return self._get_training()
 
     @property
     def rank(self) -> int:

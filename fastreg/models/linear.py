@@ -95,29 +95,9 @@ def log_likelihood(rss: Any, moments: Moments) -> Any:
 class LinearFit(InferentialFit):
     """A least-squares fit, made by `lm`. All but the coefficients is computed on first use."""
 
-    def __init__(
-        self,
-        coef: Floats,
-        get_state: Callable[[], LinearState],
-        get_training: Callable[[], Training | None],
-    ) -> None:
-        coef.setflags(write=False)
-        self.__dict__.update(coef=coef, _get_state=get_state, _get_training=get_training)
-
-    _get_state: Callable[[], LinearState]
-    _get_training: Callable[[], Training | None]
-    _design, _options = from_state_field("design"), from_state_field("options")
-    _sample, _solution = from_state_field("sample"), from_state_field("solution")
-    _moments, _selection = from_state_field("moments"), from_state_field("selection")
+    _state: LinearState
+    _solution, _moments = from_state_field("solution"), from_state_field("moments")
     _estimates_dispersion = True
-
-    @lazy
-    def _state(self) -> LinearState:
-        return self._get_state()
-
-    @lazy
-    def _training(self) -> Training | None:
-        return self._get_training()
 
     @lazy
     def _covariance(self) -> Covariance:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fastreg.data.events import EventFrame
 from fastreg.data.factors import Factor, make_factor, row_ranges
 from fastreg.data.formula.evaluator import Evaluator
 from fastreg.data.formula.expressions import Name
@@ -13,7 +14,7 @@ from fastreg.data.formula.terms import Variable
 from fastreg.data.formula.values import Numeric, truth_codes
 from fastreg.data.frames import Frame
 from fastreg.data.parts import Array, Computed, Floats, Mask, Values, take
-from fastreg.data.storage import NUMBER, TEXT
+from fastreg.data.storage import CATEGORY, NUMBER, TEXT
 from fastreg.data.text import check_text
 from fastreg.exceptions import warn
 
@@ -53,18 +54,28 @@ class Variables:
                 self.widths[variable] = width
 
     def read_numbers(self, variable: Variable) -> tuple[Values, int | None]:
-        """Return a variable that must be numeric, and its width if it is a matrix."""
-        if isinstance(variable.node, Name):
-            self._evaluator.kind(variable.node.name)
-            numbers, width = self._frame.numbers(variable.node.name), None
-        else:
-            value = self._evaluator.evaluate(variable)
-            if isinstance(value, Factor):
-                raise TypeError(
-                    f"{variable.label} is a factor, where numbers are needed. "
-                    'To compare it with a level, write g == "level".'
-                )
+        """Return a variable that must be numeric, and its width if it is a matrix.
+
+        Only a response can be a factor here, which an `EventFrame` turns into 0 and 1.
+        """
+        frame, node = self._frame, variable.node
+        marker = frame if isinstance(frame, EventFrame) else None
+        numbers: Values
+        if isinstance(node, Name):
+            self._evaluator.kind(node.name)
+            if marker is not None and frame.column(node.name).kind in (TEXT, CATEGORY):
+                numbers, width = marker.mark(frame.factor(node.name), variable.label), None
+            else:
+                numbers, width = frame.numbers(node.name), None
+        elif not isinstance(value := self._evaluator.evaluate(variable), Factor):
             numbers, width = self._watched(variable.label, value), value.width
+        elif marker is not None:
+            numbers, width = marker.mark(value, variable.label), None
+        else:
+            raise TypeError(
+                f"{variable.label} is a factor, where numbers are needed. "
+                'To compare it with a level, write g == "level".'
+            )
         label = variable.label
         while self.labelled_numbers.setdefault(label, numbers) is not numbers:
             label += " "  # a column may be named like a transform

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -66,27 +65,14 @@ def fit_generalised(
 def from_state(state: GeneralisedState, training: Training | None = None) -> GeneralisedFit:
     solution = state.estimate.solution
     coef = by_name(state.design, solution, solution.coef)
-    return GeneralisedFit(lambda: state, lambda: training, coef=coef)
+    return GeneralisedFit(coef, lambda: state, lambda: training)
 
 
 class GeneralisedFit(InferentialFit):
     """A generalised linear model, made by `glm`. Per-row results are computed on first use."""
 
-    def __init__(
-        self,
-        get_state: Callable[[], GeneralisedState],
-        get_training: Callable[[], Training | None],
-        **known: Floats,
-    ) -> None:
-        for values in known.values():
-            values.setflags(write=False)
-        self.__dict__.update(known, _get_state=get_state, _get_training=get_training)
-
-    _get_state: Callable[[], GeneralisedState]
-    _get_training: Callable[[], Training | None]
+    _state: GeneralisedState
     _family: Family = from_state_field("family")
-    _design, _options = from_state_field("design"), from_state_field("options")
-    _sample, _selection = from_state_field("sample"), from_state_field("selection")
     _solution = from_state_field("estimate.solution")
 
     family: str = from_state_field("family.name")
@@ -96,14 +82,6 @@ class GeneralisedFit(InferentialFit):
     null_deviance: float = from_state_field("null_deviance")
     n_iter: int = from_state_field("estimate.n_iter")
     _estimates_dispersion: bool = from_state_field("family.estimates_dispersion")
-
-    @lazy
-    def _state(self) -> GeneralisedState:
-        return self._get_state()
-
-    @lazy
-    def _training(self) -> Training | None:
-        return self._get_training()
 
     @lazy
     def _covariance(self) -> Covariance:

@@ -108,6 +108,6 @@ def _small_fit(
 
     named = slice(1 - intercept, width + 1)
     coef, stderr = small.results[COEF, named], small.results[STDERR, named]
-    if family.estimates_dispersion:
-        return GeneralisedFit(get_state, get_training, coef=coef)
-    return GeneralisedFit(get_state, get_training, coef=coef, stderr=stderr)
+    return GeneralisedFit(
+        coef, get_state, get_training, None if family.estimates_dispersion else stderr
+    )

@@ -2,52 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Design, Source
 from fastreg.data.device import device_view, is_on_device, on_host
-from fastreg.data.factors import Factor
-from fastreg.data.frames import Frame, is_frame, read_factor, read_numbers
-from fastreg.data.parts import Floats, Values
-from fastreg.data.storage import CATEGORY, TEXT, as_column, is_instance
-from fastreg.data.text import examples
+from fastreg.data.events import EventFrame, mark_events
+from fastreg.data.frames import is_frame, read_numbers
+from fastreg.data.parts import Values
+from fastreg.data.storage import CATEGORY, TEXT, is_instance
 from fastreg.models.fit import Fit
 from fastreg.models.generalised.family import Family
 from fastreg.models.generalised.outcome import OutcomeData
+from fastreg.models.labels import open_numbered, response_column, response_factor
 from fastreg.models.training import Data, Functions, open_source
-
-
-def _events(factor: Factor, subject: str) -> Floats:
-    """Return 1 for the second level, 0 for the first, and NaN where it is missing."""
-    if len(factor.levels) != 2:
-        raise ValueError(
-            f"The binomial family needs a response of two labels, but {subject} has "
-            f"{len(factor.levels):,}: {examples(factor)}. To pick one as the event, compare with "
-            'it, as in y == "label".'
-        )
-    return np.array([0.0, 1.0, np.nan]).take(factor.codes)
-
-
-class EventFrame(Frame):
-    """A table in which a column of two labels, asked for as numbers, marks its second level."""
-
-    def numbers(self, name: str) -> Values:
-        if name not in self._numbers and self.column(name).kind in (TEXT, CATEGORY):
-            self._numbers[name] = _events(self.factor(name), repr(name))
-        return super().numbers(name)
 
 
 def event_in(source: Source, response: str) -> str:
     """Return the label that a formula's response has for its event, if it has labels."""
-    frame = source.frame
-    if isinstance(frame, Frame) and response in frame:
-        is_labels = frame.column(response).kind in (TEXT, CATEGORY)
-        return str(frame.factor(response).levels[-1]) if is_labels else ""
-    return ""
+    return source.frame.events.get(response, "") if isinstance(source.frame, EventFrame) else ""
 
 
 def _two_columns(y: Any) -> tuple[Any, Any] | None:
@@ -70,17 +44,11 @@ def _split_response(X: Any, y: Any) -> tuple[Any, Any, str]:
         y = on_host(device_view(y, "y"))
     if columns := _two_columns(y):
         return *columns, ""
-    frame = Frame(X) if is_frame(X) else None
-    if isinstance(y, str) and frame is not None:
-        column = frame.column(y)
-    elif isinstance(y, str) or is_frame(y):
+    column = response_column(X, y)
+    if column is None or column.kind not in (TEXT, CATEGORY):
         return y, None, ""
-    else:
-        column = as_column(y, "y")
-    if column.kind not in (TEXT, CATEGORY):
-        return y, None, ""
-    factor = read_factor(y, "y", len(column) if frame is None else frame.n_rows, frame)
-    return _events(factor, "y"), None, str(factor.levels[1])
+    numbers, event = mark_events(response_factor(X, y, column), "y")
+    return numbers, None, event
 
 
 def _open_binomial(
@@ -99,14 +67,10 @@ def _open_binomial(
         return source, missing, None, event_in(source, source.formula.response.label)
     y: Any
     y, failures, event = (None, None, "") if second is None else _split_response(first, second)
-    if event and isinstance(second, str):  # the other columns are the predictors
-        names = tuple(name for name in Frame(first).names if name != second)
-        _, missing = open_source(np.zeros((len(y), 0)), y, data, intercept, missing, functions)
-        design = ArrayDesign(names, bool(intercept), named=True, response=second)
-        return ArraySource(first, y, design.intercept, design), missing, None, event
-    source, missing = open_source(first, y, data, intercept, missing, functions)
-    if event and source.frame is not None and isinstance(name := getattr(second, "name", 0), str):
-        source.design = replace(source.design, response=name or "y")
+    if event:
+        source, missing = open_numbered(first, second, y, data, intercept, missing, functions)
+    else:
+        source, missing = open_source(first, y, data, intercept, missing, functions)
     return source, missing, _read_failures(failures, source), event
 
 
@@ -128,7 +92,8 @@ def open_outcome(
 
 def with_labels(family: Family, design: Design, data: Any) -> Any:
     """Let a formula read its response from other data as it did in the fit."""
-    return EventFrame(data) if family.is_binomial and hasattr(design, "formula") else data
+    is_formula = hasattr(design, "formula") and getattr(design, "array_design", None) is None
+    return EventFrame(data) if family.is_binomial and is_formula else data
 
 
 def reopen_outcome(

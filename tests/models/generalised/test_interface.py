@@ -33,6 +33,10 @@ def test_every_form_of_a_binary_response(table):
         ("label ~ x + z", table),
         ("label ~ x + z", pl.from_pandas(table[["label", "x", "z"]])),
         ("cbind(event, 1 - event) ~ x + z", table),
+        ("factor(event) ~ x + z", table),
+        ("as.factor(2 + 3 * event) ~ x + z", table),
+        ('relevel(label, "no") ~ x + z', table.assign(label=np.where(table["event"], "a", "no"))),
+        (X, table[["label"]]),
         (X.to_numpy(), table["event"].to_numpy()),
         (X.to_numpy(), table["label"].tolist()),
         (X.to_numpy(), np.c_[table["event"], ~table["event"]]),
@@ -47,6 +51,27 @@ def test_every_form_of_a_binary_response(table):
         if isinstance(arguments[0], str | pd.DataFrame):
             assert_same(fit.update(". ~ . + I(z^2)").update(". ~ . - I(z^2)"), expected)
     assert "event 'yes'" in repr(fr.glm("label ~ x", table, family="binomial"))
+
+
+def test_a_factor_response_is_read_again_as_in_the_fit(table):
+    fit = fr.glm("factor(label) ~ x", table, family="binomial")
+    assert "event 'yes'" in repr(fit.update(". ~ . + z", table[:40]))
+    assert_allclose(pickle.loads(pickle.dumps(fit)).with_data(table).residuals, fit.residuals)
+    paths = (fr.lasso(f"{y} ~ x + z", table, family="binomial") for y in ("factor(label)", "event"))
+    assert_allclose(*(path.coefs for path in paths))
+    with pytest.raises(ValueError, match=r"two labels, but 'factor\(k\)' has"):
+        fr.glm("factor(k) ~ x", table, family="binomial")
+
+
+def test_only_the_response_may_be_labels(table):
+    with pytest.raises(TypeError, match="label"):
+        fr.glm("label ~ x + offset(label)", table, family="binomial")
+
+
+def test_an_updated_array_fit_takes_other_data(table):
+    fit = fr.glm(table[["x", "z"]], table["event"], family="binomial").update(". ~ . - z")
+    expected = fr.glm("event ~ x + z", table[:40], family="binomial")
+    assert_same(fit.update(". ~ . + z", table[:40]), expected)
 
 
 @pytest.mark.parametrize("family", ["binomial", "quasipoisson", "gamma"])
