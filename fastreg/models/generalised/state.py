@@ -86,9 +86,10 @@ class GeneralisedState:
                 "best, and their errors are not valid. Use the family's default link."
             )
         if ending is Ending.UNFINISHED:
+            more = "Raise max_iter, pass" if self.estimate.n_iter >= self.max_iter else "Pass"
             return (
                 f"The fit did not converge in {self.estimate.n_iter} iterations: {named} still "
-                "moved. Raise max_iter, pass start=, or try another link."
+                f"moved. {more} start= or try another link."
             )
         return ""
 

@@ -6,14 +6,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from fastreg.data.arrays import ArrayDesign, ArraySource
+from fastreg.data.arrays import ArrayDesign
 from fastreg.data.design import Design, Source
 from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.factors import Level
-from fastreg.data.frames import Frame, is_frame, read_factor
 from fastreg.data.parts import Mask
 from fastreg.data.rows import Rows
-from fastreg.data.storage import as_column
+from fastreg.models.labels import open_numbered, response_column, response_factor
 from fastreg.models.training import Data, Functions, Training, check_choice, open_source
 from fastreg.models.trees.labels import Classes, class_numbers, is_labels
 from fastreg.passes.screen import complete_rows
@@ -88,18 +87,10 @@ def _read_classes(
     X: Any, y: Any, classify: bool | None, known: Classes | None = None
 ) -> tuple[Classes, Any]:
     """Return the classes and each row's number among them, or no classes and y as it is."""
-    frame = Frame(X) if is_frame(X) else None
-    if is_frame(y) and len((table := Frame(y)).names) == 1:
-        column = table.column(table.names[0])
-    elif is_frame(y) or (isinstance(y, str) and (frame is None or y not in frame)):
-        return (), y  # reading it as numbers will say what is wrong
-    else:
-        column = frame.column(y) if frame and isinstance(y, str) else as_column(y, "y")
-    name = y if isinstance(y, str) else "y"
-    if not is_labels(column, classify, name):
+    column, name = response_column(X, y), y if isinstance(y, str) else "y"
+    if column is None or not is_labels(column, classify, name):
         return (), y
-    n_rows = len(column) if frame is None else frame.n_rows
-    return class_numbers(read_factor(y, "y", n_rows, frame), known, name)
+    return class_numbers(response_factor(X, y, column), known, name)
 
 
 def open_data(
@@ -128,13 +119,8 @@ def open_data(
     classes, y = (), second
     if second is not None and data is None:
         classes, y = _read_classes(first, second, classify)
-    source: Any
-    if classes and isinstance(second, str):  # the other columns are the predictors
-        missing = open_source(y, y, data, True, missing, functions)[1]
-        names = tuple(name for name in Frame(first).names if name != second)
-        source = ArraySource(first, y, True, ArrayDesign(names, True, True, second))
+    if classes:
+        source, missing = open_numbered(first, second, y, data, True, missing, functions)
     else:
         source, missing = open_source(first, y, data, True, missing, functions)
-        if isinstance(name := getattr(second, "name", None), str) and classes and name:
-            source.design = replace(source.design, response=name)
     return source, missing, Reading(classes, imputes)

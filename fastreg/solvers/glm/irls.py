@@ -50,6 +50,7 @@ _LARGEST_LOSS = 1e5
 _MOST_CUTS = 25
 _PLAIN_STEPS = 12  # after which the information has proved unlike the curvature
 _SLOWEST_GLIDE = 0.3
+_STILL_STEEP = 0.7
 
 
 class _Place(NamedTuple):
@@ -89,6 +90,7 @@ class _Search:
 
     def run(self) -> Estimate:
         here, secants = self._begin(), Secants()
+        turn = 0
         while True:
             point, scoring, curvature = here
             step = curvature.step(scoring.score)
@@ -105,10 +107,11 @@ class _Search:
             )
             if runs_away and (columns := self._separating(here, step, fall)) is not None:
                 return self._finish(here, Ending.SEPARATED, step, columns)
-            there = None
+            there, is_slow = None, turn > _PLAIN_STEPS // 2 and not self._problem.is_canonical
             if self._n_iter < self._problem.max_iter:
                 rate = size * _LEFT_BY_NEWTON if self._problem.is_canonical else 0.5
-                if size < 1 and not runs_away and self._scores_pay(size * rate, 2 * rate):
+                may_glide = size < 1 and not runs_away and not is_slow
+                if may_glide and self._scores_pay(size * rate, 2 * rate):
                     target = self._glide(point, scoring.score, curvature, rate)
                     if target is not point:
                         there = self._try(target, scoring.deviance + self._rounding(scoring))
@@ -118,11 +121,13 @@ class _Search:
                     there, secants = self._descend(here, step), Secants()
             if there is None:
                 return self._finish(here, Ending.UNFINISHED, step)
+            if is_slow and not runs_away:
+                there = self._extend(here, there)
             if there.point.change is not point.change:
                 secants = Secants()
             elif self._n_iter > _PLAIN_STEPS and not self._problem.is_canonical:
                 secants.add(there.point.coef - point.coef, scoring.score - there.scoring.score)
-            here = there
+            here, turn = there, turn + 1
 
     def _pass(self, point: Point, wanted: int) -> Scoring:
         return score_rows(self._problem.rows, self._problem.model, point, wanted)
@@ -170,8 +175,11 @@ class _Search:
         if wanted == INFORMATION:
             return first
         step = first.curvature.step(first.scoring.score)
+        # From means that are far too high, such a search would come down a unit at a time.
+        creeps = problem.is_logarithmic and not problem.is_canonical
         for share in 1.0, 0.5, 0.25, 0.0:  # toward the null model, until all means are valid
-            if place := self._try(_moved(first.point, share * step), math.inf):
+            highest = ceiling if share and creeps else math.inf
+            if place := self._try(_moved(first.point, share * step), highest):
                 return place
         raise NoStartError
 
@@ -190,6 +198,8 @@ class _Search:
             except UnsettledRankError:
                 return None
             if self._newly_aliased(place).any():  # the weights have vanished
+                return None
+            if not is_finite(place.scoring.products):  # a new basis rounded a mean out of range
                 return None
         self._n_iter += 1
         return place
@@ -291,6 +301,21 @@ class _Search:
             if curvature.size(step) < self._tolerance:
                 break
         return None
+
+    def _extend(self, here: _Place, there: _Place) -> _Place:
+        """Go on along a step while the deviance falls almost as steeply as it began."""
+        step = there.point.coef - here.point.coef
+        while (
+            there.point.change is here.point.change
+            and self._n_iter < self._problem.max_iter
+            and step @ there.scoring.score > _STILL_STEEP * (step @ here.scoring.score) > 0
+        ):
+            step = 3 * step
+            ceiling = there.scoring.deviance + self._rounding(there.scoring)
+            if (further := self._try(_moved(here.point, step), ceiling)) is None:
+                break
+            there = further
+        return there
 
     def _separating(self, here: _Place, step: Floats, fall: float) -> Mask | None:
         """Test a step that does not shrink, once it hardly lowers the deviance."""

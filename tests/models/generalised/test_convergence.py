@@ -139,10 +139,24 @@ def test_gaussian_family_is_least_squares(table):
         assert_allclose(getattr(fit, member), getattr(linear, member), 1e-9, err_msg=member)
 
 
+@pytest.mark.parametrize("n_rows", [12, 30, 400])
+def test_gamma_responses_over_many_orders_of_magnitude(n_rows):
+    for seed in range(15):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_t(3, (n_rows, 3))
+        y = rng.gamma(0.05, np.exp(X[:, 0] / 3))
+        fit = fr.glm(X, y, family="gamma", link="log")
+        errors = y / fit.fitted - 1
+        assert fit.converged
+        assert_allclose([errors.mean(), *(errors @ X / n_rows)], 0, atol=1e-6)
+
+
 def test_boundary_and_too_few_iterations_warn():
     x = np.arange(8.0)
     with pytest.warns(fr.ConvergenceWarning, match="leave the poisson family's range"):
-        assert not fr.glm(x, [0, 0, 0, 1, 3, 4, 8, 9], family="poisson", link="identity").converged
+        fit = fr.glm(x, [0, 0, 0, 1, 3, 4, 8, 9], family="poisson", link="identity")
+    assert not fit.converged
+    assert_allclose(fit.coef, [0, 25 / 28], atol=0.01)
     with pytest.warns(fr.ConvergenceWarning, match="x0 still moved"):
         assert not fr.glm(x, [0, 0, 1, 0, 1, 0, 1, 1], family="binomial", max_iter=1).converged
 
