@@ -89,6 +89,10 @@ class Folds:
             partitions += [replace(partition, listed=usable)] if usable else []
         return Folds(self.n_rows, partitions, range(sum(map(len, partitions))))
 
+    def without_rows(self) -> Folds | None:
+        """Return folds that may be saved with a fit, or None if they have a value for each row."""
+        return self if all(each.codes is None for each in self.partitions) else None
+
     def masks(self) -> Iterator[tuple[Mask, Mask]]:
         """Mark each fold's training rows and held-out rows, among all input rows."""
         for partition in self.partitions:

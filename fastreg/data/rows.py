@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from fastreg.data.parts import (
     Dense,
     Floats,
     Integers,
+    Mask,
     Sparse,
     Values,
     take,
@@ -142,6 +144,12 @@ class Rows:
             if device is not None and vector is not None:
                 setattr(self, name, to_device(take(vector, 0, self.n_rows), device))
         return device
+
+    def within(self, chosen: Mask) -> Rows:
+        """Return the same columns, on only those of the complete rows that are `chosen`."""
+        rows = copy.copy(self)
+        rows.keep, rows.checksum = chosen if self.keep is None else chosen & self.keep, None
+        return rows
 
     def place(self, array: Array) -> Array:
         """Return a per-row array where these rows lie."""

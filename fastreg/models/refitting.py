@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
@@ -60,15 +59,18 @@ def scoring_of(fit: Any, training: Training) -> Scoring:
 
 def within(training: Training, chosen: Mask) -> Training:
     """Return the same columns, on only those of the complete rows that are `chosen`."""
-    rows = copy.copy(training.rows)
-    rows.keep, rows.checksum = chosen if rows.keep is None else chosen & rows.keep, None
-    return replace(training, rows=rows)
+    return replace(training, rows=training.rows.within(chosen))
 
 
 def inner_folds(folds: Folds | None, training: Training) -> Folds:
     """Return the folds that made a choice, on fewer rows; or shuffled ones if too few are left."""
     used, n_rows = training.weights() > 0, training.rows.n_rows
-    if folds is not None and len(folds := folds.within(used)) >= 2:
+    if folds is None or folds.n_rows != n_rows:  # shuffling would undo groups or time order
+        raise ValueError(
+            "Validation needs the folds that tuned this fit, but those given by labels, groups or "
+            "a splitter do not outlast pickling, nor any a change in the number of rows. Fit again."
+        )
+    if len(folds := folds.within(used)) >= 2:
         return folds
     return read_folds(min(_FALLBACK_FOLDS, n_rows), n_rows).within(used)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -155,16 +154,9 @@ def summarise_folds(rows: Rows, folds: Folds, centre: bool) -> FoldMoments:
     return results[0]
 
 
-def rows_within(rows: Rows, chosen: Mask) -> Rows:
-    """Return the same columns, on only those of the complete rows that are `chosen`."""
-    result = copy.copy(rows)
-    result.keep, result.checksum = chosen if rows.keep is None else chosen & rows.keep, None
-    return result
-
-
 def training_rows(rows: Rows, summary: FoldSummary) -> Rows:
     partition = summary.partition
-    return rows_within(rows, partition.roles(summary.fold)[0][partition.cells(0, rows.n_rows)])
+    return rows.within(partition.roles(summary.fold)[0][partition.cells(0, rows.n_rows)])
 
 
 def held_out_sum_sq(rows: Rows, summary: FoldSummary, directions: Floats) -> Floats:

@@ -87,6 +87,9 @@ class _Penalised(Fit):
         self.__dict__.update(_state=state, _training=training, _folds=folds)
         self.__dict__.update(_design=state.design, _options=state.options, _sample=state.sample)
 
+    def _saved_folds(self) -> Folds | None:
+        return self._folds and self._folds.without_rows()
+
     def _saved_state(self) -> PathState:
         state = self._state
         if state.df is not None or not state.model.needs_rows:
@@ -176,7 +179,7 @@ class PenalisedPath(_Penalised):
     """The solutions at each λ, made by `lasso`, `ridge`, `elastic_net` or `bridge`."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PenalisedPath, (self._saved_state(),)
+        return PenalisedPath, (self._saved_state(), None, self._saved_folds())
 
     @property
     def lambdas(self) -> Floats:
@@ -307,7 +310,7 @@ class PenalisedFit(_Penalised):
         self.__dict__.update(rule=rule)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PenalisedFit, (self._saved_state(), self.rule)
+        return PenalisedFit, (self._saved_state(), self.rule, None, self._saved_folds())
 
     @property
     def lam(self) -> float:

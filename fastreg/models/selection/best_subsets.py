@@ -147,9 +147,7 @@ class SubsetSearch:
     folds: Folds | None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        folds = self.folds
-        if folds is not None and any(each.codes is not None for each in folds.partitions):
-            folds = None  # they have a value for each row
+        folds = self.folds and self.folds.without_rows()
         return SubsetSearch, (self.design, self.plan, self.rule, folds)
 
     def needs_only_summary(self, scope: Scope) -> bool:

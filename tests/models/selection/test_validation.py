@@ -171,6 +171,20 @@ def test_a_saved_choice_of_size_keeps_shuffles_but_no_labels():
     assert len(pickle.dumps(longer)) < len(pickle.dumps(chosen)) + 1000
 
 
+@pytest.mark.parametrize(
+    "choose",
+    [lambda *a, **k: fr.lasso(*a, **k).select("min"), lambda *a, **k: fr.subsets(*a, **k).select()],
+    ids=["lasso", "subsets"],
+)
+def test_a_saved_choice_is_made_again_by_its_own_folds_or_refused(choose):
+    X, y, _ = DESIGNS["plain"]
+    shuffled, grouped = choose(X, y, cv=3, seed=5), choose(X, y, cv=np.arange(len(y)) // 40)
+    restored = [pickle.loads(pickle.dumps(fit)).with_data(X, y) for fit in (shuffled, grouped)]
+    assert_allclose(*(fr.cross_validate(fit, FOLDS).predictions for fit in (shuffled, restored[0])))
+    with pytest.raises(ValueError, match="needs the folds that tuned"):
+        fr.cross_validate(restored[1], FOLDS)
+
+
 def test_a_logistic_search_of_an_updated_array_is_restored():
     X, y, _ = DESIGNS["plain"]
     chosen = fr.step(fr.glm(X, y > 0, family="binomial").update(". ~ x0 * x1"))
