@@ -135,6 +135,7 @@ def test_estimators_alone(table):
     assert fr.compare({"logistic": LogisticRegression()}, X=X, y=labels).table["auc"].item() > 0.9
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")  # its successor needs scikit-learn 1.10
 def test_classifiers_are_compared_by_deviance_and_auc(table):
     table["event"] = table["y"] > 2
     fits = {
