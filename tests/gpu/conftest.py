@@ -3,6 +3,7 @@
 import os
 import sys
 
+import numpy as np
 import pytest
 
 from reference import simulated_cupy
@@ -21,6 +22,13 @@ def cupy():
         patch.setattr("fastreg.passes.gpu.launch._queue", simulated_cupy.simulate)
         yield simulated_cupy
     sys.setswitchinterval(interval)
+
+
+@pytest.fixture(autouse=True)
+def no_hidden_copies(cupy, monkeypatch):
+    if cupy is simulated_cupy:
+        for name in "asarray", "ascontiguousarray":
+            monkeypatch.setattr(np, name, cupy.refusing_device_arrays(getattr(np, name)))
 
 
 @pytest.fixture

@@ -1,9 +1,15 @@
-"""As much of CuPy as fastreg uses, on NumPy, for running its kernels in the CUDA simulator."""
+"""As much of CuPy as fastreg uses, on NumPy, for running its kernels in the CUDA simulator.
+
+Like CuPy, it refuses to mix arrays on the host with those on the device.
+"""
 
 import contextlib
+import sys
 from types import SimpleNamespace
 
 import numpy as np
+
+_asarray = np.asarray
 
 
 class Stream(contextlib.nullcontext):
@@ -30,22 +36,59 @@ class ndarray(np.ndarray):  # noqa: N801
     device = Device()
 
     def get(self):
-        return np.array(self)
+        return _plain(self).copy()
 
     @property
     def __cuda_array_interface__(self):
         return self.__array_interface__
 
-    def __array_function__(self, function, types, arguments, options):
-        return _on_device(super().__array_function__(function, types, arguments, options))
+    def __array_ufunc__(self, ufunc, method, *arguments, **options):
+        return _run(getattr(ufunc, method), arguments, options)
+
+    def __array_function__(self, function, _, arguments, options):
+        return _run(function, arguments, options)
+
+    def __setitem__(self, index, value):
+        _plain(self)[index] = _plain(value)
+
+
+def _plain(value):
+    if isinstance(value, tuple | list):
+        return type(value)(map(_plain, value))
+    if isinstance(value, np.ndarray) and not isinstance(value, ndarray) and value.ndim:
+        raise TypeError("An array on the host met one on the device.")
+    return value.view(np.ndarray) if isinstance(value, ndarray) else value
+
+
+def _run(function, arguments, options):
+    plain_options = {name: _plain(value) for name, value in options.items()}
+    return _on_device(function(*_plain(arguments), **plain_options))
 
 
 def _on_device(result):
-    return result.view(ndarray) if isinstance(result, np.ndarray) else result
+    if isinstance(result, tuple):
+        return tuple(map(_on_device, result))
+    is_array = isinstance(result, np.ndarray | np.generic)
+    return _asarray(result).view(ndarray) if is_array else result
 
 
 def _wrapped(function):
-    return lambda *arguments, **options: _on_device(function(*arguments, **options))
+    return lambda *arguments, **options: _run(function, arguments, options)
+
+
+def asarray(value, *arguments, **options):
+    return _asarray(value, *arguments, **options).view(ndarray)
+
+
+def refusing_device_arrays(convert):
+    """Wrap one of NumPy's conversions, which a real device array does not allow."""
+
+    def checked(value, *arguments, **options):
+        if isinstance(value, ndarray) and sys._getframe(1).f_globals["__name__"][:7] == "fastreg":
+            raise TypeError("An array on the device was converted without .get().")
+        return convert(value, *arguments, **options)
+
+    return checked
 
 
 def __getattr__(name):
@@ -73,7 +116,7 @@ def simulate(kernel, n_blocks, arguments):
         if isinstance(value, tuple):
             return type(value)(*map(plain, value))
         assert isinstance(value, ndarray | int), "kernels take device arrays and integers"
-        return np.asarray(value) if isinstance(value, ndarray) else value
+        return _plain(value)
 
     configured = numba_cuda.jit(kernel.function)[n_blocks, THREADS, 0, kernel.shared_bytes]
     configured(*(InPlace(plain(argument)) for argument in arguments))
