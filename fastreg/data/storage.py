@@ -16,6 +16,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.factors import Factor, is_missing, make_factor
 from fastreg.data.parts import Array, Computed, Floats, Mask, Values, take
 
@@ -64,6 +65,8 @@ def is_single_precision(values: Values) -> bool:
 
 def as_column(value: Any, label: str) -> Column:
     """Wrap a vector of any supported container."""
+    if is_on_device(value):
+        raise unsupported(f"Reading {label} as a column of a table")
     if is_instance(value, "pandas", "Series"):
         return pandas_column(value.copy(deep=False))
     if is_instance(value, "pandas.api.extensions", "ExtensionArray") or is_instance(

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.frames import Frame, is_frame, read_numbers
 from fastreg.data.parts import Floats, Mask, take
 from fastreg.data.results import TestResult
@@ -20,6 +21,8 @@ def read_vector(value: Any, label: str, frame: Frame | None = None) -> Floats:
     """Return a vector's numbers, NaN where missing, in the order of any frame's labels."""
     if (isinstance(value, str) and frame is None) or not hasattr(value, "__len__"):
         raise TypeError(f"{label} must be a vector of numbers, not {type(value).__name__}.")
+    if is_on_device(value):
+        raise unsupported(f"Reading {label} here")
     n_rows = (frame or Frame(value)).n_rows if frame or is_frame(value) else len(value)
     values = np.asarray(take(read_numbers(value, label, n_rows, frame), 0, n_rows), float)
     if (infinite := np.isinf(values)).any():

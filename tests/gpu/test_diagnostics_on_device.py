@@ -36,3 +36,17 @@ def test_vif_works_and_the_report_is_refused(cupy, arrays):
     for call in fit.check, fit.plot, lambda: fr.diagnostics.breusch_pagan(fit):
         with pytest.raises(TypeError, match="not supported for data on a GPU"):
             call()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda v: fr.lm("y ~ 1", {"y": v}),
+        lambda v: fr.metrics.rmse(v, v),
+        fr.diagnostics.shapiro,
+        fr.plots.histogram,
+    ],
+)
+def test_vectors_that_must_be_on_the_host_say_so(cupy, call):
+    with pytest.raises(TypeError, match="not supported for data on a GPU"):
+        call(cupy.arange(9.0))
