@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg.data.design import check_missing
 from fastreg.data.factors import plain_level
 from fastreg.data.frames import Frame
 from fastreg.data.parts import Floats, Values, take
@@ -149,8 +150,7 @@ def _frame(actual: Any, predicted: Any, weights: Any) -> Frame:
 
 def _usable(frame: Frame, missing: str, **read: Values) -> list[Floats]:
     """Return `actual`, `predicted` and `weights` in the rows that count."""
-    if missing not in ("drop", "raise"):
-        raise ValueError(f"missing must be 'drop' or 'raise', not {missing!r}.")
+    check_missing(missing)
     numbers = {name: read[name] if name in read else frame.numbers(name) for name in frame.names}
     keep = complete_rows(numbers, frame.n_rows, missing, 1)
     vectors = [np.asarray(take(values, 0, frame.n_rows), float) for values in numbers.values()]

@@ -8,6 +8,11 @@ from typing import Any, NamedTuple, Protocol
 from fastreg.data.parts import Mask, Part, Values
 
 
+def check_missing(missing: str) -> None:
+    if missing not in ("drop", "raise"):
+        raise ValueError(f"missing must be 'drop' or 'raise', not {missing!r}.")
+
+
 class Columns(NamedTuple):
     """A design applied to some data."""
 

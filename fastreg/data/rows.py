@@ -42,6 +42,11 @@ def _is_readable(values: Values) -> bool:
     return isinstance(values, np.ndarray) and values.dtype in _DTYPE_CODES
 
 
+def kernel_vector(values: Values | None, start: int, stop: int) -> Floats:
+    """Return some rows as contiguous float64, or an empty vector if there are no values."""
+    return NO_FLOATS if values is None else np.ascontiguousarray(take(values, start, stop), float)
+
+
 def combined(operation: np.ufunc, left: Values, right: Values) -> Computed:
     return Computed(lambda *rows: operation(take(left, *rows), take(right, *rows), dtype=float))
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastreg.data.arrays import ArraySource
+from fastreg.data.design import check_missing
 from fastreg.data.device import unsupported
 from fastreg.data.limits import check_summary_size
 from fastreg.data.moments import Moments
@@ -40,8 +41,7 @@ class _Table:
     """The columns' summary. They are given a response of zeros, which costs nothing."""
 
     def __init__(self, X: Any, missing: str, threads: int | None) -> None:
-        if missing not in ("drop", "raise"):
-            raise ValueError(f"missing must be 'drop' or 'raise', not {missing!r}.")
+        check_missing(missing)
         self._source = source = ArraySource(X, None, True)
         self._threads, self.design = count_threads(threads), source.design
         if not self.design.terms:

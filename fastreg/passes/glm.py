@@ -14,8 +14,8 @@ import numpy as np
 from fastreg.data.device import is_on_device
 from fastreg.data.factors import row_ranges
 from fastreg.data.moments import symmetric
-from fastreg.data.parts import Array, Floats, Mask, Values, take
-from fastreg.data.rows import NO_FLOATS, Piece, Rows
+from fastreg.data.parts import Array, Floats, Mask, Values
+from fastreg.data.rows import Piece, Rows, kernel_vector
 from fastreg.kernels import families, scoring
 from fastreg.kernels.chunk import BLOCK_ROWS, new_scratch, padded
 from fastreg.kernels.scores import add_scores
@@ -68,10 +68,6 @@ class Scoring(NamedTuple):
     prior_weight: float
 
 
-def _floats(values: Values | None, start: int, stop: int) -> Floats:
-    return NO_FLOATS if values is None else np.ascontiguousarray(take(values, start, stop), float)
-
-
 def spans_of(vector: Array) -> list[tuple[int, int]]:
     """Cut a vector into ranges whose temporaries stay in cache, or keep a GPU busy."""
     if not is_on_device(vector):
@@ -108,7 +104,7 @@ def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int 
         scratch = new_scratch(n_dense)
         own_scratch = scratch if working is None else new_scratch(rows.n_dense)
         for piece in pieces:
-            offset = _floats(rows.offset, piece.chunk.start, piece.chunk.stop)
+            offset = kernel_vector(rows.offset, piece.chunk.start, piece.chunk.stop)
             if working is not None:
                 lines, own_checksum = working.dense(piece, own_scratch)
                 piece = piece.with_dense(lines)
@@ -159,7 +155,7 @@ def score_lines(rows: Rows, model: Model, shift: Floats, coefs: Floats) -> tuple
         sums, checksum = (np.zeros_like(lines), np.zeros(len(lines))), 0
         scratch = new_scratch(rows.n_dense)
         for chunk, _ in pieces:
-            offset = _floats(rows.offset, chunk.start, chunk.stop)
+            offset = kernel_vector(rows.offset, chunk.start, chunk.stop)
             checksum += add_scores(chunk, shift, lines, offset, model.distribution, scratch, *sums)
         return *sums, checksum
 
@@ -205,7 +201,9 @@ def describe_response(rows: Rows, distribution: int, trials: Values | None = Non
     parts: list[Outcomes] = []
 
     def describe(start: int, stop: int) -> Outcomes:
-        columns = [_floats(values, start, stop) for values in (rows.response, rows.weights, trials)]
+        columns = [
+            kernel_vector(values, start, stop) for values in (rows.response, rows.weights, trials)
+        ]
         keep = None if rows.keep is None else rows.keep[start:stop]
         return describe_range(distribution, columns, keep, _tally)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastreg.data.folds import Fold, Folds, Partition
 from fastreg.data.parts import Floats, Integers, Values, take
-from fastreg.data.rows import NO_FLOATS, Piece, Rows
+from fastreg.data.rows import Piece, Rows, kernel_vector
 from fastreg.kernels import held_out
 from fastreg.kernels.chunk import new_scratch
 from fastreg.passes.device import also_on_device
@@ -85,10 +85,6 @@ def _ratio(top: Floats, bottom: Floats, otherwise: float = np.nan) -> Floats:
         return np.where(bottom > 0, top / bottom, otherwise)
 
 
-def _floats(values: Values | None, start: int, stop: int) -> Floats:
-    return NO_FLOATS if values is None else np.ascontiguousarray(take(values, start, stop), float)
-
-
 def _errors(
     observed: Floats, predicted: Floats, weights: Floats, folds: Integers, n_folds: int
 ) -> Floats:
@@ -123,7 +119,9 @@ def errors_by_fold(
     step, parts = max(_ROWS_PER_SUM, 16 * n_folds), []
     for start in range(0, len(folds), step):
         stop = min(start + step, len(folds))
-        actual, guess, weight = (_floats(v, start, stop) for v in (observed, predicted, weights))
+        actual, guess, weight = (
+            kernel_vector(v, start, stop) for v in (observed, predicted, weights)
+        )
         parts.append(_errors(actual, guess[:, None], weight, folds[start:stop], n_folds))
     return _pool(parts).part((slice(None), 0))
 
@@ -214,7 +212,7 @@ def held_out_errors(rows: Rows, round_: Round, shift: Floats, coef: Floats) -> E
 
     def use(start: int, predicted: Floats, folds: Integers) -> Floats:
         span = start, start + len(folds)
-        observed, weights = _floats(rows.response, *span), _floats(rows.weights, *span)
+        observed, weights = kernel_vector(rows.response, *span), kernel_vector(rows.weights, *span)
         return _errors(observed, predicted, weights, folds, len(coef))
 
     return _pool([sums for sums in _predict(rows, round_, shift, coef, use) if sums is not None])

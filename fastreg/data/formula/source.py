@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.design import Columns
+from fastreg.data.design import Columns, check_missing
 from fastreg.data.factors import Factor, Level, occurring
 from fastreg.data.formula import layout
 from fastreg.data.formula.evaluator import Evaluator, Functions, Learnt
@@ -99,8 +99,7 @@ class FormulaSource:
         design: FormulaDesign | None = None,
         training: bool = True,
     ) -> None:
-        if missing not in ("drop", "raise"):
-            raise ValueError(f"missing must be 'drop' or 'raise', not {missing!r}.")
+        check_missing(missing)
         self.frame = frame = data if isinstance(data, Frame) else Frame(data)
         self.n_rows = frame.n_rows
         if isinstance(formula, str):

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastreg.data.parts import Floats, Mask, take
 from fastreg.kernels.families import LOG
-from fastreg.passes.rowwise import Quadratic, evaluate, evaluate_pieces
+from fastreg.passes.rowwise import Quadratic, evaluate_pieces
 from fastreg.solvers.glm.problem import Problem
 
 _NEGLIGIBLE = 1e-7  # of the largest part of a direction, or of the best row's gain
@@ -52,8 +52,6 @@ def _largest(
         return [float(np.where(used, each, -np.inf).max()) for each in measure(lines[0], lines[1:])]
 
     wanted = rows, shift, np.vstack([np.eye(1, len(shift), len(shift) - 1), directions]), quadratic
-    if rows.device is not None:
-        return np.array(largest(0, evaluate(*wanted)))
     evaluate_pieces(*wanted, lambda piece, lines: largest(piece.chunk.start, lines), found.append)
     return np.array(found).max(axis=0)
 
