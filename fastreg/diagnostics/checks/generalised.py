@@ -25,7 +25,8 @@ def separation(generalised: Generalised) -> Finding:
         remedy = "Merge or drop the levels or terms concerned, or use a penalty, as ridge() does."
         return Finding(False, (evidence,), remedy)
     if not generalised.converged:
-        return Finding(False, ("The fit did not converge.",), "Try the family's default link.")
+        evidence = "The fit did not converge to a point inside the family's range."
+        return Finding(False, (evidence,), "Try the family's default link.")
     return Finding(True, ("The fit converged, and no term predicts the response perfectly.",))
 
 

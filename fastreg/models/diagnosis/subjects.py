@@ -76,6 +76,8 @@ def _typical_offset(rows: Rows) -> float:
 
 
 def _generalised_degeneracy(fit: Any) -> str:
+    if fit.on_boundary:
+        return "The fit is on the boundary"
     if not fit.converged:
         return "Some estimates are not finite" if fit.separated else "The fit did not converge"
     if not fit._family.estimates_dispersion:

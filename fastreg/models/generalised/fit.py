@@ -95,6 +95,11 @@ class GeneralisedFit(InferentialFit):
         return self._state.estimate.ending is Ending.CONVERGED
 
     @property
+    def on_boundary(self) -> bool:
+        """Whether the optimum has means at the edge of their range, which voids standard errors."""
+        return self._state.estimate.ending is Ending.AT_BOUNDARY
+
+    @property
     def separated(self) -> tuple[str, ...]:
         """The terms that predict some rows perfectly, and so have no finite estimate."""
         state = self._state

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask
-from fastreg.kernels.factor import ALIASED, Factor
+from fastreg.kernels.factor import ALIASED
 from fastreg.kernels.families import GAMMA, GAUSSIAN
 from fastreg.kernels.refine import shifted_dot
 from fastreg.kernels.scoring import INFORMATION, SCORE, START
@@ -23,18 +23,19 @@ from fastreg.passes.blas import matmul
 from fastreg.passes.glm import Point, Scoring, pass_time, score_rows
 from fastreg.passes.products import Change, first_shift
 from fastreg.passes.screen import NotFiniteError
+from fastreg.solvers.glm.boundary import constrained_optimum, has_boundary
+from fastreg.solvers.glm.points import moved, rebased, solution_at
 from fastreg.solvers.glm.problem import Ending, Estimate, NoStartError, Problem, is_finite
 from fastreg.solvers.glm.rehearsal import rehearse
 from fastreg.solvers.glm.separation import separating_columns
 from fastreg.solvers.glm.steps import FIRST_RADIUS, Curvature, Secants
 from fastreg.solvers.least_squares import (
     UnsettledRankError,
-    assemble,
     column_noise,
     no_change,
     settle_basis,
 )
-from fastreg.solvers.solution import Solution, express
+from fastreg.solvers.solution import express
 
 # Sizes of steps, as `Curvature.size` measures them. The last step is taken but not followed by a
 # pass, so the standard errors are good to about its size, and Newton's coefficients to its square.
@@ -57,6 +58,13 @@ class _Place(NamedTuple):
     point: Point
     scoring: Scoring
     curvature: Curvature
+
+
+class _Stop(NamedTuple):
+    place: _Place
+    ending: Ending
+    step: Floats  # that would have come next
+    separating: Mask | None = None
 
 
 def maximise_likelihood(
@@ -89,8 +97,14 @@ class _Search:
         self._first: tuple[Moments, Floats] | None = None  # with the reach, of the shifted columns
 
     def run(self) -> Estimate:
-        here, secants = self._begin(), Secants()
-        turn = 0
+        first, is_bounded = self._begin(), has_boundary(self._problem)
+        stop = self._climb(first, is_bounded)
+        if is_bounded and self._is_near_boundary(stop.place.point, stop.ending):
+            stop = self._along_boundary(first.point, stop)
+        return self._finish(*stop)
+
+    def _climb(self, here: _Place, may_jam: bool) -> _Stop:
+        secants, turn = Secants(), 0
         while True:
             point, scoring, curvature = here
             step = curvature.step(scoring.score)
@@ -99,16 +113,17 @@ class _Search:
                 size = max(size, math.sqrt(abs(fall) / scoring.prior_weight))
             is_rounding = fall <= 1e-28 * self._magnitude(scoring) and size < 1e-3
             if size <= self._tolerance or is_rounding:
-                return self._finish(here, Ending.CONVERGED, step)
+                return _Stop(here, Ending.CONVERGED, step)
             runs_away = (
                 self._problem.is_logarithmic
                 and size > _RUNAWAY_STEP
                 and fall < 1e-3 * self._row_weight(scoring)
             )
             if runs_away and (columns := self._separating(here, step, fall)) is not None:
-                return self._finish(here, Ending.SEPARATED, step, columns)
+                return _Stop(here, Ending.SEPARATED, step, columns)
             there, is_slow = None, turn > _PLAIN_STEPS // 2 and not self._problem.is_canonical
-            if self._n_iter < self._problem.max_iter:
+            is_jammed = may_jam and turn > 1 and self._is_near_boundary(point, Ending.UNFINISHED)
+            if self._n_iter < self._problem.max_iter and not is_jammed:
                 rate = size * _LEFT_BY_NEWTON if self._problem.is_canonical else 0.5
                 may_glide = size < 1 and not runs_away and not is_slow
                 if may_glide and self._scores_pay(size * rate, 2 * rate):
@@ -120,7 +135,7 @@ class _Search:
                 if there is None and not np.array_equal(bent, step):
                     there, secants = self._descend(here, step), Secants()
             if there is None:
-                return self._finish(here, Ending.UNFINISHED, step)
+                return _Stop(here, Ending.UNFINISHED, step)
             if is_slow and not runs_away:
                 there = self._extend(here, there)
             if there.point.change is not point.change:
@@ -179,7 +194,11 @@ class _Search:
         creeps = problem.is_logarithmic and not problem.is_canonical
         for share in 1.0, 0.5, 0.25, 0.0:  # toward the null model, until all means are valid
             highest = ceiling if share and creeps else math.inf
-            if place := self._try(_moved(first.point, share * step), highest):
+            if place := self._try(moved(first.point, share * step), highest):
+                return place
+        if self._held[0]:  # the other columns may make a constant, as a factor's dummies do
+            constant = first.scoring.products[0] * problem.predictor(problem.model.centre)
+            if place := self._try(moved(first.point, first.curvature.step(constant)), math.inf):
                 return place
         raise NoStartError
 
@@ -210,8 +229,8 @@ class _Search:
 
         def products_in(change: Change) -> Floats:
             if change is not point.change:
-                moved = _rebased(point, change)
-                seen.append((moved, self._pass(moved, wanted)))
+                same = rebased(point, change)
+                seen.append((same, self._pass(same, wanted)))
             return seen[-1][1].products
 
         device = self._problem.rows.device
@@ -231,7 +250,7 @@ class _Search:
         self._held |= aliased
         # The columns that they repeat take over their coefficients.
         handed = matmul(place.point.coef[aliased], place.curvature.factor.basis[aliased])
-        return place._replace(point=_moved(place.point, -handed))
+        return place._replace(point=moved(place.point, -handed))
 
     def _scores_pay(self, error: float, rate: float) -> bool:
         """Say whether, this far from the answer, to take the score alone rather than all.
@@ -267,7 +286,7 @@ class _Search:
         limit, longest = length / slowest**patience, 2.0
         while self._n_iter + 1 < self._problem.max_iter:
             step = secants.step(curvature, score)
-            size, target = curvature.size(step), _moved(point, step)
+            size, target = curvature.size(step), moved(point, step)
             if not size < longest:  # scores fall as fast when estimates run away
                 break
             longest = min(longest, size / slowest**patience) * (slowest + 1) / 2
@@ -294,7 +313,7 @@ class _Search:
             self._radius, self._growth = self._radius * self._growth, self._growth * 2
         ceiling = math.inf if size < _SMALL_STEP else scoring.deviance + self._rounding(scoring)
         for cut in range(_MOST_CUTS):
-            if there := self._try(_moved(point, step), ceiling):
+            if there := self._try(moved(point, step), ceiling):
                 return there
             step = step / (2 if cut < 3 else 4)
             self._radius, self._growth = max(curvature.size(step), 1.0), 2.0
@@ -312,7 +331,7 @@ class _Search:
         ):
             step = 3 * step
             ceiling = there.scoring.deviance + self._rounding(there.scoring)
-            if (further := self._try(_moved(here.point, step), ceiling)) is None:
+            if (further := self._try(moved(here.point, step), ceiling)) is None:
                 break
             there = further
         return there
@@ -325,13 +344,31 @@ class _Search:
         candidates = express(np.array([step, point.coef * ~self._held]), point.change)
         return separating_columns(problem, self._shift, self._first[1], list(candidates))
 
-    def _is_at_boundary(self, point: Point, ending: Ending) -> bool:
+    def _is_near_boundary(self, point: Point, ending: Ending) -> bool:
         nudge = (
             np.eye(1, len(point.coef))[0] * _NEAR_BOUNDARY[ending is Ending.UNFINISHED] * self._unit
         )
-        return not all(
-            is_finite(self._pass(_moved(point, s * nudge), SCORE).score) for s in (1, -1)
-        )
+        return not all(is_finite(self._pass(moved(point, s * nudge), SCORE).score) for s in (1, -1))
+
+    def _along_boundary(self, first: Point, stop: _Stop) -> _Stop:
+        """Find the constrained optimum, starting a little way back toward the first point."""
+        assert self._first is not None
+        problem, shift, reach = self._problem, self._shift, self._first[1]
+        early, late = (express(p.coef[None], p.change)[0] for p in (first, stop.place.point))
+        start, n_left = late + (early - late) / 10, problem.max_iter - self._n_iter - 1
+        found = constrained_optimum(problem, shift, start, self._held, reach, n_left)
+        self._n_iter += found.n_iter
+        ceiling = math.inf if found.is_optimal else stop.place.scoring.deviance
+        there = self._try(Point(shift, no_change(len(shift)), found.coef), ceiling)
+        if there is None or not found.is_optimal:
+            return _Stop(there or stop.place, Ending.UNFINISHED, stop.step)
+        if not found.touches:
+            return self._climb(there, False)
+        step, separating = found.last_step, None
+        if problem.is_logarithmic and (abs(step) * reach).max() > _RUNAWAY_STEP:
+            separating = separating_columns(problem, shift, reach, [step])
+        ending = Ending.AT_BOUNDARY if separating is None else Ending.SEPARATED
+        return _Stop(there, ending, 0 * step, separating)
 
     def _finish(
         self, here: _Place, ending: Ending, step: Floats, unsettled: Mask | None = None
@@ -342,34 +379,10 @@ class _Search:
         if unsettled is None:
             parts = abs(express(step[None], point.change)[0]) * reach
             unsettled = (parts > parts.max() / 10) & (ending is not Ending.CONVERGED)
-        if ending is not Ending.SEPARATED and self._problem.has_boundary:
-            ending = Ending.AT_BOUNDARY if self._is_at_boundary(point, ending) else ending
         if ending is not Ending.CONVERGED:
             step = np.zeros_like(step)
         fall = float(step @ scoring.score)
         pearson = max(float(scoring.products[-1, -1]) - fall, 0.0)
-        solution = solution_at(_moved(point, step), curvature.factor, moments, pearson)
+        solution = solution_at(moved(point, step), curvature.factor, moments, pearson)
         deviance, n_iter = max(scoring.deviance - fall, 0.0), max(self._n_iter, 1)
         return Estimate(solution, deviance, n_iter, ending, unsettled, point, scoring.products)
-
-
-def solution_at(point: Point, factor: Factor, moments: Moments, pearson: float) -> Solution:
-    """Describe the coefficients as a weighted least-squares fit, to the working response."""
-    factor.lower[-1, :-1] = matmul(point.coef[:-1], factor.lower[:-1, :-1])
-    factor.basis[-1, :-1] = -point.coef[:-1]
-    basis = express(factor.basis, point.change)
-    coef = 0.0 - basis[-1]
-    coef[0] = sum(shifted_dot(coef[0], coef, -point.shift))
-    return assemble(moments, factor, point.change, basis, coef[:-1], pearson)
-
-
-def _moved(point: Point, step: Floats) -> Point:
-    return point._replace(coef=point.coef + step)
-
-
-def _rebased(point: Point, change: Change) -> Point:
-    """Return the same predictor in the working columns of another change."""
-    coef = express(point.coef[None], point.change)[0].copy()
-    for position, direction in zip(change.positions[::-1], change.directions[::-1], strict=True):
-        coef[:position] -= coef[position] * direction[:position]
-    return Point(point.shift, change, coef)

@@ -80,13 +80,6 @@ class Problem:
         """Say whether the predictor has no units, and takes a mean to 0 or 1 only at infinity."""
         return self.model.link <= LOG
 
-    @property
-    def has_boundary(self) -> bool:
-        """Say whether the likelihood can be greatest where a mean is about to leave its range."""
-        if self.is_binomial:
-            return self.model.link == LOG or not self.is_logarithmic
-        return self.model.distribution == POISSON and not self.is_logarithmic
-
     def predictor(self, mean: float) -> float:
         with np.errstate(all="ignore"):
             return float(LINKS[self.model.link].forward(ARRAYS, np.float64(mean)))

@@ -15,7 +15,7 @@ from fastreg.kernels.factor import ALIAS_TOLERANCE, SINGLE_ALIAS_TOLERANCE, Fact
 from fastreg.kernels.scoring import DEVIANCE
 from fastreg.kernels.small import TABLE_LINES
 from fastreg.passes.glm import Point
-from fastreg.solvers.glm.irls import solution_at
+from fastreg.solvers.glm.points import solution_at
 from fastreg.solvers.glm.problem import Ending, Estimate
 from fastreg.solvers.least_squares import no_change
 

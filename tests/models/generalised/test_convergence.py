@@ -153,10 +153,11 @@ def test_gamma_responses_over_many_orders_of_magnitude(n_rows):
 
 def test_boundary_and_too_few_iterations_warn():
     x = np.arange(8.0)
-    with pytest.warns(fr.ConvergenceWarning, match="leave the poisson family's range"):
+    with pytest.warns(fr.ConvergenceWarning, match="on the boundary"):
         fit = fr.glm(x, [0, 0, 0, 1, 3, 4, 8, 9], family="poisson", link="identity")
+    assert fit.on_boundary
     assert not fit.converged
-    assert_allclose(fit.coef, [0, 25 / 28], atol=0.01)
+    assert_allclose(fit.coef, [0, 25 / 28], atol=1e-9)
     with pytest.warns(fr.ConvergenceWarning, match="x0 still moved"):
         assert not fr.glm(x, [0, 0, 1, 0, 1, 0, 1, 1], family="binomial", max_iter=1).converged
 
