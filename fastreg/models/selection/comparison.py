@@ -23,7 +23,7 @@ from fastreg.models.selection.estimators import (
     aligned,
     borrowed_columns,
     is_estimator,
-    weights_keyword,
+    numbered_classes,
 )
 from fastreg.models.selection.held_out import (
     Doubts,
@@ -87,7 +87,10 @@ def compare(
             "Pass X= and y= if there are only estimators; otherwise y is the fits' own."
         )
     frame = _widest_frame(ours.values(), X)
-    ground = _common_ground(ours or {"y": _null_fit(fits.values(), aligned(y, "y", frame))})
+    if ours:
+        ground = _common_ground(ours)
+    else:
+        ground = _estimators_ground(fits.values(), aligned(y, "y", frame))
     whole, scoring, notes = ground.whole, ground.scoring, list(ground.notes)
     n_rows = whole.rows.n_rows
     if X is not None and count_rows(X) != n_rows:
@@ -96,8 +99,9 @@ def compare(
     if X is None and len(ours) < len(fits):
         lender, X = borrowed_columns({name: scope_around(fit).whole for name, fit in ours.items()})
         notes.append(f"The estimators get the columns that {lender!r} was offered.")
-    for name, fit in fits.items():
-        if scoring.weights is not None and name not in ours and not weights_keyword(fit):
+    estimators = {n: Estimator(f, X, scoring, whole) for n, f in fits.items() if n not in ours}
+    for name, estimator in estimators.items():
+        if estimator.ignores_weights:
             notes.append(f"{name!r} takes no weights, so it is fitted without them.")
     folds = folds_for(cv, n_rows, frame, scoring, seed, repeats, groups)
     lines = []
@@ -106,7 +110,7 @@ def compare(
             if name in ours:
                 run = _run_fit(fit, folds, ground.used, ground.inverses[name])
             else:
-                run = _run_estimator(Estimator(fit, X, scoring, whole), folds, ground.used)
+                run = _run_estimator(estimators[name], folds, ground.used)
             lines.append(_measure(run, ground, threshold))
             progress.advance()
     columns = {name: np.array([line[name] for line in lines]) for name in lines[0]}
@@ -134,16 +138,20 @@ def _widest_frame(fits: Iterable[Any], X: Any) -> Frame | None:
     return Frame(X) if is_frame(X) else None
 
 
-def _null_fit(estimators: Iterable[Any], y: Any) -> Any:
-    """Return a fit that knows the response, and how to score these estimators on it."""
+def _estimators_ground(estimators: Iterable[Any], y: Any) -> _Ground:
+    """Find the ground from a fit that knows only the response."""
     from sklearn.base import is_classifier
 
     nothing = np.empty((count_rows(y), 0))
-    return (
-        glm(nothing, y, family="binomial")
-        if all(map(is_classifier, estimators))
-        else lm(nothing, y)
-    )
+    if not all(map(is_classifier, estimators)):
+        return _common_ground({"y": lm(nothing, y)})
+    if (numbers := numbered_classes(y)) is None:
+        return _common_ground({"y": glm(nothing, y, family="binomial")})
+    has_two = np.nanmax(numbers) == 1
+    null = glm(nothing, numbers, family="binomial") if has_two else lm(nothing, numbers)
+    ground, name = _common_ground({"y": null}), getattr(y, "name", None)
+    scoring = ground.scoring if has_two else ground.scoring._replace(family="multinomial")
+    return ground._replace(scoring=scoring, response=name if isinstance(name, str) else "y")
 
 
 def _agree(vectors: Sequence[Floats], used: Mask) -> bool:

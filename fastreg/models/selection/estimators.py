@@ -5,19 +5,22 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fastreg.data.folds import Folds
-from fastreg.data.frames import Frame, read_numbers
+from fastreg.data.frames import Frame, read_factor, read_numbers
 from fastreg.data.limits import memory_size
-from fastreg.data.parts import Floats, Mask, take
+from fastreg.data.parts import Floats, Integers, Mask, take
 from fastreg.models.refitting import Scoring
 from fastreg.models.selection.held_out import HeldOut, by_refitting, check_count
-from fastreg.models.selection.splitting import rows_of
+from fastreg.models.selection.splitting import count_rows, rows_of
 from fastreg.models.training import Training
 from fastreg.passes.columns import dense_matrix
+
+_WHOLE = 1e-3  # shares may have been stored as float32
 
 
 def is_estimator(candidate: Any) -> bool:
@@ -77,6 +80,28 @@ def aligned(value: Any, name: str, frame: Frame | None) -> Any:
     return value.iloc[take(places, 0, frame.n_rows).astype(np.int64)]
 
 
+def numbered_classes(y: Any) -> Floats | None:
+    """Number the classes of a response, unless it holds shares, pairs of counts or one class."""
+    if np.ndim(y) > 1 and np.shape(y)[1] > 1:
+        return None
+    factor = read_factor(y, "y", count_rows(y), None)
+    if len(factor.levels) < 2 or any(
+        isinstance(each, float) and each % 1 for each in factor.levels
+    ):
+        return None
+    return np.where(factor.codes < 0, np.nan, factor.codes)
+
+
+def _trials(counts: Floats) -> Integers:
+    whole = np.rint(counts)
+    if abs(counts - whole).max() > _WHOLE or 8 * whole.sum() > memory_size():
+        raise ValueError(
+            "A classifier that takes no sample_weight needs a row for each trial, but the counts "
+            "of successes and failures are not whole, or too large. Use one that does."
+        )
+    return whole.astype(np.int64)
+
+
 @dataclass(frozen=True)
 class Estimator:
     """An estimator with its predictors. It is cloned for every fit, so the user's is untouched."""
@@ -86,17 +111,34 @@ class Estimator:
     scoring: Scoring
     whole: Training  # says which rows count
 
+    @cached_property
+    def _splits_shares(self) -> bool:
+        """Say whether a classifier faces rows that have both successes and failures."""
+        from sklearn.base import is_classifier
+
+        if not (self.scoring.classifies and is_classifier(self.estimator)):
+            return False
+        shares = self.scoring.vectors(self.whole.rows.n_rows)[0][self.whole.weights() > 0]
+        return bool((shares % 1).any())
+
+    @property
+    def ignores_weights(self) -> bool:
+        is_served = weights_keyword(self.estimator) or self._splits_shares
+        return self.scoring.weights is not None and not is_served
+
     def fitted_to(self, chosen: Mask) -> Any:
         from sklearn.base import clone
 
-        n_rows, weights = self.whole.rows.n_rows, self.scoring.weights
         rows = np.flatnonzero(chosen & (self.whole.weights() > 0))
-        model, options = clone(self.estimator), {}
-        if weights is not None and (keyword := weights_keyword(model)):
-            options[keyword] = take(weights, 0, n_rows)[rows]
-        return model.fit(
-            rows_of(self.X, rows), take(self.scoring.observed, 0, n_rows)[rows], **options
-        )
+        y, weights = (each[rows] for each in self.scoring.vectors(len(chosen)))
+        model, keyword = clone(self.estimator), weights_keyword(self.estimator)
+        if self._splits_shares:
+            counts = np.column_stack([1 - y, y]).ravel() * weights.repeat(2)
+            places = np.arange(len(counts)).repeat(counts > 0 if keyword else _trials(counts))
+            rows, y, weights = rows[places // 2], (places % 2).astype(float), counts[places]
+        is_weighted = self.scoring.weights is not None or self._splits_shares
+        options = {keyword: weights} if keyword and is_weighted else {}
+        return model.fit(rows_of(self.X, rows), y, **options)
 
     def predict(self, model: Any, chosen: Mask) -> Floats:
         X, classes = rows_of(self.X, np.flatnonzero(chosen)), getattr(model, "classes_", None)

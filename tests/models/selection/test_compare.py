@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import GridSearchCV, PredefinedSplit, cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -149,6 +150,37 @@ def test_classifiers_are_compared_by_deviance_and_auc(table):
     assert scores.loc["ours", "train_deviance"] == pytest.approx(fits["ours"].deviance / 60)
     assert result.best != "null"
     assert "Least held-out deviance" in str(result)
+
+
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")
+def test_a_classifier_beside_counts_of_successes(table):
+    table["s"] = np.random.default_rng(0).binomial(6, 1 / (1 + np.exp(-table["x"])))
+    table["f"] = 6 - table["s"]
+    logistic = LogisticRegression(C=1e12, solver="newton-cholesky", tol=1e-12)
+    fits = {
+        "ours": fr.glm("cbind(s, f) ~ x", table, family="binomial"),
+        "weighted": logistic,
+        "repeated": GridSearchCV(logistic, {}, cv=2),  # names no sample_weight
+    }
+    result = fr.compare(fits, cv=3)
+    scores = result.table[["train_deviance", "deviance", "auc"]].to_numpy()
+    assert_allclose(scores[1:], scores[[0, 0]], rtol=1e-6)
+    assert "takes no weights" not in str(result)
+    fits["ours"] = fr.glm("cbind(s / 7, f) ~ x", table, family="quasibinomial")
+    with pytest.raises(ValueError, match="a row for each trial"):
+        fr.compare(fits, cv=3)
+
+
+@pytest.mark.parametrize("names", [["c", "a", "b"], [3, 1, 2], [3.0, 1.0, 2.0], [-1, 1, 1]])
+def test_classifiers_alone_take_any_labels(table, names):
+    X, y = table[["x", "z"]], np.array(names)[np.digitize(table["y"], [1, 3])]
+    folds, model = np.arange(60) % 3, LogisticRegression()
+    found = fr.compare({"logistic": model}, folds, X=X, y=y).table
+    predicted = cross_val_predict(model, X, y, cv=PredefinedSplit(folds))
+    if len(set(names)) > 2:
+        assert found["error_rate"].item() == pytest.approx((predicted != y).mean())
+    else:
+        assert found["recall"].item() == pytest.approx((predicted[y == 1] == 1).mean())
 
 
 def test_the_figure_keeps_names_as_text(table):
