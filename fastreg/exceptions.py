@@ -3,6 +3,10 @@
 import os
 import sys
 import warnings
+from collections.abc import Iterable
+from itertools import compress
+
+_MOST_NAMED = 12
 
 
 class FitWarning(UserWarning):
@@ -19,6 +23,13 @@ class ConvergenceWarning(FitWarning):
 
 class SeparationWarning(FitWarning):
     """Some terms predict the response perfectly, so their estimates are not finite."""
+
+
+def listed(names: Iterable[str], chosen: Iterable[object] | None = None) -> str:
+    """Join names for a message, or only those that are `chosen`, and count any past a dozen."""
+    names = list(names if chosen is None else compress(names, chosen))
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 def warn(message: str, category: type[FitWarning] = FitWarning) -> None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +34,25 @@ Values = Array | Computed  # one column (1-D) or several (rows by columns), of a
 def take(values: Values, start: int, stop: int) -> Array:
     """Return rows `start` to `stop`."""
     return values.compute(start, stop) if isinstance(values, Computed) else values[start:stop]
+
+
+def joined(pieces: Sequence[Values], lengths: Sequence[int], single_precision: bool) -> Values:
+    """Present consecutive chunks as one column; a range inside one chunk is not copied."""
+    if len(pieces) < 2:
+        return pieces[0] if pieces else np.empty(0)
+    starts = [0, *accumulate(lengths)]
+
+    def compute(start: int, stop: int) -> Array:
+        blocks = []
+        index, stop = bisect_right(starts, start) - 1, min(stop, starts[-1])
+        while starts[index] < stop:
+            first = starts[index]
+            end = min(stop - first, lengths[index])
+            blocks.append(take(pieces[index], max(start - first, 0), end))
+            index += 1
+        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks or [np.empty(0)])
+
+    return Computed(compute, single_precision)
 
 
 class Dense(NamedTuple):

@@ -6,8 +6,6 @@ A library is imported only once an object of its own has been seen.
 from __future__ import annotations
 
 import sys
-from bisect import bisect_right
-from collections.abc import Sequence
 from decimal import Decimal
 from functools import cached_property, partial
 from itertools import accumulate
@@ -18,7 +16,7 @@ import numpy as np
 
 from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.factors import Factor, is_missing, make_factor
-from fastreg.data.parts import Array, Computed, Floats, Mask, Values, take
+from fastreg.data.parts import Array, Computed, Floats, Mask, Values, joined, take
 
 # The kinds that a model can use. Any other kind is a description for an error message.
 NUMBER, BOOLEAN, TEXT, CATEGORY = "numbers", "booleans", "text", "categories"
@@ -158,25 +156,6 @@ def _objects_as_floats(objects: Array, start: int, stop: int) -> Floats:
         return np.array([np.nan if is_missing(value) else float(value) for value in block])
 
 
-def _joined(pieces: Sequence[Values], lengths: Sequence[int], single_precision: bool) -> Values:
-    """Present consecutive chunks as one column; a range inside one chunk is not copied."""
-    if len(pieces) < 2:
-        return pieces[0] if pieces else np.empty(0)
-    starts = [0, *accumulate(lengths)]
-
-    def compute(start: int, stop: int) -> Array:
-        blocks = []
-        index, stop = bisect_right(starts, start) - 1, min(stop, starts[-1])
-        while starts[index] < stop:
-            first = starts[index]
-            end = min(stop - first, lengths[index])
-            blocks.append(take(pieces[index], max(start - first, 0), end))
-            index += 1
-        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks or [np.empty(0)])
-
-    return Computed(compute, single_precision)
-
-
 class _NumpyColumn:
     def __init__(self, array: Array) -> None:
         self._array = array
@@ -309,7 +288,7 @@ class _PolarsColumn:
         chunks = series.get_chunks() if series.n_chunks() > 1 else [series]
         single = str(series.dtype) in ("Float32", "Float16")
         pieces = [self._chunk_numbers(chunk, single) for chunk in chunks]
-        return _joined(pieces, list(map(len, chunks)), single)
+        return joined(pieces, list(map(len, chunks)), single)
 
     @staticmethod
     def _chunk_numbers(chunk: Any, single: bool) -> Values:
@@ -377,7 +356,7 @@ class _ArrowColumn:
         chunks = self._array.chunks
         single = str(self._array.type) in ("float", "halffloat")
         pieces = [self._chunk_numbers(chunk, single) for chunk in chunks]
-        return _joined(pieces, list(map(len, chunks)), single)
+        return joined(pieces, list(map(len, chunks)), single)
 
     def _chunk_numbers(self, chunk: Any, single: bool) -> Values:
         if self._native and not chunk.null_count:
@@ -402,8 +381,8 @@ class _ArrowColumn:
         else:
             labels, firsts = chunks[-1].dictionary.to_pylist(), [0] * len(chunks)
         codes = [self._codes(chunk, first) for chunk, first in zip(chunks, firsts, strict=True)]
-        joined = codes[0] if len(codes) == 1 else np.concatenate(codes)
-        return make_factor(joined, labels, declared=declared)
+        whole = codes[0] if len(codes) == 1 else np.concatenate(codes)
+        return make_factor(whole, labels, declared=declared)
 
     @staticmethod
     def _codes(chunk: Any, first: int) -> Array:

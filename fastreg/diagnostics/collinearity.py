@@ -10,7 +10,7 @@ import numpy as np
 from fastreg.data.design import Design
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.diagnostics.spread import Spread
-from fastreg.exceptions import warn
+from fastreg.exceptions import listed, warn
 from fastreg.passes.blas import one_blas_thread
 from fastreg.solvers.solution import Solution
 
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _IN_ALIAS = 0.03  # a column's part in the alias direction, in which rounding is well below 1
-_MOST_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -35,17 +34,11 @@ class Inflation:
 
         if self.dependent.any():
             warn(
-                f"No VIF for {name_terms(self.terms, self.dependent)}: some of their columns are "
+                f"No VIF for {listed(self.terms, self.dependent)}: some of their columns are "
                 "constant, empty or an exact combination of others. Drop such a column."
             )
         columns = {"vif": self.vif, "df": self.df, "tolerance": 1 / self.vif}
         return pd.DataFrame(columns | {"se_factor": self.vif ** (0.5 / self.df)}, list(self.terms))
-
-
-def name_terms(names: tuple[str, ...], chosen: Mask) -> str:
-    places = np.flatnonzero(chosen)
-    more = f" and {len(places) - _MOST_NAMED:,} more" if len(places) > _MOST_NAMED else ""
-    return ", ".join(names[j] for j in places[:_MOST_NAMED]) + more
 
 
 def term_numbers(design: Design) -> Integers:

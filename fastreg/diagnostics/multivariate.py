@@ -16,10 +16,10 @@ from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask
 from fastreg.data.results import TestResult
 from fastreg.data.rows import Piece, Rows
-from fastreg.diagnostics.collinearity import inflation, name_terms
+from fastreg.diagnostics.collinearity import inflation
 from fastreg.diagnostics.spread import Spread
 from fastreg.diagnostics.subject import is_fit
-from fastreg.exceptions import warn
+from fastreg.exceptions import listed, warn
 from fastreg.kernels.small import SMALLEST_SUM_SQ
 from fastreg.lazy import lazy
 from fastreg.passes.blas import one_blas_thread
@@ -62,7 +62,7 @@ class _Table:
         moments = summarise(rows, centre=True)
         sums, squares = moments.products[0, 1:-1], moments.products.diagonal()[1:-1]
         if (tiny := ((sums != 0) | (squares != 0)) & (squares < SMALLEST_SUM_SQ)).any():
-            raise ValueError(f"{name_terms(names, tiny)} is too small to square. Rescale it.")
+            raise ValueError(f"{listed(names, tiny)} is too small to square. Rescale it.")
         return rows, moments
 
     @lazy
@@ -79,7 +79,7 @@ class _Table:
     def whitening(self) -> Floats:
         """Return combinations of the working columns that are centred and orthonormal."""
         if (aliased := ~self.solution.kept[1:]).any():
-            names = name_terms(self.design.terms, aliased)
+            names = listed(self.design.terms, aliased)
             warn(f"Left out {names}: each is constant or a combination of earlier columns.")
         return self.solution.whitening[1:]
 
@@ -89,7 +89,7 @@ class _Table:
         centred = moments.products[1:-1, 1:-1] - np.outer(sums, sums / moments.nobs)
         lengths = np.sqrt(moments.centred_sum_sq[1:-1])
         if (constant := lengths <= column_noise(self.rows, moments)[1:-1]).any():
-            warn(f"No correlations for {name_terms(names, constant)}: each is constant.")
+            warn(f"No correlations for {listed(names, constant)}: each is constant.")
         lengths[constant] = np.nan
         result = np.clip(centred / lengths / lengths[:, None], -1.0, 1.0)
         np.fill_diagonal(result, np.where(constant, np.nan, 1.0))
@@ -134,7 +134,7 @@ def kappa(X: Any, *, missing: str = "raise", threads: int | None = None) -> floa
     """Return the correlation matrix's largest eigenvalue over its smallest; inf if singular."""
     table = _Table(X, missing, threads)
     if (aliased := ~table.solution.kept[1:]).any():
-        names = name_terms(table.design.terms, aliased)
+        names = listed(table.design.terms, aliased)
         warn(f"kappa is infinite: {names} is constant or a combination of earlier columns.")
         return math.inf
     return Spread(table.solution).kappa(np.arange(len(aliased)))

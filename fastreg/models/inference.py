@@ -13,7 +13,7 @@ from fastreg.data.design import Design
 from fastreg.data.device import on_host
 from fastreg.data.parts import Array, Floats, take
 from fastreg.data.rows import Rows
-from fastreg.exceptions import RankWarning, warn
+from fastreg.exceptions import RankWarning, listed, warn
 from fastreg.lazy import lazy
 from fastreg.models.diagnosable import Diagnosable
 from fastreg.models.fit import Fit
@@ -27,13 +27,6 @@ from fastreg.solvers.solution import Solution
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_MOST_NAMED = 20
-
-
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 def table(columns: dict[str, Any], index: Sequence[str] | None = None) -> pd.DataFrame:

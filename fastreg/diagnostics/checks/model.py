@@ -10,8 +10,9 @@ from fastreg.data.design import Design
 from fastreg.data.parts import Integers
 from fastreg.diagnostics.checks.evidence import Evidence
 from fastreg.diagnostics.checks.finding import Finding, counted, figure, verdict
-from fastreg.diagnostics.collinearity import inflation, name_terms, term_numbers
+from fastreg.diagnostics.collinearity import inflation, term_numbers
 from fastreg.diagnostics.subject import Subject
+from fastreg.exceptions import listed
 
 _FEWEST_ROWS, _FEWEST_PER_SLOPE = 30, 5
 _LARGEST_VIF, _STRONG_CORRELATION = 10.0, 0.7
@@ -57,9 +58,9 @@ def collinearity(subject: Subject) -> Finding:
     design = subject.design
     found = inflation(design, subject.solution, subject.spread, subject.total_weight)
     if found.dependent.any():
-        aliased = name_terms(design.names, ~subject.solution.kept[not design.intercept :])
+        aliased = listed(design.names, ~subject.solution.kept[not design.intercept :])
         evidence = (
-            f"Columns of {name_terms(design.terms, found.dependent)} are constant, empty or "
+            f"Columns of {listed(design.terms, found.dependent)} are constant, empty or "
             "exactly dependent, so their VIF is undefined."
         )
         return Finding(False, (evidence,), f"Drop what has no coefficient: {aliased}.")
@@ -73,7 +74,7 @@ def collinearity(subject: Subject) -> Finding:
         f"{1 / factors[worst]:.2g} (weak below 0.1, serious below 0.01)."
     ]
     if (high := factors > _LARGEST_VIF).sum() > 1:
-        lines.append(f"Above 10: {name_terms(design.terms, high)}.")
+        lines.append(f"Above 10: {listed(design.terms, high)}.")
     if len(columns := single_columns(subject)) > 1:
         lines += _pairwise(subject, columns)
     if not design.intercept:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastreg.data.parts import Floats, Mask
-from fastreg.exceptions import ConvergenceWarning, warn
-from fastreg.models.inference import f_tail, listed, table
+from fastreg.exceptions import ConvergenceWarning, listed, warn
+from fastreg.models.inference import f_tail, table
 from fastreg.passes.blas import one_blas_thread
 from fastreg.solvers.glm.irls import maximise_likelihood
 from fastreg.solvers.glm.problem import Ending
@@ -65,7 +65,7 @@ def _deviances_before(fit: GeneralisedFit, spans: list[tuple[str, slice]]) -> li
         start = solution.effects[: span.start] @ loadings[: span.start]
         estimate = maximise_likelihood(problem, start * ~held if fit.converged else None, held)
         deviances.append(estimate.deviance)
-        if estimate.ending in (Ending.UNFINISHED, Ending.AT_BOUNDARY):
+        if estimate.ending is Ending.UNFINISHED:
             unfinished.append(term)
     if unfinished:
         warn(
@@ -81,6 +81,7 @@ def profile_interval(fit: GeneralisedFit, level: float) -> Floats:
     wald = fit.conf_int(level)
     if fit._state.robust is not None or not fit.converged:
         cause = "ignores robust errors" if fit.converged else "needs a fit that converged"
+        cause += " inside the family's range" * fit.on_boundary
         raise ValueError(f'A profile of the likelihood {cause}; use method="wald".')
     problem = fit._state.problem(fit._rows_for("a profile").rows)
     if not fit.dispersion > 0:

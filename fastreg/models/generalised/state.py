@@ -12,11 +12,11 @@ from fastreg.data.design import Columns, Design
 from fastreg.data.limits import check_summary_size
 from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
-from fastreg.exceptions import ConvergenceWarning, SeparationWarning, warn
+from fastreg.exceptions import ConvergenceWarning, SeparationWarning, listed, warn
 from fastreg.kernels.scoring import INFORMATION
 from fastreg.models.generalised.family import Family
 from fastreg.models.generalised.outcome import OutcomeData, glm_rows
-from fastreg.models.inference import listed, warn_of_aliases
+from fastreg.models.inference import warn_of_aliases
 from fastreg.models.training import Options, Sample, checked_moments
 from fastreg.passes.glm import Outcomes, Point, score_rows
 from fastreg.solvers.covariance import Covariance
@@ -81,9 +81,10 @@ class GeneralisedState:
             )
         if ending is Ending.AT_BOUNDARY:
             return (
-                f"The fit stopped where a mean is about to leave the {self.family.name} family's "
-                f"range, which the {self.family.link} link allows. The estimates may not be the "
-                "best, and their errors are not valid. Use the family's default link."
+                f"The fit is on the boundary: the {self.family.link} link would let some means "
+                f"leave the {self.family.name} family's range, and they rest on its edge. The "
+                "estimates are the best that keep them inside, but their standard errors and tests "
+                "are not valid. Compare deviances, or use the family's default link."
             )
         if ending is Ending.UNFINISHED:
             more = "Raise max_iter, pass" if self.estimate.n_iter >= self.max_iter else "Pass"

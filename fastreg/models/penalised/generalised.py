@@ -14,12 +14,11 @@ from fastreg.data.design import Design
 from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats, Mask, take
 from fastreg.data.rows import Piece, Rows
-from fastreg.exceptions import SeparationWarning, warn
+from fastreg.exceptions import SeparationWarning, listed, warn
 from fastreg.kernels.scoring import Model
 from fastreg.models.generalised.family import Family
 from fastreg.models.generalised.outcome import OutcomeData
 from fastreg.models.generalised.state import null_deviance, problem_of
-from fastreg.models.inference import listed
 from fastreg.models.penalised.family import Traced
 from fastreg.models.refitting import Scoring
 from fastreg.models.training import checked_moments

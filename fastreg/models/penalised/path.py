@@ -12,12 +12,12 @@ from fastreg.data.design import Design
 from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats, take
 from fastreg.data.rows import Rows
-from fastreg.exceptions import ConvergenceWarning, warn
+from fastreg.exceptions import ConvergenceWarning, listed, warn
 from fastreg.lazy import lazy
 from fastreg.models.fit import Fit
 from fastreg.models.generalised.family import Family
 from fastreg.models.generalised.labels import reopen_outcome
-from fastreg.models.inference import listed, table
+from fastreg.models.inference import table
 from fastreg.models.penalised.arguments import read_lambdas
 from fastreg.models.penalised.family import PathModel, Traced, tracer_of
 from fastreg.models.penalised.gaussian import check_same_rows

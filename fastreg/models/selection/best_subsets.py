@@ -13,8 +13,8 @@ from fastreg.data.design import Design
 from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats, Mask
 from fastreg.data.subset import column_names
-from fastreg.exceptions import RankWarning, warn
-from fastreg.models.inference import listed, table
+from fastreg.exceptions import RankWarning, listed, warn
+from fastreg.models.inference import table
 from fastreg.models.linear import LinearFit, from_state, solved
 from fastreg.models.refitting import inner_folds, scoring_of
 from fastreg.models.selection.candidates import least_squares_within

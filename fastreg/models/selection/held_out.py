@@ -12,8 +12,7 @@ import numpy as np
 
 from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats, Integers, Mask
-from fastreg.exceptions import FitWarning, RankWarning, warn
-from fastreg.models.inference import listed
+from fastreg.exceptions import FitWarning, RankWarning, listed, warn
 from fastreg.models.linear import LinearFit
 from fastreg.models.refitting import Refittable, check_unchanged
 from fastreg.models.selection.scope import Scope
