@@ -10,6 +10,7 @@ from fastreg.models.linear import LinearFit
 from fastreg.models.lm import lm
 from fastreg.models.nested import anova
 from fastreg.models.penalised import PenalisedFit, PenalisedPath, bridge, elastic_net, lasso, ridge
+from fastreg.models.responses import MultiResponseFit
 from fastreg.models.selection import (
     Comparison,
     Subsets,
@@ -34,6 +35,7 @@ __all__ = [
     "LinearFit",
     "ModelTreeClassifier",
     "ModelTreeFit",
+    "MultiResponseFit",
     "PenalisedFit",
     "PenalisedPath",
     "RankWarning",

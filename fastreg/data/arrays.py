@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -152,6 +153,13 @@ class ArraySource:
 
     def bind(self, keep: Mask | None) -> tuple[ArrayDesign, Columns]:
         return self.design, Columns(self.n_rows, self._parts, self._response, keep=keep)
+
+    def with_response(self, response: Values, design: ArrayDesign) -> ArraySource:
+        """Return the same X with a response that has been read, and the design that names it."""
+        source = copy.copy(self)
+        source._response, source.design = response, design
+        source.__dict__.pop("numbers", None)
+        return source
 
     def as_table(self) -> Frame:
         """Return the response and then the predictors as a table, for a formula."""

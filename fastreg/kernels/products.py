@@ -83,7 +83,7 @@ def add_sparse(
             slot, value = slots[at], root * values[at]
             if slot < 0:
                 continue
-            _add_row(gram, slot, value, block, i, chunk.n_dense)
+            add_row(gram, slot, value, block, i, chunk.n_dense)
             for other in range(first, at + 1):
                 if slots[other] >= 0:
                     cell = max(slot, slots[other]), min(slot, slots[other])
@@ -91,7 +91,7 @@ def add_sparse(
 
 
 @vectorised()
-def _add_row(
+def add_row(
     code: Code, gram: Any, slot: Value, value: Value, block: Any, row: Value, n_dense: Value
 ) -> None:
     with code.loop(0, n_dense, TILE) as first:

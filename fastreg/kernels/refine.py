@@ -124,6 +124,40 @@ def add_gradient(
 
 
 @kernel
+def add_gradients(
+    chunk: Chunk,
+    zeros: ReadVector,
+    n_leading: int,
+    directions: ReadMatrix,
+    scratch: Scratch,
+    gradients: Matrix,
+    sums_sq: Vector,
+) -> int:
+    """Like `add_gradient`, for each dense slot from `n_leading` on as the response.
+
+    Each has a line of `directions`, two of `gradients`, and a place in `sums_sq`.
+    """
+    block, checksum = scratch.block, 0
+    highs, lows = block[len(block) - _HIGH], block[len(block) - _LOW]
+    unfetched = Scratch(block, scratch.ahead[:0])  # the arithmetic far outlasts the reading
+    for row in range(chunk.start, chunk.stop, BLOCK_ROWS):
+        count, offset = min(chunk.stop - row, BLOCK_ROWS), row - chunk.start
+        checksum += pack(chunk, row, zeros, False, scratch)
+        for j in range(len(directions)):
+            direction, gradient = directions[j], gradients[2 * j : 2 * j + 2]
+            _start_residuals(chunk, offset, count, direction, block)
+            response = block[n_leading + j]
+            for i in range(count):
+                highs[i], rounding = two_sum(highs[i], response[i])
+                lows[i] += rounding
+            sums_sq[j] += _weigh_residuals(unfetched, count, direction, n_leading)
+            _add_dense_gradient(block, count, n_leading, gradient)
+            if len(chunk.entry_starts):
+                _add_sparse_gradient(chunk, offset, count, block, gradient)
+    return checksum
+
+
+@kernel
 def shifted_dot(first: float, direction: ReadVector, shift: ReadVector) -> tuple[float, float]:
     """Return first + direction[1:] @ shift[1:] as a high and a low part."""
     high, low = first, 0.0

@@ -8,8 +8,10 @@ import numpy as np
 
 from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.parts import Array, Floats
+from fastreg.data.responses import Responses
 from fastreg.kernels.small import COEF
 from fastreg.models.linear import LinearFit, LinearState, fit_linear
+from fastreg.models.responses import fit_responses, open_responses
 from fastreg.models.training import (
     Data,
     Functions,
@@ -17,7 +19,6 @@ from fastreg.models.training import (
     Sample,
     Training,
     check_choice,
-    open_source,
 )
 from fastreg.solvers.least_squares import SOLVERS
 from fastreg.solvers.small import try_small, unpack_small
@@ -35,12 +36,13 @@ def lm(
     solver: str = "auto",
     functions: Functions | None = None,
     threads: int | None = None,
-) -> LinearFit:
+) -> LinearFit | Any:
     """Fit a linear model by least squares, as `lm(formula, data)` or `lm(X, y)`.
 
     Args:
         X: An R formula, or the predictors as an array, a frame or a sparse matrix.
-        y: The formula's data, or the response.
+        y: The formula's data, or the response. Several columns, like `cbind(y, z) ~` in a formula,
+            give a `MultiResponseFit` in place of a `LinearFit`.
         data: The formula's data, if not given second.
         weights: Each row's precision, as a vector or a column's name.
         offset: A known part of each prediction, as a vector or a column's name.
@@ -62,7 +64,9 @@ def lm(
     ):
         return _small_fit(X, y, weights, intercept, missing or "raise", threads, *small)
     check_choice("solver", solver, SOLVERS)
-    source, missing = open_source(X, y, data, intercept, missing, functions)
+    source, missing = open_responses(X, y, data, intercept, missing, functions)
+    if isinstance(source, Responses):
+        return fit_responses(Data(source, weights, offset, missing, threads), solver)
     return fit_linear(Data(source, weights, offset, missing, threads), solver)
 
 

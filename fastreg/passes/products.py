@@ -20,8 +20,8 @@ from fastreg.passes.ranges import for_pieces, row_time
 from fastreg.passes.rowwise import tiled
 from fastreg.passes.screen import NotFiniteError
 
-_SHIFT_LOSS = 1e3  # how far a poor shift may inflate a sum of squares before we start again
-_SHIFT_TRIES = 6
+SHIFT_LOSS = 1e3  # how far a poor shift may inflate a sum of squares before we start again
+SHIFT_TRIES = 6
 _EXACT_UP_TO = 2e7  # multiplications that may be done in double length at no noticeable cost
 
 
@@ -106,8 +106,8 @@ def summarise(
     """
     moments = about(rows, first_shift(rows) if centre else np.zeros(len(rows.slots)))
     dense = rows.dense_positions[1:]
-    for _ in range(_SHIFT_TRIES if centre and moments.nobs else 0):
-        lost = moments.products.diagonal()[dense] / _SHIFT_LOSS > moments.centred_sum_sq[dense]
+    for _ in range(SHIFT_TRIES if centre and moments.nobs else 0):
+        lost = moments.products.diagonal()[dense] / SHIFT_LOSS > moments.centred_sum_sq[dense]
         if not lost.any():
             break
         shift = moments.shift.copy()

@@ -33,7 +33,7 @@ from fastreg.solvers.solution import Solution, express
 SMALL_INPUT = 5e5  # rows times squared columns, below which another pass costs next to nothing
 _WORTH_CHANGING = 100.0  # the loss from which a column joins a pass that is made anyway
 _MOST_PASSES = 12
-_MOST_STEPS = 4
+MOST_STEPS = 4
 _ESTIMABLE = 1e-7  # how closely a new row must repeat an alias, relative to the columns in it
 
 
@@ -64,6 +64,40 @@ def _care_for(rows: Rows, size: int, solver: str) -> _Care:
     return _SMALL_INPUT_CARE if is_small else _CARE[solver]
 
 
+class Accuracy:
+    """Judges solutions on one factor: a response's, or many with a line for each.
+
+    An error is the length of the change that it makes to the fitted values.
+    """
+
+    def __init__(
+        self, rows: Rows, moments: Moments, factor: Factor, basis: Floats, solver: str
+    ) -> None:
+        self._care, self._nobs = _care_for(rows, len(basis), solver), moments.nobs
+        inverse_lengths = reciprocal(factor.lower.diagonal()[:-1])
+        sum_sq = moments.products.diagonal().copy()
+        self.spreads = np.sqrt(np.einsum("ij,ij,j->i", basis, basis, sum_sq))
+        self._amplification = max((self.spreads[:-1] * inverse_lengths).max(), 1.0)
+        self._contraction = EPSILON * (max(factor.loss[:-1].max(), 0.0) + self._amplification)
+        self._sensitivity = _coefficient_lengths(basis, inverse_lengths, moments.shift)
+
+    def of_products(self, spread: Any, rss: Any) -> tuple[Any, Any]:
+        """Return the error of the normal equations, and whether their `rss` will do."""
+        care, amplification = self._care, self._amplification
+        is_right = (EPSILON * spread**2 < care.error * rss) & (amplification**2 < care.largest_loss)
+        return EPSILON * amplification * spread, is_right
+
+    def of_step(self, fall: Any, rss: Any) -> tuple[Any, Any]:
+        """Return the same after a step of refinement."""
+        return self._contraction * np.sqrt(fall), self._contraction * fall <= self._care.error * rss
+
+    def suffices(self, error: Any, direction: Floats, rss: Any) -> Any:
+        """Say whether every coefficient has enough digits, of itself or of its standard error."""
+        stderr = np.multiply.outer(np.sqrt(rss / self._nobs), self._sensitivity)
+        allowed = self._care.error * np.maximum(abs(direction[..., :-1]), stderr)
+        return (np.multiply.outer(error, self._sensitivity) <= allowed).all(axis=-1)
+
+
 def solve(
     rows: Rows,
     moments: Moments,
@@ -73,31 +107,20 @@ def solve(
 ) -> Solution:
     """Solve for the coefficients. `factored` is the result of `orthogonal_columns`, if at hand."""
     size, shift = len(moments.shift), moments.shift
-    care = _care_for(rows, size, solver)
     factor, change = factored or orthogonal_columns(rows, moments, intercept, solver)
     basis = express(factor.basis, change)
     direction = basis[-1].copy()
     direction[0] = sum(shifted_dot(direction[0], direction, -shift))
 
-    # Errors are judged by the length of the change that they make to the fitted values.
-    inverse_lengths = reciprocal(factor.lower.diagonal()[:-1])
-    spreads = np.sqrt(np.einsum("ij,ij,j->i", basis, basis, moments.products.diagonal().copy()))
-    amplification = max((spreads[:-1] * inverse_lengths).max(), 1.0)
-    contraction = EPSILON * (max(factor.loss[:-1].max(), 0.0) + amplification)
-    rss, error = factor.lower[-1, -1] ** 2, EPSILON * amplification * spreads[-1]
-    rss_is_right = (
-        EPSILON * spreads[-1] ** 2 < care.error * rss and amplification**2 < care.largest_loss
-    )
-    sensitivity = _coefficient_lengths(basis, inverse_lengths, shift)
-    for _ in range(_MOST_STEPS):
-        sigma = np.sqrt(rss / moments.nobs)
-        allowed = care.error * np.maximum(abs(direction[:-1]), sigma * sensitivity)
-        if rss_is_right and (error * sensitivity <= allowed).all():
+    accuracy, rss = Accuracy(rows, moments, factor, basis, solver), factor.lower[-1, -1] ** 2
+    error, rss_is_right = accuracy.of_products(accuracy.spreads[-1], rss)
+    for _ in range(MOST_STEPS):
+        if rss_is_right and accuracy.suffices(error, direction, rss):
             break
         gradient, sum_sq = exact_gradient(rows, direction)
         fall = take_step(gradient, shift, basis, factor.lower, direction, np.empty((2, size)))
-        rss, error = max(sum_sq - fall, 0.0), contraction * np.sqrt(fall)
-        rss_is_right = contraction * fall <= care.error * rss
+        rss = max(sum_sq - fall, 0.0)
+        error, rss_is_right = accuracy.of_step(fall, rss)
     return assemble(moments, factor, change, basis, 0.0 - direction[:-1], float(rss), rows)
 
 

@@ -70,6 +70,23 @@ def _response(tokens: Tokens, columns: Container[str], old: Variable | None) -> 
     return response
 
 
+def bound_columns(response: Variable) -> list[tuple[str, Variable]]:
+    """Return the name and the variable of each column in a response written as cbind(...)."""
+    tokens, columns = Tokens(response.label), set(columns_in(response.node))
+    result: list[tuple[str, Variable]] = []
+    tokens.place = [token.text for token in tokens.all].index("cbind") + 2
+    while not result or tokens.accept(","):
+        name = ""
+        if tokens.after_next.symbol == "=":
+            name = tokens.advance().text
+            tokens.advance()
+        first = tokens.place
+        node = ExpressionParser(tokens, columns).expression()
+        variable = _variable(tokens, node, tokens.written_since(first))
+        result.append((name or variable.label, variable))
+    return result
+
+
 def _variable(tokens: Tokens, node: Node, written: str) -> Variable:
     if isinstance(node, Literal):
         raise tokens.error(

@@ -13,8 +13,8 @@ from fastreg.data.design import Columns, check_missing
 from fastreg.data.factors import Factor, Level, occurring
 from fastreg.data.formula import layout
 from fastreg.data.formula.evaluator import Evaluator, Functions, Learnt
-from fastreg.data.formula.expressions import columns_in
-from fastreg.data.formula.parser import parse, parse_change
+from fastreg.data.formula.expressions import Call, columns_in
+from fastreg.data.formula.parser import bound_columns, parse, parse_change
 from fastreg.data.formula.terms import Formula, Term, Variable
 from fastreg.data.formula.variables import Variables, missing_rows
 from fastreg.data.frames import Frame, is_frame
@@ -62,6 +62,14 @@ class FormulaDesign:
 
     def __str__(self) -> str:
         return str(self.formula)
+
+    def for_response(self, index: int) -> FormulaDesign:
+        """Return the design for one column of a response that is written as cbind(...)."""
+        return replace(self, formula=replace(self.formula, response=self._bound[index], text=""))
+
+    @cached_property
+    def _bound(self) -> list[Variable]:
+        return [variable for _, variable in bound_columns(self.formula.response)]
 
     def read(self, data: Any, y: Any = None, *, training: bool = False) -> FormulaSource:
         if self.array_design is not None and (y is not None or not is_frame(data)):
@@ -145,6 +153,17 @@ class FormulaSource:
             variables.warn_of_undefined()
         parts = layout.make_parts(design.axes, variables.numbers, recoded)
         return design, Columns(self.n_rows, parts, self._response, self._offset, keep)
+
+    def split_response(self) -> list[tuple[str, Values]]:
+        """Read a response that is written as cbind(...) a column at a time, with their names."""
+        response, variables = self.formula.response, self._variables
+        if not isinstance(response.node, Call) or response.node.function != "cbind":
+            raise ValueError(
+                f"{response.label} has several columns. Write each response apart, as in "
+                "cbind(log(y), log(z)) ~ x."
+            )
+        del variables.labelled_numbers[response.label]
+        return [(name, variables.read_numbers(each)[0]) for name, each in bound_columns(response)]
 
     def update(
         self, change: str, data: Any = None, functions: Functions | None = None
