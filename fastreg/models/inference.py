@@ -20,6 +20,7 @@ from fastreg.models.fit import Fit
 from fastreg.models.refitting import check_unchanged
 from fastreg.models.steppable import Steppable
 from fastreg.models.training import Data, Functions, Training, check_choice, updated_on
+from fastreg.passes.few import FewRows
 from fastreg.passes.rowwise import evaluate
 from fastreg.solvers.covariance import Covariance
 from fastreg.solvers.sandwich import KINDS, sandwich
@@ -178,15 +179,28 @@ class InferentialFit(Diagnosable, Steppable, Fit):
         tests = {"stderr": self.stderr, "statistic": self.statistic, "pvalue": self.pvalue}
         return table({"estimate": self.coef, **tests, "lower": lower, "upper": upper}, self.names)
 
-    def _linear_predictor(self, rows: Rows, new: Data | None = None) -> Floats:
-        """Return the predictor with its offset. `new` is the data if the fit has not seen it."""
+    @lazy
+    def _directions(self) -> Floats:
+        """What makes the predictor from a shifted row, and then any test of the aliases."""
         solution = self._solution
         direction = -solution.residual_direction
         direction[0] += solution.shift[-1]
         direction[-1] = 0.0
-        checks_aliases = new is not None and solution.alias_direction.any()
-        directions = [direction, solution.alias_direction][: 1 + checks_aliases]
-        result, *strays = evaluate(rows, solution.shift, np.array(directions))
+        return np.array([direction, solution.alias_direction][: 1 + solution.alias_direction.any()])
+
+    @lazy
+    def _few(self) -> FewRows:
+        model = np.vstack([self._solution.shift, self._directions])
+        return FewRows(self._design, self._options.offset, model)
+
+    def _predict_new(self, new: Any, offset: Any) -> Floats:
+        data = self._new_data(new, offset)
+        return self._linear_predictor(data.bind()[1], data)
+
+    def _linear_predictor(self, rows: Rows, new: Data | None = None) -> Floats:
+        """Return the predictor with its offset. `new` is the data if the fit has not seen it."""
+        directions = self._directions[: 1 if new is None else 2]
+        result, *strays = evaluate(rows, self._solution.shift, directions)
         with np.errstate(invalid="ignore", over="ignore"):
             if rows.offset is not None:
                 result += take(rows.offset, 0, rows.n_rows)

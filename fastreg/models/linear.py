@@ -201,8 +201,8 @@ class LinearFit(InferentialFit):
 
         A row with a missing value gets NaN. `offset` is needed if the fit's was a vector.
         """
-        data = self._new_data(new, offset)
-        return self._linear_predictor(data.bind()[1], data)
+        result = self._few.predict(new, offset)
+        return self._predict_new(new, offset) if result is None else result
 
     def predict_interval(
         self,

@@ -10,6 +10,8 @@ import numpy as np
 
 from fastreg.data.parts import Floats
 from fastreg.kernels.families import BINOMIAL, DISTRIBUTIONS, GAMMA, GAUSSIAN, LINKS, POISSON
+from fastreg.kernels.few import invert_link
+from fastreg.lazy import lazy
 from fastreg.models.training import check_choice
 from fastreg.passes.glm import ARRAYS, Outcomes, spans_of
 
@@ -76,7 +78,7 @@ class Family:
     def distribution(self) -> int:
         return _DISTRIBUTIONS[self.name]
 
-    @property
+    @lazy
     def link_code(self) -> int:
         return _LINK_CODES[self.link]
 
@@ -101,12 +103,17 @@ class Family:
             return LINKS[self.link_code].inverse(ARRAYS, eta)
 
     def mean(self, eta: Floats) -> Floats:
-        return self._inverse(eta)[0]
+        result = eta.astype(float, order="C")
+        self.means_in_place(result.reshape(-1))
+        return result
 
     def means_in_place(self, eta: Floats) -> Floats:
-        """Like `mean`, but with temporaries that stay in cache."""
-        for start, stop in spans_of(eta):
-            eta[start:stop] = self.mean(eta[start:stop])
+        """Like `mean`, for a contiguous vector."""
+        if type(eta) is np.ndarray:
+            invert_link(eta, self.link_code)
+            return eta
+        for start, stop in spans_of(eta):  # on a GPU
+            eta[start:stop] = self._inverse(eta[start:stop])[0]
         return eta
 
     def mean_range(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:

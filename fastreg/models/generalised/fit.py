@@ -178,7 +178,8 @@ class GeneralisedFit(InferentialFit):
     @lazy
     def fitted(self) -> Floats:
         """The fitted mean of each input row."""
-        return self._by_row("mean")
+        check_unchanged(self._rows_for("a result for each row").rows)
+        return self._family.mean(self.linear_predictor)
 
     @lazy
     def residuals(self) -> Floats:
@@ -208,9 +209,10 @@ class GeneralisedFit(InferentialFit):
 
         A row with a missing value gets NaN. `offset` is needed if the fit's was a vector.
         """
-        check_choice("scale", scale, _SCALES)
-        data = self._new_data(new, offset)
-        eta = self._linear_predictor(data.bind()[1], data)
+        if scale != "response":
+            check_choice("scale", scale, _SCALES)
+        if (eta := self._few.predict(new, offset)) is None:
+            eta = self._predict_new(new, offset)
         return eta if scale == "link" else self._family.means_in_place(eta)
 
     def predict_interval(

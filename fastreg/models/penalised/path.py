@@ -24,6 +24,7 @@ from fastreg.models.penalised.gaussian import check_same_rows
 from fastreg.models.refitting import Scoring, inner_folds
 from fastreg.models.training import Data, Options, Sample, Training, check_choice
 from fastreg.passes.columns import combine_few
+from fastreg.passes.few import FewRows
 from fastreg.passes.rowwise import evaluate
 from fastreg.report.document import Document, number
 from fastreg.report.figures.paths import path_figure
@@ -358,7 +359,20 @@ class PenalisedFit(_Penalised):
 
     def predict(self, new: Any, *, offset: Any = None, scale: str = "response") -> Floats:
         """Predict each row of `new`; one with a missing value gets NaN."""
-        return self._predict_new(new, offset, scale)[0]
+        result = self._few.predict(new, offset)
+        if result is None or scale not in ("response", "link"):
+            return self._predict_new(new, offset, scale)[0]
+        family = self._family
+        return result if family is None or scale == "link" else family.means_in_place(result)
+
+    @lazy
+    def _few(self) -> FewRows:
+        coef = self._state.trace.coefs[0]
+        return FewRows(self._design, self._options.offset, np.array([np.zeros_like(coef), coef]))
+
+    @lazy
+    def _family(self) -> Family | None:
+        return None if self.family == "gaussian" else Family.named(self.family)
 
     def summary(self) -> Document:
         """Return λ, the share of deviance explained, and every coefficient that is not zero."""

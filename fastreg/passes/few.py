@@ -1,0 +1,102 @@
+"""The shortest way to a linear predictor, for a few rows of plain data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.arrays import ArrayDesign
+from fastreg.data.design import Design
+from fastreg.data.few import MOST_ROWS, Reader, plan_columns
+from fastreg.data.frames import is_frame
+from fastreg.data.parts import Floats
+from fastreg.data.rows import NO_FLOATS
+from fastreg.data.subset import SubsetDesign
+from fastreg.kernels.few import predict_matrix, predict_products
+from fastreg.lazy import lazy
+
+_MOST_VALUES = 2**16  # in a matrix; beyond this, packing pays
+_FLOAT64 = np.dtype(np.float64)
+
+
+def reader_of(design: Design, offset: str | bool) -> Reader | None:
+    """Return a reader of small tables, if one can serve. `offset` may name a column."""
+    if isinstance(design, ArrayDesign):
+        plan: Any = plan_columns(design.terms)
+    else:
+        from fastreg.data.formula.compiled import compile_plan
+
+        plan = compile_plan(design)  # type: ignore[arg-type]
+    if plan is None or (offset and plan.offset is not None):
+        return None
+    if isinstance(offset, str):
+        plan = plan._replace(lines=[*plan.lines, offset], offset=len(plan.lines))
+    return Reader(plan)
+
+
+def plain_floats(values: Any) -> Floats | None:
+    """Return a small array or a list as float64, if it holds only real numbers."""
+    if type(values) is list and len(values) <= MOST_ROWS:
+        try:
+            values = np.array(values)
+        except ValueError:
+            return None
+    if type(values) is np.ndarray and values.dtype.kind in "biuf" and values.size <= _MOST_VALUES:
+        return values.astype(np.float64)
+    return None
+
+
+class FewRows:
+    """Gives what the general pass would, to the last bit, or else None.
+
+    None also stands for every error, warning and missing value, which are left to that pass.
+    """
+
+    def __init__(self, design: Design, offset: str | bool, model: Floats) -> None:
+        """`offset` is the fit's option. `model` is by position, as in kernels/few.py."""
+        while isinstance(design, SubsetDesign):
+            chosen, places, design = model, [0, *design.positions], design.base
+            model = np.zeros((len(chosen), 1 + sum(design.term_widths)))
+            model[:, places] = chosen[:, : len(places)]
+        self._design, self._offset, self._model = design, offset, model
+        self._width = len(design.terms) if isinstance(design, ArrayDesign) else -1
+        self._most_rows = max(_MOST_VALUES // max(self._width, 1), 1)
+
+    @lazy
+    def _reader(self) -> Reader | None:
+        return reader_of(self._design, self._offset)
+
+    def predict(self, new: Any, offset: Any) -> Floats | None:
+        if type(new) is not np.ndarray or new.dtype is not _FLOAT64:
+            if type(new) is dict or is_frame(new):
+                return self._from_table(new, offset)
+            if (new := plain_floats(new)) is None:
+                return None
+        if new.ndim != 2:
+            if new.ndim != 1:
+                return None
+            new = new[:, None] if self._width == 1 else new[None]
+        n_rows, width = new.shape
+        if width != self._width or n_rows > self._most_rows:
+            return None
+        if offset is None and not self._offset:
+            offset = NO_FLOATS
+        elif (offset := plain_floats(offset)) is None or offset.shape != (n_rows,):
+            return None
+        result = np.empty(n_rows)
+        return result if predict_matrix(new, self._model, offset, result) else None
+
+    def _from_table(self, new: Any, offset: Any) -> Floats | None:
+        reader = self._reader
+        if reader is None or (lines := reader.read(new)) is None:
+            return None
+        plan, result = reader.plan, np.empty(lines.shape[1])
+        if offset is None and self._offset is not True:
+            offset = NO_FLOATS if plan.offset is None else lines[plan.offset]
+        else:
+            offset = plain_floats(offset)
+            if offset is None or offset.shape != result.shape or plan.offset is not None:
+                return None
+        is_plain = predict_products(lines, plan.operands, self._model, offset, result)
+        return result if is_plain else None
