@@ -11,6 +11,7 @@ from fastreg.models.lm import lm
 from fastreg.models.nested import anova
 from fastreg.models.penalised import PenalisedFit, PenalisedPath, bridge, elastic_net, lasso, ridge
 from fastreg.models.responses import MultiResponseFit
+from fastreg.models.saving import load
 from fastreg.models.selection import (
     Comparison,
     Subsets,
@@ -53,6 +54,7 @@ __all__ = [
     "glm",
     "lasso",
     "lm",
+    "load",
     "metrics",
     "model_tree",
     "plots",

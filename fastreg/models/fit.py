@@ -6,11 +6,12 @@ from typing import Any, NoReturn
 
 from fastreg.data.design import Design
 from fastreg.lazy import lazy
+from fastreg.models.saveable import Saveable
 from fastreg.models.training import Data, Options, Sample, Training
 from fastreg.report.document import Document
 
 
-class Fit:
+class Fit(Saveable):
     """Subclasses provide the four attributes below; `_training` is None without the rows."""
 
     _design: Design

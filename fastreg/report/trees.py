@@ -19,6 +19,7 @@ _LEVELS_WIDTH = 40  # letters for the levels of a test or a term, except in a ta
 _MOST_INDENTS = 30
 _MOST_STEPS, _MOST_PREDICTORS = 12, 20
 _WIDTH = 96
+GAP_SHARE = 0.1  # how far rounding may move a threshold toward the nearest row
 _SLOPE_SLACK = 2  # what rounding a slope may cost, beside the rounding of a response
 
 
@@ -92,7 +93,7 @@ class Wording:
         """Return each child's own test, and what is then known of the feature."""
         tree, labels = self.tree, self._features.levels[self.shape.feature[node]]
         if not labels:
-            limit = precise(tree.thresholds[node], tree.gaps[node] / 10)
+            limit = precise(tree.thresholds[node], GAP_SHARE * tree.gaps[node])
             return [
                 (Condition(upper=limit), known._replace(upper=limit)),
                 (Condition(lower=limit), known._replace(lower=limit)),

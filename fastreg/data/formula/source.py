@@ -113,7 +113,7 @@ class FormulaSource:
         if isinstance(formula, str):
             formula = parse(formula, frame.names, tuple(exclude))
         self.formula = formula
-        self._functions, self._missing = _checked(functions), missing
+        self._functions, self._missing = checked_functions(functions), missing
         self._design, self._training = design, training
         self._learnt = design.learnt if design else Learnt()
         learning = design is None
@@ -179,7 +179,7 @@ class FormulaSource:
         return FormulaSource(
             replace(formula, subtracted=()),
             frame,
-            functions={**self._functions, **_checked(functions)},
+            functions={**self._functions, **checked_functions(functions)},
             missing=self._missing,
         )
 
@@ -274,7 +274,7 @@ class FormulaSource:
         return ~unseen if keep is None else keep & ~unseen
 
 
-def _checked(functions: Functions | None) -> Functions:
+def checked_functions(functions: Functions | None) -> Functions:
     if functions is None:
         return {}
     if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):

@@ -17,6 +17,7 @@ from fastreg.exceptions import RankWarning, listed, warn
 from fastreg.models.inference import table
 from fastreg.models.linear import LinearFit, from_state, solved
 from fastreg.models.refitting import inner_folds, scoring_of
+from fastreg.models.saveable import Saveable
 from fastreg.models.selection.candidates import least_squares_within
 from fastreg.models.selection.result import Printed
 from fastreg.models.selection.scope import Scope
@@ -168,14 +169,14 @@ def _fit_of(scope: Scope, found: BySize, size: int) -> LinearFit:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Subsets(Printed):
+class Subsets(Printed, Saveable):
     """The result of `subsets`. Its tables are by size: the number of predictors."""
 
     _heading: str
     _folds: str
     _found: BySize
     _search: SubsetSearch
-    _scope: Scope | Mapping[int, LinearFit]  # once pickled, only the fits that the rules choose
+    _scope: Scope | Mapping[int, LinearFit]  # without the rows, some fits by size
 
     def __reduce__(self) -> tuple[Any, ...]:
         fits = {size: self._fit(size) for size in set(self._best().values())}
@@ -227,8 +228,8 @@ class Subsets(Printed):
             return _fit_of(self._scope, self._found, size)
         if size not in self._scope:
             raise ValueError(
-                "This result was saved without its rows, and keeps only the fits that its rules "
-                f"choose, of sizes {sorted(self._scope)}. Select others before saving."
+                "This result was saved without its rows, and keeps only the fits "
+                f"of sizes {sorted(self._scope)}. Select others before saving."
             )
         return self._scope[size]
 

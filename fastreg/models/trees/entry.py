@@ -20,13 +20,13 @@ from fastreg.models.trees.model import Modelling, ModelTreeFit, grow_model_tree
 from fastreg.models.trees.regression import Pruning, TreeFit, check_cp, grow_tree
 
 # Each criterion's impurity, and the least share of a node's rows on either side of a threshold.
-_CRITERIA = {"sse": (SSE, 0.0), "sdr": (SDR, 0.0), "balanced": (ROOT_SDR, 0.2)}
+CRITERIA = {"sse": (SSE, 0.0), "sdr": (SDR, 0.0), "balanced": (ROOT_SDR, 0.2)}
 _USUAL_CP = 0.01
 
 
-def _rules(criterion: str, max_depth: int | None, min_split: int, min_leaf: int) -> Rules:
-    check_choice("criterion", criterion, _CRITERIA)
-    impurity, share = _CRITERIA[criterion]
+def read_rules(criterion: str, max_depth: int | None, min_split: int, min_leaf: int) -> Rules:
+    check_choice("criterion", criterion, CRITERIA)
+    impurity, share = CRITERIA[criterion]
     depth = check_count("max_depth", 2**31 if max_depth is None else max_depth, 0)
     sizes = check_count("min_split", min_split, 1), check_count("min_leaf", min_leaf, 1)
     return Rules(impurity, depth, *sizes, share, 0.0, 0.0, False)
@@ -72,7 +72,7 @@ def tree(
         missing: As for `lm`, or "impute" to give a missing predictor its mean or most common level,
             now and in predicting.
     """
-    rules = _rules(criterion, max_depth, min_split, min_leaf)
+    rules = read_rules(criterion, max_depth, min_split, min_leaf)
     check_choice("rule", rule, ("min", "1se"))
     if cv is None and (groups is not None or rule != "min"):
         raise ValueError("rule= and groups= go with cv=, such as cv=10.")
@@ -120,7 +120,7 @@ def model_tree(
             multiple of that range or, if it is larger, of the response's standard deviation.
         classify: Whether a response of numbers is to be read as labels.
     """
-    rules = _rules(criterion, max_depth, 1, min_leaf)
+    rules = read_rules(criterion, max_depth, 1, min_leaf)
     for name, value in ("prune", prune), ("smooth", smooth), ("classify", classify):
         if not isinstance(value, bool | np.bool_):
             raise TypeError(f"{name} must be True or False, not {value!r}.")

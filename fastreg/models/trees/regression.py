@@ -48,7 +48,7 @@ def check_cp(cp: Any) -> float:
     return float(cp)
 
 
-def _planted(nest: Nest, cp: float, width: int) -> Planted:
+def planted_at(nest: Nest, cp: float, width: int) -> Planted:
     tree = nest.at(cp)
     means = tree.shape.mean[tree.shape.leaves] * tree.unit
     return Planted(tree, Equations.constant(means), np.zeros(width))
@@ -81,7 +81,7 @@ def grow_tree(design: Design, rows: Rows, plan: Plan, *choices: Folds) -> TreeSt
     if choices and not curve:
         raise ValueError("cv has no fold with usable rows both to grow a tree and to test it.")
     plan = plan._replace(settings=replace(pruning, cp=cp, nest=nest, curve=curve))
-    return TreeState.of(design, sample, plan, _planted(nest, cp, len(sample.features)))
+    return TreeState.of(design, sample, plan, planted_at(nest, cp, len(sample.features)))
 
 
 class TreeFit(SingleTreeFit):
@@ -125,7 +125,7 @@ class TreeFit(SingleTreeFit):
                 f"cp must be at least {pruning.floor:g}, which the tree was grown with; "
                 f"for a larger tree, fit again with cp={cp:g}."
             )
-        trees = (_planted(pruning.nest, cp, len(state.features)),)
+        trees = (planted_at(pruning.nest, cp, len(state.features)),)
         return TreeFit(replace(state, settings=pruning, trees=trees), self._training)
 
     def _refit(self, training: Training) -> TreeFit:

@@ -1,0 +1,174 @@
+"""Least squares and GLMs in a file."""
+
+from __future__ import annotations
+
+from fastreg.models import linear
+from fastreg.models.generalised import fit as generalised
+from fastreg.models.generalised.family import Family
+from fastreg.models.generalised.state import GeneralisedState
+from fastreg.models.saving import shared
+from fastreg.models.saving.records import Field, Json, floats, marked, number, optional
+from fastreg.models.saving.searches import read_selection, write_selection
+from fastreg.passes.glm import Point
+from fastreg.passes.products import Change
+from fastreg.solvers.covariance import Covariance
+from fastreg.solvers.glm.problem import Ending, Estimate
+from fastreg.solvers.solution import Solution
+
+_ENDINGS = {
+    "converged": Ending.CONVERGED,
+    "separated": Ending.SEPARATED,
+    "at_boundary": Ending.AT_BOUNDARY,
+    "unfinished": Ending.UNFINISHED,
+}
+_ENDING_NAMES = {ending: name for name, ending in _ENDINGS.items()}
+
+
+def write_change(change: Change) -> Json:
+    return {"positions": change.positions.tolist(), "directions": floats(change.directions)}
+
+
+def read_change(field: Field, size: int) -> Change:
+    positions = field["positions"].rising(0, size - 1)
+    return Change(positions, field["directions"].floats(len(positions), size))
+
+
+def write_solution(solution: Solution) -> Json:
+    return {
+        "coef": floats(solution.coef),
+        "kept": marked(solution.kept),
+        "rss": number(solution.rss),
+        "shift": floats(solution.shift),
+        "residual_direction": floats(solution.residual_direction),
+        "alias_direction": floats(solution.alias_direction),
+        "change": write_change(solution.change),
+        "whitening": floats(solution.whitening),
+        "effects": floats(solution.effects),
+    }
+
+
+def read_solution(field: Field, size: int) -> Solution:
+    """`size` counts the constant, the predictors and the response."""
+    coef, kept = field["coef"].floats(size - 1), field["kept"].mask(size - 1)
+    rank = int(kept.sum())
+    return Solution(
+        shift=field["shift"].floats(size),
+        change=read_change(field["change"], size),
+        kept=kept,
+        whitening=field["whitening"].floats(rank, size),
+        effects=field["effects"].floats(rank),
+        coef=coef,
+        residual_direction=field["residual_direction"].floats(size),
+        alias_direction=field["alias_direction"].floats(size),
+        rss=field["rss"].number(),
+    )
+
+
+def _write_robust(covariance: Covariance) -> Json:
+    return {
+        "description": covariance.description,
+        "scale": number(covariance.scale),
+        "df": number(covariance.df),
+        "meat": floats(covariance.meat),
+        "undefined": optional(floats, covariance.undefined),
+        "least": number(covariance.least),
+    }
+
+
+def _read_robust(field: Field, solution: Solution) -> Covariance | None:
+    if not field:
+        return None
+    rank, df, undefined = len(solution.effects), field["df"].between(0), field["undefined"]
+    return Covariance(
+        scale=field["scale"].number(),
+        df=int(df) if df.is_integer() else df,
+        meat=field["meat"].floats(rank, rank),
+        undefined=undefined.floats(-1, rank) if undefined and rank else None,
+        description=field["description"].text(),
+        least=field["least"].number(),
+    )
+
+
+def write_linear(fit: linear.LinearFit) -> Json:
+    state = fit._state
+    return shared.write_setting(state.design, state.options, state.sample) | {
+        "solver": state.solver,
+        "solution": write_solution(state.solution),
+        "moments": shared.write_moments(state.moments),
+        "robust": optional(_write_robust, state.robust),
+        "selection": optional(write_selection, state.selection),
+    }
+
+
+def read_linear(fit: Field) -> linear.LinearFit:
+    design, options, sample = shared.read_setting(fit)
+    size = shared.width_of(design) + 2
+    solution = read_solution(fit["solution"], size)
+    moments = shared.read_moments(fit["moments"], size)
+    fit["moments"]["nobs"].whole(len(solution.effects))
+    state = linear.LinearState(
+        design=design,
+        options=options,
+        sample=sample,
+        solver=fit["solver"].choice(("auto", "normal", "qr")),
+        moments=moments,
+        solution=solution,
+        robust=_read_robust(fit["robust"], solution),
+        selection=read_selection(fit["selection"], design),
+    )
+    return linear.from_state(state)
+
+
+def write_glm(fit: generalised.GeneralisedFit) -> Json:
+    state = fit._state
+    estimate, point = state.estimate, state.estimate.point
+    return shared.write_setting(state.design, state.options, state.sample) | {
+        "family": state.family.name,
+        "link": state.family.link,
+        "event": state.event,
+        "max_iter": int(state.max_iter),
+        "n_iter": int(estimate.n_iter),
+        "ending": _ENDING_NAMES[estimate.ending],
+        "unsettled": marked(estimate.unsettled),
+        "deviance": number(estimate.deviance),
+        "null_deviance": number(state.null_deviance),
+        "outcomes": shared.write_outcomes(state.outcomes),
+        "solution": write_solution(estimate.solution),
+        "point": {
+            "shift": floats(point.shift),
+            "change": write_change(point.change),
+            "coef": floats(point.coef),
+            "products": floats(estimate.products),
+        },
+        "robust": optional(_write_robust, state.robust),
+        "selection": optional(write_selection, state.selection),
+    }
+
+
+def read_glm(fit: Field) -> generalised.GeneralisedFit:
+    design, options, sample = shared.read_setting(fit)
+    size, point = shared.width_of(design) + 2, fit["point"]
+    solution, change = read_solution(fit["solution"], size), read_change(point["change"], size)
+    estimate = Estimate(
+        solution=solution,
+        deviance=fit["deviance"].number(),
+        n_iter=fit["n_iter"].whole(),
+        ending=_ENDINGS[fit["ending"].choice(_ENDINGS)],
+        unsettled=fit["unsettled"].mask(size),
+        point=Point(point["shift"].floats(size), change, point["coef"].floats(size)),
+        products=point["products"].floats(size, size),
+    )
+    state = GeneralisedState(
+        design=design,
+        options=options,
+        sample=sample,
+        family=Family.named(fit["family"].text(), fit["link"].text()),
+        max_iter=fit["max_iter"].whole(1),
+        event=fit["event"].text(),
+        outcomes=shared.read_outcomes(fit["outcomes"]),
+        null_deviance=fit["null_deviance"].number(),
+        estimate=estimate,
+        robust=_read_robust(fit["robust"], solution),
+        selection=read_selection(fit["selection"], design),
+    )
+    return generalised.from_state(state)

@@ -1,0 +1,164 @@
+"""Numbers and arrays as strict JSON, and reading JSON that nobody has vouched for."""
+
+from __future__ import annotations
+
+import base64
+import math
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastreg.data.factors import Level
+from fastreg.data.parts import Floats, Integers, Mask
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+LARGEST_COUNT = 2**53
+_MOST_LISTED = 2500  # floats; more are written in base64, which is far quicker
+_NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+
+
+def number(value: Any) -> float | str:
+    value = float(value)
+    if math.isfinite(value):
+        return value
+    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+
+
+def floats(array: Any) -> list[float | str] | str:
+    """Write an array of any shape flat, row by row."""
+    flat = np.asarray(array, "<f8").ravel()
+    if len(flat) > _MOST_LISTED:
+        return base64.b64encode(flat.tobytes()).decode()
+    return flat.tolist() if np.isfinite(flat).all() else list(map(number, flat))
+
+
+def marked(mask: Mask) -> list[int]:
+    return np.flatnonzero(mask).tolist()
+
+
+def label(level: Level) -> Any:
+    is_infinite = isinstance(level, float) and math.isinf(level)
+    return {"number": number(level)} if is_infinite else level
+
+
+def optional(write: Callable[[T], Any], value: T | None) -> Any:
+    return None if value is None else write(value)
+
+
+class Field:
+    """A value in a file. Each method returns it in one form, or raises a ValueError naming it."""
+
+    def __init__(self, value: Any, path: str, functions: Callable[[str], Any]) -> None:
+        self._value, self._path = value, path
+        self.function = functions  # gives the user's function of that name
+
+    def require(self, condition: Any, wanted: str) -> None:
+        if not condition:
+            raise ValueError(f"{self._path} must be {wanted}.")
+
+    def __getitem__(self, key: str) -> Field:
+        """An absent key reads as null, so that a later release can add optional ones."""
+        self.require(type(self._value) is dict, "an object")
+        return Field(self._value.get(key), f"{self._path}.{key}", self.function)
+
+    def __bool__(self) -> bool:
+        return self._value is not None
+
+    def __iter__(self) -> Iterator[Field]:
+        self.require(type(self._value) is list, "a list")
+        for place, item in enumerate(self._value):
+            yield Field(item, f"{self._path}[{place}]", self.function)
+
+    def items(self, length: int) -> list[Field]:
+        self.require(len(items := list(self)) == length, f"a list of {length:,} items")
+        return items
+
+    @property
+    def is_text(self) -> bool:
+        return isinstance(self._value, str)
+
+    def text(self) -> str:
+        self.require(self.is_text, "text")
+        return self._value
+
+    def texts(self) -> tuple[str, ...]:
+        values = self._value
+        is_right = type(values) is list and all(isinstance(value, str) for value in values)
+        self.require(is_right, "a list of texts")
+        return tuple(values)
+
+    def choice(self, choices: Collection[str]) -> str:
+        self.require(self.text() in choices, f"one of {', '.join(map(repr, choices))}")
+        return self._value
+
+    def flag(self) -> bool:
+        self.require(type(self._value) is bool, "true or false")
+        return self._value
+
+    def whole(self, low: int = 0, high: int = LARGEST_COUNT) -> int:
+        is_right = type(self._value) is int and low <= self._value <= high
+        self.require(is_right, f"a whole number from {low:,} to {high:,}")
+        return self._value
+
+    def number(self) -> float:
+        value = self._value
+        if self.is_text and value in _NOT_FINITE:
+            return _NOT_FINITE[value]
+        is_number = type(value) is float or (type(value) is int and abs(value) <= LARGEST_COUNT)
+        self.require(is_number, "a number")
+        return float(value)
+
+    def between(self, low: float, high: float = math.inf) -> float:
+        self.require(low <= (value := self.number()) <= high, f"from {low:g} to {high:g}")
+        return value
+
+    def label(self) -> Level:
+        return self._value if type(self._value) in (str, bool, int) else self._float_label()
+
+    def _float_label(self) -> float:
+        return (self["number"] if type(self._value) is dict else self).between(-math.inf)
+
+    def labels(self, fewest: int = 0) -> tuple[Level, ...]:
+        labels = tuple(item.label() for item in self)
+        self.require(fewest <= len(set(labels)) == len(labels), f"{fewest} or more distinct labels")
+        return labels
+
+    def floats(self, *shape: int) -> Floats:
+        """The first size may be -1, for any."""
+        if self.is_text:
+            try:
+                flat = np.frombuffer(base64.b64decode(self._value, validate=True), "<f8")
+            except ValueError:
+                raise ValueError(f"{self._path} must be floats in base64.") from None
+        elif type(self._value) is list and set(map(type, self._value)) <= {float}:
+            flat = np.array(self._value)
+        else:
+            flat = np.array([item.number() for item in self])
+        if shape[0] < 0:
+            shape = len(flat) // math.prod(shape[1:]), *shape[1:]
+        self.require(len(flat) == math.prod(shape), f"{' by '.join(map(str, shape))} numbers")
+        return flat.astype(np.float64).reshape(shape)
+
+    def finite(self, *shape: int) -> Floats:
+        self.require(np.isfinite(values := self.floats(*shape)).all(), "finite")
+        return values
+
+    def wholes(self, low: int, high: int) -> Integers:
+        values = self._value
+        is_right = type(values) is list and set(map(type, values)) <= {int}
+        is_right = is_right and (not values or low <= min(values) <= max(values) <= high)
+        self.require(is_right, f"a list of whole numbers from {low:,} to {high:,}")
+        return np.array(values, np.int64)
+
+    def rising(self, low: int, high: int) -> Integers:
+        self.require((np.diff(values := self.wholes(low, high)) > 0).all(), "in rising order")
+        return values
+
+    def mask(self, size: int) -> Mask:
+        """Read the places that are marked."""
+        result = np.zeros(size, bool)
+        result[self.rising(0, size - 1)] = True
+        return result

@@ -1,0 +1,135 @@
+"""How a fit's terms were chosen, in a file: the steps, and the search that validation repeats."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.arrays import ArrayDesign
+from fastreg.data.design import Design
+from fastreg.models.saving.records import Field, Json, marked, number
+from fastreg.models.saving.shared import (
+    read_design,
+    read_folds,
+    width_of,
+    write_design,
+    write_folds,
+)
+from fastreg.models.selection.best_subsets import SubsetSearch
+from fastreg.models.selection.stepwise import Stepwise
+from fastreg.models.steppable import Selection, Step
+from fastreg.solvers.subsets import Plan
+
+_CRITERIA = "aic", "bic", "adj_r2", "pvalue"
+
+
+def write_selection(selection: Selection) -> Json:
+    search = selection.search
+    return {
+        "description": selection.description,
+        "criterion": selection.criterion,
+        "steps": [
+            {
+                "action": step.action,
+                "term": step.term,
+                "df": step.df,
+                "deviance": number(step.deviance),
+                "df_resid": step.df_resid,
+                "value": number(step.value),
+            }
+            for step in selection.steps
+        ],
+        "stepwise": _write_stepwise(search) if isinstance(search, Stepwise) else None,
+        "subsets": write_subset_search(search) if isinstance(search, SubsetSearch) else None,
+    }
+
+
+def read_selection(field: Field, design: Design) -> Selection | None:
+    """`design` is that of the chosen fit."""
+    if not field:
+        return None
+    search: Any = None
+    if field["stepwise"]:
+        search = _read_stepwise(field["stepwise"])
+    elif field["subsets"]:
+        search = read_subset_search(field["subsets"])
+    if search is not None:
+        check_within(field, design, search.design)
+    steps = tuple(
+        Step(
+            action=item["action"].choice(("start", "add", "drop")),
+            term=item["term"].text(),
+            df=item["df"].whole(),
+            deviance=item["deviance"].number(),
+            df_resid=item["df_resid"].whole(),
+            value=item["value"].number(),
+        )
+        for item in field["steps"]
+    )
+    criterion = field["criterion"].choice(("", *_CRITERIA))
+    return Selection(field["description"].text(), search, criterion, steps)
+
+
+def check_within(field: Field, chosen: Design, largest: Design) -> None:
+    """A search of an X is repeated on the columns that the chosen fit reads."""
+    base = getattr(largest, "base", largest)
+    is_same = not isinstance(base, ArrayDesign) or base == getattr(chosen, "base", chosen)
+    field.require(is_same, "of the same X as the search")
+
+
+def _write_stepwise(search: Stepwise) -> Json:
+    return {
+        "design": write_design(search.design),
+        "start": marked(search.start),
+        "keep": marked(search.kept),
+        "direction": search.direction,
+        "criterion": search.criterion,
+        "p_enter": number(search.p_enter),
+        "p_remove": number(search.p_remove),
+    }
+
+
+def _read_stepwise(field: Field) -> Stepwise:
+    design = read_design(field["design"])
+    return Stepwise(
+        design=design,
+        start=field["start"].mask(len(design.term_widths)),
+        kept=field["keep"].mask(len(design.term_widths)),
+        direction=field["direction"].choice(("both", "backward", "forward")),
+        criterion=field["criterion"].choice(_CRITERIA),
+        p_enter=field["p_enter"].between(0, 1),
+        p_remove=field["p_remove"].between(0, 1),
+    )
+
+
+def write_subset_search(search: SubsetSearch) -> Json:
+    plan = search.plan
+    return {
+        "design": write_design(search.design),
+        "method": plan.method,
+        "forced": plan.forced[plan.forced > 0].tolist(),
+        "movable": marked(plan.movable),
+        "max_size": int(plan.largest_rank - search.design.intercept),
+        "max_seconds": number(plan.max_seconds),
+        "rule": search.rule,
+        "folds": write_folds(search.folds),
+    }
+
+
+def read_subset_search(field: Field) -> SubsetSearch:
+    design, rule = read_design(field["design"]), field["rule"]
+    width = width_of(design)
+    forced, movable = field["forced"].rising(1, width), field["movable"].mask(width + 1)
+    field["movable"].require(not movable[[0, *forced]].any(), "predictors that are not forced")
+    max_size = field["max_size"].whole(max(len(forced), 1), len(forced) + int(movable.sum()))
+    plan = Plan(
+        method=field["method"].choice(("exhaustive", "forward", "backward")),
+        forced=np.append(np.zeros(int(design.intercept), np.int64), forced),
+        movable=movable,
+        largest_rank=max_size + design.intercept,
+        max_seconds=field["max_seconds"].between(math.ulp(0.0)),
+    )
+    chosen = rule.choice(("cv", "1se", "bic", "cp", "adj_r2")) if rule.is_text else rule.whole(1)
+    return SubsetSearch(design, plan, chosen, read_folds(field["folds"]))
