@@ -90,3 +90,19 @@ def test_rank_is_settled_near_the_tolerance(seed):
     again = fr.lm(X[:, kept], y)
     assert_allclose(fit.deviance, again.deviance, 1e-6)
     assert_allclose(fit.stderr[1:][kept], again.stderr[1:], 1e-6)
+
+
+@pytest.mark.parametrize(("n_before", "n_after"), [(0, 1), (1, 1), (7, 90)])
+def test_a_factor_of_many_levels_is_eliminated_like_any_columns(n_before, n_after):
+    rng, n_levels = np.random.default_rng(0), 300
+    dummies = np.eye(n_levels)[rng.integers(n_levels, size=3000)]
+    dummies[:, 40] = 0.0
+    before, after = rng.normal(1, 1, (3000, n_before)), rng.normal(1, 1, (3000, n_after))
+    Z = np.hstack([before, dummies, after])
+    lower, basis, _ = factorise(Z.T @ Z, np.zeros(Z.shape[1]), np.zeros(Z.shape[1], bool))
+    kept = np.flatnonzero(lower.diagonal())
+    assert np.array_equal(kept, np.flatnonzero(Z.any(axis=0)))
+    expected = np.linalg.cholesky(Z[:, kept].T @ Z[:, kept])
+    assert_allclose(np.tril(lower)[np.ix_(kept, kept)], expected, atol=1e-10)
+    remainders = Z @ basis.T
+    assert_allclose(remainders.T @ remainders, np.diag(lower.diagonal() ** 2), atol=1e-9)
