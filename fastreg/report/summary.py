@@ -14,6 +14,7 @@ from fastreg.report.document import Document, Table, number, p_value
 
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 _MOST_BRIEF_ROWS = 40
+_MANY_VALUES = 100
 
 
 def brief(heading: str, names: Sequence[str], coef: Floats) -> Document:
@@ -24,9 +25,25 @@ def brief(heading: str, names: Sequence[str], coef: Floats) -> Document:
     return Document([[heading], [table, *more]])
 
 
+def _quartiles(values: Floats) -> Floats:
+    """Return the extremes and quartiles, reordering the values."""
+    shares = np.linspace(0, 1, 5)
+    if is_on_device(values) or len(values) < _MANY_VALUES:
+        return on_host(np.quantile(values, shares))
+    # NumPy vectorises a partition only at one place at a time.
+    places = shares[1:4] * (len(values) - 1)
+    first, middle, last = places.astype(int) + 1
+    values.partition(middle)
+    values[:middle].partition(first)
+    values[middle:].partition(last - middle)
+    parts = np.split(values, [first, middle, last])
+    least, most = np.array([(part.min(), part.max()) for part in parts]).T
+    return np.array([least[0], *(most[:3] + places % 1 * (least[1:] - most[:3])), most[3]])
+
+
 def quartile_section(title: str, residuals: Floats) -> list[str | Table]:
-    shares, may_reorder = [0, 0.25, 0.5, 0.75, 1], not is_on_device(residuals)
-    quartiles = on_host(np.quantile(residuals, shares, overwrite_input=may_reorder))
+    """`residuals` may be reordered."""
+    quartiles = _quartiles(residuals)
     header = ("Min", "1Q", "Median", "3Q", "Max")
     return [f"{title}:", Table(header, [[number(value) for value in quartiles]], left=())]
 
