@@ -32,7 +32,7 @@ from fastreg.solvers.glm.column_paths import ColumnPath
 from fastreg.solvers.glm.irls import maximise_likelihood
 from fastreg.solvers.glm.problem import Ending, Problem
 from fastreg.solvers.glm.tall_path import RowPath
-from fastreg.solvers.paths.freedom import degrees_of_freedom
+from fastreg.solvers.paths.freedom import degrees_of_freedom, ranks
 from fastreg.solvers.paths.penalty import Settings
 from fastreg.solvers.paths.results import (
     FEWEST_FOLD_ROWS,
@@ -110,9 +110,9 @@ class GeneralisedModel:
         return self._checked_path(rows, self.settings.at(lambdas)).trace()
 
     def df(self, rows: Rows, trace: Trace) -> Floats:
-        if self.settings.l1_ratio == 1 and self.settings.power <= 1:
-            return np.count_nonzero(trace.coefs[:, 1:], axis=1).astype(float)
         path = self._checked_path(rows, self.settings)
+        if self.settings.counts_df:  # a rank is the same under any weights
+            return ranks(trace.coefs[:, 1:] != 0, path.null_freedom, self.nobs)
         return np.concatenate(
             [
                 degrees_of_freedom(

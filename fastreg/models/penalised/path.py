@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -95,6 +96,10 @@ class _Penalised(Fit):
         state = self._state
         if state.df is not None or not state.model.needs_rows:
             return state
+        if state.settings.counts_df:
+            with suppress(ValueError):  # if the data has changed since, slopes are only counted
+                return replace(state, df=self._df)
+            return state
         sizes = state.trace.n_slopes[-1:] if state.settings.is_ridge else state.trace.n_slopes
         is_quick = (np.minimum(sizes, self.nobs) ** 2 * sizes).sum() <= _QUICK_DF
         if "_df" in self.__dict__ or (is_quick and self._training is not None):
@@ -130,7 +135,7 @@ class _Penalised(Fit):
         if state.df is not None:
             return state.df
         if state.model.needs_rows:
-            if state.settings.counts_df:
+            if state.settings.counts_df and self._training is None:
                 return state.trace.n_slopes
             self._rows_for("counting the degrees of freedom of so large a path")
         return state.model.df(self._training and self._training.rows, state.trace)

@@ -107,6 +107,11 @@ class ColumnPath:
             tracker.begin(lambdas, line, recorder.listen_to(tracker, given))
         finish(store, trackers, lambda count: advance(count / len(lambdas)))
 
+    def null_freedom(self, columns: Integers, bends: Floats) -> float:
+        """Return the effective number of these columns under the rows' own weights."""
+        products = self._whole.reweighted(columns).information(self._whole.weights)
+        return self._freedom(products, bends)
+
     def freedom(self, coef: Floats, columns: Integers, bends: Floats) -> float:
         """Return the effective number of these columns at a solution in the data's units.
 
@@ -126,7 +131,9 @@ class ColumnPath:
                 self._kernel = scales, _row_space(whole, scales)[0]  # a ridge needs only one
             selection = _with_free_columns(whole, self._kernel[1], free)
             bends = np.append(np.full(len(self._kernel[1]), bends.max()), np.zeros(len(free)))
-        products = selection.information(weights)
+        return self._freedom(selection.information(weights), bends)
+
+    def _freedom(self, products: Floats, bends: Floats) -> float:
         sums = products[0, 1:] * self._intercept
         return effective_df(products[1:, 1:] - np.outer(sums, sums / products[0, 0]), bends)
 

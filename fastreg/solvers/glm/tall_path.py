@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -108,6 +109,17 @@ class RowPath:
         """Return the effective number of these columns at a solution in the data's units."""
         constant = coef[0] + coef[1:] @ self.scaling.centres
         products = self._information(np.append(constant, self.scaling.standardised(coef)))
+        return self._freedom(products, columns, bends)
+
+    def null_freedom(self, columns: Integers, bends: Floats) -> float:
+        """Return the effective number of these columns under the null model's weights."""
+        return self._freedom(self._null_information, columns, bends)
+
+    @cached_property
+    def _null_information(self) -> Floats:
+        return self._information(np.append(self._constant, np.zeros(len(self._leads))))
+
+    def _freedom(self, products: Floats, columns: Integers, bends: Floats) -> float:
         sums = products[0, columns + 1] * self._intercept
         gram = products[np.ix_(columns + 1, columns + 1)] - np.outer(sums, sums / products[0, 0])
         return effective_df(gram, bends)

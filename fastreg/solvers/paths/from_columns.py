@@ -17,7 +17,7 @@ from fastreg.passes.columns import column_store, complete
 from fastreg.passes.folds import check_training
 from fastreg.passes.screen import NotFiniteError
 from fastreg.progress import Progress
-from fastreg.solvers.paths.freedom import degrees_of_freedom
+from fastreg.solvers.paths.freedom import degrees_of_freedom, ranks
 from fastreg.solvers.paths.penalty import Settings, part_of, with_stepping_stones
 from fastreg.solvers.paths.refinement import Root, doubts, settle
 from fastreg.solvers.paths.results import FEWEST_FOLD_ROWS, Curve, FoldLoss, Trace, check_fold_count
@@ -235,6 +235,8 @@ class ColumnPaths:
             spread[columns] = bends
             return float(by_kernel(columns, spread, np.ones(1))[0])
 
+        if self._settings.counts_df:
+            return ranks(trace.coefs[:, 1:] != 0, trace_of, store.n_rows)
         if self._settings.is_ridge and store.n_rows <= LARGEST_DECOMPOSED:
             columns = np.flatnonzero(whole.scaling.inverse)
             return by_kernel(columns, whole.penalty.smooth, np.maximum(trace.lambdas, 1e-300))

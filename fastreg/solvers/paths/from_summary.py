@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from fastreg.data.folds import Folds
-from fastreg.data.parts import Floats, Integers, Mask
+from fastreg.data.parts import Floats, Integers
 from fastreg.data.rows import Rows
 from fastreg.passes.blas import one_blas_thread
 from fastreg.passes.folds import (
@@ -21,7 +21,7 @@ from fastreg.passes.folds import (
     training_rows,
 )
 from fastreg.progress import Progress
-from fastreg.solvers.paths.freedom import degrees_of_freedom
+from fastreg.solvers.paths.freedom import degrees_of_freedom, ranks
 from fastreg.solvers.paths.results import Curve, Trace, check_fold_count
 from fastreg.solvers.paths.ridge import LEAST_FREEDOM, Spectrum, whitened_df
 from fastreg.solvers.paths.tall import SummaryProblem
@@ -112,10 +112,6 @@ def summary_df(problem: SummaryProblem, trace: Trace) -> Floats:
     def trace_of(columns: Integers, bends: Floats) -> float:
         return whitened_df(problem.whiten(columns, bends), bends)
 
-    def rank(is_in: Mask) -> float:
-        return trace_of(np.flatnonzero(is_in), np.zeros(np.count_nonzero(is_in)))
-
-    ever = abs(coefs).max(axis=0) > 0
-    if problem.settings.counts_df and rank(ever) < ever.sum():
-        return np.array([rank(coef != 0) for coef in coefs])  # dependent columns count once
+    if problem.settings.counts_df:
+        return ranks(coefs != 0, trace_of, problem.moments.nobs)
     return degrees_of_freedom(problem.penalty, trace.lambdas, coefs, trace_of)

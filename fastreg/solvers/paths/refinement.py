@@ -14,6 +14,7 @@ from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.kernels.factor import EPSILON
 from fastreg.kernels.penalty import Penalty
 from fastreg.passes.blas import matmul, one_blas_thread
+from fastreg.solvers.factor import factorise
 from fastreg.solvers.paths.ridge import whiten
 
 # A loss is how many times the rounding of the cross-products grows in a solution.
@@ -33,13 +34,22 @@ class Root(NamedTuple):
 
     lines: Floats
     target: Floats
+    is_blurred: bool = False  # some columns are too nearly dependent to be told from aliases
 
     def whiten(self, columns: Integers, bends: Floats) -> tuple[Floats, Mask]:
         """Like `whiten`, but keep the directions that are lost in rounding, and mark them."""
         lines = self.lines[columns]
-        whitening = whiten(matmul(lines, lines.T), bends)
-        if _loss(whitening) < _USABLE_LOSS:
-            return whitening, np.zeros(len(columns), bool)
+        gram = matmul(lines, lines.T)
+        factor = factorise(gram + np.diag(bends), np.zeros(len(gram)), gram.diagonal() <= 0)
+        sizes, directions = factor.lower.diagonal().copy(), factor.basis
+        is_lost = sizes == 0
+        lost = directions[is_lost]
+        sizes[is_lost] = _LEAST_SIZE * np.sqrt((lost**2).sum(axis=1))
+        left_sq = (matmul(lost, lines) ** 2).sum(axis=1) + matmul(lost**2, bends)
+        whitening = directions / sizes[:, None]
+        # Plain aliases need no singular values.
+        if _growth(whitening[~is_lost]) < _USABLE_LOSS and (left_sq < sizes[is_lost] ** 2).all():
+            return whitening, is_lost
         lengths = np.sqrt(1 + bends)
         stacked = np.vstack([lines.T, np.diag(np.sqrt(bends))]) / lengths
         with one_blas_thread():
@@ -91,7 +101,7 @@ def settle(root: Root, penalty: Penalty, lam: float, coef: Floats) -> float:
     sharp, smooth, power = lam * penalty.sharp, lam * penalty.smooth, penalty.power
     has_corner = penalty.positive | ((sharp > 0) & (power <= 1))
     may_enter = (sharp == 0) | (power == 1)
-    signs, length, whitening = np.sign(coef), np.inf, None
+    signs, length, whitening, is_lost = np.sign(coef), np.inf, None, np.zeros(0, bool)
     signs[(signs == 0) & may_enter & ~has_corner & root.lines.any(axis=1)] = 1.0
     # Residuals are carried along: made afresh, large coefficients would drown them in rounding.
     residuals = root.target - matmul(coef, root.lines)
@@ -101,7 +111,8 @@ def settle(root: Root, penalty: Penalty, lam: float, coef: Floats) -> float:
             excess = ((scores if penalty.positive else abs(scores)) - sharp) * may_enter
             excess[signs != 0] = 0.0
             if excess[best := excess.argmax()] <= _NOISE / 10:
-                return float(EPSILON * abs(coef).sum() / _MISSED)
+                is_unsure = root.is_blurred and is_lost.any()
+                return (1.0 if is_unsure else float(EPSILON * abs(coef).sum())) / _MISSED
             signs[best], whitening = np.sign(scores[best]), None
         columns = np.flatnonzero(signs)
         old, bends, pulls = coef[columns], smooth[columns], (sharp * signs)[columns]

@@ -12,7 +12,7 @@ from fastreg.data.parts import Floats, Integers
 from fastreg.data.rows import Rows
 from fastreg.kernels.support import aligned_lines
 from fastreg.passes.blas import matmul
-from fastreg.passes.products import Change, changed_products
+from fastreg.solvers.least_squares import orthogonal_columns
 from fastreg.solvers.paths.penalty import (
     HUGE,
     Scaling,
@@ -21,10 +21,12 @@ from fastreg.solvers.paths.penalty import (
     with_stepping_stones,
 )
 from fastreg.solvers.paths.refinement import Root, doubts, settle
-from fastreg.solvers.paths.ridge import Spectrum, eigen, ridge_coefs, spectra_of_gram, whiten
+from fastreg.solvers.paths.ridge import Spectrum, ridge_coefs, spectra_of_gram, whiten
 from fastreg.solvers.paths.working import GramSolver
 
 _CONSTANT = 1e-14  # of a column's products, the share that rounding alone could leave as variance
+_BLURRED = 1e-8  # a unit column's remainder, which its coefficients on the others magnify
+_FAR = 10.0  # a standardised coefficient that may have run off along mere rounding
 _WORK_PER_CALL = 1e8  # cells of the cross-products times λ; Ctrl-C waits for a call
 
 
@@ -42,7 +44,8 @@ class SummaryProblem:
         get_rows: Callable[[], Rows | None],
         root: Root | None = None,
     ) -> None:
-        self.root, self._get_rows = root, get_rows
+        self._get_rows = get_rows
+        self.root: Root | None = None
         self.moments, self.settings, self.intercept = moments, settings, intercept
         products, weight = moments.products, moments.total_weight
         self._leads = leads = products[0, 1:] / weight  # of the means over the shift
@@ -66,6 +69,8 @@ class SummaryProblem:
             self.gram[part] -= centres[part, None] * centres
         self.scores = products[-1, 1:-1] * scaling.inverse / weight - centres * leads[-1]
         self.scores *= bool(self.null_mean_sq) / self.scaling.unit
+        if root is not None:
+            self._adopt(root)
 
     def _null_fit(self) -> GramSolver:
         solver = GramSolver(self._lines, self.scores)
@@ -83,7 +88,10 @@ class SummaryProblem:
     def solve(self, lambdas: Floats, advance: Callable[[float], None]) -> tuple[Floats, Floats]:
         """Return standardised coefficients and misses by λ. `advance` is told the share done."""
         coefs, misses = self._solve_products(lambdas, advance)
-        for k, miss in self.doubts(lambdas, coefs).items():
+        root, found = self.root, self.doubts(lambdas, coefs)
+        if self.root is not root and abs(coefs).max() > _FAR:
+            return self.solve(lambdas, lambda _: None)
+        for k, miss in found.items():
             if self.root is None:
                 misses[k] = max(misses[k], miss)
             else:
@@ -94,29 +102,28 @@ class SummaryProblem:
         """Return the `doubts` of these solutions. If there are any, find the root, given rows."""
         found = doubts(self._gram_of, self.penalty, self.scaling.inverse > 0, lambdas, coefs)
         if found and self.root is None and (rows := self._get_rows()) is not None:
-            self.root = self._root_of(rows)
+            self._adopt(self._root_of(rows))
         return found
 
     def _gram_of(self, columns: Integers) -> Floats:
         return self.gram[np.ix_(columns, columns)]
 
     def _root_of(self, rows: Rows) -> Root:
-        """Take the products again along their eigenvectors, where small ones keep their digits."""
-        moments, scaling, size = self.moments, self.scaling, len(self.scores) + 1
-        scales = np.append(scaling.inverse, bool(self.null_mean_sq) / scaling.unit)
-        bordered = np.block([[self.gram, self.scores[:, None]], [self.scores, 1.0]])
-        vectors = eigen(bordered)[1]
-        directions = np.zeros((size, size + 1))
-        directions[:, 1:] = vectors.T * scales
-        directions[:, 0] = -matmul(directions[:, 1:], self._leads) * self.intercept
-        change = Change(np.arange(1, size + 1), directions)
-        products = changed_products(rows, moments.shift, change) / moments.total_weight
-        products = products[1:, 1:] - np.outer(*[products[0, 1:]] * 2) * self.intercept
-        lengths = np.sqrt(products.diagonal().clip(1e-40))
-        values, turns = eigen(products / np.outer(lengths, lengths))
-        lines = matmul(vectors * lengths, turns * np.sqrt(values.clip(0.0)))
-        lines[scales == 0] = 0.0
-        return Root(lines[:-1], lines[-1])
+        """Factor the columns as least squares does, so that its aliases are exact here too."""
+        factor, change = orthogonal_columns(rows, self.moments, self.intercept)
+        lines = np.tril(factor.lower)
+        for position, direction in zip(change.positions, change.directions, strict=True):
+            lines[position] -= matmul(direction[:position], lines[:position])
+        scales = np.append(self.scaling.inverse, bool(self.null_mean_sq) / self.scaling.unit)
+        lines = lines[1:, 1:] * (scales / self.moments.total_weight**0.5)[:, None]
+        remainders = lines.diagonal()[:-1]
+        return Root(lines[:-1], lines[-1], bool((remainders[remainders > 0] < _BLURRED).any()))
+
+    def _adopt(self, root: Root) -> None:
+        """Remake the products from the root."""
+        self.root = root
+        self.gram[:] = matmul(root.lines, root.lines.T)
+        self.scores = matmul(root.lines, root.target)
 
     def whiten(self, columns: Integers, bends: Floats) -> Floats:
         """Whiten some columns' products plus diag(bends), by the root if there is one."""

@@ -118,3 +118,29 @@ def test_a_ridge_without_an_intercept_starts_at_glmnets_lambda(route, arrays):
     X, y = arrays[0] + 5, arrays[1]
     largest = 1000 * abs(y @ X / X.std(axis=0)).max() / len(y)
     assert_allclose(fr.ridge(X, y, intercept=False).lambdas[0], largest)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+@pytest.mark.parametrize("width", [20, 300])
+def test_duplicated_columns_count_once(rng, family, width):
+    X = rng.normal(size=(80, width))
+    y = X[:, :5].sum(axis=1) + 2 * rng.normal(size=80)
+    y = y > 0 if family == "binomial" else y
+    plain = fr.lasso(X, y, family=family)
+    doubled = partial(fr.lasso, np.c_[X, X[:, :15]], y, family=family, lambdas=plain.lambdas)
+    for path in doubled(), pickle.loads(pickle.dumps(doubled())):
+        assert_allclose(path.df, plain.df)
+        assert_allclose(path.bic, plain.bic, rtol=1e-5)
+
+
+@pytest.mark.parametrize("solve", [fr.lasso, fr.ridge])
+def test_float32_columns_aliased_by_rounding_are_aliased_as_in_lm(rng, solve):
+    X = rng.normal(size=(500, 4)).astype(np.float32)
+    X, y = np.c_[X, X[:, 0] + X[:, 1]], X[:, 0] + rng.normal(size=500)
+    with pytest.warns(fr.RankWarning):
+        plain = fr.lm(X, y)
+    path = solve(X, y, lambdas=[1e-9, 1e-12, 1e-15, 0])
+    assert abs(path.coefs).max() < 3
+    assert_allclose(path.df, 4, atol=1e-6)
+    assert_allclose(path.deviance, plain.deviance, rtol=1e-7)
+    assert abs(pickle.loads(pickle.dumps(path)).at(1e-14).coef).max() < 3
