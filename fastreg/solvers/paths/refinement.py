@@ -34,7 +34,6 @@ class Root(NamedTuple):
 
     lines: Floats
     target: Floats
-    is_blurred: bool = False  # some columns are too nearly dependent to be told from aliases
 
     def whiten(self, columns: Integers, bends: Floats) -> tuple[Floats, Mask]:
         """Like `whiten`, but keep the directions that are lost in rounding, and mark them."""
@@ -101,7 +100,7 @@ def settle(root: Root, penalty: Penalty, lam: float, coef: Floats) -> float:
     sharp, smooth, power = lam * penalty.sharp, lam * penalty.smooth, penalty.power
     has_corner = penalty.positive | ((sharp > 0) & (power <= 1))
     may_enter = (sharp == 0) | (power == 1)
-    signs, length, whitening, is_lost = np.sign(coef), np.inf, None, np.zeros(0, bool)
+    signs, length, whitening = np.sign(coef), np.inf, None
     signs[(signs == 0) & may_enter & ~has_corner & root.lines.any(axis=1)] = 1.0
     # Residuals are carried along: made afresh, large coefficients would drown them in rounding.
     residuals = root.target - matmul(coef, root.lines)
@@ -111,8 +110,7 @@ def settle(root: Root, penalty: Penalty, lam: float, coef: Floats) -> float:
             excess = ((scores if penalty.positive else abs(scores)) - sharp) * may_enter
             excess[signs != 0] = 0.0
             if excess[best := excess.argmax()] <= _NOISE / 10:
-                is_unsure = root.is_blurred and is_lost.any()
-                return (1.0 if is_unsure else float(EPSILON * abs(coef).sum())) / _MISSED
+                return float(EPSILON * abs(coef).sum() / _MISSED)
             signs[best], whitening = np.sign(scores[best]), None
         columns = np.flatnonzero(signs)
         old, bends, pulls = coef[columns], smooth[columns], (sharp * signs)[columns]

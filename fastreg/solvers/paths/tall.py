@@ -30,6 +30,14 @@ _FAR = 10.0  # a standardised coefficient that may have run off along mere round
 _WORK_PER_CALL = 1e8  # cells of the cross-products times λ; Ctrl-C waits for a call
 
 
+def _blur(root: Root, lam: float) -> float:
+    """Return a miss above 1 if aliases shade into columns that λ is too small to damp."""
+    remainders = root.lines.diagonal()[root.lines.any(axis=1)]
+    if remainders.all() or lam > _BLURRED**2:
+        return 0.0
+    return _BLURRED / float(remainders[remainders > 0].min(initial=1.0))
+
+
 class SummaryProblem:
     """The standardised cross-products of some rows.
 
@@ -96,6 +104,7 @@ class SummaryProblem:
                 misses[k] = max(misses[k], miss)
             else:
                 misses[k] = settle(self.root, self.penalty, lambdas[k], coefs[k])
+                misses[k] = max(misses[k], _blur(self.root, lambdas[k]))
         return coefs, misses
 
     def doubts(self, lambdas: Floats, coefs: Floats) -> dict[int, float]:
@@ -116,8 +125,7 @@ class SummaryProblem:
             lines[position] -= matmul(direction[:position], lines[:position])
         scales = np.append(self.scaling.inverse, bool(self.null_mean_sq) / self.scaling.unit)
         lines = lines[1:, 1:] * (scales / self.moments.total_weight**0.5)[:, None]
-        remainders = lines.diagonal()[:-1]
-        return Root(lines[:-1], lines[-1], bool((remainders[remainders > 0] < _BLURRED).any()))
+        return Root(lines[:-1], lines[-1])
 
     def _adopt(self, root: Root) -> None:
         """Remake the products from the root."""
