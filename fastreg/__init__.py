@@ -4,6 +4,7 @@ from fastreg import diagnostics, metrics, plots
 from fastreg.data.results import TestResult
 from fastreg.diagnostics import vif
 from fastreg.exceptions import ConvergenceWarning, FitWarning, RankWarning, SeparationWarning
+from fastreg.kernels.warmup import warmup
 from fastreg.models.diagnosis.influence import Influence
 from fastreg.models.generalised import GeneralisedFit, glm
 from fastreg.models.linear import LinearFit
@@ -64,4 +65,5 @@ __all__ = [
     "train_test_split",
     "tree",
     "vif",
+    "warmup",
 ]

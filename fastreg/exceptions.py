@@ -3,7 +3,9 @@
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import compress
 
 _MOST_NAMED = 12
@@ -32,8 +34,25 @@ def listed(names: Iterable[str], chosen: Iterable[object] | None = None) -> str:
     return ", ".join(names[:_MOST_NAMED]) + more
 
 
+_diverted: ContextVar[list[FitWarning] | None] = ContextVar("diverted", default=None)
+
+
+@contextmanager
+def diverting_warnings() -> Iterator[list[FitWarning]]:
+    """Collect this thread's warnings. `catch_warnings` would take, and lose, other threads' too."""
+    caught: list[FitWarning] = []
+    token = _diverted.set(caught)
+    try:
+        yield caught
+    finally:
+        _diverted.reset(token)
+
+
 def warn(message: str, category: type[FitWarning] = FitWarning) -> None:
     """Warn from the first line of the user's code on the stack."""
+    if (caught := _diverted.get()) is not None:
+        caught.append(category(message))
+        return
     package = os.path.dirname(__file__) + os.sep
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):

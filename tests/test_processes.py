@@ -117,3 +117,23 @@ def test_arrays_need_neither_pandas_nor_formulaic(run_python):
         print(sorted({"pandas", "formulaic", "polars", "pyarrow"} & set(sys.modules)))
     """
     assert run_python(PRELUDE, program) == "[]"
+
+
+@posix_only
+def test_a_child_fits_after_forking_during_the_first_imports(run_python):
+    program = """
+        import time
+
+        def fit():
+            return str(fr.lm("y ~ x + g", {"y": y, "x": X[:, 0], "g": y > 0.5}).summary())
+
+        fr.lm(X, y)
+        (thread := threading.Thread(target=fit)).start()
+        while "pandas" not in sys.modules and thread.is_alive():
+            time.sleep(0.001)
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            os._exit(0 if fit() else 1)
+        print(os.waitpid(child, 0)[1])
+    """
+    assert run_python(PRELUDE, program) == "0"

@@ -14,6 +14,7 @@ import numpy as np
 
 from fastreg.data.parts import Floats, Integers
 from fastreg.data.storage import is_instance
+from fastreg.kernels.few import LINE, POSITION
 
 MOST_ROWS = 512
 _MOST_REMEMBERED = 20_000
@@ -167,7 +168,7 @@ def _frame_columns(
 
 def plan_columns(names: Sequence[str]) -> Plan:
     """Plan a design that has these columns of numbers as they are."""
-    operands = np.zeros((len(names), 5), np.int64)
-    operands[:, 0] = np.arange(len(names))
-    operands[:, -1] = operands[:, 0] + 1
+    operands = np.zeros((len(names), POSITION + 1), np.int64)
+    operands[:, LINE] = np.arange(len(names))
+    operands[:, POSITION] = operands[:, LINE] + 1
     return Plan(names, (), threading.local(), operands)

@@ -48,6 +48,7 @@ class KernelCache(NullCache):
 
     def __init__(self, name: str) -> None:
         self._name = name
+        self.is_stored = False
 
     def _file_name(self, codegen: Any) -> str:
         tools = sys.version, numba.__version__, llvmlite.__version__, np.__version__
@@ -64,6 +65,7 @@ class KernelCache(NullCache):
                 digest, content = stored[:_DIGEST_SIZE], stored[_DIGEST_SIZE:]
                 if digest == _digest(content):
                     target_context.refresh()
+                    self.is_stored = True
                     return CompileResult._rebuild(target_context, *pickle.loads(content))
         return None
 
@@ -77,6 +79,7 @@ class KernelCache(NullCache):
                 folder.mkdir(parents=True, exist_ok=True)
                 draft.write_bytes(_digest(content) + content)
                 draft.replace(folder / self._file_name(cres.codegen))
+                self.is_stored = True
                 for file in folder.glob(f"{self._name}-*.kernel"):
                     if _VERSION not in file.name:
                         file.unlink(missing_ok=True)

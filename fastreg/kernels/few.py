@@ -1,7 +1,8 @@
 """Predictions for a few rows, with no packing.
 
-The operations and their order are those of kernels/project.py, so the results are the same to the
-last bit. A kernel returns False at anything that deserves an error, a warning or a NaN.
+The operations and their order are those of kernels/project.py and kernels/trees/routing.py, so the
+results are the same to the last bit. A kernel returns False at anything that deserves an error, a
+warning or a NaN.
 """
 
 from __future__ import annotations
@@ -13,8 +14,18 @@ from numba import types
 
 from fastreg.kernels.elementary import Primitives
 from fastreg.kernels.families import LINKS
-from fastreg.kernels.jit import IntMatrix, Matrix, StridedMatrix, StridedVector, Vector, kernel
+from fastreg.kernels.jit import (
+    IntMatrix,
+    IntVector,
+    Matrix,
+    StridedMatrix,
+    StridedVector,
+    Vector,
+    inner,
+    kernel,
+)
 from fastreg.kernels.simd import LANES, Code, Value, vectorised
+from fastreg.kernels.trees import routing
 
 # The lines of a model, by position. Only a fit with aliased columns has the last.
 SHIFT, DIRECTION, ALIAS = range(3)
@@ -45,15 +56,22 @@ def predict_matrix(X: StridedMatrix, model: Matrix, offset: StridedVector, out: 
     return True
 
 
+@inner
+def _is_finite(lines: StridedMatrix, row: int) -> bool:
+    result = True
+    for line in range(len(lines)):
+        result &= math.isfinite(lines[line, row])
+    return result
+
+
 @kernel
 def predict_products(
     lines: Matrix, operands: IntMatrix, model: Matrix, offset: StridedVector, out: Vector
 ) -> bool:
     """Predict from products of `lines`, which hold numbers and levels. Those of numbers lead."""
     for i in range(len(out)):
-        for line in range(len(lines)):
-            if not math.isfinite(lines[line, i]):
-                return False
+        if not _is_finite(lines, i):
+            return False
         for line in range(len(model) - 1, SHIFT, -1):
             total, value, step, is_coded, is_absent = 0.0 + model[line, 0], 1.0, 0, False, False
             for at in range(len(operands)):
@@ -76,6 +94,49 @@ def predict_products(
             if line == ALIAS and abs(total) > 1.0:
                 return False
             out[i] = total + offset[i] if len(offset) else total
+        if not math.isfinite(out[i]):
+            return False
+    return True
+
+
+@kernel
+def predict_leaves(
+    lines: StridedMatrix,
+    places: IntVector,
+    splits: IntMatrix,
+    thresholds: Vector,
+    levels: IntVector,
+    features: IntVector,
+    centres: Vector,
+    starts: IntVector,
+    indicators: Vector,
+    equations: Matrix,
+    offset: StridedVector,
+    out: Vector,
+) -> bool:
+    """Predict by a tree. `places` are its features' lines; its `Routes` and `Terms` follow.
+
+    They come apart because numba takes microseconds to recognise a tuple.
+    """
+    for i in range(len(out)):
+        if not _is_finite(lines, i):
+            return False
+        node = 0 if len(splits) else ~0
+        while node >= 0:
+            split = splits[node]
+            value = lines[places[split[routing.LINE]], i]
+            goes_right = value >= thresholds[node]
+            if math.isnan(thresholds[node]):
+                for at in range(split[routing.FIRST_LEVEL], split[routing.LAST_LEVEL] + 1):
+                    goes_right |= levels[at] == value
+            node = split[routing.LEFT + goes_right]
+        equation = equations[~node]
+        total = equation[2]
+        for j in range(len(features)):
+            value = lines[places[features[j]], i]
+            total += equation[3 + j] * routing.term_value(value, centres[j], starts[j], indicators)
+        total = min(max(total, equation[0]), equation[1])
+        out[i] = total + offset[i] if len(offset) else total
         if not math.isfinite(out[i]):
             return False
     return True

@@ -4,7 +4,6 @@ A kernel has one signature, read from its annotations, and is compiled on first 
 the GIL, allocates nothing, and keeps IEEE arithmetic unless it is declared a `reduction`.
 """
 
-import os
 import typing
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar, cast
@@ -16,6 +15,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
 
 from fastreg.kernels.cache import KernelCache
+from fastreg.kernels.forking import guard_forks
 
 _Floats = NDArray[np.float64]
 _Integers = NDArray[np.int64]
@@ -36,13 +36,9 @@ _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-if hasattr(os, "register_at_fork"):
-    # A child forked during a compilation would inherit a lock that nobody releases.
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
-    )
+CALLED_FROM_PYTHON: list["_Kernel"] = []
+
+guard_forks()
 
 
 def _numba_type(annotation: Any) -> Any:
@@ -67,6 +63,8 @@ class _Kernel:
         self._for_python = for_python
         self._fastmath = fastmath
         self._dispatcher: Any = None
+        if for_python:
+            CALLED_FROM_PYTHON.append(self)
 
     def compile(self) -> Any:
         function = self.__wrapped__

@@ -25,6 +25,7 @@ class _Limit:
     def enter(self) -> None:
         with self.lock:
             if self._controller is None:
+                import scipy.linalg  # noqa: F401  (its BLAS must be loaded to be found)
                 from threadpoolctl import ThreadpoolController
 
                 self._controller = ThreadpoolController().select(user_api="blas")

@@ -1,4 +1,4 @@
-"""The shortest way to a linear predictor, for a few rows of plain data."""
+"""The shortest way to predictions, for a few rows of plain data."""
 
 from __future__ import annotations
 
@@ -8,19 +8,20 @@ import numpy as np
 
 from fastreg.data.arrays import ArrayDesign
 from fastreg.data.design import Design
-from fastreg.data.few import MOST_ROWS, Reader, plan_columns
+from fastreg.data.few import MOST_ROWS, Plan, Reader, plan_columns
 from fastreg.data.frames import is_frame
 from fastreg.data.parts import Floats
 from fastreg.data.rows import NO_FLOATS
 from fastreg.data.subset import SubsetDesign
-from fastreg.kernels.few import predict_matrix, predict_products
+from fastreg.kernels.few import LINE, POSITION, predict_leaves, predict_matrix, predict_products
+from fastreg.kernels.trees.routing import Routes, Terms
 from fastreg.lazy import lazy
 
 _MOST_VALUES = 2**16  # in a matrix; beyond this, packing pays
 _FLOAT64 = np.dtype(np.float64)
 
 
-def reader_of(design: Design, offset: str | bool) -> Reader | None:
+def _reader_of(design: Design, offset: str | bool) -> Reader | None:
     """Return a reader of small tables, if one can serve. `offset` may name a column."""
     if isinstance(design, ArrayDesign):
         plan: Any = plan_columns(design.terms)
@@ -35,7 +36,7 @@ def reader_of(design: Design, offset: str | bool) -> Reader | None:
     return Reader(plan)
 
 
-def plain_floats(values: Any) -> Floats | None:
+def _plain_floats(values: Any) -> Floats | None:
     """Return a small array or a list as float64, if it holds only real numbers."""
     if type(values) is list and len(values) <= MOST_ROWS:
         try:
@@ -47,31 +48,33 @@ def plain_floats(values: Any) -> Floats | None:
     return None
 
 
-class FewRows:
+class Few:
     """Gives what the general pass would, to the last bit, or else None.
 
     None also stands for every error, warning and missing value, which are left to that pass.
     """
 
-    def __init__(self, design: Design, offset: str | bool, model: Floats) -> None:
-        """`offset` is the fit's option. `model` is by position, as in kernels/few.py."""
-        while isinstance(design, SubsetDesign):
-            chosen, places, design = model, [0, *design.positions], design.base
-            model = np.zeros((len(chosen), 1 + sum(design.term_widths)))
-            model[:, places] = chosen[:, : len(places)]
-        self._design, self._offset, self._model = design, offset, model
+    def __init__(self, design: Design, offset: str | bool) -> None:
+        """`offset` is the fit's option."""
+        self._design, self._offset = design, offset
         self._width = len(design.terms) if isinstance(design, ArrayDesign) else -1
         self._most_rows = max(_MOST_VALUES // max(self._width, 1), 1)
 
+    def _fill_from_matrix(self, X: Floats, offset: Floats, result: Floats) -> bool:
+        raise NotImplementedError
+
+    def _fill_from_lines(self, lines: Floats, plan: Plan, offset: Floats, result: Floats) -> bool:
+        raise NotImplementedError
+
     @lazy
     def _reader(self) -> Reader | None:
-        return reader_of(self._design, self._offset)
+        return _reader_of(self._design, self._offset)
 
     def predict(self, new: Any, offset: Any) -> Floats | None:
         if type(new) is not np.ndarray or new.dtype is not _FLOAT64:
             if type(new) is dict or is_frame(new):
                 return self._from_table(new, offset)
-            if (new := plain_floats(new)) is None:
+            if (new := _plain_floats(new)) is None:
                 return None
         if new.ndim != 2:
             if new.ndim != 1:
@@ -82,10 +85,10 @@ class FewRows:
             return None
         if offset is None and not self._offset:
             offset = NO_FLOATS
-        elif (offset := plain_floats(offset)) is None or offset.shape != (n_rows,):
+        elif (offset := _plain_floats(offset)) is None or offset.shape != (n_rows,):
             return None
         result = np.empty(n_rows)
-        return result if predict_matrix(new, self._model, offset, result) else None
+        return result if self._fill_from_matrix(new, offset, result) else None
 
     def _from_table(self, new: Any, offset: Any) -> Floats | None:
         reader = self._reader
@@ -95,8 +98,46 @@ class FewRows:
         if offset is None and self._offset is not True:
             offset = NO_FLOATS if plan.offset is None else lines[plan.offset]
         else:
-            offset = plain_floats(offset)
+            offset = _plain_floats(offset)
             if offset is None or offset.shape != result.shape or plan.offset is not None:
                 return None
-        is_plain = predict_products(lines, plan.operands, self._model, offset, result)
-        return result if is_plain else None
+        return result if self._fill_from_lines(lines, plan, offset, result) else None
+
+
+class FewRows(Few):
+    """For a linear predictor."""
+
+    def __init__(self, design: Design, offset: str | bool, model: Floats) -> None:
+        """`model` is by position, as in kernels/few.py."""
+        while isinstance(design, SubsetDesign):
+            chosen, places, design = model, [0, *design.positions], design.base
+            model = np.zeros((len(chosen), 1 + sum(design.term_widths)))
+            model[:, places] = chosen[:, : len(places)]
+        super().__init__(design, offset)
+        self._model = model
+
+    def _fill_from_matrix(self, X: Floats, offset: Floats, result: Floats) -> bool:
+        return predict_matrix(X, self._model, offset, result)
+
+    def _fill_from_lines(self, lines: Floats, plan: Plan, offset: Floats, result: Floats) -> bool:
+        return predict_products(lines, plan.operands, self._model, offset, result)
+
+
+class FewLeaves(Few):
+    """For a tree."""
+
+    def __init__(
+        self, design: Design, offset: str | bool, routes: Routes, terms: Terms, equations: Floats
+    ) -> None:
+        super().__init__(design, offset)
+        self._tree: tuple[Any, ...] = *routes, *terms, equations
+        self._columns = np.arange(self._width)
+
+    def _fill_from_matrix(self, X: Floats, offset: Floats, result: Floats) -> bool:
+        arguments: Any = X.T, self._columns, *self._tree, offset, result
+        return predict_leaves(*arguments)
+
+    def _fill_from_lines(self, lines: Floats, plan: Plan, offset: Floats, result: Floats) -> bool:
+        places = plan.operands[:, LINE].take(plan.operands[:, POSITION].argsort())
+        arguments: Any = lines, places, *self._tree, offset, result
+        return predict_leaves(*arguments)

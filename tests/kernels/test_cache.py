@@ -29,6 +29,13 @@ RUN = """
 from fastreg.kernels.caller import scaled
 print(scaled(1.5), len(scaled.compile().stats.cache_hits))
 """
+WARM_UP = """
+from fastreg.kernels.warmup import warmup
+try:
+    warmup()
+except RuntimeWarning as warning:
+    print(warning)
+"""
 
 
 class Installation:
@@ -36,8 +43,9 @@ class Installation:
         self.root, self.kernels = root, root / "fastreg" / "kernels"
         source = Path(fastreg.__file__).parent / "kernels"
         self.kernels.mkdir(parents=True)
-        for name in "__init__.py", "jit.py", "cache.py":
+        for name in "__init__.py", "jit.py", "cache.py", "forking.py", "warmup.py":
             shutil.copy(source / name, self.kernels)
+        shutil.copy(source.parent / "progress.py", self.kernels.parent)
         (root / "fastreg" / "__init__.py").touch()
         (self.kernels / "caller.py").write_text(CALLER)
         self.set_factor(2.0)
@@ -47,8 +55,8 @@ class Installation:
     def set_factor(self, value):
         (self.kernels / "callee.py").write_text(CALLEE.format(value))
 
-    def start(self, **variables):
-        command = [sys.executable, "-B", "-W", "error", "-c", RUN]
+    def start(self, program=RUN, **variables):
+        command = [sys.executable, "-B", "-W", "error", "-c", program]
         environment = self.environment | variables
         return subprocess.Popen(command, cwd=self.root, env=environment, stdout=subprocess.PIPE)
 
@@ -101,3 +109,30 @@ def test_other_compiler_settings_have_their_own_file(installed):
     installed.run(NUMBA_CACHE_DIR=str(folder))
     assert installed.run(NUMBA_CACHE_DIR=str(folder), NUMBA_BOUNDSCHECK="1") == (3.0, False)
     assert [folder in file.parents for file in installed.files()] == [True, True]
+
+
+def test_warmup_finds_new_kernels_and_says_if_it_cannot_keep_them(installed):
+    (blocked := installed.root / "blocked").touch()
+    said = installed.start(WARM_UP, NUMBA_CACHE_DIR=str(blocked)).communicate()[0]
+    assert b"could not be cached" in said
+    assert installed.start(WARM_UP).communicate()[0] == b""
+    assert installed.run() == (3.0, True)
+
+
+def test_after_warmup_a_new_process_compiles_nothing(run_python):
+    fastreg.warmup()  # most of this is work that the other tests would do
+    program = f"""
+        import sys
+        sys.path.append({str(Path(__file__).parents[1])!r})
+        from numba.core.event import install_recorder
+
+        with install_recorder("numba:compile") as compilations:
+            import fastreg
+            from reference import saved
+
+            for name in saved.RECIPES:
+                saved.predictions(name, saved.fit_of(name, saved.rows()), saved.rows())
+            fastreg.warmup()
+        print([event.data["dispatcher"] for _, event in compilations.buffer])
+    """
+    assert run_python(program) == "[]"

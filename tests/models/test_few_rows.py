@@ -14,9 +14,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
-from fastreg.data.few import Reader
-from fastreg.models.fit import Fit
-from fastreg.passes.few import FewRows
+from fastreg.models.training import Data
+from fastreg.passes.few import Few
 
 RIGHT_SIDES = [
     "x + z",
@@ -32,6 +31,8 @@ FITTERS = {
     "glm": lambda *data, **more: fr.glm(*data, family="poisson", **more),
     "lasso": lambda *data, **more: fr.lasso(*data, lambdas=[0.01], **more).at(0.01),
     "subsets": lambda *data, **more: fr.subsets(*data, method="forward", **more).select(1),
+    "tree": lambda *data, **more: fr.tree(*data, cp=0, **more),
+    "model tree": lambda *data, **more: fr.model_tree(*data, prune=False, missing="impute", **more),
 }
 NUMBERS = st.floats(0.1, 9) | st.integers(1, 3)
 PLAIN = {
@@ -72,6 +73,7 @@ def fit_of(kind, right, offset=None):
         if right == "array":
             X = np.c_[table.x + 1e6, table.z, 2 * table.z]
             return FITTERS[kind](X, table.y.to_numpy(), offset=offset)
+        right = right.removeprefix("0 + ") if "tree" in kind else right
         return FITTERS[kind](f"y ~ {right}", table, offset=offset)
 
 
@@ -86,10 +88,7 @@ def outcome(fit, new, offset):
 
 
 def assert_same_both_ways(fit, new, offset=None):
-    with (
-        mock.patch.object(FewRows, "predict", return_value=None),
-        mock.patch.object(Reader, "read", return_value=None),
-    ):
+    with mock.patch.object(Few, "predict", return_value=None):
         expected = outcome(fit, new, offset)
     assert outcome(fit, new, offset) == expected
 
@@ -134,11 +133,19 @@ def test_plain_rows_take_the_short_way(kind, right):
     fit, table = fit_of(kind, right), training()
     table = table[table.z > 0].iloc[:200]
     expected = fit.predict(pd.concat([table] * 3))[:200]
-    with mock.patch.object(Fit, "_new_data", side_effect=AssertionError):
+    with mock.patch.object(Data, "bind", side_effect=AssertionError):
         for new in table, pl.from_pandas(table), table.to_dict("list"):
             assert_array_equal(fit.predict(new), expected)
         assert_array_equal(fit.predict(table.to_dict("records")[0]), expected[:1])
         assert_array_equal(fit.predict(table.iloc[:1]), expected[:1])
+
+
+def test_a_classifier_takes_the_short_way_too():
+    table = training()
+    fit = fr.model_tree("g ~ x + z + factor(k)", table, prune=False)
+    expected = fit.probabilities[:9]
+    with mock.patch.object(Data, "bind", side_effect=AssertionError):
+        assert_array_equal(fit.predict_proba(table[:9]), expected)
 
 
 def test_one_column_takes_a_vector_as_rows(arrays):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,6 +38,12 @@ def _indicator(sample: Sample, number: int) -> Sample:
     return replace(sample, response=(sample.response * sample.unit == number) * 1.0, unit=1.0)
 
 
+def _normalised(scores: list[Any]) -> Floats:
+    lines = np.clip([1 - scores[0], *scores] if len(scores) == 1 else scores, 0.0, 1.0)
+    lines += _LEAST_CHANCE / len(lines)
+    return np.ascontiguousarray((lines / lines.sum(axis=0)).T)
+
+
 def grow_classifier(design: Design, rows: Rows, plan: Plan) -> TreeState:
     if rows.offset is not None:
         raise ValueError("An offset cannot be added to classes; leave it out.")
@@ -59,10 +66,7 @@ class ModelTreeClassifier(TreesFit):
         return _indicator(sample, _modelled(self.classes)[0])
 
     def _probabilities(self, rows: Rows) -> Floats:
-        scores = [self._evaluate(planted, rows) for planted in self._state.trees]
-        lines = np.clip([1 - scores[0], *scores] if len(scores) == 1 else scores, 0.0, 1.0)
-        lines += _LEAST_CHANCE / len(lines)
-        return np.ascontiguousarray((lines / lines.sum(axis=0)).T)
+        return _normalised([self._evaluate(planted, rows) for planted in self._state.trees])
 
     def _labels(self, probabilities: Floats) -> Array:
         labels, is_missing = np.array(self.classes), np.isnan(probabilities[:, 0])
@@ -72,6 +76,9 @@ class ModelTreeClassifier(TreesFit):
 
     def predict_proba(self, new: Any) -> Floats:
         """Return each row's probability of each of the `classes`; NaN if it has a missing value."""
+        scores = (few.predict(new, None) for few in self._few)
+        if len(found := list(takewhile(lambda line: line is not None, scores))) == len(self._few):
+            return _normalised(found)
         data, rows = self._new_rows(new, None)
         return screened(self._probabilities(rows), data)
 

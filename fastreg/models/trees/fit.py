@@ -18,6 +18,7 @@ from fastreg.models.fit import Fit
 from fastreg.models.inference import from_state_field, table
 from fastreg.models.training import Data, Options, Training
 from fastreg.models.trees.inputs import Reading
+from fastreg.passes.few import FewLeaves
 from fastreg.report.document import Document, Table
 from fastreg.report.trees import Wording
 from fastreg.solvers.trees.sample import Sample
@@ -128,6 +129,13 @@ class TreesFit(Fit):
         state = self._state
         return planted.tree.evaluate(rows, state.features, state.fills, planted.equations)
 
+    @lazy
+    def _few(self) -> list[FewLeaves]:
+        return [
+            FewLeaves(self._design, self._options.offset, tree.routes, own.terms, own.table)
+            for tree, own, _ in self._state.trees
+        ]
+
     def _new_rows(self, new: Any, offset: Any) -> tuple[Data, Rows]:
         reading, options = self._state.reading, self._options
         source = reading.source(self._design, new, training=False)
@@ -220,6 +228,8 @@ class SingleTreeFit(TreesFit):
         A row with a missing value gets NaN, unless the fit has missing="impute". `offset` is
         needed if the fit's was a vector.
         """
+        if (result := self._few[0].predict(new, offset)) is not None:
+            return result
         data, rows = self._new_rows(new, offset)
         return screened(self._predict_rows(rows), data)
 

@@ -1,0 +1,52 @@
+"""Making a fork wait until no other thread holds a lock that the child would need."""
+
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+from types import FrameType
+
+from llvmlite.binding import ffi
+from numba.core.compiler_lock import global_compiler_lock
+
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+_LONGEST_WAIT = 30.0  # seconds, in case an import is itself waiting for the thread that forks
+
+
+def _imports_for_us(frame: FrameType | None) -> bool:
+    is_importing = False
+    while frame is not None:
+        is_importing |= frame.f_code.co_filename.startswith("<frozen importlib")
+        if is_importing and frame.f_code.co_filename.startswith(_PACKAGE):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _others_are_importing() -> bool:
+    """A first call imports pandas or SciPy, and a half-imported module stays locked in a child."""
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]
+    return any(map(_imports_for_us, frames.values()))
+
+
+def _before() -> None:
+    deadline = time.monotonic() + _LONGEST_WAIT
+    while True:
+        global_compiler_lock.acquire()
+        ffi.lib._lock.__enter__()  # also taken, outside compilations, to free LLVM's objects
+        if not _others_are_importing() or time.monotonic() > deadline:
+            return
+        _after()  # the import may need them
+        time.sleep(0.01)
+
+
+def _after() -> None:
+    ffi.lib._lock.__exit__(None, None, None)
+    global_compiler_lock.release()
+
+
+def guard_forks() -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=_before, after_in_parent=_after, after_in_child=_after)
