@@ -32,6 +32,8 @@ _LEFT_OUT = -1.0  # in the SCALE line; a real scale is a square root
 _LOW_HALF = 2**32 - 1
 _CACHE_LINE = 64
 SHIFT_ROWS = 32
+FINE = 8
+_EARLY_ROWS = 3 * LANES // 8  # of a square, fetched for the next block lest memory idle as we pack
 
 
 def scramble(number: Value) -> Value:
@@ -103,6 +105,7 @@ class _Group:
             base = self.address_of(0, column)
             with code.loop(done, whole, LANES) as row:
                 code.prefetch(following + row * DTYPES[dtype].itemsize)
+                code.prefetch(base + ((row >> 1) + BLOCK_ROWS) * DTYPES[dtype].itemsize)
                 raw = _read_floats(code, base + row * DTYPES[dtype].itemsize, dtype, vector=True)
                 column_hash.value += self.finish(raw, line, row, shift)
             with code.loop(whole, self.count & -LANES, LANES) as row:
@@ -125,6 +128,8 @@ class _Group:
             hashes = [Variable(code.splat(0)) for _ in range(LANES)]
             loaded = [Variable(code.splat(0.0)) for _ in range(LANES)]
             with code.loop(0, stop, LANES) as row:
+                for i in range(_EARLY_ROWS):
+                    code.prefetch(self.address_of(row + (BLOCK_ROWS + i), column))
                 for dtype in code.cases(self.dtype, len(DTYPES)):
                     for i, vector in enumerate(loaded):
                         address = self.address_of(row + i, column)
@@ -238,13 +243,20 @@ def pack(chunk: Chunk, row: int, shift: ReadVector, weigh: bool, scratch: Scratc
     return checksum
 
 
+def emit_prefetch(code: Code, ahead: Any, start: Value, stop: Value) -> None:
+    """Fetch a stretch of the next block, measured in slots with FINE binary places."""
+    with code.loop(start >> FINE, (stop + (2**FINE - 1)) >> FINE) as slot:
+        address, step, n_lines = ahead[slot, 0], ahead[slot, 1], ahead[slot, 2]
+        low = code.math("smax", start - (slot << FINE), 0)
+        high = code.math("smin", stop - (slot << FINE), 2**FINE)
+        with code.loop((low * n_lines) >> FINE, (high * n_lines) >> FINE) as line:
+            code.prefetch(address + line * step)
+
+
 def emit_prefetch_share(code: Code, ahead: Any, turn: Value, n_turns: Value) -> None:
     """Fetch this turn's part of the next block, so that memory is busy while we compute."""
-    n_slots = ahead.shape[0]
-    with code.loop(turn * n_slots / n_turns, (turn + 1) * n_slots / n_turns) as slot:
-        address, step = ahead[slot, 0], ahead[slot, 1]
-        with code.loop(0, ahead[slot, 2]) as line:
-            code.prefetch(address + line * step)
+    whole = ahead.shape[0] << FINE
+    emit_prefetch(code, ahead, turn * whole / n_turns, (turn + 1) * whole / n_turns)
 
 
 @kernel

@@ -6,22 +6,11 @@ from typing import Any
 
 from fastreg.kernels.chunk import BLOCK_ROWS, KEYS, SPARE, TILE, Chunk, Scratch
 from fastreg.kernels.jit import Matrix, ReadMatrix, ReadVector, Vector, inner, kernel
-from fastreg.kernels.pack import pack
+from fastreg.kernels.pack import FINE, emit_prefetch, pack
 from fastreg.kernels.simd import LANES, REGISTERS, Code, Value, Variable, vectorised
 
 _VECTORS = REGISTERS // (2 * TILE)  # of rows at once; the sums take half of the registers
 _SQUARES = KEYS  # a block's keys are spent once it is packed
-_FINE = 8
-
-
-def _emit_prefetch_range(code: Code, ahead: Any, start: Value, stop: Value) -> None:
-    """Fetch a stretch of the next block, measured in slots with _FINE binary places."""
-    with code.loop(start >> _FINE, (stop + (2**_FINE - 1)) >> _FINE) as slot:
-        address, step, n_lines = ahead[slot, 0], ahead[slot, 1], ahead[slot, 2]
-        low = code.math("smax", start - (slot << _FINE), 0)
-        high = code.math("smin", stop - (slot << _FINE), 2**_FINE)
-        with code.loop((low * n_lines) >> _FINE, (high * n_lines) >> _FINE) as line:
-            code.prefetch(address + line * step)
 
 
 @vectorised()
@@ -44,12 +33,12 @@ def _combine_tile(
     """
     block, step = scratch.block, _VECTORS * LANES
     spare, squares = block.shape[0] - SPARE, block.shape[0] - _SQUARES
-    n_steps, whole = (count + (step - 1)) / step, scratch.ahead.shape[0] << _FINE
+    n_steps, whole = (count + (step - 1)) / step, scratch.ahead.shape[0] << FINE
     fetched, last = Variable(done * whole / work), (done + end - begin) * whole / work
     share = (last - fetched.value + n_steps - 1) / n_steps
     with code.loop(0, count, step) as row:
         following = code.math("smin", fetched.value + share, last)
-        _emit_prefetch_range(code, scratch.ahead, fetched.value, following)
+        emit_prefetch(code, scratch.ahead, fetched.value, following)
         fetched.value = following
         sums = {(i, v): Variable(code.splat(0.0)) for i in range(TILE) for v in range(_VECTORS)}
         with code.loop(begin, end) as slot:
