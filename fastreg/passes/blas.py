@@ -1,7 +1,8 @@
 """Large matrix operations on one BLAS thread.
 
 BLAS threads spin after a call and slow our own, can hang a fork, and make results depend on their
-number. The limit is process-wide, so it is counted, and lifted when the last user leaves.
+number. Most libraries' limit is process-wide, so it is counted, and lifted when the last user
+leaves.
 """
 
 import contextlib
@@ -14,34 +15,65 @@ from fastreg.data.parts import Floats
 
 _THREADED_FROM = 4096  # elements; BLAS itself uses one thread on less
 
+Settings = list[tuple[Any, int]]  # libraries, each with its number of threads
+
+
+def _set_threads(library: Any, count: int) -> None:
+    # The public method lets the first thread that calls it own OpenBLAS, and ignores all others.
+    getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
+
+
+def _lower(libraries: list[Any]) -> Settings:
+    counts = [(library, library.get_num_threads() or 1) for library in libraries]
+    lowered = [(library, count) for library, count in counts if count > 1]
+    for library, _ in lowered:
+        _set_threads(library, 1)
+    return lowered
+
+
+def _restore(settings: Settings) -> None:
+    for library, count in settings:
+        if library.get_num_threads() == 1:  # or else the user has set it meanwhile
+            _set_threads(library, count)
+
+
+def _is_per_thread(library: Any) -> bool:
+    is_openmp = getattr(library, "threading_layer", "") == "openmp"
+    return library.internal_api == "mkl" or (library.internal_api == "openblas" and is_openmp)
+
 
 class _Limit:
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self._controller: Any = None
-        self._limiter: Any = None
+        self._libraries: tuple[list[Any], list[Any]] | None = None  # process-wide, and per thread
+        self._lowered: Settings = []
         self._n_users = 0
 
-    def enter(self) -> None:
+    def enter(self) -> Settings:
+        """Return what was lowered for this thread alone."""
         with self.lock:
-            if self._controller is None:
+            if self._libraries is None:
                 import scipy.linalg  # noqa: F401  (its BLAS must be loaded to be found)
                 from threadpoolctl import ThreadpoolController
 
-                self._controller = ThreadpoolController().select(user_api="blas")
+                found = ThreadpoolController().select(user_api="blas").lib_controllers
+                own = list(filter(_is_per_thread, found))
+                self._libraries = [library for library in found if library not in own], own
             if not self._n_users:
-                self._limiter = self._controller.limit(limits=1)
+                self._lowered = _lower(self._libraries[0])
             self._n_users += 1
+            return _lower(self._libraries[1])
 
-    def leave(self) -> None:
+    def leave(self, own: Settings) -> None:
         with self.lock:
+            _restore(own)
             self._n_users -= 1
             if not self._n_users:
-                self._limiter.restore_original_limits()
+                _restore(self._lowered)
 
     def forget_other_threads(self) -> None:
         if self._n_users:
-            self._limiter.restore_original_limits()
+            _restore(self._lowered)
         self._n_users = 0
         self.lock.release()
 
@@ -57,11 +89,11 @@ if hasattr(os, "register_at_fork"):
 
 @contextlib.contextmanager
 def one_blas_thread() -> Iterator[None]:
-    _limit.enter()
+    own = _limit.enter()
     try:
         yield
     finally:
-        _limit.leave()
+        _limit.leave(own)
 
 
 def matmul(left: Floats, right: Floats) -> Floats:
