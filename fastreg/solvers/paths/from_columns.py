@@ -136,6 +136,11 @@ class ColumnPaths:
         return bool(np.allclose(self.fingerprint(), known, rtol=1e-11, atol=0))
 
     def trace(self, folds: Folds | None) -> tuple[Trace, Curve | None]:
+        trace, losses = self.solve(folds, folds is not None and folds.are_small(FEWEST_FOLD_ROWS))
+        return trace, None if folds is None else Curve.of(losses)
+
+    def solve(self, folds: Folds | None, by_row: bool) -> tuple[Trace, list[FoldLoss]]:
+        """Return the path, and the held-out losses of each fold or of each of its rows."""
         whole, settings, used = self._whole, self._settings, self._weights > 0
         tracker = Tracker(whole)
         (scores,) = null_scores(self._store, [tracker])
@@ -153,7 +158,7 @@ class ColumnPaths:
             ridge = self._solve_ridge(outcome, progress)
             waiting = [] if ridge else [(outcome, tracker, scores)]
             losses = self._left_out_losses(ridge) if ridge and is_loo else []
-            for held_out in self._fold_outcomes(folds) if folds and not losses else ():
+            for held_out in self._fold_outcomes(folds, by_row) if folds and not losses else ():
                 others = [each for each in held_out if not self._solve_ridge(each, progress)]
                 if trackers := [Tracker(each.problem) for each in others]:
                     waiting += zip(
@@ -163,8 +168,7 @@ class ColumnPaths:
                 losses += [loss for each in held_out for loss in each.losses()]
             self._follow(waiting, progress)
         ((mean_sq, weight, misses),) = outcome.losses()
-        trace = Trace(lambdas, outcome.coefs, mean_sq * weight, misses)
-        return trace, None if folds is None else Curve.of(losses)
+        return Trace(lambdas, outcome.coefs, mean_sq * weight, misses), losses
 
     def _follow(self, waiting: list[Any], progress: Progress) -> None:
         """Run the waiting paths in step, and empty the list."""
@@ -175,7 +179,7 @@ class ColumnPaths:
         finish(self._store, trackers, lambda count: progress.advance(count / len(lambdas)))
         waiting.clear()
 
-    def _fold_outcomes(self, folds: Folds) -> Iterator[list[_Outcome]]:
+    def _fold_outcomes(self, folds: Folds, by_row: bool) -> Iterator[list[_Outcome]]:
         def splits() -> Iterator[tuple[Floats, Mask]]:
             for number, masks in enumerate(folds.masks()):
                 train, test = (complete(self._rows, mask) & (self._weights > 0) for mask in masks)
@@ -184,7 +188,7 @@ class ColumnPaths:
                     yield self._weights * train, test
 
         check_fold_count(len(folds))
-        remaining, by_row = splits(), folds.are_small(FEWEST_FOLD_ROWS)
+        remaining = splits()
         no_coefs = np.zeros((len(self._lambdas), 0))
         while some := list(islice(remaining, _PATHS_AT_ONCE)):
             problems = self._problems(np.array([weights for weights, _ in some]))

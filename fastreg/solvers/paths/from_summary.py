@@ -22,7 +22,7 @@ from fastreg.passes.folds import (
 )
 from fastreg.progress import Progress
 from fastreg.solvers.paths.freedom import degrees_of_freedom, ranks
-from fastreg.solvers.paths.results import Curve, Trace, check_fold_count
+from fastreg.solvers.paths.results import Curve, FoldLoss, Trace, check_fold_count
 from fastreg.solvers.paths.ridge import LEAST_FREEDOM, Spectrum, whitened_df
 from fastreg.solvers.paths.tall import SummaryProblem
 from fastreg.solvers.paths.working import on_threads
@@ -48,13 +48,13 @@ def trace_summary(
                 return trace, curve
             check_fold_count(len(folds))
             folds = fold_moments(rows, folds, moments.shift)
-        return trace, _cross_validate(rows, problem, lambdas, folds, progress)
+        return trace, Curve.of(fold_losses(rows, problem, lambdas, folds, progress))
 
 
-def _cross_validate(
+def fold_losses(
     rows: Rows, whole: SummaryProblem, lambdas: Floats, folds: FoldMoments, progress: Progress
-) -> Curve:
-    def score(summary: FoldSummary) -> tuple[Floats, float, Floats]:
+) -> list[FoldLoss]:
+    def score(summary: FoldSummary) -> FoldLoss:
         get_rows = partial(training_rows, rows, summary)
         problem = SummaryProblem(summary.train, whole.settings, whole.intercept, get_rows)
         coefs, misses = problem.solve(lambdas, progress.advance)
@@ -67,7 +67,7 @@ def _cross_validate(
     with one_blas_thread():
         while some := list(islice(summaries, at_once)):
             results += on_threads(score, some, threads)
-    return Curve.of(results)
+    return results
 
 
 def _leave_one_out(rows: Rows, problem: SummaryProblem, lambdas: Floats) -> Curve | None:

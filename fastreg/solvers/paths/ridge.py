@@ -56,7 +56,7 @@ def eigen(matrix: Floats) -> tuple[Floats, Floats]:
         return np.linalg.eigh(matrix)
 
 
-def _eigen_beside(matrix: Floats, taken: Floats) -> tuple[Floats, Floats]:
+def eigen_beside(matrix: Floats, taken: Floats) -> tuple[Floats, Floats]:
     """Diagonalise a matrix, in place, on what is orthogonal to the columns of `taken`."""
     size, count = matrix.diagonal().max() or 1.0, taken.shape[1]
     matrix -= matmul(matmul(matrix, taken), taken.T)
@@ -132,7 +132,7 @@ class KernelRidge:
             left, sizes, right = np.linalg.svd((fixed[:, used] * roots).T, full_matrices=False)
         rank = np.count_nonzero(sizes > 1e-10)
         self._fixed_inverse = matmul(left[:, :rank] * roots[:, None] / sizes[:rank], right[:rank])
-        values, vectors = _eigen_beside(
+        values, vectors = eigen_beside(
             self._kernel[:, used] * np.outer(roots, roots), left[:, :rank]
         )
         effects = matmul(target[used] * roots, vectors)
