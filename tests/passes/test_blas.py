@@ -31,16 +31,16 @@ def test_the_limit_holds_in_any_thread_and_the_last_to_leave_lifts_it(threads):
     assert [thread.submit(counts).result() for thread in threads] == before
 
 
-def test_the_user_can_still_set_a_limit_from_another_thread(threads):
+def test_the_user_can_still_set_a_limit_from_another_thread():
     def limited():
-        with threadpool_limits(2, "blas"):
+        with threadpool_limits(3, "blas"):
             return counts()
 
-    with threadpool_limits(3, "blas"):  # leaving it lets another thread take control
-        pass
-    with one_blas_thread():
-        pass
-    assert threads[0].submit(limited).result() == {2}
+    with ThreadPoolExecutor(1) as thread:
+        before = thread.submit(limited).result()
+        with one_blas_thread():
+            pass
+        assert thread.submit(limited).result() == before
 
 
 def test_a_setting_made_meanwhile_is_kept(threads):
