@@ -9,6 +9,7 @@ from fastreg.models.diagnosis.influence import Influence
 from fastreg.models.generalised import GeneralisedFit, glm
 from fastreg.models.linear import LinearFit
 from fastreg.models.lm import lm
+from fastreg.models.moments import Moments
 from fastreg.models.nested import anova
 from fastreg.models.penalised import PenalisedFit, PenalisedPath, bridge, elastic_net, lasso, ridge
 from fastreg.models.responses import MultiResponseFit
@@ -37,6 +38,7 @@ __all__ = [
     "LinearFit",
     "ModelTreeClassifier",
     "ModelTreeFit",
+    "Moments",
     "MultiResponseFit",
     "PenalisedFit",
     "PenalisedPath",

@@ -10,6 +10,7 @@ import numpy as np
 from fastreg.data.frames import Frame, is_frame, read_factor
 from fastreg.data.parts import Floats
 from fastreg.data.storage import BOOLEAN, NUMBER
+from fastreg.data.streams import refuse_streams
 from fastreg.diagnostics.subject import is_fit
 from fastreg.diagnostics.vectors import present, read_vector, values_of
 from fastreg.models.diagnosis.curve import fitted_curve
@@ -80,6 +81,7 @@ def _grouped(x: Any, values: Floats, by: Any) -> dict[str, Floats]:
 
 
 def _columns(data: Any, names: Sequence[str] | None, most: int) -> dict[str, Floats]:
+    refuse_streams("A plot", data)
     if not is_frame(data):
         if np.ndim(data) != 2:
             raise TypeError("data must be a frame, a dict of columns or a 2-D array.")

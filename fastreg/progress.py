@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import threading
 import time
@@ -25,21 +26,22 @@ def _is_watched() -> bool:
 class Progress:
     """Use as `with Progress("Folds", 10) as progress`, and call `advance` from any thread."""
 
-    def __init__(self, label: str, total: float) -> None:
+    def __init__(self, label: str, total: float | None) -> None:
+        """Without a `total`, only the amount done is shown."""
         self._label, self._total, self._done = label, total, 0.0
         self._lock = threading.Lock()
         self._bar: Any = None
 
     def __enter__(self) -> Progress:
         self._start = time.monotonic()
-        self._may_show = _is_watched() and _shown.acquire(blocking=False)
+        self.may_show = _is_watched() and _shown.acquire(blocking=False)
         return self
 
     def advance(self, amount: float = 1) -> None:
-        if not self._may_show:
+        if not self.may_show:
             return
         with self._lock:
-            self._done = min(self._done + amount, self._total)
+            self._done = min(self._done + amount, self._total or math.inf)
             if self._bar is not None:
                 self._bar.update(self._done - self._bar.n)
             elif time.monotonic() - self._start >= _DELAY:
@@ -50,13 +52,13 @@ class Progress:
             warnings.simplefilter("ignore")  # a notebook without widgets gets a bar of text
             from tqdm.auto import tqdm
 
-        layout = "{l_bar}{bar}| {remaining} left"
+        layout = "{l_bar}{bar}| {remaining} left" if self._total else "{desc}: {n:,.0f}"
         return tqdm(
             desc=self._label, total=self._total, initial=self._done, leave=False, bar_format=layout
         )
 
     def __exit__(self, *_: object) -> None:
-        if self._may_show:
+        if self.may_show:
             _shown.release()
         if self._bar is not None:
             self._bar.close()

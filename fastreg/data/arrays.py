@@ -15,6 +15,7 @@ from fastreg.data.frames import Frame, is_frame, read_numbers
 from fastreg.data.limits import check_width
 from fastreg.data.parts import Array, Computed, Dense, Mask, Part, Sparse, Values, take
 from fastreg.data.storage import is_instance, is_single_precision
+from fastreg.data.streams import as_stream, refuse_streams
 from fastreg.lazy import lazy
 
 _DENSE_FROM = 0.15  # the share of non-zeros above which vector code beats skipping the zeros
@@ -48,7 +49,11 @@ class ArrayDesign:
         terms = " + ".join(shown if self.intercept else ("0", *shown))
         return f"{self.response} ~ {terms or 1}"
 
-    def read(self, data: Any, y: Any = None, *, training: bool = False) -> ArraySource:
+    def read(self, data: Any, y: Any = None, *, training: bool = False) -> Any:
+        if training and (stream := as_stream(data)) is not None:
+            from fastreg.data.streams.sources import StreamArraySource
+
+            return StreamArraySource(stream, y, self.intercept, self, marks_events=True)
         if training and y is None:
             raise TypeError("This model was fitted to (X, y); pass both.")
         return ArraySource(data, y, self.intercept, self)
@@ -110,6 +115,7 @@ class ArraySource:
         if is_on_device(X):
             X = device_view(X, "X")
         elif not is_sparse:
+            refuse_streams("This", X)
             X = _as_array(X)
         if X.dtype.kind not in "biuf":
             raise TypeError(

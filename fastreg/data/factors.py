@@ -25,6 +25,7 @@ class Factor:
 
     codes: Array
     levels: tuple[Level, ...]
+    declared: tuple[Level, ...] = ()  # with those that do not occur, if they were given an order
 
 
 def row_ranges(n_rows: int) -> Iterator[tuple[int, int]]:
@@ -75,7 +76,8 @@ def make_factor(codes: Array, labels: Sequence[Any], *, declared: bool = False) 
     if len({isinstance(level, str) for level in plain if level is not None}) > 1:
         plain = [None if level is None else str(level) for level in plain]
     seen = set(compress(plain, occurring(codes, len(labels)).tolist()))
-    levels = [level for level in dict.fromkeys(plain) if level is not None and level in seen]
+    order = tuple(level for level in dict.fromkeys(plain) if level is not None)
+    levels = [level for level in order if level in seen]
     if not declared:
         levels.sort()
     place: dict[Level | None, int] = {level: code for code, level in enumerate(levels)}
@@ -84,4 +86,4 @@ def make_factor(codes: Array, labels: Sequence[Any], *, declared: bool = False) 
     recoded = np.empty(len(codes), dtype)
     for start, stop in row_ranges(len(codes)):
         recoded[start:stop] = table.take(codes[start:stop])
-    return Factor(recoded, tuple(levels))
+    return Factor(recoded, tuple(levels), order if declared else ())

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg.data.factors import Level
 from fastreg.data.frames import Frame, read_factor
 from fastreg.data.parts import Array, Integers, Mask
+from fastreg.data.streams import Batch, Stream
+from fastreg.data.streams.labels import factor_in, learn_levels
 from fastreg.kernels.folds import fill_folds
 
 _UNUSED, _TRAIN, _TEST = range(3)
@@ -35,6 +39,8 @@ class Partition:
     codes: Array | None = None
     seed: int | None = None
     listed: Sequence[Fold] | None = None  # None holds out each cell in turn
+    labels: tuple[str, Mapping[Level, int]] | None = None  # a stream's column, and each one's cell
+    first_row: int = 0  # of a chunk, among all rows
 
     def __len__(self) -> int:
         return self.n_cells if self.listed is None else len(self.listed)
@@ -44,13 +50,30 @@ class Partition:
             return (Fold(np.array([cell])) for cell in range(self.n_cells))
         return iter(self.listed)
 
+    def on(self, batch: Batch | None) -> Partition:
+        """Return the partition of a stream's chunk, or this one for rows that are all in memory."""
+        if batch is None:
+            return self
+        if self.labels is not None:
+            name, cells = self.labels
+            factor = factor_in(batch, "cv", name)
+            _check_labelled(factor.codes, repr(name))
+            table = np.array([cells[level] for level in factor.levels])
+            return replace(self, codes=table[factor.codes], labels=None)
+        first = batch.first_row
+        assert first is not None
+        codes = None if self.codes is None else self.codes[first : first + batch.n_rows]
+        return replace(self, codes=codes, first_row=first)
+
     def cells(self, start: int, stop: int) -> Integers:
         """Return the cells of rows `start` to `stop`."""
         if self.codes is not None:
             return self.codes[start:stop].astype(np.int64)
-        cells = np.arange(start, stop, dtype=np.int64)
+        if self.labels is not None:
+            raise ValueError("These folds belong to the stream that they came from. Fit again.")
+        cells = np.arange(self.first_row + start, self.first_row + stop, dtype=np.int64)
         if self.seed is not None:
-            fill_folds(start, self.n_cells, self.seed, cells)
+            fill_folds(self.first_row + start, self.n_cells, self.seed, cells)
         return cells
 
     def roles(self, fold: Fold) -> tuple[Mask, Mask]:
@@ -77,21 +100,21 @@ class Folds:
         """Say whether the first partition has fewer than so many rows for each fold."""
         return self.n_rows < n_rows * len(self.partitions[0])
 
-    def within(self, chosen: Mask) -> Folds:
-        """Return the folds that can still train and test when only the `chosen` rows are there."""
+    def within(self, occupied: Callable[[Partition], Mask]) -> Folds:
+        """Return the folds that can still train and test when only `occupied` cells have rows."""
         if self.is_loo:
             return self
         partitions = []
         for partition in self.partitions:
-            occurs = np.zeros(partition.n_cells, bool)
-            occurs[partition.cells(0, self.n_rows)[chosen]] = True
+            occurs = occupied(partition)
             usable = [f for f in partition if all(occurs[r].any() for r in partition.roles(f))]
             partitions += [replace(partition, listed=usable)] if usable else []
         return Folds(self.n_rows, partitions, range(sum(map(len, partitions))))
 
     def without_rows(self) -> Folds | None:
         """Return folds that may be saved with a fit, or None if they have a value for each row."""
-        return self if all(each.codes is None for each in self.partitions) else None
+        are_seeded = all(each.codes is None and each.labels is None for each in self.partitions)
+        return self if are_seeded else None
 
     def masks(self) -> Iterator[tuple[Mask, Mask]]:
         """Mark each fold's training rows and held-out rows, among all input rows."""
@@ -150,6 +173,40 @@ def read_folds(
     return Folds(n_rows, [Partition(len(labels), codes)], labels)
 
 
+def read_stream_folds(
+    cv: Any, stream: Stream, *, seed: int = 0, repeats: int = 1, groups: Any = None
+) -> Folds:
+    """Like `read_folds`. Only a column of labels or an uncounted vector costs a pass.
+
+    Until the rows have been counted, `n_rows` is as large as can be.
+    """
+    if stream.summary is not None:
+        stream.refuse("cv=")
+    options: dict[str, Any] = {"seed": seed, "repeats": repeats}
+    is_count = isinstance(cv, Integral)
+    if isinstance(groups, str) and not is_count:
+        raise ValueError("On a stream, a column of groups= goes with a number of folds, as cv=10.")
+    name = groups if isinstance(groups, str) else cv
+    if isinstance(name, str) and (name is groups or name != "loo"):
+        levels = learn_levels(stream, "groups" if name is groups else "cv", name)
+        stream.pinned.add(name)
+        # Each label stands for all of its rows.
+        labels = np.array(levels, object)
+        cv, groups = (cv, labels) if name is groups else (labels, groups)
+        folds = read_folds(cv, len(levels), groups=groups, **options)
+        partitions = []
+        for each in folds.partitions:
+            cells = dict(zip(levels, each.cells(0, len(levels)).tolist(), strict=True))
+            partitions.append(Partition(each.n_cells, labels=(name, cells)))
+        return Folds(stream.count_rows(), partitions, folds.labels)
+    stream.needs_positions = True
+    if is_count and groups is None:
+        return read_folds(cv, stream.known_rows or sys.maxsize, **options)
+    if stream.known_rows is None:
+        stream.require_rereading("Counting the rows for these folds")
+    return read_folds(cv, stream.count_rows(), groups=groups, **options)
+
+
 def _check_whole(name: str, value: Any, least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}.")
@@ -159,9 +216,13 @@ def _read_labels(
     value: Any, name: str, n_rows: int, frame: Frame | None
 ) -> tuple[Array, Sequence[Any]]:
     factor = read_factor(value, name, n_rows, frame)
-    if (missing := factor.codes < 0).any():
-        raise ValueError(f"{name} has no label in row {missing.argmax()}; give one for every row.")
+    _check_labelled(factor.codes, name)
     return factor.codes, factor.levels
+
+
+def _check_labelled(codes: Array, name: str) -> None:
+    if (missing := codes < 0).any():
+        raise ValueError(f"{name} has no label in row {missing.argmax()}; give one for every row.")
 
 
 def _shuffled(n_folds: int, n_rows: int, seed: int, repeats: int, groups: Array | None) -> Folds:

@@ -65,10 +65,12 @@ class Frame:
             labels = list(data)
             self._read = self._read_mapping(data).__getitem__
         else:
-            advice = " Call .collect() first." if is_instance(data, "polars", "LazyFrame") else ""
+            from fastreg.data.streams import refuse_streams
+
+            refuse_streams("This", data)
             raise TypeError(
                 "data must be a pandas or polars frame, an Arrow table or a dict of columns, "
-                f"not {type(data).__name__}.{advice}"
+                f"not {type(data).__name__}."
             )
         self.names = tuple(map(str, labels))
         self._places: dict[str, int] = {}
@@ -221,7 +223,7 @@ def _numbers(column: Column, subject: str) -> Values:
         factor = _factor(column, subject)
         if not factor.levels:
             return np.broadcast_to(np.nan, len(column))
-        found = f"{column.kind}, such as {examples(factor)}"
+        found = f"{column.kind}, such as {examples(factor.levels)}"
     elif column.kind == DATE:
         advice = "Convert it to a number of days or seconds since some start."
     raise TypeError(f"{subject} holds {found}, where numbers are needed. {advice}")

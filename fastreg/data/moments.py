@@ -10,6 +10,7 @@ import numpy as np
 from fastreg.data.parts import Floats
 
 _SAME = 1e-10
+_DRIFT = 4  # how far a sum's shift may inflate a sum of squares
 
 
 @dataclass(frozen=True)
@@ -46,24 +47,23 @@ class Moments:
 
     def about(self, shift: Floats) -> Moments:
         """Return the same rows' moments about another shift."""
+        if shift is self.shift:
+            return self
         move, sums = self.shift - shift, self.products[0]
         cross = np.outer(move, sums + move * (self.total_weight / 2))
         return replace(self, products=self.products + cross + cross.T, shift=shift)
 
     def __add__(self, other: Moments) -> Moments:
-        """Return the moments of both sets of rows, about the shift of the heavier."""
-        if not isinstance(other, Moments):
-            return NotImplemented
-        if self.products.shape != other.products.shape:
-            raise ValueError(
-                f"Moments of {len(self.shift) - 2} and {len(other.shift) - 2} predictors cannot be "
-                "added; summarise the same columns."
-            )
+        """Return the moments of both sets of rows, about a shift that stays near their mean."""
         heavy, light = (self, other) if self.total_weight >= other.total_weight else (other, self)
-        if light.shift is not heavy.shift:
-            light = light.about(heavy.shift)
+        is_shared = light.shift is heavy.shift or not light.nobs
+        products = heavy.products + (light if is_shared else light.about(heavy.shift)).products
         nobs, log_weights = self.nobs + other.nobs, self.log_weights + other.log_weights
-        return Moments(heavy.products + light.products, heavy.shift, nobs, log_weights)
+        total = Moments(products, heavy.shift, nobs, log_weights)
+        if is_shared:
+            return total
+        far = (light.shift != heavy.shift) & (products.diagonal() > _DRIFT * total.centred_sum_sq)
+        return total.about(np.where(far, total.means, total.shift)) if far.any() else total
 
     def matches(self, other: Moments) -> bool:
         """Say whether two summaries could be of the same rows, allowing for rounding."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,11 +23,20 @@ from fastreg.data.parts import (
     take,
 )
 from fastreg.data.storage import is_single_precision
-from fastreg.kernels.chunk import DTYPES, Chunk, padded
+from fastreg.kernels.chunk import DTYPES, WIDTH, Chunk, padded
 
 _DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 _DTYPE_CODES[np.dtype(bool)] = _DTYPE_CODES[np.dtype("u1")]
+MODULUS = 2**64 - 59  # a prime
 NO_FLAGS, NO_FLOATS, _NO_INTEGERS = np.zeros(0, bool), np.zeros(0), np.zeros(0, np.int64)
+
+
+def gaps_in(keep: Mask | None) -> tuple[int, int]:
+    """Count the rows that are left out, and hash their places as a polynomial, which merges."""
+    if keep is None or keep.all():
+        return 0, 0
+    places = int.from_bytes(np.packbits(~keep, bitorder="little").tobytes(), "little")
+    return places.bit_count(), places % MODULUS
 
 
 def _table_line(array: Array, first_row: int = 0) -> tuple[int, ...]:
@@ -87,6 +96,11 @@ class Rows:
     response.
     """
 
+    stream: Any = None  # if the rows are a stream's, and so not in memory
+    summary: Any = None  # their moments, if nothing else is left of them
+    batch: Any = None  # if they are one chunk of a stream
+    data: Any = None  # from which that chunk was bound
+
     def __init__(self, columns: Columns, n_columns: int, weights: Values | None, threads: int):
         """`n_columns` counts the constant and the predictors."""
         self.n_rows, self.keep, self.offset = columns.n_rows, columns.keep, columns.offset
@@ -128,13 +142,24 @@ class Rows:
                 self.entries_per_row += 1
 
         self._lines = [part.values for part in dense] + ([] if weights is None else [weights])
+        self._widths = [len(part.positions) for part in dense] + [1]
         self._table = np.zeros((len(self._lines), 5), np.int64)
         self._made_lines = [i for i, line in enumerate(self._lines) if not _is_readable(line)]
         for i, line in enumerate(self._lines):
             if isinstance(line, np.ndarray) and _is_readable(line):
-                self._table[i] = _table_line(line)
-        widths = [len(part.positions) for part in dense] + [1]
-        self.made_per_row = sum(widths[i] for i in self._made_lines) + 2 * self.entries_per_row
+                self._table[i] = self._line(i, line)
+        n_made = sum(self._widths[i] for i in self._made_lines)
+        self.made_per_row = n_made + 2 * self.entries_per_row
+
+    def _line(self, i: int, array: Array, first_row: int = 0) -> tuple[int, ...]:
+        """Describe an array to kernels, which would write past their space if it were wider."""
+        line = _table_line(array, first_row)
+        if line[WIDTH] != self._widths[i]:
+            raise ValueError(
+                f"A variable has {line[WIDTH]:,} columns where the model has {self._widths[i]:,}. "
+                "Give the model the same kind of data that it was fitted to."
+            )
+        return line
 
     def _settle_device(self, columns: Columns) -> Any:
         """Return the GPU on which the predictors lie, if any, and bring the vectors to it."""
@@ -155,6 +180,26 @@ class Rows:
         rows = copy.copy(self)
         rows.keep, rows.checksum = chosen if self.keep is None else chosen & self.keep, None
         return rows
+
+    def derived(self, change: Callable[[Rows], Rows]) -> Rows:
+        """Return other columns of the same rows, which `change` makes from rows in memory."""
+        return change(self)
+
+    @property
+    def first_row(self) -> int:
+        """The place of row 0 among all rows, if these are a chunk."""
+        return 0 if self.batch is None else self.batch.first_row
+
+    def gaps(self) -> tuple[int, int]:
+        """Return the number of rows that are left out, and a hash of their places."""
+        return gaps_in(self.keep)
+
+    def require_host(self, what: str) -> None:
+        """Refuse work that needs all the rows in this machine's main memory."""
+        if self.stream is not None:
+            self.stream.refuse(what)
+        if self.device is not None:
+            raise unsupported(what)
 
     def place(self, array: Array) -> Array:
         """Return a per-row array where these rows lie."""
@@ -189,7 +234,7 @@ class Rows:
         for i in self._made_lines:
             array = take(self._lines[i], start, stop)
             arrays.append(array if _is_readable(array) else array.astype(float))
-            table[i] = _table_line(arrays[-1], start)
+            table[i] = self._line(i, arrays[-1], start)
         keep = NO_FLAGS if self.keep is None else self.keep[start:stop].copy()
         entries = self._entries(start, stop)
         weighted = self.weights is not None

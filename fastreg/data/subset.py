@@ -77,7 +77,11 @@ class SubsetSource:
 
     def __init__(self, base: Source, design: SubsetDesign, *, screens: bool = False) -> None:
         self.base, self.design, self._screens = base, design, screens and design.drops_rows
-        self.n_rows, self.frame = base.n_rows, base.frame
+        self.frame, self.stream = base.frame, getattr(base, "stream", None)
+
+    @property
+    def n_rows(self) -> int:
+        return self.base.n_rows
 
     @property
     def numbers(self) -> Mapping[str, Values]:
@@ -92,11 +96,13 @@ class SubsetSource:
         parts = [new for part in columns.parts for new in _chosen(part, moved[part.positions])]
         return self.design, columns._replace(parts=parts)
 
-    def update(self, change: str, data: Any = None, functions: Any = None) -> Source:
+    def update(self, change: str, functions: Any = None) -> Source:
         """Return the source for a changed formula, in which a dot stands for the chosen columns."""
         from fastreg.data.formula import Formula, FormulaSource, Term, Variable
         from fastreg.data.formula.expressions import Name
 
+        if self.stream is not None and isinstance(self.design.base, ArrayDesign):
+            self.stream.refuse("Updating a fit to (X, y)")
         if not isinstance(self.base, ArraySource):
             raise ValueError(
                 "This fit has only some of the columns of a factor, polynomial or interaction, "
@@ -108,7 +114,7 @@ class SubsetSource:
         formula = Formula(response, tuple(Term((term,)) for term in terms), self.design.intercept)
         missing = "drop" if self.design.drops_rows else "raise"
         return FormulaSource(formula, self.base.as_table(), missing=missing).update(
-            change, data, functions
+            change, functions
         )
 
 

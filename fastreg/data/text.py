@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
-from fastreg.data.factors import Factor
+from fastreg.data.factors import Factor, Level
 
 _UNIT = r"(?:[$€£¥₹%]|[AC-Z]\$|USD|EUR|GBP|CHF)"
 _NUMBER = re.compile(
@@ -23,16 +24,20 @@ _MOST_FORMATTED_CODES = 5  # fewer are believed if they have decimals, units or 
 _SAMPLE = 2_000
 
 
-def check_text(factor: Factor, name: str, written: str) -> None:
+def check_column_text(factor: Factor, name: str, written: str) -> None:
+    check_text(factor.levels, int(np.count_nonzero(factor.codes >= 0)), name, written)
+
+
+def check_text(levels: Sequence[Level], n_rows: int, name: str, written: str) -> None:
     """Refuse a text column that the user is unlikely to have meant as a factor.
 
-    `written` is its name as a formula spells it.
+    `n_rows` have a label. `written` is its name as a formula spells it.
     """
     override = f"write factor({written}) if its values really are levels"
-    n_levels, n_rows = len(factor.levels), int(np.count_nonzero(factor.codes >= 0))
-    if _holds_numbers(factor, n_rows):
+    n_levels = len(levels)
+    if _holds_numbers(levels, n_rows):
         raise ValueError(
-            f"Column {name!r} holds numbers stored as text, such as {examples(factor)}. Convert it "
+            f"Column {name!r} holds numbers stored as text, such as {examples(levels)}. Convert it "
             f"to numbers (see decimal=, thousands= and na_values= of read_csv), or {override}."
         )
     if (n_levels > 5 and n_levels > 0.9 * n_rows) or (n_levels > 100 and n_levels > 0.7 * n_rows):
@@ -41,7 +46,7 @@ def check_text(factor: Factor, name: str, written: str) -> None:
             f"{n_rows:,} rows. Leave it out of the formula (y ~ . - {written}), or {override}."
         )
     spellings: dict[str, str] = {}
-    for label in map(str, factor.levels):
+    for label in map(str, levels):
         seen = "".join(filter(str.isprintable, " ".join(label.casefold().split())))
         first = spellings.setdefault(seen, label)
         if first != label:
@@ -51,18 +56,18 @@ def check_text(factor: Factor, name: str, written: str) -> None:
             )
 
 
-def examples(factor: Factor) -> str:
+def examples(levels: Sequence[Level]) -> str:
     """Quote a few labels, starting with those least like plain numbers."""
     labels = sorted(
-        map(str, factor.levels),
+        map(str, levels),
         key=lambda label: (bool(_NUMBER.fullmatch(label)), label.replace(".", "", 1).isdigit()),
     )
     return ", ".join(map(repr, labels[:3]))
 
 
-def _holds_numbers(factor: Factor, n_rows: int) -> bool:
-    stride = len(factor.levels) // _SAMPLE + 1
-    labels = [str(level) for level in factor.levels[::stride]]
+def _holds_numbers(levels: Sequence[Level], n_rows: int) -> bool:
+    stride = len(levels) // _SAMPLE + 1
+    labels = [str(level) for level in levels[::stride]]
     values = [label for label in labels if label.casefold() not in _GAPS]
     numbers = [label for label in values if _NUMBER.fullmatch(label)]
     if len(numbers) < max(3, 0.7 * len(values)):

@@ -44,7 +44,7 @@ def durbin_watson(fit: Any, *, order_by: Any = None, alternative: str = "greater
 
 def breusch_pagan(fit: Any) -> TestResult:
     """Test whether the residual variance depends on the predictors (Koenker's studentised form)."""
-    subject = subject_of(fit, "breusch_pagan")
+    subject = subject_of(fit, "breusch_pagan", streams=True)
     if subject.degenerate:
         return TestResult.undefined(f"{subject.degenerate}.")
     return Scores.of(subject).breusch_pagan().test
@@ -52,7 +52,7 @@ def breusch_pagan(fit: Any) -> TestResult:
 
 def reset(fit: Any) -> TestResult:
     """Test whether the square and cube of the fitted values improve the fit (Ramsey's RESET)."""
-    subject = subject_of(fit, "reset")
+    subject = subject_of(fit, "reset", streams=True)
     if subject.degenerate:
         return TestResult.undefined(f"{subject.degenerate}.")
     return Scores.of(subject).reset().test

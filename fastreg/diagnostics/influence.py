@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fastreg.data.parts import Floats
+from fastreg.data.parts import Floats, Integers
 from fastreg.diagnostics.subject import Block, Subject
 from fastreg.lazy import lazy
 from fastreg.passes.blas import matmul
@@ -80,6 +80,34 @@ class Deletion:
 def measures(subject: Subject, names: Sequence[str]) -> tuple[Floats, list[str]]:
     """Return a line for each named measure, and why any used row has NaN."""
     return _per_row(subject, lambda _, row: [getattr(row, name) for name in names], len(names))
+
+
+def most_influential(subject: Subject, count: int, by: str) -> Floats:
+    """Return a column for each of the rows that are largest `by` a measure, in size.
+
+    It has the row's place, and then its `MEASURES`.
+    """
+    line = 1 + MEASURES.index(by)
+
+    def largest(sizes: Floats) -> Integers:
+        least = np.partition(sizes, -count)[-count] if len(sizes) > count else 0.0
+        places = np.flatnonzero(sizes >= max(least, 0.0))
+        return places[np.argsort(-sizes[places], kind="stable")[:count]]
+
+    def take(block: Block) -> Floats:
+        deletion = Deletion(subject, block)
+        sizes = np.fmax(abs(getattr(deletion, by)), -1.0)
+        places = largest(sizes if block.used is None else np.where(block.used, sizes, -1.0))
+        few = Deletion(subject, block.part(places)) if len(places) else deletion
+        values = [getattr(few, name)[: len(places)] for name in MEASURES]
+        return np.stack([places + block.first_row, *values])
+
+    def merge(*tables: Floats) -> Floats:
+        table = np.hstack(tables)
+        return table[:, largest(abs(table[line]))]
+
+    table = subject.gather(take, merge)
+    return np.where(np.isinf(table), np.nan, table)
 
 
 def dfbetas(subject: Subject) -> tuple[Floats, list[str]]:

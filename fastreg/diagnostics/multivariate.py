@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg.data.arrays import ArraySource
+from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import check_missing
-from fastreg.data.device import unsupported
 from fastreg.data.limits import check_summary_size
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask
 from fastreg.data.results import TestResult
 from fastreg.data.rows import Piece, Rows
+from fastreg.data.streams import Batch, Stream, as_stream, refuse_streams
+from fastreg.data.streams.sources import StreamArraySource
 from fastreg.diagnostics.collinearity import inflation
 from fastreg.diagnostics.spread import Spread
 from fastreg.diagnostics.subject import is_fit
@@ -26,6 +27,7 @@ from fastreg.passes.blas import one_blas_thread
 from fastreg.passes.products import summarise
 from fastreg.passes.rowwise import evaluate, evaluate_pieces
 from fastreg.passes.screen import NotFiniteError, complete_rows
+from fastreg.passes.streamed import Complete, StreamRows
 from fastreg.passes.threads import count_threads
 from fastreg.solvers.least_squares import assemble, column_noise, orthogonal_columns
 from fastreg.solvers.solution import Solution, express
@@ -37,29 +39,61 @@ _MOST_MARDIA_COLUMNS = 200
 _MOST_MARDIA_PRODUCTS = 2e13  # rows times cubed columns; some minutes of work
 
 
+class _Predictors:
+    """Columns of numbers. They are given a response of zeros, which costs nothing."""
+
+    def __init__(self, source: ArraySource, missing: str, threads: int) -> None:
+        self.source, self._missing, self._threads = source, missing, threads
+
+    def bind(self, keep: Mask | None) -> tuple[ArrayDesign, Rows]:
+        design, columns = self.source.bind(keep)
+        columns = columns._replace(response=np.zeros(columns.n_rows, np.int8))
+        return design, Rows(columns, len(design.terms) + 1, None, self._threads)
+
+    def screen(self) -> Mask | None:
+        return complete_rows(self.source.numbers, self.source.n_rows, self._missing, self._threads)
+
+
+def _stream_rows(stream: Stream, missing: str, threads: int) -> tuple[ArrayDesign, Rows]:
+    source = StreamArraySource(stream, None, True, has_response=False)
+    design, threads = source.design, stream.task_threads or threads
+
+    def open_chunk(batch: Batch) -> _Predictors:
+        return _Predictors(ArraySource(batch.table, None, True, design), missing, threads)
+
+    summary = stream.summary
+    if summary is not None:  # its response must not count
+        shape = np.append(np.ones(len(summary.shift) - 1), 0.0)
+        summary = replace(
+            summary, products=summary.products * np.outer(shape, shape), shift=summary.shift * shape
+        )
+    return design, StreamRows(source, design, Complete(open_chunk, source.columns, None), summary)
+
+
 class _Table:
-    """The columns' summary. They are given a response of zeros, which costs nothing."""
+    """The columns' summary."""
 
     def __init__(self, X: Any, missing: str, threads: int | None) -> None:
         check_missing(missing)
-        self._source = source = ArraySource(X, None, True)
-        self._threads, self.design = count_threads(threads), source.design
+        threads, stream = count_threads(threads), as_stream(X)
+        if stream is None:
+            predictors = _Predictors(ArraySource(X, None, True), missing, threads)
+            self.design, rows = predictors.bind(None)
+        else:
+            self.design, rows = _stream_rows(stream, missing, threads)
         if not self.design.terms:
             raise ValueError("X has no columns.")
         check_summary_size(self.design.terms, self.design.term_widths)
         try:
-            self.rows, self.moments = self._summarise(None)
-        except NotFiniteError:
-            keep = complete_rows(source.numbers, source.n_rows, missing, self._threads)
-            self.rows, self.moments = self._summarise(keep)
+            self.rows, self.moments = self._summarise(rows)
+        except NotFiniteError:  # a stream's chunks are screened as they come
+            self.rows, self.moments = self._summarise(predictors.bind(predictors.screen())[1])
 
-    def _summarise(self, keep: Mask | None) -> tuple[Rows, Moments]:
-        n_rows, names = self._source.n_rows, self.design.terms
-        if (n_rows if keep is None else np.count_nonzero(keep)) < 2:
+    def _summarise(self, rows: Rows) -> tuple[Rows, Moments]:
+        names = self.design.terms
+        moments = summarise(rows, centre=True) if rows.stream is not None or rows.n_rows else None
+        if moments is None or moments.nobs < 2:
             raise ValueError("X needs at least two complete rows.")
-        columns = self._source.bind(keep)[1]._replace(response=np.zeros(n_rows, np.int8))
-        rows = Rows(columns, len(names) + 1, None, self._threads)
-        moments = summarise(rows, centre=True)
         sums, squares = moments.products[0, 1:-1], moments.products.diagonal()[1:-1]
         if (tiny := ((sums != 0) | (squares != 0)) & (squares < SMALLEST_SUM_SQ)).any():
             raise ValueError(f"{listed(names, tiny)} is too small to square. Rescale it.")
@@ -72,10 +106,6 @@ class _Table:
         basis = express(factor.basis, change)
         return assemble(self.moments, factor, change, basis, coef, 0.0, self.rows)
 
-    def require_host(self, what: str) -> None:
-        if self.rows.device is not None:
-            raise unsupported(what)
-
     def whitening(self) -> Floats:
         """Return combinations of the working columns that are centred and orthonormal."""
         if (aliased := ~self.solution.kept[1:]).any():
@@ -86,7 +116,7 @@ class _Table:
     def correlations(self) -> Floats:
         moments, names = self.moments, self.design.terms
         sums = moments.products[0, 1:-1]
-        centred = moments.products[1:-1, 1:-1] - np.outer(sums, sums / moments.nobs)
+        centred = moments.products[1:-1, 1:-1] - np.outer(sums, sums / moments.total_weight)
         lengths = np.sqrt(moments.centred_sum_sq[1:-1])
         if (constant := lengths <= column_noise(self.rows, moments)[1:-1]).any():
             warn(f"No correlations for {listed(names, constant)}: each is constant.")
@@ -110,7 +140,7 @@ def vif(X: Any, *, missing: str = "raise", threads: int | None = None) -> pd.Dat
         return X.vif()
     table = _Table(X, missing, threads)
     solution = table.solution
-    return inflation(table.design, solution, Spread(solution), table.moments.nobs).table()
+    return inflation(table.design, solution, Spread(solution), table.moments.total_weight).table()
 
 
 def cor(X: Any, *, missing: str = "raise", threads: int | None = None) -> pd.DataFrame:
@@ -157,8 +187,9 @@ class Distances:
 
 def mahalanobis(X: Any, *, missing: str = "raise", threads: int | None = None) -> Distances:
     """Return how far each row is from the mean, by the columns' covariance."""
+    refuse_streams("mahalanobis()", X)
     table = _Table(X, missing, threads)
-    table.require_host("mahalanobis()")
+    table.rows.require_host("mahalanobis()")
     rows, solution = table.rows, table.solution
     root = table.whitening() * math.sqrt(table.moments.nobs - 1)
     none = solution.whitening[:0]
@@ -182,8 +213,9 @@ def mardia(X: Any, *, missing: str = "raise", threads: int | None = None) -> Mar
     """Test multivariate normality by skewness and kurtosis, with no matrix of rows by rows."""
     from scipy.special import chdtrc
 
+    refuse_streams("mardia()", X)
     table = _Table(X, missing, threads)
-    table.require_host("mardia()")
+    table.rows.require_host("mardia()")
     n, p = table.moments.nobs, len(table.design.terms)
     if p > _MOST_MARDIA_COLUMNS or n * p**3 > _MOST_MARDIA_PRODUCTS:
         raise ValueError(

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastreg.data.parts import Computed, Floats, Mask
 from fastreg.data.results import TestResult
+from fastreg.data.rows import Rows
 from fastreg.diagnostics.subject import Block, Subject
 from fastreg.lazy import lazy
 from fastreg.passes.blas import matmul
+from fastreg.passes.chunks import over_chunks
 from fastreg.passes.powers import power_sums
 from fastreg.passes.products import Change, changed_products
 from fastreg.solvers.factor import factorise
@@ -32,7 +35,7 @@ class Gain(NamedTuple):
 
 
 class Scores:
-    """Give it each block's `take` through `add`, in row order."""
+    """Give it the sum of every block's `take` through `add`."""
 
     def __init__(self, subject: Subject) -> None:
         self._subject, spread = subject, subject.spread
@@ -42,18 +45,17 @@ class Scores:
         # A trend that is only rounding must not be blown up to look like one.
         self._has_trend = subject.explained > 1e-20 * subject.deviance
         self._trend_scale = math.sqrt(subject.total_weight / (subject.explained or math.inf))
+        self._middle = subject.rows.n_rows / 2
         self._sums: Any = 0.0
 
     def take(self, block: Block) -> Floats:
-        subject, span, size = self._subject, block.span, len(block.trend)
+        subject, size = block.subject, len(block.trend)
         # In one allocation, which the allocator then keeps instead of returning it to the system.
         lines = np.empty_like(block.trend, shape=(9, size))
         vectors, extra = lines[:TREND], lines[TREND:]
         np.multiply(block.trend, self._trend_scale * self._has_trend, out=extra[TREND])
-        middle = subject.rows.n_rows / 2
-        np.multiply(
-            np.arange(span.start - middle, span.stop - middle), 1 / middle, out=extra[ORDER]
-        )
+        first = block.first_row - self._middle
+        np.multiply(np.arange(first, first + size), 1 / self._middle, out=extra[ORDER])
         extra[_RESIDUAL] = block.pearson
         vectors[_WEIGHT], vectors[_ONE] = block.weight, 1.0 if block.used is None else block.used
         np.multiply(np.sqrt(block.weight), block.pearson, out=vectors[_SCORE])
@@ -69,7 +71,7 @@ class Scores:
     @classmethod
     def of(cls, subject: Subject) -> Scores:
         result = cls(subject)
-        subject.scan(result.take, result.add, leverage=False)
+        result.add(subject.gather(result.take, np.add, leverage=False))
         return result
 
     @property
@@ -143,8 +145,7 @@ class Scores:
         """Regress the squared residuals on a constant and the design, without weights."""
         subject, solution = self._subject, self._subject.solution
         if subject.rows.weights is not None or not subject.design.intercept:
-            used = Computed(lambda start, stop: subject.used_in(start, stop).astype(float))
-            solution = _reweighted(subject, used)
+            solution = _unweighted(subject)
         whitening = solution.shifted(solution.whitening)[1:]
         gain = (matmul(whitening, self._against_columns(_EXCESS)) ** 2).sum()
         return self._chi_square(gain, len(whitening))
@@ -179,10 +180,15 @@ def _gains(weights: Floats, values: Floats, *, centre: bool) -> tuple[Floats, Ma
         return np.where(is_new, [first**2 / a, (second - first * b / a) ** 2 / c], 0.0), is_new
 
 
-def _reweighted(subject: Subject, weights: Any) -> Solution:
-    """Return the solution with a whitening of [1, kept columns] for other weights."""
+def _unweighted(subject: Subject) -> Solution:
+    """Return the solution with a whitening of [1, kept columns] for equal weights."""
     solution = subject.solution
-    products = changed_products(subject.rows, solution.shift, solution.change, weights)
+
+    def products_of(rows: Rows) -> Floats:
+        used = Computed(lambda *span: subject.on(rows).used_in(*span).astype(float))
+        return changed_products(rows, solution.shift, solution.change, used)
+
+    products = over_chunks(subject.rows, products_of, add)
     factor = factorise(products, np.zeros(len(products)), np.r_[False, ~solution.kept[1:], False])
     lengths = factor.lower.diagonal()[:-1]
     return replace(solution, whitening=factor.basis[:-1][lengths > 0] / lengths[lengths > 0, None])

@@ -5,6 +5,7 @@ A generalised fit is weighted least squares at its final weights, so one record 
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,6 +22,7 @@ from fastreg.data.storage import DATE, as_column
 from fastreg.diagnostics.spread import Spread
 from fastreg.lazy import lazy
 from fastreg.passes.blas import matmul
+from fastreg.passes.chunks import over_chunks
 from fastreg.passes.rowwise import Quadratic, evaluate_pieces
 from fastreg.solvers.solution import Solution
 
@@ -48,12 +50,13 @@ class Generalised:
     estimates_dispersion: bool
     converged: bool
     separated: tuple[str, ...]  # terms
-    observe: Callable[[Floats, int, int], Observed]  # from the predictor of rows start to stop
+    observe: Callable[[Rows, Floats, int, int], Observed]  # from the predictor of some rows
 
 
 class Block(NamedTuple):
     """Successive rows. On those that the fit did not use, weights and residuals are zero."""
 
+    subject: Subject  # whose rows are in memory
     piece: Piece
     used: Mask | None  # None if all are
     weight: Floats
@@ -69,6 +72,21 @@ class Block(NamedTuple):
     def span(self) -> slice:
         return slice(self.piece.chunk.start, self.piece.chunk.stop)
 
+    def part(self, places: Integers) -> Block:
+        """Return some rows' residuals and leverage, which is all that deletion measures need."""
+        names = "pearson", "deviance", "leverage"
+        return self._replace(**{name: getattr(self, name)[places] for name in names})
+
+    @property
+    def first_row(self) -> int:
+        """Among all rows, of which the subject's may be one chunk."""
+        return self.subject.rows.first_row + self.piece.chunk.start
+
+    @property
+    def predictor(self) -> Floats:
+        """The linear predictor, with its offset."""
+        return self.subject.predictor(self.trend, self.span)
+
 
 @dataclass(frozen=True, eq=False)
 class Subject:
@@ -83,6 +101,27 @@ class Subject:
     degenerate: str = ""  # why the residuals mean nothing, if so
     robust: str = ""  # describes robust standard errors
     generalised: Generalised | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A task that is sent to a worker finds its source there."""
+        return {**self.__dict__, "source": None}
+
+    def on(self, rows: Rows) -> Subject:
+        """Return the same fit, with the rows of one chunk of its stream."""
+        if rows is self.rows:
+            return self
+        subject = copy.copy(self)
+        subject.__dict__.update(rows=rows, source=rows.data.source)
+        return subject
+
+    @lazy
+    def _uses_every_row(self) -> bool:
+        return self.rows.n_rows == self.nobs
+
+    def prepare(self, *, leverage: bool = True) -> None:
+        """Compute once what every chunk needs."""
+        for name in ("_trend", "_uses_every_row", "_quadratic")[: 2 + leverage]:
+            getattr(self, name)
 
     @property
     def rank(self) -> int:
@@ -127,7 +166,9 @@ class Subject:
     def label(self, row: int) -> Any:
         """Return a row's label in the caller's frame, or else its position."""
         index = getattr(self.source.frame, "index", None)
-        return int(row) if index is None else index[[int(row)]].tolist()[0]
+        if index is None or self.rows.batch is not None:
+            return self.rows.first_row + int(row)
+        return index[[int(row)]].tolist()[0]
 
     def used_in(self, start: int, stop: int) -> Mask:
         """Say which of these rows are complete and have a positive weight."""
@@ -173,14 +214,31 @@ class Subject:
 
         evaluate_pieces(self.rows, solution.shift, all_directions, quadratic, use_lines, merge)
 
+    def gather(
+        self, use: Callable[[Block], T], merge: Callable[[T, T], T], *, leverage: bool = True
+    ) -> T:
+        """Merge the results of `use` on each block, in row order. This works on streams too."""
+
+        def in_memory(rows: Rows) -> T:
+            total: list[T] = []
+
+            def add(result: T) -> None:
+                total[:] = [merge(total[0], result) if total else result]
+
+            self.on(rows).scan(use, add, leverage=leverage)
+            return total[0]
+
+        self.prepare(leverage=leverage)
+        return over_chunks(self.rows, in_memory, merge)
+
     def _block(self, piece: Piece, lines: Floats, n_own: int, n_linear: int) -> Block:
         rows, start, stop = self.rows, piece.chunk.start, piece.chunk.stop
         trend, observed = lines[0], None
         unit = 1.0 if self.degenerate else 1 / math.sqrt(self.dispersion)
-        used = None if rows.n_rows == self.nobs else self.used_in(start, stop)
+        used = None if self._uses_every_row else self.used_in(start, stop)
         if self.generalised is not None:
             predictor = self.predictor(trend, slice(start, stop))
-            observed = self.generalised.observe(predictor, start, stop)
+            observed = self.generalised.observe(rows, predictor, start, stop)
             weight, deviance = observed.weight, observed.deviance * unit
             residual, pearson = observed.pearson, observed.pearson * unit
         elif rows.weights is None:
@@ -198,7 +256,7 @@ class Subject:
                 vector[~used[: len(vector)]] = 0.0
         extra = lines[n_own:n_linear]
         return Block(
-            piece, used, weight, pearson, deviance, residual, trend, leverage, extra, observed
+            self, piece, used, weight, pearson, deviance, residual, trend, leverage, extra, observed
         )
 
     def per_row(
@@ -244,12 +302,14 @@ def is_fit(value: Any) -> bool:
     return hasattr(value, "_rows_for")
 
 
-def subject_of(fit: Any, purpose: str, *, generalised: bool = False) -> Subject:
-    """Return a fit's record. A generalised fit is refused unless that is allowed."""
+def subject_of(
+    fit: Any, purpose: str, *, generalised: bool = False, streams: bool = False
+) -> Subject:
+    """Return a fit's record. A generalised fit, or a stream's, is refused unless allowed."""
     if not hasattr(fit, "_subject_for"):
         makers = "lm or glm" if generalised else "lm"
         raise TypeError(f"{purpose} needs a fit made by {makers}, not {type(fit).__name__}.")
-    subject: Subject = fit._subject_for(purpose)
+    subject: Subject = fit._subject_for(purpose, streams=streams)
     if subject.generalised is not None and not generalised:
         raise TypeError(
             f"{purpose} tests an assumption of least squares, which a generalised linear model "

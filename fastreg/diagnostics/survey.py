@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from fastreg.diagnostics.influence import Deletion
 from fastreg.diagnostics.subject import Block, Subject
 
 N_WORST = 3
+_MOST_TABLES = 64  # of candidates, before the extreme ones are picked from them
 
 
 class Records(NamedTuple):
@@ -55,20 +57,51 @@ def _largest(values: Floats) -> list[int]:
     return places
 
 
+def _extreme(vectors: Sequence[Floats], n_ranked: int, *, has_gaps: bool) -> Integers:
+    """Return the places of the worst few rows, and of both ends of each range.
+
+    `vectors` are the fields of `Records` after the row.
+    """
+    if not len(vectors[0]):
+        return np.zeros(0, np.int64)
+    places = [place for vector in vectors[1 : 1 + n_ranked] for place in _largest(abs(vector))]
+    for vector in (*vectors[:4], vectors[6]):
+        values = np.nan_to_num(vector) if has_gaps else vector
+        places += int(values.argmin()), int(values.argmax())
+    return np.unique(places)
+
+
+class Surveyed(NamedTuple):
+    """Tables of the sampled and of the extreme rows among consecutive blocks."""
+
+    samples: list[Floats]
+    candidates: list[Floats]
+
+    def then(self, later: Surveyed) -> Surveyed:
+        samples, candidates = self.samples + later.samples, self.candidates + later.candidates
+        if len(candidates) > _MOST_TABLES:
+            table = np.hstack(candidates)
+            samples, candidates = (
+                [np.hstack(samples)],
+                [table[:, _extreme([*table[1:]], 5, has_gaps=True)]],
+            )
+        return Surveyed(samples, candidates)
+
+    def sample(self) -> Records:
+        return Records(*np.hstack(self.samples))
+
+    def extremes(self) -> Records:
+        """Return rows that include the worst few by each measure, and both ends of each range."""
+        return Records(*np.hstack(self.candidates))
+
+
 class Survey:
-    """Give it each block's `take` through `add`, in row order."""
-
     def __init__(self, subject: Subject, sample_size: int) -> None:
-        self._subject = subject
         self._sampled = sample_rows(subject.rows.n_rows, subject.nobs, sample_size)
-        self._samples: list[Floats] = []
-        self._extremes: list[Floats] = []
 
-    def take(self, block: Block, deletion: Deletion) -> tuple[Floats, Floats]:
+    def take(self, block: Block, deletion: Deletion) -> Surveyed:
         """Return the block's sampled rows, and those that may be extreme among all rows."""
-        span, observed = block.span, block.observed
-        predictor = self._subject.predictor(block.trend, span)
-        response = predictor + block.residual if observed is None else observed.response
+        start, observed, predictor = block.first_row, block.observed, block.predictor
         vectors = [
             predictor,
             block.residual,
@@ -76,44 +109,28 @@ class Survey:
             deletion.leverage,
             deletion.cooks_distance,
             deletion.rstudent,
-            response,
+            predictor + block.residual if observed is None else observed.response,
             predictor if observed is None else observed.mean,
             block.weight if observed is None else observed.prior,
             block.weight,
         ]
-        first, stop = np.searchsorted(self._sampled, (span.start, span.stop))
-        sampled = self._sampled[first:stop] - span.start
+        first, stop = np.searchsorted(self._sampled, (start, start + len(predictor)))
+        sampled = self._sampled[first:stop] - start
         used = slice(None) if block.used is None else np.flatnonzero(block.used)
-        extreme = np.zeros(0, np.int64)
-        if len(block.trend[used]):
-            ranked = vectors[1:6] if observed is not None else vectors[1:5]
-            places = [place for vector in ranked for place in _largest(abs(vector[used]))]
-            for vector in (*vectors[:4], response):
-                values = vector[used]
-                if deletion.leverage is not block.leverage:
-                    values = np.nan_to_num(values)
-                places += int(values.argmin()), int(values.argmax())
-            extreme = np.unique(places)
+        extreme = _extreme(
+            [vector[used] for vector in vectors[:7]],
+            4 if observed is None else 5,  # in least squares, rstudent has the standardised order
+            has_gaps=deletion.leverage is not block.leverage,
+        )
         if block.used is not None:
             sampled, extreme = sampled[block.used[sampled]], np.flatnonzero(block.used)[extreme]
         chosen = np.concatenate([sampled, extreme])
-        table = np.stack([chosen + span.start, *(vector[chosen] for vector in vectors)])
-        return table[:, : len(sampled)], table[:, len(sampled) :]
-
-    def add(self, taken: tuple[Floats, Floats]) -> None:
-        self._samples.append(taken[0])
-        self._extremes.append(taken[1])
-
-    def sample(self) -> Records:
-        return Records(*np.hstack(self._samples))
-
-    def extremes(self) -> Records:
-        """Return rows that include the worst few by each measure, and both ends of each range."""
-        return Records(*np.hstack(self._extremes))
+        table = np.stack([chosen + start, *(vector[chosen] for vector in vectors)])
+        return Surveyed([table[:, : len(sampled)]], [table[:, len(sampled) :]])
 
 
 def survey(subject: Subject, sample_size: int) -> tuple[Records, Records]:
     """Return a sample of the rows, and the extreme ones."""
-    result = Survey(subject, sample_size)
-    subject.scan(lambda block: result.take(block, Deletion(subject, block)), result.add)
-    return result.sample(), result.extremes()
+    take = Survey(subject, sample_size).take
+    found = subject.gather(lambda block: take(block, Deletion(subject, block)), Surveyed.then)
+    return found.sample(), found.extremes()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from fastreg.data.device import unsupported
 from fastreg.diagnostics.checks import run_checks
 from fastreg.diagnostics.collinearity import inflation
 from fastreg.diagnostics.spread import Spread
@@ -27,9 +26,9 @@ class Diagnosable(Fit):
 
     _solution: Solution
 
-    def _subject_for(self, purpose: str) -> Subject:
-        if self._rows_for(purpose).rows.device is not None:
-            raise unsupported(purpose)
+    def _subject_for(self, purpose: str, *, streams: bool = False) -> Subject:
+        if (rows := self._rows_for(purpose).rows).stream is None or not streams:
+            rows.require_host(purpose)
         return describe(self, purpose)
 
     @lazy
@@ -53,7 +52,8 @@ class Diagnosable(Fit):
 
         `order_by`, a vector or a column's name, is the order in which to test independence.
         """
-        return CheckReport(self.formula, run_checks(self._subject_for("check()"), order_by))
+        subject = self._subject_for("check()", streams=True)
+        return CheckReport(self.formula, run_checks(subject, order_by))
 
     def plot(self) -> Figure:
         """Draw R's four diagnostic panels. Many rows are drawn as a density."""

@@ -17,13 +17,14 @@ from fastreg.exceptions import RankWarning, listed, warn
 from fastreg.lazy import lazy
 from fastreg.models.diagnosable import Diagnosable
 from fastreg.models.fit import Fit
+from fastreg.models.per_row import on_chunk, without_rows
 from fastreg.models.refitting import check_unchanged
 from fastreg.models.steppable import Steppable
 from fastreg.models.training import Data, Functions, Training, check_choice, updated_on
 from fastreg.passes.few import FewRows
 from fastreg.passes.rowwise import evaluate
 from fastreg.solvers.covariance import Covariance
-from fastreg.solvers.sandwich import KINDS, sandwich
+from fastreg.solvers.sandwich import KINDS, clustered_sandwich, sandwich
 from fastreg.solvers.solution import Solution
 
 if TYPE_CHECKING:
@@ -99,6 +100,10 @@ class InferentialFit(Diagnosable, Steppable, Fit):
     def rank(self) -> int:
         """The number of columns that have a coefficient."""
         return len(self._solution.effects)
+
+    @property
+    def _has_rows_in_memory(self) -> bool:
+        return self._training is not None and self._training.rows.stream is None
 
     def _weights(self) -> Floats:
         """Return the weight that each row has in the solution, zero if it was dropped."""
@@ -216,13 +221,30 @@ class InferentialFit(Diagnosable, Steppable, Fit):
             )
         return result
 
-    def _robust_covariance(self, kind: str, cluster: Any, residuals: Floats) -> Covariance:
+    def _scores(self) -> tuple[Floats, Floats]:
+        """Return each row's weight and residual in the solution, both zero if it was dropped."""
+        weights = self._weights()
+        return weights, np.where(weights > 0, self._working_residuals(), 0.0)
+
+    def _working_residuals(self) -> Floats:
+        raise NotImplementedError
+
+    def _robust_covariance(self, kind: str, cluster: Any) -> Covariance:
         check_choice("kind", kind, KINDS)
         training = self._rows_for("robust()")
-        weights = self._weights()
-        clusters = None if cluster is None else training.clusters(cluster, weights > 0)
-        residuals = np.where(weights > 0, residuals, 0.0)
-        covariance = sandwich(training.rows, self._solution, weights, residuals, kind, clusters)
+        rows, solution = training.rows, self._solution
+        if rows.stream is not None:
+            if cluster is not None:
+                rows.require_host("Clustering")
+            rows.stream.require_rereading("robust()")
+            bare = without_rows(self)
+            covariance = sandwich(rows, solution, lambda r: on_chunk(bare, r)._scores(), kind)
+        elif cluster is None:
+            covariance = sandwich(rows, solution, lambda _: self._scores(), kind)
+        else:
+            weights, residuals = self._scores()
+            clusters = training.clusters(cluster, weights > 0)
+            covariance = clustered_sandwich(rows, solution, weights, residuals, kind, clusters)
         variances = by_name(self._design, self._solution, covariance.variances(self._loadings()))
         undefined = np.flatnonzero(np.isnan(variances) & ~np.isnan(self.coef))
         if len(undefined) and np.isfinite(covariance.scale):

@@ -14,6 +14,7 @@ from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, take
 from fastreg.data.results import TestResult
 from fastreg.data.rows import Rows
+from fastreg.data.streams import as_stream
 from fastreg.exceptions import warn
 from fastreg.kernels.factor import EPSILON
 from fastreg.lazy import lazy
@@ -25,6 +26,7 @@ from fastreg.models.inference import (
     table,
     warn_of_aliases,
 )
+from fastreg.models.per_row import per_row, predict_chunks
 from fastreg.models.steppable import Selection
 from fastreg.models.training import (
     Data,
@@ -64,6 +66,8 @@ class LinearState:
 def fit_linear(data: Data, solver: str) -> LinearFit:
     if getattr(data.source, "response_width", 1) > 1:
         raise ValueError("lm takes one response, but the formula's left side has several columns.")
+    if solver == "qr" and data.stream is not None:
+        data.stream.require_rereading('solver="qr"')
     training, moments = data.first_pass(checked_moments)
     fit = from_state(solved(training, moments, solver), training)
     fit._warn()
@@ -185,12 +189,12 @@ class LinearFit(InferentialFit):
         }
         return table(columns, [term for term, _ in spans] + ["Residuals"])
 
-    @lazy
+    @per_row
     def fitted(self) -> Floats:
         """The fitted value of each input row, NaN where the row was dropped."""
         return self._linear_predictor(self._rows_for("fitted").rows)
 
-    @lazy
+    @per_row
     def residuals(self) -> Floats:
         """The unweighted residual of each input row, NaN where the row was dropped."""
         solution, rows = self._solution, self._rows_for("residuals").rows
@@ -201,8 +205,11 @@ class LinearFit(InferentialFit):
 
         A row with a missing value gets NaN. `offset` is needed if the fit's was a vector.
         """
-        result = self._few.predict(new, offset)
-        return self._predict_new(new, offset) if result is None else result
+        if (result := self._few.predict(new, offset)) is not None:
+            return result
+        if (stream := as_stream(new)) is not None:
+            return predict_chunks(self, "predict", stream, {"offset": offset})
+        return self._predict_new(new, offset)
 
     def predict_interval(
         self,
@@ -218,6 +225,9 @@ class LinearFit(InferentialFit):
         `weights` are the new observations' precisions, 1 unless given.
         """
         check_choice("kind", kind, ("prediction", "confidence"))
+        if (stream := as_stream(new)) is not None:
+            vectors = {"offset": offset, "weights": weights}
+            return predict_chunks(self, "predict_interval", stream, vectors, kind=kind, level=level)
         critical, data = self._critical_value(level), self._new_data(new, offset, weights)
         rows = data.bind()[1]
         centre = self._linear_predictor(rows, data)
@@ -238,10 +248,12 @@ class LinearFit(InferentialFit):
         margin = critical * np.sqrt(variance)
         return self._interval_table(data, centre, centre - margin, centre + margin)
 
+    def _working_residuals(self) -> Floats:
+        return self.residuals
+
     def robust(self, kind: str = "HC3", cluster: Any = None) -> LinearFit:
         """Return the same fit with errors that allow unequal variances, or clusters of rows."""
-        self._rows_for("robust()")
-        covariance = self._robust_covariance(kind, cluster, self.residuals)
+        covariance = self._robust_covariance(kind, cluster)
         return from_state(replace(self._state, robust=covariance), self._training)
 
     def update(
@@ -286,9 +298,9 @@ class LinearFit(InferentialFit):
     def summary(self) -> Document:
         """Return R's summary table, to print or to show in a notebook."""
         quartiles, notes = [], []
-        if self._training is not None and self.df_resid:
+        if self._has_rows_in_memory and self.df_resid:
             title = "Residuals" if self._options.weights is False else "Weighted residuals"
-            weights = self._training.weights()
+            weights = self._weights()
             quartiles = quartile_section(title, (np.sqrt(weights) * self.residuals)[weights > 0])
         if not self.df_resid:
             notes.append("There are no more rows than coefficients, so errors cannot be estimated.")

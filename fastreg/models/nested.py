@@ -77,17 +77,18 @@ def _why_not_generalised(small: GeneralisedFit, large: GeneralisedFit) -> str:
         return "they have different weights"
     if not np.allclose(first[2:6], second[2:6], rtol=_CLOSE, atol=0):
         return "they have different responses"
-    if small._training is None or large._training is None:
+    if not (small._has_rows_in_memory and large._has_rows_in_memory):
         is_worse = large.deviance > small.deviance + _CLOSE * (small.deviance + first.deviance)
         is_named = getattr(small._design, "named", True)  # x0 may be any column
         is_within = is_named and set(small.names) <= set(large.names)
         return "" if is_within and not is_worse else _NOT_SHOWN
-    rows, weights = large._training.rows, large._training.weights()
+    training = large._rows_for("anova")
+    rows, weights = training.rows, training.weights()
     if ((small.response != large.response) & (weights > 0)).any():
         return "they have different responses"
     # The larger model must be able to make the difference between the two predictors.
     gap = np.where(weights > 0, small.linear_predictor - large.linear_predictor, 0.0)
-    columns = large._training.data.source.bind(rows.keep)[1]._replace(response=gap, offset=None)
+    columns = training.data.source.bind(rows.keep)[1]._replace(response=gap, offset=None)
     on_columns = Rows(columns, len(rows.slots) - 1, rows.weights, rows.threads)
     moments = summarise(on_columns, large.intercept)
     missed = solve(on_columns, moments, large.intercept, "auto").rss
@@ -102,7 +103,7 @@ def _why_not_linear(small: LinearFit, large: LinearFit) -> str:
     rounding = (100 * EPSILON * first.norms[-1]) ** 2
     slack = _CLOSE * small.deviance + rounding + 2 * math.sqrt(small.deviance * rounding)
     fall = small.deviance - large.deviance
-    if small._training is None or large._training is None:
+    if not (small._has_rows_in_memory and large._has_rows_in_memory):
         if not first.part([0, -1]).matches(second.part([0, -1])):
             return "their responses or offsets differ"
         if fall < -slack or not set(small.names) <= set(large.names):
@@ -110,7 +111,7 @@ def _why_not_linear(small: LinearFit, large: LinearFit) -> str:
         place = {name: j for j, name in enumerate(large.names, not large.intercept)}
         shared = [0, *(place[name] for name in small.names[small.intercept :]), -1]
         return "" if first.matches(second.part(shared)) else _NOT_SHOWN
-    weights = small._training.weights()
+    weights = small._weights()
     change = small.residuals - large.residuals
     if np.nansum(weights * (change + small.fitted - large.fitted) ** 2) > slack:
         return "they have different responses"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,6 +13,7 @@ from fastreg.data.folds import Folds, read_folds
 from fastreg.data.parts import Floats, Mask, Values, take
 from fastreg.data.rows import Rows
 from fastreg.models.training import Training
+from fastreg.passes.folds import occupied_cells
 from fastreg.passes.rowwise import evaluate
 
 _FALLBACK_FOLDS = 10
@@ -64,7 +66,7 @@ def within(training: Training, chosen: Mask) -> Training:
 
 def inner_folds(folds: Folds | None, training: Training) -> Folds:
     """Return the folds that made a choice, on fewer rows; or shuffled ones if too few are left."""
-    used, n_rows = training.weights() > 0, training.rows.n_rows
+    used, n_rows = partial(occupied_cells, training.rows), training.rows.n_rows
     if folds is None or folds.n_rows != n_rows:  # shuffling would undo groups or time order
         raise ValueError(
             "Validation needs the folds that tuned this fit, but those given by labels, groups or "
@@ -77,5 +79,7 @@ def inner_folds(folds: Folds | None, training: Training) -> Folds:
 
 def check_unchanged(rows: Rows) -> None:
     """Read the rows, which raises if they differ from an earlier reading."""
+    if rows.stream is not None:  # that would cost a pass, and every pass checks
+        return
     size = len(rows.slots)
     evaluate(rows, np.zeros(size), np.zeros((0, size)))

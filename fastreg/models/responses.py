@@ -19,6 +19,7 @@ from fastreg.data.parts import Floats
 from fastreg.data.responses import Panel, Responses, has_several_columns
 from fastreg.data.results import TestResult
 from fastreg.data.rows import Rows
+from fastreg.data.streams import as_stream
 from fastreg.kernels.factor import EPSILON
 from fastreg.lazy import freeze, lazy
 from fastreg.models.fit import Fit
@@ -30,6 +31,7 @@ from fastreg.models.linear import (
     from_state_lazily,
     log_likelihood,
 )
+from fastreg.models.per_row import predict_chunks
 from fastreg.models.refitting import check_unchanged
 from fastreg.models.training import (
     Data,
@@ -39,6 +41,7 @@ from fastreg.models.training import (
     check_moments,
     checked_moments,
     open_source,
+    stream_in,
 )
 from fastreg.passes.products import moments_about
 from fastreg.passes.responses import Cross, cross_products, for_panels
@@ -68,6 +71,11 @@ def open_responses(
     X: Any, y: Any, data: Any, intercept: bool, missing: str | None, functions: Functions | None
 ) -> tuple[Source, str]:
     """Like `open_source`, but the source is a `Responses` if there are several."""
+    if (stream := stream_in(X, y, data)) is not None:
+        source, missing = open_source(X, y, data, intercept, missing, functions, streams=True)
+        if getattr(source, "response_width", 1) > 1:
+            stream.refuse("A fit of several responses")
+        return source, missing
     if isinstance(X, str) or not has_several_columns(y):
         source, missing = open_source(X, y, data, intercept, missing, functions)
         is_bound = getattr(source, "response_width", 1) > 1
@@ -339,6 +347,8 @@ class MultiResponseFit(Fit):
 
     def predict(self, new: Any, *, offset: Any = None) -> Floats:
         """Return a row for each row of `new`, and a column for each response."""
+        if (stream := as_stream(new)) is not None:
+            return predict_chunks(self, "predict", stream, {"offset": offset})
         data = self._new_data(new, offset)
         return self._predict_rows(data.bind()[1], data)
 

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Design, Source
-from fastreg.data.device import unsupported
 from fastreg.data.frames import read_factor, read_numbers
 from fastreg.data.limits import check_summary_size
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Integers, Mask, Values, take
 from fastreg.data.rows import Rows, combined
+from fastreg.data.streams import Batch, Stream, StreamFrame, as_stream
+from fastreg.data.streams.sources import Reader, StreamArraySource
+from fastreg.data.subset import SubsetSource
 from fastreg.kernels.small import LARGEST_SUM_SQ, SMALLEST_SUM_SQ
 from fastreg.passes.products import summarise
 from fastreg.passes.screen import NotFiniteError, complete_rows
+from fastreg.passes.streamed import Complete, StreamRows
 from fastreg.passes.threads import count_threads
 
 T = TypeVar("T")
@@ -63,10 +66,13 @@ class Sample:
 
     @classmethod
     def of(cls, rows: Rows) -> Sample:
-        if rows.keep is None or rows.keep.all():
-            return cls(rows.n_rows)
-        digest = hashlib.sha256(np.packbits(rows.keep).tobytes()).hexdigest()
-        return cls(rows.n_rows, rows.n_rows - int(np.count_nonzero(rows.keep)), digest)
+        n_dropped, digest = rows.gaps()
+        return cls(rows.n_rows, n_dropped, f"{digest:x}" if digest else "")
+
+
+def stream_in(first: Any, second: Any, data: Any) -> Stream | None:
+    """Return the rows of (formula, data) or (X, y) as a stream, if they are one. None is read."""
+    return as_stream((second if data is None else data) if isinstance(first, str) else first)
 
 
 def open_source(
@@ -76,8 +82,17 @@ def open_source(
     intercept: bool,
     missing: str | None,
     functions: Functions | None,
+    *,
+    streams: bool = False,
+    marks_events: bool = False,
 ) -> tuple[Source, str]:
-    """Read (formula, data) or (X, y), and settle what happens to missing values."""
+    """Read (formula, data) or (X, y), and settle what happens to missing values.
+
+    A stream is refused unless the model takes `streams`. If it `marks_events`, a stream's response
+    may be two labels.
+    """
+    if (stream := stream_in(first, second, data)) is not None and not streams:
+        stream.refuse("This fit")
     if missing is not None:
         check_choice("missing", missing, ("drop", "raise"))
     if not isinstance(intercept, bool | np.bool_):
@@ -87,14 +102,19 @@ def open_source(
             raise TypeError("data= goes with a formula alone, as in lm('y ~ x', data=frame).")
         second = data
     if isinstance(first, str):
-        from fastreg.data.formula import FormulaSource  # loads formulaic and pandas
+        from fastreg.data.formula import open_formula  # loads formulaic and pandas
 
         if not intercept:
             raise ValueError("intercept=False is for (X, y); in a formula, write '0 +' or '- 1'.")
         missing = missing or "drop"
-        return FormulaSource(first, second, functions=functions, missing=missing), missing
+        if stream is not None:
+            second = StreamFrame(stream, marks_events=marks_events)
+        return open_formula(first, second, functions=functions, missing=missing), missing
     if functions is not None:
         raise ValueError("functions= is for a formula; with (X, y), transform X yourself.")
+    if stream is not None:
+        source = StreamArraySource(stream, second, bool(intercept), marks_events=marks_events)
+        return source, missing or "raise"
     if second is None:
         raise TypeError("y is missing; pass a response for each row of X.")
     return ArraySource(first, second, bool(intercept)), missing or "raise"
@@ -107,16 +127,42 @@ class Data:
         self, source: Source, weights: Any, offset: Any, missing: str, threads: int | None
     ) -> None:
         self.source, self._threads = source, count_threads(threads)
-        self._vectors: dict[str, Values] = {
-            name: read_numbers(value, name, source.n_rows, source.frame)
-            for name, value in (("weights", weights), ("offset", offset))
-            if value is not None
-        }
+        self.stream: Stream | None = getattr(source, "stream", None)
         self.arguments = {"weights": weights, "offset": offset}
-        recalled = (v if isinstance(v, str) else v is not None for v in (weights, offset))
-        self.options = Options(missing, threads, *recalled)
+        self._vectors: dict[str, Values] = {}
+        if self.stream is None:
+            for name, value in self.arguments.items():
+                if value is not None:
+                    self._vectors[name] = read_numbers(value, name, source.n_rows, source.frame)
+            keys = [v if isinstance(v, str) else v is not None for v in (weights, offset)]
+        else:
+            keys = [self.stream.attach(*argument) for argument in self.arguments.items()]
+        self.options = Options(missing, threads, *keys)
 
     def bind(self, keep: Mask | None = None) -> tuple[Design, Rows]:
+        """For a stream, `keep` is a choice of rows, as `screen` and the rows' `keep` are."""
+        return self._bind_in_memory(keep) if self.stream is None else self._bind_stream(keep)
+
+    def _chunk_kind(self) -> Callable[[Data], Data] | None:
+        """Return what makes this kind of data from a chunk's plain data."""
+        return None
+
+    def _bind_stream(self, keep: Any) -> tuple[Design, Rows]:
+        source: Any = self.source
+        base, options = getattr(source, "base", source), self.options
+        design = base.design_for(keep and keep.observed) if base is source else source.design.base
+        read, summary = base.reader(design), base.stream.summary
+        if base is not source:
+            read = partial(_read_subset, read, source.design)
+            summary = summary and summary.part([0, *source.design.positions, -1])
+        options = replace(options, threads=options.threads or base.stream.task_threads)
+        named = {key for key in (options.weights, options.offset) if isinstance(key, str)}
+        open_chunk = partial(_open_chunk, read, options, self._chunk_kind())
+        self._complete = Complete(open_chunk, base.columns | named, keep)
+        rows = StreamRows(base, design, self._complete, summary)
+        return design if base is source else source.design, rows
+
+    def _bind_in_memory(self, keep: Mask | None) -> tuple[Design, Rows]:
         design, columns = self.source.bind(keep)
         if (offset := self._vectors.get("offset")) is not None:
             if columns.offset is not None:
@@ -127,12 +173,14 @@ class Data:
 
     def screen(self) -> Mask | None:
         """Raise at any value that is not allowed, and return the complete rows."""
+        if self.stream is not None:  # each chunk is screened when it is read
+            return self._complete  # type: ignore[return-value]
         numbers = {**self.source.numbers, **self._vectors}
         return complete_rows(numbers, self.source.n_rows, self.options.missing, self._threads)
 
     def first_pass(self, run: Callable[[Design, Rows], T]) -> tuple[Training, T]:
         """Run a pass, and look for missing values only if it raises NotFiniteError."""
-        if not self.source.n_rows:
+        if self.stream is None and not self.source.n_rows:
             raise ValueError("The data has no rows, so there is nothing to fit.")
         design, rows = self.bind()
         if rows.keep is None:
@@ -146,6 +194,18 @@ class Data:
         if rows.keep is not None and not rows.keep.any():
             raise ValueError("Every row has a missing value, so there is nothing to fit.")
         return Training(self, design, rows), run(design, rows)
+
+
+def _read_subset(read: Reader, design: Any, batch: Batch) -> Source:
+    return SubsetSource(read(batch), design, screens=True)
+
+
+def _open_chunk(
+    read: Reader, options: Options, kind: Callable[[Data], Data] | None, batch: Batch
+) -> Data:
+    vectors = (batch.argument(name, getattr(options, name)) for name in ("weights", "offset"))
+    data = Data(read(batch), *vectors, options.missing, options.threads)  # type: ignore[call-arg]
+    return data if kind is None else kind(data)
 
 
 def checked_moments(design: Design, rows: Rows) -> Moments:
@@ -194,8 +254,7 @@ class Training:
 
     def clusters(self, cluster: Any, used: Mask) -> Integers:
         """Number the clusters of the used rows from zero; other rows get zero."""
-        if self.rows.device is not None:
-            raise unsupported("Clustering")
+        self.rows.require_host("Clustering")
         source = self.data.source
         factor = read_factor(cluster, "cluster", source.n_rows, source.frame)
         if (missing := used & (factor.codes < 0)).any():
@@ -214,12 +273,14 @@ class Training:
 
         source: Any = self.data.source
         options, arguments = self.data.options, self.data.arguments
+        if isinstance(source, StreamArraySource):
+            source.stream.refuse("Updating a fit to (X, y)")
         if isinstance(source, ArraySource):
             table = source.as_table()
             response = source.design.response.replace("\\", "\\\\").replace("`", "\\`")
             formula = f"`{response}` ~ ." + ("" if source.design.intercept else " - 1")
             source = FormulaSource(formula, table, missing=options.missing)
-        source = source.update(change, None, functions)
+        source = source.update(change, functions)
         return Data(source, **arguments, missing=options.missing, threads=options.threads)
 
 
@@ -237,6 +298,4 @@ def updated_on(
             )
     source: Any = design.read(data, training=True)
     weights, offset = options.weights or None, options.offset or None
-    return Data(
-        source.update(change, None, functions), weights, offset, options.missing, options.threads
-    )
+    return Data(source.update(change, functions), weights, offset, options.missing, options.threads)

@@ -15,10 +15,12 @@ from fastreg.data.limits import memory_size
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask, take
 from fastreg.data.rows import Piece, Rows
+from fastreg.data.streams.choices import InCells
 from fastreg.kernels.chunk import Scratch, new_scratch
 from fastreg.kernels.factor import EPSILON
 from fastreg.kernels.folds import CellSums, Waiting, add_cell_products, new_waiting
 from fastreg.passes.blas import matmul
+from fastreg.passes.chunks import add_each, merged_by, over_chunks
 from fastreg.passes.device import also_on_device
 from fastreg.passes.products import summarise
 from fastreg.passes.ranges import for_pieces, row_time
@@ -29,6 +31,7 @@ _HELD_OUT_ERROR = 1e-9  # relative, allowed in an error that is taken from a sum
 _BATCH_ROWS = 512  # whose temporaries stay in cache
 
 Cells = tuple[Partition, Mask]  # some cells of a partition
+_ByCell = list[list[Moments]]  # by partition, then cell
 
 
 @also_on_device
@@ -40,7 +43,7 @@ def cell_moments(rows: Rows, partition: Partition, shift: Floats) -> list[Moment
             f"cv needs {needed / 1e9:,.1f} GB for {n_cells:,} summaries of {len(shift):,} "
             "columns, which is more than this machine has. Use fewer folds."
         )
-    shift_by_slot = rows.by_slot(shift)
+    shift_by_slot, partition = rows.by_slot(shift), partition.on(rows.batch)
     spare: list[tuple[Scratch, Waiting]] = []  # fresh memory costs more than it takes to fill
     totals: list[CellSums] = []
     checksums: list[int] = []
@@ -136,27 +139,65 @@ def _sums_of_others(cells: Sequence[Moments], outside: Moments | None = None) ->
             yield from _sums_of_others(inside, reduce(add, [*other, outside] if outside else other))
 
 
+def _add_cells(first: _ByCell, second: _ByCell) -> _ByCell:
+    """Merge two chunks' summaries, so that all cells still have one shift."""
+    shift = (reduce(add, first[0]) + reduce(add, second[0])).shift
+    moved = ([[cell.about(shift) for cell in cells] for cells in each] for each in (first, second))
+    return list(map(add_each, *moved))
+
+
+@merged_by(_add_cells, finds_gaps=True)
+def _cells_about(rows: Rows, partitions: Sequence[Partition], shift: Floats) -> _ByCell:
+    return [cell_moments(rows, partition, shift) for partition in partitions]
+
+
+@merged_by(_add_cells, finds_gaps=True)
+def _first_cells(rows: Rows, partitions: Sequence[Partition], centre: bool) -> _ByCell:
+    cells: _ByCell = []
+
+    def about(rows: Rows, shift: Floats) -> Moments:
+        cells[:] = _cells_about(rows, partitions, shift)
+        return reduce(add, cells[0])
+
+    summarise(rows, centre, about)
+    return cells
+
+
 def fold_moments(rows: Rows, folds: Folds, shift: Floats) -> FoldMoments:
     """Summarise every fold about a shift that is known to suit the rows, such as a fit's."""
-    cells = [cell_moments(rows, partition, shift) for partition in folds.partitions]
+    cells = _cells_about(rows, folds.partitions, shift)
     return FoldMoments(folds, cells, reduce(add, cells[0]))
 
 
 def summarise_folds(rows: Rows, folds: Folds, centre: bool) -> FoldMoments:
     """Summarise every fold, as the first pass: about a point near the mean if `centre`."""
-    results: list[FoldMoments] = []
+    cells = _first_cells(rows, folds.partitions, centre)
+    return FoldMoments(folds, cells, reduce(add, cells[0]))
 
-    def about(rows: Rows, shift: Floats) -> Moments:
-        results[:] = [fold_moments(rows, folds, shift)]
-        return results[0].total
 
-    summarise(rows, centre, about)
-    return results[0]
+def in_cells(rows: Rows, partition: Partition, cells: Mask) -> Any:
+    """Mark the rows that lie in the marked cells: by a mask, or for a stream by a choice."""
+    if rows.stream is not None:
+        return InCells(partition, cells)
+    return cells[partition.on(rows.batch).cells(0, rows.n_rows)]
+
+
+def occupied_cells(rows: Rows, partition: Partition) -> Mask:
+    """Mark the cells that have a complete row of positive weight."""
+
+    def occupied(chunk: Rows) -> Mask:
+        cells = partition.on(chunk.batch).cells(0, chunk.n_rows)
+        used = np.ones(chunk.n_rows, bool) if chunk.keep is None else chunk.keep
+        if chunk.weights is not None:
+            used = used & (take(chunk.weights, 0, chunk.n_rows) > 0)
+        return np.bincount(cells[used], minlength=partition.n_cells) > 0
+
+    return over_chunks(rows, occupied, np.logical_or)
 
 
 def training_rows(rows: Rows, summary: FoldSummary) -> Rows:
     partition = summary.partition
-    return rows.within(partition.roles(summary.fold)[0][partition.cells(0, rows.n_rows)])
+    return rows.within(in_cells(rows, partition, partition.roles(summary.fold)[0]))
 
 
 def held_out_sum_sq(rows: Rows, summary: FoldSummary, directions: Floats) -> Floats:
@@ -186,6 +227,7 @@ def sum_sq_of_rows(rows: Rows, shift: Floats, directions: Floats, cells: Cells |
     return sum_over_rows(rows, shift, directions, lambda v, w: (v * v * w).sum(axis=1), cells)
 
 
+@merged_by(add)
 def sum_over_rows(
     rows: Rows,
     shift: Floats,
@@ -198,6 +240,7 @@ def sum_over_rows(
     `values` has a line for each direction times the shifted columns.
     """
     totals: list[Any] = []
+    cells = cells and (cells[0].on(rows.batch), cells[1])
 
     def use(piece: Piece, values: Floats) -> Any:
         start, stop = piece.chunk.start, piece.chunk.stop

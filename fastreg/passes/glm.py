@@ -20,6 +20,7 @@ from fastreg.kernels import families, scoring
 from fastreg.kernels.chunk import BLOCK_ROWS, new_scratch, padded
 from fastreg.kernels.scores import add_scores
 from fastreg.kernels.scoring import SCORE, Model, Sums, add_scoring, tally_counts
+from fastreg.passes.chunks import merged_by
 from fastreg.passes.device import also_on_device
 from fastreg.passes.products import Change, WorkingColumns
 from fastreg.passes.ranges import for_pieces
@@ -87,6 +88,13 @@ def pass_time(rows: Rows, wanted: int) -> float:
     return reading + n_dense**2 / 135 + n_entries * (2 + n_entries / 2 + n_dense / 8)
 
 
+def _add_scorings(first: Scoring, second: Scoring) -> Scoring:
+    with np.errstate(over="ignore", invalid="ignore"):
+        total = Scoring(*(mine + theirs for mine, theirs in zip(first, second, strict=True)))  # type: ignore[operator]
+    return total._replace(reach=np.maximum(first.reach, second.reach))
+
+
+@merged_by(_add_scorings)
 @also_on_device
 def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int = 1) -> Scoring:
     """Add up what is `wanted` over all rows, or over evenly spaced runs of `one_in` so many."""

@@ -12,6 +12,7 @@ from fastreg.data.parts import Floats, Integers, Values, take
 from fastreg.data.rows import Piece, Rows, kernel_vector
 from fastreg.kernels import held_out
 from fastreg.kernels.chunk import new_scratch
+from fastreg.passes.chunks import merged_by
 from fastreg.passes.device import also_on_device
 from fastreg.passes.ranges import for_pieces, row_time
 
@@ -37,6 +38,11 @@ class Errors(NamedTuple):
     @classmethod
     def joined(cls, parts: Sequence[Errors]) -> Errors:
         return cls(*np.concatenate(parts, axis=1))
+
+    def merged(self, other: Errors) -> Errors:
+        """Return the sums over both sets of rows."""
+        with np.errstate(invalid="ignore"):  # a prediction may be infinite
+            return Errors.stacked([self, other]).pooled()
 
     def part(self, index: object) -> Errors:
         return Errors(*(field[index] for field in self))  # type: ignore[call-overload]
@@ -134,6 +140,10 @@ class Round(NamedTuple):
     partition: Partition
     fold_of_cell: Integers  # counted from `first`; negative if the cell is not held out
 
+    def on(self, rows: Rows) -> Round:
+        """Return the round for these rows, which may be one chunk of a stream."""
+        return self._replace(partition=self.partition.on(rows.batch))
+
     def folds(self, rows: Rows, start: int, stop: int) -> Integers:
         """Return the fold that holds out each of these rows; negative for a row left out."""
         folds = self.partition.cells(start, stop)
@@ -167,7 +177,7 @@ def _predict(
     use: Callable[[int, Floats, Integers], Floats | None],
 ) -> list[Floats | None]:
     """Call `use` with each piece's start, predictions and folds, and return its results."""
-    n_folds, n_models = coef.shape[:2]
+    (n_folds, n_models), round_ = coef.shape[:2], round_.on(rows)
     coef, shift = np.ascontiguousarray(rows.by_slot(coef).transpose(0, 2, 1)), rows.by_slot(shift)
     results: list[tuple[int, Floats | None]] = []
 
@@ -203,6 +213,7 @@ def held_out_predictions(rows: Rows, round_: Round, shift: Floats, coef: Floats)
     return result
 
 
+@merged_by(Errors.merged)
 @also_on_device
 def held_out_errors(rows: Rows, round_: Round, shift: Floats, coef: Floats) -> Errors:
     """Score several models in each fold, without keeping their predictions.

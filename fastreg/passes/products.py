@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from fastreg.kernels.pack import SHIFT_ROWS, choose_shift
 from fastreg.kernels.products import add_products
 from fastreg.kernels.project import project
 from fastreg.kernels.refine import add_gradient, shifted_dot
+from fastreg.passes.chunks import merged_by, on_first_chunk, over_chunks
 from fastreg.passes.device import also_on_device
 from fastreg.passes.ranges import for_pieces, row_time
 from fastreg.passes.rowwise import tiled
@@ -76,6 +78,7 @@ def _add_up(
     return total
 
 
+@merged_by(add, finds_gaps=True)
 @also_on_device
 def moments_about(rows: Rows, shift: Floats) -> Moments:
     shift_by_slot = rows.by_slot(shift)
@@ -92,6 +95,8 @@ def moments_about(rows: Rows, shift: Floats) -> Moments:
 @also_on_device
 def first_shift(rows: Rows) -> Floats:
     """Return a point near the mean of the first rows, and zero for the sparse columns."""
+    if rows.stream is not None:
+        return on_first_chunk(rows, first_shift)
     shift, head = np.zeros(rows.n_slots), rows.piece(0, min(rows.n_rows, SHIFT_ROWS))
     choose_shift(head.chunk, new_scratch(rows.n_dense), shift)
     return shift[rows.slots]
@@ -104,6 +109,10 @@ def summarise(
 
     `about` makes the pass, and is called again if the shift proves to be a poor one.
     """
+    if rows.summary is not None:
+        return rows.summary if centre else rows.summary.about(np.zeros(len(rows.slots)))
+    if rows.stream is not None:  # each chunk finds a shift of its own
+        return over_chunks(rows, lambda chunk: summarise(chunk, centre), add, finds_gaps=True)
     moments = about(rows, first_shift(rows) if centre else np.zeros(len(rows.slots)))
     dense = rows.dense_positions[1:]
     for _ in range(SHIFT_TRIES if centre and moments.nobs else 0):
@@ -152,6 +161,7 @@ class WorkingColumns:
         return lines, checksum
 
 
+@merged_by(np.add)
 @also_on_device
 def changed_products(
     rows: Rows, shift: Floats, change: Change, weights: Values | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
@@ -12,6 +13,7 @@ from fastreg.data.rows import NO_FLOATS, Piece, Rows
 from fastreg.kernels.chunk import Chunk, Scratch, new_scratch, padded
 from fastreg.kernels.project import add_sparse_forms, project
 from fastreg.kernels.refine import add_gradient
+from fastreg.passes.chunks import over_chunks
 from fastreg.passes.device import also_on_device
 from fastreg.passes.ranges import for_pieces, row_time
 
@@ -115,6 +117,8 @@ def exact_gradient(rows: Rows, direction: Floats) -> tuple[Floats, float]:
 
     The gradient comes as lines whose exact sum it is.
     """
+    if rows.stream is not None:
+        return over_chunks(rows, lambda chunk: _added(exact_gradient(chunk, direction)), _added)
     direction, zeros = rows.by_slot(direction), np.zeros(rows.n_slots)
     results: list[tuple[Floats, int, float]] = []
 
@@ -130,3 +134,11 @@ def exact_gradient(rows: Rows, direction: Floats) -> tuple[Floats, float]:
     gradients, checksums, sums_sq = zip(*results, strict=True)
     rows.verify(sum(checksums))
     return np.ascontiguousarray(np.vstack(gradients)), float(np.sum(sums_sq))
+
+
+def _added(*gradients: tuple[Floats, float]) -> tuple[Floats, float]:
+    """Add results of `exact_gradient` into two lines."""
+    columns = np.vstack([lines for lines, _ in gradients]).T.tolist()
+    highs = list(map(math.fsum, columns))
+    lows = [math.fsum([*column, -high]) for column, high in zip(columns, highs, strict=True)]
+    return np.array([highs, lows]), sum(sum_sq for _, sum_sq in gradients)

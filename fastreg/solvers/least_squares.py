@@ -52,6 +52,7 @@ _CARE = {
     "qr": _Care(SMALL_INPUT_LOSS, 1e-13),
 }
 _SMALL_INPUT_CARE = _Care(SMALL_INPUT_LOSS, EPSILON / 2)
+_ONE_PASS_CARE = _Care(1e6, 2e-9)  # where the alternative is to give no answer
 SOLVERS = tuple(_CARE)
 
 
@@ -60,6 +61,8 @@ def no_change(size: int) -> Change:
 
 
 def _care_for(rows: Rows, size: int, solver: str) -> _Care:
+    if rows.stream is not None:  # another pass is never cheap
+        return _CARE[solver] if rows.stream.is_repeatable or solver != "auto" else _ONE_PASS_CARE
     is_small = solver != "normal" and rows.n_rows * size**2 <= SMALL_INPUT
     return _SMALL_INPUT_CARE if is_small else _CARE[solver]
 

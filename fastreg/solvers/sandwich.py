@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats, Integers
 from fastreg.data.rows import Rows
 from fastreg.passes.blas import matmul, one_blas_thread
+from fastreg.passes.chunks import add_each, over_chunks
 from fastreg.passes.products import changed_products
 from fastreg.passes.rowwise import evaluate
 from fastreg.solvers.covariance import Covariance, squared_lengths
@@ -23,28 +25,48 @@ _ROUNDING = 1e-18  # of an ordinary variance; a robust one below it is zero by c
 _BATCH = 2**20
 
 
+class _RowSums(NamedTuple):
+    nobs: int
+    sum_sq: float  # of the weighted residuals
+    meat: Floats
+    alone: Floats  # the products of the rows whose leverage is 1
+
+
 def sandwich(
+    rows: Rows, solution: Solution, vectors: Callable[[Rows], tuple[Floats, Floats]], kind: str
+) -> Covariance:
+    """Return a covariance that allows each row its own variance.
+
+    `vectors` gives the weights and residuals of rows in memory: zero where those are left out.
+    """
+    nobs, sum_sq, meat, alone = over_chunks(
+        rows, lambda chunk: _row_sums(chunk, solution, *vectors(chunk), _POWERS[kind]), add_each
+    )
+    undefined, df_resid = None, nobs - len(solution.effects)
+    if alone.any():  # such rows are orthonormal, so their products make a projector
+        with one_blas_thread():
+            shares, axes = np.linalg.eigh(alone)
+        undefined = axes.T[shares > 0.5]
+    scale = (nobs / df_resid if kind == "HC1" else 1.0) if df_resid else np.nan
+    return Covariance(scale, df_resid, meat, undefined, kind, _ROUNDING * sum_sq / nobs)
+
+
+def clustered_sandwich(
     rows: Rows,
     solution: Solution,
     weights: Floats,
     residuals: Floats,
     kind: str,
-    clusters: Integers | None,
+    clusters: Integers,
 ) -> Covariance:
-    """Return a robust covariance. Rows that are left out have zero weight and zero residual.
+    """Return one that also allows dependence within clusters.
 
-    `clusters` numbers the clusters of the other rows from zero, with no gaps.
+    `clusters` numbers those of the rows that have weight from zero, with no gaps.
     """
-    nobs, rank, power = int(np.count_nonzero(weights)), len(solution.effects), _POWERS[kind]
-    df_resid = nobs - rank
+    nobs, power = int(np.count_nonzero(weights)), _POWERS[kind]
+    df_resid, n_clusters = nobs - len(solution.effects), int(clusters.max()) + 1
     scale = 1.0 if df_resid else np.nan
     least = _ROUNDING * float((weights * residuals**2).sum()) / nobs
-    if clusters is None:
-        meat, undefined = _meat_of_rows(rows, solution, weights, residuals, power)
-        scale *= nobs / max(df_resid, 1) if kind == "HC1" else 1.0
-        return Covariance(scale, df_resid, meat, undefined, kind, least)
-
-    n_clusters = int(clusters.max()) + 1
     if power:
         meat, undefined = _adjusted_meat(rows, solution, weights, residuals, power, clusters)
     else:
@@ -63,25 +85,24 @@ def _whiten(solution: Solution, products: Floats) -> Floats:
     return matmul(matmul(solution.whitening, products), solution.whitening.T)
 
 
-def _meat_of_rows(
+def _row_sums(
     rows: Rows, solution: Solution, weights: Floats, residuals: Floats, power: float
-) -> tuple[Floats, Floats | None]:
+) -> _RowSums:
     def whitened_products(row_weights: Floats) -> Floats:
         products = changed_products(rows, solution.shift, solution.change, row_weights)
         return _whiten(solution, products)
 
-    scores, undefined = weights * residuals, None
+    scores, lonely = weights * residuals, np.zeros(())
+    totals = int(np.count_nonzero(weights)), float((scores * residuals).sum())
     if power:
         leverage = weights * np.nan_to_num(squared_lengths(solution, rows), copy=False)
         alone = leverage > FULL_LEVERAGE
         scores /= np.where(alone, np.inf, 1 - leverage) ** power
-        if alone.any():  # such rows are orthonormal, so their products make a projector
-            with one_blas_thread():
-                shares, axes = np.linalg.eigh(whitened_products(weights * alone))
-            undefined = axes.T[shares > 0.5]
+        if alone.any():
+            lonely = whitened_products(weights * alone)
     # The squares of tiny or huge scores would leave the range of a float.
-    unit = float(abs(scores).max() / np.sqrt(weights.max())) or 1.0
-    return whitened_products((scores / unit) ** 2) * unit**2, undefined
+    unit = float(abs(scores).max() / np.sqrt(weights.max() or 1.0)) or 1.0
+    return _RowSums(*totals, whitened_products((scores / unit) ** 2) * unit**2, lonely)
 
 
 def _batches(clusters: Integers, used: Integers, width: int) -> Iterator[Integers]:

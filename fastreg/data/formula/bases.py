@@ -45,9 +45,8 @@ def learn_polynomials(blocks: Blocks, degree: int, subject: str) -> tuple[float,
 
     This is Stieltjes' procedure: each polynomial's sums give the step to the next.
     """
-    _check_distinct(blocks, degree, subject)
-    spread = learn_spread(blocks, subject)
-    centre, scale = spread.mean, math.ldexp(1.0, -math.frexp(spread.sd)[1])
+    check_distinct(blocks, degree, subject)
+    centre, scale = centre_and_scale(learn_spread(blocks, subject))
     recurrence = np.zeros((degree + 1, polynomial.STEP_SIZE))
     work, last_norm = polynomial.workspace(), Fraction(1)
     for k in range(degree + 1):
@@ -56,13 +55,22 @@ def learn_polynomials(blocks: Blocks, degree: int, subject: str) -> tuple[float,
             x = np.ascontiguousarray(block)
             polynomial.add_sums(x, centre, scale, recurrence[:k], work, sums)
         if not (np.abs(sums).max() < 1e300 and sums[0].max() > 1e-250):
-            raise _unstable(subject)
+            raise unstable(subject)
         norm, moment = _exact_sum(sums[:2]), _exact_sum(sums[2:])
-        recurrence[k] = *_split(moment / norm), *_split(norm / last_norm), float(norm) ** -0.5
+        recurrence[k] = step_of(moment / norm, norm, last_norm)
         last_norm = norm
     basis = (centre, scale, *recurrence.ravel().tolist())
     _check_orthogonal(blocks, basis, degree, subject)
     return basis
+
+
+def centre_and_scale(spread: Spread) -> tuple[float, float]:
+    return spread.mean, math.ldexp(1.0, -math.frexp(spread.sd)[1])
+
+
+def step_of(middle: Fraction, norm: Fraction, last_norm: Fraction) -> tuple[float, ...]:
+    """Return a row of the recurrence, from a polynomial's weighted mean and sum of squares."""
+    return *_split(middle), *_split(norm / last_norm), float(norm) ** -0.5
 
 
 def polynomials(basis: Sequence[float]) -> Callable[[Floats], Floats]:
@@ -90,7 +98,7 @@ def _split(number: Fraction) -> tuple[float, float]:
     return high, float(number - Fraction(high))
 
 
-def _check_distinct(blocks: Blocks, degree: int, subject: str) -> None:
+def check_distinct(blocks: Blocks, degree: int, subject: str) -> None:
     distinct = np.empty(0)
     for block in blocks():
         distinct = np.union1d(distinct, block)
@@ -107,10 +115,10 @@ def _check_orthogonal(blocks: Blocks, basis: Sequence[float], degree: int, subje
     for columns in map(polynomials(basis), blocks()):
         error += np.einsum("ij,ik->jk", columns, columns)  # no BLAS, whose threads would linger
     if not np.abs(error).max() < _ORTHOGONALITY:
-        raise _unstable(subject)
+        raise unstable(subject)
 
 
-def _unstable(subject: str) -> ValueError:
+def unstable(subject: str) -> ValueError:
     return ValueError(
         f"{subject} cannot be computed accurately: the values are too unevenly spread for that "
         "degree. Lower it, or even them out first, as in poly(log(x), 5)."

@@ -52,7 +52,7 @@ class Evaluator:
         """Return the kind that a column had in training, having checked that it still fits."""
         found = self._frame.column(name).kind
         if self._learning:
-            self._learnt.kinds[name] = found
+            self._learnt.kinds.setdefault(name, found)
         expected = self._learnt.kinds.get(name, found)
         if expected in (TEXT, BOOLEAN) and found not in (expected, CATEGORY):
             levels = self._frame.factor(name).levels
@@ -159,12 +159,18 @@ class Evaluator:
     def _is_factor(self, node: Node) -> bool:
         return isinstance(self._value(node), Factor)
 
-    def _learn(self, call: Call, x: Numeric, learn: Callable[..., Any]) -> tuple[float, ...]:
+    def _learn(self, call: Call, x: Numeric, degree: int = 0) -> tuple[float, ...]:
         """Learn from every value of `x` that is present, as R does, whichever rows are dropped."""
         if call not in self._learnt.numbers:
             blocks = partial(values.present_rows, x, self._n_rows, f"An argument of {self._label}")
-            self._learnt.numbers[call] = tuple(learn(blocks, subject=self._label))
+            self._learnt.numbers[call] = self._learn_from(call, blocks, degree)
         return self._learnt.numbers[call]
+
+    def _learn_from(self, call: Call, blocks: bases.Blocks, degree: int) -> tuple[float, ...]:
+        """Return the polynomials up to a degree, or for degree zero the spread."""
+        if degree:
+            return bases.learn_polynomials(blocks, degree, self._label)
+        return tuple(bases.learn_spread(blocks, self._label))
 
     # Functions of numbers
 
@@ -202,14 +208,14 @@ class Evaluator:
 
     def _statistic(self, call: Call) -> Numeric:
         x = self._vector(self._bind(call, ["x", "na.rm"], 1)["x"])
-        spread = bases.Spread(*self._learn(call, x, bases.learn_spread))
+        spread = bases.Spread(*self._learn(call, x))
         return values.constant(getattr(spread, call.function))
 
     def _scale(self, call: Call) -> Numeric:
         arguments = self._bind(call, ["x", "center", "scale"], 2)
         x = self._vector(arguments["x"])
         centre, unit = (self._number(arguments, name, True) for name in ("center", "scale"))
-        n, mean, sd, _, _ = self._learn(call, x, bases.learn_spread)
+        n, mean, sd, _, _ = self._learn(call, x)
         centre = mean if centre is True else centre
         if unit is True:  # R's root mean square about the centre
             unit = float(np.hypot(sd, (mean - centre) * np.sqrt(n / max(n - 1, 1))))
@@ -229,7 +235,7 @@ class Evaluator:
         if self._number(arguments, "raw", False):
             powers = combine(lambda block: np.array([block**k for k in range(1, degree + 1)]).T, x)
         else:
-            basis = self._learn(call, x, partial(bases.learn_polynomials, degree=degree))
+            basis = self._learn(call, x, degree)
             powers = combine(bases.polynomials(basis), x)
         return replace(powers, width=degree)
 
@@ -244,14 +250,12 @@ class Evaluator:
     def _relevel(self, call: Call) -> Factor:
         arguments = self._bind(call, ["x", "ref"])
         factor, baseline = self._factor(arguments["x"]), self._constant(arguments["ref"], "ref")
-        if not self._learning:
-            return factor
-        order = np.argsort([str(level) != str(baseline) for level in factor.levels], kind="stable")
-        levels = tuple(factor.levels[code] for code in order)
-        if not levels or str(levels[0]) != str(baseline):
-            raise self._error(f"ref={baseline!r} is not among the levels {factor.levels[:10]}.")
+        return self._with_baseline(factor, baseline) if self._learning else factor
+
+    def _with_baseline(self, factor: Factor, baseline: Level) -> Factor:
+        order = baseline_first(factor.levels, baseline, self._label)
         table = np.append(np.argsort(order), -1).astype(factor.codes.dtype)
-        return Factor(table[factor.codes], levels)
+        return Factor(table[factor.codes], tuple(factor.levels[code] for code in order))
 
     def _by_level(self, factor: Factor, numbers: Sequence[float], if_missing: float) -> Numeric:
         table = np.array([*numbers, if_missing], np.float64)
@@ -322,6 +326,19 @@ class Evaluator:
         return self._constant(node, "the argument")
 
 
+def baseline_first(levels: Sequence[Level], baseline: Level, label: str) -> list[int]:
+    """Return the places of the levels, with the baseline's moved to the front."""
+    order = sorted(range(len(levels)), key=lambda code: str(levels[code]) != str(baseline))
+    if not levels or str(levels[order[0]]) != str(baseline):
+        raise ValueError(
+            f"In the formula's {label}: ref={baseline!r} is not among the levels {levels[:10]}."
+        )
+    return order
+
+
+_STATISTICS = "mean", "sd", "min", "max"
+LEARNING_FUNCTIONS = "scale", "poly", *_STATISTICS
+
 _SPECIAL: dict[str, Callable[[Evaluator, Call], Value]] = {
     "I": Evaluator._identity,
     "cbind": Evaluator._cbind,
@@ -334,5 +351,5 @@ _SPECIAL: dict[str, Callable[[Evaluator, Call], Value]] = {
     **dict.fromkeys(("&", "|"), Evaluator._connective),
     **dict.fromkeys(("==", "!="), Evaluator._equality),
     **dict.fromkeys(("factor", "as.factor", "C"), Evaluator._as_factor),
-    **dict.fromkeys(("mean", "sd", "min", "max"), Evaluator._statistic),
+    **dict.fromkeys(_STATISTICS, Evaluator._statistic),
 }

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from fastreg.data.design import Columns, check_missing
-from fastreg.data.factors import Factor, Level, occurring
+from fastreg.data.factors import Level, occurring
 from fastreg.data.formula import layout
 from fastreg.data.formula.evaluator import Evaluator, Functions, Learnt
 from fastreg.data.formula.expressions import Call, columns_in
@@ -19,6 +20,7 @@ from fastreg.data.formula.terms import Formula, Term, Variable
 from fastreg.data.formula.variables import Variables, missing_rows
 from fastreg.data.frames import Frame, is_frame
 from fastreg.data.parts import Mask, Values
+from fastreg.data.streams import StreamFrame, as_stream, refuse_streams
 
 Levels = Mapping[Variable, tuple[Level, ...]]
 
@@ -71,8 +73,9 @@ class FormulaDesign:
     def _bound(self) -> list[Variable]:
         return [variable for _, variable in bound_columns(self.formula.response)]
 
-    def read(self, data: Any, y: Any = None, *, training: bool = False) -> FormulaSource:
+    def read(self, data: Any, y: Any = None, *, training: bool = False) -> Any:
         if self.array_design is not None and (y is not None or not is_frame(data)):
+            refuse_streams("A formula that was applied to (X, y)", data)
             data = self.array_design.read(data, y, training=training).as_table()
         elif y is not None:
             raise TypeError(f"This fit reads {self.response} from the data; pass only the data.")
@@ -83,7 +86,7 @@ class FormulaDesign:
                     "so new data would be transformed differently. Compute it as a column of the "
                     "data, or use scale(), poly(), mean() or sd(), which remember the fit's rows."
                 )
-        return FormulaSource(
+        return open_formula(
             self.formula,
             data,
             functions=self.functions,
@@ -93,7 +96,59 @@ class FormulaDesign:
         )
 
 
-class FormulaSource:
+def open_formula(formula: str | Formula, data: Any, **options: Any) -> Any:
+    """Return a `FormulaSource`, or its like for a stream."""
+    if not isinstance(data, Frame) and (stream := as_stream(data)) is not None:
+        data = StreamFrame(stream)
+    if not isinstance(data, StreamFrame):
+        return FormulaSource(formula, data, **options)
+    from fastreg.data.formula.streamed import StreamFormulaSource
+
+    if not options.pop("training", True):
+        data.stream.refuse("This")
+    return StreamFormulaSource(formula, data, **options)
+
+
+class Reformulable:
+    """A formula and a table, from which other formulas on that table can be made."""
+
+    def __init__(
+        self,
+        formula: str | Formula,
+        frame: Frame,
+        functions: Functions | None,
+        missing: str,
+        exclude: Iterable[str] = (),
+    ) -> None:
+        check_missing(missing)
+        if isinstance(formula, str):
+            formula = parse(formula, frame.names, tuple(exclude))
+        self.formula, self.frame = formula, frame
+        self._functions, self._missing = checked_functions(functions), missing
+
+    def update(self, change: str, functions: Functions | None = None) -> Any:
+        """Return the source for a changed formula, in which a dot stands for what is there now."""
+        if not isinstance(change, str):
+            raise TypeError(f"The change must be text such as '. ~ . + x', not {change!r}.")
+        frame = self.frame
+        formula = parse_change(change, self.formula, frame.names)
+        for variable in set(formula.subtracted) - {*self.formula.variables, *self.formula.offsets}:
+            for name in columns_in(variable.node):
+                frame.column(name)  # a misspelt name must not pass for a removal
+        return open_formula(
+            replace(formula, subtracted=()),
+            frame,
+            functions={**self._functions, **checked_functions(functions)},
+            missing=self._missing,
+        )
+
+    def with_terms(self, terms: Iterable[Term]) -> Any:
+        """Return the source for the same response and offsets with these terms."""
+        formula = self.formula.with_terms(terms)
+        return open_formula(formula, self.frame, functions=self._functions, missing=self._missing)
+
+
+class FormulaSource(Reformulable):
     """A formula and a frame. It learns a design, unless `FormulaDesign.read` gives it one."""
 
     def __init__(
@@ -107,13 +162,9 @@ class FormulaSource:
         design: FormulaDesign | None = None,
         training: bool = True,
     ) -> None:
-        check_missing(missing)
-        self.frame = frame = data if isinstance(data, Frame) else Frame(data)
-        self.n_rows = frame.n_rows
-        if isinstance(formula, str):
-            formula = parse(formula, frame.names, tuple(exclude))
-        self.formula = formula
-        self._functions, self._missing = checked_functions(functions), missing
+        frame = data if isinstance(data, Frame) else Frame(data)
+        super().__init__(formula, frame, functions, missing, exclude)
+        self.n_rows, formula = frame.n_rows, self.formula
         self._design, self._training = design, training
         self._learnt = design.learnt if design else Learnt()
         learning = design is None
@@ -165,28 +216,22 @@ class FormulaSource:
         del variables.labelled_numbers[response.label]
         return [(name, variables.read_numbers(each)[0]) for name, each in bound_columns(response)]
 
-    def update(
-        self, change: str, data: Any = None, functions: Functions | None = None
-    ) -> FormulaSource:
-        """Return the source for a changed formula, in which a dot stands for what is there now."""
-        if not isinstance(change, str):
-            raise TypeError(f"The change must be text such as '. ~ . + x', not {change!r}.")
-        frame = self.frame if data is None else Frame(data)
-        formula = parse_change(change, self.formula, frame.names)
-        for variable in set(formula.subtracted) - {*self.formula.variables, *self.formula.offsets}:
-            for name in columns_in(variable.node):
-                frame.column(name)  # a misspelt name must not pass for a removal
-        return FormulaSource(
-            replace(formula, subtracted=()),
-            frame,
-            functions={**self._functions, **checked_functions(functions)},
-            missing=self._missing,
-        )
+    @property
+    def undefined(self) -> Mapping[str, int]:
+        """The first row in which each transform has so far made a NaN of a number."""
+        return self._variables.undefined
 
-    def with_terms(self, terms: Iterable[Term]) -> FormulaSource:
-        """Return the source for the same response and offsets with these terms."""
-        formula = self.formula.with_terms(terms)
-        return FormulaSource(formula, self.frame, functions=self._functions, missing=self._missing)
+    def levels_in(self, keep: Mask | None) -> dict[Variable, tuple[Level, ...]]:
+        """Return the levels that each factor has in these rows."""
+        variables, found = self._variables, {}
+        for variable, factor in variables.factors.items():
+            found[variable] = factor.levels
+            if variable in variables.booleans:  # as in R, it is aliased if only one level occurs
+                found[variable] = False, True
+            elif keep is not None:
+                seen = occurring(factor.codes, len(factor.levels), keep)
+                found[variable] = tuple(compress(factor.levels, seen))
+        return found
 
     @cached_property
     def _complete(self) -> Mask | None:
@@ -213,13 +258,9 @@ class FormulaSource:
         variables = self._variables
         if keep is not None and not keep.any():
             raise self._no_complete_rows()
-        levels = {
-            # As in R, a boolean keeps both levels, and is aliased if only one occurs.
-            variable: (False, True)
-            if variable in variables.booleans
-            else _levels_in(variable, factor, keep)
-            for variable, factor in variables.factors.items()
-        }
+        levels = self.levels_in(keep)
+        for variable, found in levels.items():
+            check_two_levels(variable, found)
         axes = layout.lay_out(self.formula, levels, variables.widths)
         used = {name: self._functions[name] for name in self._learnt.row_wise}
         dropped = {
@@ -282,17 +323,14 @@ def checked_functions(functions: Functions | None) -> Functions:
     return dict(functions)
 
 
-def _levels_in(variable: Variable, factor: Factor, keep: Mask | None) -> tuple[Level, ...]:
-    levels = factor.levels
-    if keep is not None:
-        seen = occurring(factor.codes, len(levels), keep)
-        levels = tuple(levels[code] for code in np.flatnonzero(seen))
+def check_two_levels(variable: Variable, levels: tuple[Level, ...]) -> None:
+    if not levels:
+        raise ValueError(f"No row is complete: {variable.label!r} is missing in all of them.")
     if len(levels) < 2:
         raise ValueError(
             f"{variable.label!r} has only the level {levels[0]!r} in the complete rows, and a "
             "factor needs two. Remove it from the formula."
         )
-    return levels
 
 
 def _check_same_shape(design: FormulaDesign, variables: Variables) -> None:

@@ -15,7 +15,7 @@ from fastreg.data.formula.values import Numeric, truth_codes
 from fastreg.data.frames import Frame
 from fastreg.data.parts import Array, Computed, Floats, Mask, Values, take
 from fastreg.data.storage import CATEGORY, NUMBER, TEXT
-from fastreg.data.text import check_text
+from fastreg.data.text import check_column_text
 from fastreg.exceptions import warn
 
 
@@ -29,7 +29,7 @@ class Variables:
         self.factors: dict[Variable, Factor] = {}
         self.booleans: set[Variable] = set()  # the factors that are true or false
         self.labelled_numbers: dict[str, Values] = {}  # with any response and offsets
-        self._undefined: dict[str, int] = {}  # a row where a transform made a NaN, by label
+        self.undefined: dict[str, int] = {}  # a row where a transform made a NaN, by label
         self._reported: set[str] = set()
 
     def add_predictor(self, variable: Variable) -> None:
@@ -41,7 +41,7 @@ class Variables:
         value = self._evaluator.evaluate(variable)
         if isinstance(value, Factor):
             if kind == TEXT and self._checking:
-                check_text(value, variable.label, str(variable))
+                check_column_text(value, variable.label, str(variable))
             self.factors[variable] = value
         elif value.logical:
             watched = Numeric(self._watched(variable.label, value).compute, value.inputs)
@@ -62,8 +62,8 @@ class Variables:
         marker = frame if isinstance(frame, EventFrame) else None
         numbers: Values
         if isinstance(node, Name):
-            self._evaluator.kind(node.name)
-            if marker is not None and frame.column(node.name).kind in (TEXT, CATEGORY):
+            kind = self._evaluator.kind(node.name)
+            if marker is not None and {kind, frame.column(node.name).kind} & {TEXT, CATEGORY}:
                 numbers, width = marker.mark(frame.factor(node.name), variable.label), None
             else:
                 numbers, width = frame.numbers(node.name), None
@@ -95,17 +95,14 @@ class Variables:
 
     def warn_of_undefined(self) -> None:
         """Warn, once for each, of the transforms that have so far turned a number into NaN."""
-        for label, row in sorted(self._undefined.items()):
+        for label, row in sorted(self.undefined.items()):
             if label not in self._reported:
                 self._reported.add(label)
-                warn(
-                    f"{label} is undefined (NaN) in rows that have values, such as row {row}. "
-                    "Those rows are left out."
-                )
+                warn_of_undefined(label, f"row {row}")
 
     def _watched(self, label: str, numeric: Numeric) -> Computed:
         """Compute a transform, noting where it makes a NaN of its own."""
-        undefined = self._undefined  # holding self would make a cycle, which keeps the data alive
+        undefined = self.undefined  # holding self would make a cycle, which keeps the data alive
 
         def compute(start: int, stop: int) -> Floats:
             block = numeric.rows(start, stop)
@@ -119,6 +116,13 @@ class Variables:
             return block
 
         return Computed(compute)
+
+
+def warn_of_undefined(label: str, place: str) -> None:
+    warn(
+        f"{label} is undefined (NaN) in rows that have values, such as {place}. "
+        "Those rows are left out."
+    )
 
 
 def _by_row(flags: Array) -> Mask:

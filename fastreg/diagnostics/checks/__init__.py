@@ -32,6 +32,11 @@ def run_checks(subject: Subject, order_by: Any) -> dict[str, Finding]:
     family, evidence = subject.generalised, None
     if family is not None and order_by is not None:
         raise ValueError("order_by is for least squares; no check of a GLM depends on order.")
+    if (stream_rows := subject.rows).stream is not None:
+        if order_by is not None:
+            stream_rows.require_host("order_by")
+        if family is None and residuals.needs_every_row(subject):
+            subject = subject.on(stream_rows.collected())  # type: ignore[attr-defined]
     order = None if order_by is None else subject.ordered(order_by)
     if not subject.degenerate:
         evidence = Evidence(subject, order)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from fastreg.diagnostics.checks.finding import ALPHA
 from fastreg.diagnostics.influence import Deletion
 from fastreg.diagnostics.scores import Scores
 from fastreg.diagnostics.subject import Block, Subject
-from fastreg.diagnostics.survey import Survey
+from fastreg.diagnostics.survey import Survey, Surveyed
+from fastreg.passes.chunks import add_each
 
 FAR = 3.0  # a studentised residual
 DISTANT = 0.01  # the p-value of a Mahalanobis distance
@@ -30,6 +32,22 @@ class Counts(NamedTuple):
     steps: float  # the squared differences of successive residuals
 
 
+class _Taken(NamedTuple):
+    """From consecutive blocks."""
+
+    counts: Sequence[Any]
+    ends: Floats  # the first and the last residual, if there are any
+    sums: Floats
+    rows: Surveyed
+
+    def then(self, later: _Taken) -> _Taken:
+        counts, ends = add_each(self.counts, later.counts), np.append(self.ends, later.ends)
+        if len(ends) == 4:
+            counts[-1] += (ends[2] - ends[1]) ** 2
+            ends = ends[[0, -1]]
+        return _Taken(counts, ends, self.sums + later.sums, self.rows.then(later.rows))
+
+
 class Evidence:
     def __init__(self, subject: Subject, order: Integers | None) -> None:
         from scipy.special import chdtri, stdtrit
@@ -43,13 +61,12 @@ class Evidence:
         distance = chdtri(subject.rank - 1, DISTANT) * n / (n - 1)
         self._distant_leverage = (distance + 1) / subject.total_weight
         self.scores, self._survey = Scores(subject), Survey(subject, _SAMPLE_SIZE)
-        self._totals: list[Any] = [0] * len(Counts._fields)
-        self._last = np.zeros(0)  # the latest residual
-        subject.scan(self._take, self._add)
-        self.sample, self.extremes = self._survey.sample(), self._survey.extremes()
-        self.counts = Counts(*self._totals)
+        taken = subject.gather(self._take, _Taken.then)
+        self.scores.add(taken.sums)
+        self.sample, self.extremes = taken.rows.sample(), taken.rows.extremes()
+        self.counts = Counts(*taken.counts)
 
-    def _take(self, block: Block) -> tuple[Any, ...]:
+    def _take(self, block: Block) -> _Taken:
         sums, deletion = self.scores.take(block), Deletion(self.subject, block)
         size = abs(deletion.rstudent)
         outlying = block.deviance[size > self.outlier_limit]
@@ -71,16 +88,7 @@ class Evidence:
             np.einsum("i,i", steps, steps),
         )
         ends = residuals[[0, -1] if len(residuals) else []]
-        return counts, ends, sums, self._survey.take(block, deletion)
-
-    def _add(self, taken: tuple[Any, ...]) -> None:
-        counts, ends, sums, rows = taken
-        self._totals = [total + count for total, count in zip(self._totals, counts, strict=True)]
-        if len(ends):
-            self._totals[-1] += ((ends[0] - self._last) ** 2).sum()
-            self._last = ends[1:]
-        self.scores.add(sums)
-        self._survey.add(rows)
+        return _Taken(counts, ends, sums, self._survey.take(block, deletion))
 
     def name_worst(self, values: Floats) -> str:
         """List the extreme rows with the largest of these values, whatever their sign."""

@@ -62,19 +62,17 @@ def _group_sums(evidence: Evidence) -> Floats:
     """Return the observed and expected totals, variance and weight, by tenth of the predictor."""
     subject, shares = evidence.subject, np.arange(1, _MOST_GROUPS) / _MOST_GROUPS
     edges = np.unique(np.quantile(evidence.sample.predictor, shares, method="lower"))
-    parts: list[Floats] = []
 
     def use(block: Block) -> Floats:
         assert block.observed is not None
         observed, used = block.observed, slice(None) if block.used is None else block.used
-        groups = np.searchsorted(edges, subject.predictor(block.trend, block.span)[used])
+        groups = np.searchsorted(edges, block.predictor[used])
         lines = observed.response, observed.mean, observed.variance, 1.0
         return np.stack(
             [np.bincount(groups, (observed.prior * line)[used], len(edges) + 1) for line in lines]
         )
 
-    subject.scan(use, parts.append, leverage=False)
-    return np.sum(parts, axis=0)
+    return subject.gather(use, np.add, leverage=False)
 
 
 def calibration(evidence: Evidence) -> Finding:

@@ -14,6 +14,7 @@ from fastreg.diagnostics.checks.model import single_columns, term_at
 from fastreg.diagnostics.normality import ROYSTON_UP_TO, moment_test, shapiro_wilk
 from fastreg.diagnostics.scores import ORDER, TREND, Gain
 from fastreg.diagnostics.serial import from_normal, serial_correlation
+from fastreg.diagnostics.subject import Subject
 from fastreg.diagnostics.vectors import present
 
 _LARGEST_MISSED_SHARE = 0.01  # of the residual or the explained sum of squares
@@ -22,6 +23,15 @@ _LARGEST_CORRELATION = 0.25  # of neighbours; a Durbin-Watson statistic of 1.5 o
 _LARGEST_VARIATION = 0.2  # of the variance among rows, relative to its mean
 # From here on the design moves the Durbin-Watson statistic's mean by 0.01 at most.
 _MANY_ROWS, _MANY_PER_COLUMN = 20_000, 200
+_MOST_HELD = 2**24  # values of a stream that may be brought into memory
+
+
+def needs_every_row(subject: Subject) -> bool:
+    """Say whether the rows are so few that the large-sample tests will not do."""
+    rows = subject.rows
+    if rows.stream is not None and rows.n_rows * (rows.n_dense + rows.entries_per_row) > _MOST_HELD:
+        return False
+    return subject.nobs <= max(_MANY_ROWS, _MANY_PER_COLUMN * subject.rank)
 
 
 def _strongest(gains: list[Gain], least_excess: float) -> tuple[Gain | None, float, float]:
@@ -95,7 +105,7 @@ def normality(evidence: Evidence) -> Finding:
         return Finding(None, ("There are too few distinct residuals to judge.",))
     test, skewness, kurtosis = moment_test(powers)
     name = f"Jarque-Bera {figure(test.statistic)}"
-    if subject.nobs <= ROYSTON_UP_TO:
+    if subject.nobs <= ROYSTON_UP_TO and subject.rows.stream is None:
         test = shapiro_wilk(present(subject.residuals()))
         name = f"Shapiro-Wilk W = {test.statistic:.3f}"
     lines = [
@@ -116,7 +126,7 @@ def independence(evidence: Evidence) -> Finding:
     subject, order = evidence.subject, evidence.order
     if subject.df_resid < 2:
         return Finding(None, ("The test needs two residual degrees of freedom.",))
-    if order is None and subject.nobs > max(_MANY_ROWS, _MANY_PER_COLUMN * subject.rank):
+    if order is None and not needs_every_row(subject):
         statistic = evidence.counts.steps / evidence.scores.residual_powers[2]
         serial = from_normal(statistic, 2.0, 4 / subject.nobs, "large-sample")
     else:

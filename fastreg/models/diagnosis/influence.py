@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -10,11 +12,12 @@ from fastreg.data.device import on_host
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats
 from fastreg.diagnostics.checks.finding import counted
-from fastreg.diagnostics.influence import MEASURES, dfbetas, measures
+from fastreg.diagnostics.influence import MEASURES, dfbetas, measures, most_influential
 from fastreg.diagnostics.subject import Subject
 from fastreg.diagnostics.survey import survey
 from fastreg.exceptions import warn
 from fastreg.lazy import freeze, lazy
+from fastreg.models.training import check_choice
 from fastreg.report.document import Document, Table, number
 
 if TYPE_CHECKING:
@@ -37,6 +40,8 @@ class Influence:
 
     def __getstate__(self) -> dict[str, Any]:
         """Keep the measures and what the result prints, but not the rows."""
+        if self._is_streamed:
+            self._rows().rows.require_host("Pickling the measures of influence")
         self._compute(*MEASURES)
         return {
             **self.__dict__,
@@ -58,7 +63,19 @@ class Influence:
             for reason in reasons if needed != ["leverage"] else ():
                 warn(reason)
 
+    @property
+    def _is_streamed(self) -> bool:
+        return self._subject is not None and self._subject.rows.stream is not None
+
+    def _lazily(self, compute: Callable[[Influence], Any], like: Any) -> Any:
+        """Return what `compute` makes of each chunk of a stream."""
+        subject: Any = self._rows()
+        subject.prepare()
+        return subject.rows.lazily(lambda chunk: compute(Influence(subject.on(chunk))), like)
+
     def _measure(self, name: str) -> Floats:
+        if self._is_streamed:
+            return self._lazily(lambda local: local._measure(name), np.zeros(0))
         self._compute(name)
         return self.__dict__[name]
 
@@ -90,6 +107,8 @@ class Influence:
     def dfbetas(self) -> Floats:
         """How far each row moves each coefficient, in standard errors: a column for each name."""
         subject = self._rows()
+        if self._is_streamed:
+            return self._lazily(lambda own: own.dfbetas, np.zeros((0, len(subject.design.names))))
         if (needed := 8 * subject.rows.n_rows * len(subject.design.names)) > memory_size() / 2:
             raise ValueError(
                 f"dfbetas needs {needed / 1e9:,.1f} GB for this fit, over half of the memory. "
@@ -102,14 +121,38 @@ class Influence:
 
     @lazy
     def _index(self) -> Any:
-        return getattr(self._rows().source.frame, "index", None)
+        rows = (subject := self._rows()).rows
+        if rows.batch is not None:
+            return range(rows.first_row, rows.first_row + rows.n_rows)
+        return getattr(subject.source.frame, "index", None)
 
     def table(self) -> pd.DataFrame:
         """Return all measures but dfbetas, by row label."""
         import pandas as pd
 
+        if self._is_streamed:
+            return self._lazily(Influence.table, pd.DataFrame(np.zeros((0, 5)), columns=MEASURES))
         self._compute(*MEASURES)
         return pd.DataFrame({name: on_host(self.__dict__[name]) for name in MEASURES}, self._index)
+
+    def top(self, count: int = 10, by: str = "cooks_distance") -> pd.DataFrame:
+        """Return the lines of `table()` that are largest in size `by` one measure, the worst first.
+
+        This takes one pass, and no memory for the other rows.
+        """
+        import pandas as pd
+
+        check_choice("by", by, MEASURES)
+        if isinstance(count, bool) or not isinstance(count, Integral) or count < 1:
+            raise ValueError(f"count must be a positive integer, not {count!r}.")
+        subject = self._subject
+        if subject is None or subject.rows.device is not None:
+            table = self.table()
+            return table.iloc[table[by].abs().reset_index(drop=True).dropna().nlargest(count).index]
+        rows, *values = most_influential(subject, int(count), by)
+        return pd.DataFrame(
+            dict(zip(MEASURES, values, strict=True)), list(map(subject.label, rows))
+        )
 
     @lazy
     def _document(self) -> Document:

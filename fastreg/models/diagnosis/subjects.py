@@ -14,6 +14,7 @@ from fastreg.data.rows import Rows
 from fastreg.data.storage import is_single_precision
 from fastreg.diagnostics.subject import Generalised, Observed, Subject
 from fastreg.kernels.factor import EPSILON, SINGLE_ALIAS_TOLERANCE
+from fastreg.passes.chunks import on_first_chunk
 
 _ROUNDING = 8 * EPSILON
 _OFFSET_ROWS = 1000
@@ -28,9 +29,11 @@ def total_weight(fit: Any) -> float:
 def describe(fit: Any, purpose: str) -> Subject:
     """The result does not refer to the fit, so that neither keeps the other alive."""
     training, generalised = fit._rows_for(purpose), None
+    if training.rows.stream is not None:
+        training.rows.stream.require_rereading(purpose)
     if hasattr(fit, "family"):
         dispersion, degenerate = fit.dispersion, _generalised_degeneracy(fit)
-        observe = partial(_observe, fit._family, training.rows)
+        observe = partial(_observe, fit._family)
         estimates = fit._family.estimates_dispersion
         generalised = Generalised(
             fit.family, fit.link, estimates, fit.converged, fit.separated, observe
@@ -70,6 +73,8 @@ def _typical_offset(rows: Rows) -> float:
     """Only the order of magnitude matters, so the first rows will do."""
     if rows.offset is None:
         return 0.0
+    if rows.stream is not None:
+        return on_first_chunk(rows, _typical_offset)
     sizes = abs(on_host(take(rows.offset, 0, min(rows.n_rows, _OFFSET_ROWS))).astype(float))
     sizes = sizes[np.isfinite(sizes)]
     return float(np.median(sizes)) if len(sizes) else 0.0

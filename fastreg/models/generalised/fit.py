@@ -13,6 +13,7 @@ from fastreg.data.design import Design, Source
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask, take
 from fastreg.data.rows import Rows
+from fastreg.data.streams import as_stream
 from fastreg.kernels.scoring import INFORMATION
 from fastreg.lazy import lazy
 from fastreg.models.generalised.family import Family
@@ -21,6 +22,7 @@ from fastreg.models.generalised.outcome import OutcomeData
 from fastreg.models.generalised.refits import profile_interval, sequential_table, start_without
 from fastreg.models.generalised.state import GeneralisedState, fit_rows
 from fastreg.models.inference import InferentialFit, by_name, from_state_field
+from fastreg.models.per_row import per_row, predict_chunks
 from fastreg.models.refitting import Scoring, check_unchanged
 from fastreg.models.training import Functions, Sample, Training, check_choice
 from fastreg.passes.glm import score_rows, spans_of
@@ -151,7 +153,7 @@ class GeneralisedFit(InferentialFit):
         """Return the deviance that each term removes from the model of those before it."""
         return sequential_table(self)
 
-    @lazy
+    @per_row
     def linear_predictor(self) -> Floats:
         """The predictor of each input row, offset included; NaN where the row was dropped."""
         return self._linear_predictor(self._rows_for("a result for each row").rows)
@@ -168,34 +170,34 @@ class GeneralisedFit(InferentialFit):
             result[slice(*span)] = getattr(values, member)
         return result
 
-    @lazy
+    @per_row
     def response(self) -> Floats:
         """The response as it was fitted: for the binomial family, the share of successes."""
         eta, rows = self.linear_predictor, self._rows_for("response").rows
         assert rows.response is not None
         return take(rows.response, 0, rows.n_rows) + 0 * eta
 
-    @lazy
+    @per_row
     def fitted(self) -> Floats:
         """The fitted mean of each input row."""
         check_unchanged(self._rows_for("a result for each row").rows)
         return self._family.mean(self.linear_predictor)
 
-    @lazy
+    @per_row
     def residuals(self) -> Floats:
         """Deviance residuals, whose squares add up to the deviance."""
         return self._by_row("deviance_residual")
 
-    @lazy
+    @per_row
     def pearson_residuals(self) -> Floats:
         """The response less its mean, over its standard deviation at a dispersion of 1."""
         return self._by_row("pearson")
 
-    @lazy
+    @per_row
     def working_residuals(self) -> Floats:
         return self._by_row("working_residual")
 
-    @lazy
+    @per_row
     def working_weights(self) -> Floats:
         """The weights of the last iteration, prior weights included; zero in a dropped row."""
         weights = self._by_row("working_weight")
@@ -203,6 +205,9 @@ class GeneralisedFit(InferentialFit):
 
     def _weights(self) -> Floats:
         return self.working_weights
+
+    def _working_residuals(self) -> Floats:
+        return self.working_residuals
 
     def predict(self, new: Any, scale: str = "response", *, offset: Any = None) -> Floats:
         """Predict the mean of each row of `new`, or with scale="link" its linear predictor.
@@ -212,6 +217,8 @@ class GeneralisedFit(InferentialFit):
         if scale != "response":
             check_choice("scale", scale, _SCALES)
         if (eta := self._few.predict(new, offset)) is None:
+            if (stream := as_stream(new)) is not None:
+                return predict_chunks(self, "predict", stream, {"offset": offset}, scale=scale)
             eta = self._predict_new(new, offset)
         return eta if scale == "link" else self._family.means_in_place(eta)
 
@@ -231,6 +238,9 @@ class GeneralisedFit(InferentialFit):
             )
         check_choice("kind", kind, ("confidence",))
         check_choice("scale", scale, _SCALES)
+        if (stream := as_stream(new)) is not None:
+            options = {"level": level, "scale": scale}
+            return predict_chunks(self, "predict_interval", stream, {"offset": offset}, **options)
         critical, data = self._critical_value(level), self._new_data(new, offset)
         rows = data.bind()[1]
         centre = self._linear_predictor(rows, data)
@@ -242,8 +252,7 @@ class GeneralisedFit(InferentialFit):
 
     def robust(self, kind: str = "HC3", cluster: Any = None) -> GeneralisedFit:
         """Return the same fit with errors that allow any variance, or clusters of rows."""
-        self._rows_for("robust()")
-        covariance = self._robust_covariance(kind, cluster, self.working_residuals)
+        covariance = self._robust_covariance(kind, cluster)
         if cluster is None:
             covariance = replace(covariance, df=self._df_of_tests)
         return from_state(replace(self._state, robust=covariance), self._training)
@@ -296,8 +305,8 @@ class GeneralisedFit(InferentialFit):
     def summary(self) -> Document:
         """Return R's summary table, to print or to show in a notebook."""
         quartiles, state = [], self._state
-        if self._training is not None and self.df_resid:
-            used = self._training.weights() > 0
+        if self._has_rows_in_memory and self.df_resid:
+            used = self._rows_for("summary()").weights() > 0
             quartiles = quartile_section("Deviance residuals", self.residuals[used])
         notes = [state.trouble] if state.trouble else []
         if math.isnan(self.dispersion):

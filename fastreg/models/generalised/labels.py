@@ -12,15 +12,19 @@ from fastreg.data.events import EventFrame, mark_events
 from fastreg.data.frames import is_frame, read_numbers
 from fastreg.data.parts import Values
 from fastreg.data.storage import CATEGORY, TEXT, is_instance
+from fastreg.data.streams import StreamFrame, as_stream
+from fastreg.data.streams.sources import StreamSource
 from fastreg.models.fit import Fit
 from fastreg.models.generalised.family import Family
 from fastreg.models.generalised.outcome import OutcomeData
 from fastreg.models.labels import open_numbered, response_column, response_factor
-from fastreg.models.training import Data, Functions, open_source
+from fastreg.models.training import Data, Functions, open_source, stream_in
 
 
 def event_in(source: Source, response: str) -> str:
     """Return the label that a formula's response has for its event, if it has labels."""
+    if isinstance(source, StreamSource):
+        return source.event
     return source.frame.events.get(response, "") if isinstance(source.frame, EventFrame) else ""
 
 
@@ -83,7 +87,11 @@ def open_outcome(
 ) -> tuple[OutcomeData, str]:
     """Open the data, given the `arguments` of `open_source`. Also return any label of the event."""
     failures, event = None, ""
-    if family.is_binomial:
+    if (stream := stream_in(*arguments[:3])) is not None:
+        stream.require_rereading("A GLM")
+        source, missing = open_source(*arguments, streams=True, marks_events=family.is_binomial)
+        event = event_in(source, "")
+    elif family.is_binomial:
         source, missing, failures, event = _open_binomial(*arguments)
     else:
         source, missing = open_source(*arguments)
@@ -93,7 +101,10 @@ def open_outcome(
 def with_labels(family: Family, design: Design, data: Any) -> Any:
     """Let a formula read its response from other data as it did in the fit."""
     is_formula = hasattr(design, "formula") and getattr(design, "array_design", None) is None
-    return EventFrame(data) if family.is_binomial and is_formula else data
+    if not (family.is_binomial and is_formula):
+        return data
+    stream = as_stream(data)
+    return EventFrame(data) if stream is None else StreamFrame(stream, marks_events=True)
 
 
 def reopen_outcome(
@@ -103,7 +114,7 @@ def reopen_outcome(
     failures = None
     if y is None:
         data = with_labels(family, fit._design, data)
-    elif family.is_binomial:
+    elif family.is_binomial and as_stream(data) is None:
         y, failures, _ = _split_response(data, y)
     given = fit._training_data(data, y, weights, offset)
     return OutcomeData(given, family, _read_failures(failures, given.source))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from fastreg.data.design import Columns, Design, Source
@@ -11,7 +14,8 @@ from fastreg.data.parts import Computed, Floats, Mask, Values, take
 from fastreg.data.rows import Rows, combined
 from fastreg.models.generalised.family import Family
 from fastreg.models.training import Data
-from fastreg.passes.glm import Outcomes, describe_response
+from fastreg.passes.chunks import over_chunks
+from fastreg.passes.glm import Outcomes, describe_response, merge_outcomes
 from fastreg.passes.screen import NotFiniteError
 
 
@@ -21,6 +25,11 @@ def glm_rows(columns: Columns, n_columns: int, weights: Values | None, threads: 
     if (offset := columns.offset) is not None:
         rows.offset = on_host(offset) if rows.device is None else rows.place(offset)  # type: ignore[arg-type]
     return rows
+
+
+def without_predictors(rows: Rows) -> Rows:
+    columns = Columns(rows.n_rows, [], rows.response, rows.offset, rows.keep)
+    return glm_rows(columns, 1, rows.weights, rows.threads)
 
 
 def _stored(values: Values, n_rows: int) -> Floats:
@@ -57,7 +66,10 @@ class OutcomeData(Data):
         data.source = source
         return data
 
-    def bind(self, keep: Mask | None = None) -> tuple[Design, Rows]:
+    def _chunk_kind(self) -> Callable[[Data], Data]:
+        return partial(OutcomeData, family=self.family)
+
+    def _bind_in_memory(self, keep: Mask | None) -> tuple[Design, Rows]:
         design, columns = self.source.bind(keep)
         n_rows, response, weights = columns.n_rows, columns.response, self._vectors.get("weights")
         assert response is not None
@@ -88,11 +100,23 @@ class OutcomeData(Data):
 
     def describe(self, design: Design, rows: Rows) -> Outcomes:
         """Summarise the response, and refuse one that the family does not allow."""
-        family = self.family
-        outcomes = describe_response(rows, family.distribution, self.trials)
+        distribution, name = self.family.distribution, design.response
+        if rows.stream is None:
+            outcomes = self._describe(name, rows)
+        else:
+            outcomes = over_chunks(
+                rows,
+                lambda chunk: chunk.data._describe(name, chunk),
+                lambda *parts: merge_outcomes(distribution, list(parts)),
+            )
         if not outcomes.nobs:
             raise ValueError("All weights are zero, so there is nothing to fit.")
-        if family.forbids(outcomes.lowest) or family.forbids(outcomes.highest):
+        return outcomes
+
+    def _describe(self, name: str, rows: Rows) -> Outcomes:
+        family = self.family
+        outcomes = describe_response(rows, family.distribution, self.trials)
+        if outcomes.nobs and (family.forbids(outcomes.lowest) or family.forbids(outcomes.highest)):
             assert rows.response is not None
             y = on_host(take(rows.response, 0, rows.n_rows))
             wrong = family.forbids(y)
@@ -106,7 +130,7 @@ class OutcomeData(Data):
             found = "has a negative count" if self._has_counts else f"is {y[row]:g}"
             need = "made of counts" if self._has_counts else family.requirement
             raise ValueError(
-                f"The response {design.response} {found} in row {row} (counting from 0), "
+                f"The response {name} {found} in row {row} (counting from 0), "
                 f"but for the {family.name} family it must be {need}."
             )
         return outcomes

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.design import Columns, Design
+from fastreg.data.design import Design
 from fastreg.data.limits import check_summary_size
 from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
 from fastreg.exceptions import ConvergenceWarning, SeparationWarning, listed, warn
 from fastreg.kernels.scoring import INFORMATION
 from fastreg.models.generalised.family import Family
-from fastreg.models.generalised.outcome import OutcomeData, glm_rows
+from fastreg.models.generalised.outcome import OutcomeData, without_predictors
 from fastreg.models.inference import warn_of_aliases
 from fastreg.models.training import Options, Sample, checked_moments
 from fastreg.passes.glm import Outcomes, Point, score_rows
@@ -115,8 +115,7 @@ def null_deviance(problem: Problem) -> float:
     rows = problem.rows
     if problem.intercept and rows.offset is None:
         return problem.outcomes.deviance
-    columns = Columns(rows.n_rows, [], rows.response, rows.offset, rows.keep)
-    bare = glm_rows(columns, 1, rows.weights, rows.threads)
+    bare = rows.derived(without_predictors)
     if not problem.intercept:
         origin = Point(np.zeros(2), no_change(2), np.zeros(2))
         scoring = score_rows(bare, problem.model, origin, INFORMATION)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, TypedDict, Unpack
 
 from fastreg.data.design import Design
 from fastreg.data.device import on_host, unsupported
-from fastreg.data.folds import Folds, read_folds
+from fastreg.data.folds import Folds, read_folds, read_stream_folds
 from fastreg.data.parts import take
 from fastreg.data.rows import Rows
 from fastreg.models.generalised.family import Family
@@ -22,7 +23,7 @@ from fastreg.models.penalised.arguments import (
 )
 from fastreg.models.penalised.family import FAMILIES, Traced, tracer_of
 from fastreg.models.penalised.path import PenalisedPath, make_path
-from fastreg.models.training import Data, Functions, check_choice, open_source
+from fastreg.models.training import Data, Functions, check_choice, open_source, stream_in
 from fastreg.solvers.paths.penalty import Settings
 
 
@@ -119,10 +120,12 @@ def _fit(
     arguments = X, y, get("data"), get("intercept", True), get("missing"), get("functions")
     vectors = get("weights"), get("offset")
     if family == "gaussian":
-        source, missing = open_source(*arguments)
+        source, missing = open_source(*arguments, streams=True)
         if getattr(source, "response_width", 1) > 1:
             raise ValueError(f"{name} takes one response, but the formula's left side has several.")
         data = Data(source, *vectors, missing, get("threads"))
+    elif (stream := stream_in(*arguments[:3])) is not None:
+        stream.refuse(f"A {family} path")
     else:
         data, _ = open_outcome(Family.named(family), arguments, *vectors, get("threads"))
     folds = _read_folds(data, options)
@@ -135,6 +138,7 @@ def _fit(
         return settings, tracer_of(data)(design, rows, settings, folds)
 
     training, (settings, traced) = data.first_pass(run)
+    folds = folds and replace(folds, n_rows=training.rows.n_rows)  # a stream's are now counted
     return make_path(training, settings, folds, traced)
 
 
@@ -144,9 +148,11 @@ def _read_folds(data: Data, options: Mapping[str, Any]) -> Folds | None:
         if options.get("groups") is not None or options.get("repeats", 1) != 1:
             raise ValueError("groups= and repeats= describe folds; pass cv= too, such as cv=10.")
         return None
+    shuffling = {name: options[name] for name in ("seed", "repeats", "groups") if name in options}
+    if data.stream is not None:
+        return read_stream_folds(cv, data.stream, **shuffling)
     if hasattr(cv, "split") and not isinstance(cv, str) and source.n_rows:
         values = data.bind()[1].response
         assert values is not None
         response = on_host(take(values, 0, source.n_rows))
-    shuffling = {name: options[name] for name in ("seed", "repeats", "groups") if name in options}
     return read_folds(cv, source.n_rows, source.frame, response=response, **shuffling)

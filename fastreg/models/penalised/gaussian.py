@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fastreg.data.design import Design
-from fastreg.data.device import unsupported
 from fastreg.data.folds import Folds
 from fastreg.data.limits import memory_size
 from fastreg.data.moments import Moments
@@ -32,6 +31,7 @@ from fastreg.solvers.paths.tall import SummaryProblem
 _ALWAYS_SUMMARISED = 200  # columns
 _MOST_SUMMARISED = 8000
 _MOST_SUMMARISED_SPARSE = 2000
+_TINY_FOLDS = f"A path's cv with under {FEWEST_FOLD_ROWS} rows to a fold"
 _CHANGED = (
     "The data has changed since the path was fitted. A path refers to your data rather than "
     "copying it: fit again, or fit a copy if you mean to change the original."
@@ -110,7 +110,7 @@ def check_same_rows(model: PathModel, rows: Rows) -> None:
 def _suits_summary(rows: Rows, width: int, n_cells: int) -> bool:
     if 8 * width**2 * (8 + n_cells * (2 * rows.threads + 2)) > memory_size() / 2:
         return False
-    if rows.device is not None:
+    if rows.device is not None or rows.stream is not None:
         return width <= _MOST_SUMMARISED
     is_sparse = 2 * rows.n_dense < width
     widest = min(rows.n_rows, _MOST_SUMMARISED_SPARSE if is_sparse else _MOST_SUMMARISED)
@@ -125,11 +125,10 @@ def trace_gaussian(design: Design, rows: Rows, settings: Settings, folds: Folds 
     elif folds is not None:
         check_fold_count(len(folds))
     needs_row_errors = folds is not None and not folds.is_loo and folds.are_small(FEWEST_FOLD_ROWS)
-    if rows.device is not None and folds is not None and folds.are_small(FEWEST_FOLD_ROWS):
-        raise unsupported(f"A path's cv with under {FEWEST_FOLD_ROWS} rows to a fold")
+    if needs_row_errors or (rows.device is not None and folds is not None and folds.is_loo):
+        rows.require_host(_TINY_FOLDS)
     if needs_row_errors or not _suits_summary(rows, width, n_cells):
-        if rows.device is not None:
-            raise unsupported(f"A path over {width:,} columns")
+        rows.require_host(f"A path over {width:,} columns")
         paths = ColumnPaths(rows, settings, intercept)
         model = ColumnModel(settings, intercept, *paths.totals(), paths.fingerprint())
         return Traced(model, *paths.trace(folds))
@@ -137,6 +136,8 @@ def trace_gaussian(design: Design, rows: Rows, settings: Settings, folds: Folds 
     if folds is not None and n_cells:
         summaries = summarise_folds(rows, folds, centre=intercept)
         moments = check_moments(design, summaries.total)
+        if not folds.is_loo and replace(folds, n_rows=rows.n_rows).are_small(FEWEST_FOLD_ROWS):
+            rows.require_host(_TINY_FOLDS)  # a stream's rows are counted only now
     else:
         moments = checked_moments(design, rows)
     null_deviance = moments.centred_sum_sq[-1] if intercept else moments.products[-1, -1]

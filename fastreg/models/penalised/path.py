@@ -13,6 +13,7 @@ from fastreg.data.design import Design
 from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats, take
 from fastreg.data.rows import Rows
+from fastreg.data.streams import as_stream
 from fastreg.exceptions import ConvergenceWarning, listed, warn
 from fastreg.lazy import lazy
 from fastreg.models.fit import Fit
@@ -22,6 +23,7 @@ from fastreg.models.inference import table
 from fastreg.models.penalised.arguments import read_lambdas
 from fastreg.models.penalised.family import PathModel, Traced, tracer_of
 from fastreg.models.penalised.gaussian import check_same_rows
+from fastreg.models.per_row import per_row, predict_chunks
 from fastreg.models.refitting import Scoring, inner_folds
 from fastreg.models.training import Data, Options, Sample, Training, check_choice
 from fastreg.passes.columns import combine_few
@@ -159,8 +161,12 @@ class _Penalised(Fit):
             return result if scale == "link" else self._state.model.mean(result)
 
     def _predict_new(self, new: Any, offset: Any, scale: str) -> Floats:
+        """Return a row for each row of `new` and, if this is a path, a column for each λ."""
+        if (stream := as_stream(new)) is not None:
+            return predict_chunks(self, "predict", stream, {"offset": offset}, scale=scale)
         data = self._new_data(new, offset)
-        return self._predict(data.bind()[1], scale, data)
+        lines = self._predict(data.bind()[1], scale, data)
+        return lines.T if isinstance(self, PenalisedPath) else lines[0]
 
     def with_data(
         self, data: Any, y: Any = None, *, weights: Any = None, offset: Any = None
@@ -277,7 +283,7 @@ class PenalisedPath(_Penalised):
 
     def predict(self, new: Any, *, offset: Any = None, scale: str = "response") -> Floats:
         """Return a row for each row of `new`, and a column for each λ."""
-        return self._predict_new(new, offset, scale).T
+        return self._predict_new(new, offset, scale)
 
     def _choices(self) -> dict[str, int]:
         curve = self._state.curve
@@ -348,15 +354,15 @@ class PenalisedFit(_Penalised):
         """Return the estimates by name. A penalised fit has no standard errors."""
         return table({"estimate": self.coef}, self.names)
 
-    @lazy
+    @per_row
     def fitted(self) -> Floats:
         """The fitted mean of each input row, NaN where the row was dropped."""
         rows = self._rows_for("fitted").rows
-        if rows.checksum is None:  # no pass has hashed them
+        if rows.checksum is None and rows.batch is None:  # no pass has hashed them
             check_same_rows(self._state.model, rows)
         return self._predict_rows(rows)
 
-    @lazy
+    @per_row
     def residuals(self) -> Floats:
         """The response less the fitted mean, for each input row."""
         training = self._rows_for("residuals")
@@ -366,7 +372,7 @@ class PenalisedFit(_Penalised):
         """Predict each row of `new`; one with a missing value gets NaN."""
         result = self._few.predict(new, offset)
         if result is None or scale not in ("response", "link"):
-            return self._predict_new(new, offset, scale)[0]
+            return self._predict_new(new, offset, scale)
         family = self._family
         return result if family is None or scale == "link" else family.means_in_place(result)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -177,10 +177,10 @@ class _Rehearsal(Evaluator):
         empty = Frame({name: np.empty(0) for name in learnt.kinds})
         super().__init__(empty, {}, learnt, learning=False)
 
-    def _learn(self, call: Call, x: Numeric, learn: Callable[..., Any]) -> tuple[float, ...]:
+    def _learn(self, call: Call, x: Numeric, degree: int = 0) -> tuple[float, ...]:
         if call not in self._learnt.numbers:
             raise self._error(f"what {call.function}() learnt is missing.")
-        numbers, degree = self._learnt.numbers[call], getattr(learn, "keywords", {}).get("degree")
+        numbers = self._learnt.numbers[call]
         if degree and len(numbers) != 2 + STEP_SIZE * (degree + 1):
             raise self._error("the recurrence is for another degree.")
         return numbers

@@ -22,7 +22,7 @@ from fastreg.models.selection.candidates import least_squares_within
 from fastreg.models.selection.result import Printed
 from fastreg.models.selection.scope import Scope
 from fastreg.models.selection.sizes import BySize, search_sizes
-from fastreg.models.selection.validation import describe, folds_for
+from fastreg.models.selection.validation import describe, folds_of
 from fastreg.models.steppable import Selection
 from fastreg.models.training import Data, Functions, check_choice, checked_moments, open_source
 from fastreg.report.document import Document
@@ -75,16 +75,19 @@ def subsets(
         raise ValueError(f"max_seconds must be a positive number, not {max_seconds!r}.")
     if cv is None and (groups is not None or repeats != 1):
         raise ValueError("groups= and repeats= go with cv=, such as cv=10.")
-    source, missing = open_source(X, y, data, intercept, missing, functions)
+    source, missing = open_source(X, y, data, intercept, missing, functions, streams=True)
     if getattr(source, "response_width", 1) > 1:
         raise ValueError("subsets takes one response, but the formula's left side has several.")
-    training, moments = Data(source, weights, offset, missing, threads).first_pass(checked_moments)
+    opened = Data(source, weights, offset, missing, threads)
+    if cv is not None and opened.stream is not None:
+        opened.stream.require_rereading("cv=")
+    training, moments = opened.first_pass(checked_moments)
     full = from_state(solved(training, moments, "auto"), training)
     plan = _plan(full._design, method, max_size, force_in, force_out, float(max_seconds))
     folds = None
     if cv is not None:
         scoring = scoring_of(full, training)
-        folds = folds_for(cv, source.n_rows, source.frame, scoring, seed, repeats, groups)
+        folds = folds_of(cv, training, scoring, seed, repeats, groups)
     scope = Scope(full, training, moments)
     found = search_sizes(scope, plan, folds)
     aliased = [full.names[j] for j in np.flatnonzero(np.isnan(full.coef))]

@@ -80,6 +80,7 @@ def compare(
     ours = {name: fit for name, fit in fits.items() if not is_estimator(fit)}
     for name, fit in ours.items():
         check_fit(fit, f"{name!r} must be a scikit-learn estimator or a fit")
+        fit._rows_for("compare()").rows.require_host("compare()")
     if len(ours) == len(fits) and X is not None:
         raise ValueError("X= is for scikit-learn estimators; a fit already has its data.")
     if (ours and y is not None) or (not ours and (X is None or y is None)):

@@ -12,13 +12,20 @@ import numpy as np
 
 from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats, Integers, Mask
+from fastreg.data.rows import Rows
 from fastreg.exceptions import FitWarning, RankWarning, listed, warn
 from fastreg.models.linear import LinearFit
 from fastreg.models.refitting import Refittable, check_unchanged
 from fastreg.models.selection.scope import Scope
 from fastreg.models.training import Training
-from fastreg.passes.folds import FoldMoments, check_training, fold_moments, summarise_folds
-from fastreg.passes.held_out import held_out_predictions, rounds
+from fastreg.passes.folds import (
+    FoldMoments,
+    check_training,
+    fold_moments,
+    in_cells,
+    summarise_folds,
+)
+from fastreg.passes.held_out import Round, held_out_predictions, rounds
 from fastreg.progress import Progress
 from fastreg.solvers.covariance import squared_lengths
 
@@ -87,11 +94,8 @@ def held_out(fit: Refittable, folds: Folds, used: Mask | None = None) -> Iterato
     if isinstance(fit, LinearFit) and selection is None and folds.is_loo:
         return _leave_one_out(scope, fit if scope.fold is None else repeat(scope), folds)
     check_count(folds)
-    if isinstance(fit, LinearFit) and (not selection or selection.search.needs_only_summary(scope)):
-        rows = scope.training.rows
-        if selection:
-            return _from_summaries(scope, summarise_folds(rows, folds, fit.intercept))
-        return _from_summaries(scope, fold_moments(rows, folds, fit._moments.shift))
+    if (lines := fold_lines(scope, folds)) is not None:
+        return (lines.predict(scope.training.rows, round_) for round_ in rounds(folds))
 
     def predict(train: Mask, test: Mask, doubts: Doubts) -> Floats:
         with doubts.gathering():
@@ -166,6 +170,10 @@ def fold_scopes(scope: Scope, summaries: FoldMoments) -> Iterator[tuple[int, Sco
     """Give each fold's number, and the scope on its training rows with their summary."""
     partition, cells = None, np.zeros(0, np.int64)
     for summary in summaries:
+        if (rows := scope.whole.rows).stream is not None:
+            train = in_cells(rows, summary.partition, summary.partition.roles(summary.fold)[0])
+            yield summary.number, scope.in_fold(train, summary.train)
+            continue
         if summary.partition is not partition:
             partition = summary.partition
             cells = partition.cells(0, summaries.folds.n_rows)
@@ -178,9 +186,31 @@ def fold_scopes(scope: Scope, summaries: FoldMoments) -> Iterator[tuple[int, Sco
         yield summary.number, scope.in_fold(train, summary.train)
 
 
-def _from_summaries(scope: Scope, summaries: FoldMoments) -> Iterator[HeldOut]:
-    folds, shift = summaries.folds, summaries.total.shift
-    rows, doubts = scope.training.rows, Doubts(scope.fit)
+class FoldLines(NamedTuple):
+    """Each fold's least-squares fit, as coefficients of the shifted columns."""
+
+    shift: Floats
+    coef: Floats
+
+    def predict(self, rows: Rows, round_: Round) -> HeldOut:
+        own = self.coef[round_.first : round_.first + round_.n_folds]
+        labels = round_.on(rows).folds(rows, 0, rows.n_rows)
+        predicted = held_out_predictions(rows, round_, self.shift, own)
+        return HeldOut(round_.first, round_.n_folds, labels, predicted)
+
+
+def fold_lines(scope: Scope, folds: Folds) -> FoldLines | None:
+    """Fit every fold from its summary, if the fit and whatever chose it need no more."""
+    fit, rows = scope.fit, scope.training.rows
+    if not isinstance(fit, LinearFit):
+        return None
+    if (selection := fit._selection) is None:
+        summaries = fold_moments(rows, folds, fit._moments.shift)
+    elif selection.search is not None and selection.search.needs_only_summary(scope):
+        summaries = summarise_folds(rows, folds, fit.intercept)
+    else:
+        return None
+    shift, doubts = summaries.total.shift, Doubts(fit)
     coef = np.zeros((len(folds), len(shift)))
     with Progress("Folds", len(folds)) as progress:
         for number, part in fold_scopes(scope, summaries):
@@ -194,13 +224,8 @@ def _from_summaries(scope: Scope, summaries: FoldMoments) -> Iterator[HeldOut]:
             coef[number, places] = -refitted._solution.residual_direction
             progress.advance()
     coef[:, 0], coef[:, -1] = coef[:, 0] + shift[-1], 0.0
-    for round_ in rounds(folds):
-        own = coef[round_.first : round_.first + round_.n_folds]
-        labels = round_.folds(rows, 0, rows.n_rows)
-        yield HeldOut(
-            round_.first, round_.n_folds, labels, held_out_predictions(rows, round_, shift, own)
-        )
     doubts.warn()
+    return FoldLines(shift, coef)
 
 
 def _leave_one_out(scope: Scope, fit: LinearFit, folds: Folds) -> Iterator[HeldOut]:

@@ -131,7 +131,7 @@ class Scope:
         source, design = self.whole.data.source, self.design
         if self._formula is None:
             return self._bound(self._subset(source, np.flatnonzero(chosen) + 1))
-        from fastreg.data.formula import FormulaDesign, FormulaSource
+        from fastreg.data.formula import FormulaDesign, open_formula
 
         assert isinstance(design, FormulaDesign)
         terms = tuple(compress(design.formula.terms, chosen))  # with their columns in this order
@@ -141,7 +141,7 @@ class Scope:
             gone = dict.fromkeys((*earlier, *design.formula.variables)).keys() - formula.variables
             formula = replace(formula, subtracted=tuple(sorted(gone, key=str)))
         return self._bound(
-            FormulaSource(formula, source.frame, functions=design.functions, missing=design.missing)
+            open_formula(formula, source.frame, functions=design.functions, missing=design.missing)
         )
 
     def with_columns(self, positions: Integers) -> Training:
@@ -239,6 +239,8 @@ def scope_of(fit: Any, purpose: str, terms: Terms | None) -> tuple[Scope, Mask]:
             subset = SubsetDesign(base, tuple(positions.tolist()), training.rows.keep is not None)
             widened = _widened(scope, SubsetSource(_base_of(source), subset))
             return widened, _among(subset.terms, design.terms)
+        if training.rows.stream is not None and not isinstance(wanted[0], str):
+            training.rows.stream.refuse("Adding a term to a fit of (X, y)")
         if isinstance(wanted[0], str) or not isinstance(_base_of(source), ArraySource):
             unknown = next(label for label in labels if label not in names)
             raise ValueError(f"scope has {unknown!r}, which is not one of the fit's columns.")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,41 +31,75 @@ def error_scores(errors: Errors) -> dict[str, Floats]:
     return {"rmse": errors.rmse, "mae": errors.mae, "r2": errors.r2, "cor2": errors.cor2}
 
 
+class ByFold(NamedTuple):
+    """Two-class outcomes, and the fold of each."""
+
+    folds: Integers
+    outcomes: Outcomes
+
+    @classmethod
+    def joined(cls, parts: Iterable[ByFold]) -> ByFold:
+        folds, outcomes = zip(*parts, strict=True)
+        return cls(
+            np.concatenate(folds), Outcomes(*map(np.concatenate, zip(*outcomes, strict=True)))
+        )
+
+
+class Tally(NamedTuple):
+    """What the scores follow from, for every fold. The last two depend on the family."""
+
+    errors: Errors
+    deviances: Floats | None
+    classes: ByFold | None
+
+    @classmethod
+    def of(cls, parts: Iterable[HeldOut], scoring: Scoring) -> Tally:
+        errors, deviances, classes = [], [], []
+        for first, n_folds, folds, predicted, _ in parts:
+            errors.append(
+                errors_by_fold(scoring.observed, predicted, scoring.weights, folds, n_folds)
+            )
+            if scoring.unit_deviance is None:
+                continue
+            observed, weights = scoring.vectors(len(folds))
+            used = (folds >= 0) & (weights > 0)
+            observed, predicted, weights = observed[used], predicted[used], weights[used]
+            with np.errstate(all="ignore"):  # another kind of fit may predict outside the range
+                losses = weights * scoring.unit_deviance(observed, predicted)
+            deviances.append(np.bincount(folds[used], losses, n_folds))
+            if scoring.classifies:
+                classes.append(
+                    ByFold(first + folds[used], Outcomes.of(observed, predicted, weights))
+                )
+        totals: Any = np.concatenate(deviances) if deviances else None
+        return cls(Errors.joined(errors), totals, ByFold.joined(classes) if classes else None)
+
+    def scores(self, threshold: float, predictions: Floats) -> Scores:
+        numbers = _scored_folds(self.errors.weight)
+        errors = self.errors.part(numbers)
+        by_fold = error_scores(errors)
+        with np.errstate(invalid="ignore"):
+            pooled = {name: float(value) for name, value in error_scores(errors.pooled()).items()}
+        if self.deviances is not None:
+            by_fold["deviance"] = self.deviances[numbers] / errors.weight
+            pooled["deviance"] = float(self.deviances[numbers].sum() / errors.weight.sum())
+        if self.classes is not None:
+            folds, outcomes = self.classes
+            pooled |= zip(_CLASS_SCORES, _class_scores(outcomes, threshold), strict=True)
+            each = [_class_scores(own, threshold) for own in _split(outcomes, folds)]
+            by_fold |= zip(_CLASS_SCORES, np.array(each).T, strict=True)
+        return Scores(numbers, errors.weight, by_fold, pooled, predictions)
+
+
 def score(parts: Iterable[HeldOut], scoring: Scoring, threshold: float) -> Scores:
     if scoring.has_many_classes:
         return _score_classes(parts, scoring)
-    errors, deviances, outcomes, predictions = [], [], [], _Mean()
-    for first, n_folds, folds, predicted, is_by_row in parts:
-        if is_by_row and scoring.unit_deviance is None:
-            return _score_rows(folds, predicted, scoring)
-        errors.append(errors_by_fold(scoring.observed, predicted, scoring.weights, folds, n_folds))
-        predictions.add(predicted, folds)
-        if scoring.unit_deviance is None:
-            continue
-        observed, weights = scoring.vectors(len(folds))
-        used = (folds >= 0) & (weights > 0)
-        observed, predicted, weights = observed[used], predicted[used], weights[used]
-        with np.errstate(all="ignore"):  # another kind of fit may predict outside the range
-            losses = weights * scoring.unit_deviance(observed, predicted)
-        deviances.append(np.bincount(folds[used], losses, n_folds))
-        if scoring.classifies:
-            outcomes.append((first + folds[used], *Outcomes.of(observed, predicted, weights)))
-    joined = Errors.joined(errors)
-    numbers = _scored_folds(joined.weight)
-    joined = joined.part(numbers)
-    by_fold = error_scores(joined)
-    with np.errstate(invalid="ignore"):
-        pooled = {name: float(value) for name, value in error_scores(joined.pooled()).items()}
-    if deviances:
-        totals = np.concatenate(deviances)[numbers]
-        by_fold["deviance"] = totals / joined.weight
-        pooled["deviance"] = float(totals.sum() / joined.weight.sum())
-    if outcomes:
-        labels, *columns = map(np.concatenate, zip(*outcomes, strict=True))
-        pooled |= zip(_CLASS_SCORES, _class_scores(Outcomes(*columns), threshold), strict=True)
-        each = [_class_scores(own, threshold) for own in _split(Outcomes(*columns), labels)]
-        by_fold |= zip(_CLASS_SCORES, np.array(each).T, strict=True)
-    return Scores(numbers, joined.weight, by_fold, pooled, predictions.result())
+    rounds, predictions = iter(parts), MeanPrediction()
+    first = next(rounds)
+    if first.is_by_row and scoring.unit_deviance is None:
+        return _score_rows(first.folds, first.predicted, scoring)
+    tally = Tally.of(map(predictions.add, chain([first], rounds)), scoring)
+    return tally.scores(threshold, predictions.result())
 
 
 def _scored_folds(weights: Floats) -> Integers:
@@ -116,20 +151,23 @@ def _split(outcomes: Outcomes, labels: Integers) -> Iterator[Outcomes]:
         yield Outcomes(*(column[rows] for column in outcomes))
 
 
-class _Mean:
+class MeanPrediction:
     """The mean of each row's predictions. A single round needs no arithmetic."""
 
     def __init__(self) -> None:
         self._first: tuple[Floats, Integers] | None = None
         self._sums: list[Array] = []
 
-    def add(self, predicted: Floats, folds: Integers) -> None:
+    def add(self, part: HeldOut) -> HeldOut:
+        """Count a round, and pass it on."""
+        predicted, folds = part.predicted, part.folds
         if self._first is None:
             self._first = predicted, folds
-            return
+            return part
         for values, labels in [self._first] * (not self._sums) + [(predicted, folds)]:
             total, count = self._sums or (0.0, 0.0)
             self._sums = [total + np.where(labels >= 0, values, 0.0), count + (labels >= 0)]
+        return part
 
     def result(self) -> Floats:
         assert self._first is not None

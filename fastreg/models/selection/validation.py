@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg.data.device import unsupported
-from fastreg.data.folds import Folds, read_folds
+from fastreg.data.folds import Folds, read_folds, read_stream_folds
 from fastreg.data.frames import Frame
 from fastreg.data.parts import Floats
+from fastreg.lazy import freeze
 from fastreg.metrics import check_threshold
 from fastreg.models.inference import table
 from fastreg.models.refitting import Scoring, scoring_of
 from fastreg.models.selection.held_out import held_out
 from fastreg.models.selection.result import Printed
 from fastreg.models.selection.scores import Scores, score
+from fastreg.models.selection.streamed import stream_scores
+from fastreg.models.training import Training
 from fastreg.report.document import Document
 from fastreg.report.selection import number_table
 
@@ -50,9 +52,16 @@ def cross_validate(
     check_threshold(threshold)
     check_fit(fit, "cross_validate() takes a fit")
     training = fit._rows_for("cross_validate()")
-    scoring, n_rows = scoring_of(fit, training), training.rows.n_rows
-    folds = folds_for(cv, n_rows, training.data.source.frame, scoring, seed, repeats, groups)
-    scores = score(held_out(fit, folds), scoring, threshold)
+    if (stream := training.rows.stream) is None:
+        training.rows.require_host("Validating a fit")
+    else:
+        stream.require_rereading("cross_validate()")
+    scoring = scoring_of(fit, training)
+    folds = folds_of(cv, training, scoring, seed, repeats, groups)
+    if stream is None:
+        scores = score(held_out(fit, folds), scoring, threshold)
+    else:
+        scores = stream_scores(fit, folds, threshold)
     selection = getattr(fit, "_selection", None)
     repeated = [f"Each fold repeats the {selection.description}."] if selection else []
     title = f"Cross-validation, {describe(folds)}: {fit.formula}"
@@ -63,8 +72,15 @@ def check_fit(fit: Any, wanted: str) -> None:
     if not hasattr(fit, "_refit"):
         hint = " Choose one of its fits with select()." if hasattr(fit, "select") else ""
         raise TypeError(f"{wanted}, such as lm or glm makes, not {type(fit).__name__}.{hint}")
-    if fit._rows_for("validation").rows.device is not None:
-        raise unsupported("Validating a fit")
+
+
+def folds_of(
+    cv: Any, training: Training, scoring: Scoring, seed: int, repeats: int, groups: Any
+) -> Folds:
+    rows, frame = training.rows, training.data.source.frame
+    if rows.stream is not None:
+        return read_stream_folds(cv, rows.stream, seed=seed, repeats=repeats, groups=groups)
+    return folds_for(cv, rows.n_rows, frame, scoring, seed, repeats, groups)
 
 
 def folds_for(
@@ -99,7 +115,7 @@ class Validation(Printed):
     @property
     def predictions(self) -> Floats:
         """Each input row's held-out prediction: the mean if it has several, NaN if it has none."""
-        self._scores.predictions.setflags(write=False)
+        freeze(self._scores.predictions)
         return self._scores.predictions
 
     @property

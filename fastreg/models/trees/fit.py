@@ -11,11 +11,13 @@ from fastreg.data.design import Design
 from fastreg.data.features import Features
 from fastreg.data.parts import Floats, take
 from fastreg.data.rows import Rows
+from fastreg.data.streams import as_stream
 from fastreg.kernels.trees.growing import Rules
 from fastreg.lazy import lazy
 from fastreg.models import training as arguments
 from fastreg.models.fit import Fit
 from fastreg.models.inference import from_state_field, table
+from fastreg.models.per_row import predict_chunks
 from fastreg.models.training import Data, Options, Training
 from fastreg.models.trees.inputs import Reading
 from fastreg.passes.few import FewLeaves
@@ -230,6 +232,8 @@ class SingleTreeFit(TreesFit):
         """
         if (result := self._few[0].predict(new, offset)) is not None:
             return result
+        if (stream := as_stream(new)) is not None:
+            return predict_chunks(self, "predict", stream, {"offset": offset})
         data, rows = self._new_rows(new, offset)
         return screened(self._predict_rows(rows), data)
 

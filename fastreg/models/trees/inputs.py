@@ -12,6 +12,7 @@ from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.factors import Level
 from fastreg.data.parts import Mask
 from fastreg.data.rows import Rows
+from fastreg.data.streams import refuse_streams
 from fastreg.models.labels import open_numbered, response_column, response_factor
 from fastreg.models.training import Data, Functions, Training, check_choice, open_source
 from fastreg.models.trees.labels import Classes, class_numbers, is_labels
@@ -29,7 +30,7 @@ class Reading:
     modes: Mapping[Any, Level] = field(default_factory=dict)  # what fills each factor's gaps
 
     def source(self, design: Design, data: Any, y: Any = None, *, training: bool) -> Source:
-        _refuse_device(data, y)
+        _require_host(data, y)
         if isinstance(design, ArrayDesign):
             if self.classes and y is not None:
                 y = _read_classes(data, y, True, self.classes)[1]
@@ -43,7 +44,7 @@ class Reading:
     def data(
         self, source: Source, weights: Any, offset: Any, missing: str, threads: int | None
     ) -> Data:
-        _refuse_device(weights, offset)
+        _require_host(weights, offset)
         return (_ImputedData if self.imputes else Data)(source, weights, offset, missing, threads)
 
     def learnt_from(self, training: Training) -> tuple[Reading, Training]:
@@ -78,9 +79,10 @@ class _ImputedData(Data):
         return super().first_pass(run)
 
 
-def _refuse_device(*arguments: Any) -> None:
+def _require_host(*arguments: Any) -> None:
     if any(map(is_on_device, arguments)):
         raise unsupported("A tree")
+    refuse_streams("A tree", *arguments)
 
 
 def _read_classes(
@@ -103,7 +105,7 @@ def open_data(
     classify: bool | None,
 ) -> tuple[Source, str, Reading]:
     """Like `open_source`. `classify` insists on classes if True, and allows them if None."""
-    _refuse_device(first, second)
+    _require_host(first, second, data)
     if missing is not None:
         check_choice("missing", missing, ("drop", "raise", "impute"))
     if intercept is not True:

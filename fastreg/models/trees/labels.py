@@ -7,7 +7,7 @@ import numpy as np
 from fastreg.data.factors import Factor, Level
 from fastreg.data.parts import Floats
 from fastreg.data.storage import BOOLEAN, CATEGORY, TEXT, Column
-from fastreg.data.text import check_text, examples
+from fastreg.data.text import check_column_text, examples
 
 Classes = tuple[Level, ...]  # empty for a response of numbers
 MOST_CLASSES = 200
@@ -16,11 +16,11 @@ MOST_CLASSES = 200
 def is_labels(column: Column, classify: bool | None, name: str) -> bool:
     """`classify` is True to insist on classes, None to allow them, and False for numbers."""
     if classify is None and column.kind == TEXT:
-        check_text(column.factor(), name, name)
+        check_column_text(column.factor(), name, name)
     if classify is False and column.kind in (TEXT, CATEGORY):
         raise TypeError(
-            f"{name!r} holds {column.kind}, such as {examples(column.factor())}, but tree() needs "
-            "a response of numbers. Convert it, or classify it with model_tree()."
+            f"{name!r} holds {column.kind}, such as {examples(column.factor().levels)}, but "
+            "tree() needs a response of numbers. Convert it, or classify it with model_tree()."
         )
     return column.kind in (TEXT, CATEGORY, BOOLEAN) if classify is None else classify
 

@@ -113,7 +113,7 @@ def _draw_densities(
     ]
 
     def use(block: Block) -> _Pairs:
-        deletion, predictor = Deletion(subject, block), subject.predictor(block.trend, block.span)
+        deletion, predictor = Deletion(subject, block), block.predictor
         standard = deletion.standard_pearson
         pairs = _pairs(predictor, block.residual, standard, deletion.leverage, is_balanced)
         return pairs if block.used is None else [(x[block.used], y[block.used]) for x, y in pairs]

@@ -111,6 +111,8 @@ def constrained_optimum(
     problem: Problem, shift: Floats, coef: Floats, held: Mask, reach: Floats, max_iter: int
 ) -> Constrained:
     """Go from valid coefficients of the shifted columns, whose largest sizes are `reach`."""
+    if problem.rows.stream is not None:
+        problem.rows.stream.refuse("A fit that reaches the edge of its family's range")
     with np.errstate(all="ignore"):
         return _Barriers(problem, shift, coef, held, reach).run(max_iter)
 

@@ -91,6 +91,8 @@ class _Search:
         self._score_cost = (rows.n_rows * pass_time(rows, SCORE) + _OVERHEAD) / (
             time + _OVERHEAD + size**3 / 10
         )
+        if rows.stream is not None:  # reading is the whole cost
+            self._score_cost = 1.0
         is_rough = time > _MANY_ROWS and problem.is_canonical and not problem.exact_weights
         self._tolerance = _LAST_STEP_ON_MANY_ROWS if is_rough else LAST_STEP
         self._n_iter, self._radius, self._growth = 0, FIRST_RADIUS, 4.0

@@ -6,11 +6,15 @@ It only saves time. Whatever it returns is checked against all rows, so it may g
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from fastreg.data.parts import Floats, Mask
 from fastreg.kernels.families import GAUSSIAN, IDENTITY
 from fastreg.kernels.scoring import INFORMATION, START
+from fastreg.passes.chunks import on_first_chunk
 from fastreg.passes.glm import Point, pass_time, score_rows
 from fastreg.solvers.glm.problem import Problem, is_finite
 from fastreg.solvers.glm.steps import FIRST_RADIUS, Curvature
@@ -33,6 +37,10 @@ def rehearse(problem: Problem, cold: Point, wanted: int, held: Mask) -> Rehearsa
     rows, result = problem.rows, None
     if problem.model[:2] == (GAUSSIAN, IDENTITY):  # one step is exact from anywhere
         return None
+    if rows.stream is not None:  # a sample of every chunk would cost a whole pass
+        return on_first_chunk(
+            rows, lambda chunk: _fit_sample(replace(problem, rows=chunk), cold, wanted, held, 1)
+        )
     time = rows.n_rows * pass_time(rows, INFORMATION)
     for one_in in _SAMPLES:
         if time / one_in > _SHORTEST_PASS + len(held) ** 3 / 10:
@@ -41,6 +49,7 @@ def rehearse(problem: Problem, cold: Point, wanted: int, held: Mask) -> Rehearsa
     return result
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _fit_sample(
     problem: Problem, point: Point, wanted: int, held: Mask, one_in: int
 ) -> Rehearsal | None:

@@ -7,7 +7,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fastreg.data.parts import Floats, Mask, take
+from fastreg.data.rows import Rows
 from fastreg.kernels.families import LOG
+from fastreg.passes.chunks import merged_by
 from fastreg.passes.rowwise import Quadratic, evaluate_pieces
 from fastreg.solvers.glm.problem import Problem
 
@@ -34,15 +36,15 @@ def separating_columns(
     return None
 
 
+@merged_by(np.maximum)
 def _largest(
-    problem: Problem,
+    rows: Rows,
     shift: Floats,
     directions: Floats,
     quadratic: Quadratic | None,
     measure: Callable[[Floats, Floats], list[Floats]],
 ) -> Floats:
     """Return the maximum of each of `measure(y, lines)` over the rows that have weight."""
-    rows = problem.rows
     found: list[list[float]] = []
 
     def largest(start: int, lines: Floats) -> list[float]:
@@ -71,7 +73,7 @@ def _extreme_moves(problem: Problem, shift: Floats, direction: Floats) -> Floats
         loss = np.where(y >= highest, -move, np.where(y <= 0, move, abs(move)))
         return [loss, loss - _CANCELLED * np.sqrt(terms_sq), -loss]
 
-    return _largest(problem, shift, direction[None], quadratic, measure)
+    return _largest(problem.rows, shift, direction[None], quadratic, measure)
 
 
 def _simplest(problem: Problem, shift: Floats, direction: Floats, parts: Floats) -> Floats:
@@ -84,7 +86,7 @@ def _simplest(problem: Problem, shift: Floats, direction: Floats, parts: Floats)
     def measure(y: Floats, lines: Floats) -> list[Floats]:
         return [*np.where(y <= 0, lines, -np.inf), *np.where(y > 0, -lines, -np.inf)]
 
-    failures, successes = _largest(problem, shift, trials, None, measure).reshape(2, -1)
+    failures, successes = _largest(problem.rows, shift, trials, None, measure).reshape(2, -1)
     apart = failures + successes < 0 if problem.intercept else np.maximum(failures, successes) < 0
     trials[:, 0] = direction[0]
     return trials[apart.argmax()] if apart.any() else direction

@@ -1,0 +1,44 @@
+"""Data that comes a chunk at a time: from files, from a function, or from a Dask cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.storage import is_instance
+from fastreg.data.streams.stream import Batch, Stream, StreamFrame, not_for_streams
+
+__all__ = ["Batch", "Stream", "StreamFrame", "as_stream", "not_for_streams", "refuse_streams"]
+
+
+def as_stream(data: Any) -> Stream | None:
+    """Wrap data that is not in memory as a whole, without reading any. Other data gives None."""
+    if type(data) is np.ndarray or data is None:
+        return None
+    if isinstance(data, Stream):
+        return data
+    if is_instance(data, "dask.array", "Array") or is_instance(
+        data, "dask.dataframe", "DataFrame", "Series"
+    ):
+        from fastreg.data.streams.cluster import dask_stream
+
+        return dask_stream(data)
+    is_dataset = is_instance(data, "pyarrow.dataset", "Dataset")
+    is_lazy = is_instance(data, "polars", "LazyFrame")
+    is_iterator = isinstance(data, Iterator) or is_instance(data, "pyarrow", "RecordBatchReader")
+    if not (is_dataset or is_lazy or is_iterator or callable(data)):
+        return data._as_stream() if hasattr(type(data), "_as_stream") else None
+    from fastreg.data.streams import readers
+
+    if is_dataset or is_lazy:
+        return readers.DatasetStream(data) if is_dataset else readers.LazyFrameStream(data)
+    return readers.IteratorStream(data) if is_iterator else readers.FunctionStream(data)
+
+
+def refuse_streams(what: str, *values: Any) -> None:
+    """Raise, before anything is read, if one of these is a stream."""
+    for value in values:
+        if (stream := as_stream(value)) is not None:
+            stream.refuse(what)

@@ -1,0 +1,138 @@
+"""A model together with a stream. It reads each chunk as the same model of data in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fastreg.data.arrays import ArrayDesign, ArraySource
+from fastreg.data.design import Design, Source
+from fastreg.data.events import check_two_labels, event_numbers
+from fastreg.data.factors import Level
+from fastreg.data.frames import Frame
+from fastreg.data.parts import Mask, Values
+from fastreg.data.storage import CATEGORY, TEXT, as_column
+from fastreg.data.streams.labels import factor_in, learn_levels
+from fastreg.data.streams.stream import Batch, Key, Stream, StreamFrame
+from fastreg.lazy import lazy
+
+Reader = Callable[[Batch], Source]  # it may be sent to a worker
+
+
+class StreamSource:
+    """Stands where a `Source` would. Nothing is read before `design_for` is called."""
+
+    stream: Stream
+    frame: Any
+    # Says what a chunk's complete rows showed, as something that adds up, for `review`.
+    observe: Callable[[Any, Mask | None, Batch], Any] | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return self.stream.count_rows()
+
+    @property
+    def numbers(self) -> Mapping[str, Values]:
+        self.stream.refuse("This")
+
+    def bind(self, keep: Mask | None) -> NoReturn:
+        self.stream.refuse("This")
+
+    @property
+    def columns(self) -> frozenset[str]:
+        """Those that the model reads."""
+        raise NotImplementedError
+
+    @property
+    def example(self) -> Batch:
+        """A chunk on which the model's columns can be laid out."""
+        return self.stream.head
+
+    @property
+    def event(self) -> str:
+        """The label that counts as 1, if the response has labels."""
+        return str(self._event_levels[1]) if self._event_levels else ""
+
+    @property
+    def _event_levels(self) -> tuple[Level, ...]:
+        raise NotImplementedError
+
+    def design_for(self, observed: Any) -> Design:
+        """Return the design, given what the complete rows showed, if a pass has told that."""
+        raise NotImplementedError
+
+    def reader(self, design: Any) -> Reader:
+        raise NotImplementedError
+
+    def review(self, design: Any, observed: Any) -> bool:
+        """Say whether the design holds for the complete rows, after the first pass."""
+        return True
+
+
+class StreamArraySource(StreamSource):
+    """X is the stream's matrix, or its columns other than y."""
+
+    def __init__(
+        self,
+        stream: Stream,
+        y: Any,
+        intercept: bool,
+        design: ArrayDesign | None = None,
+        *,
+        marks_events: bool = False,
+        has_response: bool = True,
+    ) -> None:
+        """If it `marks_events`, a response of two labels is read as 0 and 1."""
+        self.stream, self._y = stream, stream.attach("y", y)
+        if has_response and not self._y:
+            raise TypeError(
+                "y is missing; pass a response for each row of X, or its column's name."
+            )
+        self.frame = StreamFrame(stream) if stream.is_table and stream.summary is None else None
+        head = stream.head
+        if stream.design is not None and design is None:
+            design = replace(stream.design, intercept=intercept)
+        y = head.argument("y", self._y)
+        column = self.frame.column(y) if self.frame and isinstance(y, str) else None
+        self._has_labels = marks_events and (column or as_column(y, "y")).kind in (TEXT, CATEGORY)
+        if self._has_labels and design is None:
+            design = _design_without_response(head, y, intercept)
+        y = np.zeros(head.n_rows) if self._has_labels else y
+        self.design = head.attempt(lambda _: ArraySource(head.table, y, intercept, design).design)
+
+    @property
+    def columns(self) -> frozenset[str]:
+        terms = self.design.terms if self.design.named else getattr(self.frame, "names", ())
+        return frozenset((*terms, self._y) if isinstance(self._y, str) else terms)
+
+    @lazy
+    def _event_levels(self) -> tuple[Level, ...]:
+        levels = learn_levels(self.stream, "y", self._y) if self._has_labels else ()
+        if self._has_labels:
+            check_two_labels(levels, "y")
+        return levels
+
+    def design_for(self, observed: Any) -> Design:
+        return self.design
+
+    def reader(self, design: Any) -> Reader:
+        return partial(_read_arrays, design, self._y, self._event_levels)
+
+
+def _design_without_response(head: Batch, y: Any, intercept: bool) -> ArrayDesign:
+    if isinstance(y, str):
+        names = tuple(name for name in Frame(head.table).names if name != y)
+        return ArrayDesign(names, intercept, named=True, response=y)
+    design = ArraySource(head.table, None, intercept).design
+    return replace(design, response=str(getattr(y, "name", None) or "y"))
+
+
+def _read_arrays(design: ArrayDesign, y: Key, levels: tuple[Level, ...], batch: Batch) -> Source:
+    response = batch.argument("y", y)
+    if levels:
+        response = event_numbers(factor_in(batch, "y", y), levels)
+    return ArraySource(batch.table, response, design.intercept, design)

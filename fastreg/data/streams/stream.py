@@ -1,0 +1,154 @@
+"""What every stream can do: run a task on each of its chunks, and merge the results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+from fastreg.data.frames import Frame
+from fastreg.data.moments import Moments
+
+T = TypeVar("T")
+Key = str | bool  # a column's name, True for a vector that comes with each chunk, or False
+Audit = Callable[[Iterator[tuple[Any, Any]]], Iterator[Any]]
+
+
+def not_for_streams(what: str) -> TypeError:
+    return TypeError(
+        f"{what} needs all the rows in memory at once, so it does not take a stream or a Dask "
+        "collection. Load the data first, or a sample of it."
+    )
+
+
+class Batch(NamedTuple):
+    """One chunk, in memory."""
+
+    table: Any  # a frame or a matrix, as the caller's library made it
+    n_rows: int
+    first_row: int | None  # among all rows, if that is known
+    name: str
+    vectors: Mapping[str, Any] | None = None
+
+    def argument(self, label: str, key: Key) -> Any:
+        """Return `y`, `weights` or `offset` as a fit to this chunk alone would be given it."""
+        return (self.vectors or {})[label] if key is True else key or None
+
+    def attempt(self, task: Callable[[Batch], T]) -> T:
+        """Run a task, and name this chunk in any complaint about its data."""
+        try:
+            return task(self)
+        except (ValueError, TypeError) as error:
+            if not self.n_rows:
+                raise
+            start = f", whose row 0 is row {self.first_row:,} of all" if self.first_row else ""
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"In {self.name}{start}: {error}") from error
+
+
+class Stream:
+    """Chunks in a fixed order. Tasks get only those that have rows, and the `columns` named."""
+
+    is_table = True  # rather than a matrix
+    is_repeatable = True
+    task_threads: int | None = None  # for one chunk; None leaves it to the caller
+    summary: Moments | None = None  # if that is all that is left of the rows
+    design: Any = None  # the summary's
+    n_dropped = 0  # from the summary
+
+    def __init__(self) -> None:
+        self.known_rows: int | None = None
+        self.needs_positions = False  # of the chunks, also in the first pass of a fit
+        self.pinned: set[str] = set()  # columns that every later pass reads
+        self.lessons: dict[Any, Any] = {}  # levels and bases, so that each is learnt once
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A task that is sent to a worker may refer to a stream, but must not take it along."""
+        return Stream, (), {"known_rows": self.known_rows}
+
+    @property
+    def head(self) -> Batch:
+        """A chunk that shows the columns and their types. It need not have rows."""
+        raise NotImplementedError
+
+    @property
+    def sample(self) -> Batch:
+        """A chunk that shows them on some rows."""
+        return self.head
+
+    def reduce(
+        self,
+        task: Callable[[Batch], T],
+        merge: Callable[[T, T], T],
+        columns: Collection[str],
+        *,
+        positioned: bool = False,
+    ) -> T:
+        """Merge the results in the chunks' order. If `positioned`, each knows its `first_row`."""
+        raise NotImplementedError
+
+    def first(self, task: Callable[[Batch], T], columns: Collection[str]) -> T:
+        """Run a task on the first chunk alone."""
+        raise NotImplementedError
+
+    def lazily(
+        self,
+        task: Callable[[Batch], tuple[Any, Any]],
+        columns: Collection[str],
+        like: Any,
+        audit: Audit | None = None,
+    ) -> Any:
+        """Return each chunk's values, to be computed when they are used.
+
+        `task` gives values, which are `like` an empty array or frame, and a receipt for `audit`.
+        """
+        raise NotImplementedError
+
+    def attach(self, label: str, value: Any) -> Key:
+        """Take `y`, `weights` or `offset`, and return the key by which each chunk finds its own."""
+        if value is None:
+            return False
+        if not isinstance(value, str):
+            raise TypeError(f"With a stream, {label} must be the name of one of its columns.")
+        return value
+
+    def count_rows(self) -> int:
+        if self.known_rows is None:
+            self.reduce(lambda _: None, lambda *_: None, ())
+        assert self.known_rows is not None
+        return self.known_rows
+
+    def note_rows(self, n_rows: int) -> None:
+        """Remember how many rows a whole pass met."""
+        if self.known_rows is not None and n_rows != self.known_rows:
+            raise ValueError(
+                f"The stream had {self.known_rows:,} rows, but has {n_rows:,} when it is read "
+                "again. It must give the same rows each time: a function must open a new iterator."
+            )
+        if not n_rows:
+            raise ValueError("The data has no rows, so there is nothing to fit.")
+        self.known_rows = n_rows
+
+    def require_rereading(self, purpose: str) -> None:
+        """Raise, before anything is read, if the rows cannot be read as often as need be."""
+
+    def refuse(self, what: str) -> NoReturn:
+        raise not_for_streams(what)
+
+
+class StreamFrame(Frame):
+    """A stream where a frame is expected: it knows the columns' names and kinds, but no values."""
+
+    def __init__(self, stream: Stream, *, marks_events: bool = False) -> None:
+        """If it `marks_events`, a response of two labels is read as 0 and 1."""
+        if stream.summary is not None:
+            stream.refuse("A formula")
+        if not stream.is_table:
+            raise TypeError("A formula needs named columns; fit a Dask array as (X, y).")
+        super().__init__(stream.head.table)
+        self.stream, self.marks_events, self.index = stream, marks_events, None
+
+    def numbers(self, name: str) -> NoReturn:
+        self.stream.refuse("This")
+
+    def factor(self, name: str) -> NoReturn:
+        self.stream.refuse("This")

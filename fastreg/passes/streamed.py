@@ -1,0 +1,256 @@
+"""A stream's rows: they have the layout of any `Rows`, but are met only a chunk at a time."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
+
+from fastreg.data.design import Design
+from fastreg.data.moments import Moments
+from fastreg.data.parts import Computed, Mask, Values
+from fastreg.data.rows import MODULUS, Rows, gaps_in
+from fastreg.data.storage import is_single_precision
+from fastreg.data.streams.choices import Choice, both
+from fastreg.data.streams.collecting import collect
+from fastreg.data.streams.sources import StreamSource
+from fastreg.data.streams.stream import Batch, Stream
+from fastreg.passes.screen import NotFiniteError
+
+T = TypeVar("T")
+_LAYOUT = (
+    "dense_positions", "n_dense", "slots", "sparse_positions", "n_slots", "single_precision",
+    "entries_per_row", "made_per_row", "threads", "device",
+)  # fmt: skip
+
+
+class Opened(Protocol):
+    """One chunk's data, before its rows have been read."""
+
+    source: Any
+
+    def bind(self, keep: Mask | None) -> tuple[Design, Rows]: ...
+
+    def screen(self) -> Mask | None: ...
+
+
+class Tally(NamedTuple):
+    """What a pass met in consecutive chunks. The hashes depend on the order of the rows."""
+
+    n_rows: int
+    n_dropped: int
+    dropped: int  # the hash of their places
+    cuts: int  # that of the chunks' lengths
+    checksum: int | None  # of the values, if the pass read them all
+    observed: Any
+
+    def then(self, later: Tally) -> Tally:
+        def joined(name: str) -> Any:
+            first, second = getattr(self, name), getattr(later, name)
+            moved = None if second is None else second * pow(2, self.n_rows, MODULUS)
+            return None if first is None or moved is None else (first + moved) % MODULUS
+
+        return Tally(
+            self.n_rows + later.n_rows,
+            self.n_dropped + later.n_dropped,
+            joined("dropped"),
+            joined("cuts"),
+            joined("checksum"),
+            self.observed and self.observed + later.observed,
+        )
+
+
+class Complete(Choice):
+    """The rows that are complete for a model, among any that are `given`."""
+
+    def __init__(
+        self, open_chunk: Callable[[Batch], Opened], columns: frozenset[str], given: Choice | None
+    ) -> None:
+        self.open_chunk, self.given = open_chunk, given
+        self.columns = columns if given is None else columns | given.columns
+        self.observed = None if given is None else given.observed
+        self.tally: Tally | None = None  # of the first pass
+
+    def of(self, batch: Batch) -> Mask | None:
+        data = self.open_chunk(batch)
+        return data.bind(both(self.given_in(batch), data.screen()))[1].keep
+
+    def given_in(self, batch: Batch) -> Mask | None:
+        return None if self.given is None else self.given.of(batch)
+
+    def any(self) -> bool:
+        return self.tally is None or self.tally.n_dropped < self.tally.n_rows
+
+
+@dataclass(frozen=True)
+class _Visit:
+    """Runs a task on the rows of one chunk, wherever that is."""
+
+    task: Callable[[Rows], Any]
+    complete: Complete
+    steps: tuple[Callable[[Rows], Rows], ...]
+    screens: bool  # rather than wait for the task to meet a missing value
+    observe: Callable[[Any, Mask | None, Batch], Any] | None
+
+    def __call__(self, batch: Batch) -> tuple[Any, Tally]:
+        data, keep = self.complete.open_chunk(batch), self.complete.given_in(batch)
+        if not self.screens and (rows := data.bind(keep)[1]).keep is None:
+            try:
+                return self._run(data, rows, batch)
+            except NotFiniteError:
+                pass
+        return self._run(data, data.bind(both(keep, data.screen()))[1], batch)
+
+    def _run(self, data: Opened, complete: Rows, batch: Batch) -> tuple[Any, Tally]:
+        rows = complete
+        rows.batch, rows.data = batch, data
+        for step in self.steps:
+            rows = step(rows)
+            rows.batch, rows.data = batch, data
+        result = self.task(rows)
+        source = getattr(data.source, "base", data.source)
+        observed = self.observe and self.observe(source, complete.keep, batch)
+        return result, Tally(batch.n_rows, *gaps_in(complete.keep), 1, rows.checksum, observed)
+
+
+class StreamRows(Rows):
+    """Passes reach these rows through `passes.chunks`. Any other way in raises."""
+
+    stream: Stream
+
+    def __init__(
+        self,
+        source: StreamSource,
+        design: Design,
+        complete: Complete,
+        summary: Moments | None = None,
+    ) -> None:
+        """`design` is the source's. `summary` is that of the rows, if they are gone."""
+        self.stream, self.summary, self.complete = source.stream, summary, complete
+        self._source, self._design = source, design
+        self._steps: tuple[Callable[[Rows], Rows], ...] = ()
+        self._take_layout(source.example.attempt(lambda b: complete.open_chunk(b).bind(None)[1]))
+
+    def _take_layout(self, example: Rows) -> None:
+        self._example, self._last = example, list[Tally]()
+        self.__dict__.update({name: getattr(example, name) for name in _LAYOUT})
+        self.checksum = None
+        self.response, self.weights, self.offset = (
+            self._stand_in(values) for values in (example.response, example.weights, example.offset)
+        )
+
+    def _stand_in(self, values: Values | None) -> Values | None:
+        refuse = self.stream.refuse
+        return (
+            None
+            if values is None
+            else Computed(lambda *_: refuse("This"), is_single_precision(values))
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A task may refer to these rows for their layout, but must not take data along."""
+        return {name: self.__dict__[name] for name in (*_LAYOUT, "stream")}
+
+    @property
+    def n_rows(self) -> int:  # type: ignore[override]
+        return self.stream.count_rows()
+
+    @property
+    def keep(self) -> Any:  # type: ignore[override]
+        """The choice of the complete rows, or None if no others have been met."""
+        complete = self.complete
+        has_gaps = complete.given is not None or (complete.tally and complete.tally.n_dropped)
+        return complete if has_gaps else None
+
+    def gaps(self) -> tuple[int, int]:
+        if self._steps:
+            return 0, -1  # a fold's, which only have to differ from the whole
+        choice: Any = self.complete
+        while isinstance(choice, Complete) and choice.tally is None:
+            choice = choice.given
+        tally = getattr(choice, "tally", None)
+        return (self.stream.n_dropped, 0) if tally is None else (tally.n_dropped, tally.dropped)
+
+    def piece(self, start: int, stop: int) -> NoReturn:
+        self.stream.refuse("This")
+
+    def zeros(self, shape: Any) -> NoReturn:
+        self.stream.refuse("This")
+
+    def within(self, chosen: Any) -> StreamRows:
+        return self._then(lambda rows: rows.within(chosen.of(rows.batch)), self._example)
+
+    def derived(self, change: Callable[[Rows], Rows]) -> StreamRows:
+        return self._then(change, change(self._example))
+
+    def _then(self, step: Callable[[Rows], Rows], example: Rows) -> StreamRows:
+        rows = object.__new__(StreamRows)
+        rows.__dict__.update(self.__dict__, _steps=(*self._steps, step), summary=None)
+        rows._take_layout(example)
+        return rows
+
+    def _visit(self, task: Callable[[Rows], Any], finds_gaps: bool = False) -> _Visit:
+        tally = self.complete.tally
+        screens = not finds_gaps and (tally is None or tally.n_dropped > 0)
+        observe = self._source.observe if tally is None else None
+        return _Visit(task, copy.copy(self.complete), self._steps, screens, observe)
+
+    def reduce(self, task: Callable[[Rows], T], merge: Callable[[T, T], T], finds_gaps: bool) -> T:
+        stream = self.stream
+        result, tally = stream.reduce(
+            self._visit(task, finds_gaps),
+            partial(_merge_visits, merge),
+            self.complete.columns,
+            positioned=stream.needs_positions or stream.known_rows is not None,
+        )
+        self._note(tally)
+        return result
+
+    def first(self, task: Callable[[Rows], T]) -> T:
+        return self.stream.first(self._visit(task), self.complete.columns)[0]
+
+    def lazily(self, task: Callable[[Rows], Any], like: Any) -> Any:
+        """Return a result for each row, which the task computes for a chunk when it is wanted."""
+
+        def audit(visits: Iterator[tuple[Any, Tally]]) -> Iterator[Any]:
+            total = None
+            for values, tally in visits:
+                total = tally if total is None else total.then(tally)
+                yield values
+            if total is not None:
+                self._verify(total)
+
+        return self.stream.lazily(self._visit(task), self.complete.columns, like, audit)
+
+    def collected(self) -> Rows:
+        """Return the same rows in memory."""
+        return self._visit(lambda rows: rows)(collect(self.stream, self.complete.columns))[0]
+
+    def _note(self, tally: Tally) -> None:
+        """Review the first pass, and hold later ones against it."""
+        complete = self.complete
+        if complete.tally is None:
+            complete.tally, complete.observed = tally, tally.observed
+            if not complete.any():
+                raise ValueError("Every row has a missing value, so there is nothing to fit.")
+            if tally.observed and not self._source.review(self._design, tally.observed):
+                raise NotFiniteError  # some level is only in incomplete rows: bind again
+        self._verify(tally)
+
+    def _verify(self, tally: Tally) -> None:
+        first, last = self.complete.tally or tally, self._last
+        is_comparable = last and tally.checksum is not None and tally.cuts == last[0].cuts
+        if tally.dropped != first.dropped or (is_comparable and tally.checksum != last[0].checksum):
+            raise ValueError(
+                "The data has changed since it was first read. A stream must give the same rows in "
+                "the same order each time: sort it, persist it or write it to files, and fit again."
+            )
+        if tally.checksum is not None:
+            last[:] = [tally]
+
+
+def _merge_visits(merge: Callable[[T, T], T], *visits: tuple[T, Tally]) -> tuple[T, Tally]:
+    (first, tally), (second, later) = visits
+    return merge(first, second), tally.then(later)
