@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -74,11 +73,6 @@ def pick_values(
     return result
 
 
-def _writable(array: Any) -> Any:
-    """The kernel's types need that, but joblib maps a tree read-only into its workers."""
-    return array if array.flags.writeable else np.array(array)
-
-
 def follow(
     rows: Rows,
     features: Features,
@@ -92,8 +86,6 @@ def follow(
 
     The routes and terms know features by number. `depth` is that of a typical row.
     """
-    routes, terms = Routes(*map(_writable, routes)), Terms(*map(_writable, terms))
-    fills, equations = _writable(fills), _writable(equations)
     layout, result, checksums = _layout(rows, features, fills), np.empty(rows.n_rows), list[int]()
     routes = routes._replace(splits=routes.splits.copy())
     routes.splits[:, LINE] = layout.lines[routes.splits[:, LINE]]

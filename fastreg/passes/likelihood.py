@@ -1,0 +1,190 @@
+"""The mean loss of one or several linear predictors on a matrix, with its slope and curvature."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.data.parts import Array, Floats
+from fastreg.passes.screen import NotFiniteError
+from fastreg.passes.threads import run_in_order
+
+_BLOCK_VALUES = 2**18  # a block is read twice, the second time from cache
+_BLOCK_PREDICTORS = 2**15
+_FEWEST_ROWS, _TASKS = 256, 16
+_GOLDEN = (5**0.5 - 1) / 2
+_CONSTANT = 1e-14  # of a mean square, the share that rounding alone could leave as variance
+_FAR = 1e4  # how many spreads from zero a column may lie before blocks are centred
+
+# Given a line of predictors for each class and the response, a family returns each row's loss, and
+# lines of its first and second derivatives. It may overwrite the predictors.
+Family = Callable[[Floats, Array], tuple[Floats, Floats, Floats]]
+
+
+def binomial(eta: Floats, y: Array) -> tuple[Floats, Floats, Floats]:
+    sign = 1.0 - 2.0 * y
+    eta *= sign  # the log-odds of the class that did not occur
+    small = np.exp(-abs(eta))
+    larger = 1 / (1 + small)
+    smaller = small * larger
+    loss = np.maximum(eta, 0.0) - np.log(larger)
+    return loss[0], np.where(eta > 0, larger, smaller) * sign, smaller * larger
+
+
+def poisson(eta: Floats, y: Array) -> tuple[Floats, Floats, Floats]:
+    mean = np.exp(eta)
+    return (mean - y * eta)[0], mean - y, mean
+
+
+def gaussian(eta: Floats, y: Array) -> tuple[Floats, Floats, Floats]:
+    eta -= y
+    return eta[0] * eta[0] / 2, eta, np.ones_like(eta)
+
+
+def multinomial(eta: Floats, y: Array) -> tuple[Floats, Floats, Floats]:
+    eta -= eta.max(axis=0)
+    places = y * len(y) + np.arange(len(y))
+    shares = np.exp(eta)
+    total = shares.sum(axis=0)
+    shares /= total
+    variances = shares - shares * shares
+    shares.reshape(-1)[places] -= 1.0
+    return np.log(total) - eta.reshape(-1)[places], shares, variances
+
+
+class Measured(NamedTuple):
+    loss: float
+    slope: Floats
+    variances: Floats  # the mean second derivative of each class
+
+
+class Likelihood:
+    """Coefficients have a line for each class: an intercept, then slopes of the centred columns."""
+
+    centres: Floats
+    squares: Floats  # the columns' mean squares about their centres
+
+    def __init__(
+        self, matrix: Any, y: Array, weights: Floats, family: Family, n_lines: int, threads: int
+    ) -> None:
+        """`matrix` is an array or CSR. Call `centre` or `centre_like` next."""
+        self.family, self.n_lines, self._threads = family, n_lines, threads
+        self._matrix, self.y, self.shares = matrix, y, weights / weights.sum()
+        (self.n_rows, self.width), self.n_values = matrix.shape, matrix.size
+        self.is_sparse = not isinstance(matrix, np.ndarray)
+        values = max(_BLOCK_VALUES, 8 * self.width) if self.is_sparse else _BLOCK_VALUES
+        step = int(values * self.n_rows / (self.n_values + 1))
+        step = min(step, max(_BLOCK_PREDICTORS // n_lines, self.width * self.is_sparse))
+        n_blocks = -(-self.n_rows // max(step, _FEWEST_ROWS))
+        step = -(-self.n_rows // (n_blocks + n_blocks % 2 * (n_blocks > 1)))
+        spans = [slice(start, start + step) for start in range(0, self.n_rows, step)]
+        parts = [matrix[span] for span in spans] if len(spans) > 1 else [matrix]
+        blocks = [
+            (X, X.T, y[span], self.shares[span]) for X, span in zip(parts, spans, strict=True)
+        ]
+        count = -(-len(blocks) // _TASKS)
+        self._tasks = [blocks[first : first + count] for first in range(0, len(blocks), count)]
+
+    def one_row_in(self, count: int) -> Likelihood:
+        """Return the loss on some rows, spread evenly but in no period that data might have."""
+        places = np.arange(self.n_rows // count)
+        places = places * count + (places * _GOLDEN % 1 * count).astype(int)
+        rows = self._matrix[places], self.y[places], self.shares[places]
+        return Likelihood(*rows, self.family, self.n_lines, self._threads)
+
+    def centre(self, intercept: bool) -> None:
+        """Centre the columns on their means, if there is an intercept."""
+        origin = np.zeros(self.width)
+        if intercept and not self.is_sparse:
+            origin += self._matrix[self.shares.argmax()]
+
+        def work(X: Any, transposed: Any, _: Array, shares: Floats) -> list[Any]:
+            if self.is_sparse:
+                squares = type(transposed)((X.data**2, X.indices, X.indptr), transposed.shape)
+                return [transposed @ shares, squares @ shares]
+            lines = X - origin
+            return [shares @ lines, shares @ np.square(lines, out=lines)]
+
+        leads, squares = self._add_up(work)
+        if not np.isfinite(squares).all():
+            raise NotFiniteError
+        variances = squares - leads**2 * intercept
+        self.centres = (origin + leads) * intercept
+        self.squares = np.where(variances > _CONSTANT * squares, variances, 0.0)
+        is_far = (self.centres**2 > _FAR**2 * self.squares) & (self.squares > 0)
+        self._is_far = bool(is_far.any()) and not self.is_sparse
+
+    def centre_like(self, other: Likelihood) -> None:
+        self.centres, self.squares, self._is_far = other.centres, other.squares, other._is_far
+
+    def _add_up(self, work: Callable[..., list[Any]]) -> list[Any]:
+        """Sum the results of `work` on each block, in order. BLAS must be on one thread."""
+        total: list[Any] = []
+
+        def add(sums: list[Any], more: list[Any]) -> None:
+            with np.errstate(over="ignore", invalid="ignore"):
+                sums[:] = [a + b for a, b in zip(sums, more, strict=True)] if sums else more
+
+        def run(blocks: Iterable[Any]) -> list[Any]:
+            with np.errstate(over="ignore", invalid="ignore"):
+                results = (work(*block) for block in blocks)
+                sums = next(results, [])
+                for more in results:
+                    add(sums, more)
+            return sums
+
+        if len(self._tasks) == 1:
+            return run(self._tasks[0])
+        run_in_order(self._tasks, run, lambda sums: add(total, sums), self._threads)
+        return total
+
+    def measure(self, coefs: Floats) -> Measured:
+        slopes, is_far = coefs[:, 1:], self._is_far
+        constants = coefs[:, :1] if is_far else coefs[:, :1] - slopes @ self.centres[:, None]
+        by_column = np.ascontiguousarray(slopes.T) if self.is_sparse else None
+
+        def work(X: Any, transposed: Any, y: Array, shares: Floats) -> list[Any]:
+            if self.is_sparse:
+                eta = np.add((X @ by_column).T, constants, order="C")
+            else:
+                X = X - self.centres if is_far else X.astype(float, copy=False)
+                eta = slopes @ X.T + constants
+            losses, errors, variances = self.family(eta, y)
+            errors *= shares
+            scores = (transposed @ errors.T).T if self.is_sparse else errors @ X
+            return [losses @ shares, errors.sum(axis=1, keepdims=True), scores, variances @ shares]
+
+        loss, sums, scores, variances = self._add_up(work)
+        scores = scores if is_far else scores - sums * self.centres
+        return Measured(float(loss), np.concatenate([sums, scores], axis=1), variances)
+
+    def curvature(self, coefs: Floats) -> Floats:
+        """Return the second derivatives in all the coefficients, laid end to end."""
+        n_lines, size = coefs.shape
+        step = max(_BLOCK_VALUES // coefs.size, _FEWEST_ROWS)
+
+        def work(X: Any, _: Any, y: Array, weights: Floats) -> list[Any]:
+            products = np.zeros((coefs.size, coefs.size))
+            for first in range(0, len(y), step):
+                span = slice(first, first + step)
+                lines = np.ones((size, len(y[span])))
+                part = X[span].toarray() if self.is_sparse else X[span]
+                np.subtract(part.T, self.centres[:, None], out=lines[1:])
+                _, errors, variances = self.family(coefs @ lines, y[span])
+                if n_lines > 1:
+                    shares = errors + (np.arange(n_lines)[:, None] == y[span])
+                factors = np.sqrt(weights[span]) * (shares if n_lines > 1 else np.sqrt(variances))
+                lines = (factors[:, None] * lines).reshape(coefs.size, -1)
+                products += lines @ lines.T
+            return [products]
+
+        (products,) = self._add_up(work)
+        if n_lines == 1:
+            return products
+        # Shares sum to 1, so a class's own block is the sum of its blocks with the others.
+        blocks, own = products.reshape(n_lines, size, n_lines, size), np.arange(n_lines)
+        blocks[own, :, own] = 0.0
+        blocks[own, :, own] = -blocks.sum(axis=2)
+        return -products

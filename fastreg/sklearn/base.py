@@ -1,0 +1,93 @@
+"""What the adapters share. Each also derives from its namesake, whose parameters it inherits."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from inspect import signature
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn import get_config
+from sklearn.utils.validation import check_is_fitted
+
+from fastreg.data.parts import Array, Floats
+from fastreg.models.plain.predictors import Predictors
+from fastreg.passes.blas import matmul
+from fastreg.passes.screen import NotFiniteError
+from fastreg.sklearn.inputs import explaining_gaps, read_weights, read_X, result_dtype, threads_of
+
+# These choose how the optimum is reached, and not which it is.
+_OF_METHOD = {"copy_X", "dual", "gcv_mode", "max_iter", "precompute", "random_state"}
+_OF_METHOD |= {"selection", "solver", "warm_start"}
+_COMMON = {"fit_intercept", "n_jobs", "tol", "verbose"}
+_FEW_VALUES = 2**17  # for which threads do not pay
+
+
+class Adapter:
+    _honoured: ClassVar[set[str]]  # its own parameters, beside the common ones
+    _unknown: ClassVar[dict[str, Any]]  # those that a newer scikit-learn has added, with defaults
+    coef_: Any
+    intercept_: Any
+    fit_intercept: bool
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__module__.startswith(f"{__package__}."):
+            known = {"self"} | _OF_METHOD | _COMMON | cls._honoured
+            given = signature(cls.__init__).parameters
+            cls._unknown = {name: given[name].default for name in given.keys() - known}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.array_api_support, tags.input_tags.sparse = False, True
+        return tags
+
+    @contextmanager
+    def _fitting(self: Any, X: Any, y: Any, sample_weight: Any) -> Iterator[Predictors]:
+        """Check the parameters, X and the weights, and explain any gap in X that the work meets."""
+        if not get_config()["skip_parameter_validation"]:
+            self._validate_params()
+        for name, default in self._unknown.items():
+            if not np.array_equal(getattr(self, name), default):
+                raise ValueError(f"fastreg cannot honour {name}=; leave it as {default!r}.")
+        started, X = time.perf_counter(), read_X(self, X, y, reset=True)
+        weights, threads = read_weights(X, sample_weight), threads_of(getattr(self, "n_jobs", None))
+        with explaining_gaps(self, X):
+            yield Predictors(X, weights, self.fit_intercept, threads)
+        if getattr(self, "verbose", 0):
+            seconds = time.perf_counter() - started
+            print(f"{type(self).__name__}: fitted X of shape {X.shape} in {seconds:.3g} s")
+
+    def _keep(self, given: Predictors, coefs: Floats, y: Array, *, is_flat: bool) -> None:
+        """Set `coef_`, as one line if `is_flat`, and `intercept_` in the shape of a row of y."""
+        dtype = result_dtype(given.X)
+        slopes, constants = coefs[:, 1:].astype(dtype), coefs[:, 0].astype(dtype)
+        self.coef_ = slopes[0] if is_flat else slopes
+        self.intercept_ = (
+            (constants[0] if y.ndim == 1 else constants) if self.fit_intercept else 0.0
+        )
+
+    def _linear(self, X: Any) -> Array:
+        """Return X times the coefficients, plus the intercept."""
+        if not hasattr(self, "coef_"):
+            check_is_fitted(self)
+        X, slopes = read_X(self, X, reset=False), self.coef_
+        if not isinstance(slopes, np.ndarray):  # after sparsify()
+            slopes = slopes.toarray()
+        with explaining_gaps(self, X):
+            is_sparse = hasattr(X, "nnz")
+            if is_sparse or (isinstance(X, np.ndarray) and X.size < _FEW_VALUES):
+                if not np.isfinite(X.data if is_sparse else X).all():
+                    raise NotFiniteError
+                return (X @ slopes.T if is_sparse else matmul(X, slopes.T)) + self.intercept_
+            lines = np.atleast_2d(slopes)
+            coefs = np.column_stack([np.broadcast_to(self.intercept_, len(lines)), lines])
+            result = Predictors(X, None, True).combine(coefs)
+        result = result[:, 0] if slopes.ndim == 1 else result
+        return result.astype(np.result_type(result_dtype(X), slopes), copy=False)
+
+    def predict(self, X: Any) -> Array:
+        """Predict each row of X."""
+        return self._linear(X)
