@@ -15,7 +15,7 @@ from fastreg.data.parts import Array, Computed, Dense, Floats, Mask, Values, tak
 from fastreg.data.rows import Rows
 from fastreg.data.storage import is_instance
 
-_PANEL = 128  # responses; a block of their rows stays in the second-level cache
+_PANEL = 256  # responses; a block of their rows stays in the second-level cache
 
 
 def has_several_columns(y: Any) -> bool:

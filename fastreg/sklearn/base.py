@@ -72,7 +72,7 @@ class Adapter:
     def _linear(self, X: Any) -> Array:
         """Return X times the coefficients, plus the intercept."""
         if not hasattr(self, "coef_"):
-            check_is_fitted(self)
+            check_is_fitted(self, "coef_")
         X, slopes = read_X(self, X, reset=False), self.coef_
         if not isinstance(slopes, np.ndarray):  # after sparsify()
             slopes = slopes.toarray()

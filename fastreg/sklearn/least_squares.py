@@ -42,14 +42,15 @@ class LinearRegression(Adapter, linear_model.LinearRegression):
         with self._fitting(X, y, sample_weight) as given:
             y = read_y(self, given.X, y, several=True)
             Y = _columns(y)
-            for name in "rank_", "singular_":
-                self.__dict__.pop(name, None)
             if self.positive:
                 coefs = fit_ridge(given, Y, np.zeros(Y.shape[1]), True, self.tol)
             else:
                 coefs, singular, rank, _ = fit_minimum_norm(given, Y, self.tol)
-                if not given.is_sparse:
-                    self.rank_, self.singular_ = rank, singular.astype(result_dtype(given.X))
+            if self.positive or given.is_sparse:
+                for name in "rank_", "singular_":
+                    self.__dict__.pop(name, None)
+            else:
+                self.rank_, self.singular_ = rank, singular.astype(result_dtype(given.X))
             self._keep(given, coefs, y, is_flat=y.ndim == 1)
         return self
 

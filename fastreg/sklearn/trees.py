@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any, Self
 
 import numpy as np
@@ -46,11 +45,6 @@ class ModelTreeRegressor(RegressorMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "model_" in state:  # joblib may map its arrays read-only, which the kernels refuse
-            self.model_ = ModelTreeFit(copy.deepcopy(state["model_"]._state))
 
     def _named(self, X: Any) -> Any:
         """Give the columns of an array the names that they came with, for the tree's reports."""

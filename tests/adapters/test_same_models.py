@@ -91,6 +91,12 @@ def test_dependent_columns_and_rows_get_the_shortest_solution(name, params, shap
         compare(name, X, y, weights)
 
 
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "RidgeCV", "Lasso"])
+def test_nothing_varies(name):
+    X, y, _ = sample()
+    compare(name, np.ones_like(X), y)
+
+
 def test_tol_cuts_off_singular_values_and_says_so():
     X, y, _ = sample()
     X[:, 0] *= 1e9

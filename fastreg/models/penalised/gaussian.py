@@ -107,7 +107,7 @@ def check_same_rows(model: PathModel, rows: Rows) -> None:
     raise ValueError(_CHANGED)
 
 
-def _suits_summary(rows: Rows, width: int, n_cells: int) -> bool:
+def suits_summary(rows: Rows, width: int, n_cells: int) -> bool:
     if 8 * width**2 * (8 + n_cells * (2 * rows.threads + 2)) > memory_size() / 2:
         return False
     if rows.device is not None or rows.stream is not None:
@@ -127,7 +127,7 @@ def trace_gaussian(design: Design, rows: Rows, settings: Settings, folds: Folds 
     needs_row_errors = folds is not None and not folds.is_loo and folds.are_small(FEWEST_FOLD_ROWS)
     if needs_row_errors or (rows.device is not None and folds is not None and folds.is_loo):
         rows.require_host(_TINY_FOLDS)
-    if needs_row_errors or not _suits_summary(rows, width, n_cells):
+    if needs_row_errors or not suits_summary(rows, width, n_cells):
         rows.require_host(f"A path over {width:,} columns")
         paths = ColumnPaths(rows, settings, intercept)
         model = ColumnModel(settings, intercept, *paths.totals(), paths.fingerprint())

@@ -10,7 +10,7 @@ import numpy as np
 from fastreg.data.folds import Folds
 from fastreg.data.parts import Array, Floats
 from fastreg.exceptions import ConvergenceWarning, warn
-from fastreg.models.penalised.gaussian import _suits_summary as suits_summary
+from fastreg.models.penalised.gaussian import suits_summary
 from fastreg.models.plain.predictors import Predictors
 from fastreg.models.training import check_moments, checked_moments
 from fastreg.passes.folds import summarise_folds

@@ -15,7 +15,7 @@ from fastreg.data.moments import Moments
 from fastreg.data.parts import Array, Floats
 from fastreg.data.responses import Responses
 from fastreg.exceptions import ConvergenceWarning, RankWarning, warn
-from fastreg.models.penalised.gaussian import _suits_summary as suits_summary
+from fastreg.models.penalised.gaussian import suits_summary
 from fastreg.models.plain.elastic import Net, fit_net
 from fastreg.models.plain.generalised import fit_generalised
 from fastreg.models.plain.predictors import Predictors

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -84,6 +85,11 @@ def check_count(name: str, value: Any, least: int) -> int:
     return min(int(value), 2**40)
 
 
+def _unpickled(kind: type[TreesFit], state: TreeState) -> TreesFit:
+    """Copy the state: joblib maps arrays into its workers read-only, which the kernels refuse."""
+    return kind(copy.deepcopy(state))
+
+
 class TreesFit(Fit):
     """A fit that is made of one tree or several."""
 
@@ -95,7 +101,7 @@ class TreesFit(Fit):
         self.__dict__.update(_state=state, _training=training)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._state,)
+        return _unpickled, (type(self), self._state)
 
     @property
     def nobs(self) -> int:

@@ -138,7 +138,8 @@ def minimise(objective: Objective, tol: float, get_gram: Callable[[], Floats]) -
     `get_gram` gives the mean products of the centred columns.
     """
     loss = objective.loss
-    tol = min(tol, _QUICK_TOL) if _Times.of(loss).exact < _QUICK else tol
+    if _Times.of(loss).exact < _QUICK:  # with no penalty, separated classes never get there
+        tol = min(tol, _QUICK_TOL if objective.sharp or objective.smooth else 1000 * _QUICK_TOL)
     with one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
         if (found := _from_sample(objective, tol)) is None:
             loss.centre(objective.intercept)

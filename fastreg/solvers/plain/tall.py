@@ -135,7 +135,7 @@ class Tall:
             squares, sums_sq = lines * lines, np.empty((len(places), len(own)))
             for first in range(0, len(places), step):
                 some = slice(first, first + step)
-                coefs = (diagonals[some, None] * effects).reshape(-1, len(lines))
+                coefs = np.concatenate(diagonals[some, None] * effects)
                 errors = own - (coefs @ lines).reshape(-1, *own.shape)
                 errors /= (1 - weights * (own_share + diagonals[some] @ squares))[:, None]
                 sums_sq[some] = (errors * errors) @ weights
