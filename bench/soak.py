@@ -84,6 +84,8 @@ WORK = {
     "wide lm": lambda n: fr.lm(*arrays(n + 200, 90), solver="qr").cov,
     "formula": lambda n: fr.lm(FORMULA, table(n)).robust("HC2", cluster="site").stderr,
     "responses": lambda n: fr.lm("cbind(y, count) ~ x + g", table(n)).stderr,
+    "stream": lambda n: fr.lm(FORMULA, lambda: iter([table(n), table(n + 1)])).stderr,
+    "moments": lambda n: fr.lm(sum(fr.Moments.of(*arrays(n + k, 5)) for k in range(3))).stderr,
     "influence": lambda n: fr.lm(*arrays(n, 70)).influence().cooks_distance,
     "check": lambda n: str(fr.lm(FORMULA, table(n)).check()),
     "logistic": lambda n: fr.glm("up ~ x + z * g", table(n), family="binomial").stderr,

@@ -1,6 +1,7 @@
 """Fits among threads, forks, signals and interpreter shutdown."""
 
 import os
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -137,3 +138,15 @@ def test_a_child_fits_after_forking_during_the_first_imports(run_python):
         print(os.waitpid(child, 0)[1])
     """
     assert run_python(PRELUDE, program) == "0"
+
+
+def test_validation_leaves_the_warnings_of_other_threads_alone(table):
+    def note_filters(x):
+        calls.append(list(warnings.filters))
+        return x
+
+    calls = []
+    with warnings.catch_warnings(action="ignore", category=fr.FitWarning):
+        fit = fr.glm("I(x > 0) ~ f(x) + z", table, family="binomial", functions={"f": note_filters})
+        fr.cross_validate(fr.step(fit), cv=3)
+        assert all(filters == warnings.filters for filters in calls)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Columns, Design, Source
 from fastreg.data.frames import Frame, is_frame
 from fastreg.data.parts import Coded, Computed, Integers, Mask, Part, Sparse, Values, take
+from fastreg.lazy import lazy
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class SubsetDesign:
     def intercept(self) -> bool:
         return self.base.intercept
 
-    @cached_property
+    @lazy
     def terms(self) -> tuple[str, ...]:
         names = column_names(self.base)
         return tuple(names[position - 1] for position in self.positions)
@@ -44,7 +44,7 @@ class SubsetDesign:
     def response(self) -> str:
         return self.base.response
 
-    @cached_property
+    @lazy
     def _alone(self) -> ArrayDesign:
         named = getattr(self.base, "named", True)
         return ArrayDesign(self.terms, self.intercept, named, self.response)

@@ -14,13 +14,14 @@ from fastreg.data.parts import Floats, Mask
 from fastreg.data.streams import Batch, Stream
 from fastreg.data.streams.stream import Key
 from fastreg.exceptions import listed
+from fastreg.models.saveable import Saveable
 from fastreg.models.training import Data, Sample, open_source
 from fastreg.passes.products import summarise
 from fastreg.passes.screen import NotFiniteError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Moments:
+class Moments(Saveable):
     """The sums of squares and products of some rows, made by `Moments.of`. They hold no rows.
 
     Add those of several chunks with `+` or `sum`, in any order, and pass the total in place of

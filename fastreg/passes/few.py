@@ -130,7 +130,8 @@ class FewLeaves(Few):
         self, design: Design, offset: str | bool, routes: Routes, terms: Terms, equations: Floats
     ) -> None:
         super().__init__(design, offset)
-        self._tree: tuple[Any, ...] = *routes, *terms, equations
+        arrays = *routes, *terms, equations  # read-only, if joblib has mapped them
+        self._tree: tuple[Any, ...] = tuple(np.require(each, requirements="W") for each in arrays)
         self._columns = np.arange(self._width)
 
     def _fill_from_matrix(self, X: Floats, offset: Floats, result: Floats) -> bool:

@@ -59,6 +59,8 @@ RECIPES = {
     "linear_subset": lambda d: fr.subsets("y ~ x + z + g", d, cv=3).select(2),
     "linear_step_array": lambda X, y: fr.step(fr.lm(X, y)),
     "multi_response": lambda d: fr.lm("cbind(y, log(w)) ~ x + g", d),
+    "moments_array": fr.Moments.of,
+    "linear_moments_array": lambda X, y: fr.lm(fr.Moments.of(X, y)),
     "glm": lambda d: fr.glm("count ~ poly(x, 2) + g", d, family="poisson", offset="k"),
     "glm_robust": lambda d: fr.glm("y ~ x", d, family="gamma", link="log").robust(),
     "glm_step": lambda d: fr.step(
@@ -72,6 +74,9 @@ RECIPES = {
         1e-12
     ),
     "penalised_fit_glm": lambda d: fr.ridge("count ~ z + g", d, family="poisson").select("aic"),
+    "penalised_fit_stream": lambda d: fr.lasso(
+        "y ~ poly(x, 2) + g", lambda: iter([d[:40], d[40:]]), cv=3, n_lambdas=5
+    ).select(),
     "subsets": lambda d: fr.subsets("y ~ x + z + g", d, cv=3, force_in="z"),
     "subsets_array": fr.subsets,
     "tree": lambda d: fr.tree("y ~ x + gappy + h", d, cv=3, missing="impute", min_split=8),
@@ -88,6 +93,7 @@ def fit_of(name, table):
 
 def predictions(name, fit, table):
     fit = fit.select() if isinstance(fit, fr.Subsets) else fit
+    fit = fr.lm(fit) if isinstance(fit, fr.Moments) else fit
     return getattr(fit, "predict_proba", fit.predict)(inputs(name, table)[0])
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -21,6 +20,7 @@ from fastreg.data.formula.variables import Variables, missing_rows
 from fastreg.data.frames import Frame, is_frame
 from fastreg.data.parts import Mask, Values
 from fastreg.data.streams import StreamFrame, as_stream, refuse_streams
+from fastreg.lazy import lazy
 
 Levels = Mapping[Variable, tuple[Level, ...]]
 
@@ -50,7 +50,7 @@ class FormulaDesign:
     def terms(self) -> tuple[str, ...]:
         return self._names_and_terms[1]
 
-    @cached_property
+    @lazy
     def term_widths(self) -> tuple[int, ...]:
         return tuple(map(layout.term_width, self.axes))
 
@@ -58,7 +58,7 @@ class FormulaDesign:
     def response(self) -> str:
         return self.formula.response.label
 
-    @cached_property
+    @lazy
     def _names_and_terms(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         return layout.name_columns(self.axes, intercept=self.intercept)
 
@@ -69,7 +69,7 @@ class FormulaDesign:
         """Return the design for one column of a response that is written as cbind(...)."""
         return replace(self, formula=replace(self.formula, response=self._bound[index], text=""))
 
-    @cached_property
+    @lazy
     def _bound(self) -> list[Variable]:
         return [variable for _, variable in bound_columns(self.formula.response)]
 
@@ -233,7 +233,7 @@ class FormulaSource(Reformulable):
                 found[variable] = tuple(compress(factor.levels, seen))
         return found
 
-    @cached_property
+    @lazy
     def _complete(self) -> Mask | None:
         """The rows with no gap of a kind that the pass would not meet, or None for all rows."""
         gaps = [

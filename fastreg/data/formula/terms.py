@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from fastreg.data.formula.expressions import BINDING, Call, Name, Node
 from fastreg.data.formula.tokens import as_written
+from fastreg.lazy import lazy
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Term:
 
     variables: tuple[Variable, ...]
 
-    @cached_property
+    @lazy
     def members(self) -> frozenset[Variable]:
         """One term is marginal to another if its members are a subset of the other's."""
         return frozenset(self.variables)
@@ -65,7 +65,7 @@ class Formula:
     subtracted: tuple[Variable, ...] = ()  # in no term, but their missing rows are still dropped
     text: str = field(default="", compare=False)  # as the user wrote it, if they did
 
-    @cached_property
+    @lazy
     def variables(self) -> tuple[Variable, ...]:
         """The variables of the terms, in order of first appearance."""
         return tuple(dict.fromkeys(variable for term in self.terms for variable in term.variables))

@@ -89,10 +89,10 @@ def write_moments(moments: Moments) -> Json:
     }
 
 
-def read_moments(field: Field, size: int) -> Moments:
+def read_moments(field: Field, size: int, fewest_rows: int = 1) -> Moments:
     """`size` counts the constant, the predictors and the response."""
-    products, nobs = field["products"].finite(size, size), field["nobs"].whole(1)
-    field["products"].require(products[0, 0] > 0, "sums over rows of positive weight")
+    products, nobs = field["products"].finite(size, size), field["nobs"].whole(fewest_rows)
+    field["products"].require(products[0, 0] > 0 or not nobs, "sums over rows of positive weight")
     return Moments(products, field["shift"].finite(size), nobs, field["log_weights"].number())
 
 
@@ -136,7 +136,7 @@ def write_folds(folds: Folds | None) -> Json | None:
 def read_folds(field: Field) -> Folds | None:
     if not field:
         return None
-    n_rows = field["n_rows"].whole(1)
+    n_rows = field["n_rows"].whole(1, 2**63 - 1)  # the largest, for a stream not yet counted
     if not field["count"]:
         return Folds(n_rows, [Partition(n_rows)], range(n_rows), is_loo=True)
     count, seeds = field["count"].whole(2, n_rows), field["seeds"].wholes(0, 2**32).tolist()

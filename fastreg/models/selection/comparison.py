@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter
@@ -13,6 +12,7 @@ import numpy as np
 from fastreg.data.folds import Folds
 from fastreg.data.frames import Frame, is_frame
 from fastreg.data.parts import Floats, Mask
+from fastreg.exceptions import diverting_warnings
 from fastreg.metrics import check_threshold
 from fastreg.models.generalised.glm import glm
 from fastreg.models.inference import table
@@ -254,7 +254,7 @@ def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
     result = work()
     seconds = perf_counter() - start
     if seconds < _QUICK:
-        with warnings.catch_warnings(action="ignore"):
+        with diverting_warnings():
             start = perf_counter()
             work()
             seconds = min(seconds, perf_counter() - start)

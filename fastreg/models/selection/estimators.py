@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from fastreg.data.folds import Folds
 from fastreg.data.frames import Frame, read_factor, read_numbers
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats, Integers, Mask, take
+from fastreg.lazy import lazy
 from fastreg.models.refitting import Scoring
 from fastreg.models.selection.held_out import HeldOut, by_refitting, check_count
 from fastreg.models.selection.splitting import count_rows, rows_of
@@ -111,7 +111,7 @@ class Estimator:
     scoring: Scoring
     whole: Training  # says which rows count
 
-    @cached_property
+    @lazy
     def _splits_shares(self) -> bool:
         """Say whether a classifier faces rows that have both successes and failures."""
         from sklearn.base import is_classifier

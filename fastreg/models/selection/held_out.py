@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ import numpy as np
 from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.data.rows import Rows
-from fastreg.exceptions import FitWarning, RankWarning, listed, warn
+from fastreg.exceptions import FitWarning, RankWarning, diverting_warnings, listed, warn
 from fastreg.models.linear import LinearFit
 from fastreg.models.refitting import Refittable, check_unchanged
 from fastreg.models.selection.scope import Scope
@@ -135,15 +134,12 @@ class Doubts:
 
     @contextmanager
     def gathering(self) -> Iterator[None]:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
+        with diverting_warnings() as caught:
             yield
         for each in caught:
-            if not issubclass(each.category, FitWarning):
-                warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
-            elif not issubclass(each.category, RankWarning):
-                self._first.setdefault(each.category, str(each.message))
-                self._counts[each.category] += 1
+            if not isinstance(each, RankWarning):
+                self._first.setdefault(type(each), str(each))
+                self._counts[type(each)] += 1
 
     def inspect(self, refitted: Any) -> None:
         self._aliased.update(dict.fromkeys(set(_aliased(refitted)) - self._known))

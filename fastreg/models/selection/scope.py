@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -16,6 +15,7 @@ from fastreg.data.moments import Moments
 from fastreg.data.parts import Integers, Mask
 from fastreg.data.subset import SubsetDesign, SubsetSource, column_names
 from fastreg.exceptions import warn
+from fastreg.lazy import lazy
 from fastreg.models.refitting import check_unchanged, within
 from fastreg.models.training import Training, checked_moments
 from fastreg.passes.screen import NotFiniteError
@@ -53,11 +53,11 @@ class Scope:
     def design(self) -> Design:
         return self.whole.design
 
-    @cached_property
+    @lazy
     def training(self) -> Training:
         return self.whole if self.fold is None else within(self.whole, self.fold)
 
-    @cached_property
+    @lazy
     def moments(self) -> Moments:
         return self.known_moments or checked_moments(self.design, self.training.rows)
 
@@ -65,7 +65,7 @@ class Scope:
     def _formula(self) -> Any:
         return getattr(self.design, "formula", None)
 
-    @cached_property
+    @lazy
     def _margins(self) -> Integers:
         """A line of terms, and a line of the interactions that contain them."""
         members = [term.members for term in self._formula.terms] if self._formula else []

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Integers, Mask, take
 from fastreg.data.rows import Rows
 from fastreg.kernels.scoring import INFORMATION, Model
+from fastreg.lazy import lazy
 from fastreg.passes.glm import Point, score_lines, score_rows
 from fastreg.passes.screen import NotFiniteError
 from fastreg.solvers.glm.problem import null_point
@@ -115,7 +115,7 @@ class RowPath:
         """Return the effective number of these columns under the null model's weights."""
         return self._freedom(self._null_information, columns, bends)
 
-    @cached_property
+    @lazy
     def _null_information(self) -> Floats:
         return self._information(np.append(self._constant, np.zeros(len(self._leads))))
 

@@ -53,7 +53,7 @@ def test_a_loaded_fit_is_the_same(name, reload):
     for member in VECTORS:
         assert_array_equal(getattr(loaded, member, 0), getattr(fit, member, 0))
     assert saved.summary(reload(loaded)) == saved.summary(loaded)
-    if hasattr(fit, "residuals"):
+    if hasattr(type(fit), "residuals") and "moments" not in name and "stream" not in name:
         restored = loaded.with_data(*saved.inputs(name, table))
         assert_array_equal(restored.residuals, fit.residuals)
         assert saved.summary(restored) == saved.summary(fit)
@@ -138,6 +138,12 @@ def test_large_arrays_and_updated_arrays_survive(reload, rng):
         new = X[:, : 60 * (fit.rank > 1)]
         assert_array_equal(reload(fit).predict(new), fit.predict(new))
         assert_array_equal(reload(fit).cov, fit.cov)
+
+
+def test_moments_of_no_rows_can_be_saved_and_added_to(reload, arrays):
+    X, y = arrays
+    total = reload(fr.Moments.of(X[:0], y[:0])) + reload(fr.Moments.of(X, y))
+    assert_allclose(fr.lm(total).coef, fr.lm(X, y).coef, rtol=1e-12)
 
 
 def test_a_vector_offset_is_still_asked_for(reload, arrays):
