@@ -13,7 +13,7 @@ from fastreg.data.design import Columns
 from fastreg.data.device import device_view, is_on_device, unsupported
 from fastreg.data.frames import Frame, is_frame, read_numbers
 from fastreg.data.limits import check_width
-from fastreg.data.parts import Array, Computed, Dense, Mask, Part, Sparse, Values, take
+from fastreg.data.parts import Array, Computed, Dense, Mask, Part, Sparse, Values, by_row, take
 from fastreg.data.storage import is_instance, is_single_precision
 from fastreg.data.streams import as_stream, refuse_streams
 from fastreg.lazy import lazy
@@ -132,12 +132,12 @@ class ArraySource:
         positions = np.arange(1, width + 1)
         values: Values = X
         if is_sparse:
-            matrix = X.tocsr()
+            matrix = X if X.format == "csc" else X.tocsr()
             if not matrix.has_canonical_format:
                 matrix = matrix.copy()
                 matrix.sum_duplicates()
-            single = is_single_precision(matrix.data)
-            values = Computed(lambda start, stop: matrix[start:stop].toarray(), single)
+            single, rows = is_single_precision(matrix.data), by_row(matrix)
+            values = Computed(lambda start, stop: rows()[start:stop].toarray(), single)
         elif isinstance(X, np.ma.MaskedArray):
             single = is_single_precision(X)
             values = Computed(

@@ -5,7 +5,9 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,10 +77,21 @@ class Coded(NamedTuple):
 
 
 class Sparse(NamedTuple):
-    """A SciPy matrix in canonical CSR form, and the position of each of its columns."""
+    """A SciPy matrix in canonical CSR or CSC form, and the position of each of its columns."""
 
     matrix: Any
     positions: Integers
+
+
+def by_row(matrix: Any) -> Callable[[], Any]:
+    """Return a function that gives the CSR form, made once and only if some pass reads rows."""
+    convert, lock = cache(matrix.tocsr), Lock()
+
+    def converted() -> Any:
+        with lock:
+            return convert()
+
+    return converted
 
 
 # Position 0 is always the constant, whether or not the model has an intercept.

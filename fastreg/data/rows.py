@@ -20,6 +20,7 @@ from fastreg.data.parts import (
     Mask,
     Sparse,
     Values,
+    by_row,
     take,
 )
 from fastreg.data.storage import is_single_precision
@@ -126,14 +127,14 @@ class Rows:
 
         self.single_precision = np.zeros(n_columns, bool)
         self._coded: list[tuple[Coded, Integers]] = []
-        self._sparse: tuple[Any, Integers] | None = None
+        self._sparse: tuple[Callable[[], Any], Integers] | None = None
         self.entries_per_row = 0.0
         for part in columns.parts:
             if isinstance(part, Dense):
                 is_single = is_single_precision(part.values) and not part.exact
                 self.single_precision[part.positions] = is_single
             elif isinstance(part, Sparse):
-                self._sparse = part.matrix, self.slots[part.positions]
+                self._sparse = by_row(part.matrix), self.slots[part.positions]
                 self.single_precision[part.positions] = is_single_precision(part.matrix.data)
                 self.entries_per_row = part.matrix.nnz / max(self.n_rows, 1)
             else:
@@ -242,7 +243,7 @@ class Rows:
 
     def _entries(self, start: int, stop: int) -> tuple[Integers, Integers, Floats]:
         if self._sparse is not None:
-            matrix, slots = self._sparse
+            matrix, slots = self._sparse[0](), self._sparse[1]
             first, last = matrix.indptr[start], matrix.indptr[stop]
             starts = matrix.indptr[start : stop + 1].astype(np.int64) - first
             return starts, slots[matrix.indices[first:last]], matrix.data[first:last].astype(float)
