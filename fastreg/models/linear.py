@@ -300,8 +300,12 @@ class LinearFit(InferentialFit):
         quartiles, notes = [], []
         if self._has_rows_in_memory and self.df_resid:
             title = "Residuals" if self._options.weights is False else "Weighted residuals"
-            weights = self._weights()
-            quartiles = quartile_section(title, (np.sqrt(weights) * self.residuals)[weights > 0])
+            if self._options.weights is False and not self.n_dropped:
+                residuals = self.residuals.copy()
+            else:
+                weights = self._weights()
+                residuals = (np.sqrt(weights) * self.residuals)[weights > 0]
+            quartiles = quartile_section(title, residuals)
         if not self.df_resid:
             notes.append("There are no more rows than coefficients, so errors cannot be estimated.")
         elif math.isnan(self.r2):

@@ -29,7 +29,7 @@ def _quartiles(values: Floats) -> Floats:
     """Return the extremes and quartiles, reordering the values."""
     shares = np.linspace(0, 1, 5)
     if is_on_device(values) or len(values) < _MANY_VALUES:
-        return on_host(np.quantile(values, shares))
+        return on_host(np.quantile(values, shares.tolist()))
     # NumPy vectorises a partition only at one place at a time.
     places = shares[1:4] * (len(values) - 1)
     first, middle, last = places.astype(int) + 1
