@@ -144,6 +144,9 @@ class Buffer:
         vector = ir.VectorType(self._data.type.pointee, lanes)
         return self._code.builder.bitcast(pointer, vector.as_pointer())
 
+    def address(self, index: Any) -> Value:
+        return Value(self._code, self._code.builder.ptrtoint(self._pointer(index), I64))
+
     def __getitem__(self, index: Any) -> Value:
         return Value(self._code, self._code.builder.load(self._pointer(index)))
 

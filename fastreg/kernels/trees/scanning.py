@@ -34,7 +34,7 @@ NODE_SIZE = 12
 
 _NOISE = 1e-12  # the share of a node's sums that may be rounding
 _LOOK_AHEAD = 32  # rows
-_PREFETCHED_BYTES = 2048
+_PREFETCHED_BYTES = 4096
 _TIED_BITS = 16  # gains that differ only in these are equal, so the first cut wins
 
 
@@ -47,7 +47,6 @@ class Lists(NamedTuple):
     keys: IntMatrix
     response: Matrix
     weights: Matrix  # no lines if there are no weights
-    addresses: IntMatrix  # of the lines of those three
     is_factor: Flags
     order: IntVector  # the rows of each finished leaf
 
@@ -151,6 +150,7 @@ def best_cut(
         weights, totals, squares = (Variable(code.splat(0.0)) for _ in range(3))
         counts = (code.lane_numbers() + 1).cast("sitofp", FLOATS)
         with code.loop(start, last, LANES) as at:
+            code.prefetch(lists.response.address((feature, at)) + _PREFETCHED_BYTES)
             deviation = weighted = lists.response.load((feature, at)) - mean
             if case % 2:
                 own = lists.weights.load((feature, at))
@@ -191,15 +191,14 @@ def divide(code: Code, lists: Any, feature: Value, start: Value, stop: Value, wo
     is_weighted = (lists.weights.shape[0] > 0).cast("zext", I64)
     for case in code.cases(is_weighted, 2):
         lines = list(zip(lists[: 2 + case], work, strict=False))
-        addresses = [lists.addresses[k, feature] + _PREFETCHED_BYTES for k in range(len(lines))]
         n_right, whole = Variable(code.value(0)), start
         # Where a vector is stored depends on the last one's sides, so look up several at once.
         for step in (_LOOK_AHEAD, LANES) if LANES == 8 else ():
             first, whole = whole, whole + ((stop - whole) & -step)
             with code.loop(first, whole, step) as block:
                 places = [block + offset for offset in range(0, step, LANES)]
-                for address, at in product(addresses, places):
-                    code.prefetch(address + at * 8)
+                for (line, _), at in product(lines, places):
+                    code.prefetch(line.address((feature, at)) + _PREFETCHED_BYTES)
                 sides = [_go_right(code, lists.keys, feature, at, work.sides) for at in places]
                 loaded = [[line.load((feature, at)) for line, _ in lines] for at in places]
                 for at, right, vectors in zip(places, sides, loaded, strict=True):

@@ -7,6 +7,8 @@ do not tell apart are put right afterwards.
 
 from __future__ import annotations
 
+from typing import Any
+
 from numba import types
 from numba.cpython.unsafe.numbers import leading_zeros
 
@@ -17,6 +19,7 @@ ROW_BITS = 32  # a finished key is the value's rank, then the row's number
 ROW_MASK = 2**ROW_BITS - 1
 MOST_ROWS = 2**31 - 1
 _BATCH = 256
+_GATHERED_AHEAD = 256  # rows; fewer leave a large response's reads waiting for each other
 _LARGEST = 2**63 - 1
 
 
@@ -127,7 +130,13 @@ def finish_keys(values: ReadVector, least: int, dropped: int, keys: IntVector) -
         start = stop
 
 
+@vectorised()
+def _fetch(code: Code, source: Any, key: Value) -> None:
+    code.prefetch(source.address(key & ROW_MASK))
+
+
 @kernel
 def gather(source: ReadVector, keys: ReadIntVector, out: Vector) -> None:
     for i in range(len(keys)):
+        _fetch(source, keys[min(i + _GATHERED_AHEAD, len(keys) - 1)])
         out[i] = source[keys[i] & ROW_MASK]

@@ -126,10 +126,7 @@ def _sorted_lists(sample: Sample, lines: Floats) -> Lists:
 
     for_each(range(width), sort, threads_for(sample))
     order = sample.used.copy() if len(sample.used) else np.arange(size)
-    addresses = [
-        own.ctypes.data + np.arange(width) * own.strides[0] for own in (keys, lines, weights)
-    ]
-    return Lists(keys, lines, weights, np.array(addresses), sample.features.is_factor, order)
+    return Lists(keys, lines, weights, sample.features.is_factor, order)
 
 
 class _Grower:
