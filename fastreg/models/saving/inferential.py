@@ -106,6 +106,8 @@ def read_linear(fit: Field) -> linear.LinearFit:
     solution = read_solution(fit["solution"], size)
     moments = shared.read_moments(fit["moments"], size)
     fit["moments"]["nobs"].whole(len(solution.effects))
+    if fit["robust"]:
+        fit["robust"]["df"].between(0, moments.nobs)
     state = linear.LinearState(
         design=design,
         options=options,
