@@ -309,16 +309,31 @@ class _PolarsColumn:
                 self._codes(series), series.dtype.categories.to_list(), declared=True
             )
         if self.kind in (TEXT, CATEGORY):
-            # A sample usually holds every label, which saves hashing the rows twice.
-            for rows in series.gather_every(61), series:
-                labels = rows.unique().drop_nulls().cast(pl.String)
-                coded = series.cast(pl.Enum(labels), strict=False)
-                if coded.null_count() == series.null_count():
-                    break
-            return make_factor(self._codes(coded), labels.to_list())
+            # A sample holds most labels, which saves hashing most rows twice.
+            codes, labels = self._encode(series, series.gather_every(61))
+            if np.count_nonzero(missed := codes < 0) > series.null_count():
+                rest = series.filter(missed)
+                found, more = self._encode(rest, rest)
+                codes = codes.astype(np.int64)  # polars' own memory is read-only
+                codes[missed] = np.where(found < 0, -1, found.astype(np.int64) + len(labels))
+                labels += more
+            return make_factor(codes, labels)
+        if self.kind == DATE and not series.null_count():
+            ticks = series.to_physical().to_numpy()
+            by_tick = _NumpyColumn(ticks).factor()
+            examples = np.empty(len(by_tick.levels), np.int64)
+            examples[by_tick.codes] = np.arange(len(ticks))
+            return make_factor(by_tick.codes, series.gather(examples).to_list())
         if self.kind in (NUMBER, BOOLEAN) and not series.null_count():
             return _NumpyColumn(take(self.numbers(), 0, len(series))).factor()
         return _NumpyColumn(np.fromiter(series.to_list(), object, len(series))).factor()
+
+    def _encode(self, series: Any, sample: Any) -> tuple[Array, list[str]]:
+        """Code the labels that occur in the sample; any other is -1."""
+        import polars as pl
+
+        labels = sample.unique().drop_nulls().cast(pl.String)
+        return self._codes(series.cast(pl.Enum(labels), strict=False)), labels.to_list()
 
     @staticmethod
     def _codes(enum: Any) -> Array:

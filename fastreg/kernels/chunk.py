@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg.kernels.anywhere import anywhere
 from fastreg.kernels.jit import Flags, IntMatrix, IntVector, Matrix, Vector
 
 # Storage that kernels read where it lies. A dtype's position here is its code in a table.
@@ -46,6 +47,7 @@ class Scratch(NamedTuple):
     ahead: IntMatrix  # for each slot, a share of the next block to prefetch: address, step, count
 
 
+@anywhere
 def padded(n_slots: int) -> int:
     return -(-n_slots // TILE) * TILE
 

@@ -5,7 +5,7 @@ The `emit_` functions serve vectorised code; kernels call the others, on scalars
 
 from numba import types
 
-from fastreg.kernels.simd import Code, Value, vectorised
+from fastreg.kernels.simd import LANES, Code, Value, vectorised
 
 Pair = tuple[Value, Value]  # a number as the sum of a high and a low part
 
@@ -28,6 +28,17 @@ def emit_add_product(code: Code, high: Value, low: Value, a: Value, b: Value) ->
     product, product_error = emit_two_product(code, a, b)
     total, sum_error = emit_two_sum(code, high, product)
     return total, low + (sum_error + product_error)
+
+
+def emit_lane_total(code: Code, high: Value, low: Value) -> Pair:
+    """Return the sum of all lanes."""
+    half = LANES // 2
+    while half:  # until every lane holds the sum of all
+        partners = [lane ^ half for lane in range(LANES)]
+        high, rounding = emit_two_sum(code, high, high.shuffle(high, partners))
+        low = low + low.shuffle(low, partners) + rounding
+        half //= 2
+    return high.lane(0), low.lane(0)
 
 
 _on_scalars = vectorised(types.UniTuple(types.float64, 2))

@@ -259,6 +259,28 @@ def emit_prefetch_share(code: Code, ahead: Any, turn: Value, n_turns: Value) -> 
     emit_prefetch(code, ahead, turn * whole / n_turns, (turn + 1) * whole / n_turns)
 
 
+@vectorised()
+def _find_middles(code: Code, block: Any, count: Value, n_dense: Value, middles: Any) -> None:
+    def lesser(a: Value, b: Value) -> Value:
+        return code.select(a < b, a, b)
+
+    with code.loop(1, n_dense) as slot:
+        total, total_weight = Variable(code.splat(0.0)), Variable(code.splat(0.0))
+        with code.loop(0, count, LANES) as row:
+            weight = block.load((block.shape[0] - WEIGHT, row))
+            total.value += weight * block.load((slot, row))
+            total_weight.value += weight
+        mean = total.value.fold() / total_weight.value.fold()
+        gap, middle = Variable(code.splat(1e308)), Variable(code.splat(0.0))
+        with code.loop(0, count, LANES) as row:
+            value, weight = block.load((slot, row)), block.load((block.shape[0] - WEIGHT, row))
+            is_nearer = (weight > 0.0) & (abs(value - mean) < gap.value)
+            middle.value = code.select(is_nearer, value, middle.value)
+            gap.value = code.select(is_nearer, abs(value - mean), gap.value)
+        is_nearest = gap.value.equals(gap.value.fold(lesser))
+        middles[slot] = code.select(is_nearest, middle.value, 1e308).fold(lesser)
+
+
 @kernel
 def choose_shift(chunk: Chunk, scratch: Scratch, shift: Vector) -> None:
     """Replace a zero shift by each column's value nearest to the mean of the first rows.
@@ -271,13 +293,4 @@ def choose_shift(chunk: Chunk, scratch: Scratch, shift: Vector) -> None:
         chunk.entry_starts, chunk.entry_slots, chunk.entry_values,
     )  # fmt: skip
     pack(head, chunk.start, shift, False, scratch)
-    block, weights = scratch.block, len(scratch.block) - WEIGHT
-    for slot in range(1, chunk.n_dense):
-        total, total_weight = 0.0, 0.0
-        for i in range(stop - chunk.start):
-            total += block[weights, i] * block[slot, i]
-            total_weight += block[weights, i]
-        mean, nearest = total / total_weight, 1e308
-        for i in range(stop - chunk.start):
-            if block[weights, i] > 0.0 and abs(block[slot, i] - mean) < nearest:
-                nearest, shift[slot] = abs(block[slot, i] - mean), block[slot, i]
+    _find_middles(scratch.block, stop - chunk.start, chunk.n_dense, shift)

@@ -10,6 +10,7 @@ from fastreg.kernels.chunk import BLOCK_ROWS, SPARE, WEIGHT, Chunk, Scratch
 from fastreg.kernels.exact import (
     add_product,
     emit_add_product,
+    emit_lane_total,
     emit_two_product,
     emit_two_sum,
     two_sum,
@@ -56,14 +57,9 @@ def _add_dense_gradient(
             x, residual = block.load((slot, row)), block.load((n_lines - _HIGH, row))
             error = code.math("fmuladd", x, block.load((n_lines - _LOW, row)), low.value)
             high.value, low.value = emit_add_product(code, high.value, error, x, residual)
-        total, error, half = high.value, low.value, LANES // 2
-        while half:  # until every lane holds the sum of all
-            partners = [lane ^ half for lane in range(LANES)]
-            total, rounding = emit_two_sum(code, total, total.shuffle(total, partners))
-            error = error + error.shuffle(error, partners) + rounding
-            half //= 2
-        gradient[0, slot], rounding = emit_two_sum(code, gradient[0, slot], total.lane(0))
-        gradient[1, slot] += rounding + error.lane(0)
+        total, error = emit_lane_total(code, high.value, low.value)
+        gradient[0, slot], rounding = emit_two_sum(code, gradient[0, slot], total)
+        gradient[1, slot] += rounding + error
 
 
 @inner

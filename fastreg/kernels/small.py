@@ -1,14 +1,43 @@
-"""Least squares on a small, well-behaved array in one call: Python would be the whole cost."""
+"""Least squares on one run of dense rows, in one call and with nothing allocated.
+
+Well-behaved rows take the normal equations and a step of refinement. Any others are read again,
+for normal equations in double length, which also tell the rank.
+"""
 
 import math
+from typing import NamedTuple
 
 from fastreg.kernels import chunk as layout
-from fastreg.kernels.chunk import Chunk, Scratch
-from fastreg.kernels.factor import ALIAS_TOLERANCE, ALIASED, SMALL_INPUT_LOSS, Factor, orthogonalise
-from fastreg.kernels.jit import Flags, IntMatrix, Matrix, StridedMatrix, StridedVector, kernel
+from fastreg.kernels import sweep
+from fastreg.kernels.anywhere import anywhere
+from fastreg.kernels.chunk import BLOCK_LENGTH, BLOCK_ROWS, SPARE, Chunk, Scratch, padded
+from fastreg.kernels.factor import (
+    ALIAS_TOLERANCE,
+    ALIASED,
+    LARGEST_GROWTH,
+    SMALL_INPUT_LOSS,
+    Factor,
+    orthogonalise,
+)
+from fastreg.kernels.factor import LARGEST_SUM_SQ as LARGEST_SUM_SQ
+from fastreg.kernels.factor import SMALLEST_SUM_SQ as SMALLEST_SUM_SQ
+from fastreg.kernels.jit import (
+    Flags,
+    IntMatrix,
+    Matrix,
+    ReadVector,
+    StridedMatrix,
+    StridedVector,
+    Vector,
+    inner,
+    kernel,
+)
+from fastreg.kernels.long_sums import clear, sum_run
+from fastreg.kernels.memory import floats_at, integers_at, whole_lines
 from fastreg.kernels.pack import choose_shift
 from fastreg.kernels.products import add_products
 from fastreg.kernels.refine import add_gradient, shifted_dot, take_step
+from fastreg.kernels.sweep import Problems, problems_at, problems_length, triangle
 
 # `results` has a line for each of these, then three squares: cross-products, `lower` and `basis`.
 COEF, SHIFT, SCALARS, _DIRECTION, _ZEROS, _SUM_SQ, _TOLERANCE, LOSS, _GRADIENT = range(9)
@@ -16,9 +45,137 @@ _WORK = _GRADIENT + 2
 SQUARES = _WORK + 2
 RSS, N_POSITIVE, LOG_WEIGHTS = range(3)  # in the SCALARS line
 TABLE_LINES = 3
-_LARGEST_GROWTH = 5e4  # leaves 11 digits
-SMALLEST_SUM_SQ, LARGEST_SUM_SQ = 1e-280, 1e280  # beyond these, a variance has no float64
-_SMALLEST, _LARGEST = 1e-140, 1e140  # between these, no ratio of two is beyond them either
+# A run is refined if it needs that, or always. With NO_RESPONSE, the last column is a stand-in.
+AS_NEEDED, ALWAYS, NO_RESPONSE = range(3)
+_SMALLEST, _LARGEST = 1e-140, 1e140  # between these, no ratio of two leaves float64's range
+
+
+class Run(NamedTuple):
+    """The space in which a run is solved. The answer is left in `problem`."""
+
+    scratch: Scratch
+    results: Matrix
+    problem: Problems
+
+
+@anywhere
+def run_length(size: int) -> int:
+    width = padded(size)
+    lengths = (width + SPARE) * BLOCK_LENGTH + (SQUARES + 3 * width + 3) * width
+    return whole_lines(lengths) + problems_length(size, 1)
+
+
+@inner
+def run_at(address: int, most_rows: int, rounding: Vector, intercept: bool) -> Run:
+    """Lay out `run_length` floats, whatever they hold."""
+    size = len(rounding)
+    width, problem = padded(size), problems_at(address, 1, rounding, intercept)
+    address += 8 * problems_length(size, 1)
+    block = floats_at(address, width + SPARE, BLOCK_LENGTH)
+    results = floats_at(address + block.nbytes, SQUARES + 3 * width, width)
+    ahead = integers_at(address + block.nbytes + results.nbytes, size, 3)
+    ahead[0, 2] = 0
+    for slot in range(size, width):
+        for i in range(whole_lines(min(most_rows, BLOCK_ROWS))):
+            block[slot, i] = 0.0
+    return Run(Scratch(block, ahead), results, problem)
+
+
+@inner
+def _solve_products(
+    chunk: Chunk,
+    intercept: bool,
+    refine: int,
+    rounding: ReadVector,
+    scratch: Scratch,
+    results: Matrix,
+) -> tuple[int, bool]:
+    """Fill `results`, which start as zeros. Return the hash, and whether the rows behaved well."""
+    size, last, width = chunk.n_dense, chunk.n_dense - 1, results.shape[1]
+    shift, direction, scalars = results[SHIFT][:size], results[_DIRECTION][:size], results[SCALARS]
+    sum_sq, tolerance, loss = results[_SUM_SQ], results[_TOLERANCE], results[LOSS]
+    gram = results[SQUARES : SQUARES + width]
+    lower = results[SQUARES + width : SQUARES + 2 * width]
+    basis = results[SQUARES + 2 * width :]
+
+    if intercept:
+        choose_shift(chunk, scratch, shift)
+    else:
+        loss[0] = ALIASED
+    checksum, scalars[N_POSITIVE], scalars[LOG_WEIGHTS] = add_products(chunk, shift, scratch, gram)
+    for j in range(size):
+        sum_sq[j] = gram[j, j]
+        if not _SMALLEST < sum_sq[j] < _LARGEST:
+            return checksum, False
+        # An upper bound on the norm will do: a column that fails is looked at again.
+        tolerance[j] = math.sqrt(sum_sq[j]) + abs(shift[j]) * math.sqrt(sum_sq[0])
+        tolerance[j] *= rounding[j]
+        for k in range(j + 1):
+            lower[j, k] = gram[j, k]
+    orthogonalise(Factor(lower, basis, loss), sum_sq, tolerance, 0, size)
+    worst = 1.0
+    for j in range(1 - intercept, last):
+        if not 0.0 < loss[j] <= SMALL_INPUT_LOSS:
+            return checksum, False
+        worst = max(worst, loss[j])
+    if refine == NO_RESPONSE:
+        return checksum, True
+    if loss[last] == ALIASED:
+        return checksum, False
+
+    for j in range(size):
+        direction[j] = basis[last, j]
+    direction[0] = -shifted_dot(-direction[0], direction, shift)[0]
+    scalars[RSS] = lower[last, last] ** 2
+    # Rounding grows this much in the sum of squares, and in a coefficient over its standard error.
+    growth = max(loss[last], math.sqrt(worst * loss[last] * (chunk.stop - chunk.start)))
+    if refine == ALWAYS or growth > LARGEST_GROWTH:
+        gradient, no_floats = results[_GRADIENT:_WORK], results[0][:0]
+        rss = add_gradient(chunk, results[_ZEROS], direction, scratch, gradient, no_floats)[1]
+        fall = take_step(gradient, shift, basis, lower, direction, results[_WORK:SQUARES])
+        scalars[RSS] = max(rss - fall, 0.0)
+    for j in range(last):
+        results[COEF, j] = 0.0 - direction[j]
+    return checksum, True
+
+
+@inner
+def _adopt(results: Matrix, problem: Problems) -> None:
+    """Pass a factorisation of the products on to the problem."""
+    size, width, columns = len(problem.rounding), results.shape[1], problem.columns
+    lower, basis = results[SQUARES + width :], results[SQUARES + 2 * width :]
+    for j in range(size):
+        spread = 0.0
+        for k in range(j + 1):
+            problem.basis[triangle(j) + k, 0], problem.basis[triangle(j) + k, 1] = basis[j, k], 0.0
+            spread += lower[j, k] ** 2 if k else 0.0
+        columns[sweep.SHIFT * size + j, 0] = results[SHIFT, j]
+        columns[sweep.NOISE * size + j, 0] = results[_TOLERANCE, j]
+        columns[sweep.SPREAD * size + j, 0] = spread
+        columns[sweep.INVERSE * size + j, 0] = 1.0 / lower[j, j] ** 2 if lower[j, j] else 0.0
+    problem.sums[triangle(size) - 1, 0] = results[_SUM_SQ, size - 1]
+    problem.totals[sweep.RSS, 0] = results[SCALARS, RSS]
+    problem.totals[sweep.NOBS, 0] = results[SCALARS, N_POSITIVE]
+    problem.totals[sweep.IN_RANGE, 0] = 1.0
+
+
+@inner
+def solve_run(chunk: Chunk, refine: int, run: Run) -> int:
+    """Solve any dense rows, and return their hash."""
+    problem, results, size = run.problem, run.results, chunk.n_dense
+    clear(results)
+    checksum, is_solved = _solve_products(
+        chunk, problem.intercept, refine, problem.rounding, run.scratch, results
+    )
+    if is_solved:
+        _adopt(results, problem)
+    else:
+        sum_run(chunk, run.scratch, results[:3], problem)
+        sweep.eliminate_one(problem)
+    sweep.conclude_one(problem)
+    if is_solved:
+        problem.columns[sweep.COEF * size, 0] = results[COEF, 0]  # it was refined as it stands
+    return checksum
 
 
 @kernel
@@ -39,7 +196,7 @@ def solve_small(
     `weights` is empty if there are none. The buffers start as zeros: `tables` has TABLE_LINES
     and a line for each slot, and `results` is as wide as the padded slots.
     """
-    size, last, width = X.shape[1] + 2, X.shape[1] + 1, results.shape[1]
+    size = X.shape[1] + 2
     for line in range(TABLE_LINES):
         vector = y if line == 1 else weights
         tables[line, layout.ADDRESS] = vector.ctypes.data if line else X.ctypes.data
@@ -50,45 +207,8 @@ def solve_small(
     table = tables[: 2 + weighted]
     chunk = Chunk(table, 0, len(y), size, weighted, no_flags, no_integers, no_integers, no_floats)
     scratch = Scratch(block, tables[TABLE_LINES:])
-    shift, direction, scalars = results[SHIFT][:size], results[_DIRECTION][:size], results[SCALARS]
-    sum_sq, tolerance, loss = results[_SUM_SQ], results[_TOLERANCE], results[LOSS]
-    gram = results[SQUARES : SQUARES + width]
-    lower = results[SQUARES + width : SQUARES + 2 * width]
-    basis = results[SQUARES + 2 * width :]
-
-    if intercept:
-        choose_shift(chunk, scratch, shift)
-    else:
-        loss[0] = ALIASED
-    checksum, scalars[N_POSITIVE], scalars[LOG_WEIGHTS] = add_products(chunk, shift, scratch, gram)
+    rounding, refine = results[COEF], ALWAYS if always_refine else AS_NEEDED
     for j in range(size):
-        sum_sq[j] = gram[j, j]
-        if not _SMALLEST < sum_sq[j] < _LARGEST:
-            return 0
-        # An upper bound on the norm will do: a column that fails is looked at again.
-        tolerance[j] = math.sqrt(sum_sq[j]) + abs(shift[j]) * math.sqrt(sum_sq[0])
-        tolerance[j] *= x_tolerance if j else ALIAS_TOLERANCE
-        for k in range(j + 1):
-            lower[j, k] = gram[j, k]
-    orthogonalise(Factor(lower, basis, loss), sum_sq, tolerance, 0, size)
-    worst = 1.0
-    for j in range(1 - intercept, last):
-        if not 0.0 < loss[j] <= SMALL_INPUT_LOSS:
-            return 0
-        worst = max(worst, loss[j])
-    if loss[last] == ALIASED:
-        return 0
-
-    for j in range(size):
-        direction[j] = basis[last, j]
-    direction[0] = -shifted_dot(-direction[0], direction, shift)[0]
-    scalars[RSS] = lower[last, last] ** 2
-    # Rounding grows this much in the sum of squares, and in a coefficient over its standard error.
-    if always_refine or max(loss[last], math.sqrt(worst * loss[last] * len(y))) > _LARGEST_GROWTH:
-        gradient = results[_GRADIENT:_WORK]
-        rss = add_gradient(chunk, results[_ZEROS], direction, scratch, gradient, no_floats)[1]
-        fall = take_step(gradient, shift, basis, lower, direction, results[_WORK:SQUARES])
-        scalars[RSS] = max(rss - fall, 0.0)
-    for j in range(last):
-        results[COEF, j] = 0.0 - direction[j]
-    return checksum
+        rounding[j] = x_tolerance if j else ALIAS_TOLERANCE
+    checksum, is_solved = _solve_products(chunk, intercept, refine, rounding, scratch, results)
+    return checksum if is_solved else 0

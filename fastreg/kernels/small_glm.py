@@ -4,7 +4,7 @@ import math
 
 from fastreg.kernels import chunk as layout
 from fastreg.kernels.chunk import Chunk, Scratch
-from fastreg.kernels.factor import ALIASED, Factor, orthogonalise
+from fastreg.kernels.factor import ALIASED, LARGEST_SUM_SQ, SMALLEST_SUM_SQ, Factor, orthogonalise
 from fastreg.kernels.families import BERNOULLI, BINOMIAL, GAMMA, POISSON
 from fastreg.kernels.jit import (
     Flags,
@@ -17,7 +17,7 @@ from fastreg.kernels.jit import (
 )
 from fastreg.kernels.pack import choose_shift
 from fastreg.kernels.scoring import DEVIANCE, INFORMATION, START, Model, Sums, add_scoring
-from fastreg.kernels.small import LARGEST_SUM_SQ, SMALLEST_SUM_SQ, TABLE_LINES
+from fastreg.kernels.small import TABLE_LINES
 
 # `results` has a line for each of these, then three squares: information, `lower` and `basis`.
 # STDERR is for a dispersion of 1, and POINT is one STEP short of the answer.

@@ -12,7 +12,7 @@ from fastreg.kernels.jit import IntVector, Matrix, ReadMatrix, ReadVector, Vecto
 from fastreg.kernels.lines import GROUP, dot, rotate, subtract_lines
 
 SIZE, HOLES, WASTED = range(3)  # places in use, those that are holes, steps lost to an old factor
-_BATCH = 16  # columns that enter in one trip through the factor
+BATCH = 16  # columns that enter in one trip through the factor
 
 # A dependent column gets this pivot. A step then runs along the dependence until a column leaves.
 _LEAST_PIVOT = 1e-15
@@ -38,7 +38,7 @@ def aligned_lines(n_lines: int, length: int) -> Matrix:
 
 def new_support(n_columns: int) -> Support:
     room = n_columns + n_columns // 8
-    lines = aligned_lines(room + _BATCH + 1, room)
+    lines = aligned_lines(room + BATCH + 1, room)
     members, places = np.zeros(room, np.int64), np.full(n_columns, -1, np.int64)
     counts, numbers = np.zeros(3, np.int64), np.arange(room, dtype=np.int64)
     return Support(lines[:room], lines[room], members, places, counts, numbers, lines[room + 1 :])
@@ -148,7 +148,7 @@ def match_support(support: Support, gram: ReadMatrix, bends: ReadVector, coef: R
         if coef[j] != 0.0 and support.places[j] < 0:
             support.members[counts[SIZE] + count] = j
             count, changed = count + 1, True
-        if count == _BATCH or (count and j == len(coef) - 1):
+        if count == BATCH or (count and j == len(coef) - 1):
             _append(support, gram, bends, count)
             count = 0
     return changed

@@ -9,8 +9,8 @@ from fastreg.data.parts import Array, Floats
 from fastreg.data.rows import NO_FLAGS, NO_FLOATS
 from fastreg.kernels import small
 from fastreg.kernels.chunk import BLOCK_LENGTH, SPARE, padded
-from fastreg.kernels.factor import ALIAS_TOLERANCE, SINGLE_ALIAS_TOLERANCE, Factor
-from fastreg.solvers.least_squares import SMALL_INPUT, assemble, no_change
+from fastreg.kernels.factor import ALIAS_TOLERANCE, SINGLE_ALIAS_TOLERANCE, SMALL_INPUT, Factor
+from fastreg.solvers.least_squares import assemble, no_change
 from fastreg.solvers.solution import Solution
 
 _ONE_CALL = 2e7  # about 0.3 ms of work, beyond which threads pay

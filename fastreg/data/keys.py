@@ -1,0 +1,124 @@
+"""The groups of `by=`: each row's group, and the keys in sorted order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.frames import Frame, _argument_column, is_frame, read_factor
+from fastreg.data.parts import Array, Integers, take
+from fastreg.data.storage import NUMBER
+from fastreg.kernels.grouped import number_keys
+from fastreg.lazy import lazy
+
+_MOST_ROWS = 2**31 - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    keys: tuple[Array, ...]  # for each variable, its value in each group
+    starts: Integers | None  # if the rows are in order of group, the groups' bounds
+    scattered: Array | None = None  # or else, the codes
+    has_gaps: bool = False
+
+    @lazy
+    def codes(self) -> Array:
+        """Each row's group as int32, or -1 where a key is missing."""
+        if self.starts is None:
+            assert self.scattered is not None
+            return self.scattered
+        return np.repeat(np.arange(len(self), dtype=np.int32), np.diff(self.starts))
+
+    def __len__(self) -> int:
+        return len(self.keys[0])
+
+
+def column_names(by: Any) -> tuple[str, ...]:
+    """Return the names in `by`, if it could be one or several names rather than values."""
+    if isinstance(by, str):
+        return (by,)
+    is_listed = isinstance(by, list | tuple) and len(by) and all(isinstance(v, str) for v in by)
+    return tuple(by) if is_listed else ()
+
+
+def names_in(by: Any, frame: Frame | None) -> tuple[str, ...]:
+    """Return the columns that `by` names. A list of text with an item for each row may be keys."""
+    names = column_names(by)
+    if isinstance(by, str) or frame is None:
+        return names if isinstance(by, str) else ()
+    are_columns = len(set(names)) == len(names) and all(name in frame for name in names)
+    return names if are_columns or len(names) != frame.n_rows else ()
+
+
+def read_groups(by: Any, n_rows: int, frame: Frame | None) -> Groups:
+    """Read a vector of keys, a column's name, several names, or a table of keys."""
+    if n_rows > _MOST_ROWS:
+        raise ValueError(f"by= takes at most {_MOST_ROWS:,} rows; fit the groups in parts.")
+    if by is None:
+        raise TypeError("by is missing; pass each row's key, or the name of a column of keys.")
+    variables: Sequence[Any] = names_in(by, frame) or [by]
+    if is_frame(by):
+        variables = [by[label] for label in labels_of(by)] or variables
+    groups = _read_variable(variables[0], n_rows, frame)
+    for variable in variables[1:]:
+        other = _read_variable(variable, n_rows, frame)
+        pairs = groups.codes.astype(np.int64) * len(other) + other.codes
+        both = _of_numbers(pairs, (groups.codes >= 0) & (other.codes >= 0))
+        firsts, seconds = np.divmod(both.keys[0], max(len(other), 1))
+        keys = (*(values[firsts] for values in groups.keys), other.keys[0][seconds])
+        groups = replace(both, keys=keys)
+    return groups
+
+
+def labels_of(table: Any) -> list[Any]:
+    """Return the labels by which a table's columns are looked up."""
+    if hasattr(type(table), "column_names"):
+        return list(table.column_names)
+    return list(getattr(table, "columns", table))
+
+
+def _read_variable(value: Any, n_rows: int, frame: Frame | None) -> Groups:
+    column = _argument_column(value, "by", n_rows, frame)
+    if column.kind == NUMBER:
+        numbers = take(column.numbers(), 0, n_rows)
+        if numbers.dtype.kind != "f":
+            return _of_numbers(numbers, None)
+        if not (abs(numbers) >= 2**53).any():  # else they may be integers that were rounded
+            return _of_numbers(numbers, ~np.isnan(numbers))
+    factor = read_factor(value, "by", n_rows, frame)
+    groups = _of_numbers(factor.codes, factor.codes >= 0)
+    is_plain = all(type(level) is bool for level in factor.levels)
+    levels = np.array(factor.levels, bool if is_plain else object)
+    return replace(groups, keys=(levels,))
+
+
+def _of_numbers(numbers: Array, present: Array | None) -> Groups:
+    if present is not None and not present.all():
+        groups, codes = _of_numbers(numbers[present], None), np.full(len(numbers), -1, np.int32)
+        codes[present] = groups.codes
+        return Groups(groups.keys, None, codes, has_gaps=True)
+    if not len(numbers):
+        return Groups((numbers,), np.zeros(1, np.int64))
+    if _never_falls(numbers[:: len(numbers) // 1000 + 1]):
+        firsts = np.append(0, np.flatnonzero(numbers[1:] != numbers[:-1]) + 1)
+        if _never_falls(keys := numbers[firsts]):
+            return Groups((keys,), np.append(firsts, len(numbers)))
+    low, high = numbers.min().item(), numbers.max().item()
+    if high - low <= 2 * len(numbers) and high < 2**63:
+        wholes = np.ascontiguousarray(numbers, np.int64)
+        if numbers.dtype.kind != "f" or (wholes == numbers).all():
+            occurs, codes = np.zeros(int(high - low) + 1, np.int32), np.empty(len(wholes), np.int32)
+            number_keys(wholes, int(low), occurs, codes)
+            return Groups(((np.flatnonzero(occurs) + int(low)).astype(numbers.dtype),), None, codes)
+    import pandas as pd  # its hashing is several times as quick as sorting
+
+    native = numbers.astype(numbers.dtype.newbyteorder("="), copy=False)
+    codes, keys = pd.factorize(native, sort=True)
+    return Groups((keys,), None, codes.astype(np.int32))
+
+
+def _never_falls(numbers: Array) -> bool:
+    return bool((numbers[1:] >= numbers[:-1]).all())

@@ -1,0 +1,269 @@
+"""The kernels behind `fastreg.jit`. They check the caller's arrays, and read them in place."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from fastreg.kernels import chunk as layout
+from fastreg.kernels import sweep
+from fastreg.kernels.anywhere import anywhere
+from fastreg.kernels.chunk import BLOCK_ROWS, DTYPES, SPARE, WEIGHT, Chunk
+from fastreg.kernels.factor import (
+    ALIAS_TOLERANCE,
+    EPSILON,
+    FULL_LEVERAGE,
+    SINGLE_ALIAS_TOLERANCE,
+    SMALL_INPUT,
+)
+from fastreg.kernels.folds import fold_of
+from fastreg.kernels.jit import Flags, Vector, inner, kernel
+from fastreg.kernels.memory import LINE, first_line, flags_at, floats_at, integers_at, whole_lines
+from fastreg.kernels.pack import pack
+from fastreg.kernels.simd import LANES, Code, Value, Variable, vectorised
+from fastreg.kernels.small import (
+    ALWAYS,
+    AS_NEEDED,
+    NO_RESPONSE,
+    TABLE_LINES,
+    Run,
+    run_at,
+    run_length,
+    solve_run,
+)
+from fastreg.kernels.sweep import Arithmetic, triangle
+
+# An array as a line of a chunk's table, and then its number of rows, which is -1 for no array.
+View = Annotated[tuple[int, ...], types.UniTuple(types.int64, 6)]
+Output = Annotated[NDArray[np.float64], types.Array(types.float64, 1, "A")]
+Labels = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "A", readonly=True)]
+N_ROWS = 5
+NO_VIEW = (0, 0, 0, 0, 0, -1)
+
+_FLOAT32 = DTYPES.index(np.dtype("f4"))
+_RESIDUAL, _LEVERAGE = SPARE, SPARE - 1  # lines of the block, counted back from its end
+_SHUFFLE = int(np.random.SeedSequence(0).generate_state(1)[0])  # that of `cv=` with seed=0
+_ROUNDING = 8 * EPSILON  # of a response that was computed from the columns
+_IN_ALIAS = 10.0  # how far beyond rounding a column's part in an alias must be
+
+
+class Job(NamedTuple):
+    chunk: Chunk
+    run: Run
+    rest: int  # the address of the workspace's remaining floats
+
+
+@anywhere
+def job_length(n_columns: int) -> int:
+    size = n_columns + 2
+    return LINE + whole_lines(size + 5 * TABLE_LINES) + run_length(size)
+
+
+@inner
+def fail(out: Output) -> None:
+    """Spoil the result before raising, since numba may drop an error raised within `prange`."""
+    for i in range(len(out)):
+        out[i] = math.nan
+
+
+@inner
+def open_job(X: View, y: View, weights: View, intercept: bool, work: Vector, extra: int) -> Job:
+    """Check the arguments, and lay out the workspace, of which `extra` floats must remain."""
+    size, weighted = X[layout.WIDTH] + 2, weights[N_ROWS] >= 0
+    if y[N_ROWS] != X[N_ROWS] or y[layout.WIDTH] != 1:
+        raise ValueError("y must be a vector with one value for each row of X.")
+    if weighted and (weights[N_ROWS] != X[N_ROWS] or weights[layout.WIDTH] != 1):
+        raise ValueError("weights must be a vector with one value for each row of X.")
+    if not X[N_ROWS]:
+        raise ValueError("X has no rows, so there is nothing to fit.")
+    if len(work) < job_length(size - 2) + extra:
+        raise ValueError("work is too small; make it with workspace(n_rows, n_columns).")
+    address = first_line(work)
+    table, rounding = (
+        integers_at(address, TABLE_LINES, 5),
+        floats_at(address + 40 * TABLE_LINES, 1, size)[0],
+    )
+    for field in range(5):
+        table[0, field], table[1, field], table[2, field] = X[field], y[field], weights[field]
+    for j in range(size):
+        is_single = j > 0 and (X if j < size - 1 else y)[layout.DTYPE] == _FLOAT32
+        rounding[j] = SINGLE_ALIAS_TOLERANCE if is_single else ALIAS_TOLERANCE
+    chunk = Chunk(
+        table[: 2 + weighted], 0, X[N_ROWS], size, weighted, flags_at(address, 1, 0)[0],
+        table[0][:0], table[0][:0], rounding[:0],
+    )  # fmt: skip
+    address += 8 * whole_lines(size + 5 * TABLE_LINES)
+    run = run_at(address, X[N_ROWS], rounding, intercept)
+    return Job(chunk, run, address + 8 * run_length(size))
+
+
+@inner
+def check_sums(in_range: bool, nobs: float) -> None:
+    if not in_range:
+        raise ValueError(
+            "X, y or weights has NaN, infinity, a negative weight, or a spread that is not between "
+            "about 1e-140 and 1e140. Leave such rows out, or rescale the column."
+        )
+    if not nobs:
+        raise ValueError("All weights are zero, so there is nothing to fit.")
+
+
+@inner
+def _solve(chunk: Chunk, run: Run, has_response: bool) -> None:
+    refine = ALWAYS if chunk.stop * chunk.n_dense**2 <= SMALL_INPUT else AS_NEEDED
+    solve_run(chunk, refine if has_response else NO_RESPONSE, run)
+    check_sums(run.problem.totals[sweep.RANK, 0] >= 0, run.problem.totals[sweep.NOBS, 0])
+
+
+@inner
+def check_coef(X: View, intercept: bool, out: Output) -> None:
+    if len(out) != X[layout.WIDTH] + intercept:
+        raise ValueError("out must have a place for each column of X, and one for any intercept.")
+
+
+@kernel
+def ols(
+    X: View, y: View, weights: View, intercept: bool, work: Vector, coef: Output, stderr: Output
+) -> tuple[float, float, int, int]:
+    """Fill `coef`, and `stderr` unless it is empty. Return sigma, R², nobs and the rank."""
+    fail(coef)
+    fail(stderr)
+    check_coef(X, intercept, coef)
+    chunk, run, _ = open_job(X, y, weights, intercept, work, 0)
+    _solve(chunk, run, True)
+    columns, totals = run.problem.columns[1 - intercept :, 0], run.problem.totals[:, 0]
+    for j in range(len(coef)):
+        coef[j] = columns[sweep.COEF * chunk.n_dense + j]
+    for j in range(len(stderr)):
+        stderr[j] = columns[sweep.STDERR * chunk.n_dense + j]
+    return totals[sweep.SIGMA], totals[sweep.R2], int(totals[sweep.NOBS]), int(totals[sweep.RANK])
+
+
+@vectorised()
+def _measure_block(code: Code, problem: Any, block: Any, count: Value, first: Value) -> None:
+    """Find each row's remainders on the columns from `first` on: its leverage, and its residual."""
+    on, n_lines = Arithmetic(code, problem, LANES, long=True), block.shape[0]
+    with code.loop(0, count, LANES) as row:
+        leverage = Variable(on.zero)
+        with code.loop(first, on.size) as j:
+            high, low = Variable(on.zero), Variable(on.zero)
+            with code.loop(0, j + 1) as k:
+                entry = tuple(problem.basis[triangle(j) + k, part] for part in range(2))
+                high.value, low.value = on.plus(
+                    (high.value, low.value), entry, (block.load((k, row)),)
+                )
+            remainder = high.value + low.value
+            block.store((n_lines - _RESIDUAL, row), remainder)
+            block.store((n_lines - _LEVERAGE, row), leverage.value)
+            leverage.value += (
+                remainder * problem.columns[on.size * sweep.INVERSE + j, 0] * remainder
+            )
+
+
+@inner
+def _measure(chunk: Chunk, row: int, run: Run, with_leverage: bool) -> int:
+    """Measure the block of rows from `row` on, as though of unit weight, and count them."""
+    size, count, shift = chunk.n_dense, min(chunk.stop - row, BLOCK_ROWS), run.results[0]
+    for j in range(size):
+        shift[j] = run.problem.columns[sweep.SHIFT * size + j, 0]
+    pack(chunk, row, shift, False, run.scratch)
+    _measure_block(run.problem, run.scratch.block, count, 0 if with_leverage else size - 1)
+    return count
+
+
+@kernel
+def cooks_distance(
+    X: View, y: View, weights: View, intercept: bool, work: Vector, out: Output
+) -> None:
+    fail(out)
+    if len(out) != X[N_ROWS]:
+        raise ValueError("out must have a place for each row of X.")
+    chunk, run, _ = open_job(X, y, weights, intercept, work, 0)
+    _solve(chunk, run, True)
+    block, problem, size = run.scratch.block, run.problem, chunk.n_dense
+    noise, direction = 0.0, problem.basis[triangle(size - 1) :, 0]
+    for j in range(1, size):
+        share = (
+            1.0
+            if problem.rounding[j] > ALIAS_TOLERANCE and j == size - 1
+            else _ROUNDING / problem.rounding[j]
+        )
+        noise += abs(direction[j]) * problem.columns[sweep.NOISE * size + j, 0] * share
+    if math.sqrt(problem.totals[sweep.RSS, 0]) <= noise:  # the fit is perfect
+        return
+    scale = problem.totals[sweep.RANK, 0] * problem.totals[sweep.SIGMA, 0] ** 2
+    for row in range(0, len(out), BLOCK_ROWS):
+        for i in range(_measure(chunk, row, run, True)):
+            weight, residual = block[len(block) - WEIGHT, i], block[len(block) - _RESIDUAL, i]
+            leverage = weight * block[len(block) - _LEVERAGE, i]
+            if weight > 0.0 and leverage <= FULL_LEVERAGE:
+                out[row + i] = weight * (residual / (1 - leverage)) ** 2 * leverage / scale
+
+
+@kernel
+def vif(X: View, weights: View, work: Vector, out: Output) -> None:
+    fail(out)
+    if len(out) != X[layout.WIDTH] or not len(out):
+        raise ValueError("X must have columns, and out a place for each of them.")
+    first_column = X[0], X[1], X[2], 1, X[4], X[5]
+    chunk, run, _ = open_job(X, first_column, weights, True, work, 0)
+    _solve(chunk, run, False)
+    size, columns = chunk.n_dense, run.problem.columns[:, 0]
+    variances, noises = columns[sweep.VARIANCE * size :], columns[sweep.NOISE * size :]
+    for j in range(1, size - 1):
+        out[j - 1] = max(variances[j] * columns[sweep.SPREAD * size + j], 1.0)
+        if not columns[sweep.INVERSE * size + j]:
+            alias, noise = run.problem.basis[triangle(j) :, 0], 0.0
+            for k in range(j + 1):
+                noise += abs(alias[k]) * noises[k]
+            for k in range(1, j + 1):
+                if k == j or abs(alias[k]) > _IN_ALIAS * noise * math.sqrt(variances[k]):
+                    out[k - 1] = math.nan
+
+
+@inner
+def _mark_fold(labels: Labels, n_folds: int, fold: int, keep: Flags) -> int:
+    """Keep the rows outside the fold, and count those in it."""
+    count = 0
+    for i in range(len(keep)):
+        is_in = (labels[i] if len(labels) else fold_of(i, n_folds, _SHUFFLE)) == fold
+        keep[i], count = not is_in, count + is_in
+    return count
+
+
+@kernel
+def kfold_mse(
+    X: View, y: View, weights: View, intercept: bool, work: Vector, n_folds: int, labels: Labels
+) -> float:
+    """`labels` gives each row's fold, or is empty for `n_folds` shuffled ones."""
+    n_rows = X[N_ROWS]
+    whole, run, rest = open_job(X, y, weights, intercept, work, n_rows // 8 + 1)
+    for label in labels:
+        if not 0 <= label < n_rows or len(labels) != n_rows:
+            raise ValueError(
+                "cv must give each row of X a fold, from 0 to below the number of rows."
+            )
+        n_folds = max(n_folds, label + 1)
+    if not 2 <= n_folds <= n_rows:
+        raise ValueError("cv must give from 2 folds to as many as X has rows.")
+    keep, block, total, total_weight = flags_at(rest, 1, n_rows)[0], run.scratch.block, 0.0, 0.0
+    chunk = Chunk(
+        whole.table, 0, n_rows, whole.n_dense, whole.weighted, keep,
+        whole.entry_starts, whole.entry_slots, whole.entry_values,
+    )  # fmt: skip
+    for fold in range(n_folds):
+        count = _mark_fold(labels, n_folds, fold, keep)
+        if count == n_rows:
+            raise ValueError("cv gives every row the same fold; there must be at least two.")
+        if count:
+            _solve(chunk, run, True)
+            for row in range(0, n_rows, BLOCK_ROWS):
+                for i in range(_measure(whole, row, run, False)):
+                    weight = 0.0 if keep[row + i] else block[len(block) - WEIGHT, i]
+                    total += weight * block[len(block) - _RESIDUAL, i] ** 2
+                    total_weight += weight
+    return total / total_weight

@@ -1,0 +1,248 @@
+"""What fits by group and by window share: results with a row for each fit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastreg.data.design import Design
+from fastreg.data.device import is_on_device, unsupported
+from fastreg.data.limits import check_summary_size, memory_size
+from fastreg.data.parts import Floats, Integers, take
+from fastreg.data.rows import Rows
+from fastreg.exceptions import RankWarning, listed, warn
+from fastreg.kernels.sweep import NOBS, R2, RANK, SIGMA, Fits
+from fastreg.lazy import freeze, lazy
+from fastreg.models.fit import Fit
+from fastreg.models.inference import from_state_field, table
+from fastreg.models.training import Data, Options, Sample, Training
+from fastreg.passes.screen import NotFiniteError
+from fastreg.passes.tables import combine_rows
+from fastreg.report.document import Document
+from fastreg.report.many import fits_table, spread_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_COLUMNS = 2000
+_SAME = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class ManyState:
+    """All that the fits know, apart from their rows."""
+
+    design: Design
+    options: Options
+    sample: Sample
+    fits: Fits
+
+
+def refuse_device(what: str, *arguments: Any) -> None:
+    if any(map(is_on_device, arguments)):
+        raise unsupported(what)
+
+
+def solve_all(
+    data: Data, count: int, solve: Callable[[Rows, bool, bool], Fits]
+) -> tuple[Training, Fits]:
+    """Run `solve(rows, intercept, strict)`, and again on the complete rows if some are not."""
+    if getattr(data.source, "response_width", 1) > 1:
+        raise ValueError("These fits take one response, but the formula's left side has several.")
+    is_screened = False
+
+    def run(design: Design, rows: Rows) -> Fits:
+        nonlocal is_screened
+        strict, is_screened = rows.keep is None and not is_screened, True
+        _check_size(design, count)
+        fits = solve(rows, design.intercept, strict)
+        if strict and fits.statistics[:, RANK].min() < 0:
+            raise NotFiniteError
+        return fits
+
+    return data.first_pass(run)
+
+
+def _check_size(design: Design, count: int) -> None:
+    check_summary_size(design.terms, design.term_widths)
+    width = len(design.names)
+    if not width:
+        raise ValueError("The model has no columns; give it a predictor or an intercept.")
+    if width > _MOST_COLUMNS or 16 * count * width > memory_size():
+        raise ValueError(
+            f"{count:,} fits of {width:,} columns are too large: the limits are {_MOST_COLUMNS:,} "
+            "columns, and results that fit in memory. Use fewer columns, or fewer fits."
+        )
+
+
+class ManyFits(Fit):
+    """Results have a row for each fit; those by coefficient have a column for each name."""
+
+    _state: ManyState
+    _unit: str  # what one fit is of
+    _design, _options = from_state_field("design"), from_state_field("options")
+    _sample, _fits = from_state_field("sample"), from_state_field("fits")
+
+    def __init__(self, state: ManyState, training: Training | None = None) -> None:
+        for lines in state.fits:
+            freeze(lines)
+        self.__dict__.update(_state=state, _training=training)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._state,)
+
+    def _heading(self) -> str:
+        raise NotImplementedError
+
+    def _labels(self, places: Sequence[int]) -> list[str]:
+        raise NotImplementedError
+
+    def _index(self) -> pd.Index:
+        raise NotImplementedError
+
+    def _lines(self) -> Integers | None:
+        """Return the fit of each training row, or None if each has its own."""
+        raise NotImplementedError
+
+    @property
+    def coef(self) -> Floats:
+        """NaN for an aliased column, and all NaN where there is no fit."""
+        return self._fits.coef
+
+    @property
+    def stderr(self) -> Floats:
+        return self._fits.stderr
+
+    @lazy
+    def nobs(self) -> Integers:
+        """The number of rows in each fit: complete, and of positive weight."""
+        return self._fits.statistics[:, NOBS].astype(np.int64)
+
+    @lazy
+    def rank(self) -> Integers:
+        return self._fits.statistics[:, RANK].clip(0).astype(np.int64)
+
+    @lazy
+    def df_resid(self) -> Integers:
+        return self.nobs - self.rank
+
+    @property
+    def sigma(self) -> Floats:
+        """The residual standard errors."""
+        return self._fits.statistics[:, SIGMA]
+
+    @property
+    def r2(self) -> Floats:
+        return self._fits.statistics[:, R2]
+
+    @lazy
+    def adj_r2(self) -> Floats:
+        df_resid = np.where(self.df_resid > 0, self.df_resid, np.nan)
+        return 1 - (1 - self.r2) * (self.nobs - self.intercept) / df_resid
+
+    @lazy
+    def statistic(self) -> Floats:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.coef / self.stderr
+
+    @lazy
+    def pvalue(self) -> Floats:
+        from scipy.special import stdtr
+
+        return 2 * stdtr(self.df_resid[:, None], -abs(self.statistic))
+
+    def conf_int(self, level: float = 0.95) -> Floats:
+        """Return the lower and upper limits, in an array of shape (fits, names, 2)."""
+        from scipy.special import stdtrit
+
+        if not isinstance(level, Real) or not 0 < level < 1:
+            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+        dfs, places = np.unique(self.df_resid, return_inverse=True)
+        margin = -stdtrit(dfs, (1 - level) / 2)[places, None] * self.stderr
+        return np.stack([self.coef - margin, self.coef + margin], axis=-1)
+
+    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+        """Return the coefficients with their errors, tests and intervals, by fit and name."""
+        import pandas as pd
+
+        lower, upper = np.moveaxis(self.conf_int(level), -1, 0)
+        tests = {"stderr": self.stderr, "statistic": self.statistic, "pvalue": self.pvalue}
+        columns = {"estimate": self.coef, **tests, "lower": lower, "upper": upper}
+        fits, width = self._index(), len(self.names)
+        fits = fits if isinstance(fits, pd.MultiIndex) else pd.MultiIndex.from_arrays([fits])
+        codes = [*(np.repeat(each, width) for each in fits.codes), np.tile(range(width), len(fits))]
+        index = pd.MultiIndex([*fits.levels, self.names], codes, names=[*fits.names, "name"])
+        return table({name: values.ravel() for name, values in columns.items()}).set_axis(index)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the coefficients as a table, with a row for each fit."""
+        import pandas as pd
+
+        return pd.DataFrame(self.coef, self._index(), list(self.names), copy=True)
+
+    def _predictions(self, rows: Rows, lines: Integers | None, new: Data | None = None) -> Floats:
+        result = combine_rows(rows, self.coef, lines)
+        with np.errstate(invalid="ignore", over="ignore"):
+            if rows.offset is not None:
+                result += take(rows.offset, 0, rows.n_rows)
+            if new is not None and not np.isfinite(result.sum()):
+                new.screen()
+        return result
+
+    @lazy
+    def fitted(self) -> Floats:
+        """Each input row's value under its own fit; NaN if it was dropped, or has no fit."""
+        return self._predictions(self._rows_for("fitted").rows, self._lines())
+
+    @lazy
+    def residuals(self) -> Floats:
+        """Each input row's response less its fitted value."""
+        rows = self._rows_for("residuals").rows
+        assert rows.response is not None
+        return take(rows.response, 0, rows.n_rows) - self._predictions(rows, self._lines())
+
+    def _check_same(self, other: ManyFits) -> None:
+        is_same = self.coef.shape == other.coef.shape and (self.nobs == other.nobs).all()
+        if is_same:
+            slack = _SAME * (abs(self.coef) + np.nan_to_num(self.stderr)) + 1e-300
+            is_same = not (abs(self.coef - other.coef) > slack).any()
+        if not is_same or self._sample != other._sample:
+            raise ValueError("These are not the rows that the model was fitted to.")
+
+    def _warn(self, is_wanted: Any = True) -> None:
+        """Say which of the wanted fits lack some or all of their coefficients."""
+        ranks = self._fits.statistics[:, RANK]
+        if not (is_short := (ranks < len(self.names)) & is_wanted).any():
+            return
+
+        def name(chosen: Any) -> str:
+            places = np.flatnonzero(chosen)
+            first = self._labels(places[:1].tolist())[0]
+            return f"{len(places):,} of {len(ranks):,} {self._unit}s (the first is {first})"
+
+        if (is_lost := is_short & (ranks < 0)).any():
+            warn(
+                f"There is no fit for {name(is_lost)}: their values are too large or too small to "
+                "square. A column's spread must be between about 1e-140 and 1e140."
+            )
+        if (is_singular := is_short & ~is_lost).any():
+            names = listed(self.names, np.isnan(self.coef[is_singular]).any(axis=0))
+            warn(
+                f"Some of {names} have no coefficient in {name(is_singular)}: there they are "
+                "constant, empty or a combination of earlier columns, or the rows are too few.",
+                RankWarning,
+            )
+
+    def _brief(self) -> Document:
+        return Document([[self._heading()], fits_table(self.names, self.coef, self._labels)])
+
+    def summary(self) -> Document:
+        """Return how each coefficient and statistic is spread over the fits."""
+        columns = [*self.coef.T, self.sigma, self.r2, self.nobs]
+        table = spread_table([*self.names, "sigma", "R-squared", "rows"], columns)
+        dropped = [f"{self.n_dropped:,} rows dropped for missing values"] * bool(self.n_dropped)
+        return Document([[self._heading()], [table], dropped])

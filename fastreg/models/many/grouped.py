@@ -1,0 +1,193 @@
+"""A least-squares fit for each group of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastreg.data.design import Design, Source
+from fastreg.data.frames import Frame, is_frame
+from fastreg.data.keys import Groups, labels_of, names_in, read_groups
+from fastreg.data.parts import Array, Floats, Integers, Mask
+from fastreg.data.rows import Rows
+from fastreg.kernels.sweep import NOBS
+from fastreg.lazy import freeze, lazy
+from fastreg.models.many.fit import ManyFits, ManyState, refuse_device, solve_all
+from fastreg.models.training import Data, Functions, Sample, open_source
+from fastreg.solvers.many import solve_groups
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def lm_by(
+    X: Any,
+    y: Any = None,
+    *,
+    by: Any,
+    data: Any = None,
+    weights: Any = None,
+    offset: Any = None,
+    intercept: bool = True,
+    missing: str | None = None,
+    functions: Functions | None = None,
+    threads: int | None = None,
+) -> GroupedFit:
+    """Fit a linear model to each group of rows, as `lm_by(formula, data, by=)` or `(X, y, by=)`.
+
+    Args:
+        by: Each row's key, as a vector, a column's name, a list of names or a table. Columns that
+            it names are not predictors: a formula's dot leaves them out, and so does X.
+
+    The other arguments are those of `lm`. A row without a key counts as incomplete.
+    """
+    refuse_device("lm_by", X, y, weights, offset, by)
+    table = (y if data is None else data) if isinstance(X, str) else X
+    frame = Frame(table) if is_frame(table) else None
+    names = names_in(by, frame)
+    if frame is not None and isinstance(X, str):
+        frame.names = tuple(name for name in frame.names if name not in names)  # what a dot means
+        y, data = (frame, None) if data is None else (y, frame)
+    elif frame is not None and names:
+        X = {label: X[label] for label in labels_of(X) if str(label) not in names}
+    source, missing = open_source(X, y, data, intercept, missing, functions)
+    groups = read_groups(by, source.n_rows, frame or source.frame)
+    fit = _fit_groups(_GroupedData(source, weights, offset, missing, threads, groups), names)
+    fit._warn()
+    return fit
+
+
+class _GroupedData(Data):
+    """Data in which a row needs a key to be complete."""
+
+    def __init__(
+        self,
+        source: Source,
+        weights: Any,
+        offset: Any,
+        missing: str,
+        threads: int | None,
+        groups: Groups,
+    ) -> None:
+        super().__init__(source, weights, offset, missing, threads)
+        self.groups = groups
+        if groups.has_gaps and missing == "raise":
+            raise ValueError(
+                f"by has a missing value in row {groups.codes.argmin()} (counting from 0). "
+                'Fill it in, or pass missing="drop" to leave such rows out.'
+            )
+
+    def bind(self, keep: Mask | None = None) -> tuple[Design, Rows]:
+        if self.groups.has_gaps:
+            keep = (self.groups.codes >= 0) & (True if keep is None else keep)
+        return super().bind(keep)
+
+
+@dataclass(frozen=True, eq=False)
+class GroupedState(ManyState):
+    by: tuple[str, ...]  # the columns of keys; none if the keys were given as values
+    keys: tuple[Array, ...]  # for each variable, its value in each group
+
+
+def _fit_groups(data: _GroupedData, by: tuple[str, ...]) -> GroupedFit:
+    groups = data.groups
+    training, fits = solve_all(
+        data, len(groups), lambda rows, *options: solve_groups(rows, groups, *options)
+    )
+    if not fits.statistics[:, NOBS].any():
+        raise ValueError("All weights are zero, so there is nothing to fit.")
+    sample = Sample.of(training.rows)
+    return GroupedFit(
+        GroupedState(training.design, data.options, sample, fits, by, groups.keys), training
+    )
+
+
+def _each_key(keys: Sequence[Array]) -> list[Any]:
+    columns = [values.tolist() for values in keys]
+    return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+
+
+class GroupedFit(ManyFits):
+    """The fits of `lm_by`. Results have a row for each of `keys`."""
+
+    _state: GroupedState
+    _unit = "group"
+
+    @lazy
+    def keys(self) -> Array:
+        """The groups, sorted, or in a categorical's own order. With several variables, tuples."""
+        keys = self._state.keys
+        for values in keys:
+            freeze(values)
+        return keys[0] if len(keys) == 1 else np.fromiter(_each_key(keys), object, len(self.coef))
+
+    @lazy
+    def _places(self) -> dict[Any, int]:
+        return {key: place for place, key in enumerate(_each_key(self._state.keys))}
+
+    def _heading(self) -> str:
+        by = f" of {', '.join(self._state.by)}" * bool(self._state.by)
+        count = len(self.coef)
+        return f"Least squares in {count:,} group{'s' * (count > 1)}{by}: {self.formula}"
+
+    def _labels(self, places: Sequence[int]) -> list[str]:
+        return list(map(str, _each_key([values[list(places)] for values in self._state.keys])))
+
+    def _index(self) -> pd.Index:
+        import pandas as pd
+
+        keys, names = self._state.keys, self._state.by
+        if len(keys) == 1:
+            return pd.Index(keys[0], name=names[0] if names else "group")
+        return pd.MultiIndex.from_arrays(keys, names=names or None)
+
+    def _lines(self) -> Integers:
+        data: Any = self._rows_for("a result for each row").data
+        return data.groups.codes
+
+    def _read_groups(self, by: Any, table: Any, source: Source) -> Groups:
+        if by is None and not self._state.by:
+            raise ValueError("The fit was given by as a vector; pass by= for these rows.")
+        frame = Frame(table) if is_frame(table) else source.frame
+        return read_groups(
+            list(self._state.by) if by is None and frame else by, source.n_rows, frame
+        )
+
+    def predict(self, new: Any, *, by: Any = None, offset: Any = None) -> Floats:
+        """Predict each row of `new` by its group's fit, with aliased coefficients as zero.
+
+        `by` and `offset` are needed if the fit's were vectors. A row with a missing value or key
+        gets NaN, and a key that the fit has not seen raises.
+        """
+        refuse_device("Prediction by group", new, by, offset)
+        data = self._new_data(new, offset)
+        groups = self._read_groups(by, new, data.source)
+        keys = _each_key(groups.keys)
+        places = np.array([*(self._places.get(key, -1) for key in keys), 0])
+        if places.min() < 0:
+            raise ValueError(
+                f"by has the key {keys[places.argmin()]!r}, for which there is no fit. "
+                "Drop such rows, or fit again with them."
+            )
+        result = self._predictions(data.bind()[1], places[groups.codes], data)
+        result[groups.codes < 0] = np.nan
+        return result
+
+    def with_data(
+        self, data: Any, y: Any = None, *, by: Any = None, weights: Any = None, offset: Any = None
+    ) -> GroupedFit:
+        """Return the fit with its training rows restored, after checking that they are the same.
+
+        Pass the data, or X and y, and any keys, weights or offset that were given as vectors.
+        """
+        refuse_device("lm_by", data, y, by, weights, offset)
+        plain, options = self._training_data(data, y, weights, offset), self._options
+        groups = self._read_groups(by, data, plain.source)
+        vectors = plain.arguments["weights"], plain.arguments["offset"]
+        grouped = _GroupedData(plain.source, *vectors, options.missing, options.threads, groups)
+        again = _fit_groups(grouped, self._state.by)
+        self._check_same(again)
+        return GroupedFit(self._state, again._training)

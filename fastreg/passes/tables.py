@@ -1,0 +1,115 @@
+"""Rows as dense tables, in which a line is a row's weight and then its columns by position."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastreg.data.parts import Floats, Integers
+from fastreg.data.rows import NO_FLAGS, NO_FLOATS, Piece, Rows
+from fastreg.kernels.chunk import Chunk, new_scratch
+from fastreg.kernels.long_sums import exact_origin, fill_table, find_ranges
+from fastreg.passes.ranges import for_pieces, row_time
+
+_IN_ORDER = np.zeros(0, np.int64)
+
+
+def is_dense(rows: Rows) -> bool:
+    """Say whether the slots are the positions, so that a piece needs no table."""
+    return bool((rows.slots == np.arange(len(rows.slots))).all()) and not rows.entries_per_row
+
+
+class Tabulator:
+    """One thread's means of making tables. It adds up the hash of all that it reads."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows, self._scratch, self.checksum = rows, new_scratch(rows.n_dense), 0
+        self._zeros, self._positions = np.zeros(rows.n_slots), np.zeros(rows.n_slots, np.int64)
+        self._positions[rows.slots] = np.arange(len(rows.slots))
+
+    def fill(self, piece: Piece, table: Floats, places: Integers = _IN_ORDER) -> None:
+        self.checksum += fill_table(
+            piece.chunk, self._zeros, self._positions, places, self._scratch, table
+        )
+
+    def table(self, start: int, stop: int) -> Floats:
+        """Return these rows. Any before the first row are zeros."""
+        table, n_before = np.empty((stop - start, len(self._rows.slots))), max(-start, 0)
+        table[:n_before] = 0.0
+        if stop > 0:
+            self.fill(self._rows.piece(start + n_before, stop), table[n_before:])
+        return table
+
+
+def rearranged(rows: Rows, places: Integers, n_lines: int) -> Floats:
+    """Return a table in which each row has its place, unless that is negative."""
+    table, checksums = np.empty((n_lines, len(rows.slots))), list[int]()
+
+    def work(pieces: Iterator[Piece]) -> int:
+        tabulator = Tabulator(rows)
+        for piece in pieces:
+            tabulator.fill(piece, table, places[piece.chunk.start : piece.chunk.stop])
+        return tabulator.checksum
+
+    for_pieces(rows, work, checksums.append, row_time(rows, 100))
+    rows.verify(sum(checksums))
+    return table
+
+
+def piece_of(table: Floats, is_weighted: bool) -> Piece:
+    """Present a table as rows for kernels to read."""
+    address, (row_stride, step), width = table.ctypes.data, table.strides, table.shape[1]
+    lines = np.array(
+        [[address + step, row_stride, step, width - 1, 0], [address, row_stride, step, 1, 0]]
+    )
+    entries = _IN_ORDER, _IN_ORDER, NO_FLOATS
+    chunk = Chunk(lines[: 1 + is_weighted], 0, len(table), width, is_weighted, NO_FLAGS, *entries)
+    return Piece(chunk, [table])
+
+
+def exact_origins(rows: Rows) -> Floats:
+    """Return, by position, a point near the data that can be taken from every row exactly."""
+    zeros, ranges = np.zeros(rows.n_dense), list[Floats]()
+
+    def work(pieces: Iterator[Piece]) -> list[Floats]:
+        scratch, found = new_scratch(rows.n_dense), []
+        for piece in pieces:
+            found.append(np.empty((2, rows.n_dense)))
+            find_ranges(piece.chunk, zeros, scratch, *found[-1])
+        return found
+
+    for_pieces(rows, work, ranges.extend, row_time(rows, 10))
+    lows, highs = np.stack(ranges, axis=1)
+    origins = np.zeros(len(rows.slots))
+    origins[rows.dense_positions] = list(map(exact_origin, lows.min(axis=0), highs.max(axis=0)))
+    return origins
+
+
+def combine_rows(rows: Rows, coef: Floats, lines: Integers | None) -> Floats:
+    """Multiply each row's [1, predictors] by a line of `coef`: the one given, or else its own.
+
+    NaN counts as zero, unless the whole line is NaN. `coef` may lack the constant's column. Rows
+    that are left out get NaN.
+    """
+    result, checksums = np.empty(rows.n_rows), list[int]()
+    stop = len(rows.slots) - (rows.response is not None)
+
+    def work(pieces: Iterator[Piece]) -> int:
+        tabulator = Tabulator(rows)
+        for piece in pieces:
+            span = slice(piece.chunk.start, piece.chunk.stop)
+            table = np.empty((span.stop - span.start, len(rows.slots)))
+            tabulator.fill(piece, table)
+            table[:, 0] = 1.0
+            own = coef[span] if lines is None else coef.take(lines[span], axis=0)
+            if (is_aliased := np.isnan(own)).any():
+                own = np.where(is_aliased & ~is_aliased.all(axis=1, keepdims=True), 0.0, own)
+            result[span] = np.einsum("ij,ij->i", table[:, stop - own.shape[1] : stop], own)
+        return tabulator.checksum
+
+    for_pieces(rows, work, checksums.append, row_time(rows, 100), made_per_row=2 * stop)
+    rows.verify(sum(checksums))
+    if rows.keep is not None:
+        result[~rows.keep] = np.nan
+    return result

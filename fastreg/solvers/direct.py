@@ -1,0 +1,141 @@
+"""The functions of `fastreg.jit`. Python runs them as they stand, and numba compiles them in.
+
+In all of them X is a matrix, or a vector for one column, of any real dtype and layout. The result
+goes to `out` if that is given. With `work` from `workspace` as well, nothing is allocated.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.data.parts import Floats
+from fastreg.data.views import count_and_labels, floats, readable, view
+from fastreg.kernels import direct, direct_lasso
+from fastreg.kernels.anywhere import anywhere
+from fastreg.kernels.chunk import WIDTH
+from fastreg.kernels.direct import N_ROWS, job_length
+from fastreg.kernels.direct_lasso import lasso_length
+
+
+class Estimates(NamedTuple):
+    """The result of `ols_summary`. The members mean what they do in a fit from `lm`."""
+
+    coef: Floats
+    stderr: Floats
+    sigma: float
+    r2: float
+    nobs: int
+    rank: int
+
+
+@anywhere
+def workspace(n_rows: int, n_columns: int) -> Floats:
+    """Return working space for any function here, on any X up to this shape.
+
+    It may be reused at will, but by only one thread at a time.
+    """
+    if n_rows < 0 or n_columns < 0:
+        raise ValueError("n_rows and n_columns must not be negative.")
+    return np.empty(job_length(n_columns) + max(lasso_length(n_columns), n_rows // 8 + 1))
+
+
+@anywhere
+def ols(
+    X: Any, y: Any, weights: Any = None, intercept: bool = True, out: Any = None, work: Any = None
+) -> Floats:
+    """Return the least-squares coefficients, the intercept first. An aliased column gets NaN."""
+    arrays = readable(X), readable(y), readable(weights)
+    matrix, constant = view(arrays[0]), bool(intercept)
+    coef = floats(out, (matrix[WIDTH] + constant,))
+    space = floats(work, (job_length(matrix[WIDTH]),))
+    direct.ols(matrix, view(arrays[1]), view(arrays[2]), constant, space, coef, coef[:0])
+    return coef
+
+
+@anywhere
+def ols_summary(
+    X: Any, y: Any, weights: Any = None, intercept: bool = True, out: Any = None, work: Any = None
+) -> Estimates:
+    """Like `ols`, with standard errors and statistics. `out` has two rows: `coef` and `stderr`."""
+    arrays = readable(X), readable(y), readable(weights)
+    matrix, constant = view(arrays[0]), bool(intercept)
+    lines = floats(out, (2, matrix[WIDTH] + constant))
+    if len(lines) != 2:
+        raise ValueError("out must have two rows, for the coefficients and their errors.")
+    space = floats(work, (job_length(matrix[WIDTH]),))
+    sigma, r2, nobs, rank = direct.ols(
+        matrix, view(arrays[1]), view(arrays[2]), constant, space, lines[0], lines[1]
+    )
+    return Estimates(lines[0], lines[1], sigma, r2, nobs, rank)
+
+
+@anywhere
+def lasso(
+    X: Any,
+    y: Any,
+    lam: float,
+    weights: Any = None,
+    intercept: bool = True,
+    standardize: bool = True,
+    out: Any = None,
+    work: Any = None,
+) -> Floats:
+    """Return the coefficients of `fastreg.lasso(X, y).at(lam)`, the intercept first."""
+    arrays = readable(X), readable(y), readable(weights)
+    matrix, constant = view(arrays[0]), bool(intercept)
+    coef = floats(out, (matrix[WIDTH] + constant,))
+    space = floats(work, (job_length(matrix[WIDTH]) + lasso_length(matrix[WIDTH]),))
+    direct_lasso.lasso(
+        matrix,
+        view(arrays[1]),
+        view(arrays[2]),
+        constant,
+        space,
+        float(lam),
+        bool(standardize),
+        coef,
+    )
+    return coef
+
+
+@anywhere
+def cooks_distance(
+    X: Any, y: Any, weights: Any = None, intercept: bool = True, out: Any = None, work: Any = None
+) -> Floats:
+    """Return each row's Cook's distance: NaN at leverage 1, at weight 0 and in a perfect fit."""
+    arrays = readable(X), readable(y), readable(weights)
+    matrix = view(arrays[0])
+    distances, space = floats(out, (matrix[N_ROWS],)), floats(work, (job_length(matrix[WIDTH]),))
+    direct.cooks_distance(
+        matrix, view(arrays[1]), view(arrays[2]), bool(intercept), space, distances
+    )
+    return distances
+
+
+@anywhere
+def vif(X: Any, weights: Any = None, out: Any = None, work: Any = None) -> Floats:
+    """Return each column's variance inflation factor: NaN if it is part of an exact dependence."""
+    arrays = readable(X), readable(weights)
+    matrix = view(arrays[0])
+    factors, space = floats(out, (matrix[WIDTH],)), floats(work, (job_length(matrix[WIDTH]),))
+    direct.vif(matrix, view(arrays[1]), space, factors)
+    return factors
+
+
+@anywhere
+def kfold_mse(
+    X: Any, y: Any, cv: Any = 10, weights: Any = None, intercept: bool = True, work: Any = None
+) -> float:
+    """Return the mean squared error of least squares over all rows, each when it is held out.
+
+    `cv` is a number of folds, shuffled as `cross_validate` does, or each row's fold from 0.
+    """
+    arrays = readable(X), readable(y), readable(weights)
+    matrix = view(arrays[0])
+    space = floats(work, (job_length(matrix[WIDTH]) + matrix[N_ROWS] // 8 + 1,))
+    n_folds, labels = count_and_labels(cv, space)
+    return direct.kfold_mse(
+        matrix, view(arrays[1]), view(arrays[2]), bool(intercept), space, n_folds, labels
+    )
