@@ -1,5 +1,8 @@
 """Regression with R's answers at the speed of the hardware."""
 
+import importlib
+from types import ModuleType
+
 from fastreg import diagnostics, metrics, plots
 from fastreg.data.results import TestResult
 from fastreg.diagnostics import vif
@@ -9,6 +12,7 @@ from fastreg.models.diagnosis.influence import Influence
 from fastreg.models.generalised import GeneralisedFit, glm
 from fastreg.models.linear import LinearFit
 from fastreg.models.lm import lm
+from fastreg.models.many import GroupedFit, RollingFit, lm_by, lm_rolling
 from fastreg.models.moments import Moments
 from fastreg.models.nested import anova
 from fastreg.models.penalised import PenalisedFit, PenalisedPath, bridge, elastic_net, lasso, ridge
@@ -34,6 +38,7 @@ __all__ = [
     "ConvergenceWarning",
     "FitWarning",
     "GeneralisedFit",
+    "GroupedFit",
     "Influence",
     "LinearFit",
     "ModelTreeClassifier",
@@ -43,6 +48,7 @@ __all__ = [
     "PenalisedFit",
     "PenalisedPath",
     "RankWarning",
+    "RollingFit",
     "SeparationWarning",
     "Subsets",
     "TestResult",
@@ -57,6 +63,8 @@ __all__ = [
     "glm",
     "lasso",
     "lm",
+    "lm_by",
+    "lm_rolling",
     "load",
     "metrics",
     "model_tree",
@@ -69,3 +77,10 @@ __all__ = [
     "vif",
     "warmup",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Import `fastreg.jit` on first use."""
+    if name != "jit":
+        raise AttributeError(f"module 'fastreg' has no attribute {name!r}")
+    return importlib.import_module("fastreg.jit")

@@ -155,7 +155,7 @@ def read_numbers(value: Any, label: str, n_rows: int, frame: Frame | None) -> Va
                 "pass one value for each row."
             )
         return device_view(value, label).reshape(n_rows)
-    column = _argument_column(value, label, n_rows, frame)
+    column = argument_column(value, label, n_rows, frame)
     return _numbers(column, f"{label} (column {value!r})" if isinstance(value, str) else label)
 
 
@@ -163,7 +163,7 @@ def read_factor(value: Any, label: str, n_rows: int, frame: Frame | None) -> Fac
     """Read the argument `label`, a column's name or a vector, as a group for each row."""
     if is_on_device(value):
         value = device_view(value, label).get()
-    return _factor(_argument_column(value, label, n_rows, frame), label)
+    return _factor(argument_column(value, label, n_rows, frame), label)
 
 
 def _is_scalar(value: Any) -> bool:
@@ -172,7 +172,7 @@ def _is_scalar(value: Any) -> bool:
     return isinstance(value, str | bytes) or not hasattr(value, "__iter__")
 
 
-def _argument_column(value: Any, label: str, n_rows: int, frame: Frame | None) -> Column:
+def argument_column(value: Any, label: str, n_rows: int, frame: Frame | None) -> Column:
     if isinstance(value, str):
         if frame is None:
             raise ValueError(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.frames import Frame, _argument_column, is_frame, read_factor
+from fastreg.data.frames import Frame, argument_column, is_frame, read_factor
 from fastreg.data.parts import Array, Integers, take
 from fastreg.data.storage import NUMBER
 from fastreg.kernels.grouped import number_keys
@@ -81,7 +81,7 @@ def labels_of(table: Any) -> list[Any]:
 
 
 def _read_variable(value: Any, n_rows: int, frame: Frame | None) -> Groups:
-    column = _argument_column(value, "by", n_rows, frame)
+    column = argument_column(value, "by", n_rows, frame)
     if column.kind == NUMBER:
         numbers = take(column.numbers(), 0, n_rows)
         if numbers.dtype.kind != "f":

@@ -26,8 +26,8 @@ from fastreg.data.parts import (
 from fastreg.data.storage import is_single_precision
 from fastreg.kernels.chunk import DTYPES, WIDTH, Chunk, padded
 
-_DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
-_DTYPE_CODES[np.dtype(bool)] = _DTYPE_CODES[np.dtype("u1")]
+DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+DTYPE_CODES[np.dtype(bool)] = DTYPE_CODES[np.dtype("u1")]
 MODULUS = 2**64 - 59  # a prime
 NO_FLAGS, NO_FLOATS, _NO_INTEGERS = np.zeros(0, bool), np.zeros(0), np.zeros(0, np.int64)
 
@@ -40,16 +40,16 @@ def gaps_in(keep: Mask | None) -> tuple[int, int]:
     return places.bit_count(), places % MODULUS
 
 
-def _table_line(array: Array, first_row: int = 0) -> tuple[int, ...]:
+def table_line(array: Array, first_row: int = 0) -> tuple[int, ...]:
     """Describe an array to kernels, as though rows before `first_row` preceded it."""
     row_stride, column_stride = array.strides[0], array.strides[-1]
     width = array.shape[1] if array.ndim == 2 else 1
     address = array.ctypes.data - first_row * row_stride
-    return address, row_stride, column_stride, width, _DTYPE_CODES[array.dtype]
+    return address, row_stride, column_stride, width, DTYPE_CODES[array.dtype]
 
 
 def _is_readable(values: Values) -> bool:
-    return isinstance(values, np.ndarray) and values.dtype in _DTYPE_CODES
+    return isinstance(values, np.ndarray) and values.dtype in DTYPE_CODES
 
 
 def kernel_vector(values: Values | None, start: int, stop: int) -> Floats:
@@ -77,7 +77,7 @@ class Piece(NamedTuple):
         """Replace the dense slots after the constant by the lines of `columns`."""
         chunk, n_dense = self.chunk, len(columns) + 1
         weights = chunk.table[len(chunk.table) - chunk.weighted :]
-        table = np.vstack([_table_line(columns.T, chunk.start), weights])
+        table = np.vstack([table_line(columns.T, chunk.start), weights])
         moved = chunk.entry_slots + (padded(n_dense) - padded(chunk.n_dense))
         slots = np.where(chunk.entry_slots < 0, -1, moved)
         chunk = chunk._replace(table=table, n_dense=n_dense, entry_slots=slots)
@@ -86,7 +86,7 @@ class Piece(NamedTuple):
     def with_weights(self, weights: Floats) -> Piece:
         chunk = self.chunk
         columns = chunk.table[: len(chunk.table) - chunk.weighted]
-        table = np.vstack([columns, _table_line(weights, chunk.start)])
+        table = np.vstack([columns, table_line(weights, chunk.start)])
         return Piece(chunk._replace(table=table, weighted=True), [*self.arrays, weights])
 
 
@@ -154,7 +154,7 @@ class Rows:
 
     def _line(self, i: int, array: Array, first_row: int = 0) -> tuple[int, ...]:
         """Describe an array to kernels, which would write past their space if it were wider."""
-        line = _table_line(array, first_row)
+        line = table_line(array, first_row)
         if line[WIDTH] != self._widths[i]:
             raise ValueError(
                 f"A variable has {line[WIDTH]:,} columns where the model has {self._widths[i]:,}. "

@@ -14,8 +14,7 @@ from numba.np.numpy_support import as_dtype
 
 from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.parts import Floats, Integers
-from fastreg.data.rows import _DTYPE_CODES as DTYPE_CODES
-from fastreg.data.rows import _table_line as table_line
+from fastreg.data.rows import DTYPE_CODES, table_line
 from fastreg.kernels.direct import NO_VIEW
 
 Implementation = Callable[..., Any]

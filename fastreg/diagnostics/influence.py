@@ -8,9 +8,9 @@ import numpy as np
 
 from fastreg.data.parts import Floats, Integers
 from fastreg.diagnostics.subject import Block, Subject
+from fastreg.kernels.factor import FULL_LEVERAGE
 from fastreg.lazy import lazy
 from fastreg.passes.blas import matmul
-from fastreg.solvers.sandwich import FULL_LEVERAGE
 
 MEASURES = ("leverage", "cooks_distance", "rstandard", "rstudent", "dffits")
 _RESOLVED = 1e-12  # the least share of the deviance that subtraction can still tell from zero

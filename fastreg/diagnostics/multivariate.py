@@ -21,7 +21,7 @@ from fastreg.diagnostics.collinearity import inflation
 from fastreg.diagnostics.spread import Spread
 from fastreg.diagnostics.subject import is_fit
 from fastreg.exceptions import listed, warn
-from fastreg.kernels.small import SMALLEST_SUM_SQ
+from fastreg.kernels.factor import SMALLEST_SUM_SQ
 from fastreg.lazy import lazy
 from fastreg.passes.blas import one_blas_thread
 from fastreg.passes.products import summarise

@@ -115,8 +115,8 @@ def _add_block(code: Code, problems: Any, block: Any, count: Value) -> None:
             high, low = Variable(on.zero), Variable(on.zero)
             with code.loop(0, count, LANES) as row:
                 weighted = block.load((spare, row)), block.load((spare + 1, row))
-                total = on.plus((high.value, low.value), weighted, (block.load((k, row)),))
-                high.value, low.value = total
+                values = (block.load((k, row)),)
+                high.value, low.value = on.plus((high.value, low.value), weighted, values)
             total, error = emit_lane_total(code, high.value, low.value)
             line = triangle(j) + k
             total, rounding = emit_two_sum(code, sums[line, 0], total)

@@ -19,8 +19,6 @@ from fastreg.kernels.factor import (
     Factor,
     orthogonalise,
 )
-from fastreg.kernels.factor import LARGEST_SUM_SQ as LARGEST_SUM_SQ
-from fastreg.kernels.factor import SMALLEST_SUM_SQ as SMALLEST_SUM_SQ
 from fastreg.kernels.jit import (
     Flags,
     IntMatrix,

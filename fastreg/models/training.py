@@ -19,7 +19,7 @@ from fastreg.data.rows import Rows, combined
 from fastreg.data.streams import Batch, Stream, StreamFrame, as_stream
 from fastreg.data.streams.sources import Reader, StreamArraySource
 from fastreg.data.subset import SubsetSource
-from fastreg.kernels.small import LARGEST_SUM_SQ, SMALLEST_SUM_SQ
+from fastreg.kernels.factor import LARGEST_SUM_SQ, SMALLEST_SUM_SQ
 from fastreg.passes.products import summarise
 from fastreg.passes.screen import NotFiniteError, complete_rows
 from fastreg.passes.streamed import Complete, StreamRows

@@ -15,7 +15,7 @@ from fastreg.data.parts import Array, Coded, Dense, Floats, Integers, Part, Spar
 from fastreg.data.rows import Rows
 from fastreg.kernels.columns import N_COLUMNS, N_VECTORS, add_dense_products, set_sparse_products
 from fastreg.kernels.descent import Compressed
-from fastreg.kernels.small import SMALLEST_SUM_SQ
+from fastreg.kernels.factor import SMALLEST_SUM_SQ
 from fastreg.kernels.support import aligned_lines
 from fastreg.passes.blas import matmul, one_blas_thread
 from fastreg.passes.screen import NotFiniteError

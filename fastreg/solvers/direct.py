@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.core.registry import cpu_target
 
 from fastreg.data.parts import Floats
 from fastreg.data.views import count_and_labels, floats, readable, view
@@ -139,3 +140,7 @@ def kfold_mse(
     return direct.kfold_mse(
         matrix, view(arrays[1]), view(arrays[2]), bool(intercept), space, n_folds, labels
     )
+
+
+# `fastreg.jit` may first be imported while numba types a function that names it.
+cpu_target.typing_context.refresh()

@@ -20,6 +20,7 @@ from fastreg.kernels.factor import (
     ALIASED,
     EPSILON,
     SINGLE_ALIAS_TOLERANCE,
+    SMALL_INPUT,
     SMALL_INPUT_LOSS,
     Factor,
 )
@@ -30,7 +31,6 @@ from fastreg.passes.rowwise import exact_gradient
 from fastreg.solvers.factor import factorise, reciprocal
 from fastreg.solvers.solution import Solution, express
 
-SMALL_INPUT = 5e5  # rows times squared columns, below which another pass costs next to nothing
 _WORTH_CHANGING = 100.0  # the loss from which a column joins a pass that is made anyway
 _MOST_PASSES = 12
 MOST_STEPS = 4

@@ -10,6 +10,7 @@ import numpy as np
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats, Integers
 from fastreg.data.rows import Rows
+from fastreg.kernels.factor import FULL_LEVERAGE
 from fastreg.passes.blas import matmul, one_blas_thread
 from fastreg.passes.chunks import add_each, over_chunks
 from fastreg.passes.products import changed_products
@@ -20,7 +21,6 @@ from fastreg.solvers.solution import Solution
 # By how large a power of 1 - leverage each kind divides a residual.
 _POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 KINDS = tuple(_POWERS)
-FULL_LEVERAGE = 1 - 1e-10  # anything above is 1 but for rounding
 _ROUNDING = 1e-18  # of an ordinary variance; a robust one below it is zero by construction
 _BATCH = 2**20
 

@@ -21,6 +21,8 @@ FILES = (
     "solvers/test_least_squares.py",
     "models/generalised/test_against_r.py",
     "models/trees/test_growing.py",
+    "models/many/test_grouped.py::test_each_group_is_its_own_lm",
+    "models/many/test_rolling.py::test_each_window_is_its_own_lm",
 )
 RUN = """
 import sys, pytest

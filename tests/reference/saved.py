@@ -61,6 +61,8 @@ RECIPES = {
     "multi_response": lambda d: fr.lm("cbind(y, log(w)) ~ x + g", d),
     "moments_array": fr.Moments.of,
     "linear_moments_array": lambda X, y: fr.lm(fr.Moments.of(X, y)),
+    "grouped": lambda d: fr.lm_by("y ~ poly(x, 2) + gappy", d, by=["g", "flag"], weights="w"),
+    "rolling": lambda d: fr.lm_rolling("y ~ gappy", d, window=80),
     "glm": lambda d: fr.glm("count ~ poly(x, 2) + g", d, family="poisson", offset="k"),
     "glm_robust": lambda d: fr.glm("y ~ x", d, family="gamma", link="log").robust(),
     "glm_step": lambda d: fr.step(

@@ -123,7 +123,7 @@ class RollingFit(ManyFits):
 
         frame = None if self._training is None else self._training.data.source.frame
         index = getattr(frame, "index", None)
-        return pd.RangeIndex(len(self.coef), name="row") if index is None else index
+        return pd.RangeIndex(len(self.coef)) if index is None else index
 
     def _lines(self) -> None:
         return None

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 from fastreg.models.generalised import GeneralisedFit
 from fastreg.models.linear import LinearFit
+from fastreg.models.many import GroupedFit, RollingFit
 from fastreg.models.moments import Moments
 from fastreg.models.penalised import PenalisedFit, PenalisedPath
 from fastreg.models.responses import MultiResponseFit
-from fastreg.models.saving import inferential, moments, penalised, responses, subsets, trees
+from fastreg.models.saving import inferential, many, moments, penalised, responses, subsets, trees
 from fastreg.models.saving.records import Field, Json
 from fastreg.models.selection import Subsets
 from fastreg.models.trees import ModelTreeClassifier, ModelTreeFit, TreeFit
@@ -24,6 +25,8 @@ KINDS = {
     "linear": Kind(LinearFit, inferential.write_linear, inferential.read_linear),
     "multi_response": Kind(MultiResponseFit, responses.write_responses, responses.read_responses),
     "moments": Kind(Moments, moments.write_moments, moments.read_moments),
+    "grouped": Kind(GroupedFit, many.write_grouped, many.read_grouped),
+    "rolling": Kind(RollingFit, many.write_rolling, many.read_rolling),
     "glm": Kind(GeneralisedFit, inferential.write_glm, inferential.read_glm),
     "penalised_path": Kind(PenalisedPath, penalised.write_path, penalised.read_path),
     "penalised_fit": Kind(PenalisedFit, penalised.write_fit, penalised.read_fit),

@@ -152,7 +152,9 @@ def test_a_vector_offset_is_still_asked_for(reload, arrays):
         reload(fr.lm(X, y, offset=y / 2)).predict(X)
 
 
-@pytest.mark.parametrize("name", [name for name in saved.RECIPES if "tree" not in name])
+@pytest.mark.parametrize(
+    "name", [name for name in saved.RECIPES if "tree" not in name and name != "rolling"]
+)
 def test_a_file_does_not_grow_with_the_rows(name, tmp_path):
     counts = []
     for n_rows in (90, 180) if name.endswith("wide") else (200, 4000):
