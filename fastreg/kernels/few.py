@@ -40,6 +40,15 @@ def _add_product(code: Code, total: Value, a: Value, b: Value) -> Value:
     return code.math("fmuladd", a, b, total)
 
 
+@inner
+def _accept(total: float, line: int, row: int, offset: StridedVector, out: Vector) -> bool:
+    """Say whether a row's total for a line of the model is unremarkable, and keep a prediction."""
+    if line == ALIAS:
+        return abs(total) <= 1.0
+    out[row] = total + offset[row] if len(offset) else total
+    return math.isfinite(out[row])
+
+
 @kernel
 def predict_matrix(X: StridedMatrix, model: Matrix, offset: StridedVector, out: Vector) -> bool:
     """Predict each row of X. The offset may be empty."""
@@ -48,11 +57,8 @@ def predict_matrix(X: StridedMatrix, model: Matrix, offset: StridedVector, out: 
             total = 0.0 + model[line, 0]
             for j in range(X.shape[1]):
                 total = _add_product(total, model[line, j + 1], X[i, j] - model[SHIFT, j + 1])
-            if line == ALIAS and abs(total) > 1.0:
+            if not _accept(total, line, i, offset, out):
                 return False
-            out[i] = total + offset[i] if len(offset) else total
-        if not math.isfinite(out[i]):
-            return False
     return True
 
 
@@ -91,11 +97,8 @@ def predict_products(
                     elif not is_absent:
                         total += model[line, place] * value
                     value, step, is_coded, is_absent = 1.0, 0, False, False
-            if line == ALIAS and abs(total) > 1.0:
+            if not _accept(total, line, i, offset, out):
                 return False
-            out[i] = total + offset[i] if len(offset) else total
-        if not math.isfinite(out[i]):
-            return False
     return True
 
 
@@ -136,8 +139,7 @@ def predict_leaves(
             value = lines[places[features[j]], i]
             total += equation[3 + j] * routing.term_value(value, centres[j], starts[j], indicators)
         total = min(max(total, equation[0]), equation[1])
-        out[i] = total + offset[i] if len(offset) else total
-        if not math.isfinite(out[i]):
+        if not _accept(total, DIRECTION, i, offset, out):
             return False
     return True
 
