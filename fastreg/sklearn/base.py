@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn import get_config
+from sklearn.utils._param_validation import validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted
 
 from fastreg.data.parts import Array, Floats
@@ -27,7 +28,8 @@ _FEW_VALUES = 2**17  # for which threads do not pay
 
 class Adapter:
     _honoured: ClassVar[set[str]]  # its own parameters, beside the common ones
-    _unknown: ClassVar[dict[str, Any]]  # those that a newer scikit-learn has added, with defaults
+    _unknown: ClassVar[set[str]]  # those that a newer scikit-learn has added
+    _defaults: ClassVar[dict[str, Any]]
     coef_: Any
     intercept_: Any
     fit_intercept: bool
@@ -35,9 +37,21 @@ class Adapter:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if cls.__module__.startswith(f"{__package__}."):
-            known = {"self"} | _OF_METHOD | _COMMON | cls._honoured
-            given = signature(cls.__init__).parameters
-            cls._unknown = {name: given[name].default for name in given.keys() - known}
+            _, *parameters = signature(cls.__init__).parameters.values()
+            cls._defaults = {each.name: each.default for each in parameters}
+            cls._unknown = cls._defaults.keys() - _OF_METHOD - _COMMON - cls._honoured
+
+    def _check_parameters(self: Any) -> None:
+        """Only those that were set are checked: on small data, checking all outlasts the fit."""
+        values = ((name, getattr(self, name), usual) for name, usual in self._defaults.items())
+        changed = {name: value for name, value, usual in values if value is not usual}
+        if not get_config()["skip_parameter_validation"]:
+            validate_parameter_constraints(
+                self._parameter_constraints, changed, type(self).__name__
+            )
+        for name in self._unknown & changed.keys():
+            if not np.array_equal(changed[name], usual := self._defaults[name]):
+                raise ValueError(f"fastreg cannot honour {name}=; leave it as {usual!r}.")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()  # type: ignore[misc]
@@ -47,11 +61,7 @@ class Adapter:
     @contextmanager
     def _fitting(self: Any, X: Any, y: Any, sample_weight: Any) -> Iterator[Predictors]:
         """Check the parameters, X and the weights, and explain any gap in X that the work meets."""
-        if not get_config()["skip_parameter_validation"]:
-            self._validate_params()
-        for name, default in self._unknown.items():
-            if not np.array_equal(getattr(self, name), default):
-                raise ValueError(f"fastreg cannot honour {name}=; leave it as {default!r}.")
+        self._check_parameters()
         started, X = time.perf_counter(), read_X(self, X, y, reset=True)
         weights, threads = read_weights(X, sample_weight), threads_of(getattr(self, "n_jobs", None))
         with explaining_gaps(self, X):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
@@ -19,7 +19,7 @@ from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.folds import Folds, Partition, read_folds
 from fastreg.data.frames import Frame, is_frame
 from fastreg.data.parts import Array, Floats
-from fastreg.data.storage import BOOLEAN, NUMBER, is_single_precision
+from fastreg.data.storage import is_instance, is_single_precision
 
 _LARGE_FRAME = 2**20  # values; a smaller frame is quicker to copy than to read by column
 
@@ -29,13 +29,12 @@ def _is_real(values: Any) -> bool:
 
 
 def _is_large_frame(X: Any) -> bool:
-    if not is_frame(X) or np.prod(getattr(X, "shape", 0)) < _LARGE_FRAME or hasattr(X, "sparse"):
+    """Say whether this is a large pandas or polars frame of dense numbers."""
+    if not (is_frame(X) and hasattr(X, "dtypes")) or X.shape[0] * X.shape[1] < _LARGE_FRAME:
         return False
-    with suppress(ValueError):  # repeated names
-        frame = Frame(X)
-        if frame.matrix(frame.names) is None:
-            return all(frame.column(name).kind in (NUMBER, BOOLEAN) for name in frame.names)
-    return False
+    if is_instance(X, "polars", "DataFrame"):
+        return all(dtype.is_numeric() for dtype in X.dtypes)
+    return all(dtype.kind in "biuf" and not hasattr(dtype, "fill_value") for dtype in set(X.dtypes))
 
 
 def read_X(estimator: Any, X: Any, y: Any = "no_validation", *, reset: bool) -> Any:  # noqa: N802

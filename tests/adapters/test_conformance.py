@@ -50,11 +50,36 @@ def test_estimator_checks(name):
 @pytest.mark.parametrize("name", LINEAR)
 def test_parameters_are_scikit_learns_and_all_are_known(name):
     assert getattr(ours, name)().get_params() == getattr(linear_model, name)().get_params()
-    assert getattr(ours, name)._unknown == {}
+    assert getattr(ours, name)._unknown == set()
+
+
+@pytest.mark.parametrize(
+    ("estimator", "naming"),
+    [
+        (ours.Lasso(alpha=-1), "alpha"),
+        (ours.Ridge(alpha=[-1]), "alpha"),
+        (ours.RidgeCV(alphas=[0, 1]), "alphas"),
+        (ours.RidgeCV(cv=3, store_cv_results=True), "store_cv_results"),
+        (ours.ElasticNetCV(l1_ratio=[0.5, 2]), "l1_ratio"),
+        (ours.ElasticNetCV(l1_ratio=0), "alphas"),
+        (ours.LassoCV(cv=[([0, 0, 1], [2])]), "twice"),
+        (ours.LogisticRegression(solver="other"), "solver"),
+        (ours.LogisticRegression(class_weight={0: -1}), "class_weight"),
+        (ours.ModelTreeRegressor(min_leaf=0), "min_leaf"),
+    ],
+)
+def test_bad_parameters(estimator, naming):
+    with pytest.raises(ValueError, match=naming):
+        estimator.fit(*sample())
+
+
+def test_callbacks_are_refused():
+    with pytest.raises(ValueError, match="callbacks"):
+        ours.LogisticRegression().set_callbacks(object())
 
 
 def test_a_parameter_that_is_new_to_us_is_refused(monkeypatch):
-    monkeypatch.setattr(ours.Ridge, "_unknown", {"positive": False})
+    monkeypatch.setattr(ours.Ridge, "_unknown", {"positive"})
     with pytest.raises(ValueError, match="cannot honour positive"):
         ours.Ridge(positive=True).fit(*sample())
 

@@ -12,7 +12,7 @@ from fastreg.data.parts import Array, Floats
 from fastreg.exceptions import ConvergenceWarning, warn
 from fastreg.models.penalised.gaussian import suits_summary
 from fastreg.models.plain.predictors import Predictors
-from fastreg.models.training import check_moments, checked_moments
+from fastreg.models.training import check_moments
 from fastreg.passes.folds import summarise_folds
 from fastreg.solvers.paths.penalty import EXACT_TOL, Settings
 from fastreg.solvers.plain.elastic import FromColumns, FromSummary, duality_gap
@@ -52,7 +52,7 @@ def _solver(given: Predictors, y: Array, folds: Folds | None) -> FromSummary | F
     if not (is_repaid and suits_summary(rows, given.width, n_cells)):
         return FromColumns(rows, given.store, folds, intercept)
     if folds is None:
-        return FromSummary(rows, checked_moments(given.design, rows), None, intercept)
+        return FromSummary(rows, given.summarise(rows)[0], None, intercept)
     summaries = summarise_folds(rows, folds, intercept)
     return FromSummary(rows, check_moments(given.design, summaries.total), summaries, intercept)
 

@@ -20,14 +20,13 @@ from fastreg.models.plain.elastic import Net, fit_net
 from fastreg.models.plain.generalised import fit_generalised
 from fastreg.models.plain.predictors import Predictors
 from fastreg.models.responses import summarised
-from fastreg.models.training import check_moments, checked_moments
+from fastreg.models.training import check_moments
 from fastreg.passes.folds import summarise_folds
 from fastreg.solvers.least_squares import solve
 from fastreg.solvers.plain.algebra import LeftOut, MinimumNorm
 from fastreg.solvers.plain.tall import Centred, Tall, ridge_fold_errors
 from fastreg.solvers.plain.wide import Wide
 from fastreg.solvers.responses import Solutions, solve_responses
-from fastreg.solvers.small import try_small, unpack_small
 from fastreg.solvers.solution import Solution
 
 _LARGEST_SPARSE = 400  # the side of a square matrix, beyond which iteration is the faster
@@ -40,7 +39,7 @@ def _alone(solution: Solution) -> tuple[Solution, Solutions]:
 
 
 def _tall(given: Predictors, Y: Array, moments: Moments | None = None) -> Tall:
-    X, intercept = given.X, given.intercept
+    intercept = given.intercept
     if Y.shape[1] > 1:
         responses = Responses.of_table(given.source, Y)
         rows = given.rows(np.broadcast_to(0.0, given.n_rows))
@@ -48,17 +47,9 @@ def _tall(given: Predictors, Y: Array, moments: Moments | None = None) -> Tall:
         known = responses, rows, panels, summary, intercept, "auto"
         return Tall(rows, Centred(*summary, intercept), lambda: solve_responses(*known))
     rows = given.rows(Y[:, 0])
-    if (
-        moments is None
-        and type(X) is np.ndarray
-        and (small := try_small(X, Y[:, 0], given.weights, intercept))
-    ):
-        moments, solution = unpack_small(small[0], given.width)
-        return Tall(rows, Centred.of(moments, intercept), lambda: _alone(solution))
-    own = moments or checked_moments(given.design, rows)
-    return Tall(
-        rows, Centred.of(own, intercept), lambda: _alone(solve(rows, own, intercept, "auto"))
-    )
+    own, solution = given.summarise(rows) if moments is None else (moments, None)
+    centred = Centred.of(own, intercept)
+    return Tall(rows, centred, lambda: _alone(solution or solve(rows, own, intercept, "auto")))
 
 
 def _wide(given: Predictors, Y: Array) -> Wide:

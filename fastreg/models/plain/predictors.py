@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fastreg.data.arrays import ArraySource
+from fastreg.data.moments import Moments
 from fastreg.data.parts import Array, Floats, Values
 from fastreg.data.rows import Rows
 from fastreg.lazy import lazy
+from fastreg.models.training import checked_moments
 from fastreg.passes.columns import ColumnStore, column_store, dense_matrix
 from fastreg.passes.rowwise import evaluate
 from fastreg.passes.screen import NotFiniteError
 from fastreg.passes.threads import count_threads
+from fastreg.solvers.small import try_small, unpack_small
+from fastreg.solvers.solution import Solution
 
 
 class Predictors:
@@ -31,6 +35,13 @@ class Predictors:
     def rows(self, response: Values | None = None) -> Rows:
         columns = self._columns._replace(response=response)
         return Rows(columns, self.width + 1, self.weights, self.threads)
+
+    def summarise(self, rows: Rows) -> tuple[Moments, Solution | None]:
+        """Return the moments of `rows`, with their solution if one small kernel gives both."""
+        X, y = self.X, cast(Array, rows.response)
+        if type(X) is np.ndarray and (small := try_small(X, y, self.weights, self.intercept)):
+            return unpack_small(small[0], self.width)
+        return checked_moments(self.design, rows), None
 
     @property
     def total_weight(self) -> float:
