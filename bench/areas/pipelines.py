@@ -92,10 +92,11 @@ def estimator(module, name, params, sample, layout=None):
     return lambda: np.ravel(kind(**params).fit(X, sample.y).coef_)
 
 
-def native(call, sample):
+def native(call, layout, sample):
     import fastreg as fr
 
-    return lambda: call(fr, sample.X, sample.y)[1:]
+    X = layout(sample.X)
+    return lambda: call(fr, X, sample.y)[1:]
 
 
 def path_at(function, lam, **options):
@@ -135,18 +136,18 @@ ESTIMATORS = {
 
 def adapter(title, n_rows, n_columns, density=0.0, *, beside_native=False):
     name, params, kind, call = ESTIMATORS[title]
+    params = {"alpha": 3e-4} if density and name == "Lasso" else params
     label = f"{title} {shape_name(n_rows, n_columns)}" + ", sparse" * bool(density)
     mine = partial(estimator, "fastreg.sklearn", name, params)
     theirs = partial(estimator, "sklearn.linear_model", name, params)
     entries = [Entry("scikit-learn", "", theirs, once=n_rows * n_columns * (density or 1) > 1e7)]
-    targets = [faster(1)]
-    if beside_native:
-        entries.append(ours("native", partial(native, call)))
-        targets.append(within(1.1, f"{label}, native", called="the native call"))
-    entries.append(ours("adapter", mine, *targets))
-    if beside_native and title == "LinearRegression":
-        layouts = {"Fortran": fortran, "pandas": pandas_frame}
-        entries += [ours(k, partial(mine, layout=v), *targets) for k, v in layouts.items()]
+    if not beside_native:
+        entries.append(ours("adapter", mine, faster(1)))
+    layouts = [("C", np.asarray), *LAYOUTS * (title == "LinearRegression")]
+    for stored, layout in layouts if beside_native else ():
+        near = within(1.1, f"{label}, native, {stored}", called="the native call")
+        entries.append(ours(f"native, {stored}", partial(native, call, layout)))
+        entries.append(ours(f"adapter, {stored}", partial(mine, layout=layout), faster(1), near))
     tight = params | ({} if name == "RidgeCV" else {"tol": 1e-10})
     return Problem(
         label,

@@ -73,7 +73,7 @@ class Likelihood:
         self.family, self.n_lines, self._threads = family, n_lines, threads
         self._matrix, self.y, self.shares = matrix, y, weights / weights.sum()
         (self.n_rows, self.width), self.n_values = matrix.shape, matrix.size
-        self.is_sparse = not isinstance(matrix, np.ndarray)
+        self.is_sparse, self._has_unused = not isinstance(matrix, np.ndarray), not weights.all()
         values = max(_BLOCK_VALUES, 8 * self.width) if self.is_sparse else _BLOCK_VALUES
         step = int(values * self.n_rows / (self.n_values + 1))
         step = min(step, max(_BLOCK_PREDICTORS // n_lines, self.width * self.is_sparse))
@@ -140,6 +140,11 @@ class Likelihood:
         run_in_order(self._tasks, run, lambda sums: add(total, sums), self._threads)
         return total
 
+    def _respond(self, eta: Floats, y: Array, shares: Floats) -> tuple[Floats, Floats, Floats]:
+        if self._has_unused:  # whose losses might overflow
+            eta[:, shares == 0] = 0.0
+        return self.family(eta, y)
+
     def measure(self, coefs: Floats) -> Measured:
         slopes, is_far = coefs[:, 1:], self._is_far
         constants = coefs[:, :1] if is_far else coefs[:, :1] - slopes @ self.centres[:, None]
@@ -151,7 +156,7 @@ class Likelihood:
             else:
                 X = X - self.centres if is_far else X.astype(float, copy=False)
                 eta = slopes @ X.T + constants
-            losses, errors, variances = self.family(eta, y)
+            losses, errors, variances = self._respond(eta, y, shares)
             errors *= shares
             scores = (transposed @ errors.T).T if self.is_sparse else errors @ X
             return [losses @ shares, errors.sum(axis=1, keepdims=True), scores, variances @ shares]
@@ -172,7 +177,7 @@ class Likelihood:
                 lines = np.ones((size, len(y[span])))
                 part = X[span].toarray() if self.is_sparse else X[span]
                 np.subtract(part.T, self.centres[:, None], out=lines[1:])
-                _, errors, variances = self.family(coefs @ lines, y[span])
+                _, errors, variances = self._respond(coefs @ lines, y[span], weights[span])
                 if n_lines > 1:
                     shares = errors + (np.arange(n_lines)[:, None] == y[span])
                 factors = np.sqrt(weights[span]) * (shares if n_lines > 1 else np.sqrt(variances))

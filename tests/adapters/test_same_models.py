@@ -290,3 +290,11 @@ def test_poisson_at_any_scale(alpha, scale):
     X, y, _ = sample()
     theirs = {"solver": "newton-cholesky", "tol": 1e-12 * scale}
     compare("PoissonRegressor", X, np.exp(y / 5) * scale, None, 1e-6, theirs, alpha=alpha)
+
+
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "Lasso", "PoissonRegressor"])
+def test_a_wild_row_of_no_weight_is_ignored(name):
+    X, y, weights = sample()
+    X[0], weights[0], y = 1e7, 0.0, np.exp(y / 5)
+    found, expected = (getattr(ours, name)().fit(X[i:], y[i:], weights[i:]) for i in (0, 1))
+    assert_allclose(found.coef_, expected.coef_, 1e-7)
