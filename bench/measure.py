@@ -78,7 +78,7 @@ def test_case(benchmark, case):
         rounds = 1 if entry.once else warm_up(run)
         memory = PeakMemory(getattr(run, "pid", os.getpid()))
         answer = benchmark.pedantic(run, rounds=rounds)
-        extra_bytes = memory.rise()
+        extra_bytes = getattr(run, "resident_bytes", None) or memory.rise()
     work = problem.work(data) if problem.work else Work(None, None)
     benchmark.extra_info.update(
         key=case.key,

@@ -63,6 +63,16 @@ def within(factor: float, label: str, *, called: str) -> Target:
     return judge
 
 
+def near_peer(factor: float, name: str) -> Target:
+    """At most `factor` times the time of a peer that does less."""
+
+    def judge(standing: Standing) -> Verdict:
+        peer, goal = standing.peers.get(name), f"within {factor:g}× of {name}"
+        return _at_most(goal, factor, standing.result.seconds, peer and peer.seconds)
+
+    return judge
+
+
 def near_floor(factor: float) -> Target:
     goal = f"within {factor:g}× of the floor"
     return lambda standing: _at_most(goal, factor, standing.result.seconds, standing.floor)

@@ -56,10 +56,12 @@ class _Predictors:
 
 def _stream_rows(stream: Stream, missing: str, threads: int) -> tuple[ArrayDesign, Rows]:
     source = StreamArraySource(stream, None, True, has_response=False)
-    design, threads = source.design, stream.task_threads or threads
+    design, stream.threads = source.design, threads
 
     def open_chunk(batch: Batch) -> _Predictors:
-        return _Predictors(ArraySource(batch.table, None, True, design), missing, threads)
+        return _Predictors(
+            ArraySource(batch.table, None, True, design), missing, batch.threads or threads
+        )
 
     summary = stream.summary
     if summary is not None:  # its response must not count

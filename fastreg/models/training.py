@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -136,6 +136,7 @@ class Data:
                     self._vectors[name] = read_numbers(value, name, source.n_rows, source.frame)
             keys = [v if isinstance(v, str) else v is not None for v in (weights, offset)]
         else:
+            self.stream.threads = self._threads
             keys = [self.stream.attach(*argument) for argument in self.arguments.items()]
         self.options = Options(missing, threads, *keys)
 
@@ -155,7 +156,6 @@ class Data:
         if base is not source:
             read = partial(_read_subset, read, source.design)
             summary = summary and summary.part([0, *source.design.positions, -1])
-        options = replace(options, threads=options.threads or base.stream.task_threads)
         named = {key for key in (options.weights, options.offset) if isinstance(key, str)}
         open_chunk = partial(_open_chunk, read, options, self._chunk_kind())
         self._complete = Complete(open_chunk, base.columns | named, keep)
@@ -204,7 +204,7 @@ def _open_chunk(
     read: Reader, options: Options, kind: Callable[[Data], Data] | None, batch: Batch
 ) -> Data:
     vectors = (batch.argument(name, getattr(options, name)) for name in ("weights", "offset"))
-    data = Data(read(batch), *vectors, options.missing, options.threads)  # type: ignore[call-arg]
+    data = Data(read(batch), *vectors, options.missing, batch.threads or options.threads)  # type: ignore[call-arg]
     return data if kind is None else kind(data)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.storage import is_instance
+from fastreg.data.streams.readers import FunctionStream, IteratorStream, LazyFrameStream
 from fastreg.data.streams.stream import Batch, Stream, StreamFrame, not_for_streams
 
 __all__ = ["Batch", "Stream", "StreamFrame", "as_stream", "not_for_streams", "refuse_streams"]
@@ -25,16 +26,17 @@ def as_stream(data: Any) -> Stream | None:
         from fastreg.data.streams.cluster import dask_stream
 
         return dask_stream(data)
-    is_dataset = is_instance(data, "pyarrow.dataset", "Dataset")
-    is_lazy = is_instance(data, "polars", "LazyFrame")
-    is_iterator = isinstance(data, Iterator) or is_instance(data, "pyarrow", "RecordBatchReader")
-    if not (is_dataset or is_lazy or is_iterator or callable(data)):
-        return data._as_stream() if hasattr(type(data), "_as_stream") else None
-    from fastreg.data.streams import readers
+    if is_instance(data, "pyarrow.dataset", "Dataset"):
+        from fastreg.data.streams.dataset import DatasetStream
 
-    if is_dataset or is_lazy:
-        return readers.DatasetStream(data) if is_dataset else readers.LazyFrameStream(data)
-    return readers.IteratorStream(data) if is_iterator else readers.FunctionStream(data)
+        return DatasetStream(data)
+    if is_instance(data, "polars", "LazyFrame"):
+        return LazyFrameStream(data)
+    if isinstance(data, Iterator) or is_instance(data, "pyarrow", "RecordBatchReader"):
+        return IteratorStream(data)
+    if callable(data):
+        return FunctionStream(data)
+    return data._as_stream() if hasattr(type(data), "_as_stream") else None
 
 
 def refuse_streams(what: str, *values: Any) -> None:

@@ -41,7 +41,8 @@ class _Job(NamedTuple):
 
     def batch(self, number: int, first_row: int | None, *parts: Any) -> Batch:
         table, vectors = self.unpack(*parts)
-        return Batch(table, table.shape[0], first_row, f"partition {number}", vectors)
+        # Dask runs a task on each core.
+        return Batch(table, table.shape[0], first_row, f"partition {number}", vectors, threads=1)
 
 
 def _leaf(job: _Job, *place: Any) -> _Merged:
@@ -92,8 +93,6 @@ def _compute(root: Any, leaves: Sequence[Any]) -> Any:
 
 
 class _DaskStream(Stream):
-    task_threads = 1  # Dask runs a task on each core
-
     def __init__(self) -> None:
         super().__init__()
         self._lengths: list[int] | None = None

@@ -28,6 +28,7 @@ class Batch(NamedTuple):
     first_row: int | None  # among all rows, if that is known
     name: str
     vectors: Mapping[str, Any] | None = None
+    threads: int | None = None  # its share, if other chunks are worked on at the same time
 
     def argument(self, label: str, key: Key) -> Any:
         """Return `y`, `weights` or `offset` as a fit to this chunk alone would be given it."""
@@ -50,13 +51,13 @@ class Stream:
 
     is_table = True  # rather than a matrix
     is_repeatable = True
-    task_threads: int | None = None  # for one chunk; None leaves it to the caller
     summary: Moments | None = None  # if that is all that is left of the rows
     design: Any = None  # the summary's
     n_dropped = 0  # from the summary
 
     def __init__(self) -> None:
         self.known_rows: int | None = None
+        self.threads = 1  # that this process may use
         self.needs_positions = False  # of the chunks, also in the first pass of a fit
         self.pinned: set[str] = set()  # columns that every later pass reads
         self.lessons: dict[Any, Any] = {}  # levels and bases, so that each is learnt once
