@@ -87,6 +87,8 @@ def never_read():
             da.zeros((10, 9000)).map_blocks(never_read, meta=np.zeros(0)), np.ones(10)
         ),
         lambda: fr.plots.pairs(never_read),
+        lambda: fr.lm_by("y ~ x", never_read, by="g"),
+        lambda: fr.lm_rolling(never_read, "y", window=5),
     ],
 )
 def test_what_cannot_stream_says_so_before_reading(work):
@@ -290,3 +292,9 @@ def test_column_names_stay_text(rows, tmp_path):
     for kind in "dataset", "lazyframe", "dask":
         fit = fr.lm("y ~ .", as_kind(kind, table, tmp_path))
         assert_allclose(fit.coef, fr.lm("y ~ .", table).coef)
+
+
+def test_threads_do_not_change_the_answer(rows, tmp_path):
+    dataset = as_kind("dataset", rows, tmp_path)
+    one, *others = (fr.lasso("y ~ gappy + g", dataset, cv=3, threads=n).cv for n in (1, 2, 9))
+    assert all(one.equals(other) for other in others)
