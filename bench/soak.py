@@ -86,6 +86,8 @@ WORK = {
     "responses": lambda n: fr.lm("cbind(y, count) ~ x + g", table(n)).stderr,
     "stream": lambda n: fr.lm(FORMULA, lambda: iter([table(n), table(n + 1)])).stderr,
     "moments": lambda n: fr.lm(sum(fr.Moments.of(*arrays(n + k, 5)) for k in range(3))).stderr,
+    "groups": lambda n: fr.lm_by("y ~ x + z", table(n), by="site").stderr,
+    "rolling": lambda n: fr.lm_rolling(*arrays(n, 3), window=30).coef,
     "influence": lambda n: fr.lm(*arrays(n, 70)).influence().cooks_distance,
     "check": lambda n: str(fr.lm(FORMULA, table(n)).check()),
     "logistic": lambda n: fr.glm("up ~ x + z * g", table(n), family="binomial").stderr,

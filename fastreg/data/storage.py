@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 from decimal import Decimal
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate
 from numbers import Real
 from typing import Any, Protocol
@@ -17,6 +17,7 @@ import numpy as np
 from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.factors import Factor, is_missing, make_factor
 from fastreg.data.parts import Array, Computed, Floats, Mask, Values, joined, take
+from fastreg.lazy import lazy
 
 # The kinds that a model can use. Any other kind is a description for an error message.
 NUMBER, BOOLEAN, TEXT, CATEGORY = "numbers", "booleans", "text", "categories"
@@ -163,7 +164,7 @@ class _NumpyColumn:
     def __len__(self) -> int:
         return len(self._array)
 
-    @cached_property
+    @lazy
     def kind(self) -> str:
         dtype = self._array.dtype
         if dtype.kind == "O":
@@ -232,7 +233,7 @@ class _PandasColumn:
     def __len__(self) -> int:
         return len(self._series)
 
-    @cached_property
+    @lazy
     def kind(self) -> str:
         dtype = self._series.dtype
         if isinstance(dtype, np.dtype):
