@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from numbers import Real
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +19,7 @@ from fastreg.models.fit import Fit
 from fastreg.models.per_row import on_chunk, without_rows
 from fastreg.models.refitting import check_unchanged
 from fastreg.models.steppable import Steppable
+from fastreg.models.t_tests import TTests
 from fastreg.models.training import Data, Functions, Training, check_choice, updated_on
 from fastreg.passes.few import FewRows
 from fastreg.passes.rowwise import evaluate
@@ -64,7 +64,7 @@ def warn_of_aliases(design: Design, solution: Solution, nobs: int) -> None:
         warn(f"No coefficient for {names}: each is {cause}.", RankWarning)
 
 
-class InferentialFit(Diagnosable, Steppable, Fit):
+class InferentialFit(TTests, Diagnosable, Steppable, Fit):
     """Subclasses provide `_solution` and `_covariance`, from a `_state` made on first use."""
 
     coef: Floats
@@ -155,34 +155,13 @@ class InferentialFit(Diagnosable, Steppable, Fit):
         result[aliased] = result[:, aliased] = np.nan
         return result
 
-    @lazy
-    def statistic(self) -> Floats:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return self.coef / self.stderr
-
-    @lazy
-    def pvalue(self) -> Floats:
-        from scipy.special import stdtr
-
-        return 2 * stdtr(self._covariance.df, -abs(self.statistic))
-
-    def _critical_value(self, level: float) -> float:
-        from scipy.special import stdtrit
-
-        if not isinstance(level, Real) or not 0 < level < 1:
-            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
-        return -float(stdtrit(self._covariance.df, (1 - level) / 2))
-
-    def conf_int(self, level: float = 0.95) -> Floats:
-        """Return the lower and upper limit for each coefficient."""
-        margin = self._critical_value(level) * self.stderr
-        return np.column_stack([self.coef - margin, self.coef + margin])
+    @property
+    def _t_df(self) -> float:
+        return self._covariance.df
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """Return the coefficients with their errors, tests and intervals, by name."""
-        lower, upper = self.conf_int(level).T
-        tests = {"stderr": self.stderr, "statistic": self.statistic, "pvalue": self.pvalue}
-        return table({"estimate": self.coef, **tests, "lower": lower, "upper": upper}, self.names)
+        return table(self._tidy_columns(level), self.names)
 
     @lazy
     def _directions(self) -> Floats:

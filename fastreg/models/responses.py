@@ -33,6 +33,7 @@ from fastreg.models.linear import (
 )
 from fastreg.models.per_row import predict_chunks
 from fastreg.models.refitting import check_unchanged
+from fastreg.models.t_tests import TTests
 from fastreg.models.training import (
     Data,
     Functions,
@@ -54,7 +55,7 @@ from fastreg.solvers.responses import Solutions, moments_of, solve_responses, su
 if TYPE_CHECKING:
     import pandas as pd
 
-_SAME = 1e-10
+_SAME = 1e-10  # of two products, relative to the lengths in them
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ def fit_responses(data: Data, solver: str) -> MultiResponseFit:
     return fit
 
 
-class MultiResponseFit(Fit):
+class MultiResponseFit(TTests, Fit):
     """Least-squares fits of several responses to the same predictors, made by `lm`.
 
     Results have a last axis for the responses. `fit[index]` or `fit[name]` is one's `LinearFit`.
@@ -236,29 +237,15 @@ class MultiResponseFit(Fit):
         lengths = np.sqrt((self._shared._loadings() ** 2).sum(axis=0))
         return self._by_name(np.outer(lengths, self.sigma))
 
-    @lazy
-    def statistic(self) -> Floats:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return self.coef / self.stderr
-
-    @lazy
-    def pvalue(self) -> Floats:
-        from scipy.special import stdtr
-
-        return 2 * stdtr(self.df_resid, -abs(self.statistic))
-
-    def conf_int(self, level: float = 0.95) -> Floats:
-        """Return the lower and upper limits, in an array of shape (k, responses, 2)."""
-        margin = self._shared._critical_value(level) * self.stderr
-        return np.stack([self.coef - margin, self.coef + margin], axis=-1)
+    @property
+    def _t_df(self) -> int:
+        return self.df_resid
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """Return the coefficients with their errors, tests and intervals, by response and name."""
         import pandas as pd
 
-        lower, upper = np.moveaxis(self.conf_int(level), -1, 0)
-        tests = {"stderr": self.stderr, "statistic": self.statistic, "pvalue": self.pvalue}
-        columns = {"estimate": self.coef, **tests, "lower": lower, "upper": upper}
+        columns = self._tidy_columns(level)
         index = pd.MultiIndex.from_product([self.responses, self.names], names=["response", "name"])
         return table({name: values.T.ravel() for name, values in columns.items()}).set_axis(index)
 

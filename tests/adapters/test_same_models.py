@@ -298,3 +298,12 @@ def test_a_wild_row_of_no_weight_is_ignored(name):
     X[0], weights[0], y = 1e7, 0.0, np.exp(y / 5)
     found, expected = (getattr(ours, name)().fit(X[i:], y[i:], weights[i:]) for i in (0, 1))
     assert_allclose(found.coef_, expected.coef_, 1e-7)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("weight", [0, 1e-7])
+def test_a_class_of_almost_no_weight_ends_quickly(n_classes, weight):
+    X, y, _ = labelled("tall", n_classes)
+    fit = ours.LogisticRegression(class_weight={"a": weight}).fit(X, y)
+    assert fit.n_iter_[0] < 100
+    assert "a" not in fit.predict(X)

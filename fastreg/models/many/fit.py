@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from fastreg.kernels.sweep import NOBS, R2, RANK, SIGMA, Fits
 from fastreg.lazy import freeze, lazy
 from fastreg.models.fit import Fit
 from fastreg.models.inference import from_state_field, table
+from fastreg.models.t_tests import TTests
 from fastreg.models.training import Data, Options, Sample, Training
 from fastreg.passes.screen import NotFiniteError
 from fastreg.passes.tables import combine_rows
@@ -79,7 +79,7 @@ def _check_size(design: Design, count: int) -> None:
         )
 
 
-class ManyFits(Fit):
+class ManyFits(TTests, Fit):
     """Results have a row for each fit; those by coefficient have a column for each name."""
 
     _state: ManyState
@@ -144,34 +144,15 @@ class ManyFits(Fit):
         df_resid = np.where(self.df_resid > 0, self.df_resid, np.nan)
         return 1 - (1 - self.r2) * (self.nobs - self.intercept) / df_resid
 
-    @lazy
-    def statistic(self) -> Floats:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return self.coef / self.stderr
-
-    @lazy
-    def pvalue(self) -> Floats:
-        from scipy.special import stdtr
-
-        return 2 * stdtr(self.df_resid[:, None], -abs(self.statistic))
-
-    def conf_int(self, level: float = 0.95) -> Floats:
-        """Return the lower and upper limits, in an array of shape (fits, names, 2)."""
-        from scipy.special import stdtrit
-
-        if not isinstance(level, Real) or not 0 < level < 1:
-            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
-        dfs, places = np.unique(self.df_resid, return_inverse=True)
-        margin = -stdtrit(dfs, (1 - level) / 2)[places, None] * self.stderr
-        return np.stack([self.coef - margin, self.coef + margin], axis=-1)
+    @property
+    def _t_df(self) -> Integers:
+        return self.df_resid[:, None]
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """Return the coefficients with their errors, tests and intervals, by fit and name."""
         import pandas as pd
 
-        lower, upper = np.moveaxis(self.conf_int(level), -1, 0)
-        tests = {"stderr": self.stderr, "statistic": self.statistic, "pvalue": self.pvalue}
-        columns = {"estimate": self.coef, **tests, "lower": lower, "upper": upper}
+        columns = self._tidy_columns(level)
         fits, width = self._index(), len(self.names)
         fits = fits if isinstance(fits, pd.MultiIndex) else pd.MultiIndex.from_arrays([fits])
         codes = [*(np.repeat(each, width) for each in fits.codes), np.tile(range(width), len(fits))]

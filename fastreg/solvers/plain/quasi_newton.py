@@ -29,7 +29,8 @@ from fastreg.solvers.plain.curvature import (
 _MOST_STEPS, _MOST_HALVINGS = 10_000, 60
 _LARGEST_SQUARE = 4000  # the side of a matrix
 _QUICK, _QUICK_TOL = 3e6, 1e-9  # where an exact step takes less time, every digit is worth having
-_LEAST_SHARE = 1e-12  # at which a class that has no weight starts
+_LEAST_UNIT = 1e-4
+_LEAST_SHARE = 1e-20  # at which a class that has no weight starts
 _SAMPLE_ROWS, _SAMPLE_ROWS_PER_COEF, _FEWEST_SKIPPED = 5000, 100, 4
 _SAMPLE_TOL, _FEWEST_OF_A_CLASS = 1e-2, 20
 
@@ -82,7 +83,10 @@ def _descend(
 ) -> tuple[Minimum, float]:
     """Also return the size of the loss. It takes no step from a value above `ceiling`."""
     times, at = _Times.of(objective.loss), objective.measure(coefs)
-    unit, spent = float(at.variances.mean()), 4 * times.measure * (model is None)
+    # Counts have a scale of their own. Probabilities are rounded beside 1, however rare a class is.
+    whole = float(objective.loss.family is not likelihood.poisson)
+    unit = max(float(at.variances.mean()), _LEAST_UNIT * whole)
+    spent = 4 * times.measure * (model is None)
     if not np.isfinite(at.loss + at.slope.sum()) or at.loss > ceiling:
         return Minimum(coefs, 0, False), unit
     model = model or Limited(objective, uncorrelated(objective))
@@ -95,7 +99,7 @@ def _descend(
         step, fall = model.propose(coefs, at)
         if fall <= tol**2 * unit:
             return Minimum(model.moved(coefs, step), n_steps, True), unit
-        rounding = 1e-14 * (abs(at.loss) + unit)
+        rounding = 1e-14 * (abs(at.loss) + unit) + 1e-15 * whole
         for _ in range(_MOST_HALVINGS):
             trial = model.moved(coefs, step)
             if (new := objective.measure(trial)).loss <= at.loss - 1e-4 * fall + rounding:
