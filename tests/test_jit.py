@@ -103,6 +103,8 @@ def test_degenerate_fits():
     assert jit.lasso(x, np.full(8, 0.1), 0.0).tolist() == [0.1, 0]
     assert_allclose(jit.cooks_distance(np.c_[x, x == 8], y)[6:], [0.328736, np.nan], rtol=1e-5)
     assert np.isnan(jit.cooks_distance(x, 0.1 * x + 0.3)).all()
+    powers = np.arange(21.0)[:, None] ** np.arange(1, 6)
+    assert not jit.ols_summary(powers, 1 + powers.sum(axis=1)).stderr.any()
     assert_allclose(jit.ols(np.empty((8, 0)), y), [y.mean()])
 
 
@@ -147,7 +149,7 @@ def test_a_loop_with_a_workspace_allocates_nothing(rng):
     _nrt_python.memsys_disable_stats()
 
 
-def test_a_cached_parallel_caller(tmp_path, run_python):
+def test_a_cached_parallel_caller_gets_nan_for_bad_rows(tmp_path, run_python):
     (tmp_path / "caller.py").write_text(
         "import numba, numpy as np, fastreg as fr\n"
         "@numba.njit(parallel=True, cache=True)\n"
@@ -162,8 +164,10 @@ def test_a_cached_parallel_caller(tmp_path, run_python):
         from caller import *
         rng = np.random.default_rng(0)
         X, Y, out = rng.random((30, 2)), rng.random((40, 30)), np.zeros((40, 3))
+        expected = np.array([fr.lm(X, y).coef for y in Y])
+        Y[[0, 25], 3] = expected[[0, 25]] = np.nan
         fit_each(X, Y, out)
-        print(np.allclose(out, [fr.lm(X, y).coef for y in Y]), len(fit_each.stats.cache_hits))
+        print(np.allclose(out, expected, equal_nan=True), len(fit_each.stats.cache_hits))
     """
     assert [run_python(program), run_python(program)] == ["True 0", "True 1"]
 

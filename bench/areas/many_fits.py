@@ -172,7 +172,7 @@ def group_problem(n_rows, n_columns, n_groups, order, key_type=None, peers=POLAR
 
 def trusted_windows(window, sample):
     ends = range(len(sample.y) - N_CHECKED + 1, len(sample.y) + 1)
-    spans = (slice(max(end - window, 0), end) for end in ends)
+    spans = (slice(end - min(window, len(sample.y) // 2), end) for end in ends)
     return np.array([coefficients(sample.X[rows], sample.y[rows]) for rows in spans])
 
 
@@ -180,11 +180,11 @@ def our_windows(sample, window, table=None):
     import fastreg as fr
 
     inputs = (sample.X, sample.y) if table is None else ("y ~ .", table(sample))
-    return lambda: fr.lm_rolling(*inputs, window=min(window, len(sample.y))).coef[-N_CHECKED:]
+    return lambda: fr.lm_rolling(*inputs, window=min(window, len(sample.y) // 2)).coef[-N_CHECKED:]
 
 
 def peer_windows(sample, peer, window):
-    table, model = polars_table(sample), peer_model(sample, peer, min(window, len(sample.y)))
+    table, model = polars_table(sample), peer_model(sample, peer, min(window, len(sample.y) // 2))
     return lambda: intercept_first(table.select(model).to_series()[-N_CHECKED:])
 
 

@@ -54,13 +54,15 @@ def names_in(by: Any, frame: Frame | None) -> tuple[str, ...]:
 
 
 def read_groups(by: Any, n_rows: int, frame: Frame | None) -> Groups:
-    """Read a vector of keys, a column's name, several names, or a table of keys."""
+    """Read a vector of keys or a column's name, a list of either kind, or a table of keys."""
     if n_rows > _MOST_ROWS:
         raise ValueError(f"by= takes at most {_MOST_ROWS:,} rows; fit the groups in parts.")
     if by is None:
         raise TypeError("by is missing; pass each row's key, or the name of a column of keys.")
     variables: Sequence[Any] = names_in(by, frame) or [by]
-    if is_frame(by):
+    if isinstance(by, list | tuple) and by and all(np.shape(each) == (n_rows,) for each in by):
+        variables = by
+    elif is_frame(by):
         variables = [by[label] for label in labels_of(by)] or variables
     groups = _read_variable(variables[0], n_rows, frame)
     for variable in variables[1:]:

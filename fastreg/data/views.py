@@ -103,3 +103,14 @@ def _count_and_labels(cv: Any, work: Any) -> Implementation:
     if cv.dtype == types.int64:
         return lambda cv, work: (0, cv)
     return lambda cv, work: (0, cv.astype(np.int64))
+
+
+def can_raise() -> bool:
+    """Say whether an error is sure to reach Python: whether this thread holds the GIL."""
+    return True
+
+
+@overload(can_raise, strict=False)  # type: ignore[untyped-decorator]
+def _can_raise() -> Implementation:
+    holds_gil = types.ExternalFunction("PyGILState_Check", types.intc())
+    return lambda: holds_gil() != 0

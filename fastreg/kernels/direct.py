@@ -65,7 +65,7 @@ def job_length(n_columns: int) -> int:
 
 @inner
 def fail(out: Output) -> None:
-    """Spoil the result before raising, since numba may drop an error raised within `prange`."""
+    """Start the result as NaN, which is the answer where an error cannot be delivered."""
     for i in range(len(out)):
         out[i] = math.nan
 

@@ -32,6 +32,7 @@ ORIGIN, SHIFT, NOISE, SPREAD, INVERSE, VARIANCE, COEF, STDERR, _SUM_SQ, PENDING,
 SIGMA, R2, NOBS, RANK, RSS, IN_RANGE, _TOTALS = range(7)
 N_STATISTICS = RANK + 1
 _LONG_ROUNDING = 1e3 * EPSILON**2  # of a sum in double length, at most
+_PERFECT = EPSILON**2  # a share of the squares below which what is left is only rounding
 
 Number = tuple[Value, ...]  # a high part, and in double length a low one
 
@@ -186,7 +187,8 @@ def _eliminate(on: Arithmetic) -> Value:
         is_kept = (visible > noise.value * noise.value) & ((m > 0) | problems.intercept)
         loss = code.select(spread_sq.value > 0.0, spread_sq.value / left, 1.0)
         with code.when(m.equals(last)):
-            on.store(problems.totals, RSS, (left,))
+            is_resolved = left > _PERFECT * spread_sq.value
+            on.store(problems.totals, RSS, (code.select(is_resolved, left, 0.0),))
             growth_sq = loss * on.larger(loss, worst.value * on.high(problems.totals, NOBS))
             is_enough.value = (worst.value <= SMALL_INPUT_LOSS) & (growth_sq <= LARGEST_GROWTH**2)
         worst.value = code.select(is_kept, on.larger(worst.value, loss), worst.value)

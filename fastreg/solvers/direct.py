@@ -6,13 +6,15 @@ goes to `out` if that is given. With `work` from `workspace` as well, nothing is
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba.core.registry import cpu_target
 
 from fastreg.data.parts import Floats
-from fastreg.data.views import count_and_labels, floats, readable, view
+from fastreg.data.views import can_raise, count_and_labels, floats, readable, view
 from fastreg.kernels import direct, direct_lasso
 from fastreg.kernels.anywhere import anywhere
 from fastreg.kernels.chunk import WIDTH
@@ -29,6 +31,28 @@ class Estimates(NamedTuple):
     r2: float
     nobs: int
     rank: int
+
+
+def _guarded(kernel: Callable[..., Any], failure: Any = None) -> Callable[..., Any]:
+    """Within `prange` numba drops an error and the iterations after it, so there give NaN."""
+
+    @anywhere
+    def call(*arguments: Any) -> Any:
+        if can_raise():
+            return kernel(*arguments)
+        try:
+            return kernel(*arguments)
+        except Exception:  # numba can catch nothing narrower; the kernel's output is NaN by now
+            return failure
+
+    return call
+
+
+_ols = _guarded(direct.ols, (math.nan, math.nan, 0, 0))
+_kfold_mse = _guarded(direct.kfold_mse, math.nan)
+_lasso, _cooks_distance, _vif = map(
+    _guarded, (direct_lasso.lasso, direct.cooks_distance, direct.vif)
+)
 
 
 @anywhere
@@ -51,7 +75,7 @@ def ols(
     matrix, constant = view(arrays[0]), bool(intercept)
     coef = floats(out, (matrix[WIDTH] + constant,))
     space = floats(work, (job_length(matrix[WIDTH]),))
-    direct.ols(matrix, view(arrays[1]), view(arrays[2]), constant, space, coef, coef[:0])
+    _ols(matrix, view(arrays[1]), view(arrays[2]), constant, space, coef, coef[:0])
     return coef
 
 
@@ -64,9 +88,10 @@ def ols_summary(
     matrix, constant = view(arrays[0]), bool(intercept)
     lines = floats(out, (2, matrix[WIDTH] + constant))
     if len(lines) != 2:
+        lines.fill(math.nan)
         raise ValueError("out must have two rows, for the coefficients and their errors.")
     space = floats(work, (job_length(matrix[WIDTH]),))
-    sigma, r2, nobs, rank = direct.ols(
+    sigma, r2, nobs, rank = _ols(
         matrix, view(arrays[1]), view(arrays[2]), constant, space, lines[0], lines[1]
     )
     return Estimates(lines[0], lines[1], sigma, r2, nobs, rank)
@@ -88,7 +113,7 @@ def lasso(
     matrix, constant = view(arrays[0]), bool(intercept)
     coef = floats(out, (matrix[WIDTH] + constant,))
     space = floats(work, (job_length(matrix[WIDTH]) + lasso_length(matrix[WIDTH]),))
-    direct_lasso.lasso(
+    _lasso(
         matrix,
         view(arrays[1]),
         view(arrays[2]),
@@ -109,9 +134,7 @@ def cooks_distance(
     arrays = readable(X), readable(y), readable(weights)
     matrix = view(arrays[0])
     distances, space = floats(out, (matrix[N_ROWS],)), floats(work, (job_length(matrix[WIDTH]),))
-    direct.cooks_distance(
-        matrix, view(arrays[1]), view(arrays[2]), bool(intercept), space, distances
-    )
+    _cooks_distance(matrix, view(arrays[1]), view(arrays[2]), bool(intercept), space, distances)
     return distances
 
 
@@ -121,7 +144,7 @@ def vif(X: Any, weights: Any = None, out: Any = None, work: Any = None) -> Float
     arrays = readable(X), readable(weights)
     matrix = view(arrays[0])
     factors, space = floats(out, (matrix[WIDTH],)), floats(work, (job_length(matrix[WIDTH]),))
-    direct.vif(matrix, view(arrays[1]), space, factors)
+    _vif(matrix, view(arrays[1]), space, factors)
     return factors
 
 
@@ -137,7 +160,7 @@ def kfold_mse(
     matrix = view(arrays[0])
     space = floats(work, (job_length(matrix[WIDTH]) + matrix[N_ROWS] // 8 + 1,))
     n_folds, labels = count_and_labels(cv, space)
-    return direct.kfold_mse(
+    return _kfold_mse(
         matrix, view(arrays[1]), view(arrays[2]), bool(intercept), space, n_folds, labels
     )
 

@@ -13,6 +13,7 @@ from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.limits import check_summary_size, memory_size
 from fastreg.data.parts import Floats, Integers, take
 from fastreg.data.rows import Rows
+from fastreg.data.streams import refuse_streams
 from fastreg.exceptions import RankWarning, listed, warn
 from fastreg.kernels.sweep import NOBS, R2, RANK, SIGMA, Fits
 from fastreg.lazy import freeze, lazy
@@ -42,7 +43,9 @@ class ManyState:
     fits: Fits
 
 
-def refuse_device(what: str, *arguments: Any) -> None:
+def require_memory(what: str, *arguments: Any) -> None:
+    """Refuse streams, and arrays on a GPU."""
+    refuse_streams(what, *arguments)
     if any(map(is_on_device, arguments)):
         raise unsupported(what)
 

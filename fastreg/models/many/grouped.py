@@ -15,7 +15,7 @@ from fastreg.data.parts import Array, Floats, Integers, Mask
 from fastreg.data.rows import Rows
 from fastreg.kernels.sweep import NOBS
 from fastreg.lazy import freeze, lazy
-from fastreg.models.many.fit import ManyFits, ManyState, refuse_device, solve_all
+from fastreg.models.many.fit import ManyFits, ManyState, require_memory, solve_all
 from fastreg.models.training import Data, Functions, Sample, open_source
 from fastreg.solvers.many import solve_groups
 
@@ -39,12 +39,12 @@ def lm_by(
     """Fit a linear model to each group of rows, as `lm_by(formula, data, by=)` or `(X, y, by=)`.
 
     Args:
-        by: Each row's key, as a vector, a column's name, a list of names or a table. Columns that
-            it names are not predictors: a formula's dot leaves them out, and so does X.
+        by: Each row's key, as a vector or a column's name, a list of those, or a table. Columns
+            that it names are not predictors: a formula's dot leaves them out, and so does X.
 
     The other arguments are those of `lm`. A row without a key counts as incomplete.
     """
-    refuse_device("lm_by", X, y, weights, offset, by)
+    require_memory("lm_by", X, y, data, weights, offset, by)
     table = (y if data is None else data) if isinstance(X, str) else X
     frame = Frame(table) if is_frame(table) else None
     names = names_in(by, frame)
@@ -162,7 +162,7 @@ class GroupedFit(ManyFits):
         `by` and `offset` are needed if the fit's were vectors. A row with a missing value or key
         gets NaN, and a key that the fit has not seen raises.
         """
-        refuse_device("Prediction by group", new, by, offset)
+        require_memory("Prediction by group", new, by, offset)
         data = self._new_data(new, offset)
         groups = self._read_groups(by, new, data.source)
         keys = _each_key(groups.keys)
@@ -183,7 +183,7 @@ class GroupedFit(ManyFits):
 
         Pass the data, or X and y, and any keys, weights or offset that were given as vectors.
         """
-        refuse_device("lm_by", data, y, by, weights, offset)
+        require_memory("lm_by", data, y, by, weights, offset)
         plain, options = self._training_data(data, y, weights, offset), self._options
         groups = self._read_groups(by, data, plain.source)
         vectors = plain.arguments["weights"], plain.arguments["offset"]

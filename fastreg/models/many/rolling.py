@@ -11,7 +11,7 @@ import numpy as np
 
 from fastreg.data.parts import Floats, Mask
 from fastreg.kernels.sweep import NOBS, R2, RANK, SIGMA
-from fastreg.models.many.fit import ManyFits, ManyState, refuse_device, solve_all
+from fastreg.models.many.fit import ManyFits, ManyState, require_memory, solve_all
 from fastreg.models.training import Data, Functions, Sample, open_source
 from fastreg.solvers.many import solve_windows
 
@@ -43,7 +43,7 @@ def lm_rolling(
 
     The other arguments are those of `lm`.
     """
-    refuse_device("lm_rolling", X, y, weights, offset)
+    require_memory("lm_rolling", X, y, data, weights, offset)
     window, min_periods = _count("window", window), _count("min_periods", min_periods)
     if window and min_periods and min_periods > window:
         raise ValueError(f"min_periods is {min_periods:,}, but a window has only {window:,} rows.")
@@ -130,7 +130,7 @@ class RollingFit(ManyFits):
 
     def predict(self, new: Any, *, offset: Any = None) -> Floats:
         """Predict each row of `new` by the last window's fit, with aliased coefficients as zero."""
-        refuse_device("Prediction from windows", new, offset)
+        require_memory("Prediction from windows", new, offset)
         data = self._new_data(new, offset)
         rows = data.bind()[1]
         return self._predictions(rows, np.broadcast_to(len(self.coef) - 1, rows.n_rows), data)
@@ -142,7 +142,7 @@ class RollingFit(ManyFits):
 
         Pass the data, or X and y, and any weights or offset that were given as vectors.
         """
-        refuse_device("lm_rolling", data, y, weights, offset)
+        require_memory("lm_rolling", data, y, weights, offset)
         rows = self._training_data(data, y, weights, offset)
         again = _fit_windows(rows, self.window, self._state.min_periods)[0]
         self._check_same(again)

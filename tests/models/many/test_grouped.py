@@ -99,6 +99,7 @@ def test_key_columns_are_not_predictors(table):
         fr.lm_by(table.drop(columns="y"), table.y, by=("g", "site")),
         fr.lm_by(table, "y", by=["g", "site"]),
         fr.lm_by(table[["x", "z", "w"]], table.y, by=table[["g", "site"]]),
+        fr.lm_by(table[["x", "z", "w"]], table.y, by=[table.g, table.site]),
     ):
         assert fits.names == ("Intercept", "x", "z", "w")
         assert fits.keys.tolist() == [(g, site) for g in "abc" for site in range(2)]
@@ -125,6 +126,16 @@ def test_any_kind_of_key(arrays, rng, labels):
         assert fits.keys.tolist() == list(labels)
         assert_allclose(fits.coef, fr.lm_by(*arrays, by=codes.tolist()).coef)
         assert_allclose(fits.predict(arrays[0], by=labels[codes]), fits.fitted)
+
+
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical, pl.Date])
+def test_many_polars_keys_with_rare_ones(rng, dtype):
+    numbers = rng.permutation(np.arange(3000) // 4 + 1000)
+    keys = pl.Series(numbers).cast(pl.Date if dtype == pl.Date else pl.String).cast(dtype)
+    x, y = rng.random((2, 3000))
+    fits = fr.lm_by(x, y, by=keys)
+    assert fits.keys.tolist() == sorted(map(str, keys.unique()))
+    assert_array_equal(fits.coef, fr.lm_by(x, y, by=numbers).coef)
 
 
 def test_sparse_predictors(rng):
@@ -177,6 +188,7 @@ def test_changed_data_is_noticed(arrays):
         (lambda d: fr.lm_by("y ~ x", d, by=[1, 2]), "by has 2 values"),
         (lambda d: fr.lm_by("y ~ x", d, by=None), "by is missing"),
         (lambda d: fr.lm_by("y ~ x", d, by=d.x * np.nan), "complete|missing"),
+        (lambda d: fr.lm_by("y ~ x", pl.from_pandas(d).lazy(), by="g"), "lm_by needs all the rows"),
         (lambda d: fr.lm_by("y ~ 0", d, by="g"), "no columns"),
         (lambda d: fr.lm_by("cbind(y, z) ~ x", d, by="g"), "one response"),
         (lambda d: fr.lm_by("y ~ x", d, by="g", weights="z"), "negative"),
