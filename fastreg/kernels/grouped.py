@@ -9,7 +9,6 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from fastreg.kernels.anywhere import anywhere
 from fastreg.kernels.chunk import BLOCK_ROWS, SPARE, Chunk, Scratch
 from fastreg.kernels.jit import (
     Flags,
@@ -24,9 +23,10 @@ from fastreg.kernels.jit import (
 )
 from fastreg.kernels.long_sums import add_rows, clear, exact_origin
 from fastreg.kernels.memory import LINE, first_line, integers_at
-from fastreg.kernels.pack import emit_prefetch_share, pack
+from fastreg.kernels.pack import choose_shift, emit_prefetch_share, pack
+from fastreg.kernels.products import add_products
 from fastreg.kernels.simd import LANES, Code, Value, Variable, transpose, vectorised
-from fastreg.kernels.small import AS_NEEDED, run_at, run_length, solve_run
+from fastreg.kernels.small import AS_NEEDED, Run, run_at, run_length, solve_run
 from fastreg.kernels.sweep import (
     ORIGIN,
     RANK,
@@ -37,15 +37,18 @@ from fastreg.kernels.sweep import (
     record,
     solve_long_sums,
     solve_plain,
+    triangle,
 )
 
 Codes = Annotated[NDArray[np.int32], types.Array(types.int32, 1, "C")]
 ReadCodes = Annotated[NDArray[np.int32], types.Array(types.int32, 1, "C", readonly=True)]
+MOST_IN_LANES = 100  # columns
 
 
-@anywhere
-def groups_length(size: int, in_lanes: bool) -> int:
-    return LINE + (problems_length(size, LANES) + 3 * LANES if in_lanes else run_length(size))
+def groups_length(size: int) -> int:
+    """Return the length of a workspace for any kernel here."""
+    in_lanes = problems_length(size, LANES) if size <= MOST_IN_LANES else 0
+    return LINE + run_length(size) + in_lanes + 3 * LANES
 
 
 @kernel
@@ -79,6 +82,31 @@ def place_rows(codes: ReadCodes, wanted: Flags, starts: IntVector, places: IntVe
             starts[codes[i] + 1] += 1
 
 
+@inner
+def _add_up(rows: Chunk, run: Run, problems: Problems, lane: int) -> int:
+    """Give a lane the plain sums of some rows, and return their hash."""
+    size, results = rows.n_dense, run.results
+    shift, gram = results[0, :size], results[1 : 1 + results.shape[1]]
+    clear(results[: 1 + len(gram)])
+    if problems.intercept:
+        choose_shift(rows, run.scratch, shift)
+    checksum, problems.sums[triangle(size), lane], _ = add_products(rows, shift, run.scratch, gram)
+    for j in range(size):
+        problems.columns[ORIGIN * size + j, lane] = shift[j]
+        for k in range(j + 1):
+            problems.sums[triangle(j) + k, lane] = gram[j, k]
+    return checksum
+
+
+@inner
+def _run_of(chunk: Chunk, start: int, stop: int) -> Chunk:
+    return Chunk(
+        chunk.table, start, stop, chunk.n_dense, chunk.weighted,
+        chunk.keep[start - chunk.start : stop - chunk.start],
+        chunk.entry_starts, chunk.entry_slots, chunk.entry_values,
+    )  # fmt: skip
+
+
 @kernel
 def solve_runs(
     chunk: Chunk,
@@ -89,18 +117,37 @@ def solve_runs(
     work: Vector,
     fits: Fits,
 ) -> int:
-    """Fit each run of a dense chunk that has at least so many rows, and return those rows' hash."""
-    run, checksum = run_at(first_line(work), BLOCK_ROWS, rounding, intercept), 0
+    """Fit each run of a dense chunk that has at least so many rows, and return those rows' hash.
+
+    Unless they are very wide, runs are first tried side by side in plain arithmetic.
+    """
+    size, address, checksum, count = len(rounding), first_line(work), 0, 0
+    run, in_lanes = run_at(address, BLOCK_ROWS, rounding, intercept), size <= MOST_IN_LANES
+    address += 8 * run_length(size)
+    waiting = integers_at(address, 1, LANES)[0]
+    problems = problems_at(address + 8 * LANES, LANES, rounding, intercept)
+    if in_lanes:
+        clear(problems.sums)
+        clear(problems.columns)
     for group in range(len(starts) - 1):
-        start, stop = starts[group], starts[group + 1]
-        if stop - start >= fewest_rows:
-            rows = Chunk(
-                chunk.table, start, stop, chunk.n_dense, chunk.weighted,
-                chunk.keep[start - chunk.start : stop - chunk.start],
-                chunk.entry_starts, chunk.entry_slots, chunk.entry_values,
-            )  # fmt: skip
-            checksum += solve_run(rows, AS_NEEDED, run)
-            record(run.problem, 0, fits, group)
+        if starts[group + 1] - starts[group] >= fewest_rows:
+            rows = _run_of(chunk, starts[group], starts[group + 1])
+            if in_lanes:
+                checksum += _add_up(rows, run, problems, count)
+                waiting[count], count = group, count + 1
+            else:
+                checksum += solve_run(rows, AS_NEEDED, run)
+                record(run.problem, 0, fits, group)
+        if count == LANES or (count and group == len(starts) - 2):
+            doubts = solve_plain(problems, False)
+            for lane in range(count):
+                own = waiting[lane]
+                if doubts >> lane & 1 or problems.totals[RANK, lane] < 0:
+                    solve_run(_run_of(chunk, starts[own], starts[own + 1]), AS_NEEDED, run)
+                    record(run.problem, 0, fits, own)
+                else:
+                    record(problems, lane, fits, own)
+            count = 0
     return checksum
 
 

@@ -50,9 +50,9 @@ def _guarded(kernel: Callable[..., Any], failure: Any = None) -> Callable[..., A
 
 _ols = _guarded(direct.ols, (math.nan, math.nan, 0, 0))
 _kfold_mse = _guarded(direct.kfold_mse, math.nan)
-_lasso, _cooks_distance, _vif = map(
-    _guarded, (direct_lasso.lasso, direct.cooks_distance, direct.vif)
-)
+_lasso = _guarded(direct_lasso.lasso)
+_cooks_distance = _guarded(direct.cooks_distance)
+_vif = _guarded(direct.vif)
 
 
 @anywhere

@@ -27,7 +27,6 @@ from fastreg.passes.threads import run_in_order
 _TASK_TIME = 1e6
 _SHORT_RUN = 600  # in rows times columns squared; shorter ones are solved side by side
 _MOST_SCATTERED = 20  # columns whose products are added to their groups' as the rows come
-_MOST_IN_LANES = 100  # columns
 _BLOCK_ROWS = 64
 
 
@@ -102,7 +101,7 @@ def _solve_scattered(
     rows.verify(checksum)
 
     def solve(first: int, stop: int) -> int:
-        space, part = np.empty(grouped.groups_length(size, True)), _part(fits, first, stop)
+        space, part = np.empty(grouped.groups_length(size)), _part(fits, first, stop)
         grouped.solve_cells(
             cells[first:stop], shift, rounding, intercept, space, part, doubtful[first:stop]
         )
@@ -117,14 +116,14 @@ def _solve_runs(
     """Fit the runs that have rows: of the table, or else of `rows`, whose hash is returned."""
     size, rounding, lengths = len(rows.slots), _rounding(rows), np.diff(starts)
     is_weighted = rows.weights is not None or rows.keep is not None
-    long_run = max(_SHORT_RUN // size, 2 * size) if size <= _MOST_IN_LANES else 1
+    long_run = max(_SHORT_RUN // size, 2 * size) if size <= grouped.MOST_IN_LANES else 1
     in_place = table is None and is_dense(rows)
 
     def solve(first: int, stop: int) -> int:
         bounds, part, checksum = starts[first : stop + 1], _part(fits, first, stop), 0
         low, high = int(bounds[0]), int(bounds[-1])
         if in_place and 2 * np.count_nonzero(lengths[first:stop] < long_run) <= stop - first:
-            space, piece = np.empty(grouped.groups_length(size, False)), rows.piece(low, high)
+            space, piece = np.empty(grouped.groups_length(size)), rows.piece(low, high)
             return grouped.solve_runs(piece.chunk, bounds, 1, rounding, intercept, space, part)
         if table is None:
             tabulator = Tabulator(rows)
@@ -132,12 +131,12 @@ def _solve_runs(
         else:
             lines = table[low:high]
         if long_run > 1:
-            space = np.empty(grouped.groups_length(size, True))
+            space = np.empty(grouped.groups_length(size))
             grouped.solve_short_runs(
                 lines, bounds - low, long_run, rounding, intercept, space, part
             )
         space, chunk = (
-            np.empty(grouped.groups_length(size, False)),
+            np.empty(grouped.groups_length(size)),
             piece_of(lines, is_weighted).chunk,
         )
         grouped.solve_runs(chunk, bounds - low, long_run, rounding, intercept, space, part)

@@ -25,7 +25,9 @@ SIZES = {
 
 @pytest.mark.parametrize("shuffled", [False, True])
 @pytest.mark.parametrize("kind", ["plain", "weighted", "gaps", "no intercept"])
-@pytest.mark.parametrize(("sizes", "p"), [*((name, 3) for name in SIZES), ("even", 23)])
+@pytest.mark.parametrize(
+    ("sizes", "p"), [*((name, 3) for name in SIZES), ("even", 23), ("even", 101)]
+)
 def test_each_group_is_its_own_lm(rng, sizes, p, kind, shuffled):
     keys = np.repeat(np.arange(len(SIZES[sizes])) * 3 - 7, SIZES[sizes])
     X = rng.standard_normal((len(keys), p)) + 100 * (keys[:, None] % 5 == 0)
