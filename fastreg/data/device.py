@@ -17,6 +17,8 @@ def is_tensor(value: Any) -> bool:
 
 
 def is_on_device(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return False
     cupy = sys.modules.get("cupy")
     return (cupy is not None and isinstance(value, cupy.ndarray)) or is_tensor(value)
 

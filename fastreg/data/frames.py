@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ from fastreg.data.storage import (
     DATE,
     NUMBER,
     TEXT,
+    ArrowColumn,
     Column,
+    PolarsColumn,
     as_column,
     is_instance,
     pandas_column,
@@ -53,14 +56,14 @@ class Frame:
             table = self._pandas = data.copy(deep=False)
             labels, self.n_rows, self.index = table.columns.tolist(), len(table), table.index
             table.columns = range(len(labels))  # looking up a label is quicker than iloc
-            self._read = lambda j: pandas_column(table[j])
+            self._read = partial(pandas_column, table)
         elif is_instance(data, "polars", "DataFrame"):
             table = data.clone()
             labels, self.n_rows = table.columns, table.height
-            self._read = lambda j: as_column(table.to_series(j), "data")
+            self._read = lambda j: PolarsColumn(table.to_series(j))
         elif is_instance(data, "pyarrow", "Table", "RecordBatch"):
             labels, self.n_rows = data.schema.names, data.num_rows
-            self._read = lambda j: as_column(data.column(j), "data")
+            self._read = lambda j: ArrowColumn(data.column(j))
         elif isinstance(data, Mapping):
             labels = list(data)
             self._read = self._read_mapping(data).__getitem__
@@ -73,9 +76,10 @@ class Frame:
                 f"not {type(data).__name__}."
             )
         self.names = tuple(map(str, labels))
-        self._places: dict[str, int] = {}
-        for place, name in enumerate(self.names):
-            self._places[name] = _REPEATED if name in self._places else place
+        self._places = dict(zip(self.names, range(len(labels)), strict=True))
+        if len(self._places) < len(labels):
+            repeated = (name for j, name in enumerate(self.names) if self._places[name] != j)
+            self._places.update(dict.fromkeys(repeated, _REPEATED))
         self._columns: dict[str, Column] = {}
         self._numbers: dict[str, Values] = {}
         self._factors: dict[str, Factor] = {}
@@ -85,21 +89,24 @@ class Frame:
 
     def column(self, name: str) -> Column:
         """Return a column as it is stored."""
-        if name not in self._columns:
-            if name not in self:
+        if (column := self._columns.get(name)) is None:
+            if (place := self._places.get(name)) is None:
                 raise ValueError(f"The data has no column {name!r}. {self._suggest(name)}")
-            if self._places[name] == _REPEATED:
+            if place == _REPEATED:
                 raise ValueError(
                     f"The data has several columns named {name!r}; rename or drop one."
                 )
-            self._columns[name] = self._read(self._places[name])
-        return self._columns[name]
+            column = self._columns[name] = self._read(place)
+        return column
 
     def numbers(self, name: str) -> Values:
         """Return a column of numbers or booleans, NaN where missing."""
-        if name not in self._numbers:
-            self._numbers[name] = _numbers(self.column(name), f"Column {name!r}")
-        return self._numbers[name]
+        if (numbers := self._numbers.get(name)) is None:
+            column = self.column(name)
+            numbers = self._numbers[name] = (
+                column.numbers() if column.kind == NUMBER else _numbers(column, f"Column {name!r}")
+            )
+        return numbers
 
     def matrix(self, names: tuple[str, ...]) -> Array | None:
         """Return these columns as one view, if they are all the columns and are stored as one."""
@@ -122,7 +129,8 @@ class Frame:
     def _read_mapping(self, data: Mapping[Any, Any]) -> list[Column]:
         """Wrap every column of a dict, repeating any scalar for each row."""
         vectors = {name: value for name, value in data.items() if not _is_scalar(value)}
-        series = (value for value in vectors.values() if is_instance(value, "pandas", "Series"))
+        others = (value for value in vectors.values() if type(value) is not np.ndarray)
+        series = (value for value in others if is_instance(value, "pandas", "Series"))
         self.index = next((value.index for value in series), None)
         columns = {
             name: _aligned_column(value, f"Column {name!r}", self.index)

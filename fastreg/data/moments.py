@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastreg.data.parts import Floats
+from fastreg.data.parts import Floats, Mask
 
 _SAME = 1e-10
+_TRIANGLE = np.tri(128, dtype=bool)
 _DRIFT = 4  # how far a sum's shift may inflate a sum of squares
 
 
@@ -78,4 +79,8 @@ class Moments:
 
 def symmetric(lower: Floats) -> Floats:
     """Complete a matrix of which only the lower triangle is meaningful."""
-    return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
+    return np.where(_triangle(len(lower)), lower, lower.T)
+
+
+def _triangle(size: int) -> Mask:
+    return _TRIANGLE[:size, :size] if size <= len(_TRIANGLE) else np.tri(size, dtype=bool)

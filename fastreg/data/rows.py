@@ -25,11 +25,13 @@ from fastreg.data.parts import (
 )
 from fastreg.data.storage import is_single_precision
 from fastreg.kernels.chunk import DTYPES, WIDTH, Chunk, padded
+from fastreg.lazy import lazy
 
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 DTYPE_CODES[np.dtype(bool)] = DTYPE_CODES[np.dtype("u1")]
 MODULUS = 2**64 - 59  # a prime
 NO_FLAGS, NO_FLOATS, _NO_INTEGERS = np.zeros(0, bool), np.zeros(0), np.zeros(0, np.int64)
+_CONSTANT, _NO_LINE = np.zeros(1, np.int64), (0,) * 5
 
 
 def gaps_in(keep: Mask | None) -> tuple[int, int]:
@@ -42,14 +44,9 @@ def gaps_in(keep: Mask | None) -> tuple[int, int]:
 
 def table_line(array: Array, first_row: int = 0) -> tuple[int, ...]:
     """Describe an array to kernels, as though rows before `first_row` preceded it."""
-    row_stride, column_stride = array.strides[0], array.strides[-1]
-    width = array.shape[1] if array.ndim == 2 else 1
-    address = array.ctypes.data - first_row * row_stride
-    return address, row_stride, column_stride, width, DTYPE_CODES[array.dtype]
-
-
-def _is_readable(values: Values) -> bool:
-    return isinstance(values, np.ndarray) and values.dtype in DTYPE_CODES
+    strides, width = array.strides, array.shape[1] if array.ndim == 2 else 1
+    address = array.ctypes.data - first_row * strides[0]
+    return address, strides[0], strides[-1], width, DTYPE_CODES[array.dtype]
 
 
 def kernel_vector(values: Values | None, start: int, stop: int) -> Floats:
@@ -117,40 +114,52 @@ class Rows:
             dense.append(Dense(target, np.array([n_columns])))
             n_columns += 1
 
-        self.dense_positions = np.concatenate([[0], *(part.positions for part in dense)])
+        positions = [part.positions for part in dense]
+        self.dense_positions = np.concatenate([_CONSTANT, *positions])
         self.n_dense = len(self.dense_positions)
         self.slots = np.full(n_columns, -1)
         self.slots[self.dense_positions] = np.arange(self.n_dense)
-        self.sparse_positions = np.flatnonzero(self.slots < 0)
+        self.sparse_positions = (self.slots < 0).nonzero()[0]
         self.n_slots = padded(self.n_dense) + len(self.sparse_positions)
         self.slots[self.sparse_positions] = np.arange(padded(self.n_dense), self.n_slots)
 
-        self.single_precision = np.zeros(n_columns, bool)
         self._coded: list[tuple[Coded, Integers]] = []
         self._sparse: tuple[Callable[[], Any], Integers] | None = None
         self.entries_per_row = 0.0
-        for part in columns.parts:
-            if isinstance(part, Dense):
-                is_single = is_single_precision(part.values) and not part.exact
-                self.single_precision[part.positions] = is_single
-            elif isinstance(part, Sparse):
+        for part in columns.parts if len(self.predictors) < len(columns.parts) else ():
+            if isinstance(part, Sparse):
                 self._sparse = by_row(part.matrix), self.slots[part.positions]
-                self.single_precision[part.positions] = is_single_precision(part.matrix.data)
                 self.entries_per_row = part.matrix.nnz / max(self.n_rows, 1)
-            else:
+            elif isinstance(part, Coded):
                 slots = np.where(part.positions < 0, -1, self.slots[part.positions])
                 self._coded.append((part, slots))
                 self.entries_per_row += 1
 
         self._lines = [part.values for part in dense] + ([] if weights is None else [weights])
-        self._widths = [len(part.positions) for part in dense] + [1]
-        self._table = np.zeros((len(self._lines), 5), np.int64)
-        self._made_lines = [i for i, line in enumerate(self._lines) if not _is_readable(line)]
+        self._widths = [*map(len, positions), 1]
+        self._made_lines: list[int] = []
+        table: list[int] = []
         for i, line in enumerate(self._lines):
-            if isinstance(line, np.ndarray) and _is_readable(line):
-                self._table[i] = self._line(i, line)
+            if isinstance(line, np.ndarray) and line.dtype in DTYPE_CODES:
+                table += self._line(i, line)
+            else:
+                table += _NO_LINE
+                self._made_lines.append(i)
+        self._table = np.array(table, np.int64).reshape(-1, len(_NO_LINE))
         n_made = sum(self._widths[i] for i in self._made_lines)
         self.made_per_row = n_made + 2 * self.entries_per_row
+
+    @lazy
+    def single_precision(self) -> Mask:
+        """For each position, whether the column has float32's rounding."""
+        result = np.zeros(len(self.slots), bool)
+        for part in self.parts:
+            if isinstance(part, Dense):
+                if is_single_precision(part.values) and not part.exact:
+                    result[part.positions] = True
+            elif isinstance(part, Sparse):
+                result[part.positions] = is_single_precision(part.matrix.data)
+        return result
 
     def _line(self, i: int, array: Array, first_row: int = 0) -> tuple[int, ...]:
         """Describe an array to kernels, which would write past their space if it were wider."""
@@ -168,11 +177,13 @@ class Rows:
         first: Any = columns.parts[0][0] if columns.parts else self.response
         device = first.device if is_on_device(first) else None
         for name, vector in vectors.items():
+            if vector is None:
+                continue
             if is_on_device(vector) and vector.device != device:  # type: ignore[union-attr]
                 raise ValueError(
                     f"The {name} is on a GPU where X is not. Put them in the same place."
                 )
-            if device is not None and vector is not None:
+            if device is not None:
                 setattr(self, name, to_device(take(vector, 0, self.n_rows), device))
         return device
 
@@ -234,7 +245,7 @@ class Rows:
             table = table.copy()
         for i in self._made_lines:
             array = take(self._lines[i], start, stop)
-            arrays.append(array if _is_readable(array) else array.astype(float))
+            arrays.append(array if array.dtype in DTYPE_CODES else array.astype(float))
             table[i] = self._line(i, arrays[-1], start)
         keep = NO_FLAGS if self.keep is None else self.keep[start:stop].copy()
         entries = self._entries(start, stop)

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import sys
 from decimal import Decimal
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate
 from numbers import Real
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -50,9 +50,12 @@ class Column(Protocol):
 
 def is_instance(value: Any, module: str, *classes: str) -> bool:
     """Test a value's class without importing the library that defines it."""
-    library = sys.modules.get(module)
-    # The default covers a library that another thread is still importing.
-    return library is not None and any(isinstance(value, getattr(library, c, ())) for c in classes)
+    if (library := sys.modules.get(module)) is not None:
+        for name in classes:
+            # The default covers a library that another thread is still importing.
+            if isinstance(value, getattr(library, name, ())):
+                return True
+    return False
 
 
 def is_single_precision(values: Values) -> bool:
@@ -64,32 +67,43 @@ def is_single_precision(values: Values) -> bool:
 
 def as_column(value: Any, label: str) -> Column:
     """Wrap a vector of any supported container."""
+    if type(value) is np.ndarray and value.ndim == 1:
+        return _NumpyColumn(value)
     if is_on_device(value):
         raise unsupported(f"Reading {label} as a column of a table")
     if is_instance(value, "pandas", "Series"):
-        return pandas_column(value.copy(deep=False))
+        return _series_column(value.copy(deep=False))
     if is_instance(value, "pandas.api.extensions", "ExtensionArray") or is_instance(
         value, "pandas", "Index"
     ):
-        return pandas_column(sys.modules["pandas"].Series(value, copy=False))
+        return _series_column(sys.modules["pandas"].Series(value, copy=False))
     if is_instance(value, "polars", "Series"):
-        return _PolarsColumn(value.clone())
+        return PolarsColumn(value.clone())
     if is_instance(value, "pyarrow", "Array", "ChunkedArray"):
-        return _ArrowColumn(value)
+        return ArrowColumn(value)
     array = _as_vector(value, label)
     if is_instance(array, "numpy.ma", "MaskedArray"):
         return _MaskedColumn(array)
     return _NumpyColumn(np.asarray(array))
 
 
-def pandas_column(series: Any) -> Column:
+def pandas_column(table: Any, place: int) -> Column:
+    """Wrap a column of a frame that the caller does not hold, and whose labels are its places."""
+    if hasattr(table, "_get_column_array"):  # a tenth of the time of any public call
+        array = table._get_column_array(place)
+        if type(array) is np.ndarray and array.dtype.kind in "biuf":
+            return _NumpyColumn(np.asarray(_PandasView(array, table)))
+    return _series_column(table[place])
+
+
+def _series_column(series: Any) -> Column:
     """Wrap a Series that the caller does not hold."""
     if isinstance(series.dtype, np.dtype):
         array = series.to_numpy()
         if array.dtype.kind in "biuf":
             return _NumpyColumn(np.asarray(_PandasView(array, series)))
     elif hasattr(series.dtype, "pyarrow_dtype"):
-        return _ArrowColumn(series.array.__arrow_array__())
+        return ArrowColumn(series.array.__arrow_array__())
     return _PandasColumn(series)
 
 
@@ -159,17 +173,19 @@ def _objects_as_floats(objects: Array, start: int, stop: int) -> Floats:
 
 class _NumpyColumn:
     def __init__(self, array: Array) -> None:
-        self._array = array
+        self._array, self._kind = array, _NUMPY_KINDS.get(array.dtype.kind)
 
     def __len__(self) -> int:
         return len(self._array)
 
-    @lazy
+    @property
     def kind(self) -> str:
-        dtype = self._array.dtype
-        if dtype.kind == "O":
-            return _object_kind(self._array)
-        return _NUMPY_KINDS.get(dtype.kind, f"values of type {dtype}")
+        if self._kind is None:
+            dtype = self._array.dtype
+            self._kind = (
+                _object_kind(self._array) if dtype.kind == "O" else f"values of type {dtype}"
+            )
+        return self._kind
 
     def numbers(self) -> Values:
         if self._array.dtype.kind == "O":
@@ -192,6 +208,8 @@ class _NumpyColumn:
         return self._in_pandas().factor()
 
     def missing(self) -> Mask:
+        if self._array.dtype.kind in "biuf":
+            return np.isnan(self._array)
         return self._in_pandas().missing()
 
     def _in_pandas(self) -> _PandasColumn:
@@ -257,7 +275,7 @@ class _PandasColumn:
         if self._series.dtype.name == "category":
             return make_factor(array.codes, array.categories.tolist(), declared=True)
         if getattr(array.dtype, "storage", None) == "pyarrow":
-            return _ArrowColumn(array.__arrow_array__()).factor()
+            return ArrowColumn(array.__arrow_array__()).factor()
         codes, labels = self._series.factorize()
         return make_factor(codes, labels.tolist())
 
@@ -265,40 +283,52 @@ class _PandasColumn:
         return np.asarray(self._series.isna(), bool)
 
 
-class _PolarsColumn:
-    def __init__(self, series: Any) -> None:
-        import polars as pl
+class _Stored(NamedTuple):
+    """What a library's type holds."""
 
-        if series.dtype == pl.Object:
-            series = pl.Series(series.to_list(), strict=False)
-        self._series = series
-        dtype = series.dtype
-        if dtype.is_numeric() or dtype == pl.Null:
-            self.kind = NUMBER
-        elif dtype.is_temporal():
-            self.kind = DATE
-        else:
-            kinds = {"Boolean": BOOLEAN, "String": TEXT, "Categorical": CATEGORY, "Enum": CATEGORY}
-            self.kind = kinds.get(dtype.base_type().__name__, f"values of type {dtype}")
+    kind: str
+    is_native: bool = False  # NumPy can view it
+    is_single: bool = False
+
+
+@lru_cache(maxsize=256)
+def _polars_type(dtype: Any) -> _Stored:
+    name = dtype.base_type().__name__
+    if dtype.is_numeric() or name == "Null":
+        is_native = dtype.is_float() or (dtype.is_integer() and not name.endswith("128"))
+        return _Stored(NUMBER, is_native, name in ("Float32", "Float16"))
+    kinds = {"Boolean": BOOLEAN, "String": TEXT, "Categorical": CATEGORY, "Enum": CATEGORY}
+    return _Stored(DATE if dtype.is_temporal() else kinds.get(name, f"values of type {dtype}"))
+
+
+class PolarsColumn:
+    """A Series that the caller does not hold."""
+
+    def __init__(self, series: Any) -> None:
+        polars, dtype = sys.modules["polars"], series.dtype
+        if type(dtype) is polars.Object:
+            series = polars.Series(series.to_list(), strict=False)
+            dtype = series.dtype
+        # An Enum is hashed by all its labels, which the cache would also keep alive.
+        stored = _Stored(CATEGORY) if type(dtype) is polars.Enum else _polars_type(dtype)
+        self._series, (self.kind, self._is_native, self._is_single) = series, stored
 
     def __len__(self) -> int:
         return len(self._series)
 
     def numbers(self) -> Values:
-        series = self._series
-        chunks = series.get_chunks() if series.n_chunks() > 1 else [series]
-        single = str(series.dtype) in ("Float32", "Float16")
-        pieces = [self._chunk_numbers(chunk, single) for chunk in chunks]
-        return joined(pieces, list(map(len, chunks)), single)
+        if self._series.n_chunks() <= 1:
+            return self._chunk_numbers(self._series)
+        chunks = self._series.get_chunks()
+        pieces = list(map(self._chunk_numbers, chunks))
+        return joined(pieces, list(map(len, chunks)), self._is_single)
 
-    @staticmethod
-    def _chunk_numbers(chunk: Any, single: bool) -> Values:
-        dtype = chunk.dtype
-        native = dtype.is_float() or (dtype.is_integer() and not str(dtype).endswith("128"))
-        if native and not chunk.null_count():
-            return np.asarray(chunk.to_numpy())
+    def _chunk_numbers(self, chunk: Any) -> Values:
+        if self._is_native and not chunk.null_count():
+            return chunk.to_numpy()
         return Computed(
-            lambda start, stop: chunk.slice(start, stop - start).cast(float).to_numpy(), single
+            lambda start, stop: chunk.slice(start, stop - start).cast(float).to_numpy(),
+            self._is_single,
         )
 
     def factor(self) -> Factor:
@@ -348,46 +378,58 @@ class _PolarsColumn:
         return np.asarray(series.is_null().to_numpy())
 
 
-class _ArrowColumn:
-    def __init__(self, array: Any) -> None:
-        import pyarrow as pa
+def _arrow_type(dtype: Any) -> _Stored:
+    types = sys.modules["pyarrow"].types
+    is_native = types.is_integer(dtype) or types.is_floating(dtype)
+    if is_native or types.is_decimal(dtype) or types.is_null(dtype):
+        stored = _Stored(NUMBER, is_native, str(dtype) in ("float", "halffloat"))
+        return _ARROW_NUMBERS.setdefault(dtype.id, stored)
+    if types.is_dictionary(dtype):
+        return _Stored(CATEGORY)
+    kinds = {"bool": BOOLEAN, "string": TEXT, "large_string": TEXT, "string_view": TEXT}
+    other = kinds.get(str(dtype), f"values of type {dtype}")
+    return _Stored(DATE if types.is_temporal(dtype) else other)
 
-        self._array = pa.chunked_array([array]) if isinstance(array, pa.Array) else array
-        types, dtype = pa.types, array.type
-        self._native = types.is_integer(dtype) or types.is_floating(dtype)
-        if self._native or types.is_decimal(dtype) or types.is_null(dtype):
-            self.kind = NUMBER
-        elif types.is_dictionary(dtype):
-            self.kind = CATEGORY
-        elif types.is_temporal(dtype):
-            self.kind = DATE
-        else:
-            kinds = {"bool": BOOLEAN, "string": TEXT, "large_string": TEXT, "string_view": TEXT}
-            self.kind = kinds.get(str(dtype), f"values of type {dtype}")
+
+_ARROW_NUMBERS: dict[int, _Stored] = {}  # by type's id: hashing a type formats it as text
+
+
+class ArrowColumn:
+    """An array, chunked or not."""
+
+    def __init__(self, array: Any) -> None:
+        self._array, dtype = array, array.type
+        stored = _ARROW_NUMBERS.get(dtype.id) or _arrow_type(dtype)
+        self.kind, self._is_native, self._is_single = stored
 
     def __len__(self) -> int:
         return len(self._array)
 
-    def numbers(self) -> Values:
-        chunks = self._array.chunks
-        single = str(self._array.type) in ("float", "halffloat")
-        pieces = [self._chunk_numbers(chunk, single) for chunk in chunks]
-        return joined(pieces, list(map(len, chunks)), single)
+    @staticmethod
+    def _chunks(array: Any) -> list[Any]:
+        return getattr(array, "chunks", [array])
 
-    def _chunk_numbers(self, chunk: Any, single: bool) -> Values:
-        if self._native and not chunk.null_count:
-            return np.asarray(chunk.to_numpy())
+    def numbers(self) -> Values:
+        chunks = self._chunks(self._array)
+        if len(chunks) == 1:
+            return self._chunk_numbers(chunks[0])
+        pieces = list(map(self._chunk_numbers, chunks))
+        return joined(pieces, list(map(len, chunks)), self._is_single)
+
+    def _chunk_numbers(self, chunk: Any) -> Values:
+        if self._is_native and not chunk.null_count:
+            return chunk.to_numpy()
 
         def compute(start: int, stop: int) -> Array:
             block = chunk.slice(start, stop - start).cast("float64", safe=False)
             return np.asarray(block.to_numpy(zero_copy_only=False))
 
-        return Computed(compute, single)
+        return Computed(compute, self._is_single)
 
     def factor(self) -> Factor:
         declared = self.kind == CATEGORY
         coded = self._array if declared else self._array.dictionary_encode()
-        chunks = coded.chunks
+        chunks = self._chunks(coded)
         if not chunks:
             return make_factor(np.empty(0, np.int8), ())
         if declared:

@@ -74,7 +74,7 @@ def _add_up(
     for_pieces(rows, run, merge, time, size * size, n_made)
     total = totals[0]
     rows.verify(total.checksum)
-    total.gram = symmetric(total.gram)[np.ix_(slots, slots)]
+    total.gram = symmetric(total.gram).take(slots, 0).take(slots, 1)
     return total
 
 
@@ -116,7 +116,7 @@ def summarise(
     moments = about(rows, first_shift(rows) if centre else np.zeros(len(rows.slots)))
     dense = rows.dense_positions[1:]
     for _ in range(SHIFT_TRIES if centre and moments.nobs else 0):
-        lost = moments.products.diagonal()[dense] / SHIFT_LOSS > moments.centred_sum_sq[dense]
+        lost = (moments.products.diagonal() / SHIFT_LOSS > moments.centred_sum_sq)[dense]
         if not lost.any():
             break
         shift = moments.shift.copy()

@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
 
 from fastreg.data.factors import Level
-from fastreg.data.formula.expressions import Name, columns_in
+from fastreg.data.formula.expressions import Name
 from fastreg.data.formula.terms import Formula, Term, Variable
 from fastreg.data.formula.tokens import backticked
 from fastreg.data.limits import check_width
@@ -22,8 +21,7 @@ from fastreg.data.parts import Array, Coded, Computed, Dense, Floats, Integers, 
 _INTERCEPT = "Intercept"
 
 
-@dataclass(frozen=True)
-class Axis:
+class Axis(NamedTuple):
     """One variable's share of a term, whose columns are all the products of its axes' columns."""
 
     variable: Variable
@@ -69,11 +67,12 @@ def lay_out(
     for term in formula.terms:
         axes = []
         for variable in term.variables:
-            contrasts = variable in levels and _is_covered(term.members - {variable}, terms_with)
-            if needs_constant and variable in levels:
+            own = levels.get(variable)
+            contrasts = own is not None and _is_covered(term.members - {variable}, terms_with)
+            if needs_constant and own is not None:
                 contrasts = needs_constant = False
-            axes.append(Axis(variable, levels.get(variable), widths.get(variable), contrasts))
-        for variable in term.variables:
+            axes.append(Axis(variable, own, widths.get(variable), contrasts))
+        for variable in term.variables if levels else ():
             terms_with[variable].append(term)
         layout.append(tuple(axes))
     if layout:
@@ -92,7 +91,7 @@ def _is_covered(rest: frozenset[Variable], terms_with: Mapping[Variable, list[Te
 
 
 def term_width(axes: Axes) -> int:
-    return math.prod(axis.width for axis in axes)
+    return axes[0].width if len(axes) == 1 else math.prod(axis.width for axis in axes)
 
 
 def name_columns(
@@ -101,12 +100,18 @@ def name_columns(
     """Return the columns' names and the terms' labels. A name that would clash gets backticks."""
     names = [_names(axes, quote=False) for axes in layout]
     labels = [_label(axes, quote=False) for axes in layout]
-    name_counts = Counter([_INTERCEPT, *(name for own in names for name in own)])
-    label_counts = Counter([_INTERCEPT, "Residuals", *labels])  # the last row of an ANOVA table
-    for place, axes in enumerate(layout):
-        if label_counts[labels[place]] > 1 or any(name_counts[name] > 1 for name in names[place]):
+    name_clashes = _repeated([_INTERCEPT, *chain.from_iterable(names)])
+    label_clashes = _repeated([_INTERCEPT, "Residuals", *labels])  # the last row of an ANOVA table
+    for place, axes in enumerate(layout if name_clashes or label_clashes else ()):
+        if labels[place] in label_clashes or not name_clashes.isdisjoint(names[place]):
             names[place], labels[place] = _names(axes, quote=True), _label(axes, quote=True)
-    return (*[_INTERCEPT] * intercept, *(name for own in names for name in own)), tuple(labels)
+    return (*[_INTERCEPT] * intercept, *chain.from_iterable(names)), tuple(labels)
+
+
+def _repeated(names: Sequence[str]) -> set[str]:
+    if len(set(names)) == len(names):
+        return set()
+    return {name for name, count in Counter(names).items() if count > 1}
 
 
 def _stem(variable: Variable, quote: bool) -> str:
@@ -118,32 +123,45 @@ def _stem(variable: Variable, quote: bool) -> str:
 
 
 def _label(axes: Axes, *, quote: bool) -> str:
+    if len(axes) == 1:
+        return _stem(axes[0].variable, quote)
     return ":".join(_stem(axis.variable, quote) for axis in axes)
 
 
 def _names(axes: Axes, *, quote: bool) -> list[str]:
+    if len(axes) == 1:
+        stem = _stem(axes[0].variable, quote)
+        return [stem + end for end in axes[0].suffixes]
     pieces = [[_stem(axis.variable, quote) + end for end in axis.suffixes] for axis in axes]
     # The first variable varies fastest.
     return [":".join(reversed(choice)) for choice in product(*reversed(pieces))]
 
 
 def make_parts(
-    layout: Sequence[Axes], numbers: Mapping[Variable, Values], factors: Mapping[Variable, Recoded]
+    layout: Sequence[Axes],
+    widths: Sequence[int],
+    shared: Sequence[bool],
+    numbers: Mapping[Variable, Values],
+    factors: Mapping[Variable, Recoded],
 ) -> list[Part]:
-    """Return the parts of all the terms."""
+    """Return the parts of all the terms. A `shared` term reads a column that another does."""
     parts: list[Part] = []
-    first = 1
-    inputs = [{name for axis in axes for name in columns_in(axis.variable.node)} for axes in layout]
-    uses = Counter(name for names in inputs for name in names)
-    for axes, names in zip(layout, inputs, strict=True):
-        is_shared = any(uses[name] > 1 for name in names)
-        for part in _term_parts(axes, first, numbers, factors):
-            parts.append(part._replace(exact=is_shared) if isinstance(part, Dense) else part)
-        first += term_width(axes)
+    first, positions = 1, np.arange(sum(widths) + 1)
+    for axes, width, is_shared in zip(layout, widths, shared, strict=True):
+        if len(axes) == 1 and axes[0].levels is None:
+            values = numbers[axes[0].variable]
+        elif any(axis.levels is not None for axis in axes):
+            values = None
+            parts += _coded_parts(axes, first, numbers, factors)
+        else:
+            values = _product([numbers[axis.variable] for axis in axes])
+        if values is not None:
+            parts.append(Dense(values, positions[first : first + width], is_shared))
+        first += width
     return parts
 
 
-def _term_parts(
+def _coded_parts(
     axes: Axes, first: int, numbers: Mapping[Variable, Values], factors: Mapping[Variable, Recoded]
 ) -> Iterator[Part]:
     # A column's position is the sum of one offset for its numbers and one for its levels.
@@ -159,10 +177,6 @@ def _term_parts(
             level_offsets = [offset + step for step in steps for offset in level_offsets]
         stride *= axis.width
     values = _product(operands) if operands else None
-    if not coded:
-        assert values is not None
-        yield Dense(values, np.array(number_offsets, np.int64))
-        return
     codes, cells = _cells(coded)
     offsets = np.array(level_offsets, np.int64)[cells]
     is_matrix = any(axis.matrix_width for axis in axes)

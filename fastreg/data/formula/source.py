@@ -13,7 +13,7 @@ from fastreg.data.design import Columns, check_missing
 from fastreg.data.factors import Level, occurring
 from fastreg.data.formula import layout
 from fastreg.data.formula.evaluator import Evaluator, Functions, Learnt
-from fastreg.data.formula.expressions import Call, columns_in
+from fastreg.data.formula.expressions import Call
 from fastreg.data.formula.parser import bound_columns, parse, parse_change
 from fastreg.data.formula.terms import Formula, Term, Variable
 from fastreg.data.formula.variables import Variables, missing_rows
@@ -133,7 +133,7 @@ class Reformulable:
         frame = self.frame
         formula = parse_change(change, self.formula, frame.names)
         for variable in set(formula.subtracted) - {*self.formula.variables, *self.formula.offsets}:
-            for name in columns_in(variable.node):
+            for name in variable.columns:
                 frame.column(name)  # a misspelt name must not pass for a removal
         return open_formula(
             replace(formula, subtracted=()),
@@ -202,7 +202,13 @@ class FormulaSource(Reformulable):
                 keep = self._without_unseen(variable, recoded[variable], design, keep)
         if self._design is None and self._missing == "drop":
             variables.warn_of_undefined()
-        parts = layout.make_parts(design.axes, variables.numbers, recoded)
+        parts = layout.make_parts(
+            design.axes,
+            design.term_widths,
+            design.formula.shares_columns,
+            variables.numbers,
+            recoded,
+        )
         return design, Columns(self.n_rows, parts, self._response, self._offset, keep)
 
     def split_response(self) -> list[tuple[str, Values]]:
@@ -242,7 +248,7 @@ class FormulaSource(Reformulable):
             if factor.codes.min(initial=0) < 0
         ]
         for variable in self.formula.subtracted if self._training else ():
-            for name in columns_in(variable.node):
+            for name in variable.columns:
                 missing = self.frame.column(name).missing()
                 if self._missing == "drop" and missing.any():
                     gaps.append((name, missing))
@@ -280,7 +286,7 @@ class FormulaSource(Reformulable):
 
     def _no_complete_rows(self) -> ValueError:
         names = [*self._learnt.kinds]
-        names += (name for other in self.formula.subtracted for name in columns_in(other.node))
+        names += (name for other in self.formula.subtracted for name in other.columns)
         counts = {name: int(self.frame.column(name).missing().sum()) for name in names}
         for variable, factor in self._variables.factors.items():
             counts[variable.label] = int((factor.codes < 0).sum())  # blanks count here

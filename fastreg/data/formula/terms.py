@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from fastreg.data.formula.expressions import BINDING, Call, Name, Node
+from fastreg.data.formula.expressions import BINDING, Call, Name, Node, columns_in
 from fastreg.data.formula.tokens import as_written
 from fastreg.lazy import lazy
 
@@ -16,6 +17,21 @@ class Variable:
 
     node: Node
     label: str = field(compare=False)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[type, tuple[Node, str]]:
+        return Variable, (self.node, self.label)  # the hash of text differs between processes
+
+    @lazy
+    def _hash(self) -> int:
+        return hash(self.node)
+
+    @lazy
+    def columns(self) -> tuple[str, ...]:
+        """The columns that it reads."""
+        return tuple(columns_in(self.node))
 
     @property
     def is_offset(self) -> bool:
@@ -69,6 +85,13 @@ class Formula:
     def variables(self) -> tuple[Variable, ...]:
         """The variables of the terms, in order of first appearance."""
         return tuple(dict.fromkeys(variable for term in self.terms for variable in term.variables))
+
+    @lazy
+    def shares_columns(self) -> tuple[bool, ...]:
+        """For each term, whether another reads one of its columns."""
+        inputs = [{name for each in term.variables for name in each.columns} for term in self.terms]
+        uses = Counter(name for names in inputs for name in names)
+        return tuple(any(uses[name] > 1 for name in names) for names in inputs)
 
     def with_terms(self, terms: Iterable[Term]) -> Formula:
         """Return the formula that has these terms instead, in R's order."""

@@ -36,7 +36,7 @@ class Variables:
         node = variable.node
         kind = self._evaluator.kind(node.name) if isinstance(node, Name) else None
         if kind == NUMBER:
-            self.numbers[variable], _ = self.read_numbers(variable)
+            self.numbers[variable] = self._labelled(variable, self._frame.numbers(node.name))  # type: ignore[union-attr]
             return
         value = self._evaluator.evaluate(variable)
         if isinstance(value, Factor):
@@ -76,10 +76,13 @@ class Variables:
                 f"{variable.label} is a factor, where numbers are needed. "
                 'To compare it with a level, write g == "level".'
             )
+        return self._labelled(variable, numbers), width
+
+    def _labelled(self, variable: Variable, numbers: Values) -> Values:
         label = variable.label
         while self.labelled_numbers.setdefault(label, numbers) is not numbers:
             label += " "  # a column may be named like a transform
-        return numbers, width
+        return numbers
 
     def read_offset(self, offsets: Sequence[Variable]) -> Values | None:
         """Return the sum of the offsets."""
