@@ -7,6 +7,7 @@ from fastreg import diagnostics, metrics, plots
 from fastreg.data.results import TestResult
 from fastreg.diagnostics import vif
 from fastreg.exceptions import ConvergenceWarning, FitWarning, RankWarning, SeparationWarning
+from fastreg.hints import no_function
 from fastreg.kernels.warmup import warmup
 from fastreg.models.diagnosis.influence import Influence
 from fastreg.models.generalised import GeneralisedFit, glm
@@ -82,5 +83,5 @@ __all__ = [
 def __getattr__(name: str) -> ModuleType:
     """Import `fastreg.jit` on first use."""
     if name != "jit":
-        raise AttributeError(f"module 'fastreg' has no attribute {name!r}")
+        raise no_function(name)
     return importlib.import_module("fastreg.jit")

@@ -30,13 +30,13 @@ def pairs(data: Any, columns: Sequence[str] | None = None) -> Figure:
     return distributions.pairs_figure(_columns(data, columns, _MOST_PAIRED))
 
 
-def fitted(fit: Any, x: str | None = None, *, level: float = 0.95) -> Figure:
+def fitted(fit: Any, x: str | None = None, *, by: str | None = None, level: float = 0.95) -> Figure:
     """Draw the data, the fitted curve and its bands against the numeric predictor `x`.
 
     By default that is the first. Other numbers are held at their median, and factors at their
-    most common level.
+    most common level. `by` names a column whose values each get a curve, to show an interaction.
     """
-    return curve_figure(fitted_curve(fit, x, level))
+    return curve_figure(fitted_curve(fit, x, by, level))
 
 
 def histogram(x: Any, *, bins: Any = None) -> Figure:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 from fastreg.data.design import Design
+from fastreg.hints import Hinting
 from fastreg.lazy import lazy
 from fastreg.models.saveable import Saveable
 from fastreg.models.training import Data, Options, Sample, Training
 from fastreg.report.document import Document
 
 
-class Fit(Saveable):
+class Fit(Hinting, Saveable):
     """Subclasses provide the four attributes below; `_training` is None without the rows."""
 
     _design: Design
@@ -47,6 +48,7 @@ class Fit(Saveable):
 
     @property
     def intercept(self) -> bool:
+        """Whether the model has an intercept."""
         return self._design.intercept
 
     @property

@@ -117,6 +117,7 @@ class LinearFit(InferentialFit):
 
     @property
     def df_resid(self) -> int:
+        """The residual degrees of freedom."""
         return self.nobs - self.rank
 
     @property
@@ -145,18 +146,22 @@ class LinearFit(InferentialFit):
 
     @property
     def adj_r2(self) -> float:
+        """R², adjusted for the degrees of freedom."""
         return 1 - self.sigma**2 * (self.nobs - self.intercept) / self._sums_of_squares[1]
 
     @property
     def loglik(self) -> float:
+        """The greatest log-likelihood."""
         return float(log_likelihood(self.deviance, self._moments))
 
     @property
     def aic(self) -> float:
+        """Akaike's criterion."""
         return 2 * (self.rank + 1) - 2 * self.loglik
 
     @property
     def bic(self) -> float:
+        """Schwarz's Bayesian criterion."""
         return math.log(self.nobs) * (self.rank + 1) - 2 * self.loglik
 
     def _test(self, effects: slice) -> TestResult:

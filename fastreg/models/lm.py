@@ -9,6 +9,9 @@ import numpy as np
 from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.parts import Array, Floats
 from fastreg.data.responses import Responses
+from fastreg.data.slips import looks_swapped, swapped
+from fastreg.exceptions import warn
+from fastreg.hints import explains_keywords
 from fastreg.kernels.small import COEF
 from fastreg.models.linear import LinearFit, LinearState, fit_linear
 from fastreg.models.responses import fit_responses, open_responses
@@ -24,6 +27,7 @@ from fastreg.solvers.least_squares import SOLVERS
 from fastreg.solvers.small import try_small, unpack_small
 
 
+@explains_keywords
 def lm(
     X: Any,
     y: Any = None,
@@ -66,6 +70,8 @@ def lm(
     check_choice("solver", solver, SOLVERS)
     source, missing = open_responses(X, y, data, intercept, missing, functions)
     if isinstance(source, Responses):
+        if looks_swapped(X, y):
+            warn(f"{swapped(y)} For several responses, give X the shape (rows, 1).")
         return fit_responses(Data(source, weights, offset, missing, threads), solver)
     return fit_linear(Data(source, weights, offset, missing, threads), solver)
 

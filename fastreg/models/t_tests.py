@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from fastreg.data.parts import Floats
+from fastreg.hints import check_level
 from fastreg.lazy import lazy
 
 
@@ -16,11 +16,13 @@ class TTests:
 
     @lazy
     def statistic(self: Any) -> Floats:
+        """Each coefficient over its standard error."""
         with np.errstate(divide="ignore", invalid="ignore"):
             return self.coef / self.stderr
 
     @lazy
     def pvalue(self: Any) -> Floats:
+        """The two-sided p-value of each coefficient."""
         from scipy.special import stdtr
 
         return 2 * stdtr(self._t_df, -abs(self.statistic))
@@ -28,8 +30,7 @@ class TTests:
     def _critical_value(self: Any, level: float) -> Any:
         from scipy.special import stdtrit
 
-        if not isinstance(level, Real) or not 0 < level < 1:
-            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+        check_level(level)
         dfs, places = np.unique(self._t_df, return_inverse=True)  # few differ, and each is slow
         return -stdtrit(dfs, (1 - level) / 2)[places.reshape(np.shape(self._t_df))]
 

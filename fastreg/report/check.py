@@ -31,6 +31,7 @@ class CheckReport:
 
     @property
     def ok(self) -> bool:
+        """Whether no check failed."""
         return not self.failed
 
     @property

@@ -70,6 +70,19 @@ def test_the_curve_is_the_prediction_at_typical_values(table):
         fr.plots.fitted(fit, "g")
 
 
+@pytest.mark.parametrize("column", ["g", "alone"])
+def test_a_curve_for_each_group(table, column):
+    table = table.assign(alone=table.index % 2 == 0)
+    fit = fr.lm(f"y ~ x * {column}", table)
+    (axes,) = fr.plots.fitted(fit, by=column).axes
+    for line, level in zip(axes.lines, sorted(set(table[column])), strict=True):
+        grid, curve = line.get_data()
+        assert line.get_label() == f"{column} = {level}"
+        assert_allclose(curve, fit.predict({"x": grid, column: level}))
+    with pytest.raises(ValueError, match="that the model reads"):
+        fr.plots.fitted(fit, by="z")
+
+
 def test_curves_of_arrays_and_glms(arrays, table):
     X, y = arrays
     fit = fr.lm(X, y, offset=np.full(60, 2.0))

@@ -69,6 +69,11 @@ class Expansion:
                     "cannot apply to them. Put arithmetic inside I(), as in I(1 / x)."
                 )
             elif symbol == "^":
+                if isinstance(left, Token) and left.token != DOT and int(right.token) > 1:
+                    raise ValueError(
+                        "In a formula, ^ crosses terms, so on one variable it would do nothing. "
+                        "For a power, write I(x^2) or poly(x, 2)."
+                    )
                 products = _power(products, int(right.token))
             else:
                 products = _combine(symbol, products, self._expand(right, adding=adding))

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.parts import Floats, Integers, Values, take
+from fastreg.data.parts import Floats, Integers, Mask, Values, take
 from fastreg.data.storage import BOOLEAN, NUMBER
 from fastreg.diagnostics.subject import Subject, subject_of
 from fastreg.diagnostics.survey import sample_rows
 from fastreg.report.figures.cloud import limits
-from fastreg.report.figures.curve import Curve
+from fastreg.report.figures.curve import Curve, Line
 
 _GRID_POINTS = 200
+_MOST_LINES = 10
 _SAMPLE_SIZE = 5000  # rows from which typical values are taken
 
 
@@ -58,12 +59,22 @@ class _Variables:
         level = factor.levels[np.bincount(codes[codes >= 0]).argmax()]
         return bool(level) if kind == BOOLEAN else level
 
+    def groups(self, name: str, used: Mask) -> dict[Any, Mask]:
+        """Return the used rows that have each value of a variable."""
+        if self._frame is None or name not in self.names:
+            raise ValueError(f"by must name another column that the model reads, not {name!r}.")
+        factor = self._frame.factor(name)
+        codes = np.flatnonzero(np.bincount(factor.codes[used & (factor.codes >= 0)]))
+        if len(codes) > _MOST_LINES:
+            raise ValueError(f"by has {len(codes):,} groups; draw 1 to {_MOST_LINES}.")
+        return {factor.levels[code]: used & (factor.codes == code) for code in codes}
+
 
 def _median(values: Values, n_rows: int, rows: Integers) -> float:
     return float(np.median(take(values, 0, n_rows)[rows]))
 
 
-def fitted_curve(fit: Any, x: str | None, level: float) -> Curve:
+def fitted_curve(fit: Any, x: str | None, by: str | None, level: float) -> Curve:
     subject = subject_of(fit, "plots.fitted", generalised=True)
     variables, rows, n_rows = _Variables(subject), subject.rows, subject.rows.n_rows
     if not variables.numeric:
@@ -73,6 +84,8 @@ def fitted_curve(fit: Any, x: str | None, level: float) -> Curve:
     elif x not in variables.numeric:
         known = ", ".join(map(repr, variables.numeric[:10]))
         raise ValueError(f"x must name a numeric predictor, such as {known}, not {x!r}.")
+    if by == x:
+        raise ValueError(f"x and by are both {x!r}; name two columns.")
     used = subject.used_in(0, n_rows)
     sampled = sample_rows(n_rows, subject.nobs, _SAMPLE_SIZE)
     sampled = sampled[used[sampled]]
@@ -84,10 +97,26 @@ def fitted_curve(fit: Any, x: str | None, level: float) -> Curve:
     if fit._options.offset:
         offset = _median(fit._training.data._vectors["offset"], n_rows, sampled)
         options["offset"], held["offset"] = np.full(len(grid), offset), offset
-    table = fit.predict_interval(new, kind="confidence", **options)
-    bands = {f"{100 * level:g}% confidence": table}
+    kinds = ["confidence"]
     if subject.generalised is None and rows.weights is None:
-        bands[f"{100 * level:g}% prediction"] = fit.predict_interval(new, **options)
+        kinds.append("prediction")
+
+    def line(group: Mask | slice, new: dict[str, Any]) -> Line:
+        tables = [fit.predict_interval(new, kind=kind, **options) for kind in kinds]
+        bands = {
+            f"{100 * level:g}% {kind}": (table["lower"].to_numpy(), table["upper"].to_numpy())
+            for kind, table in zip(kinds, tables, strict=True)
+        }
+        return Line(group, tables[0]["fit"].to_numpy(), bands)
+
+    if by is None:
+        lines = {"Fit": line(slice(None), new)}
+    else:
+        lines = {
+            f"{by} = {value}": line(group, new | {by: np.full(len(grid), value)})
+            for value, group in variables.groups(by, used).items()
+        }
+        del held[by]
     assert rows.response is not None
     return Curve(
         x,
@@ -95,10 +124,6 @@ def fitted_curve(fit: Any, x: str | None, level: float) -> Curve:
         across,
         np.where(used, take(rows.response, 0, n_rows), np.nan).astype(float, copy=False),
         grid,
-        table["fit"].to_numpy(),
-        {
-            label: (band["lower"].to_numpy(), band["upper"].to_numpy())
-            for label, band in bands.items()
-        },
+        lines,
         {name: f"{v:.4g}" if isinstance(v, float) else str(v) for name, v in held.items()},
     )

@@ -86,6 +86,7 @@ class Influence:
 
     @lazy
     def cooks_distance(self) -> Floats:
+        """How far leaving out the row would move the fit."""
         return self._measure("cooks_distance")
 
     @lazy

@@ -71,7 +71,14 @@ def from_state(state: GeneralisedState, training: Training | None = None) -> Gen
 
 
 class GeneralisedFit(InferentialFit):
-    """A generalised linear model, made by `glm`. Per-row results are computed on first use."""
+    """A generalised linear model, made by `glm`. Per-row results are computed on first use.
+
+    Attributes:
+        family, link: Their names.
+        nobs: The number of rows used: complete, and of positive weight.
+        deviance, null_deviance: Of the fit, and of the model with only any intercept and offset.
+        n_iter: The number of steps taken.
+    """
 
     _state: GeneralisedState
     _family: Family = from_state_field("family")
@@ -94,6 +101,7 @@ class GeneralisedFit(InferentialFit):
 
     @property
     def converged(self) -> bool:
+        """Whether the search reached a finite best fit inside the family's range."""
         return self._state.estimate.ending is Ending.CONVERGED
 
     @property
@@ -109,10 +117,12 @@ class GeneralisedFit(InferentialFit):
 
     @property
     def df_resid(self) -> int:
+        """The residual degrees of freedom."""
         return self.nobs - self.rank
 
     @property
     def df_null(self) -> int:
+        """The degrees of freedom of the null model."""
         return self.nobs - self.intercept
 
     @property
@@ -133,10 +143,12 @@ class GeneralisedFit(InferentialFit):
 
     @property
     def aic(self) -> float:
+        """Akaike's criterion."""
         return 2 * (self.rank + self._family.estimates_dispersion) - 2 * self.loglik
 
     @property
     def bic(self) -> float:
+        """Schwarz's Bayesian criterion."""
         n_parameters = self.rank + self._family.estimates_dispersion
         return math.log(self.nobs) * n_parameters - 2 * self.loglik
 
@@ -195,6 +207,7 @@ class GeneralisedFit(InferentialFit):
 
     @per_row
     def working_residuals(self) -> Floats:
+        """Each row's residual on the scale of the link."""
         return self._by_row("working_residual")
 
     @per_row

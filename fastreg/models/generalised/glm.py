@@ -10,6 +10,7 @@ import numpy as np
 from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Columns
 from fastreg.data.parts import Array
+from fastreg.hints import explains_keywords
 from fastreg.kernels.families import LOG
 from fastreg.kernels.small_glm import COEF, STDERR
 from fastreg.models.generalised.family import Family
@@ -23,6 +24,7 @@ from fastreg.solvers.glm.problem import MOST_ITERATIONS
 from fastreg.solvers.glm.small import SmallFit, try_small
 
 
+@explains_keywords
 def glm(
     X: Any,
     y: Any = None,

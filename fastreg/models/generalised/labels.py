@@ -11,9 +11,11 @@ from fastreg.data.device import device_view, is_on_device, on_host
 from fastreg.data.events import EventFrame, mark_events
 from fastreg.data.frames import is_frame, read_numbers
 from fastreg.data.parts import Values
+from fastreg.data.slips import looks_swapped, swapped
 from fastreg.data.storage import CATEGORY, TEXT, is_instance
 from fastreg.data.streams import StreamFrame, as_stream
 from fastreg.data.streams.sources import StreamSource
+from fastreg.exceptions import warn
 from fastreg.models.fit import Fit
 from fastreg.models.generalised.family import Family
 from fastreg.models.generalised.outcome import OutcomeData
@@ -40,6 +42,11 @@ def _two_columns(y: Any) -> tuple[Any, Any] | None:
     return (array[:, 0], array[:, 1]) if array.ndim == 2 and array.shape[1] == 2 else None
 
 
+def _has_fractions(columns: tuple[Any, Any]) -> bool:
+    arrays = map(np.asarray, columns)
+    return any(a.dtype.kind == "f" and (np.floor(a) < a).any() for a in arrays)
+
+
 def _split_response(X: Any, y: Any) -> tuple[Any, Any, str]:
     """Return y as numbers, the failures if it has two columns, and the label of its event."""
     if is_on_device(y):
@@ -47,6 +54,8 @@ def _split_response(X: Any, y: Any) -> tuple[Any, Any, str]:
             return y, None, ""
         y = on_host(device_view(y, "y"))
     if columns := _two_columns(y):
+        if looks_swapped(X, y) and _has_fractions(columns):
+            warn(f"{swapped(y)} As it is, y is read as counts of successes and failures.")
         return *columns, ""
     column = response_column(X, y)
     if column is None or column.kind not in (TEXT, CATEGORY):

@@ -118,6 +118,7 @@ class ManyFits(TTests, Fit):
 
     @property
     def stderr(self) -> Floats:
+        """The standard errors, aligned with `coef`."""
         return self._fits.stderr
 
     @lazy
@@ -127,10 +128,12 @@ class ManyFits(TTests, Fit):
 
     @lazy
     def rank(self) -> Integers:
+        """The number of coefficients that are not aliased."""
         return self._fits.statistics[:, RANK].clip(0).astype(np.int64)
 
     @lazy
     def df_resid(self) -> Integers:
+        """The residual degrees of freedom."""
         return self.nobs - self.rank
 
     @property
@@ -140,10 +143,12 @@ class ManyFits(TTests, Fit):
 
     @property
     def r2(self) -> Floats:
+        """The share of variation explained."""
         return self._fits.statistics[:, R2]
 
     @lazy
     def adj_r2(self) -> Floats:
+        """R², adjusted for the degrees of freedom."""
         df_resid = np.where(self.df_resid > 0, self.df_resid, np.nan)
         return 1 - (1 - self.r2) * (self.nobs - self.intercept) / df_resid
 

@@ -11,6 +11,7 @@ from fastreg.data.device import on_host, unsupported
 from fastreg.data.folds import Folds, read_folds, read_stream_folds
 from fastreg.data.parts import take
 from fastreg.data.rows import Rows
+from fastreg.hints import no_argument
 from fastreg.models.generalised.family import Family
 from fastreg.models.generalised.labels import open_outcome
 from fastreg.models.penalised.arguments import (
@@ -102,10 +103,7 @@ def _fit(
     name: str, X: Any, y: Any, l1_ratio: float, power: float, options: Mapping[str, Any]
 ) -> PenalisedPath:
     if unknown := options.keys() - PathOptions.__optional_keys__:
-        raise TypeError(
-            f"{name}() has no argument {min(unknown)!r}. "
-            f"It takes {', '.join(PathOptions.__annotations__)}."
-        )
+        raise no_argument(name, min(unknown), PathOptions.__annotations__)
     get, family = options.get, options.get("family", "gaussian")
     check_choice("family", family, FAMILIES)
     tol, ratio = get("tol"), get("lambda_min_ratio")

@@ -14,6 +14,7 @@ from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats, Mask
 from fastreg.data.subset import column_names
 from fastreg.exceptions import RankWarning, listed, warn
+from fastreg.hints import explains_keywords
 from fastreg.models.inference import table
 from fastreg.models.linear import LinearFit, from_state, solved
 from fastreg.models.refitting import inner_folds, scoring_of
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 _RULES = ("cv", "1se", "bic", "cp", "adj_r2")
 
 
+@explains_keywords
 def subsets(
     X: Any,
     y: Any = None,

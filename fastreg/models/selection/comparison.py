@@ -13,6 +13,7 @@ from fastreg.data.folds import Folds
 from fastreg.data.frames import Frame, is_frame
 from fastreg.data.parts import Floats, Mask
 from fastreg.exceptions import diverting_warnings
+from fastreg.hints import explains_keywords
 from fastreg.metrics import check_threshold
 from fastreg.models.generalised.glm import glm
 from fastreg.models.inference import table
@@ -52,6 +53,7 @@ _LOSSES = {"error_rate": "Error rate", "deviance": "Mean deviance", "rmse": "RMS
 _SAME = 1e-6  # relative: a response may have been stored as float32
 
 
+@explains_keywords
 def compare(
     fits: Mapping[Any, Any],
     cv: Any = 10,
@@ -317,6 +319,7 @@ class Comparison(Printed):
         return next(loss for loss in _LOSSES if loss in self._columns)
 
     def summary(self) -> Document:
+        """Return the scores as a printable table."""
         shown = {name: values for name, values in self._columns.items() if name != "sensitivity"}
         if "auc" in shown:  # there is no room for all
             shown = {

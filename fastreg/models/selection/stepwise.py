@@ -12,6 +12,7 @@ import numpy as np
 from fastreg.data.design import Design
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.exceptions import warn
+from fastreg.hints import explains_keywords
 from fastreg.models.inference import InferentialFit
 from fastreg.models.linear import LinearFit
 from fastreg.models.selection.candidates import Trials, candidates, updates
@@ -26,6 +27,7 @@ _CRITERIA = {"aic": "AIC", "bic": "BIC", "adj_r2": "adjusted R-squared", "pvalue
 _TIE = 1e-8  # on the scale of AIC
 
 
+@explains_keywords
 def step(
     fit: AnyFit,
     direction: str = "both",

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.hints import explains_keywords
 from fastreg.kernels.trees.growing import Rules
 from fastreg.kernels.trees.scanning import ROOT_SDR, SDR, SSE
 from fastreg.models.fold_recipe import FoldRecipe
@@ -32,6 +33,7 @@ def read_rules(criterion: str, max_depth: int | None, min_split: int, min_leaf: 
     return Rules(impurity, depth, *sizes, share, 0.0, 0.0, False)
 
 
+@explains_keywords
 def tree(
     X: Any,
     y: Any = None,
@@ -88,6 +90,7 @@ def tree(
     return TreeFit(state, training, *folds)
 
 
+@explains_keywords
 def model_tree(
     X: Any,
     y: Any = None,

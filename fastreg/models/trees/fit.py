@@ -110,6 +110,7 @@ class TreesFit(Fit):
 
     @property
     def n_leaves(self) -> int:
+        """The number of leaves."""
         return sum(len(planted.equations.table) for planted in self._state.trees)
 
     @property
