@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from inspect import signature
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -199,6 +200,9 @@ def read_stream_folds(
             cells = dict(zip(levels, each.cells(0, len(levels)).tolist(), strict=True))
             partitions.append(Partition(each.n_cells, labels=(name, cells)))
         return Folds(stream.count_rows(), partitions, folds.labels)
+    y = signature(cv.split).parameters.get("y") if hasattr(cv, "get_n_splits") else None
+    if y is not None and y.default is y.empty:
+        stream.refuse(f"{type(cv).__name__}, which looks at the response,")
     stream.needs_positions = True
     if is_count and groups is None:
         return read_folds(cv, stream.known_rows or sys.maxsize, **options)

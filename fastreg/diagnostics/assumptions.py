@@ -11,7 +11,7 @@ import numpy as np
 from fastreg.data.parts import take
 from fastreg.data.results import TestResult
 from fastreg.diagnostics.scores import Scores, refit
-from fastreg.diagnostics.serial import serial_correlation
+from fastreg.diagnostics.serial import serial_correlation, serial_in_stream
 from fastreg.diagnostics.subject import subject_of
 
 
@@ -32,13 +32,16 @@ def durbin_watson(fit: Any, *, order_by: Any = None, alternative: str = "greater
     `order_by` is a vector or a column's name. The p-value is exact below 100 rows.
     """
     _check_alternative(alternative)
-    subject = subject_of(fit, "durbin_watson")
-    order = subject.ordered(order_by)
+    subject = subject_of(fit, "durbin_watson", streams=True)
+    if (stream := subject.rows.stream) is not None and order_by is not None:
+        stream.refuse("order_by")
+    order = subject.ordered(order_by) if stream is None else None
     if subject.degenerate:
         return TestResult.undefined(f"{subject.degenerate}.")
     if subject.df_resid < 2:
         return TestResult.undefined("The test needs two residual degrees of freedom.")
-    statistic, lower, upper, note = serial_correlation(subject, order)
+    serial = serial_in_stream(subject) if order is None else serial_correlation(subject, order)
+    statistic, lower, upper, note = serial
     return TestResult(statistic, _pvalue(lower, upper, alternative), note=note)
 
 

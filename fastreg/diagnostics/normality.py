@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from operator import add
 from typing import Any
 
 import numpy as np
 
 from fastreg.data.parts import Floats, Integers
 from fastreg.data.results import TestResult
+from fastreg.diagnostics.subject import Block, Subject, is_fit, subject_of
 from fastreg.diagnostics.vectors import present, standardised, values_of
 
 ROYSTON_UP_TO = 5000  # values; his p-value drifts toward 1 beyond
@@ -130,7 +132,27 @@ def jarque_bera(x: Any) -> TestResult:
         higher = np.einsum("i,i", squares, scores), np.einsum("i,i", squares, squares)
         return moment_test(np.array([len(scores), scores.sum(), squares.sum(), *higher]))[0]
 
+    if is_fit(x) and x._rows_for("jarque_bera").rows.stream is not None:
+        return _jarque_bera_in_stream(subject_of(x, "jarque_bera", generalised=True, streams=True))
     return _test(x, "jarque_bera", 3, run)
+
+
+def _jarque_bera_in_stream(subject: Subject) -> TestResult:
+    def use(block: Block) -> Floats:
+        residuals = block.deviance if block.used is None else block.deviance[block.used]
+        return np.vander(residuals, 5, increasing=True).sum(axis=0)
+
+    if subject.degenerate:
+        return TestResult.undefined(f"{subject.degenerate}.")
+    powers = subject.gather(use, add, leverage=False)
+    if not has_shape(powers):
+        return TestResult.undefined("There are too few distinct residuals to judge.")
+    return moment_test(powers)[0]
+
+
+def has_shape(powers: Floats) -> bool:
+    """Say whether values with these sums of powers are enough, and vary by more than rounding."""
+    return bool(powers[0] >= 3 and powers[2] * powers[0] > (1 + 1e-9) * powers[1] ** 2)
 
 
 def moment_test(powers: Floats) -> tuple[TestResult, float, float]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.data.parts import Floats, Integers
-from fastreg.diagnostics.subject import Subject
+from fastreg.diagnostics.subject import Block, Subject
 from fastreg.passes.blas import matmul, one_blas_thread
 
 _EXACT_BELOW = 100  # rows, as in lmtest
@@ -38,6 +38,65 @@ def serial_correlation(subject: Subject, order: Integers) -> Serial:
         return _exact(subject, order, statistic)
     products = difference_products(subject.rows, solution.shift, solution.change, order)
     first, second = (matmul(matmul(solution.whitening, p), solution.whitening.T) for p in products)
+    return _approximate(subject, statistic, first, second)
+
+
+def serial_in_stream(subject: Subject) -> Serial:
+    """Like `serial_correlation`, in the order of a stream's rows."""
+    solution, rows = subject.solution, subject.rows
+    if subject.nobs < _EXACT_BELOW:
+        subject = subject.on(rows.collected())  # type: ignore[attr-defined]
+        return serial_correlation(subject, subject.ordered(None))
+    whitening = solution.shifted(solution.whitening)
+    run = subject.gather(_Run.of, _joined, leverage=False, directions=whitening)
+    assert run is not None
+    statistic = float(run.first[0, 0]) / run.sum_sq
+    return _approximate(subject, statistic, run.first[1:, 1:], run.second[1:, 1:])
+
+
+class _Run(NamedTuple):
+    """Successive used rows, each a weighted residual and then the whitened columns."""
+
+    n_rows: int
+    sum_sq: float  # of the residuals
+    first: Floats  # the products of the differences
+    second: Floats  # of the second differences, with the end rows repeated
+    ends: Floats  # the first and the last row
+    bends: Floats  # their second differences
+
+    @classmethod
+    def of(cls, block: Block) -> _Run | None:
+        lines = np.vstack([block.deviance, block.extra * np.sqrt(block.weight)])
+        lines = lines if block.used is None else lines[:, block.used]
+        if not lines.size:
+            return None
+        steps = np.diff(lines)
+        bends = np.diff(steps, prepend=0.0, append=0.0)
+        products = matmul(steps, steps.T), matmul(bends, bends.T)
+        ends = lines.T[[0, -1]], bends.T[[0, -1]]
+        return cls(lines.shape[1], float((lines[0] ** 2).sum()), *products, *ends)
+
+
+def _joined(run: _Run | None, later: _Run | None) -> _Run | None:
+    """The step across the seam changes the second difference on each side of it."""
+    if run is None or later is None:
+        return run or later
+    step, old = later.ends[0] - run.ends[1], np.array([run.bends[1], later.bends[0]])
+    new = old + np.array([step, -step])
+    head = new[0] if run.n_rows == 1 else run.bends[0]
+    tail = new[1] if later.n_rows == 1 else later.bends[1]
+    return _Run(
+        run.n_rows + later.n_rows,
+        run.sum_sq + later.sum_sq,
+        run.first + later.first + np.outer(step, step),
+        run.second + later.second + matmul(new.T, new) - matmul(old.T, old),
+        np.array([run.ends[0], later.ends[1]]),
+        np.array([head, tail]),
+    )
+
+
+def _approximate(subject: Subject, statistic: float, first: Floats, second: Floats) -> Serial:
+    """`first` and `second` are the products of those differences of the whitened rows."""
     # The traces of the numerator's matrix and of its square, on the space of the residuals.
     n, df = subject.nobs, subject.df_resid
     trace = 2 * (n - 1) - np.trace(first)

@@ -215,7 +215,12 @@ class Subject:
         evaluate_pieces(self.rows, solution.shift, all_directions, quadratic, use_lines, merge)
 
     def gather(
-        self, use: Callable[[Block], T], merge: Callable[[T, T], T], *, leverage: bool = True
+        self,
+        use: Callable[[Block], T],
+        merge: Callable[[T, T], T],
+        *,
+        leverage: bool = True,
+        directions: Floats | None = None,
     ) -> T:
         """Merge the results of `use` on each block, in row order. This works on streams too."""
 
@@ -225,7 +230,7 @@ class Subject:
             def add(result: T) -> None:
                 total[:] = [merge(total[0], result) if total else result]
 
-            self.on(rows).scan(use, add, leverage=leverage)
+            self.on(rows).scan(use, add, leverage=leverage, directions=directions)
             return total[0]
 
         self.prepare(leverage=leverage)

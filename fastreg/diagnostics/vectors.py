@@ -13,6 +13,7 @@ from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.frames import Frame, is_frame, read_numbers
 from fastreg.data.parts import Floats, Mask, take
 from fastreg.data.results import TestResult
+from fastreg.data.streams import refuse_streams
 from fastreg.diagnostics.subject import is_fit, subject_of
 from fastreg.exceptions import warn
 
@@ -52,6 +53,7 @@ def standardised(values: Floats) -> Floats | None:
 def values_of(subject: Any, purpose: str) -> tuple[Floats, str]:
     """Return a vector's values or a fit's weighted residuals, and why they mean nothing, if so."""
     if not is_fit(subject):
+        refuse_streams(purpose, subject)
         return read_vector(subject, "x"), ""
     fit = subject_of(subject, purpose, generalised=True)
     unit = 1.0 if fit.degenerate else math.sqrt(fit.dispersion)
@@ -107,6 +109,7 @@ def cor_test(x: Any, y: Any, *, level: float = 0.95) -> CorrelationTest:
 
     if not isinstance(level, Real) or not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+    refuse_streams("cor_test", x, y)
     first = read_vector(x, "x")
     second = read_vector(y, "y", Frame({"x": first if is_frame(x) else x}))
     complete = ~(np.isnan(first) | np.isnan(second))

@@ -57,4 +57,4 @@ class Diagnosable(Fit):
 
     def plot(self) -> Figure:
         """Draw R's four diagnostic panels. Many rows are drawn as a density."""
-        return four_panels(self._subject_for("plot()"))
+        return four_panels(self._subject_for("plot()", streams=True))

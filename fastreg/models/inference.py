@@ -10,6 +10,7 @@ import numpy as np
 
 from fastreg.data.design import Design
 from fastreg.data.device import on_host
+from fastreg.data.frames import read_factor
 from fastreg.data.parts import Array, Floats, take
 from fastreg.data.rows import Rows
 from fastreg.exceptions import RankWarning, listed, warn
@@ -24,7 +25,13 @@ from fastreg.models.training import Data, Functions, Training, check_choice, upd
 from fastreg.passes.few import FewRows
 from fastreg.passes.rowwise import evaluate
 from fastreg.solvers.covariance import Covariance
-from fastreg.solvers.sandwich import KINDS, clustered_sandwich, sandwich
+from fastreg.solvers.sandwich import (
+    KINDS,
+    clustered_in_stream,
+    clustered_sandwich,
+    number_clusters,
+    sandwich,
+)
 from fastreg.solvers.solution import Solution
 
 if TYPE_CHECKING:
@@ -213,16 +220,20 @@ class InferentialFit(TTests, Diagnosable, Steppable, Fit):
         training = self._rows_for("robust()")
         rows, solution = training.rows, self._solution
         if rows.stream is not None:
-            if cluster is not None:
-                rows.require_host("Clustering")
             rows.stream.require_rereading("robust()")
             bare = without_rows(self)
-            covariance = sandwich(rows, solution, lambda r: on_chunk(bare, r)._scores(), kind)
+            arguments = rows, solution, lambda chunk: on_chunk(bare, chunk)._scores(), kind
+            is_plain = cluster is None
+            covariance = (
+                sandwich(*arguments) if is_plain else clustered_in_stream(*arguments, cluster)
+            )
         elif cluster is None:
             covariance = sandwich(rows, solution, lambda _: self._scores(), kind)
         else:
-            weights, residuals = self._scores()
-            clusters = training.clusters(cluster, weights > 0)
+            rows.require_host("Clustering")
+            (weights, residuals), source = self._scores(), training.data.source
+            factor = read_factor(cluster, "cluster", source.n_rows, source.frame)
+            clusters = number_clusters(factor, weights > 0)[1]
             covariance = clustered_sandwich(rows, solution, weights, residuals, kind, clusters)
         variances = by_name(self._design, self._solution, covariance.variances(self._loadings()))
         undefined = np.flatnonzero(np.isnan(variances) & ~np.isnan(self.coef))

@@ -14,10 +14,14 @@ from fastreg.data.parts import Floats, Mask
 from fastreg.data.streams import Batch, Stream
 from fastreg.data.streams.stream import Key
 from fastreg.exceptions import listed
+from fastreg.kernels.factor import ALIASED
 from fastreg.models.saveable import Saveable
 from fastreg.models.training import Data, Sample, open_source
 from fastreg.passes.products import summarise
 from fastreg.passes.screen import NotFiniteError
+from fastreg.solvers.factor import factorise
+
+_DEPENDENT = 1e5  # the loss from which a column is blamed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,6 +120,19 @@ class Moments(Saveable):
         return _Summary(self)
 
 
+def _dependences(source: Moments) -> list[str]:
+    """Describe each predictor that is a combination of earlier ones, or nearly."""
+    sums, names = source._sums, source.names
+    size, spreads = len(sums.shift), np.sqrt(sums.centred_sum_sq[1:-1])
+    factor = factorise(sums.products, np.zeros(size), np.zeros(size, bool))
+    loss, found = factor.loss[1:-1], []
+    for j in np.flatnonzero(((loss > _DEPENDENT) | (loss == ALIASED)) & (spreads > 0)):
+        shares = abs(factor.basis[j + 1, 1 : j + 1]) * spreads[:j] / spreads[j]
+        if others := listed(names, shares > _DEPENDENT**-0.5):
+            found.append(f"{names[j]} depends exactly or nearly on ({others})")
+    return found
+
+
 class _Summary(Stream):
     """Moments as a stream that has had its one pass."""
 
@@ -143,9 +160,12 @@ class _Summary(Stream):
         return label == "y" or (label == "weights" and self._source._is_weighted)
 
     def reduce(self, *_: Any, **__: Any) -> NoReturn:
+        cause = "the fit is nearly perfect, or the columns vary little for their size. Fit"
+        if dependences := _dependences(self._source):
+            cause = f"{listed(dependences)}. Leave out one column of each such set, or fit"
         raise ValueError(
-            "These Moments have lost too many digits to answer without the rows: some columns are "
-            "nearly dependent, or the fit is nearly perfect. Fit the rows, or a stream of them."
+            f"These Moments have lost too many digits to answer without the rows: {cause} the "
+            "rows or a stream of them."
         )
 
     def require_rereading(self, purpose: str) -> NoReturn:

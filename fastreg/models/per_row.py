@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial, wraps
 from typing import Any, TypeVar
 
@@ -44,9 +44,18 @@ def per_row(compute: Callable[[Any], T]) -> lazy[T]:
 
 
 def predict_chunks(
-    fit: Any, method: str, stream: Stream, vectors: dict[str, Any], **options: Any
+    fit: Any,
+    method: str,
+    stream: Stream,
+    vectors: dict[str, Any],
+    extra: Collection[str] = (),
+    /,
+    **options: Any,
 ) -> Any:
-    """Apply a fit's method to each chunk of new data, with that chunk's share of the `vectors`."""
+    """Apply a fit's method to each chunk of new data, with that chunk's share of the `vectors`.
+
+    `extra` are columns that the method reads besides the design's.
+    """
     if "offset" in vectors:
         vectors = {**vectors, "offset": fit._options.recall("offset", vectors["offset"])}
     if stream.summary is not None:
@@ -57,7 +66,7 @@ def predict_chunks(
     example = stream.sample if getattr(design, "functions", None) else stream.head
     like = example.attempt(task)[0][:0]
     named = (key for key in keys.values() if isinstance(key, str))
-    return stream.lazily(task, {*_columns_read(design, example), *named}, like)
+    return stream.lazily(task, {*_columns_read(design, example), *named, *extra}, like)
 
 
 def _predict(

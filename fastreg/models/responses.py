@@ -19,7 +19,7 @@ from fastreg.data.parts import Floats
 from fastreg.data.responses import Panel, Responses, has_several_columns
 from fastreg.data.results import TestResult
 from fastreg.data.rows import Rows
-from fastreg.data.streams import as_stream
+from fastreg.data.streams import as_stream, refuse_streams
 from fastreg.kernels.factor import EPSILON
 from fastreg.lazy import freeze, lazy
 from fastreg.models.fit import Fit
@@ -346,6 +346,7 @@ class MultiResponseFit(TTests, Fit):
 
         Pass the data, or X and Y, and any weights or offset that were given as vectors.
         """
+        refuse_streams("A fit of several responses", data)
         state, options, known = self._state, self._options, self._state.shared.moments
         if isinstance(self._design, ArrayDesign) and y is not None:
             responses = Responses.of_table(self._design.read(data), y)

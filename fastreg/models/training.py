@@ -11,10 +11,10 @@ import numpy as np
 
 from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Design, Source
-from fastreg.data.frames import read_factor, read_numbers
+from fastreg.data.frames import read_numbers
 from fastreg.data.limits import check_summary_size
 from fastreg.data.moments import Moments
-from fastreg.data.parts import Floats, Integers, Mask, Values, take
+from fastreg.data.parts import Floats, Mask, Values, take
 from fastreg.data.rows import Rows, combined
 from fastreg.data.streams import Batch, Stream, StreamFrame, as_stream
 from fastreg.data.streams.sources import Reader, StreamArraySource
@@ -251,21 +251,6 @@ class Training:
         if rows.keep is not None:
             result[rows.place(~rows.keep)] = 0.0
         return result
-
-    def clusters(self, cluster: Any, used: Mask) -> Integers:
-        """Number the clusters of the used rows from zero; other rows get zero."""
-        self.rows.require_host("Clustering")
-        source = self.data.source
-        factor = read_factor(cluster, "cluster", source.n_rows, source.frame)
-        if (missing := used & (factor.codes < 0)).any():
-            raise ValueError(
-                f"cluster is missing in row {missing.argmax()}, which the fit used. "
-                "Fill it in, or fit without such rows."
-            )
-        occurs = np.bincount(factor.codes[used], minlength=1) > 0
-        if occurs.sum() < 2:
-            raise ValueError("cluster has only one value; clustered errors need several clusters.")
-        return (np.cumsum(occurs, dtype=np.int64) - 1)[np.where(used, factor.codes, 0)] * used
 
     def updated(self, change: str, functions: Functions | None) -> Data:
         """Apply R's update to the formula, on the same data."""

@@ -1,12 +1,18 @@
-"""Cross-products of sums within clusters."""
+"""Sums within clusters, and their cross-products."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from fastreg.data.factors import Level
+from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats, Integers
 from fastreg.data.rows import Piece, Rows
+from fastreg.data.streams.labels import check_one_type
 from fastreg.kernels.chunk import new_scratch, padded
 from fastreg.kernels.groups import add_by_group
 from fastreg.passes.blas import matmul
@@ -16,10 +22,72 @@ from fastreg.passes.ranges import for_pieces, row_time
 _Made = list[tuple[Piece, Floats, int]]
 
 
-def cluster_products(
+class ClusterSums(NamedTuple):
+    """A line for each cluster."""
+
+    dense: Floats
+    entries: Any  # a sparse matrix of the other columns
+    slots: Integers  # of each position, among the columns of both
+
+    def products(self) -> Floats:
+        products = matmul(self.dense.T, self.dense)
+        if self.entries.shape[1]:
+            cross = self.entries.T @ self.dense
+            products = np.block(
+                [[products, cross.T], [cross, (self.entries.T @ self.entries).toarray()]]
+            )
+        return products[np.ix_(self.slots, self.slots)]
+
+    def in_order(self) -> ClusterSums:
+        """Return them in a layout that does not depend on how the columns were stored."""
+        width = self.dense.shape[1]
+        is_sparse = self.slots >= width
+        return ClusterSums(
+            self.dense[:, self.slots[~is_sparse]],
+            self.entries[:, self.slots[is_sparse] - width],
+            np.argsort(np.argsort(is_sparse, kind="stable")),
+        )
+
+
+class LabelledSums(NamedTuple):
+    """The sums of some chunks of a stream, in parts that may have clusters in common."""
+
+    labels: list[Any]  # an array for each part
+    parts: list[ClusterSums]
+
+    @classmethod
+    def of(cls, labels: Sequence[Level], sums: ClusterSums) -> LabelledSums:
+        return cls([np.array(labels, object)], [sums.in_order()])
+
+    def __add__(self, other: Any) -> Any:
+        """Condense only when the lines have doubled, so that time stays linear in the chunks."""
+        total = LabelledSums(self.labels + other.labels, self.parts + other.parts)
+        lengths = list(map(len, total.labels))
+        return total.condensed() if lengths and sum(lengths) >= 2 * lengths[0] else total
+
+    def condensed(self) -> LabelledSums:
+        """Return one part, with one line for each cluster."""
+        import pandas as pd
+
+        check_one_type((labels[0] for labels in self.labels), "cluster")
+        codes, labels = pd.factorize(np.concatenate(self.labels))
+        if sum(part.dense.nbytes for part in self.parts) > memory_size() / 8:
+            raise ValueError(
+                f"cluster has at least {len(labels):,} values, whose sums do not fit in memory. "
+                "Use larger clusters."
+            )
+        adding = sparse.csr_array(
+            (np.ones(len(codes)), (codes, np.arange(len(codes)))), (len(labels), len(codes))
+        )
+        dense = adding @ np.vstack([part.dense for part in self.parts])
+        entries = adding @ sparse.vstack([part.entries for part in self.parts], format="csr")
+        return LabelledSums([labels], [ClusterSums(dense, entries, self.parts[0].slots)])
+
+
+def cluster_sums(
     rows: Rows, shift: Floats, change: Change, factors: Floats, clusters: Integers
-) -> Floats:
-    """Sum the working columns times `factors` in each cluster, and return those sums' products."""
+) -> ClusterSums:
+    """Sum the working columns times `factors` in each cluster."""
     working, n_clusters = WorkingColumns(rows, shift, change), int(clusters.max()) + 1
     dense = np.zeros((n_clusters, padded(working.n_dense)))
     entries: list[tuple[Floats, Integers, Integers]] = []
@@ -42,10 +110,8 @@ def cluster_products(
 
     for_pieces(rows, work, merge, row_time(rows, 50), made_per_row=working.n_dense)
     rows.verify(sum(checksums))
-    products = matmul(dense.T, dense)
-    if entries:
-        values, *cells = map(np.concatenate, zip(*entries, strict=True))
-        sums = sparse.csr_array((values, cells), (n_clusters, len(rows.sparse_positions)))
-        cross = sums.T @ dense
-        products = np.block([[products, cross.T], [cross, (sums.T @ sums).toarray()]])
-    return products[np.ix_(working.slots, working.slots)]
+    shape = n_clusters, len(rows.sparse_positions)
+    if not entries:
+        return ClusterSums(dense, sparse.csr_array(shape), working.slots)
+    values, *cells = map(np.concatenate, zip(*entries, strict=True))
+    return ClusterSums(dense, sparse.csr_array((values, cells), shape), working.slots)

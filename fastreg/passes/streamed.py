@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
@@ -197,12 +197,19 @@ class StreamRows(Rows):
         observe = self._source.observe if tally is None else None
         return _Visit(task, copy.copy(self.complete), self._steps, screens, observe)
 
-    def reduce(self, task: Callable[[Rows], T], merge: Callable[[T, T], T], finds_gaps: bool) -> T:
+    def reduce(
+        self,
+        task: Callable[[Rows], T],
+        merge: Callable[[T, T], T],
+        finds_gaps: bool,
+        extra: Collection[str] = (),
+    ) -> T:
+        """`extra` are columns that the task reads besides the model's."""
         stream = self.stream
         result, tally = stream.reduce(
             self._visit(task, finds_gaps),
             partial(_merge_visits, merge),
-            self.complete.columns,
+            self.complete.columns.union(extra),
             positioned=stream.needs_positions or stream.known_rows is not None,
         )
         self._note(tally)

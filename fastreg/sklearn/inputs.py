@@ -20,6 +20,7 @@ from fastreg.data.folds import Folds, Partition, read_folds
 from fastreg.data.frames import Frame, is_frame
 from fastreg.data.parts import Array, Floats
 from fastreg.data.storage import is_instance, is_single_precision
+from fastreg.data.streams import refuse_streams
 
 _LARGE_FRAME = 2**20  # values; a smaller frame is quicker to copy than to read by column
 
@@ -43,6 +44,7 @@ def read_X(estimator: Any, X: Any, y: Any = "no_validation", *, reset: bool) -> 
         raise unsupported("fastreg.sklearn")
     checked = X
     if not ((_is_real(X) and X.ndim == 2) or _is_large_frame(X)):
+        refuse_streams("An estimator of fastreg.sklearn", X)
         options = {"accept_sparse": ["csr", "csc"], "ensure_all_finite": False}
         checked = check_array(X, input_name="X", estimator=estimator, **options)
     validate_data(estimator, X if is_frame(X) else checked, y, reset=reset, skip_check_array=True)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg.data.factors import Factor, Level
 from fastreg.data.limits import memory_size
-from fastreg.data.parts import Floats, Integers
+from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.data.rows import Rows
+from fastreg.data.streams.labels import factor_in
 from fastreg.kernels.factor import FULL_LEVERAGE
 from fastreg.passes.blas import matmul, one_blas_thread
 from fastreg.passes.chunks import add_each, over_chunks
@@ -63,18 +66,73 @@ def clustered_sandwich(
 
     `clusters` numbers those of the rows that have weight from zero, with no gaps.
     """
-    nobs, power = int(np.count_nonzero(weights)), _POWERS[kind]
-    df_resid, n_clusters = nobs - len(solution.effects), int(clusters.max()) + 1
-    scale = 1.0 if df_resid else np.nan
-    least = _ROUNDING * float((weights * residuals**2).sum()) / nobs
-    if power:
+    if power := _POWERS[kind]:
         meat, undefined = _adjusted_meat(rows, solution, weights, residuals, power, clusters)
     else:
-        from fastreg.passes.clusters import cluster_products  # loads scipy.sparse
+        from fastreg.passes.clusters import cluster_sums  # loads scipy.sparse
 
-        scores = weights * residuals
-        products = cluster_products(rows, solution.shift, solution.change, scores, clusters)
-        meat, undefined = _whiten(solution, products), None
+        sums = cluster_sums(rows, solution.shift, solution.change, weights * residuals, clusters)
+        meat, undefined = _whiten(solution, sums.products()), None
+    totals = _totals(weights, residuals)
+    return _clustered(meat, undefined, kind, int(clusters.max()) + 1, *totals)
+
+
+def clustered_in_stream(
+    rows: Any,
+    solution: Solution,
+    vectors: Callable[[Rows], tuple[Floats, Floats]],
+    kind: str,
+    cluster: Any,
+) -> Covariance:
+    """Like `clustered_sandwich`, in one pass over a stream. `vectors` is as for `sandwich`."""
+    from fastreg.passes.clusters import LabelledSums, cluster_sums
+
+    if not isinstance(cluster, str):
+        raise TypeError("With a stream, cluster must be the name of one of its columns.")
+    if _POWERS[kind]:
+        raise ValueError(
+            f"Clustered {kind} errors need each cluster's rows in memory at once. "
+            'On a stream or a Dask collection, use kind="HC1".'
+        )
+    factor_in(rows.stream.head, "cluster", cluster)  # raises if there is no such column
+
+    def on_chunk(chunk: Rows) -> list[Any]:
+        weights, residuals = vectors(chunk)
+        labels, clusters = number_clusters(factor_in(chunk.batch, "cluster", cluster), weights > 0)
+        if not labels:
+            return [LabelledSums([], []), 0, 0.0]
+        sums = cluster_sums(chunk, solution.shift, solution.change, weights * residuals, clusters)
+        return [LabelledSums.of(labels, sums), *_totals(weights, residuals)]
+
+    found, *totals = rows.reduce(on_chunk, add_each, False, {cluster})
+    [labels], [sums] = found.condensed()
+    return _clustered(_whiten(solution, sums.products()), None, kind, len(labels), *totals)
+
+
+def number_clusters(factor: Factor, used: Mask) -> tuple[list[Level], Integers]:
+    """Return the labels of the used rows, and each row's place among them; other rows get zero."""
+    if (missing := used & (factor.codes < 0)).any():
+        raise ValueError(
+            f"cluster is missing in row {missing.argmax()}, which the fit used. "
+            "Fill it in, or fit without such rows."
+        )
+    occurs = np.bincount(factor.codes[used], minlength=1) > 0
+    places = (np.cumsum(occurs, dtype=np.int64) - 1)[np.where(used, factor.codes, 0)] * used
+    return list(compress(factor.levels, occurs.tolist())), places
+
+
+def _totals(weights: Floats, residuals: Floats) -> tuple[int, float]:
+    return int(np.count_nonzero(weights)), float((weights * residuals * residuals).sum())
+
+
+def _clustered(
+    meat: Floats, undefined: Floats | None, kind: str, n_clusters: int, nobs: int, sum_sq: float
+) -> Covariance:
+    if n_clusters < 2:
+        raise ValueError("cluster has only one value; clustered errors need several clusters.")
+    df_resid, least = nobs - len(meat), _ROUNDING * sum_sq / nobs
+    scale = 1.0 if df_resid else np.nan
+    if not _POWERS[kind]:
         scale *= n_clusters / (n_clusters - 1)
         scale *= (nobs - 1) / max(df_resid, 1) if kind == "HC1" else 1.0
     description = f"{kind}, {n_clusters:,} clusters"

@@ -118,9 +118,23 @@ def test_lost_digits_raise(problem, rng, fit):
         fit(summed(X, y))
 
 
+def test_the_columns_to_blame_are_named(problem):
+    X, y = problem
+    X = np.column_stack([X, X[:, 1], np.eye(3)[np.arange(500) % 3], np.full(500, 0.1)])
+    blame = r"x4 depends exactly or nearly on \(x1\), x7 depends exactly or nearly on \(x5, x6\)\."
+    with pytest.raises(ValueError, match=blame):
+        fr.lm(summed(X, y))
+
+
+def test_a_good_fit_does_not_raise(problem):
+    X, noise = problem
+    y = X.sum(axis=1) + noise / 100
+    assert_frame_equal(fr.lm(summed(X, y)).tidy(), fr.lm(X, y).tidy(), rtol=1e-7)
+
+
 def test_a_nearly_perfect_fit_raises(problem):
     X, y = problem
-    with pytest.raises(ValueError, match="lost too many digits"):
+    with pytest.raises(ValueError, match=r"lost too many digits.*nearly perfect"):
         fr.lm(summed(X, X[:, 0] + 1e-8 * y))
 
 

@@ -84,6 +84,8 @@ def traffic(n_rows, monkeypatch):
         fit = fr.lm("y ~ poly(x, 2) + gappy + g", frame, solver="qr")
         fr.cross_validate(fr.step(fit), 3)
         fit.influence().top()
+        fit.robust("HC1", "site")
+        fr.diagnostics.durbin_watson(fit)
         fr.lasso("y ~ x + g", frame, cv=3)
         fr.glm("answer ~ x + h", frame, family="binomial").robust()
     return max(sizes)
@@ -111,6 +113,7 @@ def test_a_summary_is_of_the_size_of_its_products(rng, monkeypatch):
 @pytest.fixture(scope="module")
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 60}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # or it wants a fixed port
     with (
         dask.config.set({"distributed.scheduler.http.routes": []}),
         LocalCluster(n_workers=2, threads_per_worker=1, scheduler_port=0, **options) as workers,
@@ -137,6 +140,7 @@ def test_on_worker_processes(client):
     )
     assert_allclose(found.robust().stderr, expected.robust().stderr, 1e-6)
     assert_allclose(*(fr.cross_validate(fit, 2).scores for fit in (found, expected)), 1e-6)
+    assert_allclose(*(fit.robust("HC1", "site").stderr for fit in (found, expected)), 1e-6)
     with pytest.raises(TypeError, match="'g' holds text"):
         fr.lm("g ~ x", frame)
 

@@ -4,6 +4,7 @@ import io
 import sqlite3
 import tracemalloc
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -14,9 +15,11 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.model_selection import StratifiedKFold
 
 import fastreg as fr
 from fastreg import progress
+from fastreg.sklearn import LinearRegression
 from reference.streams import Counted, as_kind, cut, make_table
 
 
@@ -30,6 +33,8 @@ from reference.streams import Counted, as_kind, cut, make_table
         (lambda data: fr.subsets("y ~ x + z + size", data).select().coef, 1),
         (lambda data: fr.cross_validate(fr.lm("y ~ x + z", data)).scores, 3),
         (lambda data: fr.lm("y ~ x", data).influence().top(), 2),
+        (lambda data: fr.lm("y ~ x", data).robust("HC1", cluster="site"), 2),
+        (lambda data: fr.diagnostics.durbin_watson(fr.lm("y ~ x", data)), 2),
     ],
 )
 def test_passes(rows, work, passes):
@@ -99,10 +104,8 @@ def test_what_cannot_stream_says_so_before_reading(work):
 @pytest.mark.parametrize(
     "work",
     [
-        lambda fit: fit.plot(),
         lambda fit: fit.check(order_by="x"),
-        lambda fit: fit.robust(cluster="site"),
-        lambda fit: fr.diagnostics.durbin_watson(fit),
+        lambda fit: fr.diagnostics.durbin_watson(fit, order_by="x"),
         lambda fit: fr.diagnostics.shapiro(fit),
         lambda fit: fr.plots.fitted(fit),
         lambda fit: fr.compare({"a": fit}),
@@ -111,6 +114,68 @@ def test_what_cannot_stream_says_so_before_reading(work):
 def test_what_a_streamed_fit_cannot_do(chunks, work):
     with pytest.raises(TypeError, match="needs all the rows in memory"):
         work(fr.lm("y ~ x", chunks))
+
+
+@pytest.mark.parametrize(
+    ("work", "name"),
+    [
+        (lambda lazy, rows: fr.metrics.rmse(rows.y, lazy.y), "A score"),
+        (lambda lazy, _: fr.diagnostics.shapiro(lazy.y), "shapiro"),
+        (lambda lazy, _: fr.diagnostics.cor_test(lazy.x, lazy.y), "cor_test"),
+        (lambda lazy, _: fr.plots.histogram(lazy.y.values), "plots.histogram"),
+        (lambda lazy, _: fr.train_test_split(lazy), "train_test_split"),
+        (lambda lazy, _: fr.lm("y ~ x", {"y": lazy.y, "x": lazy.x}), "A dict of columns"),
+        (lambda lazy, rows: LinearRegression().fit(lazy[["x"]], rows.y), "An estimator"),
+        (lambda lazy, _: fr.lm_by("y ~ x", lazy, by="g"), "lm_by"),
+        (lambda lazy, rows: fr.lm_by("y ~ x", rows, by="g").with_data(lazy), "lm_by"),
+        (lambda lazy, rows: fr.lm_rolling("y ~ x", rows, window=9).with_data(lazy), "lm_rolling"),
+        (lambda lazy, rows: fr.lm("cbind(y, z) ~ x", rows).with_data(lazy), "A fit of several"),
+        (lambda lazy, _: fr.lasso("y ~ x + z", lazy, cv=StratifiedKFold()), "StratifiedKFold"),
+    ],
+)
+def test_a_dask_collection_is_never_computed_whole(rows, work, name):
+    lazy = dd.from_pandas(rows, npartitions=2).map_partitions(lambda _: never_read(), meta=rows[:0])
+    with pytest.raises(TypeError, match=f"^{name}.* needs all the rows in memory"):
+        work(lazy, rows)
+
+
+def test_bad_clusters(rows, chunks):
+    fit = fr.lm("y ~ x", chunks)
+    for options, error, message in [
+        ({"kind": "HC3", "cluster": "site"}, ValueError, 'use kind="HC1"'),
+        ({"cluster": rows.site}, TypeError, "name of one of its columns"),
+        ({"cluster": "sight"}, ValueError, "no column 'sight'"),
+        ({"cluster": "h"}, ValueError, "In chunk .* cluster is missing in row"),
+    ]:
+        with pytest.raises(error, match=message):
+            fit.robust(**{"kind": "HC1", **options})
+    with pytest.raises(TypeError, match="text in some chunks and numbers in others"):
+        fr.lm("y ~ x", with_chunk(rows, lambda c: c.assign(site="1"))).robust("HC1", "site")
+    with pytest.raises(ValueError, match="only one value"):
+        fr.lm("y ~ x", lambda: cut(rows.assign(site=1))).robust("HC1", "site")
+
+
+@pytest.mark.parametrize("reader", ["csv", "dask"])
+def test_columns_that_start_with_blanks(rows, tmp_path, reader):
+    table, is_early = rows[["y", "x", "g", "flag", "answer"]][:400], np.arange(400) < 130
+    table = table.astype({"flag": object}).mask(np.outer(is_early, [0, 0, 1, 1, 1]) > 0)
+    table.to_csv(path := tmp_path / "rows.csv", index=False)
+
+    def opened(*columns):
+        if reader == "csv":
+            return lambda: pd.read_csv(path, usecols=columns, chunksize=60)
+        with dask.config.set({"dataframe.convert-string": False}):
+            objects = table.astype({"g": object, "answer": object})
+            return dd.from_pandas(objects[[*columns]], chunksize=60)
+
+    for fit, columns in [
+        (lambda data: fr.lm("y ~ g + flag + I(answer == 'no')", data), table.columns),
+        (lambda data: fr.glm("answer ~ x", data, family="binomial"), ["answer", "x"]),
+        (lambda data: fr.glm(data, "answer", family="binomial", missing="drop"), ["answer", "x"]),
+    ]:
+        found, expected = fit(opened(*columns)), fit(table[columns])
+        assert found.names == expected.names
+        assert_allclose(found.coef, expected.coef, 1e-6)
 
 
 def with_chunk(rows, change):

@@ -332,3 +332,59 @@ def test_a_fit_to_a_stream_can_be_saved(chunks, rows, tmp_path):
     for fit in fr.lm(RICH, chunks), fr.lasso(RICH, chunks, cv="site").select():
         fit.save(tmp_path / "fit.json")
         assert np.array_equal(fr.load(tmp_path / "fit.json").predict(rows), fit.predict(rows), True)
+
+
+def test_every_kind_of_fit_predicts_a_stream(stream, rows):
+    classifier = fr.model_tree("answer ~ x + gappy", rows[:300])
+    close(classifier.predict_proba(stream), classifier.predict_proba(rows))
+    assert classifier.predict(stream).compute().tolist() == classifier.predict(rows).tolist()
+    for fit in fr.lm_by("y ~ x", rows, by=["g", "flag"]), fr.lm_rolling("y ~ x", rows, window=50):
+        close(fit.predict(stream), fit.predict(rows))
+
+
+def test_a_pickled_validation_holds_no_rows(stream):
+    found = fr.cross_validate(fr.lm("y ~ x", stream), 3)
+    pickled = pickle.dumps(found)
+    assert len(pickled) < 3000
+    same_table((restored := pickle.loads(pickled)).scores, found.scores)
+    with pytest.raises(ValueError, match="not pickled"):
+        _ = restored.predictions
+
+
+def test_clustered_errors(stream, rows):
+    for fit, kind, cluster in [
+        (lambda data: fr.lm("y ~ gappy + factor(site) + g", data, weights="w"), "HC1", "count"),
+        (lambda data: fr.lm("y ~ x + I(x + z / 1e5)", data), "HC0", "time"),
+        (lambda data: fr.glm("count ~ x", data, family="poisson"), "HC1", "g"),
+    ]:
+        found, expected = (fit(data).robust(kind, cluster) for data in (stream, rows))
+        same_table(found.tidy(), expected.tidy(), 1e-5)
+
+
+@pytest.mark.parametrize(("n_rows", "length"), [(60, 7), (130, 1), (130, 2), (3000, 700)])
+def test_residual_tests_across_seams(rows, n_rows, length):
+    table = rows[:n_rows].assign(w=lambda t: t.w.mask(t.index < 4, 0.0))
+
+    def chunks():
+        return (table[start : start + length] for start in range(0, n_rows, length))
+
+    formula = "y ~ gappy + time + factor(site)"
+    fits = [fr.lm(formula, data, weights="w") for data in (chunks, table)]
+    for test in fr.diagnostics.durbin_watson, fr.diagnostics.jarque_bera:
+        found, expected = map(test, fits)
+        assert_allclose(found.statistic, expected.statistic, 1e-9)
+        assert_allclose(found.pvalue, expected.pvalue, 1e-9)
+    close(*(fit.robust("HC1", "count").stderr for fit in fits))
+
+
+@pytest.mark.parametrize("kind", ["function", "dask"])
+def test_the_panels_are_those_of_memory(many_rows, kind):
+    found, expected = (
+        fr.lm("y ~ gappy + g", data).plot() for data in (as_kind(kind, many_rows, None), many_rows)
+    )
+    for mine, theirs in zip(found.axes, expected.axes, strict=True):
+        assert [t.get_text() for t in mine.texts] == [t.get_text() for t in theirs.texts]
+        for first, second in zip(mine.images, theirs.images, strict=True):
+            assert_allclose(first.get_array(), second.get_array())
+        for first, second in zip(mine.collections, theirs.collections, strict=True):
+            assert_allclose(first.get_offsets(), second.get_offsets(), atol=1e-9)

@@ -190,7 +190,8 @@ class StreamFormulaSource(Reformulable, StreamSource):
     def _taught(self) -> _Student:
         """A student of the example, once the stream has taught all that is needed."""
         lessons, design = self.stream.lessons, self._design
-        learnt = Learnt() if design is None else design.learnt
+        used = {name for variable in self._variables for name in columns_in(variable.node)}
+        learnt = Learnt(self.stream.kinds(used)) if design is None else design.learnt
         variables = self._variables[: 1 if design else None]
         while True:
             student = _Student(example := self.example, self._functions, learnt)

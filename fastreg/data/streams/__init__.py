@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,15 +15,20 @@ from fastreg.data.streams.stream import Batch, Stream, StreamFrame, not_for_stre
 __all__ = ["Batch", "Stream", "StreamFrame", "as_stream", "not_for_streams", "refuse_streams"]
 
 
+def _is_dask(data: Any) -> bool:
+    return hasattr(type(data), "__dask_graph__") and (
+        is_instance(data, "dask.array", "Array")
+        or is_instance(data, "dask.dataframe", "DataFrame", "Series")
+    )
+
+
 def as_stream(data: Any) -> Stream | None:
     """Wrap data that is not in memory as a whole, without reading any. Other data gives None."""
     if type(data) is np.ndarray or data is None:
         return None
     if isinstance(data, Stream):
         return data
-    if is_instance(data, "dask.array", "Array") or is_instance(
-        data, "dask.dataframe", "DataFrame", "Series"
-    ):
+    if _is_dask(data):
         from fastreg.data.streams.cluster import dask_stream
 
         return dask_stream(data)
@@ -34,6 +40,8 @@ def as_stream(data: Any) -> Stream | None:
         return LazyFrameStream(data)
     if isinstance(data, Iterator) or is_instance(data, "pyarrow", "RecordBatchReader"):
         return IteratorStream(data)
+    if isinstance(data, dict) and "dask" in sys.modules and any(map(_is_dask, data.values())):
+        raise not_for_streams("A dict of columns")
     if callable(data):
         return FunctionStream(data)
     return data._as_stream() if hasattr(type(data), "_as_stream") else None

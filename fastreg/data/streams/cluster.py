@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,7 +24,9 @@ _ATTACHED = "fastreg attached "  # starts the name of a column that holds y, wei
 def dask_stream(data: Any) -> Stream:
     if is_instance(data, "dask.array", "Array"):
         return _ArrayStream(data)
-    return _FrameStream(data if data.ndim == 2 else data.to_frame(data.name or "x0"))
+    if data.ndim == 1:
+        data = data.to_frame("x0" if data.name is None else data.name)
+    return _FrameStream(data)
 
 
 class _Merged(NamedTuple):
@@ -85,11 +87,15 @@ def _compute(root: Any, leaves: Sequence[Any]) -> Any:
         from distributed import as_completed
 
         result, *marks = client.compute([root, *map(dask.delayed(_done), leaves)])
-        for mark in as_completed(marks):
-            if mark.status != "finished":
-                break
-            progress.advance()
-        return result.result()
+        try:
+            for mark in as_completed(marks, client.loop):
+                if mark.status != "finished":
+                    break
+                progress.advance()
+            return result.result()
+        finally:  # after Ctrl-C a traceback would keep them, and the workers would go on
+            for future in result, *marks:
+                future.release()
 
 
 class _DaskStream(Stream):
@@ -138,12 +144,12 @@ class _DaskStream(Stream):
         self._lengths = lengths
         return results[0]
 
-    def first(self, task: Callable[[Batch], T], columns: Collection[str]) -> T:
+    def _in_turn(
+        self, task: Callable[[Batch], T], columns: Collection[str]
+    ) -> Generator[T, None, None]:
         job = _opaque(self._job(task))
         for place in self._places(columns, False):
-            if results := dask.delayed(_leaf)(job, *place).compute().results:
-                return results[0]
-        raise ValueError("The data has no rows, so there is nothing to fit.")
+            yield from dask.delayed(_leaf)(job, *place).compute().results
 
     def lazily(
         self,

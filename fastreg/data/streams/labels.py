@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from operator import add
 
@@ -11,6 +12,15 @@ from fastreg.data.factors import Factor, Level
 from fastreg.data.frames import Frame, is_frame, read_factor
 from fastreg.data.limits import MAX_COLUMNS
 from fastreg.data.streams.stream import Batch, Key, Stream
+
+
+def check_one_type(examples: Iterable[Level], subject: str) -> None:
+    """`examples` are a label from each of several chunks."""
+    if len({isinstance(label, str) for label in examples}) > 1:
+        raise TypeError(
+            f"{subject} holds text in some chunks and numbers in others. Read it as one "
+            "type in all of them (see dtype= of read_csv)."
+        )
 
 
 @dataclass(frozen=True)
@@ -32,11 +42,7 @@ class Labels:
         )
 
     def __add__(self, other: Labels) -> Labels:
-        if len({isinstance(each.declared[0], str) for each in (self, other) if each.declared}) > 1:
-            raise TypeError(
-                f"{self.subject} holds text in some chunks and numbers in others. Read it as one "
-                "type in all of them (see dtype= of read_csv)."
-            )
+        check_one_type((each.declared[0] for each in (self, other) if each.declared), self.subject)
         if len(found := self.found | other.found) > self.most:
             raise ValueError(
                 f"{self.subject} has over {self.most:,} levels, which is the limit for a stream. "

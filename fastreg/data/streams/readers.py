@@ -102,6 +102,13 @@ class FunctionStream(SequentialStream):
                 f"The data's function returned a {type(tables).__name__}, where an iterator of "
                 "frames is needed. Write it as a generator, with yield."
             )
+        try:
+            yield from self._alike(tables)
+        finally:  # a reader that is left early would keep its file open
+            if self.is_repeatable and is_instance(tables, "pandas.io.parsers", "TextFileReader"):
+                tables.close()  # type: ignore[attr-defined]
+
+    def _alike(self, tables: Iterable[Any]) -> Iterator[Read]:
         for number, table in enumerate(tables):
             name = f"chunk {number} of the stream"
             if not is_frame(table):

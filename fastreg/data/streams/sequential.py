@@ -81,12 +81,15 @@ class SequentialStream(Stream):
             return functools.reduce(merge, results, first)
         raise ValueError("The data has no rows, so there is nothing to fit.")
 
-    def first(self, task: Callable[[Batch], T], columns: Collection[str]) -> T:
+    def _in_turn(
+        self, task: Callable[[Batch], T], columns: Collection[str]
+    ) -> Generator[T, None, None]:
+        n_rows = 0
         with closing(self._read({*columns, *self.pinned})) as reads:
             for table, length, name, _ in reads:
                 if length:
-                    return Batch(table, length, 0, name).attempt(task)
-        raise ValueError("The data has no rows, so there is nothing to fit.")
+                    yield Batch(table, length, n_rows, name).attempt(task)
+                n_rows += length
 
     def lazily(
         self,

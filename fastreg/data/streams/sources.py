@@ -97,12 +97,17 @@ class StreamArraySource(StreamSource):
         if stream.design is not None and design is None:
             design = replace(stream.design, intercept=intercept)
         y = head.argument("y", self._y)
-        column = self.frame.column(y) if self.frame and isinstance(y, str) else None
-        self._has_labels = marks_events and (column or as_column(y, "y")).kind in (TEXT, CATEGORY)
+        self._has_labels = marks_events and self._kind_of(y) in (TEXT, CATEGORY)
         if self._has_labels and design is None:
             design = _design_without_response(head, y, intercept)
         y = np.zeros(head.n_rows) if self._has_labels else y
         self.design = head.attempt(lambda _: ArraySource(head.table, y, intercept, design).design)
+
+    def _kind_of(self, y: Any) -> str:
+        if self.frame is None or not isinstance(y, str):
+            return as_column(y, "y").kind
+        self.frame.column(y)  # raises if there is none
+        return self.stream.kinds([y])[y]
 
     @property
     def columns(self) -> frozenset[str]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
+from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from fastreg.data.frames import Frame
@@ -61,6 +63,7 @@ class Stream:
         self.needs_positions = False  # of the chunks, also in the first pass of a fit
         self.pinned: set[str] = set()  # columns that every later pass reads
         self.lessons: dict[Any, Any] = {}  # levels and bases, so that each is learnt once
+        self._kinds: dict[str, str] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A task that is sent to a worker may refer to a stream, but must not take it along."""
@@ -89,7 +92,33 @@ class Stream:
 
     def first(self, task: Callable[[Batch], T], columns: Collection[str]) -> T:
         """Run a task on the first chunk alone."""
+        with closing(self._in_turn(task, columns)) as results:
+            for result in results:
+                return result
+        raise ValueError("The data has no rows, so there is nothing to fit.")
+
+    def _in_turn(
+        self, task: Callable[[Batch], T], columns: Collection[str]
+    ) -> Generator[T, None, None]:
+        """Run a task on one chunk after another, for as long as its results are wanted."""
         raise NotImplementedError
+
+    def kinds(self, columns: Collection[str]) -> dict[str, str]:
+        """Return what these columns hold. One that is blank in the head is read until it is not.
+
+        A reader that guesses each chunk's types, as read_csv does, takes blanks for numbers.
+        """
+        known, head = self._kinds, Frame(self.head.table)
+        wanted = [name for name in columns if name in head and name not in known]
+        known.update(_kinds_in(wanted, self.head))
+        if head.n_rows and self.is_repeatable and (blank := {*wanted} - {*known}):
+            with closing(self._in_turn(partial(_kinds_in, [*blank]), blank)) as results:
+                for found in results:
+                    known.update({**found, **known})
+                    if blank <= known.keys():
+                        break
+        known.update({name: head.column(name).kind for name in wanted if name not in known})
+        return {name: known[name] for name in columns if name in known}
 
     def lazily(
         self,
@@ -134,6 +163,13 @@ class Stream:
 
     def refuse(self, what: str) -> NoReturn:
         raise not_for_streams(what)
+
+
+def _kinds_in(names: Collection[str], batch: Batch) -> dict[str, str]:
+    """Return the kinds of the columns that are not wholly missing."""
+    frame = Frame(batch.table)
+    columns = {name: frame.column(name) for name in names if batch.n_rows}
+    return {name: column.kind for name, column in columns.items() if not column.missing().all()}
 
 
 class StreamFrame(Frame):

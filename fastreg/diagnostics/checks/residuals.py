@@ -11,7 +11,7 @@ from fastreg.data.design import Design
 from fastreg.diagnostics.checks.evidence import Evidence
 from fastreg.diagnostics.checks.finding import ALPHA, Finding, figure, p_is, verdict
 from fastreg.diagnostics.checks.model import single_columns, term_at
-from fastreg.diagnostics.normality import ROYSTON_UP_TO, moment_test, shapiro_wilk
+from fastreg.diagnostics.normality import ROYSTON_UP_TO, has_shape, moment_test, shapiro_wilk
 from fastreg.diagnostics.scores import ORDER, TREND, Gain
 from fastreg.diagnostics.serial import from_normal, serial_correlation
 from fastreg.diagnostics.subject import Subject
@@ -101,7 +101,7 @@ def linearity(evidence: Evidence) -> Finding:
 
 def normality(evidence: Evidence) -> Finding:
     subject, powers = evidence.subject, evidence.scores.residual_powers
-    if subject.df_resid < 3 or powers[2] * powers[0] <= (1 + 1e-9) * powers[1] ** 2:
+    if subject.df_resid < 3 or not has_shape(powers):
         return Finding(None, ("There are too few distinct residuals to judge.",))
     test, skewness, kurtosis = moment_test(powers)
     name = f"Jarque-Bera {figure(test.statistic)}"

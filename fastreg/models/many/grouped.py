@@ -13,9 +13,11 @@ from fastreg.data.frames import Frame, is_frame
 from fastreg.data.keys import Groups, labels_of, names_in, read_groups
 from fastreg.data.parts import Array, Floats, Integers, Mask
 from fastreg.data.rows import Rows
+from fastreg.data.streams import as_stream
 from fastreg.kernels.sweep import NOBS
 from fastreg.lazy import freeze, lazy
 from fastreg.models.many.fit import ManyFits, ManyState, require_memory, solve_all
+from fastreg.models.per_row import predict_chunks
 from fastreg.models.training import Data, Functions, Sample, open_source
 from fastreg.solvers.many import solve_groups
 
@@ -162,6 +164,9 @@ class GroupedFit(ManyFits):
         `by` and `offset` are needed if the fit's were vectors. A row with a missing value or key
         gets NaN, and a key that the fit has not seen raises.
         """
+        if (stream := as_stream(new)) is not None:
+            vectors = {"by": by, "offset": offset}
+            return predict_chunks(self, "predict", stream, vectors, self._state.by)
         require_memory("Prediction by group", new, by, offset)
         data = self._new_data(new, offset)
         groups = self._read_groups(by, new, data.source)

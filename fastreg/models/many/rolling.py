@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastreg.data.parts import Floats, Mask
+from fastreg.data.streams import as_stream
 from fastreg.kernels.sweep import NOBS, R2, RANK, SIGMA
 from fastreg.models.many.fit import ManyFits, ManyState, require_memory, solve_all
+from fastreg.models.per_row import predict_chunks
 from fastreg.models.training import Data, Functions, Sample, open_source
 from fastreg.solvers.many import solve_windows
 
@@ -130,6 +132,8 @@ class RollingFit(ManyFits):
 
     def predict(self, new: Any, *, offset: Any = None) -> Floats:
         """Predict each row of `new` by the last window's fit, with aliased coefficients as zero."""
+        if (stream := as_stream(new)) is not None:
+            return predict_chunks(self, "predict", stream, {"offset": offset})
         require_memory("Prediction from windows", new, offset)
         data = self._new_data(new, offset)
         rows = data.bind()[1]

@@ -13,7 +13,7 @@ from fastreg.data.design import Design
 from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats, take
 from fastreg.data.rows import Rows
-from fastreg.data.streams import as_stream
+from fastreg.data.streams import as_stream, refuse_streams
 from fastreg.exceptions import ConvergenceWarning, listed, warn
 from fastreg.lazy import lazy
 from fastreg.models.fit import Fit
@@ -178,6 +178,7 @@ class _Penalised(Fit):
         if self.family == "gaussian":
             given = self._training_data(data, y, weights, offset)
         else:
+            refuse_streams(f"A {self.family} path", data)
             given = reopen_outcome(self, Family.named(self.family), data, y, weights, offset)
         training, matches = given.first_pass(lambda _, rows: self._state.model.matches(rows))
         if not matches:

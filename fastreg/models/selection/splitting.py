@@ -12,6 +12,7 @@ import numpy as np
 from fastreg.data.frames import Frame, is_frame, read_factor
 from fastreg.data.parts import Integers, Mask
 from fastreg.data.storage import is_instance
+from fastreg.data.streams import refuse_streams
 
 
 def train_test_split(
@@ -62,6 +63,8 @@ def train_test_split(
 def count_rows(data: Any) -> int:
     if is_frame(data):
         return Frame(data).n_rows
+    if not is_instance(data, "dask.array", "Array") or math.isnan(data.shape[0]):
+        refuse_streams("train_test_split", data)
     if getattr(data, "shape", ()):
         return int(data.shape[0])
     if isinstance(data, str | bytes) or not hasattr(data, "__len__"):

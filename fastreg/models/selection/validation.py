@@ -112,9 +112,21 @@ class Validation(Printed):
     _labels: Sequence[Any]
     _scores: Scores
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A stream's predictions are a way to read it, which would take its rows along."""
+        scores: Any = self._scores
+        if not isinstance(scores.predictions, np.ndarray):
+            scores = scores._replace(predictions=None)
+        return {**self.__dict__, "_scores": scores}
+
     @property
     def predictions(self) -> Floats:
         """Each input row's held-out prediction: the mean if it has several, NaN if it has none."""
+        if self._scores.predictions is None:
+            raise ValueError(
+                "The predictions on a stream are not pickled. Call predictions.compute() before, "
+                "or cross_validate() again."
+            )
         freeze(self._scores.predictions)
         return self._scores.predictions
 

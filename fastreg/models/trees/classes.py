@@ -11,8 +11,10 @@ import numpy as np
 from fastreg.data.design import Design
 from fastreg.data.parts import Array, Floats, take
 from fastreg.data.rows import Rows
+from fastreg.data.streams import as_stream
 from fastreg.lazy import lazy
 from fastreg.models.generalised.family import Family
+from fastreg.models.per_row import predict_chunks
 from fastreg.models.refitting import Scoring
 from fastreg.models.training import Training
 from fastreg.models.trees.fit import Plan, TreesFit, TreeState, check_count, screened
@@ -76,6 +78,8 @@ class ModelTreeClassifier(TreesFit):
 
     def predict_proba(self, new: Any) -> Floats:
         """Return each row's probability of each of the `classes`; NaN if it has a missing value."""
+        if (stream := as_stream(new)) is not None:
+            return predict_chunks(self, "predict_proba", stream, {})
         scores = (few.predict(new, None) for few in self._few)
         if len(found := list(takewhile(lambda line: line is not None, scores))) == len(self._few):
             return _normalised(found)
@@ -84,6 +88,8 @@ class ModelTreeClassifier(TreesFit):
 
     def predict(self, new: Any) -> Array:
         """Return each row's most probable class, or None if it has a missing value."""
+        if (stream := as_stream(new)) is not None:
+            return predict_chunks(self, "predict", stream, {})
         return self._labels(self.predict_proba(new))
 
     @lazy

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from typing import Any
 
@@ -46,6 +47,12 @@ class Grid:
     def add(self, x: Floats, y: Floats) -> None:
         x, y = np.ascontiguousarray(x), np.ascontiguousarray(y)
         add_to_cells(x, y, self._window, self._counts, self._firsts)
+
+    def __add__(self, later: Grid) -> Grid:
+        total = copy.copy(self)
+        total._counts = self._counts + later._counts
+        total._firsts = np.where(self._counts.ravel() > 0, self._firsts, later._firsts)
+        return total
 
     def draw(self, axes: Any) -> None:
         from matplotlib.colors import LinearSegmentedColormap

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastreg.data.parts import Floats
+from fastreg.data.rows import Rows
 from fastreg.diagnostics.influence import Deletion
 from fastreg.diagnostics.subject import Block, Subject
 from fastreg.diagnostics.survey import Records, survey
+from fastreg.passes.chunks import add_each, over_chunks
 from fastreg.report.figures.canvas import GUIDE, MODEL, literal, new_figure
 from fastreg.report.figures.cloud import (
     MOST_POINTS,
@@ -104,13 +106,6 @@ def _draw_densities(
 ) -> tuple[Floats, Floats, int]:
     """Draw three panels, and return the ranked values for the fourth."""
     ends = [(limits(x), limits(y)) for x, y in _pairs_of(extremes, is_balanced)]
-    quantiles = Quantiles(ends[1][0])
-    grids = [
-        Grid(*ends[0]),
-        quantiles,
-        Grid(ends[2][0], (0.0, ends[2][1][1])),
-        Grid(*ends[3]),
-    ]
 
     def use(block: Block) -> _Pairs:
         deletion, predictor = Deletion(subject, block), block.predictor
@@ -118,11 +113,23 @@ def _draw_densities(
         pairs = _pairs(predictor, block.residual, standard, deletion.leverage, is_balanced)
         return pairs if block.used is None else [(x[block.used], y[block.used]) for x, y in pairs]
 
-    def merge(pairs: _Pairs) -> None:
-        for grid, pair in zip(grids, pairs, strict=True):
-            grid.add(*pair)
+    def count(rows: Rows) -> list[Any]:
+        grids = [
+            Grid(*ends[0]),
+            Quantiles(ends[1][0]),
+            Grid(ends[2][0], (0.0, ends[2][1][1])),
+            Grid(*ends[3]),
+        ]
 
-    subject.scan(use, merge)
+        def merge(pairs: _Pairs) -> None:
+            for grid, pair in zip(grids, pairs, strict=True):
+                grid.add(*pair)
+
+        subject.on(rows).scan(use, merge)
+        return grids
+
+    grids = over_chunks(subject.rows, count, add_each)
+    quantiles: Quantiles = grids[1]
     for grid, axes in zip(grids, panels, strict=True):
         if grid is not quantiles:
             grid.draw(axes)
