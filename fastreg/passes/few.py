@@ -79,7 +79,7 @@ class Few:
         if new.ndim != 2:
             if new.ndim != 1:
                 return None
-            new = new[:, None] if self._width == 1 else new[None]
+            new = new[:, None] if self._width <= 1 else new[None]
         n_rows, width = new.shape
         if width != self._width or n_rows > self._most_rows:
             return None

@@ -153,6 +153,7 @@ def test_one_column_takes_a_vector_as_rows(arrays):
     fit = fr.lm(X[:, 0], y)
     assert_array_equal(fit.predict(X[:3, 0]), fit.fitted[:3])
     assert_array_equal(fr.lm(X, y).predict(X[0]), fr.lm(X, y).fitted[:1])
+    assert_same_both_ways(fr.lm(X[:, :0], y), [])
 
 
 def test_threads_do_not_share_their_rows():

@@ -28,6 +28,7 @@ def rows(n_rows=90):
     table["count"] = (2 * table.y).astype(int)
     table["size"] = np.where(table.y > 4.5, "large", np.where(table.y > 3.3, "medium", "small"))
     table["gappy"] = table.z.where(i % 11 > 0)
+    table["serial"] = 2**60 + i // 4 % 2
     table["h"] = table.g.where(i % 7 > 0)
     return table
 
@@ -62,6 +63,7 @@ RECIPES = {
     "moments_array": fr.Moments.of,
     "linear_moments_array": lambda X, y: fr.lm(fr.Moments.of(X, y)),
     "grouped": lambda d: fr.lm_by("y ~ poly(x, 2) + gappy", d, by=["g", "flag"], weights="w"),
+    "grouped_keys": lambda d: fr.lm_by("y ~ x", d, by=["k", "serial"]),
     "rolling": lambda d: fr.lm_rolling("y ~ gappy", d, window=80),
     "glm": lambda d: fr.glm("count ~ poly(x, 2) + g", d, family="poisson", offset="k"),
     "glm_robust": lambda d: fr.glm("y ~ x", d, family="gamma", link="log").robust(),
@@ -80,6 +82,7 @@ RECIPES = {
         "y ~ poly(x, 2) + g", lambda: iter([d[:40], d[40:]]), cv=3, n_lambdas=5
     ).select(),
     "subsets": lambda d: fr.subsets("y ~ x + z + g", d, cv=3, force_in="z"),
+    "subsets_stream": lambda d: fr.subsets("y ~ x + z", lambda: iter([d[:40], d[40:]]), cv=3),
     "subsets_array": fr.subsets,
     "tree": lambda d: fr.tree("y ~ x + gappy + h", d, cv=3, missing="impute", min_split=8),
     "tree_array": fr.tree,

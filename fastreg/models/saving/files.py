@@ -10,11 +10,11 @@ import stat
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from fastreg.data.limits import memory_size
 from fastreg.models.saving.kinds import KINDS
-from fastreg.models.saving.records import Field
+from fastreg.models.saving.records import Field, parse, portable
 from fastreg.models.training import Functions
 
 FORMAT, VERSION = "fastreg", 1
@@ -26,7 +26,7 @@ class _NoFunctionError(ValueError):
 
 
 def checksum(kind: Any, fit: Any) -> str:
-    """Hash the content in a form that indenting the file, or reordering its keys, leaves alone."""
+    """Hash the content in a form that does not depend on a file's layout or its order of keys."""
     text = json.dumps([kind, fit], allow_nan=False, separators=(",", ":"), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()
 
@@ -37,7 +37,7 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
     if not names:
         raise TypeError(f"A {type(result).__name__} cannot be saved; only fastreg's own fits can.")
     kind = KINDS[names[0]]
-    fit = kind.write(result)
+    fit = portable(kind.write(result))
     kind.read(Field(fit, "fit", lambda name: None))  # never leave a file that would not open
     heading = {"format": FORMAT, "version": VERSION, "kind": names[0]}
     document = heading | {"sha256": checksum(names[0], fit), "fit": fit}
@@ -49,7 +49,9 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
 
 def _checked_path(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"path must be a file's name, not {type(path).__name__}.")
+        raise TypeError(
+            f"path must be a file's name, as text or a Path, not {type(path).__name__}."
+        )
     return Path(path)
 
 
@@ -129,10 +131,6 @@ def _finder(functions: Functions | None) -> Callable[[str], Any]:
     return find
 
 
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON value")
-
-
 def _parse(source: Path) -> Any:
     subject = repr(str(source))
     if (size := source.stat().st_size) > memory_size() / _GROWTH:
@@ -140,7 +138,7 @@ def _parse(source: Path) -> Any:
             f"{subject} has {size / 1e9:,.1f} GB, too much to load in this machine's memory."
         )
     try:
-        document = json.loads(source.read_bytes(), parse_constant=_refuse_constant)
+        document = parse(source.read_bytes())
     except (RecursionError, ValueError) as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise ValueError(

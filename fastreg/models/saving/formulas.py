@@ -69,7 +69,11 @@ def _write_learnt(call: Call, numbers: Sequence[float]) -> Json:
     written = {"expression": _write_node(call)}
     if call.function == "poly":
         centre, scale, *steps = numbers
-        return written | {"centre": centre, "scale": scale, "recurrence": floats(steps)}
+        return written | {
+            "centre": number(centre),
+            "scale": number(scale),
+            "recurrence": floats(steps),
+        }
     used = ("n", "mean", "sd") if call.function == "scale" else (call.function,)
     return written | {name: number(getattr(Spread(*numbers), name)) for name in used}
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from fastreg.models import linear
 from fastreg.models.generalised import fit as generalised
 from fastreg.models.generalised.family import Family
@@ -165,7 +167,7 @@ def read_glm(fit: Field) -> generalised.GeneralisedFit:
         options=options,
         sample=sample,
         family=Family.named(fit["family"].text(), fit["link"].text()),
-        max_iter=fit["max_iter"].whole(1),
+        max_iter=fit["max_iter"].whole(1, math.inf),
         event=fit["event"].text(),
         outcomes=shared.read_outcomes(fit["outcomes"]),
         null_deviance=fit["null_deviance"].number(),

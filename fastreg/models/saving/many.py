@@ -2,27 +2,39 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from fastreg.data.parts import Array
-from fastreg.kernels.sweep import N_STATISTICS, NOBS, RANK, Fits
+from fastreg.kernels.sweep import NOBS, R2, RANK, SIGMA, Fits
 from fastreg.models.many.fit import ManyFits
 from fastreg.models.many.grouped import GroupedFit, GroupedState
 from fastreg.models.many.rolling import RollingFit, RollingState
 from fastreg.models.saving.records import Field, Json, floats, label
 from fastreg.models.saving.shared import read_setting, write_setting
 
+_STATISTICS = [SIGMA, R2, NOBS, RANK]
+_KEY_TYPES = frozenset(
+    {"bool", "float16", "float32", "float64"}
+    | {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
+)
+
 
 def _write_fits(fit: ManyFits) -> Json:
-    lines = {name: floats(values) for name, values in fit._fits._asdict().items()}
+    lines = {
+        "coef": floats(fit.coef),
+        "stderr": floats(fit.stderr),
+        "statistics": floats(fit._fits.statistics[:, _STATISTICS]),
+    }
     return write_setting(fit._design, fit._options, fit._sample) | lines
 
 
 def _read_fits(fit: Field) -> tuple[Any, ...]:
     design, options, sample = read_setting(fit)
-    statistics, width = fit["statistics"].floats(-1, N_STATISTICS), len(design.names)
+    written, width = fit["statistics"].floats(-1, len(_STATISTICS)), len(design.names)
+    statistics = written.take(np.argsort(_STATISTICS), axis=1)
     nobs, rank = statistics[:, NOBS], statistics[:, RANK]
     are_counts = (nobs >= 0) & (nobs <= sample.n_rows) & (rank >= -1) & (rank <= width)
     fit["statistics"].require(width and len(nobs) and are_counts.all(), "those of one or more fits")
@@ -30,16 +42,25 @@ def _read_fits(fit: Field) -> tuple[Any, ...]:
     return design, options, sample, Fits(coef, stderr, statistics)
 
 
+def _write_keys(keys: Array) -> Json:
+    if keys.dtype.type is np.longdouble:
+        keys = keys.astype(float)
+    name = None if keys.dtype == object else keys.dtype.name
+    return {"type": name, "labels": list(map(label, keys.tolist()))}
+
+
 def write_grouped(fit: GroupedFit) -> Json:
-    keys = [list(map(label, values.tolist())) for values in fit._state.keys]
+    keys = list(map(_write_keys, fit._state.keys))
     return _write_fits(fit) | {"by": list(fit._state.by), "keys": keys}
 
 
 def _read_keys(field: Field, count: int) -> Array:
-    keys = [item.label() for item in field.items(count)]
-    kinds = set(map(type, keys))
-    is_plain = kinds in ({bool}, {float}) or (kinds == {int} and max(map(abs, keys)) < 2**63)  # type: ignore[arg-type]
-    return np.array(keys, None if is_plain else object)
+    labels = [item.label() for item in field["labels"].items(count)]
+    name = field["type"].choice(sorted(_KEY_TYPES)) if field["type"] else "object"
+    with suppress(ArithmeticError, ValueError), np.errstate(over="raise"):
+        if (keys := np.array(labels, name)).tolist() == labels:
+            return keys
+    raise field["labels"].error(f"of the type {name}")
 
 
 def read_grouped(fit: Field) -> GroupedFit:

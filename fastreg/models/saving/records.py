@@ -1,11 +1,17 @@
-"""Numbers and arrays as strict JSON, and reading JSON that nobody has vouched for."""
+"""Numbers and arrays as strict JSON, and reading JSON that nobody has vouched for.
+
+Most JSON tools read every number as a float64 and may spell it anew, so a file means no more by a
+number than that. What such a tool would lose is written as text.
+"""
 
 from __future__ import annotations
 
 import base64
+import json
 import math
+import re
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -17,13 +23,39 @@ Json = dict[str, Any]
 
 LARGEST_COUNT = 2**53
 _MOST_LISTED = 2500  # floats; more are written in base64, which is far quicker
-_NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+_SPELT = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf, "-0": -0.0}
+
+
+def _parse_number(text: str) -> int | float:
+    value = float(text)
+    return int(value) if value.is_integer() and abs(value) <= LARGEST_COUNT else value
+
+
+def _keep_digits(text: str) -> int | Json:
+    return value if abs(value := int(text)) <= LARGEST_COUNT else {"integer": text}
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON value")
+
+
+def parse(content: bytes) -> Any:
+    """Read JSON, in which a number is an int if it is whole, however it is spelt."""
+    return json.loads(
+        content, parse_int=_parse_number, parse_float=_parse_number, parse_constant=_refuse_constant
+    )
+
+
+def portable(written: Json) -> Json:
+    """Return the form that `parse` reads back unchanged."""
+    text = json.dumps(written, allow_nan=False)
+    return json.loads(text, parse_int=_keep_digits, parse_float=_parse_number)
 
 
 def number(value: Any) -> float | str:
     value = float(value)
     if math.isfinite(value):
-        return value
+        return "-0" if not value and math.copysign(1, value) < 0 else value
     return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
 
 
@@ -32,7 +64,7 @@ def floats(array: Any) -> list[float | str] | str:
     flat = np.asarray(array, "<f8").ravel()
     if len(flat) > _MOST_LISTED:
         return base64.b64encode(flat.tobytes()).decode()
-    return flat.tolist() if np.isfinite(flat).all() else list(map(number, flat))
+    return list(map(number, flat.tolist()))
 
 
 def marked(mask: Mask) -> list[int]:
@@ -40,8 +72,8 @@ def marked(mask: Mask) -> list[int]:
 
 
 def label(level: Level) -> Any:
-    is_infinite = isinstance(level, float) and math.isinf(level)
-    return {"number": number(level)} if is_infinite else level
+    is_spelt = isinstance(level, float) and isinstance(number(level), str)
+    return {"number": number(level)} if is_spelt else level
 
 
 def optional(write: Callable[[T], Any], value: T | None) -> Any:
@@ -55,9 +87,12 @@ class Field:
         self._value, self._path = value, path
         self.function = functions  # gives the user's function of that name
 
+    def error(self, wanted: str) -> ValueError:
+        return ValueError(f"{self._path} must be {wanted}.")
+
     def require(self, condition: Any, wanted: str) -> None:
         if not condition:
-            raise ValueError(f"{self._path} must be {wanted}.")
+            raise self.error(wanted)
 
     def __getitem__(self, key: str) -> Field:
         """An absent key reads as null, so that a later release can add optional ones."""
@@ -98,17 +133,19 @@ class Field:
         self.require(type(self._value) is bool, "true or false")
         return self._value
 
-    def whole(self, low: int = 0, high: int = LARGEST_COUNT) -> int:
-        is_right = type(self._value) is int and low <= self._value <= high
+    def whole(self, low: float = 0, high: float = LARGEST_COUNT) -> int:
+        value = self._value
+        if type(value) is dict and re.fullmatch("-?[0-9]+", digits := self["integer"].text()):
+            value = int(digits)
+        is_right = type(value) is int and low <= value <= high
         self.require(is_right, f"a whole number from {low:,} to {high:,}")
-        return self._value
+        return value
 
     def number(self) -> float:
         value = self._value
-        if self.is_text and value in _NOT_FINITE:
-            return _NOT_FINITE[value]
-        is_number = type(value) is float or (type(value) is int and abs(value) <= LARGEST_COUNT)
-        self.require(is_number, "a number")
+        if self.is_text and value in _SPELT:
+            return _SPELT[value]
+        self.require(type(value) in (float, int), "a number")
         return float(value)
 
     def between(self, low: float, high: float = math.inf) -> float:
@@ -116,10 +153,12 @@ class Field:
         return value
 
     def label(self) -> Level:
-        return self._value if type(self._value) in (str, bool, int) else self._float_label()
-
-    def _float_label(self) -> float:
-        return (self["number"] if type(self._value) is dict else self).between(-math.inf)
+        if type(self._value) in (str, bool, int, float):
+            return self._value
+        self.require(type(self._value) is dict, "a label")
+        if self["number"]:
+            return self["number"].between(-math.inf)
+        return self.whole(-math.inf, math.inf)
 
     def labels(self, fewest: int = 0) -> tuple[Level, ...]:
         labels = tuple(item.label() for item in self)
@@ -133,8 +172,8 @@ class Field:
                 flat = np.frombuffer(base64.b64decode(self._value, validate=True), "<f8")
             except ValueError:
                 raise ValueError(f"{self._path} must be floats in base64.") from None
-        elif type(self._value) is list and set(map(type, self._value)) <= {float}:
-            flat = np.array(self._value)
+        elif type(self._value) is list and set(map(type, self._value)) <= {float, int}:
+            flat = np.array(self._value, float)
         else:
             flat = np.array([item.number() for item in self])
         if shape[0] < 0:

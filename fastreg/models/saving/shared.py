@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any
 
 from fastreg.data.arrays import ArrayDesign
@@ -73,7 +74,7 @@ def read_setting(fit: Field) -> tuple[Design, Options, Sample]:
     vectors = (
         field.text() if field.is_text else field.flag() for field in (fit["weights"], fit["offset"])
     )
-    threads = fit["threads"].whole(1) if fit["threads"] else None
+    threads = fit["threads"].whole(1, math.inf) if fit["threads"] else None
     options = Options(fit["missing"].choice(("drop", "raise")), threads, *vectors)
     n_rows = fit["n_rows"].whole()
     sample = Sample(n_rows, fit["n_dropped"].whole(0, n_rows), fit["dropped_digest"].text())
@@ -130,13 +131,14 @@ def write_folds(folds: Folds | None) -> Json | None:
     if any(partition.listed is not None for partition in folds.partitions):
         return None
     seeds = [partition.seed for partition in folds.partitions]
-    return {"n_rows": int(folds.n_rows), "count": folds.partitions[0].n_cells, "seeds": seeds}
+    n_rows = None if folds.n_rows == sys.maxsize else int(folds.n_rows)  # a stream not yet counted
+    return {"n_rows": n_rows, "count": folds.partitions[0].n_cells, "seeds": seeds}
 
 
 def read_folds(field: Field) -> Folds | None:
     if not field:
         return None
-    n_rows = field["n_rows"].whole(1, 2**63 - 1)  # the largest, for a stream not yet counted
+    n_rows = field["n_rows"].whole(1) if field["n_rows"] or not field["count"] else sys.maxsize
     if not field["count"]:
         return Folds(n_rows, [Partition(n_rows)], range(n_rows), is_loo=True)
     count, seeds = field["count"].whole(2, n_rows), field["seeds"].wholes(0, 2**32).tolist()

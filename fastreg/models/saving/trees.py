@@ -159,7 +159,7 @@ def _read_growth(fit: Field, classes: tuple[Any, ...] = ()) -> dict[str, Any]:
     if imputes and (factors := list(getattr(design, "levels", ()))):
         labels = (item.label() for item in fit["modes"].items(len(factors)))
         modes = dict(zip(factors, labels, strict=True))
-    sizes = (fit[key].whole() for key in ("max_depth", "min_split", "min_leaf"))
+    sizes = (fit[key].whole(0, math.inf) for key in ("max_depth", "min_split", "min_leaf"))
     return {
         "design": design,
         "options": options,
@@ -188,7 +188,7 @@ def write_tree(fit: TreeFit) -> Json:
 def _read_recipe(field: Field) -> FoldRecipe:
     cv, groups = field["cv"], field["groups"].text() if field["groups"] else None
     folds = cv.text() if cv.is_text else cv.whole() if cv else None
-    return FoldRecipe(folds, groups, field["seed"].whole(0, 2**1024))
+    return FoldRecipe(folds, groups, field["seed"].whole(0, math.inf))
 
 
 def read_tree(fit: Field) -> TreeFit:

@@ -1,14 +1,17 @@
 import contextlib
+import io
 import json
 import os
 import stat
 import warnings
+from decimal import Decimal
 
 import numpy as np
 import pytest
 
 import fastreg as fr
 from fastreg.models.saving.files import checksum
+from fastreg.models.saving.records import portable
 from reference import saved
 
 LINEAR = (saved.FOLDER / "linear.json").read_text()
@@ -25,7 +28,8 @@ def stored(name):
 
 def forge(path, document):
     """Write an edited file whose checksum is right, so that only the readers' checks remain."""
-    path.write_text(json.dumps(document | {"sha256": checksum(document["kind"], document["fit"])}))
+    fit = portable(document["fit"])
+    path.write_text(json.dumps(document | {"sha256": checksum(document["kind"], fit)}))
 
 
 def test_the_file_is_strict_json_that_may_be_reformatted(path):
@@ -35,6 +39,34 @@ def test_the_file_is_strict_json_that_may_be_reformatted(path):
     fit.save(str(path))
     path.write_text(json.dumps(json.loads(path.read_text()), indent=2, sort_keys=True))
     assert repr(fr.load(path)) == repr(fit)
+
+
+def as_javascript_writes(text):
+    """Every number passes through a float64, and a whole one is then written as an integer."""
+
+    def read(number):
+        value = float(number)
+        return int(Decimal(repr(value))) if value.is_integer() and abs(value) < 1e21 else value
+
+    return json.dumps(json.loads(text, parse_int=read, parse_float=read), ensure_ascii=False)
+
+
+def as_floats(text):
+    return json.dumps(json.loads(text, parse_int=float), indent=1, sort_keys=True)
+
+
+@pytest.mark.parametrize("rewrite", [as_javascript_writes, as_floats])
+def test_another_tool_may_write_the_file_again(path, rewrite):
+    table = saved.rows()
+    fits = [saved.fit_of(name, table) for name in ("linear", "grouped_keys", "subsets_stream")]
+    fits.append(fr.tree("I(y * 1e9) ~ x + factor(serial)", table, cv=3, seed=2**70 + 1))
+    fits.append(fr.lm_by("I(-0 * y) ~ I(x * 1e9)", table, by=np.where(table.flag, -0.0, np.inf)))
+    for fit in fits:
+        fit.save(path)
+        original = path.read_text()
+        path.write_text(rewrite(original), encoding="utf-8-sig", newline="\r\n")
+        fr.load(path).save(path)
+        assert path.read_text() == original
 
 
 @pytest.mark.parametrize(
@@ -85,6 +117,9 @@ def test_functions_must_be_given_again():
         ("linear", "design.formula.variables.0.expression.arguments.1.number", 3, "learnt"),
         ("linear", "design.formula.learnt.0.recurrence", [1.0] * 20, "another degree"),
         ("linear_step_array", "selection.stepwise.design.array.columns", [*"abcd"], "same X"),
+        ("grouped_keys", "keys.0.type", "int8", "of the type int8"),
+        ("grouped_keys", "keys.1.type", "uint8", "of the type uint8"),
+        ("grouped_keys", "keys.1.labels.0.integer", "1e9", "whole number"),
         ("tree", "nodes.feature.0", -1, "one whole tree"),
         ("tree", "nodes.feature.0", 3, "feature must be"),
         ("tree", "nodes.count.1", 1, "count must be"),
@@ -172,6 +207,7 @@ def test_bad_paths_are_named(tmp_path, arrays):
         fit.save(tmp_path / "nowhere" / "fit.json")
     with pytest.raises(IsADirectoryError):
         fit.save(tmp_path)
-    with pytest.raises(TypeError, match="path must be"):
-        fit.save(3)
+    for other in 3, io.StringIO():
+        with pytest.raises(TypeError, match="path must be"):
+            fit.save(other)
     assert not list(tmp_path.iterdir())

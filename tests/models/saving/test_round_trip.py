@@ -1,5 +1,6 @@
 import json
 import pickle
+import sys
 import warnings
 
 import numpy as np
@@ -121,6 +122,41 @@ def test_labels_keep_their_type(labels, reload, rng):
     fit = fr.lm(f"y ~ {term}", table)
     assert reload(fit).names == fit.names
     assert_array_equal(reload(fit).predict(table), fit.fitted)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        np.array([1, 2, 3], np.int8),
+        np.array([0.1, 2, np.inf], np.float32),
+        np.array([1.0, 2.0, 3.0]),
+        2**63 + np.arange(3, dtype=np.uint64),
+        pd.Categorical([8, 6, 4], [8, 6, 4]),
+    ],
+    ids=lambda keys: keys.dtype.name,
+)
+def test_keys_keep_their_type(keys, reload, arrays):
+    X, y = arrays
+    by = keys[np.arange(len(y)) % 3]
+    fit = fr.lm_by(X, y, by=by)
+    assert_array_equal(reload(fit).keys, fit.keys, strict=True)
+    assert_array_equal(reload(fit).predict(X, by=by), fit.fitted)
+
+
+def test_a_limit_may_be_as_large_as_a_fit_takes(reload):
+    table, huge = saved.rows(), sys.maxsize
+    glm = fr.glm("count ~ x", table, family="poisson", max_iter=huge)
+    for fit in glm, fr.tree("y ~ x", table, max_depth=huge, cv=3, seed=2**2000):
+        assert repr(reload(fit)) == repr(fit)
+
+
+def test_stored_seeds_and_gaps_still_mean_the_same_rows():
+    table = saved.rows()
+    for name in "subsets", "subsets_stream", "penalised_path":
+        stored = fr.load(saved.FOLDER / f"{name}.json")
+        pd.testing.assert_frame_equal(stored.cv, saved.fit_of(name, table).cv)
+    smaller = fr.lm("log(y) ~ 0 + gappy", table)
+    assert len(fr.anova(smaller, fr.load(saved.FOLDER / "linear_aliased.json"))) == 2
 
 
 def test_odd_formulas_and_names_are_kept_as_data(reload, table):
