@@ -19,8 +19,19 @@ Settings = list[tuple[Any, int]]  # libraries, each with its number of threads
 
 
 def _set_threads(library: Any, count: int) -> None:
-    # The public method lets the first thread that calls it own OpenBLAS, and ignores all others.
-    getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
+    """Set a limit from any thread, and leave the user free to.
+
+    threadpoolctl lets the first thread that sets OpenBLAS own it, and ignores the others. Only a
+    private method goes round that; the public way has to unseat the owner.
+    """
+    if hasattr(library, "_real_set_num_threads"):
+        library._real_set_num_threads(count)
+    elif hasattr(library, "clear_controlling_thread"):
+        library.clear_controlling_thread(force=True)
+        library.set_num_threads(count)
+        library.clear_controlling_thread()
+    else:
+        library.set_num_threads(count)
 
 
 def _lower(libraries: list[Any]) -> Settings:
