@@ -74,3 +74,21 @@ def test_y_before_x(data):
 def test_a_power_outside_a_call_is_refused(data, formula):
     with pytest.raises(ValueError, match=r"I\(x\^2\)"):
         fr.lm(formula, data)
+
+
+def test_arguments_out_of_place(data):
+    with pytest.raises(ValueError, match="formula comes first"):
+        fr.lm(data, "y ~ a")
+    with pytest.raises(ValueError, match="predictors come first"):
+        fr.lasso(data["y"], data[["a", "b"]])
+    with pytest.raises(ValueError, match=r"add offset\(log\(b\)\) to the formula"):
+        fr.glm("event ~ a", data, family="poisson", offset="log(b)")
+
+
+@pytest.mark.parametrize(
+    ("term", "advice"),
+    [("np.log(a)", r"Write log\(\)"), ("Q('a')", "backticks"), ("C(a, Treatment(1))", "relevel")],
+)
+def test_terms_as_patsy_writes_them(data, term, advice):
+    with pytest.raises(ValueError, match=advice):
+        fr.lm(f"y ~ {term}", data)

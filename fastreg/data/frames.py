@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from difflib import get_close_matches
 from functools import partial
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from fastreg.data.device import device_view, is_on_device
 from fastreg.data.factors import Factor
 from fastreg.data.parts import Array, Values
+from fastreg.data.slips import explain_absence
 from fastreg.data.storage import (
     BOOLEAN,
     CATEGORY,
@@ -26,7 +27,7 @@ from fastreg.data.storage import (
     pandas_column,
     pandas_matrix,
 )
-from fastreg.data.text import examples
+from fastreg.data.text import CONVERT, examples, holds_numbers
 
 _REPEATED = -1
 
@@ -71,9 +72,10 @@ class Frame:
             from fastreg.data.streams import refuse_streams
 
             refuse_streams("This", data)
+            advice = " Read a file into a frame first." * isinstance(data, str | PathLike)
             raise TypeError(
                 "data must be a pandas or polars frame, an Arrow table or a dict of columns, "
-                f"not {type(data).__name__}."
+                f"not {type(data).__name__}.{advice}"
             )
         self.names = tuple(map(str, labels))
         self._places = dict(zip(self.names, range(len(labels)), strict=True))
@@ -91,7 +93,8 @@ class Frame:
         """Return a column as it is stored."""
         if (column := self._columns.get(name)) is None:
             if (place := self._places.get(name)) is None:
-                raise ValueError(f"The data has no column {name!r}. {self._suggest(name)}")
+                cause = explain_absence(name, self.names)
+                raise ValueError(f"The data has no column {name!r}. {cause}")
             if place == _REPEATED:
                 raise ValueError(
                     f"The data has several columns named {name!r}; rename or drop one."
@@ -118,13 +121,6 @@ class Frame:
         if name not in self._factors:
             self._factors[name] = _factor(self.column(name), f"Column {name!r}")
         return self._factors[name]
-
-    def _suggest(self, name: str) -> str:
-        by_spelling = {known.strip().casefold(): known for known in self.names}
-        if close := get_close_matches(name.casefold(), by_spelling, 1, 0.7):
-            return f"Did you mean {by_spelling[close[0]]!r}?"
-        more = ", ..." if len(self.names) > 10 else ""
-        return f"Its columns are: {', '.join(map(repr, self.names[:10])) or 'none'}{more}."
 
     def _read_mapping(self, data: Mapping[Any, Any]) -> list[Column]:
         """Wrap every column of a dict, repeating any scalar for each row."""
@@ -189,12 +185,17 @@ def argument_column(value: Any, label: str, n_rows: int, frame: Frame | None) ->
         try:
             return frame.column(value)
         except ValueError as error:
-            raise ValueError(f"{label}={value!r} cannot be read. {error}") from None
+            if label == "y" and "~" in value:
+                raise ValueError("The formula comes first, as in lm('y ~ x', data).") from None
+            is_call = label == "offset" and "(" in value
+            advice = f" To compute it, add offset({value}) to the formula." * is_call
+            raise ValueError(f"{label}={value!r} cannot be read. {error}{advice}") from None
     index = None if frame is None else frame.index
     if is_frame(value):
         table = Frame(value)
         if len(table.names) != 1:
-            raise ValueError(f"{label} has {len(table.names)} columns; pass one.")
+            order = " The predictors come first, as (X, y)." * (label == "y")
+            raise ValueError(f"{label} has {len(table.names)} columns; pass one.{order}")
         if is_instance(value, "pandas", "DataFrame"):
             column = _aligned_column(value.iloc[:, 0], label, index)
         else:
@@ -232,6 +233,8 @@ def _numbers(column: Column, subject: str) -> Values:
         if not factor.levels:
             return np.broadcast_to(np.nan, len(column))
         found = f"{column.kind}, such as {examples(factor.levels)}"
+        if holds_numbers(factor.levels, len(column)):
+            advice = f"{CONVERT}."
     elif column.kind == DATE:
         advice = "Convert it to a number of days or seconds since some start."
     raise TypeError(f"{subject} holds {found}, where numbers are needed. {advice}")

@@ -1,6 +1,34 @@
-"""Name the cause when arguments are out of order."""
+"""Name the cause when arguments are out of order, or a file was read with the wrong options."""
 
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from difflib import get_close_matches
 from typing import Any
+
+_SEPARATORS = ";\t|,"
+_UNNAMED = re.compile(r"Unnamed: \d+|_duplicated_\d+|")  # what pandas and polars call a blank
+
+
+def explain_absence(name: str, names: Sequence[str]) -> str:
+    """Say why a table with these columns may lack `name`."""
+    for separator in _SEPARATORS if len(names) == 1 else "":
+        parts = [part.strip(" \"'") for part in names[0].split(separator)]
+        if len(parts) > 1 and name in parts:
+            return f"Its only column is {names[0][:60]!r}; read the file with {separator!r} as the separator."
+    if 2 * sum(map(bool, map(_UNNAMED.fullmatch, names))) > len(names):
+        return (
+            "Most of its columns have no name. If the file has title rows above its header, "
+            "skip them when reading it."
+        )
+    by_spelling = {known.strip().casefold(): known for known in names}
+    if close := get_close_matches(name.casefold(), by_spelling, 1, 0.7):
+        known = by_spelling[close[0]]
+        padding = " Its name has spaces around it; strip them." if known != known.strip() else ""
+        return f"Did you mean {known!r}?{padding}"
+    more = ", ..." if len(names) > 10 else ""
+    return f"Its columns are: {', '.join(map(repr, names[:10])) or 'none'}{more}."
 
 
 def looks_swapped(X: Any, y: Any) -> bool:

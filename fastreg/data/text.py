@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,9 +16,12 @@ _NUMBER = re.compile(
 )
 _INTEGER = re.compile(r"[-+]?\d+")
 _ZERO_PADDED = re.compile(r"0\d+")
+_FINAL_STOP = re.compile(r"(?<=\w)[.,;]$")
 _GAPS = frozenset(
     {"na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "missing", "unknown", "-", "--", "?", "."}
 )
+
+CONVERT = "Convert it to numbers (see decimal=, thousands= and na_values= of read_csv)"
 
 _MOST_CODES = 20  # more distinct integers than this are measurements
 _MOST_FORMATTED_CODES = 5  # fewer are believed if they have decimals, units or gaps
@@ -35,10 +39,10 @@ def check_text(levels: Sequence[Level], n_rows: int, name: str, written: str) ->
     """
     override = f"write factor({written}) if its values really are levels"
     n_levels = len(levels)
-    if _holds_numbers(levels, n_rows):
+    if holds_numbers(levels, n_rows):
         raise ValueError(
-            f"Column {name!r} holds numbers stored as text, such as {examples(levels)}. Convert it "
-            f"to numbers (see decimal=, thousands= and na_values= of read_csv), or {override}."
+            f"Column {name!r} holds numbers stored as text, such as {examples(levels)}. "
+            f"{CONVERT}, or {override}."
         )
     if (n_levels > 5 and n_levels > 0.9 * n_rows) or (n_levels > 100 and n_levels > 0.7 * n_rows):
         raise ValueError(
@@ -47,12 +51,14 @@ def check_text(levels: Sequence[Level], n_rows: int, name: str, written: str) ->
         )
     spellings: dict[str, str] = {}
     for label in map(str, levels):
-        seen = "".join(filter(str.isprintable, " ".join(label.casefold().split())))
-        first = spellings.setdefault(seen, label)
+        words = unicodedata.normalize("NFKC", label).casefold().split()
+        seen = "".join(filter(str.isprintable, " ".join(words)))
+        first = spellings.setdefault(_FINAL_STOP.sub("", seen), label)
         if first != label:
             raise ValueError(
                 f"Column {name!r} has labels that differ only in case, spacing or invisible "
-                f"characters: {first!r} and {label!r}. Spell them alike, or {override}."
+                f"characters, or in a final stop: {first!r} and {label!r}. "
+                f"Spell them alike, or {override}."
             )
 
 
@@ -65,7 +71,7 @@ def examples(levels: Sequence[Level]) -> str:
     return ", ".join(map(repr, labels[:3]))
 
 
-def _holds_numbers(levels: Sequence[Level], n_rows: int) -> bool:
+def holds_numbers(levels: Sequence[Level], n_rows: int) -> bool:
     stride = len(levels) // _SAMPLE + 1
     labels = [str(level) for level in levels[::stride]]
     values = [label for label in labels if label.casefold() not in _GAPS]

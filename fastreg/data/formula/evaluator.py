@@ -88,6 +88,8 @@ class Evaluator:
             return self._row_function(call)
         bare = name.rpartition(".")[2]
         hint = f"Write {bare}()" if bare in ROW_FUNCTIONS else "Use a built-in function"
+        if name == "Q":  # patsy's way to quote
+            hint = "Put the column's name in backticks"
         raise self._error(f"{name}() is unknown. {hint}, or pass functions={{{name!r}: ...}}.")
 
     # Arguments
@@ -242,6 +244,11 @@ class Evaluator:
     # Functions of labels
 
     def _as_factor(self, call: Call) -> Factor:
+        if len(call.arguments) + len(call.keywords) > 1:
+            raise self._error(
+                f"the arguments of {call.function}() are: x. "
+                "To choose the baseline, write relevel(factor(x), ref = ...)."
+            )
         factor = self._factor(self._bind(call, ["x"])["x"])
         if np.inf in factor.levels or -np.inf in factor.levels:
             raise self._error("a value is infinite. Remove its row, or replace it with NaN.")
