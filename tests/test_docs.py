@@ -1,6 +1,8 @@
-"""The manual's Python blocks run as written, and its links lead somewhere."""
+"""The manual's Python runs as written, its links lead somewhere, and it agrees with the code."""
 
+import importlib
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -14,18 +16,80 @@ def pages(paths):
     return pytest.mark.parametrize("page", paths, ids=lambda page: str(page.relative_to(ROOT)))
 
 
+def run(page):
+    names = {}
+    for block in BLOCK.findall(page.read_text("utf-8")):
+        exec(compile(block, str(page), "exec"), names)
+    return names
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 # tests/gpu runs the GPU's page.
 @pages([page for page in PAGES if BLOCK.search(page.read_text("utf-8")) and page.stem != "gpu"])
 def test_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {}
-    for block in BLOCK.findall(page.read_text("utf-8")):
-        exec(compile(block, str(page), "exec"), names)
-    assert "fr" in names
+    assert "fr" in run(page)
+
+
+def test_translated_calls_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = ROOT / "docs/translation.md"
+    names, tables = run(page), page.read_text("utf-8").partition("## Deliberate")[0]
+    calls = re.findall("`(.*?)`", "".join(re.findall(r"[^|\n]*\|$", tables, re.MULTILINE)))
+    assert [call for call in calls if eval(call, names) is None] == ['fit.save("fit.json")']
 
 
 @pages(PAGES)
 def test_links_resolve(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text("utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text("utf-8")
+    assert [p.name for p in ROOT.glob("docs/*.md") if f"(docs/{p.name})" not in readme] == []
+
+
+def test_the_headline_ratios_are_those_of_the_benchmarks():
+    refreshed = runpy.run_path(str(ROOT / "bench/headlines.py"))["refreshed"]
+    readme = PAGES[0].read_text("utf-8")
+    assert "| Speed-up |" in readme
+    assert refreshed(readme) == readme, "python -m bench.headlines"
+
+
+LIMITS = {
+    "Columns of least squares": "data.limits.MAX_SUMMARY_COLUMNS",
+    "Columns of any design": "data.limits.MAX_COLUMNS",
+    "Terms of a formula": "data.formula.algebra.MAX_TERMS",
+    "Nesting of a formula": "data.formula.expressions.MAX_DEPTH",
+    "Degree of": "data.formula.bases.MAX_DEGREE",
+    "Values of λ": "models.penalised.arguments.MOST_LAMBDAS",
+    "Folds of a path": "solvers.paths.results.MOST_FOLDS",
+    "Columns of a path": "models.penalised.gaussian._MOST_SUMMARISED",
+    "Refits": "models.selection.held_out._MOST_REFITS",
+    "Columns of `lm_by`": "models.many.fit._MOST_COLUMNS",
+    "Rows of `lm_by`": "data.keys._MOST_ROWS",
+    "Rows of a tree": "kernels.trees.sorting.MOST_ROWS",
+    "Classes": "models.trees.labels.MOST_CLASSES",
+    "Columns of Mardia": "diagnostics.multivariate._MOST_MARDIA_COLUMNS",
+    "Columns in `plots.pairs`": "plots._MOST_PAIRED",
+    "Boxes": "plots._MOST_BOXES",
+    "Curves": "models.diagnosis.curve._MOST_LINES",
+    "Leaves": "report.figures.tree._MOST_ENDS",
+    "Nesting of an expression": "models.saving.formulas._MOST_NESTED",
+}
+
+
+@pytest.mark.parametrize("row", LIMITS)
+def test_a_stated_limit_is_the_one_in_the_code(row):
+    module, _, name = LIMITS[row].rpartition(".")
+    limit = getattr(importlib.import_module(f"fastreg.{module}"), name)
+    page = (ROOT / "docs/numerics.md").read_text("utf-8")
+    assert re.search(rf"^\| {row}[^|]*\| {limit:,}(?!,?\d)", page, re.MULTILINE)

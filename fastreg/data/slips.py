@@ -16,7 +16,10 @@ def explain_absence(name: str, names: Sequence[str]) -> str:
     for separator in _SEPARATORS if len(names) == 1 else "":
         parts = [part.strip(" \"'") for part in names[0].split(separator)]
         if len(parts) > 1 and name in parts:
-            return f"Its only column is {names[0][:60]!r}; read the file with {separator!r} as the separator."
+            return (
+                f"Its only column is {names[0][:60]!r}; "
+                f"read the file with {separator!r} as the separator."
+            )
     if 2 * sum(map(bool, map(_UNNAMED.fullmatch, names))) > len(names):
         return (
             "Most of its columns have no name. If the file has title rows above its header, "
