@@ -16,6 +16,7 @@ from fastreg.data.results import TestResult
 from fastreg.data.streams import refuse_streams
 from fastreg.diagnostics.subject import is_fit, subject_of
 from fastreg.exceptions import warn
+from fastreg.hints import check_level
 
 
 def read_vector(value: Any, label: str, frame: Frame | None = None) -> Floats:
@@ -107,8 +108,7 @@ def cor_test(x: Any, y: Any, *, level: float = 0.95) -> CorrelationTest:
     """Test Pearson's correlation of two vectors against zero, on their complete pairs."""
     from scipy.special import ndtri, stdtr
 
-    if not isinstance(level, Real) or not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+    check_level(level)
     refuse_streams("cor_test", x, y)
     first = read_vector(x, "x")
     second = read_vector(y, "y", Frame({"x": first if is_frame(x) else x}))

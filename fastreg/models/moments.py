@@ -30,6 +30,9 @@ class Moments(Saveable):
 
     Add those of several chunks with `+` or `sum`, in any order, and pass the total in place of
     `(X, y)` to `lm`, a Gaussian path, `subsets` or `vif`.
+
+    Attributes:
+        n_dropped: The number of rows left out for missing values.
     """
 
     _sums: moments.Moments

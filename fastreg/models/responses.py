@@ -217,10 +217,12 @@ class MultiResponseFit(TTests, Fit):
 
     @property
     def rank(self) -> int:
+        """The number of coefficients that are not aliased."""
         return self._shared.rank
 
     @property
     def df_resid(self) -> int:
+        """The residual degrees of freedom."""
         return self._shared.df_resid
 
     def _by_name(self, by_position: Floats) -> Floats:
@@ -234,6 +236,7 @@ class MultiResponseFit(TTests, Fit):
 
     @lazy
     def stderr(self) -> Floats:
+        """The standard errors, aligned with `coef`."""
         lengths = np.sqrt((self._shared._loadings() ** 2).sum(axis=0))
         return self._by_name(np.outer(lengths, self.sigma))
 
@@ -256,6 +259,7 @@ class MultiResponseFit(TTests, Fit):
 
     @lazy
     def sigma(self) -> Floats:
+        """The residual standard error."""
         return np.sqrt(self.deviance / (self.df_resid or np.nan))
 
     @lazy
@@ -270,10 +274,12 @@ class MultiResponseFit(TTests, Fit):
 
     @lazy
     def r2(self) -> Floats:
+        """The share of variation explained."""
         return self._sums_of_squares[0] / self._sums_of_squares[1]
 
     @lazy
     def adj_r2(self) -> Floats:
+        """R², adjusted for the degrees of freedom."""
         return 1 - self.sigma**2 * (self.nobs - self.intercept) / self._sums_of_squares[1]
 
     @lazy
@@ -283,10 +289,12 @@ class MultiResponseFit(TTests, Fit):
 
     @lazy
     def aic(self) -> Floats:
+        """Akaike's criterion."""
         return 2 * (self.rank + 1) - 2 * self.loglik
 
     @lazy
     def bic(self) -> Floats:
+        """Schwarz's Bayesian criterion."""
         return math.log(self.nobs) * (self.rank + 1) - 2 * self.loglik
 
     @lazy

@@ -16,9 +16,11 @@ from fastreg.data.limits import check_summary_size
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask, Values, take
 from fastreg.data.rows import Rows, combined
+from fastreg.data.slips import looks_swapped, swapped
 from fastreg.data.streams import Batch, Stream, StreamFrame, as_stream
 from fastreg.data.streams.sources import Reader, StreamArraySource
 from fastreg.data.subset import SubsetSource
+from fastreg.data.trimmings import warn_of_trimmings
 from fastreg.kernels.factor import LARGEST_SUM_SQ, SMALLEST_SUM_SQ
 from fastreg.passes.products import summarise
 from fastreg.passes.screen import NotFiniteError, complete_rows
@@ -117,6 +119,8 @@ def open_source(
         return source, missing or "raise"
     if second is None:
         raise TypeError("y is missing; pass a response for each row of X.")
+    if looks_swapped(first, second):
+        raise ValueError(swapped(second))
     return ArraySource(first, second, bool(intercept)), missing or "raise"
 
 
@@ -185,7 +189,7 @@ class Data:
         design, rows = self.bind()
         if rows.keep is None:
             try:
-                return Training(self, design, rows), run(design, rows)
+                return self._finish(design, rows, run(design, rows))
             except NotFiniteError:
                 pass
         keep = self.screen()
@@ -193,7 +197,12 @@ class Data:
             design, rows = self.bind(keep)
         if rows.keep is not None and not rows.keep.any():
             raise ValueError("Every row has a missing value, so there is nothing to fit.")
-        return Training(self, design, rows), run(design, rows)
+        return self._finish(design, rows, run(design, rows))
+
+    def _finish(self, design: Design, rows: Rows, result: T) -> tuple[Training, T]:
+        if self.stream is None and self.source.frame is not None:
+            warn_of_trimmings(self.source.frame, design, rows)
+        return Training(self, design, rows), result
 
 
 def _read_subset(read: Reader, design: Any, batch: Batch) -> Source:

@@ -19,7 +19,11 @@ _WIDTH, _INDENT = 100, " " * 22
 
 @dataclass(frozen=True, repr=False)
 class CheckReport:
-    """A verdict on each of a fit's assumptions, with its evidence and a remedy."""
+    """A verdict on each of a fit's assumptions, with its evidence and a remedy.
+
+    Attributes:
+        formula: The fit's formula.
+    """
 
     formula: str
     _findings: Mapping[str, Finding]

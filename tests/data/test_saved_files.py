@@ -59,3 +59,23 @@ def test_decimal_commas(read):
 def test_a_path_in_place_of_a_frame():
     with pytest.raises(TypeError, match="Read a file"):
         fr.lm("y ~ x", "sales.csv")
+
+
+@pytest.mark.parametrize("function", [fr.lm, fr.glm, fr.lasso, fr.tree])
+def test_a_row_of_totals(read, function):
+    for formula in "y ~ x", "log(y) ~ x":
+        with pytest.warns(fr.FitWarning, match="row 30 .* row of totals"):
+            function(formula, read(TEXT + TOTAL + ",,\n"))
+    with pytest.warns(fr.FitWarning, match="row of totals"):
+        function(read(TEXT + TOTAL)[["x", "y"]], "y")
+
+
+def test_a_last_row_that_is_only_large(read):
+    assert fr.lm("y ~ x", read(TEXT + "150,,170\n")).nobs == 31
+
+
+def test_saved_row_numbers(read):
+    table = read(CLEAN.to_csv())
+    with pytest.warns(fr.FitWarning, match="row numbers"):
+        fr.lm("y ~ .", table)
+    assert_allclose(fr.lm("y ~ x", table).coef, fr.lm("y ~ x", CLEAN).coef)

@@ -14,6 +14,7 @@ from fastreg.data.keys import Groups, labels_of, names_in, read_groups
 from fastreg.data.parts import Array, Floats, Integers, Mask
 from fastreg.data.rows import Rows
 from fastreg.data.streams import as_stream
+from fastreg.hints import explains_keywords
 from fastreg.kernels.sweep import NOBS
 from fastreg.lazy import freeze, lazy
 from fastreg.models.many.fit import ManyFits, ManyState, require_memory, solve_all
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+@explains_keywords
 def lm_by(
     X: Any,
     y: Any = None,

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastreg.data.parts import Floats, Mask
 from fastreg.data.streams import as_stream
+from fastreg.hints import explains_keywords
 from fastreg.kernels.sweep import NOBS, R2, RANK, SIGMA
 from fastreg.models.many.fit import ManyFits, ManyState, require_memory, solve_all
 from fastreg.models.per_row import predict_chunks
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+@explains_keywords
 def lm_rolling(
     X: Any,
     y: Any = None,

@@ -110,6 +110,7 @@ class _Penalised(Fit):
 
     @property
     def family(self) -> str:
+        """The family's name."""
         return self._state.model.family
 
     @property
@@ -216,10 +217,12 @@ class PenalisedPath(_Penalised):
 
     @lazy
     def aic(self) -> Floats:
+        """Akaike's criterion."""
         return self._criterion(2.0)
 
     @lazy
     def bic(self) -> Floats:
+        """Schwarz's Bayesian criterion."""
         return self._criterion(math.log(self.nobs))
 
     @property
@@ -308,7 +311,11 @@ class PenalisedPath(_Penalised):
 
 
 class PenalisedFit(_Penalised):
-    """The solution at one λ, made by a path's `select` or `at`."""
+    """The solution at one λ, made by a path's `select` or `at`.
+
+    Attributes:
+        rule: The rule that chose λ, or None.
+    """
 
     rule: str | None  # that chose λ
 
@@ -327,6 +334,7 @@ class PenalisedFit(_Penalised):
 
     @property
     def lam(self) -> float:
+        """The penalty, λ."""
         return float(self._state.trace.lambdas[0])
 
     @property
@@ -336,6 +344,7 @@ class PenalisedFit(_Penalised):
 
     @property
     def deviance(self) -> float:
+        """The weighted residual sum of squares, or the family's deviance."""
         return float(self._state.trace.deviance[0])
 
     @property
@@ -345,10 +354,12 @@ class PenalisedFit(_Penalised):
 
     @property
     def aic(self) -> float:
+        """Akaike's criterion."""
         return float(self._criterion(2.0)[0])
 
     @property
     def bic(self) -> float:
+        """Schwarz's Bayesian criterion."""
         return float(self._criterion(math.log(self.nobs))[0])
 
     def tidy(self) -> pd.DataFrame:

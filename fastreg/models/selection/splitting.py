@@ -13,8 +13,10 @@ from fastreg.data.frames import Frame, is_frame, read_factor
 from fastreg.data.parts import Integers, Mask
 from fastreg.data.storage import is_instance
 from fastreg.data.streams import refuse_streams
+from fastreg.hints import explains_keywords
 
 
+@explains_keywords
 def train_test_split(
     *data: Any,
     test_size: float = 0.25,

@@ -11,6 +11,7 @@ import numpy as np
 from fastreg.data.folds import Folds, read_folds, read_stream_folds
 from fastreg.data.frames import Frame
 from fastreg.data.parts import Floats
+from fastreg.hints import explains_keywords
 from fastreg.lazy import freeze
 from fastreg.metrics import check_threshold
 from fastreg.models.inference import table
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 _MOST_FOLDS_SHOWN = 20
 
 
+@explains_keywords
 def cross_validate(
     fit: Any,
     cv: Any = 10,
@@ -149,6 +151,7 @@ class Validation(Printed):
         return [self._labels[number] for number in self._scores.numbers.tolist()]
 
     def summary(self) -> Document:
+        """Return the scores as a printable table."""
         scores = self._scores
         shown = self._scored_labels if len(scores.numbers) <= _MOST_FOLDS_SHOWN else []
         columns = {

@@ -62,6 +62,7 @@ class ModelTreeClassifier(TreesFit):
 
     @property
     def classes(self) -> Classes:
+        """The labels, in the order of `predict_proba`'s columns."""
         return self._state.reading.classes
 
     def _first_response(self, sample: Sample) -> Sample:
