@@ -87,8 +87,11 @@ def clustered_in_stream(
     """Like `clustered_sandwich`, in one pass over a stream. `vectors` is as for `sandwich`."""
     from fastreg.passes.clusters import LabelledSums, cluster_sums
 
-    if not isinstance(cluster, str):
-        raise TypeError("With a stream, cluster must be the name of one of its columns.")
+    if not (isinstance(cluster, str) and rows.stream.is_table):
+        raise TypeError(
+            "With a stream or a Dask frame, cluster must be the name of one of its columns. "
+            "A Dask array has no names, so fit a frame that holds the clusters."
+        )
     if _POWERS[kind]:
         raise ValueError(
             f"Clustered {kind} errors need each cluster's rows in memory at once. "

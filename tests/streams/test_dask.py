@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import fastreg as fr
 from fastreg.data.streams import cluster
@@ -61,6 +62,10 @@ def test_bad_arrays(problem):
         fr.lm(blocks, y[1:])
     with pytest.raises(TypeError, match="A formula needs named columns"):
         fr.lm("y ~ x", blocks)
+    with pytest.raises(TypeError, match="fit a frame that holds the clusters"):
+        fr.lm(blocks, y).robust("HC1", "x0")
+    with pytest.raises(TypeError, match="Convert its blocks"):
+        fr.lm(blocks.map_blocks(sparse.csr_matrix), y)
     y[1234] = np.nan
     with pytest.raises(ValueError, match=r"partition 2, whose row 0 is row 1,000.*in row 234"):
         fr.lm(blocks, y)

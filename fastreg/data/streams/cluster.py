@@ -185,7 +185,8 @@ class _ArrayStream(_DaskStream):
         super().__init__()
         if not isinstance(X._meta, np.ndarray):
             raise TypeError(
-                f"A Dask array must be made of NumPy arrays, not of {type(X._meta).__name__}."
+                f"A Dask array must be made of NumPy arrays, not of {type(X._meta).__name__}. "
+                "Convert its blocks: X.map_blocks(lambda b: b.toarray(), meta=np.zeros((0, 0)))."
             )
         if X.ndim not in (1, 2):
             raise ValueError(f"X must have rows and columns, but its shape is {X.shape}.")
