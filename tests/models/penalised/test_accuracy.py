@@ -16,7 +16,7 @@ exact = np.vectorize(Fraction, otypes=[object])
 
 @pytest.fixture(params=["summary", "columns"])
 def route(request, monkeypatch):
-    monkeypatch.setattr(gaussian, "_suits_summary", lambda *_: request.param == "summary")
+    monkeypatch.setattr(gaussian, "suits_summary", lambda *_: request.param == "summary")
 
 
 @pytest.fixture
