@@ -23,7 +23,11 @@ from fastreg.kernels.direct_lasso import lasso_length
 
 
 class Estimates(NamedTuple):
-    """The result of `ols_summary`. The members mean what they do in a fit from `lm`."""
+    """The result of `ols_summary`.
+
+    Attributes:
+        coef, stderr, sigma, r2, nobs, rank: As in a fit from `lm`.
+    """
 
     coef: Floats
     stderr: Floats
