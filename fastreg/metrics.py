@@ -21,7 +21,7 @@ from fastreg.data.factors import plain_level
 from fastreg.data.frames import Frame
 from fastreg.data.parts import Floats, Values, take
 from fastreg.data.storage import BOOLEAN, NUMBER
-from fastreg.data.streams import refuse_streams
+from fastreg.data.streams import computed
 from fastreg.passes.held_out import Errors, errors_by_fold
 from fastreg.passes.screen import complete_rows
 
@@ -145,9 +145,8 @@ def _share(part: float, rest: float) -> float:
 
 
 def _frame(actual: Any, predicted: Any, weights: Any) -> Frame:
-    refuse_streams("A score in fastreg.metrics", actual, predicted, weights)
-    given = {} if weights is None else {"weights": weights}
-    return Frame({"actual": actual, "predicted": predicted, **given})
+    given = {} if weights is None else {"weights": computed(weights)}
+    return Frame({"actual": computed(actual), "predicted": computed(predicted), **given})
 
 
 def _usable(frame: Frame, missing: str, **read: Values) -> list[Floats]:

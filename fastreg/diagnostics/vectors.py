@@ -13,7 +13,7 @@ from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.frames import Frame, is_frame, read_numbers
 from fastreg.data.parts import Floats, Mask, take
 from fastreg.data.results import TestResult
-from fastreg.data.streams import refuse_streams
+from fastreg.data.streams import computed, refuse_streams
 from fastreg.diagnostics.subject import is_fit, subject_of
 from fastreg.exceptions import warn
 from fastreg.hints import check_level
@@ -54,7 +54,7 @@ def standardised(values: Floats) -> Floats | None:
 def values_of(subject: Any, purpose: str) -> tuple[Floats, str]:
     """Return a vector's values or a fit's weighted residuals, and why they mean nothing, if so."""
     if not is_fit(subject):
-        refuse_streams(purpose, subject)
+        refuse_streams(purpose, subject := computed(subject))
         return read_vector(subject, "x"), ""
     fit = subject_of(subject, purpose, generalised=True)
     unit = 1.0 if fit.degenerate else math.sqrt(fit.dispersion)
@@ -109,7 +109,7 @@ def cor_test(x: Any, y: Any, *, level: float = 0.95) -> CorrelationTest:
     from scipy.special import ndtri, stdtr
 
     check_level(level)
-    refuse_streams("cor_test", x, y)
+    x, y = computed(x), computed(y)
     first = read_vector(x, "x")
     second = read_vector(y, "y", Frame({"x": first if is_frame(x) else x}))
     complete = ~(np.isnan(first) | np.isnan(second))

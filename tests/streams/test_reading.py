@@ -119,10 +119,7 @@ def test_what_a_streamed_fit_cannot_do(chunks, work):
 @pytest.mark.parametrize(
     ("work", "name"),
     [
-        (lambda lazy, rows: fr.metrics.rmse(rows.y, lazy.y), "A score"),
-        (lambda lazy, _: fr.diagnostics.shapiro(lazy.y), "shapiro"),
-        (lambda lazy, _: fr.diagnostics.cor_test(lazy.x, lazy.y), "cor_test"),
-        (lambda lazy, _: fr.plots.histogram(lazy.y.values), "plots.histogram"),
+        (lambda lazy, _: fr.diagnostics.shapiro(lazy), "shapiro"),
         (lambda lazy, _: fr.train_test_split(lazy), "train_test_split"),
         (lambda lazy, _: fr.lm("y ~ x", {"y": lazy.y, "x": lazy.x}), "A dict of columns"),
         (lambda lazy, rows: LinearRegression().fit(lazy[["x"]], rows.y), "An estimator"),
@@ -363,3 +360,19 @@ def test_threads_do_not_change_the_answer(rows, tmp_path):
     dataset = as_kind("dataset", rows, tmp_path)
     one, *others = (fr.lasso("y ~ gappy + g", dataset, cv=3, threads=n).cv for n in (1, 2, 9))
     assert all(one.equals(other) for other in others)
+
+
+def test_folders_as_dictionary_keys(rows, tmp_path):
+    rows.to_parquet(tmp_path, partition_cols=["g", "site"])
+    dataset = ds.dataset(tmp_path, partitioning=ds.HivePartitioning.discover(infer_dictionary=True))
+    found, expected = fr.lm("y ~ x + g + site", dataset), fr.lm("y ~ x + g + factor(site)", rows)
+    assert_allclose(found.deviance, expected.deviance)
+
+
+@pytest.mark.parametrize("kind", ["function", "dask"])
+def test_a_lazy_vector_is_computed_for_a_score_or_a_test(rows, kind):
+    lazy, expected = fr.lm("y ~ x", as_kind(kind, rows, None)), fr.lm("y ~ x", rows)
+    actual = dd.from_pandas(rows.y, npartitions=3)
+    assert_allclose(fr.metrics.rmse(actual, lazy.fitted), fr.metrics.rmse(rows.y, expected.fitted))
+    found = fr.diagnostics.shapiro(lazy.residuals)
+    assert_allclose(found.statistic, fr.diagnostics.shapiro(expected).statistic)

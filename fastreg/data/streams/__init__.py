@@ -10,9 +10,18 @@ import numpy as np
 
 from fastreg.data.storage import is_instance
 from fastreg.data.streams.readers import FunctionStream, IteratorStream, LazyFrameStream
+from fastreg.data.streams.sequential import Chunks
 from fastreg.data.streams.stream import Batch, Stream, StreamFrame, not_for_streams
 
-__all__ = ["Batch", "Stream", "StreamFrame", "as_stream", "not_for_streams", "refuse_streams"]
+__all__ = [
+    "Batch",
+    "Stream",
+    "StreamFrame",
+    "as_stream",
+    "computed",
+    "not_for_streams",
+    "refuse_streams",
+]
 
 
 def _is_dask(data: Any) -> bool:
@@ -45,6 +54,12 @@ def as_stream(data: Any) -> Stream | None:
     if callable(data):
         return FunctionStream(data)
     return data._as_stream() if hasattr(type(data), "_as_stream") else None
+
+
+def computed(vector: Any) -> Any:
+    """Bring a lazy vector into memory: a Dask one, or a stream's results for each row."""
+    is_lazy = isinstance(vector, Chunks) or (_is_dask(vector) and vector.ndim == 1)
+    return vector.compute() if is_lazy else vector
 
 
 def refuse_streams(what: str, *values: Any) -> None:

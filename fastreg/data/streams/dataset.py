@@ -113,7 +113,7 @@ class DatasetStream(QueryStream):
             for part in parts:
                 work = functools.partial(functools.reduce, merge, results(part))
                 pending.append(readers.submit(contextvars.copy_context().run, work))
-                if len(pending) > n_readers:
+                if len(pending) > 2 * n_readers:
                     yield pending.popleft().result()
             yield from (future.result() for future in pending)
 
@@ -137,6 +137,12 @@ def _partition_keys(fragment: Any, schema: Any, name: str) -> dict[str, Any]:
     return known
 
 
+def _repeated(key: Any, dtype: Any, n_rows: int) -> Any:
+    if pa.types.is_dictionary(dtype):
+        return _repeated(key, dtype.value_type, n_rows).dictionary_encode()
+    return pa.repeat(pa.scalar(key, dtype), n_rows)
+
+
 def _read_part(part: _Part, schema: Any, *, use_threads: bool) -> Iterator[Read]:
     """Decode a little at a time. Arrow's scanner would hold several whole row groups."""
     fragment, name = part.file, part.file.path
@@ -145,8 +151,10 @@ def _read_part(part: _Part, schema: Any, *, use_threads: bool) -> Iterator[Read]
         if batch.schema.equals(schema):
             return batch
         columns = [
-            pa.repeat(known[column], batch.num_rows) if column in known else batch[column]
-            for column in schema.names
+            _repeated(known[field.name], field.type, batch.num_rows)
+            if field.name in known
+            else batch[field.name]
+            for field in schema
         ]
         return pa.record_batch(columns, names=schema.names).cast(schema)
 

@@ -11,7 +11,7 @@ from typing import Any
 from fastreg.data.frames import Frame, is_frame
 from fastreg.data.storage import is_instance
 from fastreg.data.streams.sequential import Read, SequentialStream
-from fastreg.data.streams.stream import Batch
+from fastreg.data.streams.stream import NO_ROWS, Batch
 from fastreg.lazy import lazy
 
 _VALUES_PER_CHUNK = 2**22  # enough to hide Python's share
@@ -87,7 +87,7 @@ class FunctionStream(SequentialStream):
     def head(self) -> Batch:
         reads = self._checked()
         if (first := next(reads, None)) is None:
-            raise ValueError("The data has no rows, so there is nothing to fit.")
+            raise ValueError(NO_ROWS)
         self._begun = chain([first], reads)
         return Batch(first.table, first.n_rows, 0, first.name)
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fastreg.data.streams.stream import Audit, Batch, Stream
+from fastreg.data.streams.stream import NO_ROWS, Audit, Batch, Stream
 from fastreg.progress import Progress
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class SequentialStream(Stream):
         results = self._results(task, columns)
         for first in results:
             return functools.reduce(merge, results, first)
-        raise ValueError("The data has no rows, so there is nothing to fit.")
+        raise ValueError(NO_ROWS)
 
     def _in_turn(
         self, task: Callable[[Batch], T], columns: Collection[str]

@@ -11,6 +11,7 @@ from fastreg.data.frames import Frame
 from fastreg.data.moments import Moments
 
 T = TypeVar("T")
+NO_ROWS = "The data has no rows: every chunk is empty."
 Key = str | bool  # a column's name, True for a vector that comes with each chunk, or False
 Audit = Callable[[Iterator[tuple[Any, Any]]], Iterator[Any]]
 
@@ -95,7 +96,7 @@ class Stream:
         with closing(self._in_turn(task, columns)) as results:
             for result in results:
                 return result
-        raise ValueError("The data has no rows, so there is nothing to fit.")
+        raise ValueError(NO_ROWS)
 
     def _in_turn(
         self, task: Callable[[Batch], T], columns: Collection[str]
@@ -155,7 +156,7 @@ class Stream:
                 "again. It must give the same rows each time: a function must open a new iterator."
             )
         if not n_rows:
-            raise ValueError("The data has no rows, so there is nothing to fit.")
+            raise ValueError(NO_ROWS)
         self.known_rows = n_rows
 
     def require_rereading(self, purpose: str) -> None:
