@@ -15,6 +15,7 @@ from reference.exact import exact_fit
 from reference.hard import DERIVED, HARD, polynomial, respond
 
 SHAPES = [(8, 1), (100, 5), (700, 11), (20_000, 4)]
+UPGRADE = "from fastreg.solvers import stamp; stamp._RELEASE = 'later'"
 
 
 def sample(rng, n=100, p=5):
@@ -149,13 +150,14 @@ def test_a_loop_with_a_workspace_allocates_nothing(rng):
     _nrt_python.memsys_disable_stats()
 
 
-def test_a_cached_parallel_caller_gets_nan_for_bad_rows(tmp_path, run_python):
+def test_a_cached_parallel_caller_gets_nan_for_bad_input(tmp_path, run_python):
     (tmp_path / "caller.py").write_text(
         "import numba, numpy as np, fastreg as fr\n"
         "@numba.njit(parallel=True, cache=True)\n"
-        "def fit_each(X, Y, out):\n"
+        "def fit_each(X, Y, n_lines, out):\n"
         "    for i in numba.prange(len(Y)):\n"
-        "        out[i] = fr.jit.ols(X, Y[i])\n"
+        "        fit = fr.jit.ols_summary(X, Y[i], out=np.empty((n_lines[i], 3)))\n"
+        "        out[i] = fit.sigma\n"
     )
     program = f"""
         import sys, warnings
@@ -163,13 +165,61 @@ def test_a_cached_parallel_caller_gets_nan_for_bad_rows(tmp_path, run_python):
         warnings.simplefilter("error")
         from caller import *
         rng = np.random.default_rng(0)
-        X, Y, out = rng.random((30, 2)), rng.random((40, 30)), np.zeros((40, 3))
-        expected = np.array([fr.lm(X, y).coef for y in Y])
-        Y[[0, 25], 3] = expected[[0, 25]] = np.nan
-        fit_each(X, Y, out)
+        X, Y, out = rng.random((30, 2)), rng.random((40, 30)), np.zeros(40)
+        expected, n_lines = np.array([fr.lm(X, y).sigma for y in Y]), np.full(40, 2)
+        Y[[0, 25], 3] = expected[[0, 25, 5, 30]] = np.nan
+        n_lines[[5, 30]] = 1, 3
+        fit_each(X, Y, n_lines, out)
         print(np.allclose(out, expected, equal_nan=True), len(fit_each.stats.cache_hits))
     """
-    assert [run_python(program), run_python(program)] == ["True 0", "True 1"]
+    look_again = "print(fit_each._cache.load_overload(*fit_each.signatures, fit_each.targetctx))"
+    assert run_python(program) == "True 0"
+    assert run_python(program, UPGRADE, look_again) == "True 1\nNone"
+
+
+def test_an_upgrade_reaches_the_caller_of_a_cached_caller(tmp_path, run_python):
+    (tmp_path / "caller.py").write_text(
+        "import numba, fastreg as fr\n"
+        "@numba.njit(cache=True)\n"
+        "def near(): return len(fr.jit.workspace(9, 1))\n"
+        "@numba.njit(cache=True)\n"
+        "def far(): return near()\n"
+    )
+    start = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); from caller import *"
+    report = "far(); print(len(near.stats.cache_hits), len(far.stats.cache_hits))"
+    run_python(start, "near()")
+    assert [run_python(start, report), run_python(start, UPGRADE, report)] == ["1 0", "0 0"]
+
+
+@pytest.mark.parametrize("cv", [2, 9, 32, 33, np.arange(300) % 4 * 2])
+@pytest.mark.parametrize("kind", ["plain", "outlier", "rare", "near perfect", "weightless fold"])
+def test_folds_that_products_cannot_score_are_refitted(rng, kind, cv):
+    X, y, w = sample(rng, 300, 3)
+    if kind == "outlier":
+        X[50, 0], y[50] = 1e12, 3e12
+    elif kind == "rare":
+        X[:, 1] = np.arange(300) == 50
+    elif kind == "near perfect":
+        y = X @ [1, 2, 3] + 1e-5 * rng.standard_normal(300)
+    elif kind == "weightless fold":
+        w[::4] = 0
+    with warnings.catch_warnings(action="ignore", category=fr.FitWarning):
+        rmse = fr.cross_validate(fr.lm(X, y, weights=w), cv).pooled["rmse"]
+    assert_allclose(jit.kfold_mse(X, y, cv, w), rmse**2, rtol=1e-8)
+
+
+@pytest.mark.parametrize(("n", "p"), [(4, 1), (9, 2), (257, 7), (300, 98), (300, 99)])
+def test_nothing_is_written_beyond_the_workspace(rng, n, p):
+    X, y, w = (array[::-1] for array in sample(rng, n, p))
+    length = len(jit.workspace(n, p))
+    for start in range(1, 9):
+        memory = np.full(length + 5000, 7.0)
+        work = memory[start : start + length]
+        assert jit.kfold_mse(X, y, min(n, 32), work=work) == jit.kfold_mse(X, y, min(n, 32))
+        assert_array_equal(jit.lasso(X, y, 0.1, w, work=work), jit.lasso(X, y, 0.1, w))
+        assert_array_equal(jit.cooks_distance(X, y, work=work), jit.cooks_distance(X, y))
+        work.fill(7.0)
+        assert (memory == 7).all()
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 1e200])
@@ -206,6 +256,7 @@ def test_bad_values_raise_and_spoil_the_output(rng, place, bad):
         (lambda X, y: jit.ols(X, y, out=np.empty(3, int)), "float64"),
         (lambda X, y: jit.ols_summary(X, y, out=np.empty((1, 3))), "two rows"),
         (lambda X, y: jit.ols(X, y, work=jit.workspace(60, 1)[:999]), "work is too small"),
+        (lambda X, y: jit.ols(X, y, work=jit.workspace(60, 2)[::-1]), "work as workspace"),
         (lambda X, y: jit.cooks_distance(X, y, out=np.empty(3)), "out must have"),
         (lambda X, y: jit.vif(X[:, :0]), "must have columns"),
         (lambda X, y: jit.lasso(X, y, -1), "lam must be"),

@@ -10,6 +10,7 @@ from bench.data import Sample, linear_sample, named_columns, shape_name, with_on
 from bench.targets import faster
 
 N_CHECKED = 20  # fits whose coefficients are compared
+DRIFT_WINDOW = 250
 POLARS = "polars-ds", "polars-ols"
 
 
@@ -82,6 +83,88 @@ def loop_problem(n_rows, n_columns):
             ours("allocating", partial(our_loop, reuse=False), target),
             ours("workspace", partial(our_loop, reuse=True), target),
             Entry("NumPy", "lstsq", numpy_loop),
+        ],
+    )
+
+
+# The other compiled functions, beside a loop in Python
+
+LAM, N_FOLDS = 0.05, 10
+
+
+def our_other_loop(problems, name):
+    import numba
+
+    from fastreg import jit
+
+    one = numba.njit(
+        {
+            "lasso": lambda X, y: jit.lasso(X, y, LAM, standardize=False),
+            "cooks_distance": lambda X, y: jit.cooks_distance(X, y),
+            "vif": lambda X, y: jit.vif(X),
+            "kfold_mse": lambda X, y: jit.kfold_mse(X, y, np.arange(len(y)) % N_FOLDS),
+        }[name]
+    )
+    loop = numba.njit(lambda Xs, ys: [one(Xs[i], ys[i]) for i in range(len(Xs))])
+    return lambda: np.array(loop(*problems))
+
+
+def peer_lasso(X, y, tol=1e-7):
+    from sklearn.linear_model import lasso_path
+
+    means, mean = X.mean(axis=0), y.mean()
+    centred = np.asfortranarray(X - means)
+    coef = lasso_path(centred, y - mean, alphas=[LAM], tol=tol, check_input=False)[1][:, 0]
+    return np.append(mean - means @ coef, coef)
+
+
+def peer_cooks_distance(X, y):
+    design = with_ones(X, "F")
+    rows = design @ np.linalg.inv(design.T @ design)
+    leverage, residuals = np.einsum("ij,ij->i", rows, design), y - design @ (y @ rows)
+    scale = design.shape[1] * (residuals @ residuals) / (len(y) - design.shape[1])
+    return (residuals / (1 - leverage)) ** 2 * leverage / scale
+
+
+def peer_vif(X, _):
+    centred = X - X.mean(axis=0)
+    gram = centred.T @ centred
+    return np.linalg.inv(gram).diagonal() * gram.diagonal()
+
+
+def peer_kfold_mse(X, y):
+    design, total = with_ones(X, "C"), 0.0
+    gram, scores = design.T @ design, y @ design
+    for fold in range(N_FOLDS):
+        rows, response = design[fold::N_FOLDS], y[fold::N_FOLDS]
+        coef = np.linalg.solve(gram - rows.T @ rows, scores - response @ rows)
+        errors = response - rows @ coef
+        total += errors @ errors
+    return total / len(y)
+
+
+IN_PYTHON = {
+    "lasso": ("scikit-learn", "lasso_path", peer_lasso),
+    "cooks_distance": ("NumPy", "normal equations", peer_cooks_distance),
+    "vif": ("NumPy", "normal equations", peer_vif),
+    "kfold_mse": ("NumPy", "normal equations", peer_kfold_mse),
+}
+
+
+def python_loop(problems, one):
+    return lambda: np.array(list(map(one, *problems)))
+
+
+def other_problem(name, n_rows, n_columns):
+    peer, setting, one = IN_PYTHON[name]
+    trusted = partial(one, tol=1e-14) if name == "lasso" else one
+    return Problem(
+        f"1,000 jit.{name} {shape_name(n_rows, n_columns)}",
+        partial(small_problems, n_rows, n_columns),
+        lambda problems: python_loop(problems, trusted)(),
+        [
+            ours("allocating", partial(our_other_loop, name=name)),
+            Entry(peer, setting, partial(python_loop, one=one)),
         ],
     )
 
@@ -209,10 +292,42 @@ def window_problem(n_rows, n_columns, window, *tables):
     )
 
 
+def drifting_series(scale):
+    """A timestamp and a random walk, with an outlier of 1e12 every 10,000 rows or so."""
+    rng, n_rows = np.random.default_rng(0), max(round(10_000_000 * scale), 4 * DRIFT_WINDOW)
+    X = np.c_[1.7e9 + np.arange(n_rows), rng.standard_normal(n_rows).cumsum()]
+    y = 0.01 * np.arange(n_rows) + X[:, 1] + rng.standard_normal(n_rows)
+    outliers = np.linspace(0, n_rows - DRIFT_WINDOW - N_CHECKED, n_rows // 10_000 + 2).astype(int)
+    X[outliers, 1], y[outliers - 1 + (outliers == 0)] = 1e12, -1e12
+    return Sample(X, y)
+
+
+def trusted_slopes(sample):
+    spans = (slice(end - DRIFT_WINDOW, end or None) for end in range(1 - N_CHECKED, 1))
+    pairs = ((sample.X[rows], sample.y[rows]) for rows in spans)
+    return np.array([coefficients(X - X[0], y - y[0])[1:] for X, y in pairs])
+
+
+def drift_problem():
+    """The error is that of the slopes in the last windows, which an outlier has only just left."""
+    peer, window = POLARS[0], DRIFT_WINDOW
+    return Problem(
+        f"window {window}, 10M×2, drift",
+        drifting_series,
+        trusted_slopes,
+        [
+            ours("arrays", partial(our_windows, window=window), once=True),
+            Entry(peer, "rolling", partial(peer_windows, peer=peer, window=window), once=True),
+        ],
+        error=lambda _, answer, trusted: float(abs(answer[:, 1:] / trusted - 1).max()),
+    )
+
+
 PROBLEMS = [
     loop_problem(100, 5),
     loop_problem(20, 2),
     loop_problem(500, 20),
+    *(other_problem(name, 100, 5) for name in IN_PYTHON),
     group_problem(2_000_000, 5, 10_000, "sorted", peers=POLARS),
     group_problem(2_000_000, 5, 10_000, "shuffled", peers=POLARS),
     group_problem(2_000_000, 5, 10_000, "shuffled", key_type=str),
@@ -224,4 +339,5 @@ PROBLEMS = [
     window_problem(1_000_000, 1, 20),
     window_problem(500_000, 5, 10_000),
     window_problem(100_000, 20, 250),
+    drift_problem(),
 ]

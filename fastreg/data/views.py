@@ -84,6 +84,21 @@ def _floats(given: Any, shape: Any) -> Implementation:
     return lambda given, shape: given
 
 
+def room(work: Any, length: int) -> Floats:
+    """Return the caller's workspace, or else a new one of this length."""
+    space = floats(work, (length,))
+    if not space.flags.c_contiguous:
+        raise TypeError(f"{_NOT_FLOATS}.")
+    return space
+
+
+@overload(room, strict=False)  # type: ignore[untyped-decorator]
+def _room(work: Any, length: Any) -> Implementation:
+    if getattr(work, "layout", "C") != "C":
+        raise TypingError(f"{_NOT_FLOATS}, not {work}.")
+    return lambda work, length: floats(work, (length,))
+
+
 def count_and_labels(cv: Any, work: Floats) -> tuple[int, Integers]:
     """Return a number of folds and no labels, or else no number and a label for each row."""
     if isinstance(cv, Integral):

@@ -32,7 +32,7 @@ def _digest(content: bytes) -> bytes:
 
 # Read at import, so that it describes the code in memory even if the files change later.
 _SOURCES = b"".join(path.read_bytes() for path in sorted(_HERE.rglob("*.py")))
-_VERSION = _digest(_SOURCES).hex()
+VERSION = _digest(_SOURCES).hex()
 
 
 def _folders() -> list[Path]:
@@ -54,7 +54,7 @@ class KernelCache(NullCache):
         tools = sys.version, numba.__version__, llvmlite.__version__, np.__version__
         settings = config.BOUNDSCHECK, config.OPT, config.LOOP_VECTORIZE, config.SLP_VECTORIZE
         target = _digest(repr((tools, settings, codegen.magic_tuple())).encode()).hex()
-        return f"{self._name}-{_VERSION}-{target}.kernel"
+        return f"{self._name}-{VERSION}-{target}.kernel"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         if not _SOURCES:  # a frozen or zipped package cannot tell its versions apart
@@ -81,7 +81,7 @@ class KernelCache(NullCache):
                 draft.replace(folder / self._file_name(cres.codegen))
                 self.is_stored = True
                 for file in folder.glob(f"{self._name}-*.kernel"):
-                    if _VERSION not in file.name:
+                    if VERSION not in file.name:
                         file.unlink(missing_ok=True)
                 return
             except OSError:

@@ -20,8 +20,7 @@ from fastreg.kernels.factor import (
     SINGLE_ALIAS_TOLERANCE,
     SMALL_INPUT,
 )
-from fastreg.kernels.folds import fold_of
-from fastreg.kernels.jit import Flags, Vector, inner, kernel
+from fastreg.kernels.jit import Vector, inner, kernel
 from fastreg.kernels.memory import LINE, first_line, flags_at, floats_at, integers_at, whole_lines
 from fastreg.kernels.pack import pack
 from fastreg.kernels.simd import LANES, Code, Value, Variable, vectorised
@@ -40,13 +39,11 @@ from fastreg.kernels.sweep import Arithmetic, triangle
 # An array as a line of a chunk's table, and then its number of rows, which is -1 for no array.
 View = Annotated[tuple[int, ...], types.UniTuple(types.int64, 6)]
 Output = Annotated[NDArray[np.float64], types.Array(types.float64, 1, "A")]
-Labels = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "A", readonly=True)]
 N_ROWS = 5
 NO_VIEW = (0, 0, 0, 0, 0, -1)
 
 _FLOAT32 = DTYPES.index(np.dtype("f4"))
-_RESIDUAL, _LEVERAGE = SPARE, SPARE - 1  # lines of the block, counted back from its end
-_SHUFFLE = int(np.random.SeedSequence(0).generate_state(1)[0])  # that of `cv=` with seed=0
+RESIDUAL, _LEVERAGE = SPARE, SPARE - 1  # lines of the block, counted back from its end
 _ROUNDING = 8 * EPSILON  # of a response that was computed from the columns
 _IN_ALIAS = 10.0  # how far beyond rounding a column's part in an alias must be
 
@@ -113,7 +110,7 @@ def check_sums(in_range: bool, nobs: float) -> None:
 
 
 @inner
-def _solve(chunk: Chunk, run: Run, has_response: bool) -> None:
+def solve_job(chunk: Chunk, run: Run, has_response: bool) -> None:
     refine = ALWAYS if chunk.stop * chunk.n_dense**2 <= SMALL_INPUT else AS_NEEDED
     solve_run(chunk, refine if has_response else NO_RESPONSE, run)
     check_sums(run.problem.totals[sweep.RANK, 0] >= 0, run.problem.totals[sweep.NOBS, 0])
@@ -134,7 +131,7 @@ def ols(
     fail(stderr)
     check_coef(X, intercept, coef)
     chunk, run, _ = open_job(X, y, weights, intercept, work, 0)
-    _solve(chunk, run, True)
+    solve_job(chunk, run, True)
     columns, totals = run.problem.columns[1 - intercept :, 0], run.problem.totals[:, 0]
     for j in range(len(coef)):
         coef[j] = columns[sweep.COEF * chunk.n_dense + j]
@@ -157,7 +154,7 @@ def _measure_block(code: Code, problem: Any, block: Any, count: Value, first: Va
                     (high.value, low.value), entry, (block.load((k, row)),)
                 )
             remainder = high.value + low.value
-            block.store((n_lines - _RESIDUAL, row), remainder)
+            block.store((n_lines - RESIDUAL, row), remainder)
             block.store((n_lines - _LEVERAGE, row), leverage.value)
             leverage.value += (
                 remainder * problem.columns[on.size * sweep.INVERSE + j, 0] * remainder
@@ -165,7 +162,7 @@ def _measure_block(code: Code, problem: Any, block: Any, count: Value, first: Va
 
 
 @inner
-def _measure(chunk: Chunk, row: int, run: Run, with_leverage: bool) -> int:
+def measure(chunk: Chunk, row: int, run: Run, with_leverage: bool) -> int:
     """Measure the block of rows from `row` on, as though of unit weight, and count them."""
     size, count, shift = chunk.n_dense, min(chunk.stop - row, BLOCK_ROWS), run.results[0]
     for j in range(size):
@@ -183,7 +180,7 @@ def cooks_distance(
     if len(out) != X[N_ROWS]:
         raise ValueError("out must have a place for each row of X.")
     chunk, run, _ = open_job(X, y, weights, intercept, work, 0)
-    _solve(chunk, run, True)
+    solve_job(chunk, run, True)
     block, problem, size = run.scratch.block, run.problem, chunk.n_dense
     noise, direction = 0.0, problem.basis[triangle(size - 1) :, 0]
     for j in range(1, size):
@@ -197,8 +194,8 @@ def cooks_distance(
         return
     scale = problem.totals[sweep.RANK, 0] * problem.totals[sweep.SIGMA, 0] ** 2
     for row in range(0, len(out), BLOCK_ROWS):
-        for i in range(_measure(chunk, row, run, True)):
-            weight, residual = block[len(block) - WEIGHT, i], block[len(block) - _RESIDUAL, i]
+        for i in range(measure(chunk, row, run, True)):
+            weight, residual = block[len(block) - WEIGHT, i], block[len(block) - RESIDUAL, i]
             leverage = weight * block[len(block) - _LEVERAGE, i]
             if weight > 0.0 and leverage <= FULL_LEVERAGE:
                 out[row + i] = weight * (residual / (1 - leverage)) ** 2 * leverage / scale
@@ -211,7 +208,7 @@ def vif(X: View, weights: View, work: Vector, out: Output) -> None:
         raise ValueError("X must have columns, and out a place for each of them.")
     first_column = X[0], X[1], X[2], 1, X[4], X[5]
     chunk, run, _ = open_job(X, first_column, weights, True, work, 0)
-    _solve(chunk, run, False)
+    solve_job(chunk, run, False)
     size, columns = chunk.n_dense, run.problem.columns[:, 0]
     variances, noises = columns[sweep.VARIANCE * size :], columns[sweep.NOISE * size :]
     for j in range(1, size - 1):
@@ -223,47 +220,3 @@ def vif(X: View, weights: View, work: Vector, out: Output) -> None:
             for k in range(1, j + 1):
                 if k == j or abs(alias[k]) > _IN_ALIAS * noise * math.sqrt(variances[k]):
                     out[k - 1] = math.nan
-
-
-@inner
-def _mark_fold(labels: Labels, n_folds: int, fold: int, keep: Flags) -> int:
-    """Keep the rows outside the fold, and count those in it."""
-    count = 0
-    for i in range(len(keep)):
-        is_in = (labels[i] if len(labels) else fold_of(i, n_folds, _SHUFFLE)) == fold
-        keep[i], count = not is_in, count + is_in
-    return count
-
-
-@kernel
-def kfold_mse(
-    X: View, y: View, weights: View, intercept: bool, work: Vector, n_folds: int, labels: Labels
-) -> float:
-    """`labels` gives each row's fold, or is empty for `n_folds` shuffled ones."""
-    n_rows = X[N_ROWS]
-    whole, run, rest = open_job(X, y, weights, intercept, work, n_rows // 8 + 1)
-    for label in labels:
-        if not 0 <= label < n_rows or len(labels) != n_rows:
-            raise ValueError(
-                "cv must give each row of X a fold, from 0 to below the number of rows."
-            )
-        n_folds = max(n_folds, label + 1)
-    if not 2 <= n_folds <= n_rows:
-        raise ValueError("cv must give from 2 folds to as many as X has rows.")
-    keep, block, total, total_weight = flags_at(rest, 1, n_rows)[0], run.scratch.block, 0.0, 0.0
-    chunk = Chunk(
-        whole.table, 0, n_rows, whole.n_dense, whole.weighted, keep,
-        whole.entry_starts, whole.entry_slots, whole.entry_values,
-    )  # fmt: skip
-    for fold in range(n_folds):
-        count = _mark_fold(labels, n_folds, fold, keep)
-        if count == n_rows:
-            raise ValueError("cv gives every row the same fold; there must be at least two.")
-        if count:
-            _solve(chunk, run, True)
-            for row in range(0, n_rows, BLOCK_ROWS):
-                for i in range(_measure(whole, row, run, False)):
-                    weight = 0.0 if keep[row + i] else block[len(block) - WEIGHT, i]
-                    total += weight * block[len(block) - _RESIDUAL, i] ** 2
-                    total_weight += weight
-    return total / total_weight

@@ -9,13 +9,19 @@ from fastreg.kernels.anywhere import anywhere
 from fastreg.kernels.chunk import WIDTH
 from fastreg.kernels.direct import Job, Output, View, check_coef, check_sums, fail, open_job
 from fastreg.kernels.exact import add_product, two_sum
-from fastreg.kernels.factor import LARGEST_SUM_SQ, SMALLEST_SUM_SQ
+from fastreg.kernels.factor import (
+    LARGEST_SUM_SQ,
+    SHIFT_LOSS,
+    SHIFT_TRIES,
+    SMALLEST_SUM_SQ,
+    variance_of,
+)
 from fastreg.kernels.jit import Matrix, ReadVector, Vector, inner, kernel
 from fastreg.kernels.long_sums import clear, sum_run
 from fastreg.kernels.memory import floats_at, integers_at, whole_lines
 from fastreg.kernels.newton import N_WORK_LINES, Iterate, trace_gram
 from fastreg.kernels.pack import choose_shift
-from fastreg.kernels.penalty import Penalty
+from fastreg.kernels.penalty import EXACT_TOL, LEAST_STONE, WEAK, Penalty
 from fastreg.kernels.products import add_products
 from fastreg.kernels.small import SQUARES
 from fastreg.kernels.support import BATCH, Support
@@ -26,10 +32,7 @@ _MEAN, _LEAD, _SCALE, _SPREAD, _SHARP, _SMOOTH, _SLACK, _COEF, _SCORE, _SIGN, _P
 _SCALARS, _INVERSE, _FOUND, _OTHERS = range(_PULL + 1, _PULL + 5)
 _INTEGER_LINES = 4
 
-_TOLERANCE, _STRIDE, _LEAST_STONE = 1e-7, 0.5, 1e-6
-_CONSTANT = 1e-14  # of a column's products, the share that rounding alone could leave as variance
-_SHIFT_LOSS, _SHIFT_TRIES = 1e3, 6
-_WEAK = 1e-5  # a penalty on a unit column that may leave nearly dependent ones undamped
+_STRIDE = 0.5  # from one λ to the next on the way down
 _EXCLUDED = 1e3  # as a column's rounding, this makes it aliased
 
 
@@ -52,7 +55,7 @@ def _summarise(job: Job, lines: Matrix) -> None:
     clear(results)
     if job.run.problem.intercept:
         choose_shift(chunk, job.run.scratch, shift)
-    for _ in range(_SHIFT_TRIES):
+    for _ in range(SHIFT_TRIES):
         clear(products)
         nobs, is_poor = add_products(chunk, shift, job.run.scratch, products)[1], False
         for j in range(1, size):
@@ -60,10 +63,10 @@ def _summarise(job: Job, lines: Matrix) -> None:
             is_tiny = sum_sq <= SMALLEST_SUM_SQ and (sum_sq > 0.0 or products[j, 0] != 0.0)
             check_sums(sum_sq < LARGEST_SUM_SQ and not is_tiny, nobs)
             lead, square = products[j, 0] / products[0, 0], sum_sq / products[0, 0]
-            variance = square - lead**2 if square - lead**2 > _CONSTANT * square else 0.0
+            variance = variance_of(square, lead)
             lines[_MEAN, j - 1], lines[_SPREAD, j - 1] = shift[j] + lead, math.sqrt(variance)
             if job.run.problem.intercept:
-                if square > _SHIFT_LOSS * variance:
+                if square > SHIFT_LOSS * variance:
                     shift[j], is_poor = shift[j] + lead, True
                 lines[_LEAD, j - 1], square = lead, variance
             lines[_SCALE, j - 1] = 1.0 / math.sqrt(square) if square else 0.0
@@ -99,12 +102,12 @@ def _descend(job: Job, products: Matrix, lam: float, lines: Matrix) -> float:
         if sharp[j]:
             largest, weakest = max(largest, abs(point.score[j]) / sharp[j]), min(weakest, sharp[j])
     for j in range(width):
-        lines[_SLACK, j] = _TOLERANCE * (sharp[j] or min(weakest, 1e100))
-    penalty = Penalty(sharp, lines[_SMOOTH], lines[_SLACK], _TOLERANCE, 1.0, False)
+        lines[_SLACK, j] = EXACT_TOL * (sharp[j] or min(weakest, 1e100))
+    penalty = Penalty(sharp, lines[_SMOOTH], lines[_SLACK], EXACT_TOL, 1.0, False)
     stone, miss, found = lines[_SCALARS, :1], lines[_SCALARS, 1:2], lines[_FOUND : _FOUND + 1]
     stone[0] = largest
     while True:
-        stone[0] = max(stone[0] * _STRIDE if stone[0] > largest * _LEAST_STONE else lam, lam)
+        stone[0] = max(stone[0] * _STRIDE if stone[0] > largest * LEAST_STONE else lam, lam)
         trace_gram(gram, penalty, stone, point, support, found, miss)
         if stone[0] == lam:
             return miss[0]
@@ -161,7 +164,7 @@ def _settle(job: Job, pulls: ReadVector, signs: Vector, coef: Vector) -> bool:
         if blocker >= 0:
             coef[blocker] = signs[blocker] = 0.0
             continue
-        worst, entering = 1.0 + _TOLERANCE, -1
+        worst, entering = 1.0 + EXACT_TOL, -1
         for j in range(width):
             if not signs[j] and abs(_score(problem, j + 1)) > worst * pulls[j]:
                 worst, entering = abs(_score(problem, j + 1)) / pulls[j], j
@@ -198,7 +201,7 @@ def lasso(
         strength = lines[_SPREAD, j] if standardize and scales[j] else 1.0
         lines[_SHARP, j] = strength * (scales[j] or 1.0) * response_scale
         pulls[j] = lam * strength * products[0, 0]
-        is_weak |= scales[j] > 0.0 and lam * lines[_SHARP, j] < _WEAK
+        is_weak |= scales[j] > 0.0 and lam * lines[_SHARP, j] < WEAK
     is_solved = _descend(job, products, lam, lines) <= 1.0
     for j in range(width):
         coef[j] *= scales[j] / response_scale

@@ -1,8 +1,9 @@
 """Cholesky factorisation, column by column, that also tells rank and how many digits are left."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from fastreg.kernels.anywhere import anywhere
 from fastreg.kernels.jit import Matrix, ReadVector, Vector, reduction
 
 EPSILON = 2.0**-52
@@ -17,6 +18,16 @@ LARGEST_GROWTH = 5e4  # of rounding in an answer that is not refined; leaves 11 
 FULL_LEVERAGE = 1 - 1e-10  # anything above is 1 but for rounding
 ALIASED = -1.0  # in place of a loss
 SMALLEST_SUM_SQ, LARGEST_SUM_SQ = 1e-280, 1e280  # beyond these, a variance has no float64
+SHIFT_LOSS = 1e3  # how far a poor shift may inflate a sum of squares before we start again
+SHIFT_TRIES = 6
+_CONSTANT = 1e-14  # of a mean square, the share that rounding alone could leave as variance
+
+
+@anywhere
+def variance_of(mean_sq: Any, mean: Any) -> Any:
+    """Return a variance, or an array of them: zero where it may be only rounding."""
+    variance = mean_sq - mean**2
+    return abs(variance) * (variance > _CONSTANT * mean_sq)
 
 
 class Factor(NamedTuple):

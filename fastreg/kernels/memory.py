@@ -46,3 +46,4 @@ def _matrix_maker(element: Any) -> Callable[..., Any]:
 
 
 floats_at, integers_at, flags_at = map(_matrix_maker, (types.float64, types.int64, types.boolean))
+codes_at = _matrix_maker(types.int32)

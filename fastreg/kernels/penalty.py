@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from fastreg.kernels.jit import ReadVector, Vector, inner, kernel
 
+EXACT_TOL = 1e-7  # the default for Newton's method
+LEAST_STONE = 1e-6  # of the largest λ; below it, no stepping stones are laid
+WEAK = 1e-5  # a penalty on a unit column that may leave nearly dependent ones undamped
 _ROUNDING = 2e-15
 _NEGLIGIBLE = -230.0  # the logarithm of a coefficient whose powers could overflow
 _MOST_STEPS = 100

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.data.parts import Array, Floats
+from fastreg.kernels.factor import variance_of
 from fastreg.passes.screen import NotFiniteError
 from fastreg.passes.threads import run_in_order
 
@@ -15,7 +16,6 @@ _BLOCK_VALUES = 2**18  # a block is read twice, the second time from cache
 _BLOCK_PREDICTORS = 2**15
 _FEWEST_ROWS, _TASKS = 256, 16
 _GOLDEN = (5**0.5 - 1) / 2
-_CONSTANT = 1e-14  # of a mean square, the share that rounding alone could leave as variance
 _FAR = 1e4  # how many spreads from zero a column may lie before blocks are centred
 
 # Given a line of predictors for each class and the response, a family returns each row's loss, and
@@ -110,9 +110,8 @@ class Likelihood:
         leads, squares = self._add_up(work)
         if not np.isfinite(squares).all():
             raise NotFiniteError
-        variances = squares - leads**2 * intercept
         self.centres = (origin + leads) * intercept
-        self.squares = np.where(variances > _CONSTANT * squares, variances, 0.0)
+        self.squares = variance_of(squares, leads * intercept)
         is_far = (self.centres**2 > _FAR**2 * self.squares) & (self.squares > 0)
         self._is_far = bool(is_far.any()) and not self.is_sparse
 

@@ -14,12 +14,14 @@ import numpy as np
 from numba.core.registry import cpu_target
 
 from fastreg.data.parts import Floats
-from fastreg.data.views import can_raise, count_and_labels, floats, readable, view
-from fastreg.kernels import direct, direct_lasso
+from fastreg.data.views import can_raise, count_and_labels, floats, readable, room, view
+from fastreg.kernels import direct, direct_folds, direct_lasso
 from fastreg.kernels.anywhere import anywhere
 from fastreg.kernels.chunk import WIDTH
 from fastreg.kernels.direct import N_ROWS, job_length
+from fastreg.kernels.direct_folds import folds_length
 from fastreg.kernels.direct_lasso import lasso_length
+from fastreg.solvers.stamp import stamp
 
 
 class Estimates(NamedTuple):
@@ -42,6 +44,7 @@ def _guarded(kernel: Callable[..., Any], failure: Any = None) -> Callable[..., A
 
     @anywhere
     def call(*arguments: Any) -> Any:
+        stamp()
         if can_raise():
             return kernel(*arguments)
         try:
@@ -53,7 +56,7 @@ def _guarded(kernel: Callable[..., Any], failure: Any = None) -> Callable[..., A
 
 
 _ols = _guarded(direct.ols, (math.nan, math.nan, 0, 0))
-_kfold_mse = _guarded(direct.kfold_mse, math.nan)
+_kfold_mse = _guarded(direct_folds.kfold_mse, math.nan)
 _lasso = _guarded(direct_lasso.lasso)
 _cooks_distance = _guarded(direct.cooks_distance)
 _vif = _guarded(direct.vif)
@@ -65,9 +68,13 @@ def workspace(n_rows: int, n_columns: int) -> Floats:
 
     It may be reused at will, but by only one thread at a time.
     """
+    stamp()
     if n_rows < 0 or n_columns < 0:
-        raise ValueError("n_rows and n_columns must not be negative.")
-    return np.empty(job_length(n_columns) + max(lasso_length(n_columns), n_rows // 8 + 1))
+        if can_raise():
+            raise ValueError("n_rows and n_columns must not be negative.")
+        return np.empty(0)
+    extra = max(lasso_length(n_columns), folds_length(n_rows, n_columns))
+    return np.empty(job_length(n_columns) + extra)
 
 
 @anywhere
@@ -78,7 +85,7 @@ def ols(
     arrays = readable(X), readable(y), readable(weights)
     matrix, constant = view(arrays[0]), bool(intercept)
     coef = floats(out, (matrix[WIDTH] + constant,))
-    space = floats(work, (job_length(matrix[WIDTH]),))
+    space = room(work, job_length(matrix[WIDTH]))
     _ols(matrix, view(arrays[1]), view(arrays[2]), constant, space, coef, coef[:0])
     return coef
 
@@ -93,8 +100,11 @@ def ols_summary(
     lines = floats(out, (2, matrix[WIDTH] + constant))
     if len(lines) != 2:
         lines.fill(math.nan)
-        raise ValueError("out must have two rows, for the coefficients and their errors.")
-    space = floats(work, (job_length(matrix[WIDTH]),))
+        if can_raise():
+            raise ValueError("out must have two rows, for the coefficients and their errors.")
+        line = lines[0][: lines.size]  # empty if there is no such row
+        return Estimates(line, line, math.nan, math.nan, 0, 0)
+    space = room(work, job_length(matrix[WIDTH]))
     sigma, r2, nobs, rank = _ols(
         matrix, view(arrays[1]), view(arrays[2]), constant, space, lines[0], lines[1]
     )
@@ -116,7 +126,7 @@ def lasso(
     arrays = readable(X), readable(y), readable(weights)
     matrix, constant = view(arrays[0]), bool(intercept)
     coef = floats(out, (matrix[WIDTH] + constant,))
-    space = floats(work, (job_length(matrix[WIDTH]) + lasso_length(matrix[WIDTH]),))
+    space = room(work, job_length(matrix[WIDTH]) + lasso_length(matrix[WIDTH]))
     _lasso(
         matrix,
         view(arrays[1]),
@@ -137,7 +147,7 @@ def cooks_distance(
     """Return each row's Cook's distance: NaN at leverage 1, at weight 0 and in a perfect fit."""
     arrays = readable(X), readable(y), readable(weights)
     matrix = view(arrays[0])
-    distances, space = floats(out, (matrix[N_ROWS],)), floats(work, (job_length(matrix[WIDTH]),))
+    distances, space = floats(out, (matrix[N_ROWS],)), room(work, job_length(matrix[WIDTH]))
     _cooks_distance(matrix, view(arrays[1]), view(arrays[2]), bool(intercept), space, distances)
     return distances
 
@@ -147,7 +157,7 @@ def vif(X: Any, weights: Any = None, out: Any = None, work: Any = None) -> Float
     """Return each column's variance inflation factor: NaN if it is part of an exact dependence."""
     arrays = readable(X), readable(weights)
     matrix = view(arrays[0])
-    factors, space = floats(out, (matrix[WIDTH],)), floats(work, (job_length(matrix[WIDTH]),))
+    factors, space = floats(out, (matrix[WIDTH],)), room(work, job_length(matrix[WIDTH]))
     _vif(matrix, view(arrays[1]), space, factors)
     return factors
 
@@ -162,7 +172,7 @@ def kfold_mse(
     """
     arrays = readable(X), readable(y), readable(weights)
     matrix = view(arrays[0])
-    space = floats(work, (job_length(matrix[WIDTH]) + matrix[N_ROWS] // 8 + 1,))
+    space = room(work, job_length(matrix[WIDTH]) + folds_length(matrix[N_ROWS], matrix[WIDTH]))
     n_folds, labels = count_and_labels(cv, space)
     return _kfold_mse(
         matrix, view(arrays[1]), view(arrays[2]), bool(intercept), space, n_folds, labels

@@ -10,11 +10,12 @@ import numpy as np
 from fastreg.data.folds import Folds
 from fastreg.data.parts import Array, Floats
 from fastreg.exceptions import ConvergenceWarning, warn
+from fastreg.kernels.penalty import EXACT_TOL
 from fastreg.models.penalised.gaussian import suits_summary
 from fastreg.models.plain.predictors import Predictors
 from fastreg.models.training import check_moments
 from fastreg.passes.folds import summarise_folds
-from fastreg.solvers.paths.penalty import EXACT_TOL, Settings
+from fastreg.solvers.paths.penalty import Settings
 from fastreg.solvers.plain.elastic import FromColumns, FromSummary, duality_gap
 
 USUAL_TOL = 1e-4  # scikit-learn's, which our own defaults exceed

@@ -9,13 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.data.parts import Floats, Integers, Mask
-from fastreg.kernels.penalty import Penalty, entry_score
+from fastreg.kernels.penalty import EXACT_TOL, LEAST_STONE, Penalty, entry_score
 
-EXACT_TOL, DESCENT_TOL = 1e-7, 1e-3  # the defaults for Newton's method and for coordinate descent
+DESCENT_TOL = 1e-3  # the default for coordinate descent
 HUGE = 1e150  # a λ that leaves only the unpenalised columns
 _LEAST_L1_RATIO = 1e-3  # that the start of a grid assumes
 _LONGEST_STRIDE = 0.7  # from one λ to the next, as a ratio
-_LEAST_STONE = 1e-6
 
 
 class Scaling(NamedTuple):
@@ -143,7 +142,7 @@ def with_stepping_stones(lambdas: Floats, start: float) -> tuple[Floats, Mask]:
 
     Many small steps from warm starts cost less than one long one.
     """
-    ends = np.clip(np.concatenate([[start], lambdas]), start * _LEAST_STONE, start)
+    ends = np.clip(np.concatenate([[start], lambdas]), start * LEAST_STONE, start)
     if not start > 0 or (ends[1:] >= ends[:-1] * _LONGEST_STRIDE).all():
         return lambdas, np.ones(len(lambdas), bool)
     steps = np.ceil(np.log(ends[1:] / ends[:-1]) / math.log(_LONGEST_STRIDE)).clip(1).astype(int)

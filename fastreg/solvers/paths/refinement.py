@@ -12,7 +12,7 @@ import numpy as np
 
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.kernels.factor import EPSILON
-from fastreg.kernels.penalty import Penalty
+from fastreg.kernels.penalty import WEAK, Penalty
 from fastreg.passes.blas import matmul, one_blas_thread
 from fastreg.solvers.factor import factorise
 from fastreg.solvers.paths.ridge import whiten
@@ -21,7 +21,6 @@ from fastreg.solvers.paths.ridge import whiten
 _LARGEST_LOSS = 1e6  # that is left as it is
 _MISSED_LOSS = 1e10  # that counts as a miss, if there is no root to settle it
 _USABLE_LOSS = 1e12  # from which the cross-products no longer point the way
-_WEAK = 1e-5  # a penalty on a unit column
 _HOLDING, _RUN_OFF = 1e-9, 1e3  # a penalty on a unit column, and a coefficient of one
 _NOISE = 1e-13  # in a score
 _LEAST_SIZE = 1e-12  # a singular value; below it, columns count as dependent
@@ -78,9 +77,9 @@ def doubts(
     """
     strengths, found = np.where(used, penalty.sharp + penalty.smooth, np.nan), {}
     least = strengths.min(where=used, initial=1e100)
-    for k in np.flatnonzero(lambdas * least < _WEAK)[::-1].tolist():
+    for k in np.flatnonzero(lambdas * least < WEAK)[::-1].tolist():
         is_free = (coefs[k] != 0) | (lambdas[k] * penalty.sharp < _NOISE)
-        weak = np.flatnonzero(is_free & (lambdas[k] * strengths < _WEAK))
+        weak = np.flatnonzero(is_free & (lambdas[k] * strengths < WEAK))
         if len(weak) > most_columns:
             continue
         whitening = whiten(gram_of(weak), lambdas[k] * penalty.smooth[weak])

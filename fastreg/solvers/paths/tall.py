@@ -10,6 +10,7 @@ import numpy as np
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Integers
 from fastreg.data.rows import Rows
+from fastreg.kernels.factor import variance_of
 from fastreg.kernels.support import aligned_lines
 from fastreg.passes.blas import matmul
 from fastreg.solvers.least_squares import orthogonal_columns
@@ -24,7 +25,6 @@ from fastreg.solvers.paths.refinement import Root, doubts, settle
 from fastreg.solvers.paths.ridge import Spectrum, ridge_coefs, spectra_of_gram, whiten
 from fastreg.solvers.paths.working import GramSolver
 
-_CONSTANT = 1e-14  # of a column's products, the share that rounding alone could leave as variance
 _BLURRED = 1e-8  # a unit column's remainder, which its coefficients on the others magnify
 _FAR = 10.0  # a standardised coefficient that may have run off along mere rounding
 _WORK_PER_CALL = 1e8  # cells of the cross-products times λ; Ctrl-C waits for a call
@@ -58,8 +58,7 @@ class SummaryProblem:
         products, weight = moments.products, moments.total_weight
         self._leads = leads = products[0, 1:] / weight  # of the means over the shift
         squares = products.diagonal()[1:] / weight
-        variances = squares - leads**2
-        variances[variances <= _CONSTANT * squares] = 0.0
+        variances = variance_of(squares, leads)
         means = moments.shift[1:] + leads
         scaling = Scaling.of(means[:-1], variances[:-1], settings, intercept)
         self.null_mean_sq = float(variances[-1] if intercept else squares[-1])

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.data.parts import Floats, Integers, Mask
-from fastreg.kernels.penalty import Penalty, entry_score
+from fastreg.kernels.penalty import EXACT_TOL, Penalty, entry_score
 from fastreg.kernels.review import count_violations
 from fastreg.kernels.support import aligned_lines
 from fastreg.passes.blas import matmul, one_blas_thread
@@ -22,7 +22,6 @@ from fastreg.passes.columns import ColumnStore, Selection, mean_and_variance
 from fastreg.solvers.factor import reciprocal
 from fastreg.solvers.paths.penalty import (
     DESCENT_TOL,
-    EXACT_TOL,
     HUGE,
     Scaling,
     Settings,
