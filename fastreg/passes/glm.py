@@ -141,8 +141,7 @@ def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int 
         for_pieces(rows, work, merge, time, shape[0] * size, n_made)
         rows.verify(sum(checksums))
     else:
-        tasks = _sample(rows.n_rows, one_in)
-        run_in_order(tasks, lambda runs: work(rows.piece(*r) for r in runs), merge, rows.threads)
+        _for_sample(rows, work, merge, one_in)
     gram, reach, totals = merged[0]
     reach[0] = 1.0
     products = gram[:, slots] if wanted == SCORE else symmetric(gram)[np.ix_(slots, slots)]
@@ -151,10 +150,13 @@ def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int 
     return Scoring(score, products, reach[slots], deviance, prior_weight)
 
 
-def score_lines(rows: Rows, model: Model, shift: Floats, coefs: Floats) -> tuple[Floats, Floats]:
+def score_lines(
+    rows: Rows, model: Model, shift: Floats, coefs: Floats, one_in: int = 1
+) -> tuple[Floats, Floats]:
     """Return the score and the deviance at each line of coefficients of the shifted columns.
 
     The family is binomial or Poisson, with its canonical link, and the rows are known to be finite.
+    `one_in` chooses the same rows as in `score_rows`.
     """
     lines, shift = tiled(rows.by_slot(coefs)), rows.by_slot(shift)
     scores, deviances, checksums = np.zeros_like(lines), np.zeros(len(lines)), []
@@ -173,18 +175,25 @@ def score_lines(rows: Rows, model: Model, shift: Floats, coefs: Floats) -> tuple
             np.add(deviances, result[1], out=deviances)
         checksums.append(result[2])
 
-    for_pieces(rows, work, merge, pass_time(rows, SCORE) * (1 + len(lines) / 8), lines.size)
-    rows.verify(sum(checksums))
+    if one_in == 1:
+        for_pieces(rows, work, merge, pass_time(rows, SCORE) * (1 + len(lines) / 8), lines.size)
+        rows.verify(sum(checksums))
+    else:
+        _for_sample(rows, work, merge, one_in)
     return scores[: len(coefs), rows.slots], deviances[: len(coefs)]
 
 
-def _sample(n_rows: int, one_in: int) -> list[list[tuple[int, int]]]:
+def _for_sample(
+    rows: Rows, work: Callable[[Iterator[Piece]], Any], merge: Callable[[Any], None], one_in: int
+) -> None:
+    n_rows = rows.n_rows
     n_blocks = max(n_rows // one_in // BLOCK_ROWS, 1)
     n_runs = min(_RUNS, n_blocks)
     length = n_blocks // n_runs * BLOCK_ROWS
     starts = [(2 * run + 1) * (n_rows - length) // (2 * n_runs) for run in range(n_runs)]
     runs = [(start, start + length) for start in starts]
-    return [runs[first : first + _RUNS_PER_TASK] for first in range(0, n_runs, _RUNS_PER_TASK)]
+    tasks = [runs[first : first + _RUNS_PER_TASK] for first in range(0, n_runs, _RUNS_PER_TASK)]
+    run_in_order(tasks, lambda some: work(rows.piece(*run) for run in some), merge, rows.threads)
 
 
 class Outcomes(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -12,10 +13,10 @@ from fastreg.data.parts import Floats, Integers, Mask, take
 from fastreg.data.rows import Rows
 from fastreg.kernels.scoring import INFORMATION, Model
 from fastreg.lazy import lazy
-from fastreg.passes.glm import Point, score_lines, score_rows
+from fastreg.passes.glm import Point, Scoring, score_lines, score_rows
 from fastreg.passes.screen import NotFiniteError
 from fastreg.solvers.glm.problem import null_point
-from fastreg.solvers.glm.proximal import DEFAULT_TOL, Follower, GramQuadratic
+from fastreg.solvers.glm.proximal import DEFAULT_TOL, Follower, GramQuadratic, Solutions
 from fastreg.solvers.least_squares import no_change
 from fastreg.solvers.paths.penalty import (
     HUGE,
@@ -26,6 +27,12 @@ from fastreg.solvers.paths.penalty import (
 )
 from fastreg.solvers.paths.results import Trace
 from fastreg.solvers.paths.ridge import effective_df
+
+_FEW_LAMBDAS = 4
+_TALL = 20  # rows for each column, from which Newton's method needs no stepping stones
+_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COLUMN = 4000, 100  # where the classes are even
+_FEWEST_SKIPPED, _MOST_SKIPPED = 4, 32
+_SAMPLE_TOL, _TRUSTED_STEP = 3e-3, 0.2
 
 
 def _mean_offset(rows: Rows) -> float:
@@ -40,6 +47,7 @@ class RowPath:
     """The loss on these rows, and its path. `moments` are the rows' by prior weight."""
 
     at_once, is_iterative = 12, False
+    _one_in = 1  # a copy may see only a sample of the rows
 
     def __init__(
         self, rows: Rows, model: Model, moments: Moments, settings: Settings, intercept: bool
@@ -79,31 +87,80 @@ class RowPath:
         return result
 
     def measure(self, coefs: Floats) -> tuple[Floats, Floats]:
-        scores, deviances = score_lines(self._rows, self._model, self._shift, self._shifted(coefs))
+        lines = self._shifted(coefs)
+        scores, deviances = score_lines(self._rows, self._model, self._shift, lines, self._one_in)
         divisor = self._weight * self.unit
         return self._standardised(scores) / divisor, deviances / (2 * divisor)
 
-    def _information(self, coef: Floats) -> Floats:
+    def _scoring(self, coef: Floats) -> Scoring:
         point = Point(self._shift, no_change(len(self._shift)), self._shifted(coef[None])[0])
-        products = score_rows(self._rows, self._model, point, INFORMATION).products[:-1]
+        return score_rows(self._rows, self._model, point, INFORMATION, self._one_in)
+
+    def _information(self, coef: Floats) -> Floats:
+        products = self._scoring(coef).products[:-1]
         return self._standardised(self._standardised(products).T) / self._weight
 
     def quadratic(self, coef: Floats) -> GramQuadratic:
         return GramQuadratic(self._information(coef) / self.unit, self._intercept)
 
+    @property
+    def _null(self) -> Floats:
+        return np.append(self._constant, np.zeros(len(self._leads)))
+
     def trace(self, advance: Callable[[float], None] | None = None) -> Trace:
-        settings, penalty = self._settings, self.penalty
-        follower = Follower(self, np.append(self._constant, np.zeros(len(self._leads))))
+        lambdas, (coefs, _, losses, misses) = self._leap(advance) or self._walk(advance)
+        deviances = losses * (2 * self._weight * self.unit)
+        return Trace(lambdas, self.scaling.original(coefs[:, 1:], coefs[:, 0]), deviances, misses)
+
+    def _sample(self) -> RowPath | None:
+        """Return the same loss on some of the rows, if they are enough and far fewer."""
+        needed = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COLUMN * len(self._leads))
+        sample = copy.copy(self)
+        sample._one_in = min(int(self._rows.n_rows * min(4 * self.unit, 1) / needed), _MOST_SKIPPED)
+        if sample._one_in < _FEWEST_SKIPPED:
+            return None
+        sample._weight = sample._scoring(self._null).prior_weight
+        return sample if 2 * sample._weight * sample._one_in > self._weight else None
+
+    def _rehearsed(self, sample: RowPath, start: Floats, lam: Floats) -> Floats:
+        """Return a better start from the sample, unless it proves to be unlike the other rows."""
+        loose = self.penalty._replace(slack=np.full(len(self._leads), HUGE), most_slack=_SAMPLE_TOL)
+        (coef,), _, (expected,), (miss,) = Follower(sample, start).follow(loose, lam)
+        (slope,), (loss,) = self.measure(coef[None])
+        if not (miss <= 1 and loss <= 2 * expected + 1):
+            return start
+        (better,), _ = sample.quadratic(coef).trace(coef, slope, self.penalty, lam / self.unit)
+        return better if abs(better - coef).max() < _TRUSTED_STEP else coef
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _leap(self, advance: Callable[[float], None] | None) -> tuple[Floats, Solutions] | None:
+        """Go straight to each of a few λ, where the optimum is finite and there is only one."""
+        settings, lambdas = self._settings, self._settings.lambdas
+        if lambdas is None or len(lambdas) > _FEW_LAMBDAS or settings.power < 1:
+            return None
+        is_tall = self._rows.n_rows >= _TALL * len(self._leads)
+        if not (is_tall and lambdas.all() and settings.factors.all()):
+            return None
+        sample, start, parts = self._sample(), self._null, []
+        for lam in lambdas[:, None]:
+            start = start if sample is None else self._rehearsed(sample, start, lam)
+            parts.append(Follower(self, start).follow(self.penalty, lam))
+            if not parts[-1].misses[0] <= 1:
+                return None
+            start = parts[-1].coefs[0]
+        if advance is not None:
+            advance(1.0)
+        return lambdas, Solutions(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _walk(self, advance: Callable[[float], None] | None) -> tuple[Floats, Solutions]:
+        settings, penalty, follower = self._settings, self.penalty, Follower(self, self._null)
         scores = (
             follower.follow(unpenalised_only(penalty), np.array([HUGE])).slopes[0, 1:] * self.unit
         )
         lambdas = settings.grid(penalty, scores, self._rows.n_rows < len(scores))
         stones, given = with_stepping_stones(lambdas, settings.largest_lambda(penalty, scores))
-        coefs, _, losses, misses = (
-            lines[given] for lines in follower.follow(penalty, stones, advance)
-        )
-        deviances = losses * (2 * self._weight * self.unit)
-        return Trace(lambdas, self.scaling.original(coefs[:, 1:], coefs[:, 0]), deviances, misses)
+        solved = follower.follow(penalty, stones, advance)
+        return lambdas, Solutions(*(lines[given] for lines in solved))
 
     def freedom(self, coef: Floats, columns: Integers, bends: Floats) -> float:
         """Return the effective number of these columns at a solution in the data's units."""
@@ -117,7 +174,7 @@ class RowPath:
 
     @lazy
     def _null_information(self) -> Floats:
-        return self._information(np.append(self._constant, np.zeros(len(self._leads))))
+        return self._information(self._null)
 
     def _freedom(self, products: Floats, columns: Integers, bends: Floats) -> float:
         sums = products[0, columns + 1] * self._intercept
