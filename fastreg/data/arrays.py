@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,12 @@ from fastreg.lazy import lazy
 _DENSE_FROM = 0.15  # the share of non-zeros above which vector code beats skipping the zeros
 
 
+@lru_cache(maxsize=4)
+def numbered(prefix: str, count: int) -> tuple[str, ...]:
+    """Name columns by position. For a wide array, that can take as long as a fit."""
+    return tuple(f"{prefix}{j}" for j in range(count))
+
+
 @dataclass(frozen=True)
 class ArrayDesign:
     """One term for each column of X."""
@@ -32,7 +39,7 @@ class ArrayDesign:
 
     @classmethod
     def unnamed(cls, width: int, intercept: bool) -> ArrayDesign:
-        return cls(tuple(f"x{j}" for j in range(width)), intercept, named=False)
+        return cls(numbered("x", width), intercept, named=False)
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.data.arrays import numbered
 from fastreg.data.design import Columns, Design, Source
 from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.frames import Frame, is_frame, read_numbers
@@ -52,7 +53,7 @@ class Responses:
         else:
             columns = _matrix(Y)
             check_width(columns.shape[1], "y")
-            names, n_rows = [f"y{j}" for j in range(columns.shape[1])], len(columns)
+            names, n_rows = numbered("y", columns.shape[1]), len(columns)
         if n_rows != source.n_rows:
             raise ValueError(
                 f"y has {n_rows:,} rows but X has {source.n_rows:,}; pass a row of responses for "

@@ -54,6 +54,7 @@ class ColumnStore:
 
         values = min(max(self.matrix.size / _PANELS, _PANEL_VALUES), _LARGEST_PANEL)
         step = max(int(values * self.width / (self.matrix.size + 1)), fewest)
+        step = -(-self.width // (-(-self.width // step) or 1)) or 1  # as many panels, of one size
         tasks = [[slice(j, min(j + step, self.width))] for j in range(0, self.width, step)]
         with one_blas_thread():
             run_in_order(tasks, run, merge, self.threads)
@@ -128,7 +129,9 @@ class ColumnStore:
         total = np.zeros((self.n_rows, self.n_rows))
 
         def work(part: slice) -> Floats:
-            scaled = (self._panel(part) - centres[part]) * scales[part]
+            scaled = self._panel(part) - centres[part]
+            if (scales[part] != 1).any():
+                scaled *= scales[part]
             return scaled @ scaled.T
 
         self._for_panels(work, lambda part: np.add(total, part, out=total), 2 * self.n_rows)

@@ -50,7 +50,8 @@ def cross_products(panel: Panel, shift: Floats, change: Change | None = None) ->
         directions = np.pad(change.directions[:, :-1], ((0, 0), (0, width)))
         working = WorkingColumns(rows, shift, Change(change.positions, directions))
         n_dense, slots, shift_by_slot = working.n_dense, working.slots, np.zeros(working.n_dense)
-    n_leading, n_lines = n_dense - width, padded(n_dense) + len(rows.sparse_positions)
+    n_leading, n_sparse = n_dense - width, len(rows.sparse_positions)
+    n_lines = padded(n_dense) + n_sparse if n_sparse else padded(n_leading)
     total, checksums = np.zeros((width, panel.first + 1)), []
 
     def work(pieces: Iterator[Piece]) -> tuple[Floats, int]:
