@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csc_array, csr_array
 
 from fastreg.data.parts import Array, Floats
 from fastreg.kernels.factor import variance_of
+from fastreg.passes.blas import one_blas_thread
 from fastreg.passes.screen import NotFiniteError
 from fastreg.passes.threads import run_in_order
 
@@ -16,6 +19,7 @@ _BLOCK_VALUES = 2**18  # a block is read twice, the second time from cache
 _BLOCK_PREDICTORS = 2**15
 _FEWEST_ROWS, _TASKS = 256, 16
 _GOLDEN = (5**0.5 - 1) / 2
+_UNSETTLED = 0.02  # what a row may lose as the finite estimates settle, beside the best gain
 _FAR = 1e4  # how many spreads from zero a column may lie before blocks are centred
 
 # Given a line of predictors for each class and the response, a family returns each row's loss, and
@@ -54,6 +58,19 @@ def multinomial(eta: Floats, y: Array) -> tuple[Floats, Floats, Floats]:
     return np.log(total) - eta.reshape(-1)[places], shares, variances
 
 
+def _view(matrix: Any, span: slice) -> tuple[Any, Any]:
+    """Return some rows, and their transpose. SciPy's slices and constructors would copy them."""
+    if isinstance(matrix, np.ndarray):
+        return matrix[span], matrix[span].T
+    starts = matrix.indptr[span.start : span.stop + 1]
+    entries, shape = slice(starts[0], starts[-1]), (len(starts) - 1, matrix.shape[1])
+    arrays = matrix.data[entries], matrix.indices[entries], starts - starts[0]
+    views = csr_array(shape), csc_array(shape[::-1])
+    for view in views:
+        view.data, view.indices, view.indptr = arrays
+    return views
+
+
 class Measured(NamedTuple):
     loss: float
     slope: Floats
@@ -80,10 +97,7 @@ class Likelihood:
         n_blocks = -(-self.n_rows // max(step, _FEWEST_ROWS))
         step = -(-self.n_rows // (n_blocks + n_blocks % 2 * (n_blocks > 1)))
         spans = [slice(start, start + step) for start in range(0, self.n_rows, step)]
-        parts = [matrix[span] for span in spans] if len(spans) > 1 else [matrix]
-        blocks = [
-            (X, X.T, y[span], self.shares[span]) for X, span in zip(parts, spans, strict=True)
-        ]
+        blocks = [(*_view(matrix, span), y[span], self.shares[span]) for span in spans]
         count = -(-len(blocks) // _TASKS)
         self._tasks = [blocks[first : first + count] for first in range(0, len(blocks), count)]
 
@@ -163,6 +177,20 @@ class Likelihood:
         loss, sums, scores, variances = self._add_up(work)
         scores = scores if is_far else scores - sums * self.centres
         return Measured(float(loss), np.concatenate([sums, scores], axis=1), variances)
+
+    def is_separated_along(self, move: Floats) -> bool:
+        """Say whether this change of coefficients suits some row far better, and no row worse."""
+        best = worst = 0.0
+        for X, _, y, shares in chain.from_iterable(self._tasks):
+            with one_blas_thread():
+                lines = (X @ move[:, 1:].T).T + (move[:, :1] - move[:, 1:] @ self.centres[:, None])
+            if self.family is multinomial:
+                gains = lines[y, np.arange(len(y))] - lines
+            else:
+                gains = np.where(y, lines if self.family is binomial else -abs(lines), -lines)
+            best = gains.max(initial=best, where=shares > 0)
+            worst = gains.min(initial=worst, where=shares > 0)
+        return best > max(1.0, -worst / _UNSETTLED)
 
     def curvature(self, coefs: Floats) -> Floats:
         """Return the second derivatives in all the coefficients, laid end to end."""

@@ -3,27 +3,55 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
 from inspect import signature
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
-from sklearn import get_config
+from sklearn import exceptions, get_config
 from sklearn.utils._param_validation import validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted
 
 from fastreg.data.parts import Array, Floats
+from fastreg.exceptions import ConvergenceWarning, diverting_warnings, warn
 from fastreg.models.plain.predictors import Predictors
 from fastreg.passes.blas import matmul
 from fastreg.passes.screen import NotFiniteError
 from fastreg.sklearn.inputs import explaining_gaps, read_weights, read_X, result_dtype, threads_of
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 # These choose how the optimum is reached, and not which it is.
 _OF_METHOD = {"copy_X", "dual", "gcv_mode", "max_iter", "precompute", "random_state"}
 _OF_METHOD |= {"selection", "solver", "warm_start"}
 _COMMON = {"fit_intercept", "n_jobs", "tol", "verbose"}
 _FEW_VALUES = 2**17  # for which threads do not pay
+_RIDGE_MAX_ITER = 1000  # the least that its default of None stands for
+
+
+class AdapterConvergenceWarning(ConvergenceWarning, exceptions.ConvergenceWarning):
+    """Filters for fastreg's warning, and for scikit-learn's, both match this."""
+
+
+def fitting(fit: Method) -> Method:
+    """Check the parameters, and leave to the namesake a model that only its own solver defines."""
+
+    @wraps(fit)
+    def checked(self: Any, *data: Any, **options: Any) -> Any:
+        self._check_parameters()
+        if self._needs_namesake():
+            vars(self).pop("solver_", None)
+            return super(Adapter, self).fit(*data, **options)  # type: ignore[misc]
+        with diverting_warnings() as caught:
+            fit(self, *data, **options)
+        for each in caught:
+            is_short = isinstance(each, ConvergenceWarning)
+            warn(str(each), AdapterConvergenceWarning if is_short else type(each))
+        return self
+
+    return cast(Method, checked)
 
 
 class Adapter:
@@ -53,19 +81,29 @@ class Adapter:
             if not np.array_equal(changed[name], usual := self._defaults[name]):
                 raise ValueError(f"fastreg cannot honour {name}=; leave it as {usual!r}.")
 
+    def _needs_namesake(self) -> bool:
+        """Say whether the fit is to stop early, or to trust cross-products that the user gave."""
+        if not isinstance(getattr(self, "precompute", False), bool | np.bool_ | str):
+            return True
+        limit = getattr(self, "max_iter", None)
+        return limit is not None and limit < (self._defaults["max_iter"] or _RIDGE_MAX_ITER)
+
+    @property
+    def _threads(self) -> int | None:
+        return threads_of(getattr(self, "n_jobs", None))
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()  # type: ignore[misc]
         tags.array_api_support, tags.input_tags.sparse = False, True
         return tags
 
     @contextmanager
-    def _fitting(self: Any, X: Any, y: Any, sample_weight: Any) -> Iterator[Predictors]:
-        """Check the parameters, X and the weights, and explain any gap in X that the work meets."""
-        self._check_parameters()
+    def _reading(self: Any, X: Any, y: Any, sample_weight: Any) -> Iterator[Predictors]:
+        """Check X and the weights, and explain any gap in X that the work meets."""
         started, X = time.perf_counter(), read_X(self, X, y, reset=True)
-        weights, threads = read_weights(X, sample_weight), threads_of(getattr(self, "n_jobs", None))
+        weights = read_weights(X, sample_weight)
         with explaining_gaps(self, X):
-            yield Predictors(X, weights, self.fit_intercept, threads)
+            yield Predictors(X, weights, self.fit_intercept, self._threads)
         if getattr(self, "verbose", 0):
             seconds = time.perf_counter() - started
             print(f"{type(self).__name__}: fitted X of shape {X.shape} in {seconds:.3g} s")
@@ -94,7 +132,7 @@ class Adapter:
                 return (X @ slopes.T if is_sparse else matmul(X, slopes.T)) + self.intercept_
             lines = np.atleast_2d(slopes)
             coefs = np.column_stack([np.broadcast_to(self.intercept_, len(lines)), lines])
-            result = Predictors(X, None, True).combine(coefs)
+            result = Predictors(X, None, True, self._threads).combine(coefs)
         result = result[:, 0] if slopes.ndim == 1 else result
         return result.astype(np.result_type(result_dtype(X), slopes), copy=False)
 

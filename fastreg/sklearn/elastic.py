@@ -9,16 +9,17 @@ import numpy as np
 from sklearn import linear_model
 
 from fastreg.models.plain.elastic import Net, choose_net, fit_net
-from fastreg.sklearn.base import Adapter
+from fastreg.sklearn.base import Adapter, fitting
 from fastreg.sklearn.inputs import folds_of, read_alphas, read_y, routed
 
 
 class _AtAlpha(Adapter):
     _honoured: ClassVar = {"alpha", "l1_ratio", "positive"}
 
+    @fitting
     def fit(self: Any, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Any:
         """Fit one response, or one for each column of y. The input is always checked."""
-        with self._fitting(X, y, sample_weight) as given:
+        with self._reading(X, y, sample_weight) as given:
             y, net = (
                 read_y(self, given.X, y, several=True),
                 Net(self.l1_ratio, self.positive, self.tol),
@@ -26,6 +27,7 @@ class _AtAlpha(Adapter):
             fits = [fit_net(given, each, self.alpha, net) for each in y.reshape(len(y), -1).T]
             coefs, gaps = np.array([fit[0] for fit in fits]), np.array([fit[1] for fit in fits])
             self._keep(given, coefs, y, is_flat=len(fits) == 1)
+            gaps = gaps.astype(self.coef_.dtype)
             self.dual_gap_ = gaps[0] if len(fits) == 1 else gaps
             self.n_iter_ = 1 if len(fits) == 1 else [1] * len(fits)
         return self
@@ -42,9 +44,10 @@ class Lasso(_AtAlpha, linear_model.Lasso):
 class _OnFolds(Adapter):
     _honoured: ClassVar = {"alphas", "cv", "eps", "l1_ratio", "positive"}
 
+    @fitting
     def fit(self: Any, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Any:
         """Choose the penalty and fit. `params` are routed to the splitter."""
-        with self._fitting(X, y, sample_weight) as given:
+        with self._reading(X, y, sample_weight) as given:
             y = read_y(self, given.X, y, several=False)
             ratios = read_alphas(getattr(self, "l1_ratio", 1.0), "l1_ratio")
             if ratios.max() > 1:
@@ -59,7 +62,8 @@ class _OnFolds(Adapter):
             folds = folds_of(self.cv, given.X, y, routed(self, given.weights, params, "splitter"))
             chosen = choose_net(given, y, nets, alphas, folds)
             self._keep(given, chosen.coef[None], y, is_flat=True)
-            self.alpha_, self.dual_gap_, self.n_iter_ = chosen.alpha, chosen.gap, 1
+            self.alpha_, self.n_iter_ = chosen.alpha, 1
+            self.dual_gap_ = self.coef_.dtype.type(chosen.gap)
             self.alphas_ = chosen.alphas if is_count and len(nets) > 1 else chosen.alphas[0]
             self.mse_path_ = np.squeeze(chosen.errors)
             if hasattr(self, "l1_ratio"):

@@ -14,7 +14,7 @@ from fastreg.data.parts import Array, Floats
 from fastreg.models.plain.elastic import Net
 from fastreg.models.plain.generalised import fit_generalised
 from fastreg.models.plain.predictors import Predictors
-from fastreg.sklearn.base import Adapter
+from fastreg.sklearn.base import Adapter, fitting
 from fastreg.sklearn.inputs import read_classes, read_y, result_dtype
 
 _UNSET = "deprecated"  # scikit-learn's default for a parameter on its way out
@@ -50,9 +50,10 @@ class LogisticRegression(Adapter, linear_model.LogisticRegression):
             raise ValueError("class_weight must be finite, not negative, and not all zero.")
         return weights
 
+    @fitting
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the classes in y, which may be numbers or text."""
-        with self._fitting(X, y, sample_weight) as given:
+        with self._reading(X, y, sample_weight) as given:
             classes, codes = read_classes(self, given.X, y)
             if len(classes) < 2:
                 raise ValueError(f"y has only one class, {classes[0]}; at least two are needed.")
@@ -80,7 +81,7 @@ class LogisticRegression(Adapter, linear_model.LogisticRegression):
             alpha, l1_ratio = self._penalty()
             family = "binomial" if len(classes) == 2 else "multinomial"
             lam, net = alpha / given.total_weight, Net(l1_ratio, False, self.tol)
-            coefs, n_steps, _ = fit_generalised(given, codes, family, lam, net)
+            coefs, n_steps, *_ = fit_generalised(given, codes, family, lam, net)
             if is_penalised:
                 coefs = np.column_stack([coefs[:, 1] * scaling, coefs[:, 2:]])
             self.classes_, self.n_iter_ = classes, np.array([n_steps], np.int32)
@@ -112,9 +113,10 @@ class PoissonRegressor(Adapter, linear_model.PoissonRegressor):
 
     _honoured: ClassVar = {"alpha", "l1_ratio"}
 
+    @fitting
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit counts or rates."""
-        with self._fitting(X, y, sample_weight) as given:
+        with self._reading(X, y, sample_weight) as given:
             y = read_y(self, given.X, y, several=False).astype(float, copy=False)
             if y.min() < 0:
                 raise ValueError(
@@ -122,7 +124,7 @@ class PoissonRegressor(Adapter, linear_model.PoissonRegressor):
                     "counts and rates cannot be negative."
                 )
             net = Net(getattr(self, "l1_ratio", 0.0), False, self.tol)
-            coefs, self.n_iter_, _ = fit_generalised(given, y, "poisson", self.alpha, net)
+            coefs, self.n_iter_, *_ = fit_generalised(given, y, "poisson", self.alpha, net)
             self._keep(given, coefs, y, is_flat=True)
             self.solver_ = "fastreg"
         return self

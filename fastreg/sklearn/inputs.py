@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from sklearn.model_selection import KFold, check_cv
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, validate_data
+from sklearn.utils.validation import validate_data
 
 from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.folds import Folds, Partition, read_folds
@@ -21,6 +21,7 @@ from fastreg.data.frames import Frame, is_frame
 from fastreg.data.parts import Array, Floats
 from fastreg.data.storage import is_instance, is_single_precision
 from fastreg.data.streams import refuse_streams
+from fastreg.passes.threads import count_threads
 
 _LARGE_FRAME = 2**20  # values; a smaller frame is quicker to copy than to read by column
 
@@ -106,7 +107,17 @@ def read_classes(estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
 def read_weights(X: Any, sample_weight: Any) -> Floats | None:
     if sample_weight is None:
         return None
-    return _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
+    n_rows = X.shape[0]
+    weights = np.full(n_rows, sample_weight) if isinstance(sample_weight, Real) else sample_weight
+    if not _is_real(weights):
+        weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}; pass {n_rows:,} values.")
+    if not (weights.min() >= 0 and 0 < weights.max() < np.inf):
+        raise ValueError(
+            "Every sample_weight must be finite and not negative, and they must not all be zero."
+        )
+    return np.ascontiguousarray(weights, float)
 
 
 def is_routing() -> bool:
@@ -154,5 +165,9 @@ def read_alphas(alphas: Any, name: str, *, allows_zero: bool = True) -> Floats:
 
 
 def threads_of(n_jobs: Integral | None) -> int | None:
-    """None, like a negative count, means all cores: scikit-learn's BLAS would use them too."""
-    return None if n_jobs is None or n_jobs < 0 else int(n_jobs)
+    """Count as joblib does, but None means all cores: scikit-learn's BLAS would use them too."""
+    if n_jobs is None:
+        return None
+    if not isinstance(n_jobs, Integral) or not n_jobs:
+        raise ValueError(f"n_jobs must be None, or an integer other than 0: {n_jobs!r}.")
+    return int(n_jobs) if n_jobs > 0 else max(count_threads(None) + 1 + int(n_jobs), 1)

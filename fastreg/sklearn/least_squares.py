@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn import linear_model
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV
 
 from fastreg.data.parts import Array, Floats
@@ -18,7 +19,7 @@ from fastreg.models.plain.least_squares import (
     ridge_on_folds,
 )
 from fastreg.models.plain.predictors import Predictors
-from fastreg.sklearn.base import Adapter
+from fastreg.sklearn.base import Adapter, fitting
 from fastreg.sklearn.inputs import folds_of, is_routing, read_alphas, read_y, result_dtype, routed
 
 # Scores that follow from a fold's mean squared error and its response's variance.
@@ -37,9 +38,10 @@ class LinearRegression(Adapter, linear_model.LinearRegression):
 
     _honoured: ClassVar = {"positive"}
 
+    @fitting
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one response, or one for each column of y."""
-        with self._fitting(X, y, sample_weight) as given:
+        with self._reading(X, y, sample_weight) as given:
             y = read_y(self, given.X, y, several=True)
             Y = _columns(y)
             if self.positive:
@@ -60,9 +62,10 @@ class Ridge(Adapter, linear_model.Ridge):
 
     _honoured: ClassVar = {"alpha", "positive"}
 
+    @fitting
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one response, or one for each column of y, which may have its own alpha."""
-        with self._fitting(X, y, sample_weight) as given:
+        with self._reading(X, y, sample_weight) as given:
             y = read_y(self, given.X, y, several=True)
             Y, alphas = _columns(y), read_alphas(self.alpha, "alpha")
             if len(alphas) not in (1, Y.shape[1]):
@@ -88,9 +91,10 @@ class RidgeCV(Adapter, linear_model.RidgeCV):
 
     _honoured: ClassVar = {"alpha_per_target", "alphas", "cv", "scoring", "store_cv_results"}
 
+    @fitting
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """Choose alpha and fit. `params` are routed to the splitter and the scorer."""
-        with self._fitting(X, y, sample_weight) as given:
+        with self._reading(X, y, sample_weight) as given:
             y = read_y(self, given.X, y, several=True)
             alphas = read_alphas(self.alphas, "alphas", allows_zero=self.cv is not None)
             if self.cv is None:
@@ -113,7 +117,7 @@ class RidgeCV(Adapter, linear_model.RidgeCV):
             scores = -(sums_sq if by_target else sums_sq.mean(axis=1)) / len(y)
             results = None if errors is None else errors**2 * given.all_weights
         else:
-            results, scorer = Y.T - errors, self._get_scorer()
+            results, scorer = Y.T - errors, self._scorer()
 
             def score(predicted: Array, actual: Array) -> float:
                 return scorer(_Predictions(), predicted, actual, **metadata)
@@ -126,6 +130,12 @@ class RidgeCV(Adapter, linear_model.RidgeCV):
             self.cv_results_ = results.T.reshape(*y.shape, -1).astype(result_dtype(given.X))
         self._choose(alphas, scores)
         return solve(np.resize(self.alpha_, Y.shape[1]))
+
+    def _scorer(self) -> Any:
+        if self.scoring is not None:
+            return get_scorer(self.scoring)
+        scorer = get_scorer("r2")
+        return scorer.set_score_request(sample_weight=True) if is_routing() else scorer
 
     def _choose(self, alphas: Floats, scores: Floats) -> None:
         best = np.where(np.isnan(scores), -np.inf, scores).argmax(axis=0)
@@ -152,7 +162,7 @@ class RidgeCV(Adapter, linear_model.RidgeCV):
             ridge.set_fit_request(sample_weight=True)
         if given.weights is not None:
             params = {**params, "sample_weight": given.weights}
-        options = {"cv": search, "scoring": self._get_scorer(), "error_score": "raise"}
+        options = {"cv": search, "scoring": self._scorer(), "error_score": "raise"}
         grid = GridSearchCV(ridge, {"alpha": alphas}, refit=False, **options)
         self._choose(alphas, grid.fit(given.X, y, **params).cv_results_["mean_test_score"])
         Y = _columns(y)

@@ -254,6 +254,18 @@ def test_large_logistic_fits_are_optimal_on_any_threads(
     assert_array_equal(estimator.fit(X, y).coef_, coef)
 
 
+@pytest.mark.parametrize(
+    "params", [{"l1_ratio": 0.5}, {"l1_ratio": 1.0, "solver": "liblinear"}, {"l1_ratio": 1.0}]
+)
+def test_weights_are_repeated_rows_under_a_wide_lasso(params):
+    X, y, _ = labelled((40, 900), 2)
+    counts, estimator = np.arange(40) % 3, ours.LogisticRegression(**params)
+    coef = estimator.fit(X, y, counts).coef_
+    X, y = X.repeat(counts, 0), y.repeat(counts)
+    assert_allclose(coef, estimator.fit(sparse.csr_array(X), y).coef_, atol=2e-3)
+    assert np.count_nonzero(coef)
+
+
 @pytest.mark.parametrize("fault", ["rare column", "rare class", "outlier", "gap"])
 def test_a_sample_that_is_unlike_the_rows(fault):
     X, y, _ = labelled((40_000, 5), 2)

@@ -31,9 +31,12 @@ class Net(NamedTuple):
     positive: bool
     tol: float
 
+    @property
+    def path_tol(self) -> float | None:
+        return None if self.tol >= USUAL_TOL else min(max(self.tol, _TIGHTEST_TOL), EXACT_TOL)
+
     def settings(self, width: int, lambdas: Floats) -> Settings:
-        tol = None if self.tol >= USUAL_TOL else min(max(self.tol, _TIGHTEST_TOL), EXACT_TOL)
-        shape = float(self.l1_ratio), 1.0, np.ones(width)
+        shape, tol = (float(self.l1_ratio), 1.0, np.ones(width)), self.path_tol
         return Settings(*shape, False, bool(self.positive), tol, lambdas, len(lambdas), None)
 
 

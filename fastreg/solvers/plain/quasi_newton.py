@@ -29,6 +29,7 @@ from fastreg.solvers.plain.curvature import (
 _MOST_STEPS, _MOST_HALVINGS = 10_000, 60
 _LARGEST_SQUARE = 4000  # the side of a matrix
 _QUICK, _QUICK_TOL = 3e6, 1e-9  # where an exact step takes less time, every digit is worth having
+_SETTLED = 100  # times the tolerance
 _LEAST_UNIT = 1e-4
 _LEAST_SHARE = 1e-20  # at which a class that has no weight starts
 _SAMPLE_ROWS, _SAMPLE_ROWS_PER_COEF, _FEWEST_SKIPPED = 5000, 100, 4
@@ -39,6 +40,7 @@ class Minimum(NamedTuple):
     coefs: Floats
     n_steps: int
     converged: bool
+    drift: Floats | None = None  # how the coefficients moved once the loss had all but settled
 
 
 class _Times(NamedTuple):
@@ -89,7 +91,7 @@ def _descend(
     spent = 4 * times.measure * (model is None)
     if not np.isfinite(at.loss + at.slope.sum()) or at.loss > ceiling:
         return Minimum(coefs, 0, False), unit
-    model = model or Limited(objective, uncorrelated(objective))
+    model, settled, is_settled = model or Limited(objective, uncorrelated(objective)), coefs, False
     for n_steps in range(1, _MOST_STEPS + 1):
         spent += times.measure
         if spent >= times.exact:
@@ -97,8 +99,11 @@ def _descend(
         elif spent >= times.gram and get_gram and not objective.sharp:
             model, get_gram = Limited(objective, correlated(objective, get_gram())), None
         step, fall = model.propose(coefs, at)
+        if not is_settled:
+            settled, is_settled = coefs, fall <= (_SETTLED * tol) ** 2 * unit
         if fall <= tol**2 * unit:
-            return Minimum(model.moved(coefs, step), n_steps, True), unit
+            coefs = model.moved(coefs, step)
+            return Minimum(coefs, n_steps, True, coefs - settled), unit
         rounding = 1e-14 * (abs(at.loss) + unit) + 1e-15 * whole
         for _ in range(_MOST_HALVINGS):
             trial = model.moved(coefs, step)
@@ -109,7 +114,7 @@ def _descend(
             break
         model.learn(trial - coefs, new.slope - at.slope)
         coefs, at = trial, new
-    return Minimum(coefs, n_steps, False), unit
+    return Minimum(coefs, n_steps, False, coefs - settled), unit
 
 
 def _from_sample(objective: Objective, tol: float) -> Minimum | None:
