@@ -43,7 +43,7 @@ def fitting(fit: Method) -> Method:
         self._check_parameters()
         if self._needs_namesake():
             vars(self).pop("solver_", None)
-            return super(Adapter, self).fit(*data, **options)  # type: ignore[misc]
+            return super(Adapter, self).fit(*data, **options)
         with diverting_warnings() as caught:
             fit(self, *data, **options)
         for each in caught:

@@ -170,4 +170,4 @@ def threads_of(n_jobs: Integral | None) -> int | None:
         return None
     if not isinstance(n_jobs, Integral) or not n_jobs:
         raise ValueError(f"n_jobs must be None, or an integer other than 0: {n_jobs!r}.")
-    return int(n_jobs) if n_jobs > 0 else max(count_threads(None) + 1 + int(n_jobs), 1)
+    return int(n_jobs) if int(n_jobs) > 0 else max(count_threads(None) + 1 + int(n_jobs), 1)
