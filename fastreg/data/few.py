@@ -62,7 +62,7 @@ class Plan(NamedTuple):
     labels: Collection[str] = ()  # the columns that held text or categories in the fit
 
 
-class Reader:
+class PlanReader:
     """Carries out a plan on small tables."""
 
     def __init__(self, plan: Plan) -> None:

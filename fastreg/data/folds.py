@@ -143,7 +143,7 @@ def read_folds(
     """
     _check_whole("seed", seed, 0)
     _check_whole("repeats", repeats, 1)
-    codes = None if groups is None else _read_labels(groups, "groups", n_rows, frame)[0]
+    codes = None if groups is None else read_labels(groups, "groups", n_rows, frame)[0]
     if isinstance(cv, Integral) and not isinstance(cv, bool):
         return _shuffled(int(cv), n_rows, int(seed), int(repeats), codes)
     if repeats > 1:
@@ -168,7 +168,7 @@ def read_folds(
         cv = list(cv)
     if isinstance(cv, list | tuple) and cv and isinstance(cv[0], list | tuple):
         return _from_pairs(cv, n_rows)
-    codes, labels = _read_labels(cv, "cv", n_rows, frame)
+    codes, labels = read_labels(cv, "cv", n_rows, frame)
     if len(labels) < 2:
         raise ValueError("cv gives every row the same label; there must be at least two folds.")
     return Folds(n_rows, [Partition(len(labels), codes)], labels)
@@ -216,9 +216,10 @@ def _check_whole(name: str, value: Any, least: int) -> None:
         raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}.")
 
 
-def _read_labels(
+def read_labels(
     value: Any, name: str, n_rows: int, frame: Frame | None
 ) -> tuple[Array, Sequence[Any]]:
+    """Return the code of each row's label, which none may lack, and the labels."""
     factor = read_factor(value, name, n_rows, frame)
     _check_labelled(factor.codes, name)
     return factor.codes, factor.levels

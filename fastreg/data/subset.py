@@ -67,6 +67,11 @@ class SubsetDesign:
         return is_column or shape[-1:] == (width,)
 
 
+def base_design(design: Design) -> Any:
+    """Return the design of an X or of a formula: this one, or the one that it is a subset of."""
+    return design.base if isinstance(design, SubsetDesign) else design
+
+
 def column_names(design: Design) -> tuple[str, ...]:
     """Name the predictors' columns."""
     return design.terms if isinstance(design, ArrayDesign) else design.names[design.intercept :]
@@ -116,6 +121,11 @@ class SubsetSource:
         return FormulaSource(formula, self.base.as_table(), missing=missing).update(
             change, functions
         )
+
+
+def base_source(source: Source) -> Any:
+    """Like `base_design`, for a source."""
+    return source.base if isinstance(source, SubsetSource) else source
 
 
 def _chosen(part: Part, positions: Integers) -> Iterator[Part]:

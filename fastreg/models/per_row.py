@@ -11,6 +11,7 @@ import numpy as np
 from fastreg.data.arrays import ArrayDesign
 from fastreg.data.rows import Rows
 from fastreg.data.streams import Batch, Stream
+from fastreg.data.subset import base_design
 from fastreg.lazy import lazy
 from fastreg.models.training import Training
 
@@ -62,7 +63,7 @@ def predict_chunks(
         stream.refuse(f"{method}()")
     keys = {label: stream.attach(label, value) for label, value in vectors.items()}
     task = partial(_predict, without_rows(fit), method, keys, options)
-    design = getattr(fit._design, "base", fit._design)
+    design = base_design(fit._design)
     example = stream.sample if getattr(design, "functions", None) else stream.head
     like = example.attempt(task)[0][:0]
     named = (key for key in keys.values() if isinstance(key, str))

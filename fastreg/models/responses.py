@@ -198,10 +198,7 @@ class MultiResponseFit(TTests, Fit):
             source = responses.source.with_response(responses.column(index), own.design)
         else:
             source = own.design.read(responses.frame, training=True)
-        options = own.options
-        data = Data(
-            source, **training.data.arguments, missing=options.missing, threads=options.threads
-        )
+        data = training.data.with_source(source)
         rows = data.bind(training.rows.keep)[1]
         is_same = False
         with suppress(NotFiniteError):

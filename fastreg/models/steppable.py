@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from fastreg.data.design import Design, Source
 from fastreg.data.parts import Mask
 from fastreg.models.fit import Fit
-from fastreg.models.training import Data, Training
+from fastreg.models.training import Training
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -105,8 +105,5 @@ class Steppable(Fit):
 
     def _bind(self, source: Source, keep: Mask | None) -> Training:
         """Lay out another model of the same data, with the same weights and offset."""
-        old = self._rows_for("selection").data
-        data = Data(
-            source, **old.arguments, missing=old.options.missing, threads=old.options.threads
-        )
+        data = self._rows_for("selection").data.with_source(source)
         return Training(data, *data.bind(keep))

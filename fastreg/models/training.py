@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fastreg.data.arrays import ArrayDesign, ArraySource
-from fastreg.data.design import Design, Source
+from fastreg.data.design import Columns, Design, Source
 from fastreg.data.frames import read_numbers
 from fastreg.data.limits import check_summary_size
 from fastreg.data.moments import Moments
@@ -19,7 +19,7 @@ from fastreg.data.rows import Rows, combined
 from fastreg.data.slips import looks_swapped, swapped
 from fastreg.data.streams import Batch, Stream, StreamFrame, as_stream
 from fastreg.data.streams.sources import Reader, StreamArraySource
-from fastreg.data.subset import SubsetSource
+from fastreg.data.subset import SubsetSource, base_source
 from fastreg.data.trimmings import warn_of_trimmings
 from fastreg.kernels.factor import LARGEST_SUM_SQ, SMALLEST_SUM_SQ
 from fastreg.passes.products import summarise
@@ -144,6 +144,11 @@ class Data:
             keys = [self.stream.attach(*argument) for argument in self.arguments.items()]
         self.options = Options(missing, threads, *keys)
 
+    def with_source(self, source: Source) -> Data:
+        """Return the data for other terms, with the same weights, offset and options."""
+        options = self.options
+        return Data(source, **self.arguments, missing=options.missing, threads=options.threads)
+
     def bind(self, keep: Mask | None = None) -> tuple[Design, Rows]:
         """For a stream, `keep` is a choice of rows, as `screen` and the rows' `keep` are."""
         return self._bind_in_memory(keep) if self.stream is None else self._bind_stream(keep)
@@ -154,7 +159,7 @@ class Data:
 
     def _bind_stream(self, keep: Any) -> tuple[Design, Rows]:
         source: Any = self.source
-        base, options = getattr(source, "base", source), self.options
+        base, options = base_source(source), self.options
         design = base.design_for(keep and keep.observed) if base is source else source.design.base
         read, summary = base.reader(design), base.stream.summary
         if base is not source:
@@ -168,12 +173,17 @@ class Data:
 
     def _bind_in_memory(self, keep: Mask | None) -> tuple[Design, Rows]:
         design, columns = self.source.bind(keep)
-        if (offset := self._vectors.get("offset")) is not None:
-            if columns.offset is not None:
-                offset = combined(np.add, offset, columns.offset)
-            columns = columns._replace(offset=offset)
+        if "offset" in self._vectors:
+            columns = columns._replace(offset=self._whole_offset(columns))
         n_columns = 1 + sum(design.term_widths)
         return design, Rows(columns, n_columns, self._vectors.get("weights"), self._threads)
+
+    def _whole_offset(self, columns: Columns) -> Values | None:
+        """Return the sum of the argument and the formula's offset() terms."""
+        given, written = self._vectors.get("offset"), columns.offset
+        if given is None or written is None:
+            return written if given is None else given
+        return combined(np.add, given, written)
 
     def screen(self) -> Mask | None:
         """Raise at any value that is not allowed, and return the complete rows."""
@@ -212,8 +222,9 @@ def _read_subset(read: Reader, design: Any, batch: Batch) -> Source:
 def _open_chunk(
     read: Reader, options: Options, kind: Callable[[Data], Data] | None, batch: Batch
 ) -> Data:
-    vectors = (batch.argument(name, getattr(options, name)) for name in ("weights", "offset"))
-    data = Data(read(batch), *vectors, options.missing, batch.threads or options.threads)  # type: ignore[call-arg]
+    weights = batch.argument("weights", options.weights)
+    offset = batch.argument("offset", options.offset)
+    data = Data(read(batch), weights, offset, options.missing, batch.threads or options.threads)
     return data if kind is None else kind(data)
 
 
@@ -266,16 +277,15 @@ class Training:
         from fastreg.data.formula import FormulaSource
 
         source: Any = self.data.source
-        options, arguments = self.data.options, self.data.arguments
         if isinstance(source, StreamArraySource):
             source.stream.refuse("Updating a fit to (X, y)")
         if isinstance(source, ArraySource):
             table = source.as_table()
             response = source.design.response.replace("\\", "\\\\").replace("`", "\\`")
             formula = f"`{response}` ~ ." + ("" if source.design.intercept else " - 1")
-            source = FormulaSource(formula, table, missing=options.missing)
-        source = source.update(change, functions)
-        return Data(source, **arguments, missing=options.missing, threads=options.threads)
+            source = FormulaSource(formula, table, missing=self.data.options.missing)
+        # The response may change, so nothing that a subclass knows of it is carried over.
+        return Data.with_source(self.data, source.update(change, functions))
 
 
 def updated_on(

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastreg.data.arrays import ArrayDesign
 from fastreg.data.design import Design
-from fastreg.data.few import MOST_ROWS, Plan, Reader, plan_columns
+from fastreg.data.few import MOST_ROWS, Plan, PlanReader, plan_columns
 from fastreg.data.frames import is_frame
 from fastreg.data.parts import Floats
 from fastreg.data.rows import NO_FLOATS
@@ -21,7 +21,7 @@ _MOST_VALUES = 2**16  # in a matrix; beyond this, packing pays
 _FLOAT64 = np.dtype(np.float64)
 
 
-def _reader_of(design: Design, offset: str | bool) -> Reader | None:
+def _reader_of(design: Design, offset: str | bool) -> PlanReader | None:
     """Return a reader of small tables, if one can serve. `offset` may name a column."""
     if isinstance(design, ArrayDesign):
         plan: Any = plan_columns(design.terms)
@@ -33,7 +33,7 @@ def _reader_of(design: Design, offset: str | bool) -> Reader | None:
         return None
     if isinstance(offset, str):
         plan = plan._replace(lines=[*plan.lines, offset], offset=len(plan.lines))
-    return Reader(plan)
+    return PlanReader(plan)
 
 
 def _plain_floats(values: Any) -> Floats | None:
@@ -67,7 +67,7 @@ class Few:
         raise NotImplementedError
 
     @lazy
-    def _reader(self) -> Reader | None:
+    def _reader(self) -> PlanReader | None:
         return _reader_of(self._design, self._offset)
 
     def predict(self, new: Any, offset: Any) -> Floats | None:

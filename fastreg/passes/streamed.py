@@ -17,6 +17,7 @@ from fastreg.data.streams.choices import Choice, both
 from fastreg.data.streams.collecting import collect
 from fastreg.data.streams.sources import StreamSource
 from fastreg.data.streams.stream import Batch, Stream
+from fastreg.data.subset import base_source
 from fastreg.passes.screen import NotFiniteError
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ class Opened(Protocol):
     def screen(self) -> Mask | None: ...
 
 
-class Tally(NamedTuple):
+class Receipt(NamedTuple):
     """What a pass met in consecutive chunks. The hashes depend on the order of the rows."""
 
     n_rows: int
@@ -46,13 +47,13 @@ class Tally(NamedTuple):
     checksum: int | None  # of the values, if the pass read them all
     observed: Any
 
-    def then(self, later: Tally) -> Tally:
+    def then(self, later: Receipt) -> Receipt:
         def joined(name: str) -> Any:
             first, second = getattr(self, name), getattr(later, name)
             moved = None if second is None else second * pow(2, self.n_rows, MODULUS)
             return None if first is None or moved is None else (first + moved) % MODULUS
 
-        return Tally(
+        return Receipt(
             self.n_rows + later.n_rows,
             self.n_dropped + later.n_dropped,
             joined("dropped"),
@@ -71,7 +72,7 @@ class Complete(Choice):
         self.open_chunk, self.given = open_chunk, given
         self.columns = columns if given is None else columns | given.columns
         self.observed = None if given is None else given.observed
-        self.tally: Tally | None = None  # of the first pass
+        self.receipt: Receipt | None = None  # of the first pass
 
     def of(self, batch: Batch) -> Mask | None:
         data = self.open_chunk(batch)
@@ -81,7 +82,7 @@ class Complete(Choice):
         return None if self.given is None else self.given.of(batch)
 
     def any(self) -> bool:
-        return self.tally is None or self.tally.n_dropped < self.tally.n_rows
+        return self.receipt is None or self.receipt.n_dropped < self.receipt.n_rows
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class _Visit:
     screens: bool  # rather than wait for the task to meet a missing value
     observe: Callable[[Any, Mask | None, Batch], Any] | None
 
-    def __call__(self, batch: Batch) -> tuple[Any, Tally]:
+    def __call__(self, batch: Batch) -> tuple[Any, Receipt]:
         data, keep = self.complete.open_chunk(batch), self.complete.given_in(batch)
         if not self.screens and (rows := data.bind(keep)[1]).keep is None:
             try:
@@ -103,16 +104,16 @@ class _Visit:
                 pass
         return self._run(data, data.bind(both(keep, data.screen()))[1], batch)
 
-    def _run(self, data: Opened, complete: Rows, batch: Batch) -> tuple[Any, Tally]:
+    def _run(self, data: Opened, complete: Rows, batch: Batch) -> tuple[Any, Receipt]:
         rows = complete
         rows.batch, rows.data = batch, data
         for step in self.steps:
             rows = step(rows)
             rows.batch, rows.data = batch, data
         result = self.task(rows)
-        source = getattr(data.source, "base", data.source)
+        source = base_source(data.source)
         observed = self.observe and self.observe(source, complete.keep, batch)
-        return result, Tally(batch.n_rows, *gaps_in(complete.keep), 1, rows.checksum, observed)
+        return result, Receipt(batch.n_rows, *gaps_in(complete.keep), 1, rows.checksum, observed)
 
 
 class StreamRows(Rows):
@@ -134,7 +135,7 @@ class StreamRows(Rows):
         self._take_layout(source.example.attempt(lambda b: complete.open_chunk(b).bind(None)[1]))
 
     def _take_layout(self, example: Rows) -> None:
-        self._example, self._last = example, list[Tally]()
+        self._example, self._last = example, list[Receipt]()
         self.__dict__.update({name: getattr(example, name) for name in _LAYOUT})
         self.checksum = None
         self.response, self.weights, self.offset = (
@@ -161,17 +162,19 @@ class StreamRows(Rows):
     def keep(self) -> Any:  # type: ignore[override]
         """The choice of the complete rows, or None if no others have been met."""
         complete = self.complete
-        has_gaps = complete.given is not None or (complete.tally and complete.tally.n_dropped)
+        has_gaps = complete.given is not None or (complete.receipt and complete.receipt.n_dropped)
         return complete if has_gaps else None
 
     def gaps(self) -> tuple[int, int]:
         if self._steps:
             return 0, -1  # a fold's, which only have to differ from the whole
         choice: Any = self.complete
-        while isinstance(choice, Complete) and choice.tally is None:
+        while isinstance(choice, Complete) and choice.receipt is None:
             choice = choice.given
-        tally = getattr(choice, "tally", None)
-        return (self.stream.n_dropped, 0) if tally is None else (tally.n_dropped, tally.dropped)
+        receipt = getattr(choice, "receipt", None)
+        return (
+            (self.stream.n_dropped, 0) if receipt is None else (receipt.n_dropped, receipt.dropped)
+        )
 
     def piece(self, start: int, stop: int) -> NoReturn:
         self.stream.refuse("This")
@@ -192,9 +195,9 @@ class StreamRows(Rows):
         return rows
 
     def _visit(self, task: Callable[[Rows], Any], finds_gaps: bool = False) -> _Visit:
-        tally = self.complete.tally
-        screens = not finds_gaps and (tally is None or tally.n_dropped > 0)
-        observe = self._source.observe if tally is None else None
+        receipt = self.complete.receipt
+        screens = not finds_gaps and (receipt is None or receipt.n_dropped > 0)
+        observe = self._source.observe if receipt is None else None
         return _Visit(task, copy.copy(self.complete), self._steps, screens, observe)
 
     def reduce(
@@ -206,13 +209,13 @@ class StreamRows(Rows):
     ) -> T:
         """`extra` are columns that the task reads besides the model's."""
         stream = self.stream
-        result, tally = stream.reduce(
+        result, receipt = stream.reduce(
             self._visit(task, finds_gaps),
             partial(_merge_visits, merge),
             self.complete.columns.union(extra),
             positioned=stream.needs_positions or stream.known_rows is not None,
         )
-        self._note(tally)
+        self._note(receipt)
         return result
 
     def first(self, task: Callable[[Rows], T]) -> T:
@@ -221,10 +224,10 @@ class StreamRows(Rows):
     def lazily(self, task: Callable[[Rows], Any], like: Any) -> Any:
         """Return a result for each row, which the task computes for a chunk when it is wanted."""
 
-        def audit(visits: Iterator[tuple[Any, Tally]]) -> Iterator[Any]:
+        def audit(visits: Iterator[tuple[Any, Receipt]]) -> Iterator[Any]:
             total = None
-            for values, tally in visits:
-                total = tally if total is None else total.then(tally)
+            for values, receipt in visits:
+                total = receipt if total is None else total.then(receipt)
                 yield values
             if total is not None:
                 self._verify(total)
@@ -235,29 +238,31 @@ class StreamRows(Rows):
         """Return the same rows in memory."""
         return self._visit(lambda rows: rows)(collect(self.stream, self.complete.columns))[0]
 
-    def _note(self, tally: Tally) -> None:
+    def _note(self, receipt: Receipt) -> None:
         """Review the first pass, and hold later ones against it."""
         complete = self.complete
-        if complete.tally is None:
-            complete.tally, complete.observed = tally, tally.observed
+        if complete.receipt is None:
+            complete.receipt, complete.observed = receipt, receipt.observed
             if not complete.any():
                 raise ValueError("Every row has a missing value, so there is nothing to fit.")
-            if tally.observed and not self._source.review(self._design, tally.observed):
+            if receipt.observed and not self._source.review(self._design, receipt.observed):
                 raise NotFiniteError  # some level is only in incomplete rows: bind again
-        self._verify(tally)
+        self._verify(receipt)
 
-    def _verify(self, tally: Tally) -> None:
-        first, last = self.complete.tally or tally, self._last
-        is_comparable = last and tally.checksum is not None and tally.cuts == last[0].cuts
-        if tally.dropped != first.dropped or (is_comparable and tally.checksum != last[0].checksum):
+    def _verify(self, receipt: Receipt) -> None:
+        first, last = self.complete.receipt or receipt, self._last
+        is_comparable = last and receipt.checksum is not None and receipt.cuts == last[0].cuts
+        if receipt.dropped != first.dropped or (
+            is_comparable and receipt.checksum != last[0].checksum
+        ):
             raise ValueError(
                 "The data has changed since it was first read. A stream must give the same rows in "
                 "the same order each time: sort it, persist it or write it to files, and fit again."
             )
-        if tally.checksum is not None:
-            last[:] = [tally]
+        if receipt.checksum is not None:
+            last[:] = [receipt]
 
 
-def _merge_visits(merge: Callable[[T, T], T], *visits: tuple[T, Tally]) -> tuple[T, Tally]:
-    (first, tally), (second, later) = visits
-    return merge(first, second), tally.then(later)
+def _merge_visits(merge: Callable[[T, T], T], *visits: tuple[T, Receipt]) -> tuple[T, Receipt]:
+    (first, receipt), (second, later) = visits
+    return merge(first, second), receipt.then(later)

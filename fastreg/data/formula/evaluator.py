@@ -197,7 +197,7 @@ class Evaluator:
         return self._row_function(call)
 
     def _cbind(self, call: Call) -> Numeric:
-        nodes = *call.arguments, *(node for _, node in call.keywords)
+        nodes = call.children
         columns = [self._vector(node) for node in nodes]
         inputs = tuple(stored for column in columns for stored in column.inputs)
         if not inputs:

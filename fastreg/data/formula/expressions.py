@@ -31,6 +31,11 @@ class Call:
     arguments: tuple[Node, ...]
     keywords: tuple[tuple[str, Node], ...] = ()
 
+    @property
+    def children(self) -> tuple[Node, ...]:
+        """All the arguments, named or not."""
+        return *self.arguments, *(value for _, value in self.keywords)
+
 
 Node = Name | Literal | Call
 
@@ -53,7 +58,7 @@ def walk(node: Node) -> Iterator[Node]:
     """Yield a node and everything in it."""
     yield node
     if isinstance(node, Call):
-        for child in *node.arguments, *(value for _, value in node.keywords):
+        for child in node.children:
             yield from walk(child)
 
 

@@ -5,6 +5,7 @@ Only a basis of a basis, such as poly(scale(x), 2), takes another.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -75,11 +76,11 @@ class _Student(Evaluator):
         if node.function in LEARNING_FUNCTIONS and node.function not in self._functions:
             yield node
             return
-        for child in _children(node):
+        for child in node.children:
             yield from self._outermost(child)
 
     def _is_known(self, call: Call) -> bool:
-        inner = [each for child in _children(call) for each in self._outermost(child)]
+        inner = [each for child in call.children for each in self._outermost(child)]
         if not all([*map(self._is_known, inner)]) or call in self.shares:
             return False
         try:
@@ -98,10 +99,6 @@ class _Student(Evaluator):
         factor = replace(factor)
         self.baselines[id(factor)] = baseline
         return factor
-
-
-def _children(call: Call) -> tuple[Node, ...]:
-    return *call.arguments, *(value for _, value in call.keywords)
 
 
 class _Basis(NamedTuple):
@@ -167,8 +164,9 @@ class StreamFormulaSource(Reformulable, StreamSource):
         formula = self.formula
         self._variables = formula.response, *formula.variables, *formula.offsets
         response = formula.response.node
-        is_bound = isinstance(response, Call) and response.function == "cbind"
-        self.response_width = len(_children(response)) if is_bound else 1  # type: ignore[arg-type]
+        self.response_width = 1
+        if isinstance(response, Call) and response.function == "cbind":
+            self.response_width = len(response.children)
 
     @property
     def columns(self) -> frozenset[str]:
@@ -218,7 +216,7 @@ class StreamFormulaSource(Reformulable, StreamSource):
         self.stream.require_rereading(f"Learning {variables[0].label} from all the chunks")
         shares = self.stream.reduce(
             partial(_shares, variables, self._functions, learnt),
-            partial(_merged, add=lambda first, second: first + second),
+            partial(_merged, add=operator.add),
             [name for variable in variables for name in columns_in(variable.node)],
         )
         for variable in variables:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg.data.design import Design, Source
+from fastreg.data.design import Design
 from fastreg.data.moments import Moments
-from fastreg.data.parts import Floats, Mask, take
+from fastreg.data.parts import Floats, take
 from fastreg.data.rows import Rows
 from fastreg.data.streams import as_stream
 from fastreg.kernels.scoring import INFORMATION
@@ -270,11 +270,6 @@ class GeneralisedFit(InferentialFit):
             covariance = replace(covariance, df=self._df_of_tests)
         return from_state(replace(self._state, robust=covariance), self._training)
 
-    def _outcome_data(self, purpose: str) -> OutcomeData:
-        data = self._rows_for(purpose).data
-        assert isinstance(data, OutcomeData)
-        return data
-
     def update(
         self, change: str, data: Any = None, *, functions: Functions | None = None
     ) -> GeneralisedFit:
@@ -290,7 +285,9 @@ class GeneralisedFit(InferentialFit):
         source: Any = updated.source
         response, failures, event = source.formula.response.label, None, ""
         if data is None and response == self._design.response:
-            failures, event = self._outcome_data("update()").failures, self._state.event
+            own = self._rows_for("update()").data
+            assert isinstance(own, OutcomeData)
+            failures, event = own.failures, self._state.event
         outcome = OutcomeData(updated, self._family, failures)
         fit = fit_generalised(outcome, self._state.max_iter, event_in(source, response) or event)
         return self._passing_on_selection(fit, change, data)
@@ -337,10 +334,6 @@ class GeneralisedFit(InferentialFit):
         return brief(self._heading(), self.names, self.coef)
 
     # What selection and validation ask of a fit
-
-    def _bind(self, source: Source, keep: Mask | None) -> Training:
-        data = self._outcome_data("a refit").with_source(source)
-        return Training(data, *data.bind(keep))
 
     def _refit(self, training: Training) -> GeneralisedFit:
         """Fit to other terms or fewer rows, from these coefficients and without warnings."""

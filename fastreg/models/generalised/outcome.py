@@ -11,7 +11,7 @@ from fastreg.data.design import Columns, Design, Source
 from fastreg.data.device import is_on_device, on_host
 from fastreg.data.factors import row_ranges
 from fastreg.data.parts import Computed, Floats, Mask, Values, take
-from fastreg.data.rows import Rows, combined
+from fastreg.data.rows import Rows
 from fastreg.models.generalised.family import Family
 from fastreg.models.training import Data
 from fastreg.passes.chunks import over_chunks
@@ -73,8 +73,7 @@ class OutcomeData(Data):
         design, columns = self.source.bind(keep)
         n_rows, response, weights = columns.n_rows, columns.response, self._vectors.get("weights")
         assert response is not None
-        offsets = [v for v in (self._vectors.get("offset"), columns.offset) if v is not None]
-        offset = combined(np.add, *offsets) if len(offsets) == 2 else next(iter(offsets), None)
+        offset = self._whole_offset(columns)
         if self._has_counts:
             response, trials = self._shares(response, n_rows)
             weights = trials if weights is None else on_host(take(weights, 0, n_rows)) * trials

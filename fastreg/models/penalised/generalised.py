@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -213,8 +212,7 @@ def _score_by_rows(
     model: GeneralisedModel, rows: Rows, split: Split, progress: Progress
 ) -> tuple[Floats, Floats, Floats]:
     """Return the held-out deviances by λ and group of rows, the groups' weights, and the misses."""
-    training, (train, test) = copy.copy(rows), split
-    training.keep, training.checksum = train, None
+    training, test = rows.within(split[0]), split[1]
     trace = _path_on(training, model.model, model.settings, model.intercept).trace(progress.advance)
     parts: list[tuple[Floats, Floats]] = []
 

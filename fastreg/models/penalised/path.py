@@ -3,57 +3,35 @@
 from __future__ import annotations
 
 import math
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg.data.design import Design
 from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats, take
 from fastreg.data.rows import Rows
-from fastreg.data.streams import as_stream, refuse_streams
 from fastreg.exceptions import ConvergenceWarning, listed, warn
 from fastreg.lazy import lazy
-from fastreg.models.fit import Fit
 from fastreg.models.generalised.family import Family
-from fastreg.models.generalised.labels import reopen_outcome
 from fastreg.models.inference import table
 from fastreg.models.penalised.arguments import read_lambdas
-from fastreg.models.penalised.family import PathModel, Traced, tracer_of
+from fastreg.models.penalised.family import Traced, tracer_of
 from fastreg.models.penalised.gaussian import check_same_rows
-from fastreg.models.per_row import per_row, predict_chunks
+from fastreg.models.penalised.result import PathState, PenalisedResult
+from fastreg.models.per_row import per_row
 from fastreg.models.refitting import Scoring, inner_folds
-from fastreg.models.training import Data, Options, Sample, Training, check_choice
-from fastreg.passes.columns import combine_few
+from fastreg.models.training import Sample, Training, check_choice
 from fastreg.passes.few import FewRows
-from fastreg.passes.rowwise import evaluate
 from fastreg.report.document import Document, number
 from fastreg.report.figures.paths import path_figure
 from fastreg.report.paths import fit_report, path_report
 from fastreg.solvers.paths.penalty import Settings
-from fastreg.solvers.paths.results import Curve, Trace
+from fastreg.solvers.paths.results import Trace
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
-
-_QUICK_DF = 1e10  # multiplications that pickling may spend on degrees of freedom
-
-
-@dataclass(frozen=True)
-class PathState:
-    """All that a path knows, apart from its rows and folds."""
-
-    design: Design
-    options: Options
-    sample: Sample
-    settings: Settings
-    model: PathModel
-    trace: Trace
-    curve: Curve | None
-    df: Floats | None = None  # filled in when the rows that it needs are left behind
 
 
 def make_path(
@@ -77,119 +55,7 @@ def _warn_of_misses(lambdas: Floats, misses: Floats, subject: str) -> None:
         )
 
 
-class _Penalised(Fit):
-    """Solutions at one or more λ."""
-
-    _state: PathState
-    _folds: Folds | None
-
-    def __init__(
-        self, state: PathState, training: Training | None = None, folds: Folds | None = None
-    ) -> None:
-        for array in state.trace:
-            array.setflags(write=False)
-        self.__dict__.update(_state=state, _training=training, _folds=folds)
-        self.__dict__.update(_design=state.design, _options=state.options, _sample=state.sample)
-
-    def _saved_folds(self) -> Folds | None:
-        return self._folds and self._folds.without_rows()
-
-    def _saved_state(self) -> PathState:
-        state = self._state
-        if state.df is not None or not state.model.needs_rows:
-            return state
-        if state.settings.counts_df:
-            with suppress(ValueError):  # if the data has changed since, slopes are only counted
-                return replace(state, df=self._df)
-            return state
-        sizes = state.trace.n_slopes[-1:] if state.settings.is_ridge else state.trace.n_slopes
-        is_quick = (np.minimum(sizes, self.nobs) ** 2 * sizes).sum() <= _QUICK_DF
-        if "_df" in self.__dict__ or (is_quick and self._training is not None):
-            return replace(state, df=self._df)
-        return state
-
-    @property
-    def family(self) -> str:
-        """The family's name."""
-        return self._state.model.family
-
-    @property
-    def nobs(self) -> int:
-        """The number of rows used: complete, and of positive weight."""
-        return self._state.model.nobs
-
-    @property
-    def null_deviance(self) -> float:
-        """The deviance with no predictors."""
-        return self._state.model.null_deviance
-
-    @property
-    def _title(self) -> str:
-        settings = self._state.settings
-        name = {0.0: "Ridge", 1.0: "Lasso"}.get(settings.l1_ratio)
-        if settings.power != 1:
-            name = f"Bridge (power {settings.power:g})"
-        name = name or f"Elastic net (l1_ratio {settings.l1_ratio:g})"
-        return name if self.family == "gaussian" else f"{name}, {self.family}"
-
-    @lazy
-    def _df(self) -> Floats:
-        state = self._state
-        if state.df is not None:
-            return state.df
-        if state.model.needs_rows:
-            if state.settings.counts_df and self._training is None:
-                return state.trace.n_slopes
-            self._rows_for("counting the degrees of freedom of so large a path")
-        return state.model.df(self._training and self._training.rows, state.trace)
-
-    def _criterion(self, price: float) -> Floats:
-        state = self._state
-        return state.model.criterion(state.trace.deviance, self._df + self.intercept, price)
-
-    def _predict(self, rows: Rows, scale: str, new: Data | None = None) -> Floats:
-        """Return a line of predictions for each λ."""
-        check_choice("scale", scale, ("response", "link"))
-        coefs = self._state.trace.coefs
-        if new is None or (result := combine_few(rows, coefs)) is None:
-            directions = np.pad(coefs, ((0, 0), (0, 1)))  # none of the response
-            result = evaluate(rows, np.zeros(directions.shape[1]), directions)
-        with np.errstate(invalid="ignore", over="ignore"):
-            if rows.offset is not None:
-                result += take(rows.offset, 0, rows.n_rows)
-            if new is not None and not np.isfinite(result.sum()):
-                new.screen()
-            return result if scale == "link" else self._state.model.mean(result)
-
-    def _predict_new(self, new: Any, offset: Any, scale: str) -> Floats:
-        """Return a row for each row of `new` and, if this is a path, a column for each λ."""
-        if (stream := as_stream(new)) is not None:
-            return predict_chunks(self, "predict", stream, {"offset": offset}, scale=scale)
-        data = self._new_data(new, offset)
-        lines = self._predict(data.bind()[1], scale, data)
-        return lines.T if isinstance(self, PenalisedPath) else lines[0]
-
-    def with_data(
-        self, data: Any, y: Any = None, *, weights: Any = None, offset: Any = None
-    ) -> Self:
-        """Return the same result with its training rows restored, after checking them.
-
-        Pass the data, or X and y, and any weights or offset that were given as vectors.
-        """
-        if self.family == "gaussian":
-            given = self._training_data(data, y, weights, offset)
-        else:
-            refuse_streams(f"A {self.family} path", data)
-            given = reopen_outcome(self, Family.named(self.family), data, y, weights, offset)
-        training, matches = given.first_pass(lambda _, rows: self._state.model.matches(rows))
-        if not matches:
-            raise ValueError("These are not the rows that the model was fitted to.")
-        restored = object.__new__(type(self))
-        restored.__dict__.update(self.__dict__, _training=training)
-        return restored
-
-
-class PenalisedPath(_Penalised):
+class PenalisedPath(PenalisedResult):
     """The solutions at each λ, made by `lasso`, `ridge`, `elastic_net` or `bridge`."""
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -289,6 +155,9 @@ class PenalisedPath(_Penalised):
         """Return a row for each row of `new`, and a column for each λ."""
         return self._predict_new(new, offset, scale)
 
+    def _arranged(self, lines: Floats) -> Floats:
+        return lines.T
+
     def _choices(self) -> dict[str, int]:
         curve = self._state.curve
         rules = () if curve is None else ("min",) if np.isnan(curve.se).all() else ("min", "1se")
@@ -310,14 +179,14 @@ class PenalisedPath(_Penalised):
         self._refit(self._rows_for("validation"))
 
 
-class PenalisedFit(_Penalised):
+class PenalisedFit(PenalisedResult):
     """The solution at one λ, made by a path's `select` or `at`.
 
     Attributes:
         rule: The rule that chose λ, or None.
     """
 
-    rule: str | None  # that chose λ
+    rule: str | None
 
     def __init__(
         self,
@@ -387,6 +256,9 @@ class PenalisedFit(_Penalised):
             return self._predict_new(new, offset, scale)
         family = self._family
         return result if family is None or scale == "link" else family.means_in_place(result)
+
+    def _arranged(self, lines: Floats) -> Floats:
+        return lines[0]
 
     @lazy
     def _few(self) -> FewRows:

@@ -14,7 +14,8 @@ from fastreg.models.penalised.arguments import MOST_LAMBDAS, read_lambdas
 from fastreg.models.penalised.family import PathModel
 from fastreg.models.penalised.gaussian import ColumnModel, SummaryModel
 from fastreg.models.penalised.generalised import GeneralisedModel
-from fastreg.models.penalised.path import PathState, PenalisedFit, PenalisedPath
+from fastreg.models.penalised.path import PenalisedFit, PenalisedPath
+from fastreg.models.penalised.result import PathState
 from fastreg.models.saving import shared
 from fastreg.models.saving.records import Field, Json, floats, marked, number, optional
 from fastreg.solvers.glm.problem import model_of

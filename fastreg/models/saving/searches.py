@@ -9,6 +9,7 @@ import numpy as np
 
 from fastreg.data.arrays import ArrayDesign
 from fastreg.data.design import Design
+from fastreg.data.subset import base_design
 from fastreg.models.saving.records import Field, Json, marked, number
 from fastreg.models.saving.shared import (
     read_design,
@@ -74,8 +75,8 @@ def read_selection(field: Field, design: Design) -> Selection | None:
 
 def check_within(field: Field, chosen: Design, largest: Design) -> None:
     """A search of an X is repeated on the columns that the chosen fit reads."""
-    base = getattr(largest, "base", largest)
-    is_same = not isinstance(base, ArrayDesign) or base == getattr(chosen, "base", chosen)
+    base = base_design(largest)
+    is_same = not isinstance(base, ArrayDesign) or base == base_design(chosen)
     field.require(is_same, "of the same X as the search")
 
 

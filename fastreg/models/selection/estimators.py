@@ -15,7 +15,7 @@ from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats, Integers, Mask, take
 from fastreg.lazy import lazy
 from fastreg.models.refitting import Scoring
-from fastreg.models.selection.held_out import HeldOut, by_refitting, check_count
+from fastreg.models.selection.held_out import HeldOut, by_refitting, check_refit_count
 from fastreg.models.selection.splitting import count_rows, rows_of
 from fastreg.models.training import Training
 from fastreg.passes.columns import dense_matrix
@@ -148,7 +148,7 @@ class Estimator:
         return np.ravel(model.predict(X))
 
     def held_out(self, folds: Folds) -> Iterator[HeldOut]:
-        check_count(folds)
+        check_refit_count(folds)
         return by_refitting(
             None,
             self.whole,

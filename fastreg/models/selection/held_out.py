@@ -42,7 +42,7 @@ class HeldOut(NamedTuple):
     is_by_row: bool = False  # every row is a fold, and there may be millions
 
 
-def check_count(folds: Folds) -> None:
+def check_refit_count(folds: Folds) -> None:
     if len(folds) > _MOST_REFITS:
         raise ValueError(
             f"cv asks for {len(folds):,} fits, and the limit is {_MOST_REFITS:,}: only plain least "
@@ -92,7 +92,7 @@ def held_out(fit: Refittable, folds: Folds, used: Mask | None = None) -> Iterato
     scope, selection = scope_around(fit, used), getattr(fit, "_selection", None)
     if isinstance(fit, LinearFit) and selection is None and folds.is_loo:
         return _leave_one_out(scope, fit if scope.fold is None else repeat(scope), folds)
-    check_count(folds)
+    check_refit_count(folds)
     if (lines := fold_lines(scope, folds)) is not None:
         return (lines.predict(scope.training.rows, round_) for round_ in rounds(folds))
 

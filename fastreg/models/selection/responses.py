@@ -9,6 +9,7 @@ import numpy as np
 
 from fastreg.data.formula.expressions import Call, Literal, Name, Node, columns_in
 from fastreg.data.parts import Floats
+from fastreg.data.subset import base_design
 
 Inverse = Callable[[Floats], Floats]
 
@@ -31,7 +32,7 @@ _INVERSES: dict[str, Inverse] = {
 
 def untransformed(design: Any) -> tuple[str, Inverse] | None:
     """Return the column that a response is made from and the way back, if that is known."""
-    formula = getattr(getattr(design, "base", design), "formula", None)
+    formula = getattr(base_design(design), "formula", None)
     if formula is None:
         return design.response, np.positive
     node, steps = formula.response.node, []
@@ -65,7 +66,7 @@ def _constant(node: Node) -> float | None:
 
 def _undo(call: Call) -> tuple[Node, Inverse] | None:
     """Return the argument that holds the column, and the way from the call's value back to it."""
-    arguments = (*call.arguments, *(node for _, node in call.keywords))
+    arguments = call.children
     if len(arguments) == 1:
         return (arguments[0], _INVERSES[call.function]) if call.function in _INVERSES else None
     is_first = bool(columns_in(arguments[0]))

@@ -13,7 +13,7 @@ from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Design, Source
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Integers, Mask
-from fastreg.data.subset import SubsetDesign, SubsetSource, column_names
+from fastreg.data.subset import SubsetDesign, SubsetSource, base_design, base_source, column_names
 from fastreg.exceptions import warn
 from fastreg.lazy import lazy
 from fastreg.models.refitting import check_unchanged, within
@@ -36,8 +36,8 @@ class Scope:
     def restored(cls, fit: Any, design: Design) -> Scope:
         """Return the scope from which `fit` was chosen."""
         training = fit._rows_for("validation")
-        source = _base_of(training.data.source)
-        base: Any = getattr(design, "base", design)
+        source = base_source(training.data.source)
+        base = base_design(design)
         if not isinstance(base, ArrayDesign):  # any (X, y) behind the formula is a table already
             source = replace(base, array_design=None).read(source.frame, training=True)
         if isinstance(design, SubsetDesign):
@@ -170,7 +170,7 @@ class Scope:
             design = design.base
         drops_rows = self.whole.rows.keep is not None
         return SubsetSource(
-            _base_of(source), SubsetDesign(design, tuple(positions.tolist()), drops_rows)
+            base_source(source), SubsetDesign(design, tuple(positions.tolist()), drops_rows)
         )
 
     def _bound(self, source: Source) -> Training:
@@ -192,10 +192,6 @@ def _identities(design: Any) -> list[Any]:
 def _among(items: Sequence[Any], wanted: Sequence[Any]) -> Mask:
     chosen = set(wanted)
     return np.array([item in chosen for item in items], bool)
-
-
-def _base_of(source: Source) -> Source:
-    return source.base if isinstance(source, SubsetSource) else source
 
 
 def _read(name: str, terms: Terms, fit: Any, training: Training) -> list[Any]:
@@ -230,18 +226,18 @@ def scope_of(fit: Any, purpose: str, terms: Terms | None) -> tuple[Scope, Mask]:
     wanted = _read("scope", terms, fit, training)
     source, design = training.data.source, training.design
     if not hasattr(design, "formula"):
-        base = getattr(design, "base", design)
+        base = base_design(design)
         names, labels = column_names(base), [getattr(term, "label", term) for term in wanted]
         if set(labels) <= set(names):
             positions = np.flatnonzero(_among(names, [*labels, *design.terms])) + 1
             if len(positions) == len(present):
                 return scope, present
             subset = SubsetDesign(base, tuple(positions.tolist()), training.rows.keep is not None)
-            widened = _widened(scope, SubsetSource(_base_of(source), subset))
+            widened = _widened(scope, SubsetSource(base_source(source), subset))
             return widened, _among(subset.terms, design.terms)
         if training.rows.stream is not None and not isinstance(wanted[0], str):
             training.rows.stream.refuse("Adding a term to a fit of (X, y)")
-        if isinstance(wanted[0], str) or not isinstance(_base_of(source), ArraySource):
+        if isinstance(wanted[0], str) or not isinstance(base_source(source), ArraySource):
             unknown = next(label for label in labels if label not in names)
             raise ValueError(f"scope has {unknown!r}, which is not one of the fit's columns.")
         source = fit._updated_data(". ~ .", None, None).source  # a formula can make new columns

@@ -13,7 +13,7 @@ import numpy as np
 from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.models.selection.candidates import coordinates_of
-from fastreg.models.selection.held_out import check_count, fold_scopes
+from fastreg.models.selection.held_out import check_refit_count, fold_scopes
 from fastreg.models.selection.scope import Scope
 from fastreg.passes.folds import fold_moments
 from fastreg.passes.held_out import Errors, held_out_errors, rounds
@@ -63,7 +63,7 @@ def search_sizes(scope: Scope, plan: Plan, folds: Folds | None) -> BySize:
     intercept, n_searches = scope.design.intercept, 1 + len(folds or ())
     plan = plan._replace(max_seconds=plan.max_seconds / n_searches)
     if folds is not None:
-        check_count(folds)
+        check_refit_count(folds)
     with Progress("Subsets", n_searches) as progress:
         coordinates = coordinates_of(scope)
         found = best_subsets(coordinates, plan, progress.advance)

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.frames import Frame, is_frame, read_factor
+from fastreg.data.folds import read_labels
+from fastreg.data.frames import Frame, is_frame
 from fastreg.data.parts import Integers, Mask
 from fastreg.data.storage import is_instance
 from fastreg.data.streams import refuse_streams
@@ -78,10 +79,7 @@ def count_rows(data: Any) -> int:
 
 
 def _labels(value: Any, name: str, n_rows: int, frame: Frame | None) -> Integers:
-    codes = read_factor(value, name, n_rows, frame).codes
-    if (missing := codes < 0).any():
-        raise ValueError(f"{name} has no label in row {missing.argmax()}; give one for every row.")
-    return codes.astype(np.int64)
+    return read_labels(value, name, n_rows, frame)[0].astype(np.int64)
 
 
 def _test_count(test_size: Any, total: int, units: str) -> int:

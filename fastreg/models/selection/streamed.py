@@ -16,7 +16,7 @@ from fastreg.models.refitting import scoring_of
 from fastreg.models.selection.held_out import (
     Doubts,
     HeldOut,
-    check_count,
+    check_refit_count,
     fold_lines,
     repeat,
     scope_around,
@@ -33,7 +33,7 @@ _STEPS = 256  # for each unit of the log odds, to which more are rounded
 
 
 def stream_scores(fit: Any, folds: Folds, threshold: float) -> Scores:
-    check_count(folds)
+    check_refit_count(folds)
     scope, bare = scope_around(fit), without_rows(fit)
     lines = fold_lines(scope, folds)
     predict = partial(_predict, _refits(scope, folds)) if lines is None else lines.predict

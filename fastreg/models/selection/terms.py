@@ -10,7 +10,7 @@ from fastreg.data.formula import Formula, Term, Variable
 from fastreg.data.formula.expressions import Name, columns_in
 from fastreg.data.formula.parser import parse_change
 from fastreg.data.formula.tokens import as_written
-from fastreg.data.subset import column_names
+from fastreg.data.subset import base_design, column_names
 from fastreg.models.training import Training
 
 
@@ -28,7 +28,7 @@ def read_terms(
     if hasattr(training.design, "formula"):
         columns = training.data.source.frame.names
     else:
-        columns = column_names(getattr(design, "base", design))
+        columns = column_names(base_design(design))
     formula = getattr(design, "formula", None)
     if formula is None:
         response = Variable(Name(design.response), design.response)

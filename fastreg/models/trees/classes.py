@@ -23,7 +23,7 @@ from fastreg.models.trees.model import plant
 from fastreg.progress import Progress
 from fastreg.report.document import Document
 from fastreg.report.trees import Wording, importance_section
-from fastreg.solvers.trees.sample import Sample
+from fastreg.solvers.trees.sample import TreeSample
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,7 +36,7 @@ def _modelled(classes: Classes) -> range:
     return range(len(classes) == 2, len(classes))
 
 
-def _indicator(sample: Sample, number: int) -> Sample:
+def _indicator(sample: TreeSample, number: int) -> TreeSample:
     return replace(sample, response=(sample.response * sample.unit == number) * 1.0, unit=1.0)
 
 
@@ -65,7 +65,7 @@ class ModelTreeClassifier(TreesFit):
         """The labels, in the order of `predict_proba`'s columns."""
         return self._state.reading.classes
 
-    def _first_response(self, sample: Sample) -> Sample:
+    def _first_response(self, sample: TreeSample) -> TreeSample:
         return _indicator(sample, _modelled(self.classes)[0])
 
     def _probabilities(self, rows: Rows) -> Floats:

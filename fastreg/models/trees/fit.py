@@ -15,16 +15,15 @@ from fastreg.data.rows import Rows
 from fastreg.data.streams import as_stream
 from fastreg.kernels.trees.growing import Rules
 from fastreg.lazy import lazy
-from fastreg.models import training as arguments
 from fastreg.models.fit import Fit
 from fastreg.models.inference import from_state_field, table
 from fastreg.models.per_row import predict_chunks
-from fastreg.models.training import Data, Options, Training
+from fastreg.models.training import Data, Options, Sample, Training
 from fastreg.models.trees.inputs import Reading
 from fastreg.passes.few import FewLeaves
 from fastreg.report.document import Document, Table
 from fastreg.report.trees import Wording
-from fastreg.solvers.trees.sample import Sample
+from fastreg.solvers.trees.sample import TreeSample
 from fastreg.solvers.trees.structure import Equations, Tree
 
 if TYPE_CHECKING:
@@ -48,7 +47,7 @@ class TreeState:
 
     design: Design
     options: Options
-    sample: arguments.Sample
+    sample: Sample
     reading: Reading
     features: Features
     fills: Floats
@@ -57,9 +56,9 @@ class TreeState:
     trees: tuple[Planted, ...]
 
     @classmethod
-    def of(cls, design: Design, sample: Sample, plan: Plan, *trees: Planted) -> TreeState:
+    def of(cls, design: Design, sample: TreeSample, plan: Plan, *trees: Planted) -> TreeState:
         options, reading, rules, settings = plan
-        used, features, fills = arguments.Sample.of(sample.rows), sample.features, sample.fills
+        used, features, fills = Sample.of(sample.rows), sample.features, sample.fills
         return cls(design, options, used, reading, features, fills, rules, settings, trees)
 
     @property
@@ -75,8 +74,8 @@ class Plan(NamedTuple):
     rules: Rules
     settings: Any
 
-    def sample(self, design: Design, rows: Rows) -> Sample:
-        return Sample.of(rows, Features.of(design), self.reading.imputes)
+    def sample(self, design: Design, rows: Rows) -> TreeSample:
+        return TreeSample.of(rows, Features.of(design), self.reading.imputes)
 
 
 def check_count(name: str, value: Any, least: int) -> int:
@@ -156,7 +155,7 @@ class TreesFit(Fit):
         reading, training = self._state.reading.learnt_from(training)
         return self._state.plan._replace(reading=reading), training
 
-    def _first_response(self, sample: Sample) -> Sample:
+    def _first_response(self, sample: TreeSample) -> TreeSample:
         """Return the sample that the first tree was grown on."""
         return sample
 
@@ -187,7 +186,7 @@ class TreesFit(Fit):
         training, is_same = opened.first_pass(matches)
         if not is_same:
             raise ValueError("These are not the rows that the model was fitted to.")
-        return type(self)(replace(state, sample=arguments.Sample.of(training.rows)), training)
+        return type(self)(replace(state, sample=Sample.of(training.rows)), training)
 
     def _heading(self, kind: str, note: str = "") -> list[str | Table]:
         dropped = f" ({self.n_dropped:,} more dropped for missing values)" * (self.n_dropped > 0)

@@ -13,7 +13,7 @@ from fastreg.models.trees.fit import Plan, Planted, SingleTreeFit, TreeState
 from fastreg.report.document import Document
 from fastreg.report.trees import importance_section
 from fastreg.solvers.trees.model import fit_model_tree
-from fastreg.solvers.trees.sample import Sample
+from fastreg.solvers.trees.sample import TreeSample
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +25,7 @@ class Modelling(NamedTuple):
     extrapolation: float
 
 
-def plant(sample: Sample, plan: Plan) -> Planted:
+def plant(sample: TreeSample, plan: Plan) -> Planted:
     return Planted(*fit_model_tree(sample, plan.rules, *plan.settings))
 
 

@@ -14,14 +14,14 @@ from fastreg.data.folds import Folds, read_folds
 from fastreg.data.rows import Rows
 from fastreg.models.fold_recipe import FoldRecipe
 from fastreg.models.inference import table
-from fastreg.models.selection.held_out import check_count as check_folds
+from fastreg.models.selection.held_out import check_refit_count
 from fastreg.models.training import Training
 from fastreg.models.trees.fit import Plan, Planted, SingleTreeFit, TreeState
 from fastreg.progress import Progress
 from fastreg.report.document import Document, number
 from fastreg.report.trees import cp_section, importance_section
 from fastreg.solvers.trees.pruning import Curve, Nest, Validator
-from fastreg.solvers.trees.sample import Sample
+from fastreg.solvers.trees.sample import TreeSample
 from fastreg.solvers.trees.structure import Equations
 
 if TYPE_CHECKING:
@@ -54,9 +54,11 @@ def planted_at(nest: Nest, cp: float, width: int) -> Planted:
     return Planted(tree, Equations.constant(means), np.zeros(width))
 
 
-def _validate(design: Design, sample: Sample, plan: Plan, nest: Nest, folds: Folds) -> Curve | None:
+def _validate(
+    design: Design, sample: TreeSample, plan: Plan, nest: Nest, folds: Folds
+) -> Curve | None:
     """Return None if no fold has both rows to grow a tree on and rows to test it on."""
-    check_folds(folds)
+    check_refit_count(folds)
     validator = Validator(sample, plan.rules, nest)
     is_used = np.zeros(sample.rows.n_rows, bool)
     is_used[sample.used if len(sample.used) else slice(None)] = True

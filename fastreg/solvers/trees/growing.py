@@ -20,7 +20,7 @@ from fastreg.kernels.trees.scanning import FEATURE, GAIN, NODE_SIZE, START, STOP
 from fastreg.kernels.trees.sorting import finish_keys, gather, make_keys
 from fastreg.passes.threads import run_in_order
 from fastreg.passes.trees import pick_values
-from fastreg.solvers.trees.sample import Sample
+from fastreg.solvers.trees.sample import TreeSample
 from fastreg.solvers.trees.structure import Shape, Tree, lighter_children
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ def for_each(items: Sequence[Any], work: Callable[[Any], T], threads: int) -> li
     return results
 
 
-def threads_for(sample: Sample) -> int:
+def threads_for(sample: TreeSample) -> int:
     is_small = sample.size * len(sample.features) < _FEWEST_SHARED_VALUES / 10
     return 1 if is_small else sample.rows.threads
 
@@ -60,7 +60,7 @@ class Grown(NamedTuple):
         shape, kept = self.shape.pruned(is_split)
         return self._replace(shape=shape, neighbours=self.neighbours[kept]), kept
 
-    def finished(self, sample: Sample) -> Tree:
+    def finished(self, sample: TreeSample) -> Tree:
         shape, splits = self.shape, self.shape.splits
         thresholds, gaps = np.full((2, len(shape.right)), np.nan)
         numeric = splits[~sample.features.is_factor[shape.feature[splits]]]
@@ -72,7 +72,7 @@ class Grown(NamedTuple):
         gaps[numeric] = above / 2 - below / 2
         return Tree(shape, thresholds, gaps, *self._list_levels(sample), sample.unit)
 
-    def _list_levels(self, sample: Sample) -> tuple[Integers, Integers]:
+    def _list_levels(self, sample: TreeSample) -> tuple[Integers, Integers]:
         shape, starts = self.shape, self.shape.starts
         spans, levels = np.zeros((len(starts), 2), np.int64), [np.zeros(0, np.int64)]
         for feature, codes in self.codes.items():
@@ -87,14 +87,14 @@ class Grown(NamedTuple):
         return spans, np.concatenate(levels)
 
 
-def root_of(sample: Sample) -> Floats:
+def root_of(sample: TreeSample) -> Floats:
     root = np.zeros(NODE_SIZE)
     root[STOP] = sample.size
     kernels.describe(sample.of_used(sample.response), sample.of_used(sample.weights), root)
     return root
 
 
-def grow(sample: Sample, root: Floats, rules: Rules) -> Grown:
+def grow(sample: TreeSample, root: Floats, rules: Rules) -> Grown:
     lines = sample.read()
     codes = {int(j): lines[j].copy() for j in np.flatnonzero(sample.features.is_factor)}
     lists = _sorted_lists(sample, lines)
@@ -109,7 +109,7 @@ def grow(sample: Sample, root: Floats, rules: Rules) -> Grown:
     return Grown(shape, whole[[node_of.BELOW, node_of.ABOVE]].T, lists.order, codes)
 
 
-def _sorted_lists(sample: Sample, lines: Floats) -> Lists:
+def _sorted_lists(sample: TreeSample, lines: Floats) -> Lists:
     """Sort each feature. Its line then takes the response, in that order."""
     width, size = len(lines), sample.size
     keys: Any = sample.new_lines(width, np.int64)
@@ -130,7 +130,7 @@ def _sorted_lists(sample: Sample, lines: Floats) -> Lists:
 
 
 class _Grower:
-    def __init__(self, sample: Sample, lists: Lists, rules: Rules) -> None:
+    def __init__(self, sample: TreeSample, lists: Lists, rules: Rules) -> None:
         self._sample, self._lists, self._rules = sample, lists, rules
         self._width, self._threads = len(lists.keys), threads_for(sample)
         self._spare: list[Work] = []

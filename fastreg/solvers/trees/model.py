@@ -18,7 +18,7 @@ from fastreg.kernels.trees.routing import Terms
 from fastreg.kernels.trees.scanning import RISK, WEIGHT
 from fastreg.passes.threads import run_in_order
 from fastreg.solvers.trees.growing import Grown, for_each, grow, root_of, threads_for
-from fastreg.solvers.trees.sample import Sample, check_memory, power_of_two
+from fastreg.solvers.trees.sample import TreeSample, check_memory, power_of_two
 from fastreg.solvers.trees.structure import Equations, Shape, Tree
 
 _LEAST_SPREAD = 0.05  # of the root's standard deviation, below which a node is not split
@@ -40,7 +40,7 @@ class ModelTree(NamedTuple):
 
 
 def fit_model_tree(
-    sample: Sample, rules: Rules, prunes: bool, smooths: bool, extrapolation: float
+    sample: TreeSample, rules: Rules, prunes: bool, smooths: bool, extrapolation: float
 ) -> ModelTree:
     root = root_of(sample)
     variance = root[RISK] / root[WEIGHT]
@@ -85,7 +85,7 @@ def _centre_of(values: Floats) -> float:
 
 
 def _group_levels(
-    sample: Sample, root: Shape, codes: Floats, n_levels: int
+    sample: TreeSample, root: Shape, codes: Floats, n_levels: int
 ) -> tuple[Floats, float]:
     """Order the levels by their mean response, and mark those above each of a few cuts.
 
@@ -107,7 +107,7 @@ def _group_levels(
     return (ranks * n_groups // n_seen >= np.arange(1, n_groups)[:, None]).astype(float), chance
 
 
-def _lay_out(sample: Sample, grown: Grown, prunes: bool) -> tuple[Terms, Floats, Nodes]:
+def _lay_out(sample: TreeSample, grown: Grown, prunes: bool) -> tuple[Terms, Floats, Nodes]:
     """Choose the terms and their scales, and copy the rows in the order of the leaves."""
     lines, shape, features = sample.read(), grown.shape, sample.features
     offered = np.arange(len(features))
@@ -195,7 +195,7 @@ def _fit_nodes(nodes: Nodes, shape: Shape, threads: int) -> Models:
     return models
 
 
-def _survey(nodes: Nodes, shape: Shape, coef: Floats, sample: Sample) -> tuple[Floats, Floats]:
+def _survey(nodes: Nodes, shape: Shape, coef: Floats, sample: TreeSample) -> tuple[Floats, Floats]:
     """Return each leaf's range of responses and fitted values, and each feature's credit."""
     starts, width = shape.starts[shape.leaves], len(sample.features)
     spans = np.stack([starts, starts + shape.count[shape.leaves]], axis=1)

@@ -12,7 +12,7 @@ from fastreg.kernels.trees.growing import Rules
 from fastreg.kernels.trees.pruning import add_losses, weakest_links
 from fastreg.kernels.trees.scanning import RISK
 from fastreg.solvers.trees.growing import grow, root_of
-from fastreg.solvers.trees.sample import Sample
+from fastreg.solvers.trees.sample import TreeSample
 from fastreg.solvers.trees.structure import Shape, Tree
 
 _DIGITS = 36  # binary; prices that agree this far are one price
@@ -38,7 +38,7 @@ class Nest:
     floor: float  # the cp that the tree was grown with
 
     @classmethod
-    def grown(cls, sample: Sample, rules: Rules, cp: float) -> Nest:
+    def grown(cls, sample: TreeSample, rules: Rules, cp: float) -> Nest:
         root = root_of(sample)
         grown = grow(sample, root, rules._replace(least_risk=min(cp, 1.0) * root[RISK]))
         prices = _prices(grown.shape)
@@ -78,14 +78,14 @@ class Curve(NamedTuple):
 class Validator:
     """Adds up the folds' errors, as rpart does: midway between the steps, on a log scale."""
 
-    def __init__(self, sample: Sample, rules: Rules, nest: Nest) -> None:
+    def __init__(self, sample: TreeSample, rules: Rules, nest: Nest) -> None:
         steps, shape = nest.steps, nest.tree.shape
         self._sample, self._rules, self._floor = sample, rules, nest.floor
         self._cps = np.append(np.inf, np.sqrt(steps[:-1] * steps[1:]))
         self._variance = shape.risk[0] / shape.weight[0]
         self._sums, self._weight, self.count = np.zeros((len(steps), 2)), 0.0, 0
 
-    def add(self, fold: Sample, is_tested: Mask) -> None:
+    def add(self, fold: TreeSample, is_tested: Mask) -> None:
         """Grow a tree on the fold, and score it on these rows, which the whole sample uses."""
         sample, root = self._sample, root_of(fold)
         # A leaf costs the same for each unit of weight as in the whole sample.
@@ -110,5 +110,5 @@ class Validator:
         return Curve(total / risk, spread * np.sqrt(repeats) / risk)
 
 
-def _total_weight(sample: Sample) -> float:
+def _total_weight(sample: TreeSample) -> float:
     return float(sample.weights.sum()) if len(sample.weights) else sample.size

@@ -42,7 +42,7 @@ def _vector(values: Values, rows: Rows) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class TreeSample:
     """The response and the weights of every input row, scaled so that no square can overflow."""
 
     rows: Rows
@@ -54,7 +54,7 @@ class Sample:
     fills: Floats  # what replaces each feature's missing values; empty for nothing
 
     @classmethod
-    def of(cls, rows: Rows, features: Features, imputes: bool) -> Sample:
+    def of(cls, rows: Rows, features: Features, imputes: bool) -> TreeSample:
         """Raises NotFiniteError if the rows have not been screened, and need to be."""
         assert rows.response is not None
         _check_size(rows, len(features))

@@ -25,7 +25,7 @@ class Shape:
     feature: Integers
     depth: Integers
     count: Integers
-    weight: Floats  # this, the mean and the risk are in the units of the `Sample`
+    weight: Floats  # this, the mean and the risk are in the units of the `TreeSample`
     mean: Floats
     risk: Floats  # the weighted sum of squares about the mean
 

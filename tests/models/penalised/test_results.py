@@ -70,7 +70,7 @@ def test_a_pickle_does_not_wait_for_slow_degrees_of_freedom(rng, monkeypatch):
     X, y = rng.normal(size=(20, 300)), rng.normal(size=20)
     path = fr.elastic_net(X, y, n_lambdas=5)
     quick = pickle.loads(pickle.dumps(fr.elastic_net(X, y, n_lambdas=5)))
-    monkeypatch.setattr("fastreg.models.penalised.path._QUICK_DF", 0)
+    monkeypatch.setattr("fastreg.models.penalised.result._QUICK_DF", 0)
     slow = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(path))))
     with pytest.raises(ValueError, match="with_data"):
         _ = slow.df
