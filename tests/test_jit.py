@@ -15,7 +15,7 @@ from reference.exact import exact_fit
 from reference.hard import DERIVED, HARD, polynomial, respond
 
 SHAPES = [(8, 1), (100, 5), (700, 11), (20_000, 4)]
-UPGRADE = "from fastreg.solvers import stamp; stamp._RELEASE = 'later'"
+UPGRADE = "from fastreg.solvers import linking; linking._RELEASE = 'later'"
 
 
 def sample(rng, n=100, p=5):
@@ -179,16 +179,20 @@ def test_a_cached_parallel_caller_gets_nan_for_bad_input(tmp_path, run_python):
 
 def test_an_upgrade_reaches_the_caller_of_a_cached_caller(tmp_path, run_python):
     (tmp_path / "caller.py").write_text(
-        "import numba, fastreg as fr\n"
+        "import numba, numpy as np, fastreg as fr\n"
         "@numba.njit(cache=True)\n"
-        "def near(): return len(fr.jit.workspace(9, 1))\n"
+        "def near(): return fr.jit.ols(np.arange(3.0), np.ones(3))[0]\n"
         "@numba.njit(cache=True)\n"
         "def far(): return near()\n"
+        "@numba.njit(cache=True)\n"
+        "def room(): return fr.jit.workspace(9, 1)\n"
     )
     start = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); from caller import *"
-    report = "far(); print(len(near.stats.cache_hits), len(far.stats.cache_hits))"
+    report = "room(); print(far(), [len(f.stats.cache_hits) for f in (near, far, room)])"
     run_python(start, "near()")
-    assert [run_python(start, report), run_python(start, UPGRADE, report)] == ["1 0", "0 0"]
+    assert run_python(start, report) == "1.0 [1, 0, 0]"
+    assert run_python(start, report) == "1.0 [0, 1, 1]"
+    assert run_python(start, UPGRADE, report) == "1.0 [0, 0, 0]"
 
 
 @pytest.mark.parametrize("cv", [2, 9, 32, 33, np.arange(300) % 4 * 2])

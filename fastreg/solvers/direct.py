@@ -21,7 +21,7 @@ from fastreg.kernels.chunk import WIDTH
 from fastreg.kernels.direct import N_ROWS, job_length
 from fastreg.kernels.direct_folds import folds_length
 from fastreg.kernels.direct_lasso import lasso_length
-from fastreg.solvers.stamp import stamp
+from fastreg.solvers.linking import linked, stamp
 
 
 class Estimates(NamedTuple):
@@ -41,14 +41,14 @@ class Estimates(NamedTuple):
 
 def _guarded(kernel: Callable[..., Any], failure: Any = None) -> Callable[..., Any]:
     """Within `prange` numba drops an error and the iterations after it, so there give NaN."""
+    run = linked(kernel)
 
     @anywhere
     def call(*arguments: Any) -> Any:
-        stamp()
         if can_raise():
-            return kernel(*arguments)
+            return run(*arguments)
         try:
-            return kernel(*arguments)
+            return run(*arguments)
         except Exception:  # numba can catch nothing narrower; the kernel's output is NaN by now
             return failure
 

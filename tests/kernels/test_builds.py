@@ -23,6 +23,7 @@ FILES = (
     "models/trees/test_growing.py",
     "models/many/test_grouped.py::test_each_group_is_its_own_lm",
     "models/many/test_rolling.py::test_each_window_is_its_own_lm",
+    "test_jit.py::test_folds_that_products_cannot_score_are_refitted",
 )
 RUN = """
 import sys, pytest
