@@ -10,6 +10,7 @@ import numpy as np
 from fastreg.data.design import Design
 from fastreg.data.factors import Level
 from fastreg.data.parts import Integers, Mask
+from fastreg.lazy import lazy
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +36,7 @@ class Features:
     def __len__(self) -> int:
         return len(self.names)
 
-    @property
+    @lazy
     def n_levels(self) -> Integers:
         return np.array([len(own) for own in self.levels], np.int64)
 
@@ -43,12 +44,12 @@ class Features:
     def is_factor(self) -> Mask:
         return self.n_levels > 0
 
-    @property
+    @lazy
     def widths(self) -> Integers:
         """How many of the design's columns each feature has."""
         return np.maximum(self.n_levels - 1, 1)
 
-    @property
+    @lazy
     def positions(self) -> Integers:
         """The place of each feature's first column in the design."""
         return np.cumsum(self.widths) - self.widths + 1

@@ -3,10 +3,27 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from typing import Protocol
+from functools import lru_cache
+from typing import Any, Protocol
 
 from fastreg.data.parts import Floats
+
+_MOST_REMEMBERED = 1000  # labels
+
+
+def index_of(labels: Sequence[str]) -> Any:
+    """Return a pandas index. Inferring its type costs more than the rest of a small table."""
+    make = _index if len(labels) <= _MOST_REMEMBERED else _index.__wrapped__
+    return make(tuple(labels)).copy(deep=True)
+
+
+@lru_cache(maxsize=64)
+def _index(labels: tuple[str, ...]) -> Any:
+    import pandas as pd
+
+    return pd.Index(list(labels))
 
 
 @dataclass(frozen=True)

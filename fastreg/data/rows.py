@@ -202,6 +202,13 @@ class Rows:
         """The place of row 0 among all rows, if these are a chunk."""
         return 0 if self.batch is None else self.batch.first_row
 
+    @property
+    def is_dense_in_memory(self) -> bool:
+        """Whether these rows are in main memory, and each column's slot is its position."""
+        if self.stream is not None or self.device is not None or self.entries_per_row:
+            return False
+        return self.slots.tolist() == list(range(self.n_dense))
+
     def gaps(self) -> tuple[int, int]:
         """Return the number of rows that are left out, and a hash of their places."""
         return gaps_in(self.keep)

@@ -24,6 +24,7 @@ NUMBER, BOOLEAN, TEXT, CATEGORY = "numbers", "booleans", "text", "categories"
 DATE = "dates or times"
 
 _DENSE_CODES = 10_000
+_SHORT = 4096  # rows
 _NUMPY_KINDS = (
     dict.fromkeys("iuf", NUMBER)
     | dict.fromkeys("UST", TEXT)
@@ -88,12 +89,10 @@ def as_column(value: Any, label: str) -> Column:
 
 
 def pandas_column(table: Any, place: int) -> Column:
-    """Wrap a column of a frame that the caller does not hold, and whose labels are its places."""
-    if hasattr(table, "_get_column_array"):  # a tenth of the time of any public call
-        array = table._get_column_array(place)
-        if type(array) is np.ndarray and array.dtype.kind in "biuf":
-            return _NumpyColumn(np.asarray(_PandasView(array, table)))
-    return _series_column(table[place])
+    """Wrap a column of a frame that the caller does not hold."""
+    if (array := _plain_pandas_array(table, place)) is not None:
+        return _NumpyColumn(np.asarray(_PandasView(array, table)))
+    return _series_column(table.iloc[:, place])
 
 
 def _series_column(series: Any) -> Column:
@@ -111,10 +110,17 @@ def pandas_matrix(table: Any) -> Array | None:
     """Return a view of a frame that pandas stores as one matrix of numbers, or else None."""
     if getattr(getattr(table, "_mgr", None), "nblocks", 0) != 1:  # no public call tells this
         return None
-    dtype = table.dtypes.iloc[0]
-    if not isinstance(dtype, np.dtype) or dtype.kind not in "biuf":
+    if _plain_pandas_array(table, 0) is None:
         return None
     return np.asarray(_PandasView(table.to_numpy(), table))
+
+
+def _plain_pandas_array(table: Any, place: int) -> Array | None:
+    """Return a frame's column if it is a NumPy array of numbers."""
+    if not hasattr(table, "_get_column_array"):  # any public call takes ten times as long
+        return None
+    array = table._get_column_array(place)
+    return array if type(array) is np.ndarray and array.dtype.kind in "biuf" else None
 
 
 class _PandasView:
@@ -283,6 +289,13 @@ class _PandasColumn:
         return np.asarray(self._series.isna(), bool)
 
 
+def _made_if_short(values: Values, column: Any) -> Values:
+    """Convert an immutable column once, where each pass would convert all of it at a time."""
+    if isinstance(values, Computed) and not values.single_precision and len(column) <= _SHORT:
+        return values.compute(0, len(column))
+    return values
+
+
 class _Stored(NamedTuple):
     """What a library's type holds."""
 
@@ -318,7 +331,7 @@ class PolarsColumn:
 
     def numbers(self) -> Values:
         if self._series.n_chunks() <= 1:
-            return self._chunk_numbers(self._series)
+            return _made_if_short(self._chunk_numbers(self._series), self._series)
         chunks = self._series.get_chunks()
         pieces = list(map(self._chunk_numbers, chunks))
         return joined(pieces, list(map(len, chunks)), self._is_single)
@@ -326,10 +339,12 @@ class PolarsColumn:
     def _chunk_numbers(self, chunk: Any) -> Values:
         if self._is_native and not chunk.null_count():
             return chunk.to_numpy()
-        return Computed(
-            lambda start, stop: chunk.slice(start, stop - start).cast(float).to_numpy(),
-            self._is_single,
-        )
+
+        def compute(start: int, stop: int) -> Array:
+            block = chunk.slice(start, stop - start)
+            return (block if block.dtype.is_float() else block.cast(float)).to_numpy()
+
+        return Computed(compute, self._is_single)
 
     def factor(self) -> Factor:
         import polars as pl
@@ -412,7 +427,7 @@ class ArrowColumn:
     def numbers(self) -> Values:
         chunks = self._chunks(self._array)
         if len(chunks) == 1:
-            return self._chunk_numbers(chunks[0])
+            return _made_if_short(self._chunk_numbers(chunks[0]), chunks[0])
         pieces = list(map(self._chunk_numbers, chunks))
         return joined(pieces, list(map(len, chunks)), self._is_single)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastreg.data.design import Design
+from fastreg.data.results import index_of
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.diagnostics.spread import Spread
 from fastreg.exceptions import listed, warn
@@ -38,7 +39,9 @@ class Inflation:
                 "constant, empty or an exact combination of others. Drop such a column."
             )
         columns = {"vif": self.vif, "df": self.df, "tolerance": 1 / self.vif}
-        return pd.DataFrame(columns | {"se_factor": self.vif ** (0.5 / self.df)}, list(self.terms))
+        return pd.DataFrame(
+            columns | {"se_factor": self.vif ** (0.5 / self.df)}, index_of(self.terms)
+        )
 
 
 def term_numbers(design: Design) -> Integers:

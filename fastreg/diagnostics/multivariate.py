@@ -13,7 +13,7 @@ from fastreg.data.design import check_missing
 from fastreg.data.limits import check_summary_size
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask
-from fastreg.data.results import TestResult
+from fastreg.data.results import TestResult, index_of
 from fastreg.data.rows import Piece, Rows
 from fastreg.data.streams import Batch, Stream, as_stream, refuse_streams
 from fastreg.data.streams.sources import StreamArraySource
@@ -130,7 +130,8 @@ class _Table:
     def square(self, values: Floats) -> pd.DataFrame:
         import pandas as pd
 
-        return pd.DataFrame(values, list(self.design.terms), list(self.design.terms))
+        names = self.design.terms
+        return pd.DataFrame(values, index_of(names), index_of(names), copy=False)
 
 
 def vif(X: Any, *, missing: str = "raise", threads: int | None = None) -> pd.DataFrame:

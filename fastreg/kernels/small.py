@@ -177,6 +177,19 @@ def solve_run(chunk: Chunk, refine: int, run: Run) -> int:
 
 
 @kernel
+def solve_dense(
+    chunk: Chunk,
+    intercept: bool,
+    refine: int,
+    rounding: ReadVector,
+    scratch: Scratch,
+    results: Matrix,
+) -> tuple[int, bool]:
+    """Do as `solve_small` does, for rows that have no sparse columns."""
+    return _solve_products(chunk, intercept, refine, rounding, scratch, results)
+
+
+@kernel
 def solve_small(
     X: StridedMatrix,
     y: StridedVector,

@@ -43,6 +43,7 @@ from fastreg.report.document import Document
 from fastreg.report.summary import brief, linear_summary, quartile_section
 from fastreg.solvers.covariance import Covariance
 from fastreg.solvers.least_squares import solve
+from fastreg.solvers.small import try_small_rows
 from fastreg.solvers.solution import Solution
 
 if TYPE_CHECKING:
@@ -68,15 +69,22 @@ def fit_linear(data: Data, solver: str) -> LinearFit:
         raise ValueError("lm takes one response, but the formula's left side has several columns.")
     if solver == "qr" and data.stream is not None:
         data.stream.require_rereading('solver="qr"')
-    training, moments = data.first_pass(checked_moments)
-    fit = from_state(solved(training, moments, solver), training)
+
+    def run(design: Design, rows: Rows) -> tuple[Moments, Solution | None]:
+        small = try_small_rows(rows, design.intercept) if solver == "auto" else None
+        return small or (checked_moments(design, rows), None)
+
+    training, (moments, solution) = data.first_pass(run)
+    fit = from_state(solved(training, moments, solver, solution), training)
     fit._warn()
     return fit
 
 
-def solved(training: Training, moments: Moments, solver: str) -> LinearState:
+def solved(
+    training: Training, moments: Moments, solver: str, solution: Solution | None = None
+) -> LinearState:
     design, rows = training.design, training.rows
-    solution = solve(rows, moments, design.intercept, solver)
+    solution = solution or solve(rows, moments, design.intercept, solver)
     return LinearState(design, training.data.options, Sample.of(rows), solver, moments, solution)
 
 

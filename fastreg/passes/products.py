@@ -136,12 +136,15 @@ class WorkingColumns:
     """
 
     def __init__(self, rows: Rows, shift: Floats, change: Change) -> None:
-        self.positions = np.union1d(rows.dense_positions[1:], change.positions)
+        is_made = rows.slots < rows.n_dense
+        is_made[0], is_made[change.positions] = False, True
+        self.positions = is_made.nonzero()[0]
+        changed = self.positions.searchsorted(change.positions)
         directions = np.zeros((len(self.positions), len(shift)))
         directions[np.arange(len(self.positions)), self.positions] = 1.0
-        directions[np.searchsorted(self.positions, change.positions)] = change.directions
+        directions[changed] = change.directions
         self._shift, self._directions = rows.by_slot(shift), tiled(rows.by_slot(directions))
-        self._exact = can_be_exact(rows.n_rows, directions)
+        self._exact_lines = changed.tolist() if can_be_exact(rows.n_rows, directions) else []
         self.n_dense = len(self.positions) + 1
         self.slots = rows.slots + (padded(self.n_dense) - padded(rows.n_dense))
         self.slots[0], self.slots[self.positions] = 0, np.arange(1, self.n_dense)
@@ -150,13 +153,12 @@ class WorkingColumns:
         """Return a line for each of `positions`, and the piece's hash."""
         chunk = piece.chunk
         lines = np.empty((len(self.positions), chunk.stop - chunk.start))
-        if not self._exact:
-            checksum = project(chunk, self._shift, self._directions, scratch, lines, 0, NO_FLOATS)
-            return lines, checksum
-        zeros, unused = np.zeros_like(self._shift), np.zeros((2, len(self._shift)))
-        for line, direction in zip(lines, self._directions.copy(), strict=False):
+        checksum = project(chunk, self._shift, self._directions, scratch, lines, 0, NO_FLOATS)
+        zeros, unused = np.zeros(len(self._shift)), np.zeros((2, len(self._shift)))
+        for place in self._exact_lines:
+            line, direction = lines[place], self._directions[place].copy()
             direction[0], low = shifted_dot(direction[0], direction, -self._shift)
-            checksum, _ = add_gradient(chunk, zeros, direction, scratch, unused, line)
+            add_gradient(chunk, zeros, direction, scratch, unused, line)
             line += low
         return lines, checksum
 

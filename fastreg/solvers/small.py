@@ -1,4 +1,4 @@
-"""The shortest way through least squares, for small arrays that need no special care."""
+"""The shortest way through least squares, for small inputs that need no special care."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import numpy as np
 
 from fastreg.data.moments import Moments, symmetric
 from fastreg.data.parts import Array, Floats
-from fastreg.data.rows import NO_FLAGS, NO_FLOATS
+from fastreg.data.rows import NO_FLAGS, NO_FLOATS, Rows
 from fastreg.kernels import small
-from fastreg.kernels.chunk import BLOCK_LENGTH, SPARE, padded
+from fastreg.kernels.chunk import BLOCK_LENGTH, SPARE, new_scratch, padded
 from fastreg.kernels.factor import ALIAS_TOLERANCE, SINGLE_ALIAS_TOLERANCE, SMALL_INPUT, Factor
+from fastreg.passes.screen import NotFiniteError
 from fastreg.solvers.least_squares import assemble, no_change
 from fastreg.solvers.solution import Solution
 
@@ -25,6 +26,10 @@ def _float64(values: Array) -> Floats:
     return values if values.dtype is _FLOAT64 else values.astype(np.float64)
 
 
+def _is_one_call(n_rows: int, size: int) -> bool:
+    return 2 < size <= n_rows and n_rows * size * (size + 30) <= _ONE_CALL
+
+
 def try_small(
     X: Array, y: Array, weights: Array | None, intercept: bool
 ) -> tuple[Floats, int] | None:
@@ -34,7 +39,7 @@ def try_small(
     if X.ndim != 2 or X.dtype.kind not in "biuf":
         return None
     n_rows, size = X.shape[0], X.shape[1] + 2
-    if not (2 < size <= n_rows and n_rows * size * (size + 30) <= _ONE_CALL):
+    if not _is_one_call(n_rows, size):
         return None
     if not _is_real_vector(y, n_rows) or not (weights is None or _is_real_vector(weights, n_rows)):
         return None
@@ -53,6 +58,29 @@ def try_small(
         results,
     )
     return (results, checksum) if checksum else None
+
+
+def try_small_rows(rows: Rows, intercept: bool) -> tuple[Moments, Solution] | None:
+    """Do the same for any dense columns. Like any first pass, it may raise NotFiniteError."""
+    n_rows, size = rows.n_rows, len(rows.slots)
+    if not (rows.is_dense_in_memory and _is_one_call(n_rows, size)):
+        return None
+    width, piece = padded(size), rows.piece(0, n_rows)
+    results = np.zeros((small.SQUARES + 3 * width, width))
+    checksum, is_solved = small.solve_dense(
+        piece.chunk,
+        intercept,
+        small.ALWAYS if n_rows * size * size <= SMALL_INPUT else small.AS_NEEDED,
+        np.where(rows.single_precision, SINGLE_ALIAS_TOLERANCE, ALIAS_TOLERANCE),
+        new_scratch(size),
+        results,
+    )
+    if is_solved:
+        rows.verify(checksum)
+        return unpack_small(results, size - 2)
+    if not np.isfinite(results[small.SQUARES :].diagonal()).all():
+        raise NotFiniteError
+    return None
 
 
 def unpack_small(results: Floats, n_predictors: int) -> tuple[Moments, Solution]:

@@ -47,6 +47,8 @@ class Solution:
         A rotation leaves few lines that involve the dense columns. The rest is a form in the
         sparse ones, so a row costs the same however many levels a factor has.
         """
+        if not len(rows.sparse_positions):
+            return Quadratic(self.shifted(root))
         sparse = ~np.isin(rows.sparse_positions, self.change.positions)
         dense = np.setdiff1d(np.arange(len(self.shift) - 1), rows.sparse_positions[sparse])
         if len(dense) >= len(root) or not sparse.any():

@@ -29,6 +29,7 @@ from fastreg.solvers.glm.problem import (
     Problem,
     model_of,
 )
+from fastreg.solvers.glm.small import try_small_rows
 from fastreg.solvers.least_squares import no_change
 
 _SMALLEST_SUM_SQ = 1e-200  # below this, a column's size is looked at as least squares would
@@ -140,7 +141,16 @@ def fit_rows(
     outcomes = known[0] if known else data.describe(design, rows)
     problem = problem_of(rows, data.family, outcomes, design.intercept, max_iter)
     null = known[1] if known else null_deviance(problem)
-    estimate = maximise_likelihood(replace(problem, ceiling=np.fmin(null, math.inf)), start)
+    estimate, family = None, data.family
+    # With a canonical link there is one optimum, wherever the search starts.
+    if (
+        (start is None or problem.is_canonical)
+        and max_iter == MOST_ITERATIONS
+        and problem.is_logarithmic
+    ):
+        estimate = try_small_rows(rows, family.distribution, family.link_code, design.intercept)
+    if estimate is None:
+        estimate = maximise_likelihood(replace(problem, ceiling=np.fmin(null, math.inf)), start)
     if estimate.products.diagonal()[:-1].min() < _SMALLEST_SUM_SQ:
         checked_moments(design, rows)
     return GeneralisedState(

@@ -188,7 +188,9 @@ class Subsets(Printed, Saveable):
         return Subsets, (self._heading, self._folds, self._found, self._search, fits)
 
     def _table(self, columns: Mapping[str, Any]) -> pd.DataFrame:
-        return table(dict(columns)).set_axis(self._found.sizes).rename_axis("size")
+        import pandas as pd
+
+        return pd.DataFrame(dict(columns), pd.Index(self._found.sizes, name="size"))
 
     @property
     def names(self) -> tuple[str, ...]:

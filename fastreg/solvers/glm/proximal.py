@@ -15,6 +15,7 @@ import numpy as np
 
 from fastreg.data.parts import Floats
 from fastreg.kernels.penalty import Penalty, onward_ratio
+from fastreg.kernels.small_path import LEAST_CURVATURE
 from fastreg.kernels.support import aligned_lines
 from fastreg.solvers.paths.penalty import HUGE
 from fastreg.solvers.paths.working import GramSolver
@@ -23,7 +24,6 @@ DEFAULT_TOL = 1e-5
 _MOST_ROUNDS = 200
 _USUAL_ROUNDS = 3  # that a fresh curvature needs
 _MOST_MIXED = 5
-_LEAST_CURVATURE = 1e-12
 
 
 class Quadratic(Protocol):
@@ -57,7 +57,7 @@ class GramQuadratic:
         gram = aligned_lines(width, width)
         square = np.outer(self._means, products[0, 1:], out=gram[:, :width])
         np.subtract(products[1:, 1:], square, out=square)
-        diagonal = np.maximum(gram.diagonal(), _LEAST_CURVATURE) * (products.diagonal()[1:] > 0)
+        diagonal = np.maximum(gram.diagonal(), LEAST_CURVATURE) * (products.diagonal()[1:] > 0)
         gram[np.diag_indices(width)] = diagonal
         self._solver = GramSolver(gram, np.zeros(width))
 

@@ -1,4 +1,4 @@
-"""The shortest way through a GLM, for small arrays that need no special care."""
+"""The shortest way through a GLM, for small inputs that need no special care."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.data.moments import Moments, symmetric
-from fastreg.data.parts import Array, Floats
-from fastreg.data.rows import NO_FLAGS, NO_FLOATS
+from fastreg.data.parts import Array, Floats, take
+from fastreg.data.rows import NO_FLAGS, NO_FLOATS, Rows
 from fastreg.kernels import small_glm
 from fastreg.kernels.chunk import BLOCK_LENGTH, SPARE, padded
 from fastreg.kernels.factor import ALIAS_TOLERANCE, SINGLE_ALIAS_TOLERANCE, Factor
 from fastreg.kernels.scoring import DEVIANCE
 from fastreg.kernels.small import TABLE_LINES
 from fastreg.passes.glm import Point
+from fastreg.passes.products import moments_about
 from fastreg.solvers.glm.points import solution_at
 from fastreg.solvers.glm.problem import Ending, Estimate
 from fastreg.solvers.least_squares import no_change
@@ -46,6 +47,35 @@ class SmallFit(NamedTuple):
         )
 
 
+def _is_small(n_rows: int, size: int) -> bool:
+    return 2 < size <= n_rows <= _MOST_ROWS and n_rows * size * size <= _MOST_PRODUCTS
+
+
+def try_small_rows(rows: Rows, distribution: int, link: int, intercept: bool) -> Estimate | None:
+    """Do as `try_small` does, on a copy of any dense columns."""
+    n_rows, size = rows.n_rows, len(rows.slots)
+    if not (rows.is_dense_in_memory and _is_small(n_rows, size)):
+        return None
+    if rows.single_precision.any():
+        return None
+    X = np.empty((n_rows, size - 2), order="F")
+    for part in rows.predictors:
+        first = part.positions[0] - 1
+        X[:, first : first + len(part.positions)] = take(part.values, 0, n_rows).reshape(n_rows, -1)
+    kept = slice(None) if rows.keep is None else rows.keep
+    y, weights, offset = (
+        None if values is None else take(values, 0, n_rows)[kept]
+        for values in (rows.response, rows.weights, rows.offset)
+    )
+    if (small := try_small(X[kept], y, weights, offset, distribution, link, intercept)) is None:
+        return None
+    if rows.keep is None:
+        rows.verify(small.checksum)
+    else:  # the hash knows each row's place, so the copy's will not do
+        moments_about(rows, np.zeros(size))
+    return small.estimate(size - 2)
+
+
 def try_small(
     X: Array, y: Any, weights: Any, offset: Any, distribution: int, link: int, intercept: bool
 ) -> SmallFit | None:
@@ -55,7 +85,7 @@ def try_small(
     if X.ndim != 2 or y is None or X.dtype.kind not in "biuf":
         return None
     n_rows, size = X.shape[0], X.shape[1] + 2
-    if not (2 < size <= n_rows <= _MOST_ROWS and n_rows * size * size <= _MOST_PRODUCTS):
+    if not _is_small(n_rows, size):
         return None
     vectors = [NO_FLOATS] * 3
     for place, given in enumerate((y, weights, offset)):
