@@ -56,7 +56,6 @@ class Frame:
         if is_instance(data, "pandas", "DataFrame"):
             table = self._pandas = data.copy(deep=False)
             labels, self.n_rows, self.index = table.columns.tolist(), len(table), table.index
-            table.columns = range(len(labels))  # looking up a label is quicker than iloc
             self._read = partial(pandas_column, table)
         elif is_instance(data, "polars", "DataFrame"):
             table = data.clone()

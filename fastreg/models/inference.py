@@ -12,6 +12,7 @@ from fastreg.data.design import Design
 from fastreg.data.device import on_host
 from fastreg.data.frames import read_factor
 from fastreg.data.parts import Array, Floats, take
+from fastreg.data.results import index_of
 from fastreg.data.rows import Rows
 from fastreg.exceptions import RankWarning, listed, warn
 from fastreg.lazy import lazy
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 def table(columns: dict[str, Any], index: Sequence[str] | None = None) -> pd.DataFrame:
     import pandas as pd
 
-    return pd.DataFrame(columns, index=None if index is None else list(index))
+    return pd.DataFrame(columns, index=None if index is None else index_of(index))
 
 
 def f_tail(statistic: Any, df: Any, df_resid: Any) -> Any:
