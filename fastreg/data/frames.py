@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from os import PathLike
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.data.columnar import ArrowColumn, PolarsColumn
 from fastreg.data.device import device_view, is_on_device
 from fastreg.data.factors import Factor
 from fastreg.data.parts import Array, Values
@@ -19,9 +21,7 @@ from fastreg.data.storage import (
     DATE,
     NUMBER,
     TEXT,
-    ArrowColumn,
     Column,
-    PolarsColumn,
     as_column,
     is_instance,
     pandas_column,
@@ -63,7 +63,9 @@ class Frame:
             self._read = lambda j: PolarsColumn(table.to_series(j))
         elif is_instance(data, "pyarrow", "Table", "RecordBatch"):
             labels, self.n_rows = data.schema.names, data.num_rows
-            self._read = lambda j: ArrowColumn(data.column(j))
+            whole = sys.modules["pyarrow"].Table
+            table = data if isinstance(data, whole) else whole.from_batches([data])
+            self._read = lambda j: ArrowColumn(table.column(j))
         elif isinstance(data, Mapping):
             labels = list(data)
             self._read = self._read_mapping(data).__getitem__

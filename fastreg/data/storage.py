@@ -7,16 +7,16 @@ from __future__ import annotations
 
 import sys
 from decimal import Decimal
-from functools import lru_cache, partial
-from itertools import accumulate
+from functools import partial
+from importlib import import_module
 from numbers import Real
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.factors import Factor, is_missing, make_factor
-from fastreg.data.parts import Array, Computed, Floats, Mask, Values, joined, take
+from fastreg.data.parts import Array, Computed, Floats, Mask, Values, take
 from fastreg.lazy import lazy
 
 # The kinds that a model can use. Any other kind is a description for an error message.
@@ -24,7 +24,6 @@ NUMBER, BOOLEAN, TEXT, CATEGORY = "numbers", "booleans", "text", "categories"
 DATE = "dates or times"
 
 _DENSE_CODES = 10_000
-_SHORT = 4096  # rows
 _NUMPY_KINDS = (
     dict.fromkeys("iuf", NUMBER)
     | dict.fromkeys("UST", TEXT)
@@ -66,10 +65,14 @@ def is_single_precision(values: Values) -> bool:
     return _is_short_float(values.dtype)
 
 
+def _columnar() -> Any:
+    return import_module("fastreg.data.columnar")  # it builds on this module
+
+
 def as_column(value: Any, label: str) -> Column:
     """Wrap a vector of any supported container."""
     if type(value) is np.ndarray and value.ndim == 1:
-        return _NumpyColumn(value)
+        return NumpyColumn(value)
     if is_on_device(value):
         raise unsupported(f"Reading {label} as a column of a table")
     if is_instance(value, "pandas", "Series"):
@@ -79,19 +82,19 @@ def as_column(value: Any, label: str) -> Column:
     ):
         return _series_column(sys.modules["pandas"].Series(value, copy=False))
     if is_instance(value, "polars", "Series"):
-        return PolarsColumn(value.clone())
+        return _columnar().PolarsColumn(value.clone())
     if is_instance(value, "pyarrow", "Array", "ChunkedArray"):
-        return ArrowColumn(value)
+        return _columnar().arrow_column(value)
     array = _as_vector(value, label)
     if is_instance(array, "numpy.ma", "MaskedArray"):
         return _MaskedColumn(array)
-    return _NumpyColumn(np.asarray(array))
+    return NumpyColumn(np.asarray(array))
 
 
 def pandas_column(table: Any, place: int) -> Column:
     """Wrap a column of a frame that the caller does not hold."""
     if (array := _plain_pandas_array(table, place)) is not None:
-        return _NumpyColumn(np.asarray(_PandasView(array, table)))
+        return NumpyColumn(np.asarray(_PandasView(array, table)))
     return _series_column(table.iloc[:, place])
 
 
@@ -100,9 +103,9 @@ def _series_column(series: Any) -> Column:
     if isinstance(series.dtype, np.dtype):
         array = series.to_numpy()
         if array.dtype.kind in "biuf":
-            return _NumpyColumn(np.asarray(_PandasView(array, series)))
+            return NumpyColumn(np.asarray(_PandasView(array, series)))
     elif hasattr(series.dtype, "pyarrow_dtype"):
-        return ArrowColumn(series.array.__arrow_array__())
+        return _columnar().arrow_column(series.array.__arrow_array__())
     return _PandasColumn(series)
 
 
@@ -177,7 +180,7 @@ def _objects_as_floats(objects: Array, start: int, stop: int) -> Floats:
         return np.array([np.nan if is_missing(value) else float(value) for value in block])
 
 
-class _NumpyColumn:
+class NumpyColumn:
     def __init__(self, array: Array) -> None:
         self._array, self._kind = array, _NUMPY_KINDS.get(array.dtype.kind)
 
@@ -228,7 +231,7 @@ class _NumpyColumn:
 
 class _MaskedColumn:
     def __init__(self, array: Any) -> None:
-        self._data = _NumpyColumn(np.asarray(array.data))
+        self._data = NumpyColumn(np.asarray(array.data))
         self._mask = np.ma.getmaskarray(array)
         self.kind = self._data.kind
 
@@ -261,7 +264,7 @@ class _PandasColumn:
     def kind(self) -> str:
         dtype = self._series.dtype
         if isinstance(dtype, np.dtype):
-            return _NumpyColumn(self._series.to_numpy()).kind
+            return NumpyColumn(self._series.to_numpy()).kind
         named = {"category": CATEGORY, "str": TEXT, "string": TEXT}
         return named.get(dtype.name) or _NUMPY_KINDS.get(dtype.kind, f"values of type {dtype}")
 
@@ -281,187 +284,9 @@ class _PandasColumn:
         if self._series.dtype.name == "category":
             return make_factor(array.codes, array.categories.tolist(), declared=True)
         if getattr(array.dtype, "storage", None) == "pyarrow":
-            return ArrowColumn(array.__arrow_array__()).factor()
+            return _columnar().arrow_column(array.__arrow_array__()).factor()
         codes, labels = self._series.factorize()
         return make_factor(codes, labels.tolist())
 
     def missing(self) -> Mask:
         return np.asarray(self._series.isna(), bool)
-
-
-def _made_if_short(values: Values, column: Any) -> Values:
-    """Convert an immutable column once, where each pass would convert all of it at a time."""
-    if isinstance(values, Computed) and not values.single_precision and len(column) <= _SHORT:
-        return values.compute(0, len(column))
-    return values
-
-
-class _Stored(NamedTuple):
-    """What a library's type holds."""
-
-    kind: str
-    is_native: bool = False  # NumPy can view it
-    is_single: bool = False
-
-
-@lru_cache(maxsize=256)
-def _polars_type(dtype: Any) -> _Stored:
-    name = dtype.base_type().__name__
-    if dtype.is_numeric() or name == "Null":
-        is_native = dtype.is_float() or (dtype.is_integer() and not name.endswith("128"))
-        return _Stored(NUMBER, is_native, name in ("Float32", "Float16"))
-    kinds = {"Boolean": BOOLEAN, "String": TEXT, "Categorical": CATEGORY, "Enum": CATEGORY}
-    return _Stored(DATE if dtype.is_temporal() else kinds.get(name, f"values of type {dtype}"))
-
-
-class PolarsColumn:
-    """A Series that the caller does not hold."""
-
-    def __init__(self, series: Any) -> None:
-        polars, dtype = sys.modules["polars"], series.dtype
-        if type(dtype) is polars.Object:
-            series = polars.Series(series.to_list(), strict=False)
-            dtype = series.dtype
-        # An Enum is hashed by all its labels, which the cache would also keep alive.
-        stored = _Stored(CATEGORY) if type(dtype) is polars.Enum else _polars_type(dtype)
-        self._series, (self.kind, self._is_native, self._is_single) = series, stored
-
-    def __len__(self) -> int:
-        return len(self._series)
-
-    def numbers(self) -> Values:
-        if self._series.n_chunks() <= 1:
-            return _made_if_short(self._chunk_numbers(self._series), self._series)
-        chunks = self._series.get_chunks()
-        pieces = list(map(self._chunk_numbers, chunks))
-        return joined(pieces, list(map(len, chunks)), self._is_single)
-
-    def _chunk_numbers(self, chunk: Any) -> Values:
-        if self._is_native and not chunk.null_count():
-            return chunk.to_numpy()
-
-        def compute(start: int, stop: int) -> Array:
-            block = chunk.slice(start, stop - start)
-            return (block if block.dtype.is_float() else block.cast(float)).to_numpy()
-
-        return Computed(compute, self._is_single)
-
-    def factor(self) -> Factor:
-        import polars as pl
-
-        series = self._series
-        if series.dtype == pl.Enum:
-            return make_factor(
-                self._codes(series), series.dtype.categories.to_list(), declared=True
-            )
-        if self.kind in (TEXT, CATEGORY):
-            # A sample holds most labels, which saves hashing most rows twice.
-            codes, labels = self._encode(series, series.gather_every(61))
-            if np.count_nonzero(missed := codes < 0) > series.null_count():
-                rest = series.filter(missed)
-                found, more = self._encode(rest, rest)
-                codes = codes.astype(np.int64)  # polars' own memory is read-only
-                codes[missed] = np.where(found < 0, -1, found.astype(np.int64) + len(labels))
-                labels += more
-            return make_factor(codes, labels)
-        if self.kind == DATE and not series.null_count():
-            ticks = series.to_physical().to_numpy()
-            by_tick = _NumpyColumn(ticks).factor()
-            examples = np.empty(len(by_tick.levels), np.int64)
-            examples[by_tick.codes] = np.arange(len(ticks))
-            return make_factor(by_tick.codes, series.gather(examples).to_list())
-        if self.kind in (NUMBER, BOOLEAN) and not series.null_count():
-            return _NumpyColumn(take(self.numbers(), 0, len(series))).factor()
-        return _NumpyColumn(np.fromiter(series.to_list(), object, len(series))).factor()
-
-    def _encode(self, series: Any, sample: Any) -> tuple[Array, list[str]]:
-        """Code the labels that occur in the sample; any other is -1."""
-        import polars as pl
-
-        labels = sample.unique().drop_nulls().cast(pl.String)
-        return self._codes(series.cast(pl.Enum(labels), strict=False)), labels.to_list()
-
-    @staticmethod
-    def _codes(enum: Any) -> Array:
-        codes = enum.to_physical()
-        return np.asarray(
-            (codes.cast(int).fill_null(-1) if codes.null_count() else codes).to_numpy()
-        )
-
-    def missing(self) -> Mask:
-        series = self._series.fill_nan(None) if self._series.dtype.is_float() else self._series
-        return np.asarray(series.is_null().to_numpy())
-
-
-def _arrow_type(dtype: Any) -> _Stored:
-    types = sys.modules["pyarrow"].types
-    is_native = types.is_integer(dtype) or types.is_floating(dtype)
-    if is_native or types.is_decimal(dtype) or types.is_null(dtype):
-        stored = _Stored(NUMBER, is_native, str(dtype) in ("float", "halffloat"))
-        return _ARROW_NUMBERS.setdefault(dtype.id, stored)
-    if types.is_dictionary(dtype):
-        return _Stored(CATEGORY)
-    kinds = {"bool": BOOLEAN, "string": TEXT, "large_string": TEXT, "string_view": TEXT}
-    other = kinds.get(str(dtype), f"values of type {dtype}")
-    return _Stored(DATE if types.is_temporal(dtype) else other)
-
-
-_ARROW_NUMBERS: dict[int, _Stored] = {}  # by type's id: hashing a type formats it as text
-
-
-class ArrowColumn:
-    """An array, chunked or not."""
-
-    def __init__(self, array: Any) -> None:
-        self._array, dtype = array, array.type
-        stored = _ARROW_NUMBERS.get(dtype.id) or _arrow_type(dtype)
-        self.kind, self._is_native, self._is_single = stored
-
-    def __len__(self) -> int:
-        return len(self._array)
-
-    @staticmethod
-    def _chunks(array: Any) -> list[Any]:
-        return getattr(array, "chunks", [array])
-
-    def numbers(self) -> Values:
-        chunks = self._chunks(self._array)
-        if len(chunks) == 1:
-            return _made_if_short(self._chunk_numbers(chunks[0]), chunks[0])
-        pieces = list(map(self._chunk_numbers, chunks))
-        return joined(pieces, list(map(len, chunks)), self._is_single)
-
-    def _chunk_numbers(self, chunk: Any) -> Values:
-        if self._is_native and not chunk.null_count:
-            return chunk.to_numpy()
-
-        def compute(start: int, stop: int) -> Array:
-            block = chunk.slice(start, stop - start).cast("float64", safe=False)
-            return np.asarray(block.to_numpy(zero_copy_only=False))
-
-        return Computed(compute, self._is_single)
-
-    def factor(self) -> Factor:
-        declared = self.kind == CATEGORY
-        coded = self._array if declared else self._array.dictionary_encode()
-        chunks = self._chunks(coded)
-        if not chunks:
-            return make_factor(np.empty(0, np.int8), ())
-        if declared:
-            # Chunks may have their own dictionaries; `make_factor` merges repeated labels.
-            labels = [label for chunk in chunks for label in chunk.dictionary.to_pylist()]
-            firsts = [0, *accumulate(len(chunk.dictionary) for chunk in chunks[:-1])]
-        else:
-            labels, firsts = chunks[-1].dictionary.to_pylist(), [0] * len(chunks)
-        codes = [self._codes(chunk, first) for chunk, first in zip(chunks, firsts, strict=True)]
-        whole = codes[0] if len(codes) == 1 else np.concatenate(codes)
-        return make_factor(whole, labels, declared=declared)
-
-    @staticmethod
-    def _codes(chunk: Any, first: int) -> Array:
-        indices = chunk.indices.cast("int32")
-        codes = (indices.fill_null(-1 - first) if indices.null_count else indices).to_numpy()
-        return np.asarray(codes + first if first else codes)
-
-    def missing(self) -> Mask:
-        return np.asarray(self._array.is_null(nan_is_null=True), bool)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastreg.data.design import Design
-from fastreg.data.results import index_of
 from fastreg.data.parts import Floats, Integers, Mask
+from fastreg.data.results import index_of
 from fastreg.diagnostics.spread import Spread
 from fastreg.exceptions import listed, warn
 from fastreg.passes.blas import one_blas_thread

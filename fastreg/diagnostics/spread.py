@@ -6,7 +6,7 @@ import numpy as np
 
 from fastreg.data.parts import Floats, Integers
 from fastreg.lazy import lazy
-from fastreg.passes.blas import matmul, one_blas_thread
+from fastreg.passes.blas import matmul, one_thread_for
 from fastreg.solvers.solution import Solution
 
 
@@ -22,7 +22,7 @@ class Spread:
         whitening = solution.shifted(solution.whitening)[:, kept]
         root = whitening
         if len(kept):
-            with one_blas_thread():
+            with one_thread_for(whitening):
                 root = np.tril(dtrtri(whitening, lower=1)[0])
         # Both are triangular, so dropping the constant's line and column centres the others.
         self.whitening: Floats = whitening[first:, first:]
@@ -44,6 +44,6 @@ class Spread:
 
     def kappa(self, columns: Integers) -> float:
         """Return the largest eigenvalue of that matrix over its smallest."""
-        with one_blas_thread():
+        with one_thread_for(self.root):
             values = np.linalg.svd(self.unit_root[columns], compute_uv=False)
         return float(values[0] / values[-1]) ** 2

@@ -107,6 +107,11 @@ def one_blas_thread() -> Iterator[None]:
         _limit.leave(own)
 
 
+def one_thread_for(matrix: Floats) -> contextlib.AbstractContextManager[None]:
+    """Guard a factorisation, unless it is too small for threads and the guard would be its cost."""
+    return contextlib.nullcontext() if matrix.size < _THREADED_FROM // 4 else one_blas_thread()
+
+
 def matmul(left: Floats, right: Floats) -> Floats:
     if max(left.size, right.size) < _THREADED_FROM:
         return left @ right

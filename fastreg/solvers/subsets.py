@@ -13,7 +13,7 @@ from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.data.rows import NO_FLOATS
 from fastreg.kernels import exhaustive
 from fastreg.kernels.search import TIE, Search, Sizes, rebuild, record
-from fastreg.passes.blas import one_blas_thread
+from fastreg.passes.blas import one_thread_for
 from fastreg.solvers.search import Coordinates, new_search, new_sizes, walk
 
 METHODS = ("exhaustive", "forward", "backward")
@@ -104,7 +104,7 @@ def _new_tree(
     n_levels = n_ranks - n_forced
     if 16 * (n_levels + 1) * n_free**2 > memory_size() / 2:
         raise _too_long(n_free, "would not fit in memory")
-    with one_blas_thread():
+    with one_thread_for(search.columns):
         root: Floats = np.linalg.qr(search.columns[np.append(free, -1), n_forced:].T, mode="r")  # type: ignore[assignment]
     triangles, names = (
         np.zeros((n_levels + 1, n_free, n_free + 1)),
@@ -128,7 +128,7 @@ def _prices(triangle: Floats, free: Integers) -> Floats:
     only shrinks as other columns go. So that diagonal bounds the rise everywhere in the tree.
     """
     lengths = np.sqrt((triangle**2).sum(axis=0))
-    with one_blas_thread():
+    with one_thread_for(triangle):
         duals = np.linalg.inv(triangle / lengths)
         errors = np.sqrt((duals**2).sum(axis=1))
         duals /= errors[:, None]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.data.frames import is_frame
 from fastreg.data.storage import is_instance
 from fastreg.data.streams.readers import FunctionStream, IteratorStream, LazyFrameStream
 from fastreg.data.streams.sequential import Chunks
@@ -33,7 +34,7 @@ def _is_dask(data: Any) -> bool:
 
 def as_stream(data: Any) -> Stream | None:
     """Wrap data that is not in memory as a whole, without reading any. Other data gives None."""
-    if type(data) is np.ndarray or data is None:
+    if type(data) is np.ndarray or data is None or is_frame(data):
         return None
     if isinstance(data, Stream):
         return data

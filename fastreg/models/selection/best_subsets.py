@@ -15,7 +15,6 @@ from fastreg.data.parts import Floats, Mask
 from fastreg.data.subset import column_names
 from fastreg.exceptions import RankWarning, listed, warn
 from fastreg.hints import explains_keywords
-from fastreg.models.inference import table
 from fastreg.models.linear import LinearFit, from_state, solved
 from fastreg.models.refitting import inner_folds, scoring_of
 from fastreg.models.saveable import Saveable

@@ -1,0 +1,197 @@
+"""One column of polars or Arrow: immutable, in chunks, and with nulls kept apart."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.data.factors import Factor, make_factor
+from fastreg.data.parts import Array, Computed, Mask, Values, joined, take
+from fastreg.data.storage import BOOLEAN, CATEGORY, DATE, NUMBER, TEXT, NumpyColumn
+
+_SHORT = 2**14  # rows
+
+
+def _converted(
+    compute: Callable[[int, int], Array], n_rows: int, whole_length: int, is_single: bool
+) -> Values:
+    """Convert a chunk of an immutable column in each pass, or once if all of it is short."""
+    is_short = whole_length <= _SHORT and not is_single
+    return compute(0, n_rows) if is_short else Computed(compute, is_single)
+
+
+class _Stored(NamedTuple):
+    """What a library's type holds."""
+
+    kind: str
+    is_native: bool = False  # NumPy can view it
+    is_single: bool = False
+
+
+@lru_cache(maxsize=256)
+def _polars_type(dtype: Any) -> _Stored:
+    name = dtype.base_type().__name__
+    if dtype.is_numeric() or name == "Null":
+        is_native = dtype.is_float() or (dtype.is_integer() and not name.endswith("128"))
+        return _Stored(NUMBER, is_native, name in ("Float32", "Float16"))
+    kinds = {"Boolean": BOOLEAN, "String": TEXT, "Categorical": CATEGORY, "Enum": CATEGORY}
+    return _Stored(DATE if dtype.is_temporal() else kinds.get(name, f"values of type {dtype}"))
+
+
+class PolarsColumn:
+    """A Series that the caller does not hold."""
+
+    def __init__(self, series: Any) -> None:
+        polars, dtype = sys.modules["polars"], series.dtype
+        if type(dtype) is polars.Object:
+            series = polars.Series(series.to_list(), strict=False)
+            dtype = series.dtype
+        # An Enum is hashed by all its labels, which the cache would also keep alive.
+        stored = _Stored(CATEGORY) if type(dtype) is polars.Enum else _polars_type(dtype)
+        self._series, (self.kind, self._is_native, self._is_single) = series, stored
+
+    def __len__(self) -> int:
+        return len(self._series)
+
+    def numbers(self) -> Values:
+        if self._series.n_chunks() <= 1:
+            return self._chunk_numbers(self._series)
+        chunks = self._series.get_chunks()
+        pieces = list(map(self._chunk_numbers, chunks))
+        return joined(pieces, list(map(len, chunks)), self._is_single)
+
+    def _chunk_numbers(self, chunk: Any) -> Values:
+        if self._is_native and not chunk.null_count():
+            return chunk.to_numpy()
+
+        def compute(start: int, stop: int) -> Array:
+            block = chunk.slice(start, stop - start)
+            return (block if block.dtype.is_float() else block.cast(float)).to_numpy()
+
+        return _converted(compute, len(chunk), len(self), self._is_single)
+
+    def factor(self) -> Factor:
+        import polars as pl
+
+        series = self._series
+        if series.dtype == pl.Enum:
+            return make_factor(
+                self._codes(series), series.dtype.categories.to_list(), declared=True
+            )
+        if self.kind in (TEXT, CATEGORY):
+            # A sample holds most labels, which saves hashing most rows twice.
+            codes, labels = self._encode(series, series.gather_every(61))
+            if np.count_nonzero(missed := codes < 0) > series.null_count():
+                rest = series.filter(missed)
+                found, more = self._encode(rest, rest)
+                codes = codes.astype(np.int64)  # polars' own memory is read-only
+                codes[missed] = np.where(found < 0, -1, found.astype(np.int64) + len(labels))
+                labels += more
+            return make_factor(codes, labels)
+        if self.kind == DATE and not series.null_count():
+            ticks = series.to_physical().to_numpy()
+            by_tick = NumpyColumn(ticks).factor()
+            examples = np.empty(len(by_tick.levels), np.int64)
+            examples[by_tick.codes] = np.arange(len(ticks))
+            return make_factor(by_tick.codes, series.gather(examples).to_list())
+        if self.kind in (NUMBER, BOOLEAN) and not series.null_count():
+            return NumpyColumn(take(self.numbers(), 0, len(series))).factor()
+        return NumpyColumn(np.fromiter(series.to_list(), object, len(series))).factor()
+
+    def _encode(self, series: Any, sample: Any) -> tuple[Array, list[str]]:
+        """Code the labels that occur in the sample; any other is -1."""
+        import polars as pl
+
+        labels = sample.unique().drop_nulls().cast(pl.String)
+        return self._codes(series.cast(pl.Enum(labels), strict=False)), labels.to_list()
+
+    @staticmethod
+    def _codes(enum: Any) -> Array:
+        codes = enum.to_physical()
+        return np.asarray(
+            (codes.cast(int).fill_null(-1) if codes.null_count() else codes).to_numpy()
+        )
+
+    def missing(self) -> Mask:
+        series = self._series.fill_nan(None) if self._series.dtype.is_float() else self._series
+        return np.asarray(series.is_null().to_numpy())
+
+
+def _arrow_type(dtype: Any) -> _Stored:
+    types = sys.modules["pyarrow"].types
+    is_native = types.is_integer(dtype) or types.is_floating(dtype)
+    if is_native or types.is_decimal(dtype) or types.is_null(dtype):
+        stored = _Stored(NUMBER, is_native, str(dtype) in ("float", "halffloat"))
+        return _ARROW_NUMBERS.setdefault(dtype.id, stored)
+    if types.is_dictionary(dtype):
+        return _Stored(CATEGORY)
+    kinds = {"bool": BOOLEAN, "string": TEXT, "large_string": TEXT, "string_view": TEXT}
+    other = kinds.get(str(dtype), f"values of type {dtype}")
+    return _Stored(DATE if types.is_temporal(dtype) else other)
+
+
+_ARROW_NUMBERS: dict[int, _Stored] = {}  # by type's id: hashing a type formats it as text
+
+
+def arrow_column(array: Any) -> ArrowColumn:
+    arrow = sys.modules["pyarrow"]
+    return ArrowColumn(arrow.chunked_array([array]) if isinstance(array, arrow.Array) else array)
+
+
+class ArrowColumn:
+    """A chunked array."""
+
+    def __init__(self, array: Any) -> None:
+        self._array, dtype = array, array.type
+        stored = _ARROW_NUMBERS.get(dtype.id) or _arrow_type(dtype)
+        self.kind, self._is_native, self._is_single = stored
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def numbers(self) -> Values:
+        if self._array.num_chunks == 1:
+            return self._chunk_numbers(self._array.chunk(0))
+        chunks = self._array.chunks
+        pieces = list(map(self._chunk_numbers, chunks))
+        return joined(pieces, list(map(len, chunks)), self._is_single)
+
+    def _chunk_numbers(self, chunk: Any) -> Values:
+        if self._is_native and not chunk.null_count:
+            return chunk.to_numpy()
+
+        def compute(start: int, stop: int) -> Array:
+            block = chunk.slice(start, stop - start).cast("float64", safe=False)
+            return np.asarray(block.to_numpy(zero_copy_only=False))
+
+        return _converted(compute, len(chunk), len(self), self._is_single)
+
+    def factor(self) -> Factor:
+        declared = self.kind == CATEGORY
+        coded = self._array if declared else self._array.dictionary_encode()
+        chunks = coded.chunks
+        if not chunks:
+            return make_factor(np.empty(0, np.int8), ())
+        if declared:
+            # Chunks may have their own dictionaries; `make_factor` merges repeated labels.
+            labels = [label for chunk in chunks for label in chunk.dictionary.to_pylist()]
+            firsts = [0, *accumulate(len(chunk.dictionary) for chunk in chunks[:-1])]
+        else:
+            labels, firsts = chunks[-1].dictionary.to_pylist(), [0] * len(chunks)
+        codes = [self._codes(chunk, first) for chunk, first in zip(chunks, firsts, strict=True)]
+        whole = codes[0] if len(codes) == 1 else np.concatenate(codes)
+        return make_factor(whole, labels, declared=declared)
+
+    @staticmethod
+    def _codes(chunk: Any, first: int) -> Array:
+        indices = chunk.indices.cast("int32")
+        codes = (indices.fill_null(-1 - first) if indices.null_count else indices).to_numpy()
+        return np.asarray(codes + first if first else codes)
+
+    def missing(self) -> Mask:
+        return np.asarray(self._array.is_null(nan_is_null=True), bool)
