@@ -17,6 +17,7 @@ from fastreg.data.rows import Rows
 from fastreg.data.streams import as_stream
 from fastreg.exceptions import warn
 from fastreg.kernels.factor import EPSILON
+from fastreg.kernels.small import COEF
 from fastreg.lazy import lazy
 from fastreg.models.inference import (
     InferentialFit,
@@ -43,7 +44,7 @@ from fastreg.report.document import Document
 from fastreg.report.summary import brief, linear_summary, quartile_section
 from fastreg.solvers.covariance import Covariance
 from fastreg.solvers.least_squares import solve
-from fastreg.solvers.small import try_small_rows
+from fastreg.solvers.small import try_small_rows, unpack_small
 from fastreg.solvers.solution import Solution
 
 if TYPE_CHECKING:
@@ -70,21 +71,32 @@ def fit_linear(data: Data, solver: str) -> LinearFit:
     if solver == "qr" and data.stream is not None:
         data.stream.require_rereading('solver="qr"')
 
-    def run(design: Design, rows: Rows) -> tuple[Moments, Solution | None]:
-        small = try_small_rows(rows, design.intercept) if solver == "auto" else None
-        return small or (checked_moments(design, rows), None)
+    def run(design: Design, rows: Rows) -> Floats | Moments:
+        results = try_small_rows(rows, design.intercept) if solver == "auto" else None
+        return checked_moments(design, rows) if results is None else results
 
-    training, (moments, solution) = data.first_pass(run)
-    fit = from_state(solved(training, moments, solver, solution), training)
+    training, found = data.first_pass(run)
+    if not isinstance(found, Moments):
+        return _small_fit(training, found)
+    fit = from_state(solved(training, found, solver), training)
     fit._warn()
     return fit
 
 
-def solved(
-    training: Training, moments: Moments, solver: str, solution: Solution | None = None
-) -> LinearState:
+def _small_fit(training: Training, results: Floats) -> LinearFit:
+    """Wrap the small kernel's results, in which no column is aliased."""
+    design, rows, width = training.design, training.rows, len(training.rows.slots) - 2
+
+    def get_state() -> LinearState:
+        known = design, training.data.options, Sample.of(rows), "auto"
+        return LinearState(*known, *unpack_small(results, width))
+
+    return LinearFit(results[COEF, 1 - design.intercept : width + 1], get_state, lambda: training)
+
+
+def solved(training: Training, moments: Moments, solver: str) -> LinearState:
     design, rows = training.design, training.rows
-    solution = solution or solve(rows, moments, design.intercept, solver)
+    solution = solve(rows, moments, design.intercept, solver)
     return LinearState(design, training.data.options, Sample.of(rows), solver, moments, solution)
 
 

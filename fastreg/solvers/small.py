@@ -60,11 +60,11 @@ def try_small(
     return (results, checksum) if checksum else None
 
 
-def try_small_rows(rows: Rows, intercept: bool) -> tuple[Moments, Solution] | None:
-    """Do the same for any dense columns. Like any first pass, it may raise NotFiniteError."""
-    n_rows, size = rows.n_rows, len(rows.slots)
-    if not (rows.is_dense_in_memory and _is_one_call(n_rows, size)):
+def try_small_rows(rows: Rows, intercept: bool) -> Floats | None:
+    """Return the results for dense columns. Like any first pass, it may raise NotFiniteError."""
+    if not (rows.is_dense_in_memory and _is_one_call(rows.n_rows, len(rows.slots))):
         return None
+    n_rows, size = rows.n_rows, len(rows.slots)
     width, piece = padded(size), rows.piece(0, n_rows)
     results = np.zeros((small.SQUARES + 3 * width, width))
     checksum, is_solved = small.solve_dense(
@@ -77,7 +77,7 @@ def try_small_rows(rows: Rows, intercept: bool) -> tuple[Moments, Solution] | No
     )
     if is_solved:
         rows.verify(checksum)
-        return unpack_small(results, size - 2)
+        return results
     if not np.isfinite(results[small.SQUARES :].diagonal()).all():
         raise NotFiniteError
     return None

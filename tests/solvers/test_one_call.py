@@ -1,5 +1,7 @@
 """Small inputs take one compiled call. The general solvers must give the same answers."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -96,7 +98,8 @@ def test_path(monkeypatch, data, response, family, right, options):
 
 @pytest.mark.parametrize("most_solved", [0, 40])
 def test_a_path_is_finished_where_the_kernel_gives_up(monkeypatch, data, most_solved):
-    whole, follow = fr.lasso("event ~ x + z", data, family="binomial"), small_path.follow_path
+    fit = partial(fr.lasso, "event ~ x + z", data, family="binomial", tol=1e-9)
+    whole, follow = fit(), small_path.follow_path
 
     def give_up(chunk, loss, penalty, lambdas, slack, start, room, answers):
         n_solved, checksum = follow(chunk, loss, penalty, lambdas, slack, start, room, answers)
@@ -104,6 +107,4 @@ def test_a_path_is_finished_where_the_kernel_gives_up(monkeypatch, data, most_so
         return min(n_solved, most_solved), checksum
 
     monkeypatch.setattr(small_path, "follow_path", give_up)
-    assert_allclose(
-        fr.lasso("event ~ x + z", data, family="binomial").coefs, whole.coefs, atol=1e-5
-    )
+    assert_allclose(fit().coefs, whole.coefs, atol=1e-7)

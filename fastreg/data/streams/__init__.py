@@ -34,7 +34,11 @@ def _is_dask(data: Any) -> bool:
 
 def as_stream(data: Any) -> Stream | None:
     """Wrap data that is not in memory as a whole, without reading any. Other data gives None."""
-    if type(data) is np.ndarray or data is None or is_frame(data):
+    if type(data) is np.ndarray or data is None:
+        return None
+    if is_frame(data):
+        if isinstance(data, dict) and "dask" in sys.modules and any(map(_is_dask, data.values())):
+            raise not_for_streams("A dict of columns")
         return None
     if isinstance(data, Stream):
         return data
@@ -50,8 +54,6 @@ def as_stream(data: Any) -> Stream | None:
         return LazyFrameStream(data)
     if isinstance(data, Iterator) or is_instance(data, "pyarrow", "RecordBatchReader"):
         return IteratorStream(data)
-    if isinstance(data, dict) and "dask" in sys.modules and any(map(_is_dask, data.values())):
-        raise not_for_streams("A dict of columns")
     if callable(data):
         return FunctionStream(data)
     return data._as_stream() if hasattr(type(data), "_as_stream") else None

@@ -53,11 +53,11 @@ def _is_small(n_rows: int, size: int) -> bool:
 
 def try_small_rows(rows: Rows, distribution: int, link: int, intercept: bool) -> Estimate | None:
     """Do as `try_small` does, on a copy of any dense columns."""
-    n_rows, size = rows.n_rows, len(rows.slots)
-    if not (rows.is_dense_in_memory and _is_small(n_rows, size)):
+    if not (rows.is_dense_in_memory and _is_small(rows.n_rows, len(rows.slots))):
         return None
     if rows.single_precision.any():
         return None
+    n_rows, size = rows.n_rows, len(rows.slots)
     X = np.empty((n_rows, size - 2), order="F")
     for part in rows.predictors:
         first = part.positions[0] - 1

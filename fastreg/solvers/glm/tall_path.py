@@ -17,6 +17,7 @@ from fastreg.passes.glm import Point, Scoring, score_lines, score_rows
 from fastreg.passes.screen import NotFiniteError
 from fastreg.solvers.glm.problem import null_point
 from fastreg.solvers.glm.proximal import DEFAULT_TOL, Follower, GramQuadratic, Solutions
+from fastreg.solvers.glm.small_path import SmallFollower, describe_loss, is_small
 from fastreg.solvers.least_squares import no_change
 from fastreg.solvers.paths.penalty import (
     HUGE,
@@ -107,6 +108,14 @@ class RowPath:
     def _null(self) -> Floats:
         return np.append(self._constant, np.zeros(len(self._leads)))
 
+    def _follower(self, start: Floats) -> Follower | SmallFollower:
+        if self._settings.power != 1 or not is_small(self._rows):
+            return Follower(self, start)
+        columns = self._shift, self._leads, self.scaling.inverse
+        divisor = self._weight * self.unit
+        described = describe_loss(self._rows, self._model, *columns, divisor, self._intercept)
+        return SmallFollower(self, start, self._rows, described)
+
     def trace(self, advance: Callable[[float], None] | None = None) -> Trace:
         lambdas, (coefs, _, losses, misses) = self._leap(advance) or self._walk(advance)
         deviances = losses * (2 * self._weight * self.unit)
@@ -144,7 +153,7 @@ class RowPath:
         sample, start, parts = self._sample(), self._null, []
         for lam in lambdas[:, None]:
             start = start if sample is None else self._rehearsed(sample, start, lam)
-            parts.append(Follower(self, start).follow(self.penalty, lam))
+            parts.append(self._follower(start).follow(self.penalty, lam))
             if not parts[-1].misses[0] <= 1:
                 return None
             start = parts[-1].coefs[0]
@@ -153,7 +162,7 @@ class RowPath:
         return lambdas, Solutions(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _walk(self, advance: Callable[[float], None] | None) -> tuple[Floats, Solutions]:
-        settings, penalty, follower = self._settings, self.penalty, Follower(self, self._null)
+        settings, penalty, follower = self._settings, self.penalty, self._follower(self._null)
         scores = (
             follower.follow(unpenalised_only(penalty), np.array([HUGE])).slopes[0, 1:] * self.unit
         )
