@@ -35,7 +35,7 @@ def ours(variant: str, prepare: Prepare, *targets: Target, once: bool = False) -
 
 
 def relative_error(data: Any, answer: np.ndarray, trusted: np.ndarray) -> float:
-    return float(np.abs(answer - trusted).max() / np.abs(trusted).max())
+    return float(np.abs(answer - trusted).max() / (np.abs(trusted).max() or 1))
 
 
 class Work(NamedTuple):
@@ -51,10 +51,11 @@ class Problem:
 
     name: str
     make: Callable[[float], Any]  # takes the share of the full size to generate
-    trusted: Callable[[Any], np.ndarray]
+    trusted: Callable[[Any], np.ndarray] | None  # None if the answers cannot be compared
     entries: Sequence[Entry]
     work: Callable[[Any], Work] | None = None  # without it, no floor or memory is shown
     error: Callable[[Any, np.ndarray, np.ndarray], float] = relative_error
+    seconds: float = 0.6  # for which each entry is repeated
 
 
 class Case(NamedTuple):
@@ -63,7 +64,7 @@ class Case(NamedTuple):
 
     @property
     def label(self) -> str:
-        return f"{self.problem.name}, {self.entry.variant}"
+        return ", ".join(filter(None, (self.problem.name, self.entry.variant)))
 
     @property
     def key(self) -> str:

@@ -18,7 +18,6 @@ from bench.cases import Problem, Work, cases_of
 
 JOB = json.loads(os.environ["FASTREG_BENCH_JOB"])
 CASES = [case for case in cases_of(JOB["area"]) if case.key in JOB["keys"]]
-SECONDS_PER_CASE = 0.6 * JOB["scale"]
 MIN_ROUNDS, MAX_ROUNDS = 3, 5000
 
 
@@ -58,12 +57,12 @@ def trusted_answer(problem: Problem, data) -> np.ndarray:
     return np.load(path)
 
 
-def warm_up(run) -> int:
+def warm_up(run, seconds: float) -> int:
     """Return how many rounds fit the time allowed."""
     run()
     start = perf_counter()
     run()
-    return int(np.clip(SECONDS_PER_CASE / (perf_counter() - start), MIN_ROUNDS, MAX_ROUNDS))
+    return int(np.clip(seconds / (perf_counter() - start), MIN_ROUNDS, MAX_ROUNDS))
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.key)
@@ -75,14 +74,15 @@ def test_case(benchmark, case):
     except ModuleNotFoundError as error:
         pytest.skip(str(error))
     with run if isinstance(run, AbstractContextManager) else nullcontext():
-        rounds = 1 if entry.once else warm_up(run)
-        memory = PeakMemory(getattr(run, "pid", os.getpid()))
+        rounds = 1 if entry.once else warm_up(run, problem.seconds * JOB["scale"])
+        memory = problem.work and PeakMemory(getattr(run, "pid", os.getpid()))
         answer = benchmark.pedantic(run, rounds=rounds)
-        extra_bytes = getattr(run, "resident_bytes", None) or memory.rise()
+        extra_bytes = memory and (getattr(run, "resident_bytes", None) or memory.rise())
     work = problem.work(data) if problem.work else Work(None, None)
     benchmark.extra_info.update(
         key=case.key,
-        error=problem.error(data, np.asarray(answer, float), trusted_answer(problem, data)),
-        extra_bytes=extra_bytes if problem.work else None,
+        error=problem.trusted
+        and problem.error(data, np.asarray(answer, float), trusted_answer(problem, data)),
+        extra_bytes=extra_bytes,
         **work._asdict(),
     )

@@ -22,7 +22,7 @@ def _time(seconds: float | None) -> str:
 
 def _error_and_memory(result: Result) -> list[str]:
     memory = "" if result.extra_bytes is None else f"{result.extra_bytes / 1e6:,.0f} MB"
-    return [f"{result.error:.0e}", memory]
+    return ["" if result.error is None else f"{result.error:.0e}", memory]
 
 
 def _markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

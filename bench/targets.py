@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 class Result(NamedTuple):
     seconds: float
-    error: float
+    error: float | None
     extra_bytes: int | None
     bytes_read: float | None
     flops: float | None
