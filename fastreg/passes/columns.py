@@ -146,7 +146,7 @@ def mean_and_variance(lines: Floats, weights: Floats) -> tuple[Floats, Floats]:
     return origins + leads, matmul((deviations - leads[:, None]) ** 2, weights)
 
 
-class Selection:
+class ChosenColumns:
     """Some columns of a store, less `centres` and times `scales`."""
 
     def __init__(self, store: ColumnStore, columns: Integers, centres: Floats, scales: Floats):

@@ -7,10 +7,10 @@ import numpy as np
 from fastreg.data.parts import Floats, Integers
 from fastreg.kernels.descent import Compressed
 from fastreg.passes.blas import matmul
-from fastreg.passes.columns import ColumnStore, Selection
+from fastreg.passes.columns import ChosenColumns, ColumnStore
 
 
-class Reweighted(Selection):
+class Reweighted(ChosenColumns):
     def __init__(self, store: ColumnStore, columns: Integers, centres: Floats, scales: Floats):
         super().__init__(store, columns, centres, scales)
         self.width = len(columns)

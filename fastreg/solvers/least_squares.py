@@ -135,9 +135,14 @@ def _coefficient_lengths(basis: Floats, inverse_lengths: Floats, shift: Floats) 
     return np.sqrt(sums_sq)
 
 
+def alias_tolerances(rows: Rows) -> Floats:
+    """Return the share of each column's length that may be only its rounding."""
+    return np.where(rows.single_precision, SINGLE_ALIAS_TOLERANCE, ALIAS_TOLERANCE)
+
+
 def column_noise(rows: Rows, moments: Moments) -> Floats:
     """Return the length below which what remains of a column is only its rounding."""
-    return moments.norms * np.where(rows.single_precision, SINGLE_ALIAS_TOLERANCE, ALIAS_TOLERANCE)
+    return moments.norms * alias_tolerances(rows)
 
 
 def orthogonal_columns(

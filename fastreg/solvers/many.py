@@ -13,7 +13,6 @@ from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.data.rows import Piece, Rows
 from fastreg.kernels import grouped, windows
 from fastreg.kernels.chunk import new_scratch
-from fastreg.kernels.factor import ALIAS_TOLERANCE, SINGLE_ALIAS_TOLERANCE
 from fastreg.kernels.memory import whole_lines
 from fastreg.kernels.simd import LANES
 from fastreg.kernels.sweep import N_STATISTICS, Fits, triangle
@@ -22,6 +21,7 @@ from fastreg.passes.ranges import for_pieces, row_time
 from fastreg.passes.screen import NotFiniteError
 from fastreg.passes.tables import Tabulator, exact_origins, is_dense, piece_of, rearranged
 from fastreg.passes.threads import run_in_order
+from fastreg.solvers.least_squares import alias_tolerances
 
 # Times are rough nanoseconds on one core.
 _TASK_TIME = 1e6
@@ -37,10 +37,6 @@ def _new_fits(count: int, rows: Rows, intercept: bool) -> Fits:
 
 def _part(fits: Fits, start: int, stop: int) -> Fits:
     return Fits(*(lines[start:stop] for lines in fits))
-
-
-def _rounding(rows: Rows) -> Floats:
-    return np.where(rows.single_precision, SINGLE_ALIAS_TOLERANCE, ALIAS_TOLERANCE)
 
 
 def _for_spans(bounds: Sequence[int], work: Callable[[int, int], int], threads: int) -> int:
@@ -75,7 +71,7 @@ def _solve_scattered(
     rows: Rows, groups: Groups, intercept: bool, strict: bool, fits: Fits, doubtful: Mask
 ) -> None:
     """Fit the groups that plain products will do for, in one pass, and mark the others."""
-    size, rounding = len(rows.slots), _rounding(rows)
+    size, rounding = len(rows.slots), alias_tolerances(rows)
     shift = first_shift(rows) if intercept else np.zeros(size)
     shape = len(groups), whole_lines(triangle(size) + 1)
     totals: list[Any] = []
@@ -114,7 +110,7 @@ def _solve_runs(
     rows: Rows, table: Floats | None, starts: Integers, intercept: bool, fits: Fits
 ) -> int:
     """Fit the runs that have rows: of the table, or else of `rows`, whose hash is returned."""
-    size, rounding, lengths = len(rows.slots), _rounding(rows), np.diff(starts)
+    size, rounding, lengths = len(rows.slots), alias_tolerances(rows), np.diff(starts)
     is_weighted = rows.weights is not None or rows.keep is not None
     long_run = max(_SHORT_RUN // size, 2 * size) if size <= grouped.MOST_IN_LANES else 1
     in_place = table is None and is_dense(rows)
@@ -161,7 +157,7 @@ def solve_windows(rows: Rows, window: int | None, intercept: bool, strict: bool)
         n_between = window // block_rows - 1
         n_tail_rows = window - 1 - n_between * block_rows
     origin = exact_origins(rows) if intercept else np.zeros(size)
-    plan = windows.Plan(block_rows, n_tail_rows, origin, _rounding(rows), intercept)
+    plan = windows.Plan(block_rows, n_tail_rows, origin, alias_tolerances(rows), intercept)
     n_blocks, length = -(-n_rows // block_rows), windows.windows_length(size, block_rows)
     batch_time = LANES * block_rows * (40 + size**2 / 2 + size**3 / 40)
     bounds = _bounds(n_blocks, LANES * max(int(2 * _TASK_TIME / batch_time), 1))

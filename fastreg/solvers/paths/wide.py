@@ -18,7 +18,7 @@ from fastreg.kernels.penalty import EXACT_TOL, Penalty, entry_score
 from fastreg.kernels.review import count_violations
 from fastreg.kernels.support import aligned_lines
 from fastreg.passes.blas import matmul, one_blas_thread
-from fastreg.passes.columns import ColumnStore, Selection, mean_and_variance
+from fastreg.passes.columns import ChosenColumns, ColumnStore, mean_and_variance
 from fastreg.solvers.factor import reciprocal
 from fastreg.solvers.paths.penalty import (
     DESCENT_TOL,
@@ -63,8 +63,8 @@ class ColumnProblem:
         self.target = (response - self.constant) / self.scaling.unit
         self.penalty = settings.penalty(self.scaling)
 
-    def select(self, columns: Integers) -> Selection:
-        return Selection(self.store, columns, self.scaling.centres, self.scaling.inverse)
+    def select(self, columns: Integers) -> ChosenColumns:
+        return ChosenColumns(self.store, columns, self.scaling.centres, self.scaling.inverse)
 
     def lines(self, columns: Integers) -> Floats:
         lines = self.store.lines(columns)

@@ -87,7 +87,7 @@ PIECES = "x g . 0 1 2 'a' + - * / : ^ %in% ( ) ) I( poly( factor( ifelse( c( sca
 @given(st.lists(st.sampled_from(PIECES.split()), max_size=8))
 def test_any_text_gives_columns_or_a_value_error(pieces):
     with contextlib.suppress(ValueError, TypeError):
-        matrix_of("y ~ " + " ".join(pieces))
+        assert len(matrix_of("y ~ " + " ".join(pieces))) <= len(DATA["y"])
 
 
 @pytest.mark.parametrize(
