@@ -128,6 +128,9 @@ ESTIMATORS = {
         "LogisticRegression", {}, 2, path_at("ridge", lambda n: 1 / n, family="binomial"),
     ),
     "LogisticRegression of 5 classes": ("LogisticRegression", {}, 5, None),
+    "L1 LogisticRegression": (
+        "LogisticRegression", {"l1_ratio": 1, "solver": "liblinear"}, 2, None,
+    ),
     "PoissonRegressor": (
         "PoissonRegressor", {}, "counts", path_at("ridge", lambda n: 1, family="poisson"),
     ),
@@ -167,5 +170,7 @@ PROBLEMS = [
     adapter("LogisticRegression of 5 classes", 200_000, 50),
     *(adapter(title, 200, 10) for title in ESTIMATORS),
     *(adapter(t, 200, 5000) for t in ("LinearRegression", "Ridge", "Lasso", "LogisticRegression")),
+    *(adapter(title, 100, 3000) for title in ("Ridge", "RidgeCV", "L1 LogisticRegression")),
+    adapter("LogisticRegression", 5000, 800),
     *(adapter(t, 50_000, 10_000, 0.002) for t in ESTIMATORS if "CV" not in t),
 ]

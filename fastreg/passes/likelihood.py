@@ -16,6 +16,7 @@ from fastreg.passes.screen import NotFiniteError
 from fastreg.passes.threads import run_in_order
 
 _BLOCK_VALUES = 2**18  # a block is read twice, the second time from cache
+_UNCOPIED_VALUES = 2**20  # with no conversion to keep in cache, fewer calls count for more
 _BLOCK_PREDICTORS = 2**15
 _FEWEST_ROWS, _TASKS = 256, 16
 _GOLDEN = (5**0.5 - 1) / 2
@@ -91,7 +92,8 @@ class Likelihood:
         self._matrix, self.y, self.shares = matrix, y, weights / weights.sum()
         (self.n_rows, self.width), self.n_values = matrix.shape, matrix.size
         self.is_sparse, self._has_unused = not isinstance(matrix, np.ndarray), not weights.all()
-        values = max(_BLOCK_VALUES, 8 * self.width) if self.is_sparse else _BLOCK_VALUES
+        values = _UNCOPIED_VALUES if matrix.dtype == float else _BLOCK_VALUES
+        values = max(_BLOCK_VALUES, 8 * self.width) if self.is_sparse else values
         step = int(values * self.n_rows / (self.n_values + 1))
         step = min(step, max(_BLOCK_PREDICTORS // n_lines, self.width * self.is_sparse))
         n_blocks = -(-self.n_rows // max(step, _FEWEST_ROWS))
