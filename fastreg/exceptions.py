@@ -1,4 +1,4 @@
-"""Warnings about a fit."""
+"""Warnings about a fit, and the refusals that every kind of fit words alike."""
 
 import os
 import sys
@@ -7,6 +7,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import compress
+
+NO_ROWS = "The data has no rows, so there is nothing to fit."
+NO_COMPLETE_ROWS = "Every row has a missing value, so there is nothing to fit."
+NO_WEIGHT = "All weights are zero, so there is nothing to fit."
+OTHER_ROWS = "These are not the rows that the model was fitted to."
 
 _MOST_NAMED = 12
 

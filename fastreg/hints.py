@@ -4,10 +4,9 @@ import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from difflib import get_close_matches
-from numbers import Real
 from typing import Any, NoReturn, TypeVar, cast
 
-from fastreg.exceptions import warn
+from fastreg.arguments import check_level as check_level
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -140,13 +139,3 @@ def explains_keywords(function: F) -> F:
             raise
 
     return cast(F, explaining)
-
-
-def check_level(level: float) -> None:
-    if not isinstance(level, Real) or not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
-    if level <= 0.1:
-        warn(
-            f"level={level:g} asks for {100 * level:g}% intervals. It is the coverage, and not "
-            f"statsmodels' alpha; for {100 * (1 - level):g}%, pass {1 - level:g}."
-        )

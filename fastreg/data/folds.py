@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg.arguments import check_whole, is_whole
 from fastreg.data.factors import Level
 from fastreg.data.frames import Frame, read_factor
 from fastreg.data.parts import Array, Integers, Mask
@@ -141,10 +142,10 @@ def read_folds(
     `repeats` goes with a count. `groups` goes with a count or a splitter, and keeps each group's
     rows together. `response` is for splitters that stratify.
     """
-    _check_whole("seed", seed, 0)
-    _check_whole("repeats", repeats, 1)
+    check_whole("seed", seed, 0)
+    check_whole("repeats", repeats, 1)
     codes = None if groups is None else read_labels(groups, "groups", n_rows, frame)[0]
-    if isinstance(cv, Integral) and not isinstance(cv, bool):
+    if is_whole(cv):
         return _shuffled(int(cv), n_rows, int(seed), int(repeats), codes)
     if repeats > 1:
         raise ValueError("repeats= goes with a number of shuffled folds, such as cv=10.")
@@ -209,11 +210,6 @@ def read_stream_folds(
     if stream.known_rows is None:
         stream.require_rereading("Counting the rows for these folds")
     return read_folds(cv, stream.count_rows(), groups=groups, **options)
-
-
-def _check_whole(name: str, value: Any, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}.")
 
 
 def read_labels(

@@ -209,6 +209,13 @@ class Rows:
             return False
         return self.slots.tolist() == list(range(self.n_dense))
 
+    def used(self, start: int = 0, stop: int | None = None) -> Mask:
+        """Mark the rows that are complete and have a positive weight, where these rows lie."""
+        stop = self.n_rows if stop is None else stop
+        keep = np.ones(stop - start, bool) if self.keep is None else self.keep[start:stop].copy()
+        used = self.place(keep)
+        return used if self.weights is None else used & (take(self.weights, start, stop) > 0)
+
     def gaps(self) -> tuple[int, int]:
         """Return the number of rows that are left out, and a hash of their places."""
         return gaps_in(self.keep)

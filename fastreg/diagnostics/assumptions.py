@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.arguments import check_choice
 from fastreg.data.parts import take
 from fastreg.data.results import TestResult
 from fastreg.diagnostics.scores import Scores, refit
@@ -16,10 +17,7 @@ from fastreg.diagnostics.subject import subject_of
 
 
 def _check_alternative(alternative: str) -> None:
-    if alternative not in ("greater", "less", "two-sided"):
-        raise ValueError(
-            f"alternative must be 'greater', 'less' or 'two-sided', not {alternative!r}."
-        )
+    check_choice("alternative", alternative, ("greater", "less", "two-sided"))
 
 
 def _pvalue(greater: float, less: float, alternative: str) -> float:

@@ -185,7 +185,7 @@ def _unweighted(subject: Subject) -> Solution:
     solution = subject.solution
 
     def products_of(rows: Rows) -> Floats:
-        used = Computed(lambda *span: subject.on(rows).used_in(*span).astype(float))
+        used = Computed(lambda *span: rows.used(*span).astype(float))
         return changed_products(rows, solution.shift, solution.change, used)
 
     products = over_chunks(subject.rows, products_of, add)

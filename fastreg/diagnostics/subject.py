@@ -170,17 +170,9 @@ class Subject:
             return self.rows.first_row + int(row)
         return index[[int(row)]].tolist()[0]
 
-    def used_in(self, start: int, stop: int) -> Mask:
-        """Say which of these rows are complete and have a positive weight."""
-        rows = self.rows
-        used = rows.place(
-            np.ones(stop - start, bool) if rows.keep is None else rows.keep[start:stop]
-        )
-        return used if rows.weights is None else used & (take(rows.weights, start, stop) > 0)
-
     def ordered(self, order_by: Any) -> Integers:
         """Return the used rows, sorted by a vector or a column's name. Ties keep their order."""
-        places = np.flatnonzero(self.used_in(0, self.rows.n_rows))
+        places = np.flatnonzero(self.rows.used())
         if order_by is None:
             return places
         keys = _sort_keys(order_by, self.source)[places]
@@ -240,7 +232,7 @@ class Subject:
         rows, start, stop = self.rows, piece.chunk.start, piece.chunk.stop
         trend, observed = lines[0], None
         unit = 1.0 if self.degenerate else 1 / math.sqrt(self.dispersion)
-        used = None if self._uses_every_row else self.used_in(start, stop)
+        used = None if self._uses_every_row else self.rows.used(start, stop)
         if self.generalised is not None:
             predictor = self.predictor(trend, slice(start, stop))
             observed = self.generalised.observe(rows, predictor, start, stop)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.arguments import check_choice, check_level
 from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.frames import Frame, is_frame, read_numbers
 from fastreg.data.parts import Floats, Mask, take
@@ -16,7 +17,6 @@ from fastreg.data.results import TestResult
 from fastreg.data.streams import computed, refuse_streams
 from fastreg.diagnostics.subject import is_fit, subject_of
 from fastreg.exceptions import warn
-from fastreg.hints import check_level
 
 
 def read_vector(value: Any, label: str, frame: Frame | None = None) -> Floats:
@@ -77,8 +77,7 @@ def outliers(x: Any, rule: str = "sd", *, factor: float | None = None) -> Mask:
     "sd" flags those beyond `factor` (3) standard deviations from the mean, and "iqr" those beyond
     `factor` (1.5) box lengths from a boxplot's box. A missing value is not flagged.
     """
-    if rule not in ("sd", "iqr"):
-        raise ValueError(f"rule must be 'sd' or 'iqr', not {rule!r}.")
+    check_choice("rule", rule, ("sd", "iqr"))
     if factor is not None and not (isinstance(factor, Real) and factor > 0):
         raise ValueError(f"factor must be a positive number, not {factor!r}.")
     values, degenerate = values_of(x, "outliers")

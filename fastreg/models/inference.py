@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg.data.design import Design
+from fastreg.arguments import check_choice
+from fastreg.data.design import Design, Functions
 from fastreg.data.device import on_host
 from fastreg.data.frames import read_factor
-from fastreg.data.parts import Array, Floats, take
+from fastreg.data.parts import Array, Floats
 from fastreg.data.results import index_of
 from fastreg.data.rows import Rows
 from fastreg.exceptions import RankWarning, listed, warn
@@ -22,7 +23,7 @@ from fastreg.models.per_row import on_chunk, without_rows
 from fastreg.models.refitting import check_unchanged
 from fastreg.models.steppable import Steppable
 from fastreg.models.t_tests import TTests
-from fastreg.models.training import Data, Functions, Training, check_choice, updated_on
+from fastreg.models.training import Data, Training, updated_on, with_offset
 from fastreg.passes.few import FewRows
 from fastreg.passes.rowwise import evaluate
 from fastreg.solvers.covariance import Covariance
@@ -193,11 +194,7 @@ class InferentialFit(TTests, Diagnosable, Steppable, Fit):
         """Return the predictor with its offset. `new` is the data if the fit has not seen it."""
         directions = self._directions[: 1 if new is None else 2]
         result, *strays = evaluate(rows, self._solution.shift, directions)
-        with np.errstate(invalid="ignore", over="ignore"):
-            if rows.offset is not None:
-                result += take(rows.offset, 0, rows.n_rows)
-            if new is not None and not np.isfinite(result.sum()):
-                new.screen()
+        result = with_offset(result, rows, new)
         if strays and (n_strays := int(np.count_nonzero(abs(strays[0]) > 1))):
             names = listed([self.names[j] for j in np.flatnonzero(np.isnan(self.coef))])
             warn(

@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from fastreg.data.arrays import ArrayDesign, ArraySource
-from fastreg.data.design import Source
+from fastreg.data.design import Functions, Source
 from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame, is_frame, read_factor
 from fastreg.data.parts import Floats
 from fastreg.data.storage import Column, as_column
-from fastreg.models.training import Functions, open_source
+from fastreg.models.opening import open_source, settle_options
 
 
 def response_column(X: Any, y: Any) -> Column | None:
@@ -41,7 +41,7 @@ def open_numbered(
 ) -> tuple[Source, str]:
     """Like `open_source`, with `numbers` in place of y's labels but under y's name."""
     if isinstance(y, str):  # the other columns are the predictors
-        missing = open_source(numbers, numbers, data, intercept, missing, functions)[1]
+        missing = settle_options(X, y, data, intercept, missing, functions)
         names = tuple(name for name in Frame(X).names if name != y)
         design = ArrayDesign(names, bool(intercept), named=True, response=y)
         return ArraySource(X, numbers, design.intercept, design), missing

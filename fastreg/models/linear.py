@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg.data.design import Design
+from fastreg.arguments import check_choice
+from fastreg.data.design import Design, Functions
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, take
 from fastreg.data.results import TestResult
 from fastreg.data.rows import Rows
 from fastreg.data.streams import as_stream
-from fastreg.exceptions import warn
+from fastreg.exceptions import OTHER_ROWS, warn
 from fastreg.kernels.factor import EPSILON
 from fastreg.kernels.small import COEF
 from fastreg.lazy import lazy
@@ -27,17 +28,11 @@ from fastreg.models.inference import (
     table,
     warn_of_aliases,
 )
+from fastreg.models.opening import require_one_response
 from fastreg.models.per_row import per_row, predict_chunks
 from fastreg.models.steppable import Selection
-from fastreg.models.training import (
-    Data,
-    Functions,
-    Options,
-    Sample,
-    Training,
-    check_choice,
-    checked_moments,
-)
+from fastreg.models.summaries import checked_moments
+from fastreg.models.training import Data, Options, Sample, Training
 from fastreg.passes.products import moments_about
 from fastreg.passes.rowwise import evaluate
 from fastreg.report.document import Document
@@ -66,8 +61,7 @@ class LinearState:
 
 
 def fit_linear(data: Data, solver: str) -> LinearFit:
-    if getattr(data.source, "response_width", 1) > 1:
-        raise ValueError("lm takes one response, but the formula's left side has several columns.")
+    require_one_response("lm", data.source)
     if solver == "qr" and data.stream is not None:
         data.stream.require_rereading('solver="qr"')
 
@@ -316,7 +310,7 @@ class LinearFit(InferentialFit):
             lambda _, rows: moments_about(rows, known.shift)
         )
         if not known.matches(found):
-            raise ValueError("These are not the rows that the model was fitted to.")
+            raise ValueError(OTHER_ROWS)
         state = replace(self._state, sample=Sample.of(training.rows))
         return from_state(state, training)
 

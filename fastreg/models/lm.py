@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.arguments import check_choice
 from fastreg.data.arrays import ArrayDesign, ArraySource
+from fastreg.data.design import Functions
 from fastreg.data.parts import Array, Floats
 from fastreg.data.responses import Responses
 from fastreg.data.slips import looks_swapped, swapped
@@ -15,14 +17,7 @@ from fastreg.hints import explains_keywords
 from fastreg.kernels.small import COEF
 from fastreg.models.linear import LinearFit, LinearState, fit_linear
 from fastreg.models.responses import fit_responses, open_responses
-from fastreg.models.training import (
-    Data,
-    Functions,
-    Options,
-    Sample,
-    Training,
-    check_choice,
-)
+from fastreg.models.training import Data, Options, Sample, Training
 from fastreg.solvers.least_squares import SOLVERS
 from fastreg.solvers.small import try_small, unpack_small
 

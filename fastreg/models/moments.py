@@ -15,8 +15,9 @@ from fastreg.data.streams import Batch, Stream
 from fastreg.data.streams.stream import Key
 from fastreg.exceptions import listed
 from fastreg.kernels.factor import ALIASED
+from fastreg.models.opening import open_source
 from fastreg.models.saveable import Saveable
-from fastreg.models.training import Data, Sample, open_source
+from fastreg.models.training import Data, Sample
 from fastreg.passes.products import summarise
 from fastreg.passes.screen import NotFiniteError
 from fastreg.solvers.factor import factorise

@@ -7,19 +7,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastreg.arguments import is_whole
 from fastreg.data.arrays import ArrayDesign, ArraySource
-from fastreg.data.design import Design, Source
+from fastreg.data.design import Design, Functions, Source
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats
 from fastreg.data.responses import Panel, Responses, has_several_columns
 from fastreg.data.results import TestResult
 from fastreg.data.rows import Rows
 from fastreg.data.streams import as_stream, refuse_streams
+from fastreg.exceptions import OTHER_ROWS
 from fastreg.kernels.factor import EPSILON
 from fastreg.lazy import freeze, lazy
 from fastreg.models.fit import Fit
@@ -31,19 +32,12 @@ from fastreg.models.linear import (
     from_state_lazily,
     log_likelihood,
 )
+from fastreg.models.opening import open_source, response_width, settle_options, stream_in
 from fastreg.models.per_row import predict_chunks
 from fastreg.models.refitting import check_unchanged
+from fastreg.models.summaries import check_moments, checked_moments
 from fastreg.models.t_tests import TTests
-from fastreg.models.training import (
-    Data,
-    Functions,
-    Sample,
-    Training,
-    check_moments,
-    checked_moments,
-    open_source,
-    stream_in,
-)
+from fastreg.models.training import Data, Sample, Training
 from fastreg.passes.products import moments_about
 from fastreg.passes.responses import Cross, cross_products, for_panels
 from fastreg.passes.rowwise import evaluate
@@ -74,15 +68,13 @@ def open_responses(
     """Like `open_source`, but the source is a `Responses` if there are several."""
     if (stream := stream_in(X, y, data)) is not None:
         source, missing = open_source(X, y, data, intercept, missing, functions, streams=True)
-        if getattr(source, "response_width", 1) > 1:
+        if response_width(source) > 1:
             stream.refuse("A fit of several responses")
         return source, missing
     if isinstance(X, str) or not has_several_columns(y):
         source, missing = open_source(X, y, data, intercept, missing, functions)
-        is_bound = getattr(source, "response_width", 1) > 1
-        return _with_responses(source) if is_bound else source, missing
-    no_rows = np.zeros(0)  # only the options are checked here
-    _, missing = open_source(no_rows, no_rows, data, intercept, missing, functions)
+        return _with_responses(source) if response_width(source) > 1 else source, missing
+    missing = settle_options(X, y, data, intercept, missing, functions)
     return Responses.of_table(ArraySource(X, None, bool(intercept)), y), missing
 
 
@@ -184,7 +176,7 @@ class MultiResponseFit(TTests, Fit):
                 close = get_close_matches(response, self.responses[:10_000], 1) or self.responses
                 raise KeyError(f"There is no response {response!r}; one is named {close[0]!r}.")
             return self._places[response]
-        if isinstance(response, bool) or not isinstance(response, Integral):
+        if not is_whole(response):
             raise TypeError(f"Choose a response by its position or its name, not {response!r}.")
         if not -len(self) <= int(response) < len(self):
             raise IndexError(f"There is no response {response}; the fit has {len(self):,}.")
@@ -375,7 +367,7 @@ class MultiResponseFit(TTests, Fit):
             known.matches(moments)
             and (abs(products - state.cross.products) <= _SAME * scales).all()
         ):
-            raise ValueError("These are not the rows that the model was fitted to.")
+            raise ValueError(OTHER_ROWS)
         shared = replace(state.shared, sample=Sample.of(training.rows))
         return MultiResponseFit(replace(state, shared=shared), training, panels)
 

@@ -1,39 +1,32 @@
-"""From the arguments that every fitting function takes to rows that are known to be complete."""
+"""From a source to rows that are known to be complete, and what a fit remembers of them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
+from fastreg.arguments import check_choice as check_choice
 from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Columns, Design, Source
+from fastreg.data.design import Functions as Functions
 from fastreg.data.frames import read_numbers
-from fastreg.data.limits import check_summary_size
-from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask, Values, take
 from fastreg.data.rows import Rows, combined
-from fastreg.data.slips import looks_swapped, swapped
-from fastreg.data.streams import Batch, Stream, StreamFrame, as_stream
+from fastreg.data.streams import Batch, Stream
 from fastreg.data.streams.sources import Reader, StreamArraySource
 from fastreg.data.subset import SubsetSource, base_source
 from fastreg.data.trimmings import warn_of_trimmings
-from fastreg.kernels.factor import LARGEST_SUM_SQ, SMALLEST_SUM_SQ
-from fastreg.passes.products import summarise
+from fastreg.exceptions import NO_COMPLETE_ROWS, NO_ROWS
+from fastreg.models.opening import open_source as open_source
 from fastreg.passes.screen import NotFiniteError, complete_rows
 from fastreg.passes.streamed import Complete, StreamRows
 from fastreg.passes.threads import count_threads
 
 T = TypeVar("T")
-Functions = Mapping[str, Callable[..., Any]]
-
-
-def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
 @dataclass(frozen=True)
@@ -70,58 +63,6 @@ class Sample:
     def of(cls, rows: Rows) -> Sample:
         n_dropped, digest = rows.gaps()
         return cls(rows.n_rows, n_dropped, f"{digest:x}" if digest else "")
-
-
-def stream_in(first: Any, second: Any, data: Any) -> Stream | None:
-    """Return the rows of (formula, data) or (X, y) as a stream, if they are one. None is read."""
-    return as_stream((second if data is None else data) if isinstance(first, str) else first)
-
-
-def open_source(
-    first: Any,
-    second: Any,
-    data: Any,
-    intercept: bool,
-    missing: str | None,
-    functions: Functions | None,
-    *,
-    streams: bool = False,
-    marks_events: bool = False,
-) -> tuple[Source, str]:
-    """Read (formula, data) or (X, y), and settle what happens to missing values.
-
-    A stream is refused unless the model takes `streams`. If it `marks_events`, a stream's response
-    may be two labels.
-    """
-    if (stream := stream_in(first, second, data)) is not None and not streams:
-        stream.refuse("This fit")
-    if missing is not None:
-        check_choice("missing", missing, ("drop", "raise"))
-    if not isinstance(intercept, bool | np.bool_):
-        raise TypeError(f"intercept must be True or False, not {intercept!r}.")
-    if data is not None:
-        if second is not None or not isinstance(first, str):
-            raise TypeError("data= goes with a formula alone, as in lm('y ~ x', data=frame).")
-        second = data
-    if isinstance(first, str):
-        from fastreg.data.formula import open_formula  # loads formulaic and pandas
-
-        if not intercept:
-            raise ValueError("intercept=False is for (X, y); in a formula, write '0 +' or '- 1'.")
-        missing = missing or "drop"
-        if stream is not None:
-            second = StreamFrame(stream, marks_events=marks_events)
-        return open_formula(first, second, functions=functions, missing=missing), missing
-    if functions is not None:
-        raise ValueError("functions= is for a formula; with (X, y), transform X yourself.")
-    if stream is not None:
-        source = StreamArraySource(stream, second, bool(intercept), marks_events=marks_events)
-        return source, missing or "raise"
-    if second is None:
-        raise TypeError("y is missing; pass a response for each row of X.")
-    if looks_swapped(first, second):
-        raise ValueError(swapped(second))
-    return ArraySource(first, second, bool(intercept)), missing or "raise"
 
 
 class Data:
@@ -195,7 +136,7 @@ class Data:
     def first_pass(self, run: Callable[[Design, Rows], T]) -> tuple[Training, T]:
         """Run a pass, and look for missing values only if it raises NotFiniteError."""
         if self.stream is None and not self.source.n_rows:
-            raise ValueError("The data has no rows, so there is nothing to fit.")
+            raise ValueError(NO_ROWS)
         design, rows = self.bind()
         if rows.keep is None:
             try:
@@ -206,7 +147,7 @@ class Data:
         if keep is not None:
             design, rows = self.bind(keep)
         if rows.keep is not None and not rows.keep.any():
-            raise ValueError("Every row has a missing value, so there is nothing to fit.")
+            raise ValueError(NO_COMPLETE_ROWS)
         return self._finish(design, rows, run(design, rows))
 
     def _finish(self, design: Design, rows: Rows, result: T) -> tuple[Training, T]:
@@ -226,33 +167,6 @@ def _open_chunk(
     offset = batch.argument("offset", options.offset)
     data = Data(read(batch), weights, offset, options.missing, batch.threads or options.threads)
     return data if kind is None else kind(data)
-
-
-def checked_moments(design: Design, rows: Rows) -> Moments:
-    check_summary_size(design.terms, design.term_widths)
-    return check_moments(design, summarise(rows, centre=design.intercept))
-
-
-def check_moments(design: Design, moments: Moments) -> Moments:
-    """Refuse a summary of no rows, and sizes at which float64 has no room for a variance."""
-    if not moments.nobs:
-        raise ValueError("All weights are zero, so there is nothing to fit.")
-    sum_sq, shift = moments.products.diagonal(), abs(moments.shift)
-    varies = moments.products[0].astype(bool) | sum_sq.astype(bool) | (shift > 0) & (shift < 1e-140)
-    wrong = varies & ~((sum_sq > SMALLEST_SUM_SQ) & (sum_sq < LARGEST_SUM_SQ))
-    largest, smallest = sum_sq.argmax(), np.where(varies, sum_sq, np.inf).argmin()
-    if wrong.any() or sum_sq[largest] / LARGEST_SUM_SQ > sum_sq[smallest]:
-        labels = ("weights", *design.names[design.intercept :], design.response)
-        if wrong.any():
-            raise ValueError(
-                f"The values of {labels[wrong.argmax()]!r} are too large or too small to square: "
-                "their spread must be between about 1e-140 and 1e140. Rescale them."
-            )
-        raise ValueError(
-            f"The spread of {labels[largest]!r} is over 1e140 times that of {labels[smallest]!r}, "
-            "so a variance would not fit in a float. Rescale one of them."
-        )
-    return moments
 
 
 @dataclass(frozen=True)
@@ -303,3 +217,19 @@ def updated_on(
     source: Any = design.read(data, training=True)
     weights, offset = options.weights or None, options.offset or None
     return Data(source.update(change, functions), weights, offset, options.missing, options.threads)
+
+
+def with_offset(predicted: Floats, rows: Rows, new: Data | None = None) -> Floats:
+    """Add the offset in place. `new` is the data if the fit has not seen it, and may be refused."""
+    if rows.offset is not None:
+        with np.errstate(invalid="ignore", over="ignore"):
+            predicted += take(rows.offset, 0, rows.n_rows)
+    return predicted if new is None else screened(predicted, new)
+
+
+def screened(result: Floats, data: Data) -> Floats:
+    """Return predictions, after raising if some are NaN because the data is infinite."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        if not np.isfinite(result.sum()):
+            data.screen()
+    return result

@@ -187,10 +187,7 @@ def occupied_cells(rows: Rows, partition: Partition) -> Mask:
 
     def occupied(chunk: Rows) -> Mask:
         cells = partition.on(chunk.batch).cells(0, chunk.n_rows)
-        used = np.ones(chunk.n_rows, bool) if chunk.keep is None else chunk.keep
-        if chunk.weights is not None:
-            used = used & (take(chunk.weights, 0, chunk.n_rows) > 0)
-        return np.bincount(cells[used], minlength=partition.n_cells) > 0
+        return np.bincount(cells[chunk.used()], minlength=partition.n_cells) > 0
 
     return over_chunks(rows, occupied, np.logical_or)
 

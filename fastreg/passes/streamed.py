@@ -18,6 +18,7 @@ from fastreg.data.streams.collecting import collect
 from fastreg.data.streams.sources import StreamSource
 from fastreg.data.streams.stream import Batch, Stream
 from fastreg.data.subset import base_source
+from fastreg.exceptions import NO_COMPLETE_ROWS
 from fastreg.passes.screen import NotFiniteError
 
 T = TypeVar("T")
@@ -244,7 +245,7 @@ class StreamRows(Rows):
         if complete.receipt is None:
             complete.receipt, complete.observed = receipt, receipt.observed
             if not complete.any():
-                raise ValueError("Every row has a missing value, so there is nothing to fit.")
+                raise ValueError(NO_COMPLETE_ROWS)
             if receipt.observed and not self._source.review(self._design, receipt.observed):
                 raise NotFiniteError  # some level is only in incomplete rows: bind again
         self._verify(receipt)

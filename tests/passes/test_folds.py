@@ -7,7 +7,8 @@ from sklearn import model_selection
 
 from fastreg.data.folds import read_folds
 from fastreg.kernels.folds import fold_of
-from fastreg.models.training import Data, open_source
+from fastreg.models.opening import open_source
+from fastreg.models.training import Data
 from fastreg.passes.folds import held_out_sum_sq, summarise_folds
 
 N = 3001

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.data.design import Functions
 from fastreg.data.factors import Factor, Level, make_factor, plain_level
 from fastreg.data.formula import bases, values
 from fastreg.data.formula.arithmetic import ROW_FUNCTIONS, if_else
@@ -19,8 +20,6 @@ from fastreg.data.formula.values import Numeric, Value, combine
 from fastreg.data.frames import Frame
 from fastreg.data.parts import Computed
 from fastreg.data.storage import BOOLEAN, CATEGORY, TEXT, as_column
-
-Functions = Mapping[str, Callable[..., Any]]
 
 
 @dataclass

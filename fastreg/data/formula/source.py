@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.design import Columns, check_missing
+from fastreg.data.design import Columns, Functions, check_missing
 from fastreg.data.factors import Level, occurring
 from fastreg.data.formula import layout
-from fastreg.data.formula.evaluator import Evaluator, Functions, Learnt
+from fastreg.data.formula.evaluator import Evaluator, Learnt
 from fastreg.data.formula.expressions import Call
 from fastreg.data.formula.parser import bound_columns, parse, parse_change
 from fastreg.data.formula.terms import Formula, Term, Variable

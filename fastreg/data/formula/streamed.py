@@ -11,17 +11,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from fastreg.data.design import Functions
 from fastreg.data.events import EventFrame, check_two_labels
 from fastreg.data.factors import Factor, Level
 from fastreg.data.formula import layout
 from fastreg.data.formula.bases import Blocks
-from fastreg.data.formula.evaluator import (
-    LEARNING_FUNCTIONS,
-    Evaluator,
-    Functions,
-    Learnt,
-    baseline_first,
-)
+from fastreg.data.formula.evaluator import LEARNING_FUNCTIONS, Evaluator, Learnt, baseline_first
 from fastreg.data.formula.expressions import Call, Name, Node, columns_in, walk
 from fastreg.data.formula.power_sums import PowerSums
 from fastreg.data.formula.source import FormulaDesign, FormulaSource, Reformulable, check_two_levels

@@ -86,7 +86,7 @@ def fitted_curve(fit: Any, x: str | None, by: str | None, level: float) -> Curve
         raise ValueError(f"x must name a numeric predictor, such as {known}, not {x!r}.")
     if by == x:
         raise ValueError(f"x and by are both {x!r}; name two columns.")
-    used = subject.used_in(0, n_rows)
+    used = subject.rows.used()
     sampled = sample_rows(n_rows, subject.nobs, _SAMPLE_SIZE)
     sampled = sampled[used[sampled]]
     across = np.where(used, variables.numbers(x), np.nan)

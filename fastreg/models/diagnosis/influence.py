@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from fastreg.arguments import check_choice, check_whole
 from fastreg.data.device import on_host
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats
@@ -17,7 +17,6 @@ from fastreg.diagnostics.subject import Subject
 from fastreg.diagnostics.survey import survey
 from fastreg.exceptions import warn
 from fastreg.lazy import freeze, lazy
-from fastreg.models.training import check_choice
 from fastreg.report.document import Document, Table, number
 
 if TYPE_CHECKING:
@@ -144,8 +143,7 @@ class Influence:
         import pandas as pd
 
         check_choice("by", by, MEASURES)
-        if isinstance(count, bool) or not isinstance(count, Integral) or count < 1:
-            raise ValueError(f"count must be a positive integer, not {count!r}.")
+        check_whole("count", count, 1)
         subject = self._subject
         if subject is None or subject.rows.device is not None:
             table = self.table()

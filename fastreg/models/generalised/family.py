@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg.arguments import check_choice
 from fastreg.data.parts import Floats
 from fastreg.kernels.families import BINOMIAL, DISTRIBUTIONS, GAMMA, GAUSSIAN, LINKS, POISSON
 from fastreg.kernels.few import invert_link
 from fastreg.lazy import lazy
-from fastreg.models.training import check_choice
 from fastreg.passes.glm import ARRAYS, Outcomes, spans_of
 
 _LINK_CODES = {link.name: code for code, link in enumerate(LINKS)}

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from fastreg.arguments import check_whole
 from fastreg.data.arrays import ArrayDesign, ArraySource
-from fastreg.data.design import Columns
+from fastreg.data.design import Columns, Functions
 from fastreg.data.parts import Array
 from fastreg.hints import explains_keywords
 from fastreg.kernels.families import LOG
@@ -18,7 +18,7 @@ from fastreg.models.generalised.fit import GeneralisedFit, fit_generalised
 from fastreg.models.generalised.labels import open_outcome
 from fastreg.models.generalised.outcome import OutcomeData, glm_rows
 from fastreg.models.generalised.state import GeneralisedState, null_deviance, problem_of
-from fastreg.models.training import Data, Functions, Options, Sample, Training
+from fastreg.models.training import Data, Options, Sample, Training
 from fastreg.passes.glm import describe_response
 from fastreg.solvers.glm.problem import MOST_ITERATIONS
 from fastreg.solvers.glm.small import SmallFit, try_small
@@ -72,11 +72,10 @@ def glm(
     ):
         options = missing or "raise", threads, weights is not None, offset is not None
         return _small_fit(small, X, y, weights, chosen, intercept, options)
-    if isinstance(max_iter, bool) or not isinstance(max_iter, Integral) or max_iter < 1:
-        raise ValueError(f"max_iter must be a positive integer, not {max_iter!r}.")
+    max_iter = check_whole("max_iter", max_iter, 1)
     arguments = X, y, data, intercept, missing, functions
     outcome, event = open_outcome(chosen, arguments, weights, offset, threads)
-    return fit_generalised(outcome, int(max_iter), event, start)
+    return fit_generalised(outcome, max_iter, event, start)
 
 
 def _small_fit(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.design import Design, Source
+from fastreg.data.design import Design, Functions, Source
 from fastreg.data.device import device_view, is_on_device, on_host
 from fastreg.data.events import EventFrame, mark_events
 from fastreg.data.frames import is_frame, read_numbers
@@ -20,7 +20,8 @@ from fastreg.models.fit import Fit
 from fastreg.models.generalised.family import Family
 from fastreg.models.generalised.outcome import OutcomeData
 from fastreg.models.labels import open_numbered, response_column, response_factor
-from fastreg.models.training import Data, Functions, open_source, stream_in
+from fastreg.models.opening import open_source, stream_in
+from fastreg.models.training import Data
 
 
 def event_in(source: Source, response: str) -> str:

@@ -12,7 +12,9 @@ from fastreg.data.device import is_on_device, on_host
 from fastreg.data.factors import row_ranges
 from fastreg.data.parts import Computed, Floats, Mask, Values, take
 from fastreg.data.rows import Rows
+from fastreg.exceptions import NO_WEIGHT
 from fastreg.models.generalised.family import Family
+from fastreg.models.opening import response_width
 from fastreg.models.training import Data
 from fastreg.passes.chunks import over_chunks
 from fastreg.passes.glm import Outcomes, describe_response, merge_outcomes
@@ -50,7 +52,7 @@ class OutcomeData(Data):
         self.__dict__.update(data.__dict__)
         self.family, self.failures = family, failures
         self.trials: Floats | None = None
-        width = getattr(self.source, "response_width", 1) + (failures is not None)
+        width = response_width(self.source) + (failures is not None)
         if width > 1 + family.is_binomial:
             raise ValueError(
                 f"The response has {width} columns. A GLM takes one, or for the binomial family "
@@ -109,7 +111,7 @@ class OutcomeData(Data):
                 lambda *parts: merge_outcomes(distribution, list(parts)),
             )
         if not outcomes.nobs:
-            raise ValueError("All weights are zero, so there is nothing to fit.")
+            raise ValueError(NO_WEIGHT)
         return outcomes
 
     def _describe(self, name: str, rows: Rows) -> Outcomes:

@@ -17,7 +17,8 @@ from fastreg.kernels.scoring import INFORMATION
 from fastreg.models.generalised.family import Family
 from fastreg.models.generalised.outcome import OutcomeData, without_predictors
 from fastreg.models.inference import warn_of_aliases
-from fastreg.models.training import Options, Sample, checked_moments
+from fastreg.models.summaries import checked_moments
+from fastreg.models.training import Options, Sample
 from fastreg.passes.glm import Outcomes, Point, score_rows
 from fastreg.solvers.covariance import Covariance
 from fastreg.solvers.glm.irls import maximise_likelihood

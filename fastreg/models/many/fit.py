@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastreg.data.design import Design
-from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.limits import check_summary_size, memory_size
 from fastreg.data.parts import Floats, Integers, take
 from fastreg.data.rows import Rows
-from fastreg.data.streams import refuse_streams
-from fastreg.exceptions import RankWarning, listed, warn
+from fastreg.exceptions import OTHER_ROWS, RankWarning, listed, warn
 from fastreg.kernels.sweep import NOBS, R2, RANK, SIGMA, Fits
 from fastreg.lazy import freeze, lazy
 from fastreg.models.fit import Fit
 from fastreg.models.inference import from_state_field, table
+from fastreg.models.opening import require_memory as require_memory
+from fastreg.models.opening import require_one_response
 from fastreg.models.t_tests import TTests
-from fastreg.models.training import Data, Options, Sample, Training
+from fastreg.models.training import Data, Options, Sample, Training, with_offset
 from fastreg.passes.screen import NotFiniteError
 from fastreg.passes.tables import combine_rows
 from fastreg.report.document import Document
@@ -43,19 +43,11 @@ class ManyState:
     fits: Fits
 
 
-def require_memory(what: str, *arguments: Any) -> None:
-    """Refuse streams, and arrays on a GPU."""
-    refuse_streams(what, *arguments)
-    if any(map(is_on_device, arguments)):
-        raise unsupported(what)
-
-
 def solve_all(
     data: Data, count: int, solve: Callable[[Rows, bool, bool], Fits]
 ) -> tuple[Training, Fits]:
     """Run `solve(rows, intercept, strict)`, and again on the complete rows if some are not."""
-    if getattr(data.source, "response_width", 1) > 1:
-        raise ValueError("These fits take one response, but the formula's left side has several.")
+    require_one_response("Each of these fits", data.source)
     is_screened = False
 
     def run(design: Design, rows: Rows) -> Fits:
@@ -174,13 +166,7 @@ class ManyFits(TTests, Fit):
         return pd.DataFrame(self.coef, self._index(), list(self.names), copy=True)
 
     def _predictions(self, rows: Rows, lines: Integers | None, new: Data | None = None) -> Floats:
-        result = combine_rows(rows, self.coef, lines)
-        with np.errstate(invalid="ignore", over="ignore"):
-            if rows.offset is not None:
-                result += take(rows.offset, 0, rows.n_rows)
-            if new is not None and not np.isfinite(result.sum()):
-                new.screen()
-        return result
+        return with_offset(combine_rows(rows, self.coef, lines), rows, new)
 
     @lazy
     def fitted(self) -> Floats:
@@ -200,7 +186,7 @@ class ManyFits(TTests, Fit):
             slack = _SAME * (abs(self.coef) + np.nan_to_num(self.stderr)) + 1e-300
             is_same = not (abs(self.coef - other.coef) > slack).any()
         if not is_same or self._sample != other._sample:
-            raise ValueError("These are not the rows that the model was fitted to.")
+            raise ValueError(OTHER_ROWS)
 
     def _warn(self, is_wanted: Any = True) -> None:
         """Say which of the wanted fits lack some or all of their coefficients."""

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastreg.arguments import is_whole
+from fastreg.data.design import Functions
 from fastreg.data.parts import Floats, Mask
 from fastreg.data.streams import as_stream
 from fastreg.hints import explains_keywords
 from fastreg.kernels.sweep import NOBS, R2, RANK, SIGMA
-from fastreg.models.many.fit import ManyFits, ManyState, require_memory, solve_all
+from fastreg.models.many.fit import ManyFits, ManyState, solve_all
+from fastreg.models.opening import open_source, require_memory
 from fastreg.models.per_row import predict_chunks
-from fastreg.models.training import Data, Functions, Sample, open_source
+from fastreg.models.training import Data, Sample
 from fastreg.solvers.many import solve_windows
 
 if TYPE_CHECKING:
@@ -62,7 +64,7 @@ def lm_rolling(
 def _count(name: str, value: Any) -> int | None:
     if value is None:
         return None
-    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= 2**53:
+    if not is_whole(value) or not 1 <= value <= 2**53:
         raise ValueError(f"{name} must be a number of rows, at least 1, or None; not {value!r}.")
     return int(value)
 

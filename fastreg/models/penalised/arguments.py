@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from fastreg.arguments import is_whole
 from fastreg.data.design import Design
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats
@@ -29,15 +30,8 @@ def check_number(name: str, value: Any, low: float, high: float, *, closed: bool
     return number
 
 
-def check_flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, not {value!r}.")
-    return bool(value)
-
-
-def check_count(n_lambdas: Any) -> int:
-    is_whole = isinstance(n_lambdas, Integral) and not isinstance(n_lambdas, bool)
-    if not is_whole or not 1 <= n_lambdas <= MOST_LAMBDAS:
+def check_n_lambdas(n_lambdas: Any) -> int:
+    if not is_whole(n_lambdas) or not 1 <= n_lambdas <= MOST_LAMBDAS:
         raise ValueError(
             f"n_lambdas must be a whole number from 1 to {MOST_LAMBDAS:,}, not {n_lambdas!r}."
         )

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypedDict, Unpack
 
-from fastreg.data.design import Design
+from fastreg.arguments import check_choice, check_flag
+from fastreg.data.design import Design, Functions
 from fastreg.data.device import on_host, unsupported
 from fastreg.data.folds import Folds, read_folds, read_stream_folds
 from fastreg.data.parts import take
@@ -14,9 +15,9 @@ from fastreg.data.rows import Rows
 from fastreg.hints import no_argument
 from fastreg.models.generalised.family import Family
 from fastreg.models.generalised.labels import open_outcome
+from fastreg.models.opening import open_source, require_one_response, stream_in
 from fastreg.models.penalised.arguments import (
-    check_count,
-    check_flag,
+    check_n_lambdas,
     check_number,
     check_path_size,
     read_factors,
@@ -24,7 +25,7 @@ from fastreg.models.penalised.arguments import (
 )
 from fastreg.models.penalised.family import FAMILIES, Traced, tracer_of
 from fastreg.models.penalised.path import PenalisedPath, make_path
-from fastreg.models.training import Data, Functions, check_choice, open_source, stream_in
+from fastreg.models.training import Data
 from fastreg.solvers.paths.penalty import Settings
 
 
@@ -112,15 +113,14 @@ def _fit(
         "positive": check_flag("positive", get("positive", False)),
         "tol": None if tol is None else check_number("tol", tol, 0, 1),
         "lambdas": None if get("lambdas") is None else read_lambdas(get("lambdas")),
-        "n_lambdas": check_count(get("n_lambdas", 100)),
+        "n_lambdas": check_n_lambdas(get("n_lambdas", 100)),
         "min_ratio": None if ratio is None else check_number("lambda_min_ratio", ratio, 0, 1),
     }
     arguments = X, y, get("data"), get("intercept", True), get("missing"), get("functions")
     vectors = get("weights"), get("offset")
     if family == "gaussian":
         source, missing = open_source(*arguments, streams=True)
-        if getattr(source, "response_width", 1) > 1:
-            raise ValueError(f"{name} takes one response, but the formula's left side has several.")
+        require_one_response(name, source)
         data = Data(source, *vectors, missing, get("threads"))
     elif (stream := stream_in(*arguments[:3])) is not None:
         stream.refuse(f"A {family} path")

@@ -17,7 +17,7 @@ from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
 from fastreg.models.penalised.family import PathModel, Traced
 from fastreg.models.refitting import Scoring
-from fastreg.models.training import check_moments, checked_moments
+from fastreg.models.summaries import check_moments, checked_moments
 from fastreg.passes.folds import summarise_folds
 from fastreg.passes.products import moments_about
 from fastreg.passes.screen import NotFiniteError

@@ -20,7 +20,7 @@ from fastreg.models.generalised.outcome import OutcomeData
 from fastreg.models.generalised.state import null_deviance, problem_of
 from fastreg.models.penalised.family import Traced
 from fastreg.models.refitting import Scoring
-from fastreg.models.training import checked_moments
+from fastreg.models.summaries import checked_moments
 from fastreg.passes.columns import complete
 from fastreg.passes.folds import check_training
 from fastreg.passes.glm import Outcomes, describe_response
@@ -199,9 +199,7 @@ def _warn_of_separation(
 
 
 def _splits(rows: Rows, folds: Folds) -> Iterator[Split]:
-    used = np.ones(rows.n_rows, bool) if rows.keep is None else rows.keep.copy()
-    if rows.weights is not None:
-        used &= take(rows.weights, 0, rows.n_rows) > 0
+    used = rows.used()
     for number, (train, test) in enumerate(folds.masks()):
         if (test & used).any():
             check_training(folds, number, int((train & used).sum()))

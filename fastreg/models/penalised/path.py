@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastreg.arguments import check_choice
 from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats, take
 from fastreg.data.rows import Rows
@@ -21,7 +22,7 @@ from fastreg.models.penalised.gaussian import check_same_rows
 from fastreg.models.penalised.result import PathState, PenalisedResult
 from fastreg.models.per_row import per_row
 from fastreg.models.refitting import Scoring, inner_folds
-from fastreg.models.training import Sample, Training, check_choice
+from fastreg.models.training import Sample, Training
 from fastreg.passes.few import FewRows
 from fastreg.report.document import Document, number
 from fastreg.report.figures.paths import path_figure

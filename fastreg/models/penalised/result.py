@@ -8,18 +8,20 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from fastreg.arguments import check_choice
 from fastreg.data.design import Design
 from fastreg.data.folds import Folds
-from fastreg.data.parts import Floats, take
+from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
 from fastreg.data.streams import as_stream, refuse_streams
+from fastreg.exceptions import OTHER_ROWS
 from fastreg.lazy import lazy
 from fastreg.models.fit import Fit
 from fastreg.models.generalised.family import Family
 from fastreg.models.generalised.labels import reopen_outcome
 from fastreg.models.penalised.family import PathModel
 from fastreg.models.per_row import predict_chunks
-from fastreg.models.training import Data, Options, Sample, Training, check_choice
+from fastreg.models.training import Data, Options, Sample, Training, with_offset
 from fastreg.passes.columns import combine_few
 from fastreg.passes.rowwise import evaluate
 from fastreg.solvers.paths.penalty import Settings
@@ -122,11 +124,8 @@ class PenalisedResult(Fit):
         if new is None or (result := combine_few(rows, coefs)) is None:
             directions = np.pad(coefs, ((0, 0), (0, 1)))  # none of the response
             result = evaluate(rows, np.zeros(directions.shape[1]), directions)
+        result = with_offset(result, rows, new)
         with np.errstate(invalid="ignore", over="ignore"):
-            if rows.offset is not None:
-                result += take(rows.offset, 0, rows.n_rows)
-            if new is not None and not np.isfinite(result.sum()):
-                new.screen()
             return result if scale == "link" else self._state.model.mean(result)
 
     def _arranged(self, lines: Floats) -> Floats:
@@ -153,7 +152,7 @@ class PenalisedResult(Fit):
             given = reopen_outcome(self, Family.named(self.family), data, y, weights, offset)
         training, matches = given.first_pass(lambda _, rows: self._state.model.matches(rows))
         if not matches:
-            raise ValueError("These are not the rows that the model was fitted to.")
+            raise ValueError(OTHER_ROWS)
         restored = object.__new__(type(self))
         restored.__dict__.update(self.__dict__, _training=training)
         return restored

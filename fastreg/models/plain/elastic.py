@@ -13,7 +13,7 @@ from fastreg.exceptions import ConvergenceWarning, warn
 from fastreg.kernels.penalty import EXACT_TOL
 from fastreg.models.penalised.gaussian import suits_summary
 from fastreg.models.plain.predictors import Predictors
-from fastreg.models.training import check_moments
+from fastreg.models.summaries import check_moments
 from fastreg.passes.folds import summarise_folds
 from fastreg.solvers.paths.penalty import Settings
 from fastreg.solvers.plain.elastic import FromColumns, FromSummary, duality_gap

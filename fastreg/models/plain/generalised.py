@@ -12,7 +12,7 @@ from fastreg.models.generalised import glm
 from fastreg.models.penalised import elastic_net
 from fastreg.models.plain.elastic import Net
 from fastreg.models.plain.predictors import Predictors
-from fastreg.models.training import checked_moments
+from fastreg.models.summaries import checked_moments
 from fastreg.passes import likelihood
 from fastreg.solvers.plain.curvature import Objective
 from fastreg.solvers.plain.quasi_newton import Minimum, minimise

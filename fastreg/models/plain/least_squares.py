@@ -20,7 +20,7 @@ from fastreg.models.plain.elastic import Net, fit_net
 from fastreg.models.plain.generalised import fit_generalised
 from fastreg.models.plain.predictors import Predictors
 from fastreg.models.responses import summarised
-from fastreg.models.training import check_moments
+from fastreg.models.summaries import check_moments
 from fastreg.passes.folds import summarise_folds
 from fastreg.solvers.least_squares import solve
 from fastreg.solvers.plain.algebra import LeftOut, MinimumNorm

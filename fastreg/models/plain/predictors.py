@@ -11,7 +11,7 @@ from fastreg.data.moments import Moments
 from fastreg.data.parts import Array, Floats, Values
 from fastreg.data.rows import Rows
 from fastreg.lazy import lazy
-from fastreg.models.training import checked_moments
+from fastreg.models.summaries import checked_moments
 from fastreg.passes.columns import ColumnStore, column_store, dense_matrix
 from fastreg.passes.rowwise import evaluate
 from fastreg.passes.screen import NotFiniteError

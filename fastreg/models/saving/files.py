@@ -12,10 +12,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from fastreg.data.design import Functions
 from fastreg.data.limits import memory_size
 from fastreg.models.saving.kinds import KINDS
 from fastreg.models.saving.records import Field, parse, portable
-from fastreg.models.training import Functions
 
 FORMAT, VERSION = "fastreg", 1
 _GROWTH = 8  # of a file, once it is parsed

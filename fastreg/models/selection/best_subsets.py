@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg.data.design import Design
+from fastreg.arguments import check_choice, check_whole, is_whole
+from fastreg.data.design import Design, Functions
 from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats, Mask
 from fastreg.data.subset import column_names
 from fastreg.exceptions import RankWarning, listed, warn
 from fastreg.hints import explains_keywords
 from fastreg.models.linear import LinearFit, from_state, solved
+from fastreg.models.opening import open_source, require_one_response
 from fastreg.models.refitting import inner_folds, scoring_of
 from fastreg.models.saveable import Saveable
 from fastreg.models.selection.candidates import least_squares_within
@@ -24,7 +26,8 @@ from fastreg.models.selection.scope import Scope
 from fastreg.models.selection.sizes import BySize, search_sizes
 from fastreg.models.selection.validation import describe, folds_of
 from fastreg.models.steppable import Selection
-from fastreg.models.training import Data, Functions, check_choice, checked_moments, open_source
+from fastreg.models.summaries import checked_moments
+from fastreg.models.training import Data
 from fastreg.report.document import Document
 from fastreg.report.selection import asterisk_table, number_table
 from fastreg.solvers.subsets import METHODS, Plan
@@ -77,8 +80,7 @@ def subsets(
     if cv is None and (groups is not None or repeats != 1):
         raise ValueError("groups= and repeats= go with cv=, such as cv=10.")
     source, missing = open_source(X, y, data, intercept, missing, functions, streams=True)
-    if getattr(source, "response_width", 1) > 1:
-        raise ValueError("subsets takes one response, but the formula's left side has several.")
+    require_one_response("subsets", source)
     opened = Data(source, weights, offset, missing, threads)
     if cv is not None and opened.stream is not None:
         opened.stream.require_rereading("cv=")
@@ -120,9 +122,8 @@ def _plan(
     least = max(int(forced.sum()), 1)
     if max_size is None:
         max_size = len(forced)
-    if isinstance(max_size, bool) or not isinstance(max_size, Integral) or int(max_size) < least:
-        raise ValueError(f"max_size must be a whole number, at least {least}, not {max_size!r}.")
-    largest_rank = min(int(max_size), int((~barred).sum())) + design.intercept
+    max_size = check_whole("max_size", max_size, least)
+    largest_rank = min(max_size, int((~barred).sum())) + design.intercept
     positions = np.flatnonzero(np.append(design.intercept, forced))
     return Plan(method, positions, np.append(False, ~forced & ~barred), largest_rank, max_seconds)
 
@@ -219,7 +220,7 @@ class Subsets(Printed, Saveable):
         sizes = self._found.sizes
         if rule is None:
             rule = "cv" if self._folds else "bic"
-        if isinstance(rule, Integral) and not isinstance(rule, bool):
+        if is_whole(rule):
             size = rule = int(rule)
             if size not in sizes:
                 raise ValueError(f"The sizes run from {sizes[0]} to {sizes[-1]}, not to {size}.")

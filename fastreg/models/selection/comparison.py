@@ -174,7 +174,7 @@ def _common_ground(fits: Mapping[Any, Any]) -> _Ground:
         raise ValueError(
             f"The fits must be of the same data, but their numbers of rows are {counts}."
         )
-    positive = [training.weights() > 0 for training in trainings.values()]
+    positive = [training.rows.used() for training in trainings.values()]
     used, notes = np.logical_and.reduce(positive), []
     if not used.any():
         raise ValueError("The fits have no row in common, so they cannot be compared.")

@@ -118,7 +118,7 @@ class Estimator:
 
         if not (self.scoring.classifies and is_classifier(self.estimator)):
             return False
-        shares = self.scoring.vectors(self.whole.rows.n_rows)[0][self.whole.weights() > 0]
+        shares = self.scoring.vectors(self.whole.rows.n_rows)[0][self.whole.rows.used()]
         return bool((shares % 1).any())
 
     @property
@@ -129,7 +129,7 @@ class Estimator:
     def fitted_to(self, chosen: Mask) -> Any:
         from sklearn.base import clone
 
-        rows = np.flatnonzero(chosen & (self.whole.weights() > 0))
+        rows = np.flatnonzero(chosen & self.whole.rows.used())
         y, weights = (each[rows] for each in self.scoring.vectors(len(chosen)))
         model, keyword = clone(self.estimator), weights_keyword(self.estimator)
         if self._splits_shares:

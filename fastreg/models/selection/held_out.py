@@ -109,7 +109,7 @@ def by_refitting(
     fit: Any, whole: Training, folds: Folds, predict: Callable[[Mask, Mask, Doubts], Floats]
 ) -> Iterator[HeldOut]:
     """Ask `predict` for the test rows' predictions, given each fold's training and test rows."""
-    rows, doubts, masks, counts = whole.rows, Doubts(fit), folds.masks(), whole.weights() > 0
+    rows, doubts, masks, counts = whole.rows, Doubts(fit), folds.masks(), whole.rows.used()
     with Progress("Folds", len(folds)) as progress:
         for round_ in rounds(folds):
             labels, predicted = round_.folds(rows, 0, rows.n_rows), np.full(rows.n_rows, np.nan)

@@ -17,7 +17,8 @@ from fastreg.data.subset import SubsetDesign, SubsetSource, base_design, base_so
 from fastreg.exceptions import warn
 from fastreg.lazy import lazy
 from fastreg.models.refitting import check_unchanged, within
-from fastreg.models.training import Training, checked_moments
+from fastreg.models.summaries import checked_moments
+from fastreg.models.training import Training
 from fastreg.passes.screen import NotFiniteError
 
 Terms = str | Sequence[str]  # a formula's right side, or labels

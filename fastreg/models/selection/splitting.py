@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from fastreg.arguments import check_whole, is_whole
 from fastreg.data.folds import read_labels
 from fastreg.data.frames import Frame, is_frame
 from fastreg.data.parts import Integers, Mask
@@ -44,8 +45,7 @@ def train_test_split(
         raise ValueError(
             f"The arguments must have the same number of rows, not {[n_rows, *others]}."
         )
-    if isinstance(seed, bool) or not isinstance(seed, Integral) or int(seed) < 0:
-        raise ValueError(f"seed must be a whole number, at least 0, not {seed!r}.")
+    check_whole("seed", seed, 0)
     if (stratify is not None) + (groups is not None) + (not shuffle) > 1:
         raise ValueError("Use only one of stratify=, groups= and shuffle=False.")
     frame, rng = Frame(data[0]) if is_frame(data[0]) else None, np.random.default_rng(seed)
@@ -84,7 +84,7 @@ def _labels(value: Any, name: str, n_rows: int, frame: Frame | None) -> Integers
 
 def _test_count(test_size: Any, total: int, units: str) -> int:
     count = 0
-    if isinstance(test_size, Integral) and not isinstance(test_size, bool):
+    if is_whole(test_size):
         count = int(test_size)
     elif isinstance(test_size, Real) and 0 < float(test_size) < 1:
         count = math.ceil(round(float(test_size) * total, 6))

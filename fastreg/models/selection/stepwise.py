@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fastreg.arguments import check_choice
 from fastreg.data.design import Design
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.exceptions import warn
@@ -18,7 +19,6 @@ from fastreg.models.linear import LinearFit
 from fastreg.models.selection.candidates import Trials, candidates, updates
 from fastreg.models.selection.scope import Scope, Terms, scope_of
 from fastreg.models.steppable import Selection, Step
-from fastreg.models.training import check_choice
 from fastreg.progress import Progress
 
 AnyFit = TypeVar("AnyFit", bound=InferentialFit)

@@ -16,8 +16,8 @@ from fastreg.lazy import lazy
 from fastreg.models.generalised.family import Family
 from fastreg.models.per_row import predict_chunks
 from fastreg.models.refitting import Scoring
-from fastreg.models.training import Training
-from fastreg.models.trees.fit import Plan, TreesFit, TreeState, check_count, screened
+from fastreg.models.training import Training, screened
+from fastreg.models.trees.fit import Plan, TreesFit, TreeState, check_count
 from fastreg.models.trees.labels import Classes
 from fastreg.models.trees.model import plant
 from fastreg.progress import Progress

@@ -5,15 +5,14 @@ from __future__ import annotations
 from numbers import Real
 from typing import Any
 
-import numpy as np
-
+from fastreg.arguments import check_choice, check_flag
+from fastreg.data.design import Functions
 from fastreg.hints import explains_keywords
 from fastreg.kernels.trees.growing import Rules
 from fastreg.kernels.trees.scanning import ROOT_SDR, SDR, SSE
 from fastreg.models.fold_recipe import FoldRecipe
 from fastreg.models.refitting import Scoring
 from fastreg.models.selection.validation import folds_for
-from fastreg.models.training import Functions, check_choice
 from fastreg.models.trees.classes import ModelTreeClassifier, grow_classifier
 from fastreg.models.trees.fit import Plan, check_count
 from fastreg.models.trees.inputs import open_data
@@ -125,8 +124,7 @@ def model_tree(
     """
     rules = read_rules(criterion, max_depth, 1, min_leaf)
     for name, value in ("prune", prune), ("smooth", smooth), ("classify", classify):
-        if not isinstance(value, bool | np.bool_):
-            raise TypeError(f"{name} must be True or False, not {value!r}.")
+        check_flag(name, value)
     if not isinstance(extrapolation, Real) or not float(extrapolation) >= 0:
         raise ValueError(
             f"extrapolation must be zero or more, or infinity for no limit, not {extrapolation!r}."

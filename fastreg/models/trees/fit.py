@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from fastreg.arguments import check_whole
 from fastreg.data.design import Design
 from fastreg.data.features import Features
 from fastreg.data.parts import Floats, take
 from fastreg.data.rows import Rows
 from fastreg.data.streams import as_stream
+from fastreg.exceptions import OTHER_ROWS
 from fastreg.kernels.trees.growing import Rules
 from fastreg.lazy import lazy
 from fastreg.models.fit import Fit
 from fastreg.models.inference import from_state_field, table
 from fastreg.models.per_row import predict_chunks
-from fastreg.models.training import Data, Options, Sample, Training
+from fastreg.models.training import Data, Options, Sample, Training, screened, with_offset
 from fastreg.models.trees.inputs import Reading
 from fastreg.passes.few import FewLeaves
 from fastreg.report.document import Document, Table
@@ -79,9 +81,8 @@ class Plan(NamedTuple):
 
 
 def check_count(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
-        raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}.")
-    return min(int(value), 2**40)
+    """Any larger count acts alike, and might not fit in a kernel's integers."""
+    return min(check_whole(name, value, least), 2**40)
 
 
 def _unpickled(kind: type[TreesFit], state: TreeState) -> TreesFit:
@@ -185,7 +186,7 @@ class TreesFit(Fit):
         opened = state.reading.data(source, *vectors, options.missing, options.threads)
         training, is_same = opened.first_pass(matches)
         if not is_same:
-            raise ValueError("These are not the rows that the model was fitted to.")
+            raise ValueError(OTHER_ROWS)
         return type(self)(replace(state, sample=Sample.of(training.rows)), training)
 
     def _heading(self, kind: str, note: str = "") -> list[str | Table]:
@@ -224,11 +225,7 @@ class SingleTreeFit(TreesFit):
         return self._wording(self._planted, self._design.response)
 
     def _predict_rows(self, rows: Rows) -> Floats:
-        result = self._evaluate(self._planted, rows)
-        if rows.offset is not None:
-            with np.errstate(invalid="ignore", over="ignore"):
-                result += take(rows.offset, 0, rows.n_rows)
-        return result
+        return with_offset(self._evaluate(self._planted, rows), rows)
 
     def predict(self, new: Any, *, offset: Any = None) -> Floats:
         """Predict each row of `new`, on the scale of the formula's left side.
@@ -281,11 +278,3 @@ class SingleTreeFit(TreesFit):
         from fastreg.report.figures.tree import tree_figure
 
         return tree_figure([self._words], check_count("max_leaves", max_leaves, 1))
-
-
-def screened(result: Floats, data: Data) -> Floats:
-    """Return predictions, after raising if some are NaN because the data is infinite."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        if not np.isfinite(result.sum()):
-            data.screen()
-    return result

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.data.design import Functions
 from fastreg.data.factors import Factor, Level
 from fastreg.data.formula import Formula, FormulaDesign, FormulaSource, Term, Variable
 from fastreg.data.formula.expressions import Call, Name
 from fastreg.data.formula.parser import parse
 from fastreg.data.frames import Frame
 from fastreg.data.parts import Mask
-from fastreg.models.training import Functions
+from fastreg.models.opening import require_one_response
 from fastreg.models.trees.labels import Classes, class_numbers, is_labels
 
 
@@ -73,8 +74,7 @@ def open_formula(
     elif classify:
         raise ValueError(f"Classes must be a column of the data, not {formula.response.label}.")
     source = FilledSource(formula, frame, functions=functions, missing=missing)
-    if source.response_width > 1:
-        raise ValueError("A tree takes one response, but the formula's left side has several.")
+    require_one_response("A tree", source)
     return source, classes
 
 

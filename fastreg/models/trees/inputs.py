@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+from fastreg.arguments import check_choice
 from fastreg.data.arrays import ArrayDesign
-from fastreg.data.design import Design, Source
-from fastreg.data.device import is_on_device, unsupported
+from fastreg.data.design import Design, Functions, Source
 from fastreg.data.factors import Level
 from fastreg.data.parts import Mask
 from fastreg.data.rows import Rows
-from fastreg.data.streams import refuse_streams
 from fastreg.models.labels import open_numbered, response_column, response_factor
-from fastreg.models.training import Data, Functions, Training, check_choice, open_source
+from fastreg.models.opening import open_source, require_memory
+from fastreg.models.training import Data, Training
 from fastreg.models.trees.labels import Classes, class_numbers, is_labels
 from fastreg.passes.screen import complete_rows
 
@@ -30,7 +30,7 @@ class Reading:
     modes: Mapping[Any, Level] = field(default_factory=dict)  # what fills each factor's gaps
 
     def source(self, design: Design, data: Any, y: Any = None, *, training: bool) -> Source:
-        _require_host(data, y)
+        require_memory("A tree", data, y)
         if isinstance(design, ArrayDesign):
             if self.classes and y is not None:
                 y = _read_classes(data, y, True, self.classes)[1]
@@ -44,7 +44,7 @@ class Reading:
     def data(
         self, source: Source, weights: Any, offset: Any, missing: str, threads: int | None
     ) -> Data:
-        _require_host(weights, offset)
+        require_memory("A tree", weights, offset)
         return (_ImputedData if self.imputes else Data)(source, weights, offset, missing, threads)
 
     def learnt_from(self, training: Training) -> tuple[Reading, Training]:
@@ -79,12 +79,6 @@ class _ImputedData(Data):
         return super().first_pass(run)
 
 
-def _require_host(*arguments: Any) -> None:
-    if any(map(is_on_device, arguments)):
-        raise unsupported("A tree")
-    refuse_streams("A tree", *arguments)
-
-
 def _read_classes(
     X: Any, y: Any, classify: bool | None, known: Classes | None = None
 ) -> tuple[Classes, Any]:
@@ -105,7 +99,7 @@ def open_data(
     classify: bool | None,
 ) -> tuple[Source, str, Reading]:
     """Like `open_source`. `classify` insists on classes if True, and allows them if None."""
-    _require_host(first, second, data)
+    require_memory("A tree", first, second, data)
     if missing is not None:
         check_choice("missing", missing, ("drop", "raise", "impute"))
     if intercept is not True:

@@ -134,9 +134,7 @@ class _Barriers:
         assert rows.response is not None
         self._problem, self._range, self._held, self._coef = problem, valid, held, coef
         self._origin = Point(shift, no_change(len(coef)), np.zeros(len(coef)))
-        used = np.ones(rows.n_rows, bool) if rows.keep is None else rows.keep.copy()
-        if rows.weights is not None:
-            used &= on_host(take(rows.weights, 0, rows.n_rows)) > 0
+        used = on_host(rows.used())
         self._used = slice(None) if used.all() else used
         self._y = y = self._vector(rows.response)
         self._weights = np.ones_like(y) if rows.weights is None else self._vector(rows.weights)

@@ -12,6 +12,7 @@ import numpy as np
 from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.data.rows import Rows
+from fastreg.exceptions import NO_WEIGHT
 from fastreg.passes.blas import matmul
 from fastreg.passes.columns import column_store, complete
 from fastreg.passes.folds import check_training
@@ -107,7 +108,7 @@ class ColumnPaths:
             if not np.isfinite(self._response**2 * np.sqrt(self._weights)).all():
                 raise NotFiniteError
         if not self._weights.any():
-            raise ValueError("All weights are zero, so there is nothing to fit.")
+            raise ValueError(NO_WEIGHT)
         self._store = column_store(rows, centre=intercept)
         (self._whole,) = self._problems(self._weights[None])
 

@@ -11,6 +11,7 @@ from fastreg.data.features import Features
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats, Integers, Values, take
 from fastreg.data.rows import NO_FLOATS, Rows
+from fastreg.exceptions import NO_WEIGHT
 from fastreg.kernels.simd import LANES
 from fastreg.kernels.trees.sorting import MOST_ROWS
 from fastreg.passes.screen import NotFiniteError
@@ -69,7 +70,7 @@ class TreeSample:
             is_used = weights > 0
             response[~is_used] = 0.0
         if is_used is not None and not is_used.any():
-            raise ValueError("All weights are zero, so there is nothing to fit.")
+            raise ValueError(NO_WEIGHT)
         used = np.flatnonzero([] if is_used is None or is_used.all() else is_used)
         unit = power_of_two(max(response.max(), -response.min()))
         response /= unit
