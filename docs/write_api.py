@@ -3,7 +3,6 @@
 import inspect
 import re
 import textwrap
-from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -51,30 +50,25 @@ def _table(heading: str, rows: dict[str, str]) -> list[str]:
     return ["\n".join([f"| {heading} | Meaning |", "|---|---|", *lines])] if rows else []
 
 
-def _members(cls: type) -> Iterator[tuple[str, str]]:
-    """Yield each member as it is written, and its meaning. One that has none is an error."""
+def _member(cls: type, bases: list[type], name: str) -> tuple[str, str]:
+    """Return a member as it is written, and its meaning in the nearest class that gives one."""
+    for base in bases:
+        for names, meaning in _split(base.__doc__)[1].items():
+            if name in names.split(", "):
+                return names, meaning
+        if name in vars(base) and (docstring := getattr(base, name).__doc__):
+            paragraphs, arguments = _split(docstring)
+            paragraphs += [f"`{argument}`: {meaning}" for argument, meaning in arguments.items()]
+            member = getattr(cls, name)
+            return _signature(name, member) if callable(member) else name, " ".join(paragraphs)
+    raise ValueError(f"{cls.__name__}.{name} needs a docstring, or a line in Attributes.")
+
+
+def _members(cls: type) -> list[tuple[str, str]]:
     ours = [base for base in cls.__mro__ if base.__module__.startswith("fastreg")]
-    attributes = {
-        name: (names, meaning)
-        for base in reversed(ours)
-        for names, meaning in _split(base.__doc__)[1].items()
-        for name in names.split(", ")
-    }
     names = {name for base in ours for name in vars(base) if hasattr(cls, name)}
     names.update(*map(inspect.get_annotations, ours))
-    for name in sorted(name for name in names if not name.startswith("_")):
-        member = getattr(cls, name, None)
-        if name in attributes:
-            yield attributes[name]
-            continue
-        versions = (getattr(base, name) for base in ours if name in vars(base))
-        paragraphs, arguments = _split(
-            next((each.__doc__ for each in versions if each.__doc__), "")
-        )
-        if not paragraphs:
-            raise ValueError(f"{cls.__name__}.{name} needs a docstring, or a line in Attributes.")
-        paragraphs += [f"`{argument}`: {meaning}" for argument, meaning in arguments.items()]
-        yield _signature(name, member) if callable(member) else name, " ".join(paragraphs)
+    return [_member(cls, ours, name) for name in sorted(names) if not name.startswith("_")]
 
 
 def _entry(module: ModuleType, name: str) -> list[str]:

@@ -57,6 +57,11 @@ def test_the_readme_lists_every_page():
     assert [p.name for p in ROOT.glob("docs/*.md") if f"(docs/{p.name})" not in readme] == []
 
 
+def test_the_api_reference_is_current():
+    script = runpy.run_path(str(ROOT / "docs/write_api.py"))
+    assert script["PAGE"].read_text("utf-8") == script["reference"](), "python docs/write_api.py"
+
+
 def test_the_headline_ratios_are_those_of_the_benchmarks():
     refreshed = runpy.run_path(str(ROOT / "bench/headlines.py"))["refreshed"]
     readme = PAGES[0].read_text("utf-8")

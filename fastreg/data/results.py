@@ -31,6 +31,11 @@ class TestResult:
     """A test statistic with its p-value and degrees of freedom.
 
     `note` says how the p-value was obtained where there is a choice, or why it is NaN.
+
+    Attributes:
+        statistic, pvalue: NaN if the test is undefined.
+        df: The degrees of freedom: a number, a pair for F, or None.
+        note: Text, often empty.
     """
 
     __test__ = False  # for pytest, in programs that import this name
@@ -51,6 +56,7 @@ class TestResult:
 
     @staticmethod
     def undefined(reason: str) -> TestResult:
+        """Return the result of a test that cannot be made."""
         return TestResult(math.nan, math.nan, note=reason)
 
 

@@ -12,7 +12,12 @@ from fastreg.lazy import lazy
 
 
 class TTests:
-    """Subclasses provide `coef`, `stderr`, and `_t_df`, which broadcasts against them."""
+    """Subclasses provide `coef`, `stderr`, and `_t_df`, which broadcasts against them.
+
+    Attributes:
+        coef: The estimates, aligned with `names`; NaN for an aliased column.
+        stderr: The standard errors, aligned with `coef`.
+    """
 
     @lazy
     def statistic(self: Any) -> Floats:
