@@ -15,6 +15,7 @@ from fastreg.data.parts import Array, Computed, Mask, Values, joined, take
 from fastreg.data.storage import BOOLEAN, CATEGORY, DATE, NUMBER, TEXT, NumpyColumn
 
 _SHORT = 2**14  # rows
+_MANY_ROWS = 200_000
 
 
 def _converted(
@@ -23,6 +24,15 @@ def _converted(
     """Convert a chunk of an immutable column in each pass, or once if all of it is short."""
     is_short = whole_length <= _SHORT and not is_single
     return compute(0, n_rows) if is_short else Computed(compute, is_single)
+
+
+def _in_zone(times: Array, zone: str | None) -> Any:
+    """Give times in UTC their time zone, if they have one."""
+    if zone is None:
+        return times
+    import pandas as pd
+
+    return pd.DatetimeIndex(times, tz="UTC").tz_convert(zone).array
 
 
 class _Stored(NamedTuple):
@@ -78,14 +88,14 @@ class PolarsColumn:
     def factor(self) -> Factor:
         import polars as pl
 
-        series = self._series
+        series = self._series.alias("")  # polars would read a name such as "^a$" as a pattern
         if series.dtype == pl.Enum:
             return make_factor(
                 self._codes(series), series.dtype.categories.to_list(), declared=True
             )
         if self.kind in (TEXT, CATEGORY):
             # A sample holds most labels, which saves hashing most rows twice.
-            codes, labels = self._encode(series, series.gather_every(61))
+            codes, labels = self._encode(series, self._sample(series))
             if np.count_nonzero(missed := codes < 0) > series.null_count():
                 rest = series.filter(missed)
                 found, more = self._encode(rest, rest)
@@ -103,12 +113,23 @@ class PolarsColumn:
             return NumpyColumn(take(self.numbers(), 0, len(series))).factor()
         return NumpyColumn(np.fromiter(series.to_list(), object, len(series))).factor()
 
+    @staticmethod
+    def _sample(series: Any) -> Any:
+        sample = series.gather_every(61)
+        has_many_labels = len(series) > _MANY_ROWS and sample.n_unique() > len(sample) / 8
+        return series.gather_every(13) if has_many_labels else sample
+
     def _encode(self, series: Any, sample: Any) -> tuple[Array, list[str]]:
         """Code the labels that occur in the sample; any other is -1."""
         import polars as pl
 
         labels = sample.unique().drop_nulls().cast(pl.String)
-        return self._codes(series.cast(pl.Enum(labels), strict=False)), labels.to_list()
+        if len(series) > _MANY_ROWS:  # only a query hashes on several threads
+            query = series.to_frame().lazy().cast(pl.Enum(labels), strict=False)
+            enum = query.collect(engine="streaming").to_series()
+        else:
+            enum = series.cast(pl.Enum(labels), strict=False)
+        return self._codes(enum), labels.to_list()
 
     @staticmethod
     def _codes(enum: Any) -> Array:
@@ -116,6 +137,10 @@ class PolarsColumn:
         return np.asarray(
             (codes.cast(int).fill_null(-1) if codes.null_count() else codes).to_numpy()
         )
+
+    def originals(self) -> Any:
+        zone = getattr(self._series.dtype, "time_zone", None)
+        return _in_zone(self._series.to_numpy(), zone) if self.kind == DATE else None
 
     def missing(self) -> Mask:
         series = self._series.fill_nan(None) if self._series.dtype.is_float() else self._series
@@ -192,6 +217,10 @@ class ArrowColumn:
         indices = chunk.indices.cast("int32")
         codes = (indices.fill_null(-1 - first) if indices.null_count else indices).to_numpy()
         return np.asarray(codes + first if first else codes)
+
+    def originals(self) -> Any:
+        zone = getattr(self._array.type, "tz", None)
+        return _in_zone(np.asarray(self._array), zone) if self.kind == DATE else None
 
     def missing(self) -> Mask:
         return np.asarray(self._array.is_null(nan_is_null=True), bool)

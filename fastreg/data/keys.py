@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
 
+from fastreg.data.factors import Level, plain_level
 from fastreg.data.frames import Frame, argument_column, is_frame, read_factor
 from fastreg.data.parts import Array, Integers, take
-from fastreg.data.storage import NUMBER
+from fastreg.data.storage import BOOLEAN, NUMBER, TEXT
 from fastreg.kernels.grouped import number_keys
 from fastreg.lazy import lazy
 
@@ -34,6 +37,30 @@ class Groups:
 
     def __len__(self) -> int:
         return len(self.keys[0])
+
+
+def own_keys(keys: Array) -> list[Any]:
+    """Return one variable's keys as Python's objects, or pandas' where those cannot hold them."""
+    values = keys.tolist()
+    if keys.dtype.kind in "Mm" and int in set(map(type, values)):  # nanoseconds, say
+        import pandas as pd
+
+        return pd.Index(keys).tolist()
+    return values
+
+
+def key_labels(keys: Array) -> list[Any]:
+    """Return numbers or text that are equal for equal keys, whichever library held them."""
+    return keys.tolist() if keys.dtype.kind in "biuf" else list(map(_label, own_keys(keys)))
+
+
+def _label(key: Any) -> Level | None:
+    if isinstance(key, timedelta):
+        import pandas as pd
+
+        return str(pd.Timedelta(key))
+    is_aware = isinstance(key, datetime) and key.tzinfo is not None
+    return plain_level(key.astimezone(UTC) if is_aware else key)
 
 
 def column_names(by: Any) -> tuple[str, ...]:
@@ -90,11 +117,26 @@ def _read_variable(value: Any, n_rows: int, frame: Frame | None) -> Groups:
             return _of_numbers(numbers, None)
         if not (abs(numbers) >= 2**53).any():  # else they may be integers that were rounded
             return _of_numbers(numbers, ~np.isnan(numbers))
+    if column.kind not in (NUMBER, BOOLEAN, TEXT) and (values := column.originals()) is not None:
+        with suppress(TypeError):  # objects that have no order are read as text
+            return _of_originals(values, ~column.missing())
     factor = read_factor(value, "by", n_rows, frame)
-    groups = _of_numbers(factor.codes, factor.codes >= 0)
     is_plain = all(type(level) is bool for level in factor.levels)
-    levels = np.array(factor.levels, bool if is_plain else object)
-    return replace(groups, keys=(levels,))
+    keys, has_gaps = np.array(factor.levels, bool if is_plain else object), (factor.codes < 0).any()
+    if not has_gaps and (starts := _runs_in_order(factor.codes)) is not None:
+        return Groups((keys,), starts)
+    return Groups((keys,), None, factor.codes.astype(np.int32), bool(has_gaps))
+
+
+def _of_originals(values: Any, present: Array) -> Groups:
+    if isinstance(values, np.ndarray) and values.dtype.kind in "Mm":
+        groups = _of_numbers(values.astype(np.int64), present)
+        return replace(groups, keys=(groups.keys[0].view(values.dtype.newbyteorder("=")),))
+    import pandas as pd
+
+    codes, keys = pd.factorize(values, sort=True)
+    groups = _of_numbers(codes, present)
+    return replace(groups, keys=(np.asarray(keys)[groups.keys[0]],))
 
 
 def _of_numbers(numbers: Array, present: Array | None) -> Groups:
@@ -102,12 +144,8 @@ def _of_numbers(numbers: Array, present: Array | None) -> Groups:
         groups, codes = _of_numbers(numbers[present], None), np.full(len(numbers), -1, np.int32)
         codes[present] = groups.codes
         return Groups(groups.keys, None, codes, has_gaps=True)
-    if not len(numbers):
-        return Groups((numbers,), np.zeros(1, np.int64))
-    if _never_falls(numbers[:: len(numbers) // 1000 + 1]):
-        firsts = np.append(0, np.flatnonzero(numbers[1:] != numbers[:-1]) + 1)
-        if _never_falls(keys := numbers[firsts]):
-            return Groups((keys,), np.append(firsts, len(numbers)))
+    if (starts := _runs_in_order(numbers)) is not None:
+        return Groups((numbers[starts[:-1]],), starts)
     low, high = numbers.min().item(), numbers.max().item()
     if high - low <= 2 * len(numbers) and high < 2**63:
         wholes = np.ascontiguousarray(numbers, np.int64)
@@ -120,6 +158,16 @@ def _of_numbers(numbers: Array, present: Array | None) -> Groups:
     native = numbers.astype(numbers.dtype.newbyteorder("="), copy=False)
     codes, keys = pd.factorize(native, sort=True)
     return Groups((keys,), None, codes.astype(np.int32))
+
+
+def _runs_in_order(numbers: Array) -> Integers | None:
+    """Return the bounds of the runs of equal numbers, if the numbers are sorted."""
+    if not len(numbers):
+        return np.zeros(1, np.int64)
+    if not _never_falls(numbers[:: len(numbers) // 1000 + 1]):
+        return None
+    firsts = np.append(0, np.flatnonzero(numbers[1:] != numbers[:-1]) + 1)
+    return np.append(firsts, len(numbers)) if _never_falls(numbers[firsts]) else None
 
 
 def _never_falls(numbers: Array) -> bool:

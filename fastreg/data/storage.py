@@ -24,6 +24,7 @@ NUMBER, BOOLEAN, TEXT, CATEGORY = "numbers", "booleans", "text", "categories"
 DATE = "dates or times"
 
 _DENSE_CODES = 10_000
+_SPELT_CATEGORIES = "datetime64", "timedelta64", "date", "time", "period", "interval"
 _NUMPY_KINDS = (
     dict.fromkeys("iuf", NUMBER)
     | dict.fromkeys("UST", TEXT)
@@ -44,6 +45,12 @@ class Column(Protocol):
         """Return numbers or booleans, as a view if the storage allows."""
 
     def factor(self) -> Factor: ...
+
+    def originals(self) -> Any:
+        """Return dates, or other values that `factor` spells as text, in a NumPy or pandas array.
+
+        The answer is None if there can be none.
+        """
 
     def missing(self) -> Mask: ...
 
@@ -216,6 +223,9 @@ class NumpyColumn:
             return make_factor(codes, labels.tolist())
         return self._in_pandas().factor()
 
+    def originals(self) -> Any:
+        return self._array if self._array.dtype.kind in "MmO" else None
+
     def missing(self) -> Mask:
         if self._array.dtype.kind in "biuf":
             return np.isnan(self._array)
@@ -226,7 +236,8 @@ class NumpyColumn:
 
         array = self._array
         dtype = object if array.dtype.kind in "OUST" else array.dtype.newbyteorder("=")
-        return _PandasColumn(pd.Series(array.astype(dtype, copy=False), dtype=dtype, copy=False))
+        held = None if array.dtype.kind in "Mm" else dtype  # pandas has no unit of days or longer
+        return _PandasColumn(pd.Series(array.astype(dtype, copy=False), dtype=held, copy=False))
 
 
 class _MaskedColumn:
@@ -248,6 +259,9 @@ class _MaskedColumn:
     def factor(self) -> Factor:
         unmasked = self._data.factor()
         return make_factor(np.where(self._mask, -1, unmasked.codes), unmasked.levels)
+
+    def originals(self) -> Any:
+        return self._data.originals()
 
     def missing(self) -> Mask:
         return self._mask | self._data.missing()
@@ -287,6 +301,12 @@ class _PandasColumn:
             return _columnar().arrow_column(array.__arrow_array__()).factor()
         codes, labels = self._series.factorize()
         return make_factor(codes, labels.tolist())
+
+    def originals(self) -> Any:
+        series = self._series
+        if self.kind == CATEGORY and series.dtype.categories.inferred_type not in _SPELT_CATEGORIES:
+            return None
+        return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
 
     def missing(self) -> Mask:
         return np.asarray(self._series.isna(), bool)

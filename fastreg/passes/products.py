@@ -12,6 +12,7 @@ from fastreg.data.moments import Moments, symmetric
 from fastreg.data.parts import Floats, Integers, Values, take
 from fastreg.data.rows import NO_FLOATS, Piece, Rows
 from fastreg.kernels.chunk import Scratch, new_scratch, padded
+from fastreg.kernels.factor import SHIFT_LOSS, SHIFT_TRIES
 from fastreg.kernels.pack import SHIFT_ROWS, choose_shift
 from fastreg.kernels.products import add_products
 from fastreg.kernels.project import project
@@ -22,8 +23,6 @@ from fastreg.passes.ranges import for_pieces, row_time
 from fastreg.passes.rowwise import tiled
 from fastreg.passes.screen import NotFiniteError
 
-SHIFT_LOSS = 1e3  # how far a poor shift may inflate a sum of squares before we start again
-SHIFT_TRIES = 6
 _EXACT_UP_TO = 2e7  # multiplications that may be done in double length at no noticeable cost
 
 

@@ -11,9 +11,10 @@ from fastreg.data.parts import Floats
 from fastreg.data.responses import Panel
 from fastreg.data.rows import Piece
 from fastreg.kernels.chunk import new_scratch, padded
+from fastreg.kernels.factor import SHIFT_LOSS, SHIFT_TRIES
 from fastreg.kernels.refine import add_gradients
 from fastreg.kernels.responses import add_cross_products
-from fastreg.passes.products import SHIFT_LOSS, SHIFT_TRIES, Change, WorkingColumns, first_shift
+from fastreg.passes.products import Change, WorkingColumns, first_shift
 from fastreg.passes.ranges import for_pieces, row_time
 from fastreg.passes.screen import NotFiniteError
 from fastreg.passes.threads import run_in_order

@@ -26,7 +26,7 @@ from fastreg.solvers.least_squares import alias_tolerances
 # Times are rough nanoseconds on one core.
 _TASK_TIME = 1e6
 _SHORT_RUN = 600  # in rows times columns squared; shorter ones are solved side by side
-_MOST_SCATTERED = 20  # columns whose products are added to their groups' as the rows come
+_MOST_SCATTERED = 32  # columns whose products are added to their groups' as the rows come
 _BLOCK_ROWS = 64
 
 

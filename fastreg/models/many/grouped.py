@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastreg.data.design import Design, Source
+from fastreg.data.factors import plain_level
 from fastreg.data.frames import Frame, is_frame
-from fastreg.data.keys import Groups, labels_of, names_in, read_groups
+from fastreg.data.keys import Groups, key_labels, labels_of, names_in, own_keys, read_groups
 from fastreg.data.parts import Array, Floats, Integers, Mask
 from fastreg.data.rows import Rows
 from fastreg.data.streams import as_stream
@@ -109,9 +110,13 @@ def _fit_groups(data: _GroupedData, by: tuple[str, ...]) -> GroupedFit:
     )
 
 
-def _each_key(keys: Sequence[Array]) -> list[Any]:
-    columns = [values.tolist() for values in keys]
+def _each_key(keys: Sequence[Array], read: Callable[[Array], list[Any]] = key_labels) -> list[Any]:
+    columns = list(map(read, keys))
     return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+
+
+def _shown(key: Any) -> Any:
+    return key if isinstance(key, float) else plain_level(key)
 
 
 class GroupedFit(ManyFits):
@@ -126,7 +131,7 @@ class GroupedFit(ManyFits):
         keys = self._state.keys
         for values in keys:
             freeze(values)
-        return keys[0] if len(keys) == 1 else np.fromiter(_each_key(keys), object, len(self.coef))
+        return keys[0] if len(keys) == 1 else np.fromiter(_each_key(keys, own_keys), object)
 
     @lazy
     def _places(self) -> dict[Any, int]:
@@ -138,7 +143,8 @@ class GroupedFit(ManyFits):
         return f"Least squares in {count:,} group{'s' * (count > 1)}{by}: {self.formula}"
 
     def _labels(self, places: Sequence[int]) -> list[str]:
-        return list(map(str, _each_key([values[list(places)] for values in self._state.keys])))
+        chosen = [values[list(places)] for values in self._state.keys]
+        return list(map(str, _each_key(chosen, lambda keys: [*map(_shown, own_keys(keys))])))
 
     def _index(self) -> pd.Index:
         import pandas as pd

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
+from datetime import date
 from typing import Any
 
 import numpy as np
 
+from fastreg.data.keys import key_labels
 from fastreg.data.parts import Array
 from fastreg.kernels.sweep import NOBS, R2, RANK, SIGMA, Fits
 from fastreg.models.many.fit import ManyFits
@@ -17,8 +20,13 @@ from fastreg.models.saving.shared import read_setting, write_setting
 
 _STATISTICS = [SIGMA, R2, NOBS, RANK]
 _KEY_TYPES = frozenset(
-    {"bool", "float16", "float32", "float64"}
+    {"object", "bool", "float16", "float32", "float64"}
     | {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
+)
+_NUMPY_TIME = re.compile(r"(datetime|timedelta)64\[\d{0,9}[a-zA-Z]{1,2}\]")
+# A zone is only ever a name or an offset: pandas would open a path after "dateutil/".
+_SPELT = re.compile(
+    r"date|(datetime|timedelta)64\[[mun]?s(, [A-Z][\w/+:-]*)?\]|period\[[\w-]+\]", re.ASCII
 )
 
 
@@ -45,8 +53,32 @@ def _read_fits(fit: Field) -> tuple[Any, ...]:
 def _write_keys(keys: Array) -> Json:
     if keys.dtype.type is np.longdouble:
         keys = keys.astype(float)
-    name = None if keys.dtype == object else keys.dtype.name
-    return {"type": name, "labels": list(map(label, keys.tolist()))}
+    if keys.dtype == object:
+        labels = key_labels(keys)
+        return {"type": _type_of(keys, labels), "labels": list(map(label, labels))}
+    values = keys.astype(np.int64) if keys.dtype.kind in "Mm" else keys
+    return {"type": keys.dtype.name, "labels": list(map(label, values.tolist()))}
+
+
+def _type_of(keys: Array, labels: list[Any]) -> str | None:
+    """Name any type by which objects other than text come back from their labels."""
+    if not isinstance(labels[0], str) or isinstance(keys[0], str):
+        return None
+    import pandas as pd
+
+    name = "date" if type(keys[0]) is date else str(pd.Index(keys.tolist()).dtype)
+    with suppress(ValueError, TypeError):
+        if _SPELT.fullmatch(name):
+            return name if key_labels(_objects(labels, name)) == labels else None
+    return None
+
+
+def _objects(labels: list[Any], name: str) -> Array:
+    if name == "date":
+        return np.array(list(map(date.fromisoformat, labels)), object)
+    import pandas as pd
+
+    return np.asarray(pd.Index(labels, dtype=name), object)
 
 
 def write_grouped(fit: GroupedFit) -> Json:
@@ -56,9 +88,18 @@ def write_grouped(fit: GroupedFit) -> Json:
 
 def _read_keys(field: Field, count: int) -> Array:
     labels = [item.label() for item in field["labels"].items(count)]
-    name = field["type"].choice(sorted(_KEY_TYPES)) if field["type"] else "object"
-    with suppress(ArithmeticError, ValueError), np.errstate(over="raise"):
-        if (keys := np.array(labels, name)).tolist() == labels:
+    name = field["type"].text() if field["type"] else "object"
+    is_time = _NUMPY_TIME.fullmatch(name)
+    field["type"].require(name in _KEY_TYPES or is_time or _SPELT.fullmatch(name), "a type of key")
+    with suppress(ArithmeticError, ValueError, TypeError, KeyError), np.errstate(over="raise"):
+        if name in _KEY_TYPES:
+            found = (keys := np.array(labels, name)).tolist()
+        elif is_time and isinstance(labels[0], int):
+            keys = np.array(labels, np.int64).view(name)
+            found = keys[~np.isnat(keys)].astype(np.int64).tolist()
+        else:
+            found = key_labels(keys := _objects(labels, name))
+        if found == labels:
             return keys
     raise field["labels"].error(f"of the type {name}")
 

@@ -136,8 +136,78 @@ def test_many_polars_keys_with_rare_ones(rng, dtype):
     keys = pl.Series(numbers).cast(pl.Date if dtype == pl.Date else pl.String).cast(dtype)
     x, y = rng.random((2, 3000))
     fits = fr.lm_by(x, y, by=keys)
-    assert fits.keys.tolist() == sorted(map(str, keys.unique()))
+    assert fits.keys.tolist() == sorted(keys.unique())
     assert_array_equal(fits.coef, fr.lm_by(x, y, by=numbers).coef)
+
+
+def test_a_long_polars_column_of_many_labels(rng):
+    numbers = np.append(rng.integers(1, 5000, 250_000), [0, 0, 0, -1])
+    keys = pl.Series(numbers).replace(-1, None).cast(pl.String).str.zfill(4).alias("^a.*$")
+    x, y = rng.random((2, len(numbers)))
+    fits = fr.lm_by(x, y, by=keys, missing="drop")
+    assert_allclose(fits.coef, fr.lm_by(x[:-1], y[:-1], by=numbers[:-1]).coef, rtol=1e-9)
+
+
+TIMES = pd.to_datetime(["2020-10-25 00:00", "2020-10-25 00:30", "2020-10-25 01:00"])
+SPANS = pd.to_timedelta([-1, 2, 10], "D")
+ORDERED = {
+    "times": pd.Series(TIMES),
+    "nanoseconds": pd.Series(pd.to_datetime([1, 2, 3], unit="ns")),
+    "zoned, as clocks go back": pd.Series(TIMES.tz_localize("UTC").tz_convert("Europe/Paris")),
+    "durations": pd.Series(SPANS),
+    "dates": pd.Series((TIMES + SPANS).date),
+    "times of day": pd.Series(TIMES.time),
+    "periods": pd.Series(pd.period_range("1999-11", periods=3, freq="M")),
+    "bins": pd.Series(pd.cut([3, 7, 50], [2, 5, 10, 99])),
+    "categories": pd.Series(pd.Categorical(SPANS[::-1], SPANS[::-1])),
+}
+
+
+@pytest.mark.parametrize("kind", ORDERED)
+def test_dates_and_the_like_come_back_as_they_were_given(arrays, rng, tmp_path, kind):
+    (X, y), own, codes = arrays, ORDERED[kind], rng.permutation(60) % 3
+    by = own[codes].reset_index(drop=True).mask(np.arange(60) == 7)
+    expected = fr.lm_by(X, y, by=np.where(by.isna(), np.nan, codes), missing="drop")
+    columns = [by]
+    if kind not in ("periods", "bins", "categories"):
+        columns += [pl.from_pandas(by), pa.array(by), by.tolist()]
+    for column in columns:
+        fits = fr.lm_by(X, y, by=column, missing="drop")
+        assert_array_equal(fits.coef, expected.coef)
+        assert list(fits.keys) == own.tolist()
+        fits.save(tmp_path / "fits.json")
+        loaded = fr.load(tmp_path / "fits.json")
+        if kind not in ("times of day", "bins"):
+            assert list(loaded.keys) == own.tolist()
+        for each in columns:
+            assert_array_equal(fits.predict(X, by=each), expected.fitted)
+            assert_array_equal(loaded.predict(X, by=each), expected.fitted)
+    fits = fr.lm_by(X, y, by=by, missing="drop")
+    assert_array_equal(fits.to_frame().loc[own[1]], fits.coef[1])
+    pairs = fr.lm_by(X, y, by=[by, np.zeros(60, int)], missing="drop")
+    assert pairs.keys.tolist() == [(key, 0) for key in own]
+
+
+def test_a_time_matches_in_any_unit_zone_or_spelling(arrays):
+    (X, y), days = arrays, np.datetime64("2021-03-01") + np.arange(60) % 3
+    fits = fr.lm_by(X, y, by=days)
+    assert (fits.keys.dtype, "2021-03-02" in repr(fits)) == (days.dtype, True)
+    assert fr.lm("y ~ factor(day)", {"y": y, "day": days}).names[1] == "factor(day)[T.2021-03-02]"
+    for by in days.astype(">M8[ns]"), days.astype(object), days.astype(str):
+        assert_array_equal(fits.predict(X, by=by), fits.fitted)
+    zoned = pd.Series(days).dt.tz_localize("Asia/Tokyo")
+    fits = fr.lm_by(X, y, by=zoned)
+    assert_array_equal(fits.predict(X, by=zoned.dt.tz_convert("UTC")), fits.fitted)
+    with pytest.raises(ValueError, match="key '2021-03-01'"):
+        fits.predict(X, by=days)
+
+
+def test_a_group_without_the_reference_level_is_measured_from_its_last(table):
+    table = table.assign(part=(table.g == "a") | (table.index % 2 == 0))
+    fits, rows = quietly(fr.lm_by, "y ~ x + g", table, by="part"), table[~table.part]
+    fit = fr.lm("y ~ x + g", rows.assign(g=pd.Categorical(rows.g, ["c", "b"])))
+    assert_allclose(fits.to_frame().loc[False, list(fit.names)], fit.coef)
+    assert_allclose(fits.fitted[rows.index], fit.fitted)
 
 
 def test_sparse_predictors(rng):
