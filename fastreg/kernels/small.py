@@ -45,6 +45,7 @@ RSS, N_POSITIVE, LOG_WEIGHTS = range(3)  # in the SCALARS line
 TABLE_LINES = 3
 # A run is refined if it needs that, or always. With NO_RESPONSE, the last column is a stand-in.
 AS_NEEDED, ALWAYS, NO_RESPONSE = range(3)
+_POOR_SHIFT = 1e6  # in the response: refinement mends the coefficients, but not the residuals
 _SMALLEST, _LARGEST = 1e-140, 1e140  # between these, no ratio of two leaves float64's range
 
 
@@ -118,7 +119,8 @@ def _solve_products(
         worst = max(worst, loss[j])
     if refine == NO_RESPONSE:
         return checksum, True
-    if loss[last] == ALIASED:
+    centred = sum_sq[last] - lower[last, 0] ** 2
+    if loss[last] == ALIASED or sum_sq[last] > _POOR_SHIFT * centred:
         return checksum, False
 
     for j in range(size):

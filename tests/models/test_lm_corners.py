@@ -136,3 +136,13 @@ def test_integer_codes_at_the_ends_of_their_type(dtype):
     fit = fr.lm("y ~ factor(k)", {"y": np.tile([3.0, 1.0], 200), "k": codes})
     assert fit.names[1] == f"factor(k)[T.{limits.max}]"
     assert_allclose(fit.coef, [1, 2])
+
+
+@pytest.mark.parametrize("first_weight", [0.0, 1e-30])
+def test_a_large_response_after_rows_without_weight_keeps_its_digits(rng, first_weight):
+    X, y = rng.standard_normal((300, 2)), 1e12 + rng.standard_normal(300)
+    weights = np.where(np.arange(300) < 100, first_weight, 1.0)
+    y[:100] = 0.0
+    found, expected = fr.lm(X, y, weights=weights), fr.lm(X, y - 1e12, weights=weights)
+    assert_allclose(found.residuals[100:], expected.residuals[100:], atol=1e-10)
+    assert_allclose(found.r2, expected.r2, 1e-9)
