@@ -6,8 +6,6 @@ from collections.abc import Callable, Collection, Mapping
 from difflib import get_close_matches
 from typing import Any, NoReturn, TypeVar, cast
 
-from fastreg.arguments import check_level as check_level
-
 F = TypeVar("F", bound=Callable[..., Any])
 
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from fastreg.data.arrays import ArrayDesign, ArraySource
-from fastreg.data.design import Functions, Source
+from fastreg.data.design import Source
 from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame, is_frame, read_factor
 from fastreg.data.parts import Floats
 from fastreg.data.storage import Column, as_column
-from fastreg.models.opening import open_source, settle_options
+from fastreg.models.opening import Inputs, open_source, settle_options
 
 
 def response_column(X: Any, y: Any) -> Column | None:
@@ -30,23 +30,16 @@ def response_factor(X: Any, y: Any, column: Column) -> Factor:
     return read_factor(y, "y", len(column) if frame is None else frame.n_rows, frame)
 
 
-def open_numbered(
-    X: Any,
-    y: Any,
-    numbers: Floats,
-    data: Any,
-    intercept: bool,
-    missing: str | None,
-    functions: Functions | None,
-) -> tuple[Source, str]:
+def open_numbered(inputs: Inputs, numbers: Floats) -> tuple[Source, str]:
     """Like `open_source`, with `numbers` in place of y's labels but under y's name."""
+    X, y = inputs.X, inputs.y
     if isinstance(y, str):  # the other columns are the predictors
-        missing = settle_options(X, y, data, intercept, missing, functions)
+        missing = settle_options(inputs)
         names = tuple(name for name in Frame(X).names if name != y)
-        design = ArrayDesign(names, bool(intercept), named=True, response=y)
+        design = ArrayDesign(names, bool(inputs.intercept), named=True, response=y)
         return ArraySource(X, numbers, design.intercept, design), missing
     source: Any
-    source, missing = open_source(X, numbers, data, intercept, missing, functions)
+    source, missing = open_source(inputs._replace(y=numbers))
     if isinstance(name := getattr(y, "name", None), str) and name:
         source.design = replace(source.design, response=name)
     return source, missing

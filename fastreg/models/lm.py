@@ -16,6 +16,7 @@ from fastreg.exceptions import warn
 from fastreg.hints import explains_keywords
 from fastreg.kernels.small import COEF
 from fastreg.models.linear import LinearFit, LinearState, fit_linear
+from fastreg.models.opening import Inputs
 from fastreg.models.responses import fit_responses, open_responses
 from fastreg.models.training import Data, Options, Sample, Training
 from fastreg.solvers.least_squares import SOLVERS
@@ -63,7 +64,7 @@ def lm(
     ):
         return _small_fit(X, y, weights, intercept, missing or "raise", threads, *small)
     check_choice("solver", solver, SOLVERS)
-    source, missing = open_responses(X, y, data, intercept, missing, functions)
+    source, missing = open_responses(Inputs(X, y, data, intercept, missing, functions))
     if isinstance(source, Responses):
         if looks_swapped(X, y):
             warn(f"{swapped(y)} For several responses, give X the shape (rows, 1).")

@@ -15,7 +15,7 @@ from fastreg.data.streams import Batch, Stream
 from fastreg.data.streams.stream import Key
 from fastreg.exceptions import listed
 from fastreg.kernels.factor import ALIASED
-from fastreg.models.opening import open_source
+from fastreg.models.opening import Inputs, open_source
 from fastreg.models.saveable import Saveable
 from fastreg.models.training import Data, Sample
 from fastreg.passes.products import summarise
@@ -60,7 +60,7 @@ class Moments(Saveable):
                 "each chunk. Give the formula a stream of the chunks: lm(formula, open_chunks)."
             )
         source: Any
-        source, missing = open_source(X, y, None, True, missing, None, streams=True)
+        source, missing = open_source(Inputs(X, y, missing=missing), streams=True)
         data = Data(source, weights, None, missing, threads)
         check_summary_size(source.design.terms, source.design.term_widths)
         rows, size = data.bind()[1], len(source.design.terms) + 2

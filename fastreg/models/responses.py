@@ -13,7 +13,7 @@ import numpy as np
 
 from fastreg.arguments import is_whole
 from fastreg.data.arrays import ArrayDesign, ArraySource
-from fastreg.data.design import Design, Functions, Source
+from fastreg.data.design import Design, Source
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats
 from fastreg.data.responses import Panel, Responses, has_several_columns
@@ -32,7 +32,7 @@ from fastreg.models.linear import (
     from_state_lazily,
     log_likelihood,
 )
-from fastreg.models.opening import open_source, response_width, settle_options, stream_in
+from fastreg.models.opening import Inputs, open_source, response_width, settle_options
 from fastreg.models.per_row import predict_chunks
 from fastreg.models.refitting import check_unchanged
 from fastreg.models.summaries import check_moments, checked_moments
@@ -62,20 +62,19 @@ class MultiResponseState:
     solutions: Solutions
 
 
-def open_responses(
-    X: Any, y: Any, data: Any, intercept: bool, missing: str | None, functions: Functions | None
-) -> tuple[Source, str]:
+def open_responses(inputs: Inputs) -> tuple[Source, str]:
     """Like `open_source`, but the source is a `Responses` if there are several."""
-    if (stream := stream_in(X, y, data)) is not None:
-        source, missing = open_source(X, y, data, intercept, missing, functions, streams=True)
+    X, y = inputs.X, inputs.y
+    if (stream := as_stream(inputs.table)) is not None:
+        source, missing = open_source(inputs, streams=True)
         if response_width(source) > 1:
             stream.refuse("A fit of several responses")
         return source, missing
     if isinstance(X, str) or not has_several_columns(y):
-        source, missing = open_source(X, y, data, intercept, missing, functions)
+        source, missing = open_source(inputs)
         return _with_responses(source) if response_width(source) > 1 else source, missing
-    missing = settle_options(X, y, data, intercept, missing, functions)
-    return Responses.of_table(ArraySource(X, None, bool(intercept)), y), missing
+    missing = settle_options(inputs)
+    return Responses.of_table(ArraySource(X, None, bool(inputs.intercept)), y), missing
 
 
 def _with_responses(source: Any) -> Responses:

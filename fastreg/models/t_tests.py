@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.arguments import check_level
 from fastreg.data.parts import Floats
-from fastreg.hints import check_level
 from fastreg.lazy import lazy
 
 

@@ -21,7 +21,6 @@ from fastreg.data.streams.sources import Reader, StreamArraySource
 from fastreg.data.subset import SubsetSource, base_source
 from fastreg.data.trimmings import warn_of_trimmings
 from fastreg.exceptions import NO_COMPLETE_ROWS, NO_ROWS
-from fastreg.models.opening import open_source as open_source
 from fastreg.passes.screen import NotFiniteError, complete_rows
 from fastreg.passes.streamed import Complete, StreamRows
 from fastreg.passes.threads import count_threads

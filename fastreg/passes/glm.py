@@ -20,7 +20,7 @@ from fastreg.kernels import families, scoring
 from fastreg.kernels.chunk import BLOCK_ROWS, new_scratch, padded
 from fastreg.kernels.scores import add_scores
 from fastreg.kernels.scoring import SCORE, Model, Sums, add_scoring, tally_counts
-from fastreg.passes.chunks import merged_by
+from fastreg.passes.chunks import add_each, merged_by
 from fastreg.passes.device import also_on_device
 from fastreg.passes.products import Change, WorkingColumns
 from fastreg.passes.ranges import for_pieces
@@ -59,7 +59,7 @@ class Point(NamedTuple):
     coef: Floats
 
 
-class Scoring(NamedTuple):
+class ScoreSums(NamedTuple):
     """The working columns' sums at a point. A pass for the score alone leaves the rest zero."""
 
     score: Floats  # not finite if some mean is outside the family's range
@@ -88,15 +88,15 @@ def pass_time(rows: Rows, wanted: int) -> float:
     return reading + n_dense**2 / 135 + n_entries * (2 + n_entries / 2 + n_dense / 8)
 
 
-def _add_scorings(first: Scoring, second: Scoring) -> Scoring:
+def _add_scorings(first: ScoreSums, second: ScoreSums) -> ScoreSums:
     with np.errstate(over="ignore", invalid="ignore"):
-        total = Scoring(*(mine + theirs for mine, theirs in zip(first, second, strict=True)))  # type: ignore[operator]
+        total = ScoreSums(*add_each(first, second))
     return total._replace(reach=np.maximum(first.reach, second.reach))
 
 
 @merged_by(_add_scorings)
 @also_on_device
-def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int = 1) -> Scoring:
+def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int = 1) -> ScoreSums:
     """Add up what is `wanted` over all rows, or over evenly spaced runs of `one_in` so many."""
     working, shift, slots, n_dense = None, rows.by_slot(point.shift), rows.slots, rows.n_dense
     if len(point.change.positions):
@@ -147,7 +147,7 @@ def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int 
     products = gram[:, slots] if wanted == SCORE else symmetric(gram)[np.ix_(slots, slots)]
     score = np.append(products[-1, :-1], 0.0)
     deviance, prior_weight, _ = totals.tolist()
-    return Scoring(score, products, reach[slots], deviance, prior_weight)
+    return ScoreSums(score, products, reach[slots], deviance, prior_weight)
 
 
 def score_lines(

@@ -15,11 +15,6 @@ from fastreg.passes.ranges import for_pieces, row_time
 _IN_ORDER = np.zeros(0, np.int64)
 
 
-def is_dense(rows: Rows) -> bool:
-    """Say whether the slots are the positions, so that a piece needs no table."""
-    return bool((rows.slots == np.arange(len(rows.slots))).all()) and not rows.entries_per_row
-
-
 class Tabulator:
     """One thread's means of making tables. It adds up the hash of all that it reads."""
 

@@ -19,7 +19,7 @@ from fastreg.kernels.sweep import N_STATISTICS, Fits, triangle
 from fastreg.passes.products import first_shift
 from fastreg.passes.ranges import for_pieces, row_time
 from fastreg.passes.screen import NotFiniteError
-from fastreg.passes.tables import Tabulator, exact_origins, is_dense, piece_of, rearranged
+from fastreg.passes.tables import Tabulator, exact_origins, piece_of, rearranged
 from fastreg.passes.threads import run_in_order
 from fastreg.solvers.least_squares import alias_tolerances
 
@@ -58,7 +58,11 @@ def solve_groups(rows: Rows, groups: Groups, intercept: bool, strict: bool) -> F
         rows.verify(_solve_runs(rows, None, groups.starts, intercept, fits))
         return fits
     wanted = np.ones(len(groups), bool)
-    if is_dense(rows) and size <= _MOST_SCATTERED and len(groups) * size * 2 <= rows.n_rows:
+    if (
+        rows.is_dense_in_memory
+        and size <= _MOST_SCATTERED
+        and len(groups) * size * 2 <= rows.n_rows
+    ):
         _solve_scattered(rows, groups, intercept, strict, fits, wanted)
     if wanted.any():
         starts, places = np.zeros(len(groups) + 2, np.int64), np.empty(rows.n_rows, np.int64)
@@ -113,7 +117,7 @@ def _solve_runs(
     size, rounding, lengths = len(rows.slots), alias_tolerances(rows), np.diff(starts)
     is_weighted = rows.weights is not None or rows.keep is not None
     long_run = max(_SHORT_RUN // size, 2 * size) if size <= grouped.MOST_IN_LANES else 1
-    in_place = table is None and is_dense(rows)
+    in_place = table is None and rows.is_dense_in_memory
 
     def solve(first: int, stop: int) -> int:
         bounds, part, checksum = starts[first : stop + 1], _part(fits, first, stop), 0

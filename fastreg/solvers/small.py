@@ -11,7 +11,7 @@ from fastreg.kernels import small
 from fastreg.kernels.chunk import BLOCK_LENGTH, SPARE, new_scratch, padded
 from fastreg.kernels.factor import ALIAS_TOLERANCE, SINGLE_ALIAS_TOLERANCE, SMALL_INPUT, Factor
 from fastreg.passes.screen import NotFiniteError
-from fastreg.solvers.least_squares import assemble, no_change
+from fastreg.solvers.least_squares import alias_tolerances, assemble, no_change
 from fastreg.solvers.solution import Solution
 
 _ONE_CALL = 2e7  # about 0.3 ms of work, beyond which threads pay
@@ -71,7 +71,7 @@ def try_small_rows(rows: Rows, intercept: bool) -> Floats | None:
         piece.chunk,
         intercept,
         small.ALWAYS if n_rows * size * size <= SMALL_INPUT else small.AS_NEEDED,
-        np.where(rows.single_precision, SINGLE_ALIAS_TOLERANCE, ALIAS_TOLERANCE),
+        alias_tolerances(rows),
         new_scratch(size),
         results,
     )

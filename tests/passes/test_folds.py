@@ -7,7 +7,7 @@ from sklearn import model_selection
 
 from fastreg.data.folds import read_folds
 from fastreg.kernels.folds import fold_of
-from fastreg.models.opening import open_source
+from fastreg.models.opening import Inputs, open_source
 from fastreg.models.training import Data
 from fastreg.passes.folds import held_out_sum_sq, summarise_folds
 
@@ -21,7 +21,7 @@ SPLITTERS = [
 
 
 def summarised(first, second, folds, weights=None, threads=None):
-    source, missing = open_source(first, second, None, True, None, None)
+    source, missing = open_source(Inputs(first, second))
     data = Data(source, weights, None, missing, threads)
     return data.first_pass(lambda _, rows: summarise_folds(rows, folds, centre=True))
 

@@ -18,6 +18,7 @@ from fastreg.models.generalised.fit import GeneralisedFit, fit_generalised
 from fastreg.models.generalised.labels import open_outcome
 from fastreg.models.generalised.outcome import OutcomeData, glm_rows
 from fastreg.models.generalised.state import GeneralisedState, null_deviance, problem_of
+from fastreg.models.opening import Inputs
 from fastreg.models.training import Data, Options, Sample, Training
 from fastreg.passes.glm import describe_response
 from fastreg.solvers.glm.problem import MOST_ITERATIONS
@@ -73,8 +74,8 @@ def glm(
         options = missing or "raise", threads, weights is not None, offset is not None
         return _small_fit(small, X, y, weights, chosen, intercept, options)
     max_iter = check_whole("max_iter", max_iter, 1)
-    arguments = X, y, data, intercept, missing, functions
-    outcome, event = open_outcome(chosen, arguments, weights, offset, threads)
+    inputs = Inputs(X, y, data, intercept, missing, functions)
+    outcome, event = open_outcome(chosen, inputs, weights, offset, threads)
     return fit_generalised(outcome, max_iter, event, start)
 
 

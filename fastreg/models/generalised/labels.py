@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.design import Design, Functions, Source
+from fastreg.data.design import Design, Source
 from fastreg.data.device import device_view, is_on_device, on_host
 from fastreg.data.events import EventFrame, mark_events
 from fastreg.data.frames import is_frame, read_numbers
@@ -20,7 +20,7 @@ from fastreg.models.fit import Fit
 from fastreg.models.generalised.family import Family
 from fastreg.models.generalised.outcome import OutcomeData
 from fastreg.models.labels import open_numbered, response_column, response_factor
-from fastreg.models.opening import open_source, stream_in
+from fastreg.models.opening import Inputs, open_source
 from fastreg.models.training import Data
 
 
@@ -50,6 +50,8 @@ def _has_fractions(columns: tuple[Any, Any]) -> bool:
 
 def _split_response(X: Any, y: Any) -> tuple[Any, Any, str]:
     """Return y as numbers, the failures if it has two columns, and the label of its event."""
+    if y is None:
+        return None, None, ""
     if is_on_device(y):
         if y.ndim != 2 or y.shape[1] != 2:
             return y, None, ""
@@ -65,26 +67,18 @@ def _split_response(X: Any, y: Any) -> tuple[Any, Any, str]:
     return numbers, None, event
 
 
-def _open_binomial(
-    first: Any,
-    second: Any,
-    data: Any,
-    intercept: bool,
-    missing: str | None,
-    functions: Functions | None,
-) -> tuple[Source, str, Values | None, str]:
+def _open_binomial(inputs: Inputs) -> tuple[Source, str, Values | None, str]:
     """Like `open_source`, and also return any column of failures, and the event's label."""
-    if isinstance(first, str):
-        second, data = (None if table is None else EventFrame(table) for table in (second, data))
+    if isinstance(inputs.X, str):
+        y, data = (None if each is None else EventFrame(each) for each in (inputs.y, inputs.data))
         source: Any
-        source, missing = open_source(first, second, data, intercept, missing, functions)
+        source, missing = open_source(inputs._replace(y=y, data=data))
         return source, missing, None, event_in(source, source.formula.response.label)
-    y: Any
-    y, failures, event = (None, None, "") if second is None else _split_response(first, second)
+    numbers, failures, event = _split_response(inputs.X, inputs.y)
     if event:
-        source, missing = open_numbered(first, second, y, data, intercept, missing, functions)
+        source, missing = open_numbered(inputs, numbers)
     else:
-        source, missing = open_source(first, y, data, intercept, missing, functions)
+        source, missing = open_source(inputs._replace(y=numbers))
     return source, missing, _read_failures(failures, source), event
 
 
@@ -93,18 +87,18 @@ def _read_failures(failures: Any, source: Source) -> Values | None:
 
 
 def open_outcome(
-    family: Family, arguments: tuple[Any, ...], weights: Any, offset: Any, threads: int | None
+    family: Family, inputs: Inputs, weights: Any, offset: Any, threads: int | None
 ) -> tuple[OutcomeData, str]:
-    """Open the data, given the `arguments` of `open_source`. Also return any label of the event."""
+    """Open the data, and also return any label of the event."""
     failures, event = None, ""
-    if (stream := stream_in(*arguments[:3])) is not None:
+    if (stream := as_stream(inputs.table)) is not None:
         stream.require_rereading("A GLM")
-        source, missing = open_source(*arguments, streams=True, marks_events=family.is_binomial)
+        source, missing = open_source(inputs, streams=True, marks_events=family.is_binomial)
         event = event_in(source, "")
     elif family.is_binomial:
-        source, missing, failures, event = _open_binomial(*arguments)
+        source, missing, failures, event = _open_binomial(inputs)
     else:
-        source, missing = open_source(*arguments)
+        source, missing = open_source(inputs)
     return OutcomeData(Data(source, weights, offset, missing, threads), family, failures), event
 
 

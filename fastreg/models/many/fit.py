@@ -17,7 +17,6 @@ from fastreg.kernels.sweep import NOBS, R2, RANK, SIGMA, Fits
 from fastreg.lazy import freeze, lazy
 from fastreg.models.fit import Fit
 from fastreg.models.inference import from_state_field, table
-from fastreg.models.opening import require_memory as require_memory
 from fastreg.models.opening import require_one_response
 from fastreg.models.t_tests import TTests
 from fastreg.models.training import Data, Options, Sample, Training, with_offset

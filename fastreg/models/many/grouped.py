@@ -8,19 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg.data.design import Design, Source
+from fastreg.data.design import Design, Functions, Source
 from fastreg.data.factors import plain_level
 from fastreg.data.frames import Frame, is_frame
 from fastreg.data.keys import Groups, key_labels, labels_of, names_in, own_keys, read_groups
 from fastreg.data.parts import Array, Floats, Integers, Mask
 from fastreg.data.rows import Rows
 from fastreg.data.streams import as_stream
+from fastreg.exceptions import NO_WEIGHT
 from fastreg.hints import explains_keywords
 from fastreg.kernels.sweep import NOBS
 from fastreg.lazy import freeze, lazy
-from fastreg.models.many.fit import ManyFits, ManyState, require_memory, solve_all
+from fastreg.models.many.fit import ManyFits, ManyState, solve_all
+from fastreg.models.opening import Inputs, open_source, require_memory
 from fastreg.models.per_row import predict_chunks
-from fastreg.models.training import Data, Functions, Sample, open_source
+from fastreg.models.training import Data, Sample
 from fastreg.solvers.many import solve_groups
 
 if TYPE_CHECKING:
@@ -50,15 +52,15 @@ def lm_by(
     The other arguments are those of `lm`. A row without a key counts as incomplete.
     """
     require_memory("lm_by", X, y, data, weights, offset, by)
-    table = (y if data is None else data) if isinstance(X, str) else X
-    frame = Frame(table) if is_frame(table) else None
+    inputs = Inputs(X, y, data, intercept, missing, functions)
+    frame = Frame(inputs.table) if is_frame(inputs.table) else None
     names = names_in(by, frame)
     if frame is not None and isinstance(X, str):
         frame.names = tuple(name for name in frame.names if name not in names)  # what a dot means
-        y, data = (frame, None) if data is None else (y, frame)
+        inputs = inputs._replace(y=frame) if data is None else inputs._replace(data=frame)
     elif frame is not None and names:
-        X = {label: X[label] for label in labels_of(X) if str(label) not in names}
-    source, missing = open_source(X, y, data, intercept, missing, functions)
+        inputs = inputs._replace(X={k: X[k] for k in labels_of(X) if str(k) not in names})
+    source, missing = open_source(inputs)
     groups = read_groups(by, source.n_rows, frame or source.frame)
     fit = _fit_groups(_GroupedData(source, weights, offset, missing, threads, groups), names)
     fit._warn()
@@ -103,7 +105,7 @@ def _fit_groups(data: _GroupedData, by: tuple[str, ...]) -> GroupedFit:
         data, len(groups), lambda rows, *options: solve_groups(rows, groups, *options)
     )
     if not fits.statistics[:, NOBS].any():
-        raise ValueError("All weights are zero, so there is nothing to fit.")
+        raise ValueError(NO_WEIGHT)
     sample = Sample.of(training.rows)
     return GroupedFit(
         GroupedState(training.design, data.options, sample, fits, by, groups.keys), training

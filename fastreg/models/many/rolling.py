@@ -15,7 +15,7 @@ from fastreg.data.streams import as_stream
 from fastreg.hints import explains_keywords
 from fastreg.kernels.sweep import NOBS, R2, RANK, SIGMA
 from fastreg.models.many.fit import ManyFits, ManyState, solve_all
-from fastreg.models.opening import open_source, require_memory
+from fastreg.models.opening import Inputs, open_source, require_memory
 from fastreg.models.per_row import predict_chunks
 from fastreg.models.training import Data, Sample
 from fastreg.solvers.many import solve_windows
@@ -53,7 +53,8 @@ def lm_rolling(
     window, min_periods = _count("window", window), _count("min_periods", min_periods)
     if window and min_periods and min_periods > window:
         raise ValueError(f"min_periods is {min_periods:,}, but a window has only {window:,} rows.")
-    source, missing = open_source(X, y, data, intercept, missing, functions)
+    inputs = Inputs(X, y, data, intercept, missing, functions)
+    source, missing = open_source(inputs)
     fit, has_fit = _fit_windows(
         Data(source, weights, offset, missing, threads), window, min_periods
     )

@@ -12,10 +12,11 @@ from fastreg.data.device import on_host, unsupported
 from fastreg.data.folds import Folds, read_folds, read_stream_folds
 from fastreg.data.parts import take
 from fastreg.data.rows import Rows
+from fastreg.data.streams import as_stream
 from fastreg.hints import no_argument
 from fastreg.models.generalised.family import Family
 from fastreg.models.generalised.labels import open_outcome
-from fastreg.models.opening import open_source, require_one_response, stream_in
+from fastreg.models.opening import Inputs, open_source, require_one_response
 from fastreg.models.penalised.arguments import (
     check_n_lambdas,
     check_number,
@@ -116,16 +117,16 @@ def _fit(
         "n_lambdas": check_n_lambdas(get("n_lambdas", 100)),
         "min_ratio": None if ratio is None else check_number("lambda_min_ratio", ratio, 0, 1),
     }
-    arguments = X, y, get("data"), get("intercept", True), get("missing"), get("functions")
+    inputs = Inputs(X, y, get("data"), get("intercept", True), get("missing"), get("functions"))
     vectors = get("weights"), get("offset")
     if family == "gaussian":
-        source, missing = open_source(*arguments, streams=True)
+        source, missing = open_source(inputs, streams=True)
         require_one_response(name, source)
         data = Data(source, *vectors, missing, get("threads"))
-    elif (stream := stream_in(*arguments[:3])) is not None:
+    elif (stream := as_stream(inputs.table)) is not None:
         stream.refuse(f"A {family} path")
     else:
-        data, _ = open_outcome(Family.named(family), arguments, *vectors, get("threads"))
+        data, _ = open_outcome(Family.named(family), inputs, *vectors, get("threads"))
     folds = _read_folds(data, options)
 
     def run(design: Design, rows: Rows) -> tuple[Settings, Traced]:

@@ -17,7 +17,7 @@ from fastreg.data.subset import column_names
 from fastreg.exceptions import RankWarning, listed, warn
 from fastreg.hints import explains_keywords
 from fastreg.models.linear import LinearFit, from_state, solved
-from fastreg.models.opening import open_source, require_one_response
+from fastreg.models.opening import Inputs, open_source, require_one_response
 from fastreg.models.refitting import inner_folds, scoring_of
 from fastreg.models.saveable import Saveable
 from fastreg.models.selection.candidates import least_squares_within
@@ -79,7 +79,8 @@ def subsets(
         raise ValueError(f"max_seconds must be a positive number, not {max_seconds!r}.")
     if cv is None and (groups is not None or repeats != 1):
         raise ValueError("groups= and repeats= go with cv=, such as cv=10.")
-    source, missing = open_source(X, y, data, intercept, missing, functions, streams=True)
+    inputs = Inputs(X, y, data, intercept, missing, functions)
+    source, missing = open_source(inputs, streams=True)
     require_one_response("subsets", source)
     opened = Data(source, weights, offset, missing, threads)
     if cv is not None and opened.stream is not None:

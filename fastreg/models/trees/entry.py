@@ -11,6 +11,7 @@ from fastreg.hints import explains_keywords
 from fastreg.kernels.trees.growing import Rules
 from fastreg.kernels.trees.scanning import ROOT_SDR, SDR, SSE
 from fastreg.models.fold_recipe import FoldRecipe
+from fastreg.models.opening import Inputs
 from fastreg.models.refitting import Scoring
 from fastreg.models.selection.validation import folds_for
 from fastreg.models.trees.classes import ModelTreeClassifier, grow_classifier
@@ -78,7 +79,8 @@ def tree(
     if cv is None and (groups is not None or rule != "min"):
         raise ValueError("rule= and groups= go with cv=, such as cv=10.")
     cp = check_cp(cp) if cp is not None else _USUAL_CP if cv is None else 0.0
-    source, missing, reading = open_data(X, y, data, intercept, missing, functions, False)
+    inputs = Inputs(X, y, data, intercept, missing, functions)
+    source, missing, reading = open_data(inputs, False)
     opened, pruning, folds = reading.data(source, weights, offset, missing, threads), None, []
     if cv is not None:
         scoring = Scoring(opened.bind()[1].response, None)  # type: ignore[arg-type]
@@ -130,7 +132,8 @@ def model_tree(
             f"extrapolation must be zero or more, or infinity for no limit, not {extrapolation!r}."
         )
     wanted = bool(classify) or None
-    source, missing, reading = open_data(X, y, data, intercept, missing, functions, wanted)
+    inputs = Inputs(X, y, data, intercept, missing, functions)
+    source, missing, reading = open_data(inputs, wanted)
     opened = reading.data(source, weights, offset, missing, threads)
     modelling = Modelling(bool(prune), bool(smooth), float(extrapolation))
     plan = Plan(opened.options, reading, rules, modelling)

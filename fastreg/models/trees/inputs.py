@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 from fastreg.arguments import check_choice
 from fastreg.data.arrays import ArrayDesign
-from fastreg.data.design import Design, Functions, Source
+from fastreg.data.design import Design, Source
 from fastreg.data.factors import Level
 from fastreg.data.parts import Mask
 from fastreg.data.rows import Rows
 from fastreg.models.labels import open_numbered, response_column, response_factor
-from fastreg.models.opening import open_source, require_memory
+from fastreg.models.opening import Inputs, open_source, require_memory
 from fastreg.models.training import Data, Training
 from fastreg.models.trees.labels import Classes, class_numbers, is_labels
 from fastreg.passes.screen import complete_rows
@@ -89,34 +89,22 @@ def _read_classes(
     return class_numbers(response_factor(X, y, column), known, name)
 
 
-def open_data(
-    first: Any,
-    second: Any,
-    data: Any,
-    intercept: bool,
-    missing: str | None,
-    functions: Functions | None,
-    classify: bool | None,
-) -> tuple[Source, str, Reading]:
+def open_data(inputs: Inputs, classify: bool | None) -> tuple[Source, str, Reading]:
     """Like `open_source`. `classify` insists on classes if True, and allows them if None."""
-    require_memory("A tree", first, second, data)
+    X, y, data, intercept, missing, functions = inputs
+    require_memory("A tree", X, y, data)
     if missing is not None:
         check_choice("missing", missing, ("drop", "raise", "impute"))
     if intercept is not True:
         raise ValueError("intercept must be True: every leaf of a tree has a constant.")
-    imputes = missing == "impute"
-    missing = "drop" if imputes else missing
-    if isinstance(first, str) and (second is None or data is None):
+    if imputes := missing == "impute":
+        inputs = inputs._replace(missing="drop")
+    if isinstance(X, str) and (y is None or data is None):
         from fastreg.models.trees.formulas import open_formula
 
-        table, missing = second if data is None else data, missing or "drop"
-        filled, classes = open_formula(first, table, functions, missing, classify)
+        missing = inputs.missing or "drop"
+        filled, classes = open_formula(X, inputs.table, functions, missing, classify)
         return filled, missing, Reading(classes, imputes, filled.fill(None) if imputes else {})
-    classes, y = (), second
-    if second is not None and data is None:
-        classes, y = _read_classes(first, second, classify)
-    if classes:
-        source, missing = open_numbered(first, second, y, data, True, missing, functions)
-    else:
-        source, missing = open_source(first, y, data, True, missing, functions)
+    classes, numbers = _read_classes(X, y, classify) if y is not None and data is None else ((), y)
+    source, missing = open_numbered(inputs, numbers) if classes else open_source(inputs)
     return source, missing, Reading(classes, imputes)

@@ -18,7 +18,7 @@ from fastreg.passes.glm import (
     TALLIED,
     Outcomes,
     Point,
-    Scoring,
+    ScoreSums,
     describe_range,
     merge_outcomes,
     spans_of,
@@ -28,7 +28,7 @@ from fastreg.passes.gpu.products import add_fused, add_packed, changed_lines
 from fastreg.passes.screen import NotFiniteError
 
 
-def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int = 1) -> Scoring:
+def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int = 1) -> ScoreSums:
     """Always add up the information: it costs little more here than the score alone."""
     chunk, hashes = whole(rows), new_hashes()
     if one_in > 1:
@@ -47,7 +47,7 @@ def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int 
         verify(rows, hashes)
     score = np.append(products[-1, :-1], 0.0)
     reach[0], reach[-1] = 1.0, 0.0
-    return Scoring(score, products, reach, float(tallies[TOTAL]), float(tallies[COUNT]))
+    return ScoreSums(score, products, reach, float(tallies[TOTAL]), float(tallies[COUNT]))
 
 
 def describe_response(rows: Rows, distribution: int, trials: Any = None) -> Outcomes:

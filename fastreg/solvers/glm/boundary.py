@@ -27,7 +27,7 @@ from fastreg.kernels.families import (
     SQRT,
 )
 from fastreg.kernels.scoring import INFORMATION, Model
-from fastreg.passes.glm import ARRAYS, Point, Scoring, score_rows
+from fastreg.passes.glm import ARRAYS, Point, ScoreSums, score_rows
 from fastreg.passes.products import Change
 from fastreg.passes.rowwise import evaluate
 from fastreg.solvers.glm.problem import Problem
@@ -187,7 +187,7 @@ class _Barriers:
         response, weights = np.zeros((2, rows.n_rows))
         response[self._used], weights[self._used] = np.where(bend > 0, score / bend, 0.0), bend
         columns = Columns(rows.n_rows, rows.parts, response, None, rows.keep)
-        working, seen = Rows(columns, len(self._coef) - 1, weights, rows.threads), list[Scoring]()
+        working, seen = Rows(columns, len(self._coef) - 1, weights, rows.threads), list[ScoreSums]()
 
         def products_in(change: Change) -> Floats:
             point = self._origin._replace(change=change)

@@ -20,7 +20,7 @@ from fastreg.kernels.refine import shifted_dot
 from fastreg.kernels.scoring import INFORMATION, SCORE, START
 from fastreg.kernels.small_glm import LAST_STEP
 from fastreg.passes.blas import matmul
-from fastreg.passes.glm import Point, Scoring, pass_time, score_rows
+from fastreg.passes.glm import Point, ScoreSums, pass_time, score_rows
 from fastreg.passes.products import Change, first_shift
 from fastreg.passes.screen import NotFiniteError
 from fastreg.solvers.glm.boundary import constrained_optimum, has_boundary
@@ -56,7 +56,7 @@ _STILL_STEEP = 0.7
 
 class _Place(NamedTuple):
     point: Point
-    scoring: Scoring
+    scoring: ScoreSums
     curvature: Curvature
 
 
@@ -146,20 +146,20 @@ class _Search:
                 secants.add(there.point.coef - point.coef, scoring.score - there.scoring.score)
             here, turn = there, turn + 1
 
-    def _pass(self, point: Point, wanted: int) -> Scoring:
+    def _pass(self, point: Point, wanted: int) -> ScoreSums:
         return score_rows(self._problem.rows, self._problem.model, point, wanted)
 
-    def _magnitude(self, scoring: Scoring) -> float:
+    def _magnitude(self, scoring: ScoreSums) -> float:
         return float(scoring.products[-1, -1] + scoring.products[0, 0] * self._unit**2)
 
-    def _row_weight(self, scoring: Scoring) -> float:
+    def _row_weight(self, scoring: ScoreSums) -> float:
         """Return a typical row's part in the deviance, which does not vanish as means do."""
         problem = self._problem
         if problem.model.distribution == GAUSSIAN:
             return (scoring.deviance + 1e-9 * problem.outcomes.deviance) / problem.outcomes.nobs
         return scoring.prior_weight / problem.outcomes.nobs
 
-    def _rounding(self, scoring: Scoring) -> float:
+    def _rounding(self, scoring: ScoreSums) -> float:
         """Return the rise in deviance that may be only rounding."""
         return 1e-12 * scoring.deviance + 1e-14 * float(scoring.products[0, 0]) * self._unit**2
 
@@ -225,7 +225,7 @@ class _Search:
         self._n_iter += 1
         return place
 
-    def _factored(self, point: Point, scoring: Scoring, wanted: int, noise: Floats) -> _Place:
+    def _factored(self, point: Point, scoring: ScoreSums, wanted: int, noise: Floats) -> _Place:
         """Factor the information, in another basis if need be."""
         seen = [(point, scoring)]
 
@@ -244,7 +244,7 @@ class _Search:
     def _newly_aliased(self, place: _Place) -> Mask:
         return np.append(place.curvature.factor.loss[:-1] == ALIASED, False) & ~self._held
 
-    def _settle_rank(self, point: Point, scoring: Scoring, wanted: int) -> _Place:
+    def _settle_rank(self, point: Point, scoring: ScoreSums, wanted: int) -> _Place:
         """Factor the first information, and hold the aliased columns at zero from now on."""
         moments = Moments(scoring.products, self._shift, self._problem.outcomes.nobs, 0.0)
         place = self._factored(point, scoring, wanted, column_noise(self._problem.rows, moments))

@@ -71,7 +71,7 @@ class GramQuadratic:
         return coefs, misses
 
 
-class Solutions(NamedTuple):
+class Iterates(NamedTuple):
     """A line for each λ."""
 
     coefs: Floats
@@ -116,12 +116,12 @@ class Follower:
         """`past` has the two λ that were last solved for, and the solution at the first of them."""
         self._loss, self._quadratic = loss, loss.quadratic(coef)
         self._past = (np.full(2, HUGE), coef) if past is None else past
-        self._last = Solutions(coef[None], *loss.measure(coef[None]), np.zeros(1))
+        self._last = Iterates(coef[None], *loss.measure(coef[None]), np.zeros(1))
         self._wasted = 0.0
 
     def follow(
         self, penalty: Penalty, lambdas: Floats, advance: Callable[[float], None] | None = None
-    ) -> Solutions:
+    ) -> Iterates:
         """Solve at each λ. `advance` is told what share of them each stretch settles."""
         parts, count = [], self._loss.at_once
         with np.errstate(over="ignore", invalid="ignore"):
@@ -130,10 +130,10 @@ class Follower:
                 guesses = self._guess(penalty, some)
                 parts.append(self._solve(penalty, some / self._loss.unit, guesses))
                 self._past = np.array([self._past[0][1], some[-1]]), self._last.coefs[0]
-                self._last = Solutions(*(lines[-1:] for lines in parts[-1]))
+                self._last = Iterates(*(lines[-1:] for lines in parts[-1]))
                 if advance is not None:
                     advance(len(parts[-1].misses) / len(lambdas))
-        return Solutions(*map(np.concatenate, zip(*parts, strict=True)))
+        return Iterates(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _guess(self, penalty: Penalty, lambdas: Floats) -> Floats:
         """Follow the model to each λ; or, where that is dear, carry the path straight on to one."""
@@ -145,9 +145,9 @@ class Follower:
         guess[1:] *= guess[1:] * coef[1:] > 0
         return guess[None]
 
-    def _solve(self, penalty: Penalty, lambdas: Floats, trials: Floats) -> Solutions:
+    def _solve(self, penalty: Penalty, lambdas: Floats, trials: Floats) -> Iterates:
         """Iterate at several λ together."""
-        best = Solutions(*(lines.repeat(len(lambdas), 0) for lines in self._last))
+        best = Iterates(*(lines.repeat(len(lambdas), 0) for lines in self._last))
         objectives = best.losses + lambdas * _cost(penalty, best.coefs[:1])
         stiffness, moves = np.ones(len(lambdas)), np.full(len(lambdas), np.inf)
         allowed = np.minimum(lambdas * penalty.slack.min(initial=np.inf), penalty.most_slack)

@@ -15,7 +15,7 @@ from fastreg.kernels.penalty import Penalty
 from fastreg.kernels.scoring import INFORMATION, Model, Sums
 from fastreg.kernels.support import aligned_lines, new_support
 from fastreg.passes.glm import pass_time
-from fastreg.solvers.glm.proximal import Follower, Loss, Solutions
+from fastreg.solvers.glm.proximal import Follower, Iterates, Loss
 
 _LONGEST_PASS = 1e5  # nanoseconds; beyond this, it pays to share passes among λ and threads
 _MOST_COLUMNS = 60
@@ -55,7 +55,7 @@ class SmallFollower:
 
     def follow(
         self, penalty: Penalty, lambdas: Floats, advance: Callable[[float], None] | None = None
-    ) -> Solutions:
+    ) -> Iterates:
         count, start = len(lambdas), self._coef[None].copy()
         answers = small_path.Answers(*np.empty((2, count, start.size)), *np.empty((2, count)))
         n_solved, checksum = small_path.follow_path(
@@ -72,4 +72,4 @@ class SmallFollower:
         self._coef = answers.coefs[-1].copy()
         if advance is not None:
             advance(1.0)
-        return Solutions(*answers)
+        return Iterates(*answers)

@@ -13,10 +13,10 @@ from fastreg.data.parts import Floats, Integers, Mask, take
 from fastreg.data.rows import Rows
 from fastreg.kernels.scoring import INFORMATION, Model
 from fastreg.lazy import lazy
-from fastreg.passes.glm import Point, Scoring, score_lines, score_rows
+from fastreg.passes.glm import Point, ScoreSums, score_lines, score_rows
 from fastreg.passes.screen import NotFiniteError
 from fastreg.solvers.glm.problem import null_point
-from fastreg.solvers.glm.proximal import DEFAULT_TOL, Follower, GramQuadratic, Solutions
+from fastreg.solvers.glm.proximal import DEFAULT_TOL, Follower, GramQuadratic, Iterates
 from fastreg.solvers.glm.small_path import SmallFollower, describe_loss, is_small
 from fastreg.solvers.least_squares import no_change
 from fastreg.solvers.paths.penalty import (
@@ -93,7 +93,7 @@ class RowPath:
         divisor = self._weight * self.unit
         return self._standardised(scores) / divisor, deviances / (2 * divisor)
 
-    def _scoring(self, coef: Floats) -> Scoring:
+    def _scoring(self, coef: Floats) -> ScoreSums:
         point = Point(self._shift, no_change(len(self._shift)), self._shifted(coef[None])[0])
         return score_rows(self._rows, self._model, point, INFORMATION, self._one_in)
 
@@ -142,7 +142,7 @@ class RowPath:
         return better if abs(better - coef).max() < _TRUSTED_STEP else coef
 
     @np.errstate(over="ignore", invalid="ignore")
-    def _leap(self, advance: Callable[[float], None] | None) -> tuple[Floats, Solutions] | None:
+    def _leap(self, advance: Callable[[float], None] | None) -> tuple[Floats, Iterates] | None:
         """Go straight to each of a few λ, where the optimum is finite and there is only one."""
         settings, lambdas = self._settings, self._settings.lambdas
         if lambdas is None or len(lambdas) > _FEW_LAMBDAS or settings.power < 1:
@@ -159,9 +159,9 @@ class RowPath:
             start = parts[-1].coefs[0]
         if advance is not None:
             advance(1.0)
-        return lambdas, Solutions(*map(np.concatenate, zip(*parts, strict=True)))
+        return lambdas, Iterates(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _walk(self, advance: Callable[[float], None] | None) -> tuple[Floats, Solutions]:
+    def _walk(self, advance: Callable[[float], None] | None) -> tuple[Floats, Iterates]:
         settings, penalty, follower = self._settings, self.penalty, self._follower(self._null)
         scores = (
             follower.follow(unpenalised_only(penalty), np.array([HUGE])).slopes[0, 1:] * self.unit
@@ -169,7 +169,7 @@ class RowPath:
         lambdas = settings.grid(penalty, scores, self._rows.n_rows < len(scores))
         stones, given = with_stepping_stones(lambdas, settings.largest_lambda(penalty, scores))
         solved = follower.follow(penalty, stones, advance)
-        return lambdas, Solutions(*(lines[given] for lines in solved))
+        return lambdas, Iterates(*(lines[given] for lines in solved))
 
     def freedom(self, coef: Floats, columns: Integers, bends: Floats) -> float:
         """Return the effective number of these columns at a solution in the data's units."""
