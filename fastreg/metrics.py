@@ -17,11 +17,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.data.design import check_missing
-from fastreg.data.factors import plain_level
+from fastreg.data.factors import plain_level, row_ranges
 from fastreg.data.frames import Frame
 from fastreg.data.parts import Floats, Values, take
 from fastreg.data.storage import BOOLEAN, NUMBER
 from fastreg.data.streams import computed
+from fastreg.kernels.outcomes import count_calls, count_wins, separate
 from fastreg.passes.held_out import Errors, errors_by_fold
 from fastreg.passes.screen import complete_rows
 
@@ -61,12 +62,12 @@ def cor2(actual: Any, predicted: Any, *, weights: Any = None, missing: str = "ra
 
 def precision(actual: Any, predicted: Any, *, threshold: float = 0.5, **options: Any) -> float:
     """The share of the predicted events that happened. A probability above `threshold` is one."""
-    return _outcomes(actual, predicted, **options).precision(threshold)
+    return _outcomes(actual, predicted, **options).calls(threshold).precision
 
 
 def recall(actual: Any, predicted: Any, *, threshold: float = 0.5, **options: Any) -> float:
     """The share of the events that were predicted."""
-    return _outcomes(actual, predicted, **options).recall(threshold)
+    return _outcomes(actual, predicted, **options).calls(threshold).recall
 
 
 def sensitivity(actual: Any, predicted: Any, *, threshold: float = 0.5, **options: Any) -> float:
@@ -76,7 +77,7 @@ def sensitivity(actual: Any, predicted: Any, *, threshold: float = 0.5, **option
 
 def specificity(actual: Any, predicted: Any, *, threshold: float = 0.5, **options: Any) -> float:
     """The share of the other outcomes that were not predicted to be events."""
-    return _outcomes(actual, predicted, **options).specificity(threshold)
+    return _outcomes(actual, predicted, **options).calls(threshold).specificity
 
 
 def auc(actual: Any, predicted: Any, **options: Any) -> float:
@@ -97,26 +98,31 @@ class Outcomes(NamedTuple):
     predicted: Floats
 
     @classmethod
-    def of(cls, observed: Floats, predicted: Floats, weights: Floats) -> Outcomes:
-        return cls(weights * observed, weights * (1 - observed), predicted)
+    def of(cls, observed: Floats, predicted: Floats, weights: Floats | None) -> Outcomes:
+        events, others = np.ascontiguousarray(observed), 1 - observed
+        if weights is not None:
+            events, others = weights * events, weights * others
+        return cls(events, others, np.ascontiguousarray(predicted))
 
-    def _predicts_event(self, threshold: float) -> Any:
+    def calls(self, threshold: float) -> Calls:
         check_threshold(threshold)
-        return self.predicted > threshold
-
-    def precision(self, threshold: float) -> float:
-        called = self._predicts_event(threshold)
-        return _share(self.events[called].sum(), self.others[called].sum())
-
-    def recall(self, threshold: float) -> float:
-        called = self._predicts_event(threshold)
-        return _share(self.events[called].sum(), self.events[~called].sum())
-
-    def specificity(self, threshold: float) -> float:
-        called = self._predicts_event(threshold)
-        return _share(self.others[~called].sum(), self.others[called].sum())
+        counts = np.zeros(4)
+        for start, stop in row_ranges(len(self.predicted)):  # shorter sums round less
+            counts += count_calls(*(column[start:stop] for column in self), float(threshold))
+        return Calls(*counts)
 
     def auc(self) -> float:
+        scores = np.empty(len(self.predicted))
+        if (n_events := separate(*self, scores)) < 0:
+            return self._weighted_auc()
+        events, others = scores[:n_events], scores[n_events:]  # sorting values beats an argsort
+        events.sort()
+        others.sort()
+        pairs = len(events) * len(others)
+        lead = count_wins(events, others) - count_wins(others, events)
+        return (pairs + lead) / (2 * pairs) if pairs else math.nan
+
+    def _weighted_auc(self) -> float:
         order = np.argsort(self.predicted)
         firsts = np.flatnonzero(np.diff(self.predicted[order], prepend=-np.inf))
         events, others = (np.add.reduceat(w[order], firsts) for w in (self.events, self.others))
@@ -128,11 +134,34 @@ class Outcomes(NamedTuple):
     def log_loss(self) -> float:
         if self.predicted.min() < 0 or self.predicted.max() > 1:
             raise ValueError("predicted must hold probabilities, from 0 to 1, for log_loss.")
-        events, others = self.events > 0, self.others > 0
-        with np.errstate(divide="ignore"):
-            total = (self.events[events] * np.log(self.predicted[events])).sum()
-            total += (self.others[others] * np.log1p(-self.predicted[others])).sum()
+        total = 0.0
+        for start, stop in row_ranges(len(self.predicted)):
+            events, others, predicted = (column[start:stop] for column in self)
+            with np.errstate(divide="ignore"):  # what did not happen gets the logarithm of 1
+                total += (events * np.log(np.maximum(predicted, events == 0))).sum()
+                total += (others * np.log1p(-predicted * (others > 0))).sum()
         return float(0.0 - total / (self.events.sum() + self.others.sum()))
+
+
+class Calls(NamedTuple):
+    """The weight of the events, and then of the other outcomes, by what was predicted."""
+
+    hits: float
+    misses: float
+    false_alarms: float
+    rejections: float
+
+    @property
+    def precision(self) -> float:
+        return _share(self.hits, self.false_alarms)
+
+    @property
+    def recall(self) -> float:
+        return _share(self.hits, self.misses)
+
+    @property
+    def specificity(self) -> float:
+        return _share(self.rejections, self.false_alarms)
 
 
 def check_threshold(threshold: float) -> None:
@@ -149,18 +178,18 @@ def _frame(actual: Any, predicted: Any, weights: Any) -> Frame:
     return Frame({"actual": computed(actual), "predicted": computed(predicted), **given})
 
 
-def _usable(frame: Frame, missing: str, **read: Values) -> list[Floats]:
-    """Return `actual`, `predicted` and `weights` in the rows that count."""
+def _usable(frame: Frame, missing: str, **read: Values) -> tuple[Floats, Floats, Floats | None]:
+    """Return `actual`, `predicted` and any `weights` in the rows that count."""
     check_missing(missing)
     numbers = {name: read[name] if name in read else frame.numbers(name) for name in frame.names}
     keep = complete_rows(numbers, frame.n_rows, missing, 1)
     vectors = [np.asarray(take(values, 0, frame.n_rows), float) for values in numbers.values()]
-    vectors += [np.ones(frame.n_rows)] * ("weights" not in frame)
     if keep is not None:
         vectors = [vector[keep] for vector in vectors]
-    if not vectors[-1].any():
+    observed, guess, *weights = vectors
+    if not (weights[0].any() if weights else len(guess)):
         raise ValueError("There is nothing to score: no row is complete and of positive weight.")
-    return vectors
+    return observed, guess, weights[0] if weights else None
 
 
 def _errors(actual: Any, predicted: Any, weights: Any, missing: str) -> Errors:

@@ -83,7 +83,12 @@ def make_factor(codes: Array, labels: Sequence[Any], *, declared: bool = False) 
     place: dict[Level | None, int] = {level: code for code, level in enumerate(levels)}
     dtype = np.min_scalar_type(-len(levels) - 1)
     table = np.array([*(place.get(level, -1) for level in plain), -1], dtype)
-    recoded = np.empty(len(codes), dtype)
+    return Factor(looked_up(table, codes), tuple(levels), order if declared else ())
+
+
+def looked_up(table: Array, codes: Array) -> Array:
+    """Return `table[codes]`, for which NumPy would first widen all the codes."""
+    result = np.empty(len(codes), table.dtype)
     for start, stop in row_ranges(len(codes)):
-        recoded[start:stop] = table.take(codes[start:stop])
-    return Factor(recoded, tuple(levels), order if declared else ())
+        result[start:stop] = table.take(codes[start:stop])
+    return result

@@ -13,6 +13,7 @@ from numba import types
 
 from fastreg.kernels import chunk as layout
 from fastreg.kernels.chunk import BLOCK_ROWS, DTYPES, KEYS, SCALE, WEIGHT, Chunk, Scratch
+from fastreg.kernels.entries import entry_span
 from fastreg.kernels.jit import ReadVector, Vector, inner, kernel
 from fastreg.kernels.simd import (
     F64,
@@ -238,7 +239,7 @@ def pack(chunk: Chunk, row: int, shift: ReadVector, weigh: bool, scratch: Scratc
         slot += chunk.table[turn, layout.WIDTH] if turn >= 0 else 1
     if len(chunk.entry_starts):
         for i in range(count):
-            for at in range(chunk.entry_starts[offset + i], chunk.entry_starts[offset + i + 1]):
+            for at in range(*entry_span(chunk, offset + i)):
                 checksum += _hash_entry(row + i, chunk.entry_slots[at], chunk.entry_values[at])
     return checksum
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 from numba import types
 
 from fastreg.kernels.chunk import BLOCK_ROWS, SPARE, TILE, WEIGHT, Chunk, Scratch
 from fastreg.kernels.elementary import EXPONENT_OF_ONE, MANTISSA
+from fastreg.kernels.entries import entry_at, entry_span
 from fastreg.kernels.jit import Matrix, ReadVector, inner, kernel
 from fastreg.kernels.pack import emit_prefetch_share, pack
 from fastreg.kernels.simd import (
@@ -73,21 +75,23 @@ def add_sparse(
     chunk: Chunk, offset: int, begin: int, end: int, block: Matrix, gram: Matrix
 ) -> None:
     """Add the sparse slots' lines for the block's rows `begin` to `end`: group sums and counts."""
-    slots, values = chunk.entry_slots, chunk.entry_values
     for i in range(begin, end):
-        root = block[0, i]
+        root = block[0, np.uint64(i)]
         if root == 0.0:
             continue
-        first, stop = chunk.entry_starts[offset + i], chunk.entry_starts[offset + i + 1]
+        first, stop = entry_span(chunk, offset + i)
         for at in range(first, stop):
-            slot, value = slots[at], root * values[at]
-            if slot < 0:
+            slot, own = entry_at(chunk, at)
+            if not slot:
                 continue
+            value = root * own
             add_row(gram, slot, value, block, i, chunk.n_dense)
-            for other in range(first, at + 1):
-                if slots[other] >= 0:
-                    cell = max(slot, slots[other]), min(slot, slots[other])
-                    gram[cell] += value * (root * values[other])
+            gram[slot, slot] += value * value
+            for before in range(first, at):
+                other, theirs = entry_at(chunk, before)
+                # With no entry, zero goes to the upper triangle, where `add_row` never waits for it.
+                line = max(slot, other) * np.uint64(other > 0)
+                gram[line, slot + other - line] += value * (root * theirs)
 
 
 @vectorised()

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from fastreg.kernels.chunk import BLOCK_ROWS, KEYS, SPARE, TILE, Chunk, Scratch
+import numpy as np
+
+from fastreg.kernels.chunk import BLOCK_ROWS, KEYS, SPARE, TILE, Chunk, Scratch, padded
+from fastreg.kernels.entries import entry_at, entry_span
 from fastreg.kernels.jit import Matrix, ReadMatrix, ReadVector, Vector, inner, kernel
 from fastreg.kernels.pack import FINE, emit_prefetch, pack
 from fastreg.kernels.simd import LANES, REGISTERS, Code, Value, Variable, vectorised
@@ -89,12 +92,17 @@ def combine_sparse(
     chunk: Chunk, offset: int, count: int, directions: ReadMatrix, first: int, block: Matrix
 ) -> None:
     spare = len(block) - SPARE
+    out, lines = block[spare:], directions[first:]
     for i in range(count):
-        for at in range(chunk.entry_starts[offset + i], chunk.entry_starts[offset + i + 1]):
-            slot, value = chunk.entry_slots[at], block[0, i] * chunk.entry_values[at]
-            if slot >= 0 and block[0, i] != 0.0:
-                for j in range(TILE):
-                    block[spare + j, i] += directions[first + j, slot] * value
+        root = block[0, i]
+        if root != 0.0:
+            a, b, c, d = out[0, i], out[1, i], out[2, i], out[3, i]  # a TILE, in registers
+            for at in range(*entry_span(chunk, offset + i)):
+                slot, own = entry_at(chunk, at)
+                value = root * own
+                a, b = a + lines[0, slot] * value, b + lines[1, slot] * value
+                c, d = c + lines[2, slot] * value, d + lines[3, slot] * value
+            out[0, i], out[1, i], out[2, i], out[3, i] = a, b, c, d
 
 
 @kernel
@@ -152,10 +160,13 @@ def project(
 @kernel
 def add_sparse_forms(chunk: Chunk, form: ReadMatrix, out: Vector) -> None:
     """Add to `out` a quadratic form in each row's sparse columns."""
-    slots, values = chunk.entry_slots, chunk.entry_values
-    base = (chunk.n_dense + TILE - 1) // TILE * TILE
-    for i in range(len(out)):
-        for a in range(chunk.entry_starts[i], chunk.entry_starts[i + 1]):
-            for b in range(chunk.entry_starts[i], chunk.entry_starts[i + 1]):
-                if slots[a] >= 0 and slots[b] >= 0:
-                    out[i] += values[a] * values[b] * form[slots[a] - base, slots[b] - base]
+    base = np.uint64(padded(chunk.n_dense))
+    for i in range(len(out) if len(form) else 0):
+        total, (first, stop) = out[i], entry_span(chunk, i)
+        for a in range(first, stop):
+            slot, value = entry_at(chunk, a)
+            if slot:
+                for b in range(first, stop):
+                    other, theirs = entry_at(chunk, b)
+                    total += value * theirs * form[slot - base, max(other, base) - base]
+        out[i] = total

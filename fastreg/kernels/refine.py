@@ -15,6 +15,7 @@ from fastreg.kernels.exact import (
     emit_two_sum,
     two_sum,
 )
+from fastreg.kernels.entries import entry_at, entry_span
 from fastreg.kernels.jit import Matrix, ReadMatrix, ReadVector, Vector, inner, kernel
 from fastreg.kernels.pack import emit_prefetch_share, pack
 from fastreg.kernels.simd import LANES, Code, Value, Variable, vectorised
@@ -70,10 +71,12 @@ def _start_residuals(
     for i in range(BLOCK_ROWS):
         highs[i], lows[i] = 0.0, 0.0
     for i in range(count if len(chunk.entry_starts) else 0):
-        for at in range(chunk.entry_starts[offset + i], chunk.entry_starts[offset + i + 1]):
-            slot, value = chunk.entry_slots[at], chunk.entry_values[at]
-            if slot >= 0 and block[0, i] != 0.0:
-                highs[i], lows[i] = add_product(highs[i], lows[i], value, direction[slot])
+        if block[0, i] != 0.0:
+            high, low = 0.0, 0.0
+            for at in range(*entry_span(chunk, offset + i)):
+                slot, value = entry_at(chunk, at)
+                high, low = add_product(high, low, value, direction[slot])
+            highs[i], lows[i] = high, low
 
 
 @inner
@@ -82,9 +85,9 @@ def _add_sparse_gradient(
 ) -> None:
     highs, lows = block[len(block) - _HIGH], block[len(block) - _LOW]
     for i in range(count):
-        for at in range(chunk.entry_starts[offset + i], chunk.entry_starts[offset + i + 1]):
-            slot, value = chunk.entry_slots[at], chunk.entry_values[at]
-            if slot >= 0 and block[0, i] != 0.0:
+        if block[0, i] != 0.0:
+            for at in range(*entry_span(chunk, offset + i)):
+                slot, value = entry_at(chunk, at)
                 low = gradient[1, slot] + value * lows[i]
                 high, low = add_product(gradient[0, slot], low, value, highs[i])
                 gradient[0, slot], gradient[1, slot] = high, low

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from fastreg.kernels.chunk import BLOCK_ROWS, SPARE, TILE, WEIGHT, Chunk, Scratch
 from fastreg.kernels.elementary import Primitives
 from fastreg.kernels.families import DISTRIBUTIONS, LINKS
+from fastreg.kernels.entries import entry_at, entry_span
 from fastreg.kernels.jit import Matrix, ReadVector, Vector, inner, kernel
 from fastreg.kernels.pack import emit_prefetch_share, pack
 from fastreg.kernels.products import add_dense, add_sparse
@@ -92,9 +93,9 @@ def _predict_rest(
     if len(chunk.entry_starts):
         for i in range(count):
             total = 0.0
-            for at in range(chunk.entry_starts[first + i], chunk.entry_starts[first + i + 1]):
-                slot = chunk.entry_slots[at]
-                total += coef[max(slot, 0)] * (chunk.entry_values[at] if slot >= 0 else 0.0)
+            for at in range(*entry_span(chunk, first + i)):
+                slot, value = entry_at(chunk, at)
+                total += coef[slot] * value
             linear[i] += total if present[i] else 0.0
 
 
@@ -171,9 +172,9 @@ def add_sparse_score(
     for i in range(count):
         factor = factors[i]
         if factor != 0.0:
-            for at in range(chunk.entry_starts[first + i], chunk.entry_starts[first + i + 1]):
-                if chunk.entry_slots[at] >= 0:
-                    score[chunk.entry_slots[at]] += factor * chunk.entry_values[at]
+            for at in range(*entry_span(chunk, first + i)):
+                slot, value = entry_at(chunk, at)
+                score[slot] += factor * value
 
 
 @vectorised()
@@ -225,10 +226,10 @@ def _extend_sparse_reach(
 ) -> None:
     for i in range(count):
         if block[0, i] > 0.0:
-            for at in range(chunk.entry_starts[first + i], chunk.entry_starts[first + i + 1]):
-                slot, size = chunk.entry_slots[at], abs(chunk.entry_values[at])
-                if size > reach[max(slot, 0)] and slot >= 0:
-                    reach[slot] = size
+            for at in range(*entry_span(chunk, first + i)):
+                slot, value = entry_at(chunk, at)
+                if abs(value) > reach[slot]:
+                    reach[slot] = abs(value)
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from fastreg.data.parts import Floats, Integers
 from fastreg.data.rows import Piece, Rows
 from fastreg.data.streams.labels import check_one_type
 from fastreg.kernels.chunk import new_scratch, padded
-from fastreg.kernels.groups import add_by_group
+from fastreg.kernels.groups import add_by_group, add_entries_by_group
 from fastreg.passes.blas import matmul
 from fastreg.passes.products import Change, WorkingColumns
 from fastreg.passes.ranges import for_pieces, row_time
@@ -92,6 +93,9 @@ def cluster_sums(
     dense = np.zeros((n_clusters, padded(working.n_dense)))
     entries: list[tuple[Floats, Integers, Integers]] = []
     checksums: list[int] = []
+    shape = n_clusters, len(rows.sparse_positions)
+    # A cell for each cluster and column is far cheaper than sorting the entries, if it is no larger.
+    cells = np.zeros(shape) if math.prod(shape) <= rows.n_rows * rows.entries_per_row else None
 
     def work(pieces: Iterator[Piece]) -> _Made:
         scratch = new_scratch(rows.n_dense)
@@ -102,7 +106,9 @@ def cluster_sums(
             span = slice(chunk.start, chunk.stop)
             add_by_group(lines, factors[span], clusters[span], dense)
             checksums.append(checksum)
-            if len(chunk.entry_starts):
+            if len(chunk.entry_starts) and cells is not None:
+                add_entries_by_group(chunk, factors[span], clusters[span], cells)
+            elif len(chunk.entry_starts):
                 row = np.repeat(np.arange(chunk.start, chunk.stop), np.diff(chunk.entry_starts))
                 used = (chunk.entry_slots >= 0) & (factors[row] != 0)
                 row, column = row[used], chunk.entry_slots[used] - padded(rows.n_dense)
@@ -110,8 +116,7 @@ def cluster_sums(
 
     for_pieces(rows, work, merge, row_time(rows, 50), made_per_row=working.n_dense)
     rows.verify(sum(checksums))
-    shape = n_clusters, len(rows.sparse_positions)
     if not entries:
-        return ClusterSums(dense, sparse.csr_array(shape), working.slots)
-    values, *cells = map(np.concatenate, zip(*entries, strict=True))
-    return ClusterSums(dense, sparse.csr_array((values, cells), shape), working.slots)
+        return ClusterSums(dense, sparse.csr_array(shape if cells is None else cells), working.slots)
+    values, *places = map(np.concatenate, zip(*entries, strict=True))
+    return ClusterSums(dense, sparse.csr_array((values, places), shape), working.slots)

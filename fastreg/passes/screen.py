@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from fastreg.data.device import is_on_device, on_host
-from fastreg.data.parts import Mask, Values, take
+from fastreg.data.parts import Integers, Mask, Values, take
 from fastreg.passes.threads import run_in_order
 
 _VALUES_PER_STEP = 2**17
@@ -35,7 +35,7 @@ def complete_rows(
     """
     keep = np.ones(n_rows, bool)
 
-    def scan(steps: Iterator[tuple[str, int, int]]) -> list[tuple[int, int, Mask]]:
+    def scan(steps: Iterator[tuple[str, int, int]]) -> list[Integers]:
         gaps = []
         for label, start, stop in steps:
             values = take(numbers[label], start, stop)
@@ -54,12 +54,12 @@ def complete_rows(
                     f"{label} has a missing value in {_first_place(~finite, start)} (counting "
                     'from 0). Fill it in, or pass missing="drop" to leave such rows out.'
                 )
-            gaps.append((start, stop, on_host(finite.reshape(stop - start, -1).all(axis=1))))
+            gaps.append(start + on_host(np.flatnonzero(~finite)) // (finite.size // (stop - start)))
         return gaps
 
-    def merge(gaps: list[tuple[int, int, Mask]]) -> None:
-        for start, stop, complete in gaps:
-            keep[start:stop] &= complete
+    def merge(gaps: list[Integers]) -> None:
+        for incomplete in gaps:
+            keep[incomplete] = False
 
     tasks = []
     for label, values in numbers.items():

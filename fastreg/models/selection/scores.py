@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg.data.factors import row_ranges
 from fastreg.data.parts import Array, Floats, Integers
+from fastreg.data.rows import kernel_vector
 from fastreg.metrics import Outcomes
 from fastreg.models.refitting import Scoring
 from fastreg.models.selection.held_out import HeldOut
@@ -40,6 +42,8 @@ class ByFold(NamedTuple):
     @classmethod
     def joined(cls, parts: Iterable[ByFold]) -> ByFold:
         folds, outcomes = zip(*parts, strict=True)
+        if len(folds) == 1:
+            return cls(folds[0], outcomes[0])
         return cls(
             np.concatenate(folds), Outcomes(*map(np.concatenate, zip(*outcomes, strict=True)))
         )
@@ -61,16 +65,25 @@ class Tally(NamedTuple):
             )
             if scoring.unit_deviance is None:
                 continue
-            observed, weights = scoring.vectors(len(folds))
-            used = (folds >= 0) & (weights > 0)
-            observed, predicted, weights = observed[used], predicted[used], weights[used]
+            observed = kernel_vector(scoring.observed, 0, len(folds))
+            used, weights = folds >= 0, None
+            if scoring.weights is not None:
+                weights = kernel_vector(scoring.weights, 0, len(folds))
+                used &= weights > 0
+            if not used.all():
+                observed, predicted, folds = observed[used], predicted[used], folds[used]
+                weights = None if weights is None else weights[used]
+            losses = np.empty(len(folds))
             with np.errstate(all="ignore"):  # another kind of fit may predict outside the range
-                losses = weights * scoring.unit_deviance(observed, predicted)
-            deviances.append(np.bincount(folds[used], losses, n_folds))
+                for start, stop in row_ranges(len(folds)):
+                    span = slice(start, stop)
+                    losses[span] = scoring.unit_deviance(observed[span], predicted[span])
+                if weights is not None:
+                    losses *= weights
+            deviances.append(np.bincount(folds, losses, n_folds))
             if scoring.classifies:
-                classes.append(
-                    ByFold(first + folds[used], Outcomes.of(observed, predicted, weights))
-                )
+                outcomes = Outcomes.of(observed, predicted, weights)
+                classes.append(ByFold(first + folds if first else folds, outcomes))
         totals: Any = np.concatenate(deviances) if deviances else None
         return cls(Errors.joined(errors), totals, ByFold.joined(classes) if classes else None)
 
@@ -135,17 +148,12 @@ def _score_rows(folds: Integers, predicted: Floats, scoring: Scoring) -> Scores:
 
 
 def _class_scores(outcomes: Outcomes, threshold: float) -> tuple[float, ...]:
-    recall = outcomes.recall(threshold)
-    return (
-        outcomes.auc(),
-        outcomes.precision(threshold),
-        recall,
-        recall,
-        outcomes.specificity(threshold),
-    )
+    calls = outcomes.calls(threshold)
+    return outcomes.auc(), calls.precision, calls.recall, calls.recall, calls.specificity
 
 
 def _split(outcomes: Outcomes, labels: Integers) -> Iterator[Outcomes]:
+    labels = labels.astype(np.min_scalar_type(labels.max()))  # NumPy sorts short ones by radix
     order = np.argsort(labels, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
         yield Outcomes(*(column[rows] for column in outcomes))
