@@ -90,3 +90,15 @@ def test_edges():
 def test_bad_input(score, actual, predicted, message):
     with pytest.raises(ValueError, match=message):
         score(actual, predicted)
+
+
+@pytest.mark.parametrize("digits", [0, 2, 15])
+def test_class_scores_of_many_rows_with_ties(rng, digits):
+    chance = rng.random((150_000, 2)).round(digits)[:, 0]  # not contiguous
+    actual = rng.random(len(chance)) < 0.2 + 0.5 * chance
+    assert metrics.auc(actual, chance) == pytest.approx(theirs.roc_auc_score(actual, chance), 1e-13)
+    assert metrics.auc(actual, chance, weights=np.full(len(chance), 2.0)) == pytest.approx(
+        metrics.auc(actual, chance), 1e-13
+    )
+    assert metrics.precision(actual, chance) == theirs.precision_score(actual, chance > 0.5)
+    assert metrics.specificity(actual, chance) == theirs.recall_score(~actual, chance <= 0.5)

@@ -89,7 +89,7 @@ def add_sparse(
             gram[slot, slot] += value * value
             for before in range(first, at):
                 other, theirs = entry_at(chunk, before)
-                # With no entry, zero goes to the upper triangle, where `add_row` never waits for it.
+                # No entry adds zero to the upper triangle, so that `add_row` never waits for it.
                 line = max(slot, other) * np.uint64(other > 0)
                 gram[line, slot + other - line] += value * (root * theirs)
 

@@ -7,6 +7,7 @@ from typing import Any
 from numba import types
 
 from fastreg.kernels.chunk import BLOCK_ROWS, SPARE, WEIGHT, Chunk, Scratch
+from fastreg.kernels.entries import entry_at, entry_span
 from fastreg.kernels.exact import (
     add_product,
     emit_add_product,
@@ -15,7 +16,6 @@ from fastreg.kernels.exact import (
     emit_two_sum,
     two_sum,
 )
-from fastreg.kernels.entries import entry_at, entry_span
 from fastreg.kernels.jit import Matrix, ReadMatrix, ReadVector, Vector, inner, kernel
 from fastreg.kernels.pack import emit_prefetch_share, pack
 from fastreg.kernels.simd import LANES, Code, Value, Variable, vectorised

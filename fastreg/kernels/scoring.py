@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from fastreg.kernels.chunk import BLOCK_ROWS, SPARE, TILE, WEIGHT, Chunk, Scratch
 from fastreg.kernels.elementary import Primitives
-from fastreg.kernels.families import DISTRIBUTIONS, LINKS
 from fastreg.kernels.entries import entry_at, entry_span
+from fastreg.kernels.families import DISTRIBUTIONS, LINKS
 from fastreg.kernels.jit import Matrix, ReadVector, Vector, inner, kernel
 from fastreg.kernels.pack import emit_prefetch_share, pack
 from fastreg.kernels.products import add_dense, add_sparse

@@ -94,7 +94,7 @@ def cluster_sums(
     entries: list[tuple[Floats, Integers, Integers]] = []
     checksums: list[int] = []
     shape = n_clusters, len(rows.sparse_positions)
-    # A cell for each cluster and column is far cheaper than sorting the entries, if it is no larger.
+    # A cell for each cluster and column costs less than sorting, unless entries are fewer.
     cells = np.zeros(shape) if math.prod(shape) <= rows.n_rows * rows.entries_per_row else None
 
     def work(pieces: Iterator[Piece]) -> _Made:
@@ -117,6 +117,8 @@ def cluster_sums(
     for_pieces(rows, work, merge, row_time(rows, 50), made_per_row=working.n_dense)
     rows.verify(sum(checksums))
     if not entries:
-        return ClusterSums(dense, sparse.csr_array(shape if cells is None else cells), working.slots)
+        return ClusterSums(
+            dense, sparse.csr_array(shape if cells is None else cells), working.slots
+        )
     values, *places = map(np.concatenate, zip(*entries, strict=True))
     return ClusterSums(dense, sparse.csr_array((values, places), shape), working.slots)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.data.factors import Factor, Level
+from fastreg.data.factors import Factor, Level, looked_up, occurring
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.data.rows import Rows
@@ -119,8 +119,9 @@ def number_clusters(factor: Factor, used: Mask) -> tuple[list[Level], Integers]:
             f"cluster is missing in row {missing.argmax()}, which the fit used. "
             "Fill it in, or fit without such rows."
         )
-    occurs = np.bincount(factor.codes[used], minlength=1) > 0
-    places = (np.cumsum(occurs, dtype=np.int64) - 1)[np.where(used, factor.codes, 0)] * used
+    occurs = occurring(factor.codes, len(factor.levels), used)
+    places = looked_up(np.append(np.cumsum(occurs, dtype=np.int64) - 1, 0), factor.codes)
+    places *= used
     return list(compress(factor.levels, occurs.tolist())), places
 
 
@@ -156,14 +157,21 @@ def _row_sums(
     scores, lonely = weights * residuals, np.zeros(())
     totals = int(np.count_nonzero(weights)), float((scores * residuals).sum())
     if power:
-        leverage = weights * np.nan_to_num(squared_lengths(solution, rows), copy=False)
-        alone = leverage > FULL_LEVERAGE
-        scores /= np.where(alone, np.inf, 1 - leverage) ** power
+        # In place, since fresh memory for each step would cost more than the passes do.
+        divisors = np.nan_to_num(squared_lengths(solution, rows), copy=False)
+        divisors *= weights
+        alone = divisors > FULL_LEVERAGE
+        np.subtract(1.0, divisors, out=divisors)
+        divisors[alone] = np.inf
+        divisors **= power
+        scores /= divisors
         if alone.any():
             lonely = whitened_products(weights * alone)
     # The squares of tiny or huge scores would leave the range of a float.
-    unit = float(abs(scores).max() / np.sqrt(weights.max() or 1.0)) or 1.0
-    return _RowSums(*totals, whitened_products((scores / unit) ** 2) * unit**2, lonely)
+    unit = float(max(scores.max(), -scores.min()) / np.sqrt(weights.max() or 1.0)) or 1.0
+    scores /= unit
+    scores *= scores
+    return _RowSums(*totals, whitened_products(scores) * unit**2, lonely)
 
 
 def _batches(clusters: Integers, used: Integers, width: int) -> Iterator[Integers]:

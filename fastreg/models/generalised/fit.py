@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,7 @@ from fastreg.models.per_row import per_row, predict_chunks
 from fastreg.models.refitting import Scoring, check_unchanged
 from fastreg.models.training import Functions, Sample, Training, check_choice
 from fastreg.passes.glm import score_rows, spans_of
+from fastreg.passes.threads import run_in_order
 from fastreg.report.document import Document
 from fastreg.report.summary import brief, generalised_summary, quartile_section
 from fastreg.solvers.covariance import Covariance
@@ -173,13 +175,19 @@ class GeneralisedFit(InferentialFit):
     def _by_row(self, member: str) -> Floats:
         """Return a member of `Family.rows` for every row."""
         eta, rows = self.linear_predictor, self._rows_for("a result for each row").rows
-        assert rows.response is not None
+        response = rows.response
+        assert response is not None
         check_unchanged(rows)
         result = np.zeros_like(eta)
-        for span in spans_of(eta):
-            weights = 1.0 if rows.weights is None else take(rows.weights, *span)
-            values = self._family.rows(take(rows.response, *span), weights, take(eta, *span))
-            result[slice(*span)] = getattr(values, member)
+
+        def fill(spans: Iterator[tuple[int, int]]) -> None:
+            for span in spans:
+                weights = 1.0 if rows.weights is None else take(rows.weights, *span)
+                values = self._family.rows(take(response, *span), weights, take(eta, *span))
+                result[slice(*span)] = getattr(values, member)
+
+        threads = rows.threads if rows.device is None else 1
+        run_in_order([[span] for span in spans_of(eta)], fill, lambda _: None, threads)
         return result
 
     @per_row
