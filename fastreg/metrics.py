@@ -108,7 +108,8 @@ class Outcomes(NamedTuple):
         check_threshold(threshold)
         counts = np.zeros(4)
         for start, stop in row_ranges(len(self.predicted)):  # shorter sums round less
-            counts += count_calls(*(column[start:stop] for column in self), float(threshold))
+            events, others, predicted = (column[start:stop] for column in self)
+            counts += count_calls(events, others, predicted, float(threshold))
         return Calls(*counts)
 
     def auc(self) -> float:

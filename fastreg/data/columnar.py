@@ -12,7 +12,7 @@ import numpy as np
 
 from fastreg.data.factors import Factor, make_factor
 from fastreg.data.parts import Array, Computed, Mask, Values, joined, take
-from fastreg.data.storage import BOOLEAN, CATEGORY, DATE, NUMBER, TEXT, NumpyColumn
+from fastreg.data.storage import BOOLEAN, CATEGORY, DATE, NUMBER, TEXT, NumpyColumn, with_nan
 
 _SHORT = 2**14  # rows
 _MANY_ROWS = 200_000
@@ -33,6 +33,20 @@ def _in_zone(times: Array, zone: str | None) -> Any:
     import pandas as pd
 
     return pd.DatetimeIndex(times, tz="UTC").tz_convert(zone).array
+
+
+def _from_buffers(array: Any) -> Callable[[int, int], Array]:
+    """Read Arrow numbers that have nulls. The libraries' own conversions are far slower."""
+    validity, stored = array.buffers()
+    bits, first, end = np.frombuffer(validity, np.uint8), array.offset, array.offset + len(array)
+    values = np.frombuffer(stored, array.type.to_pandas_dtype(), end)
+
+    def compute(start: int, stop: int) -> Array:
+        start, stop = first + start, min(first + stop, end)
+        gaps = np.unpackbits(~bits[start // 8 : (stop + 7) // 8], bitorder="little").view(bool)
+        return with_nan(values[start:stop], gaps[start % 8 :][: stop - start])
+
+    return compute
 
 
 class _Stored(NamedTuple):
@@ -78,6 +92,8 @@ class PolarsColumn:
     def _chunk_numbers(self, chunk: Any) -> Values:
         if self._is_native and not chunk.null_count():
             return chunk.to_numpy()
+        if self._is_native and len(self) > _SHORT and "pyarrow" in sys.modules:
+            return Computed(_from_buffers(chunk.to_arrow()), self._is_single)
 
         def compute(start: int, stop: int) -> Array:
             block = chunk.slice(start, stop - start)
@@ -189,6 +205,8 @@ class ArrowColumn:
     def _chunk_numbers(self, chunk: Any) -> Values:
         if self._is_native and not chunk.null_count:
             return chunk.to_numpy()
+        if self._is_native and len(self) > _SHORT:
+            return Computed(_from_buffers(chunk), self._is_single)
 
         def compute(start: int, stop: int) -> Array:
             block = chunk.slice(start, stop - start).cast("float64", safe=False)

@@ -14,7 +14,7 @@ _FEWEST_ROWS = 20_000  # fewer would not pay for loading the kernel
 
 
 def factor_of_objects(objects: Array) -> Factor:
-    """Read each distinct object once. Telling them apart by address is ten times as quick."""
+    """Read each distinct object once. Telling them apart by address is far quicker."""
     if len(objects) < _FEWEST_ROWS:
         return _by_value(objects)
     interface = {**objects.__array_interface__, "typestr": np.dtype(np.int64).str, "descr": None}

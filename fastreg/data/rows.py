@@ -25,6 +25,7 @@ from fastreg.data.parts import (
 )
 from fastreg.data.storage import is_single_precision
 from fastreg.kernels.chunk import DTYPES, WIDTH, Chunk, padded
+from fastreg.kernels.labels import put_slots
 from fastreg.lazy import lazy
 
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
@@ -75,8 +76,9 @@ class Piece(NamedTuple):
         chunk, n_dense = self.chunk, len(columns) + 1
         weights = chunk.table[len(chunk.table) - chunk.weighted :]
         table = np.vstack([table_line(columns.T, chunk.start), weights])
-        moved = chunk.entry_slots + (padded(n_dense) - padded(chunk.n_dense))
-        slots = np.where(chunk.entry_slots < 0, -1, moved)
+        slots = chunk.entry_slots
+        if move := padded(n_dense) - padded(chunk.n_dense):
+            slots = slots + move * (slots >= 0)
         chunk = chunk._replace(table=table, n_dense=n_dense, entry_slots=slots)
         return Piece(chunk, [*self.arrays, columns])
 
@@ -277,9 +279,8 @@ class Rows:
         shape = stop - start, len(self._coded)
         slots, values = np.empty(shape, np.int64), np.ones(shape)
         for j, (part, slot_of_code) in enumerate(self._coded):
-            slots[:, j] = (
-                slot_of_code.take(take(part.codes, start, stop)) if len(slot_of_code) else -1
-            )
+            codes = np.ascontiguousarray(take(part.codes, start, stop), np.int32)
+            put_slots(codes, slot_of_code, j, slots)
             if part.values is not None:
                 values[:, j] = take(part.values, start, stop)
         return np.arange(0, slots.size + 1, shape[1]), slots.ravel(), values.ravel()

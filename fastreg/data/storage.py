@@ -16,6 +16,7 @@ import numpy as np
 
 from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.factors import Factor, is_missing, make_factor
+from fastreg.data.objects import factor_of_objects
 from fastreg.data.parts import Array, Computed, Floats, Mask, Values, take
 from fastreg.lazy import lazy
 
@@ -70,6 +71,12 @@ def is_single_precision(values: Values) -> bool:
     if isinstance(values, Computed):
         return values.single_precision
     return _is_short_float(values.dtype)
+
+
+def with_nan(values: Array, gaps: Mask) -> Floats:
+    result = values.astype(np.float64)
+    np.copyto(result, np.nan, where=gaps)
+    return result
 
 
 def _columnar() -> Any:
@@ -252,7 +259,7 @@ class _MaskedColumn:
     def numbers(self) -> Values:
         values, mask = self._data.numbers(), self._mask
         return Computed(
-            lambda start, stop: np.where(mask[start:stop], np.nan, take(values, start, stop)),
+            lambda start, stop: with_nan(take(values, start, stop), mask[start:stop]),
             is_single_precision(values),
         )
 
@@ -287,6 +294,13 @@ class _PandasColumn:
         series, array = self._series, self._series.array
         if series.dtype == object:
             return Computed(lambda start, stop: _objects_as_floats(series.to_numpy(), start, stop))
+        if hasattr(array, "_data") and hasattr(array, "_mask"):  # public calls cost far more
+
+            def unmask(start: int, stop: int) -> Floats:
+                held = series.array
+                return with_nan(held._data[start:stop], held._mask[start:stop])
+
+            return Computed(unmask, _is_short_float(array.dtype))
         dtype = getattr(array.dtype, "subtype", array.dtype)  # a sparse column's values
         return Computed(
             lambda start, stop: series.array[start:stop].to_numpy(np.float64, na_value=np.nan),
@@ -299,6 +313,8 @@ class _PandasColumn:
             return make_factor(array.codes, array.categories.tolist(), declared=True)
         if getattr(array.dtype, "storage", None) == "pyarrow":
             return _columnar().arrow_column(array.__arrow_array__()).factor()
+        if self._series.dtype == object or getattr(array.dtype, "storage", None) == "python":
+            return factor_of_objects(np.asarray(array))
         codes, labels = self._series.factorize()
         return make_factor(codes, labels.tolist())
 

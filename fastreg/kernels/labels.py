@@ -44,8 +44,7 @@ def number_objects(
 
 @kernel
 def put_slots(codes: Codes, slot_of_code: ReadIntVector, term: int, slots: IntMatrix) -> None:
-    """Fill one term's column of `slots`. A code out of range, as in a row left out, has no slot."""
-    n_codes = np.uint64(len(slot_of_code))
+    """Fill one term's column of `slots`. The code -1, of a row left out, counts as the last."""
+    last = np.uint64(len(slot_of_code) - 1)
     for i in range(len(codes)):
-        code = np.uint64(codes[i])
-        slots[i, term] = slot_of_code[code] if code < n_codes else -1
+        slots[i, term] = slot_of_code[min(np.uint64(codes[i]), last)] if len(slot_of_code) else -1

@@ -143,9 +143,10 @@ class InferentialFit(TTests, Diagnosable, Steppable, Fit):
 
     @staticmethod
     def _interval_table(new: Data, centre: Floats, lower: Floats, upper: Floats) -> pd.DataFrame:
-        result = table({"fit": on_host(centre), "lower": on_host(lower), "upper": on_host(upper)})
-        index = getattr(new.source.frame, "index", None)
-        return result if index is None else result.set_axis(index)
+        import pandas as pd
+
+        columns = {"fit": on_host(centre), "lower": on_host(lower), "upper": on_host(upper)}
+        return pd.DataFrame(columns, getattr(new.source.frame, "index", None), copy=False)
 
     def _loadings(self) -> Floats:
         """Return each coefficient, by position, as a column that combines the effects."""

@@ -264,7 +264,8 @@ class LinearFit(InferentialFit):
                 variance += np.divide(
                     self.sigma**2, take(rows.weights, 0, rows.n_rows), dtype=float
                 )
-        margin = critical * np.sqrt(variance)
+        margin = np.sqrt(variance, out=variance)
+        margin *= critical
         return self._interval_table(data, centre, centre - margin, centre + margin)
 
     def _working_residuals(self) -> Floats:
