@@ -22,6 +22,10 @@ def check_flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def check_missing(missing: str) -> None:
+    check_choice("missing", missing, ("drop", "raise"))
+
+
 def is_whole(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.data.design import check_missing
+from fastreg.arguments import check_missing
 from fastreg.data.factors import plain_level, row_ranges
 from fastreg.data.frames import Frame
 from fastreg.data.parts import Floats, Values, take
@@ -90,7 +90,7 @@ def log_loss(actual: Any, predicted: Any, **options: Any) -> float:
     return _outcomes(actual, predicted, **options).log_loss()
 
 
-class Outcomes(NamedTuple):
+class BinaryOutcomes(NamedTuple):
     """For each row, the weight of its events and of its other outcomes, and the prediction."""
 
     events: Floats
@@ -98,7 +98,7 @@ class Outcomes(NamedTuple):
     predicted: Floats
 
     @classmethod
-    def of(cls, observed: Floats, predicted: Floats, weights: Floats | None) -> Outcomes:
+    def of(cls, observed: Floats, predicted: Floats, weights: Floats | None) -> BinaryOutcomes:
         events, others = np.ascontiguousarray(observed), 1 - observed
         if weights is not None:
             events, others = weights * events, weights * others
@@ -205,11 +205,11 @@ def _outcomes(
     positive: Any = None,
     weights: Any = None,
     missing: str = "raise",
-) -> Outcomes:
+) -> BinaryOutcomes:
     frame = _frame(actual, predicted, weights)
     is_number = {name: frame.column(name).kind in (NUMBER, BOOLEAN) for name in frame.names}
     if positive is not None or not is_number["actual"]:
-        return Outcomes.of(
+        return BinaryOutcomes.of(
             *_usable(frame, missing, **_coded(frame, is_number["predicted"], positive))
         )
     observed, guess, weight = _usable(frame, missing)
@@ -219,7 +219,7 @@ def _outcomes(
             f"actual holds {observed[allowed.argmin()]:g}, where 0 or 1 is needed. Name the event "
             "with positive=, or give proportions their numbers of trials as weights=."
         )
-    return Outcomes.of(observed, guess, weight)
+    return BinaryOutcomes.of(observed, guess, weight)
 
 
 def _coded(frame: Frame, is_number: bool, positive: Any) -> dict[str, Floats]:

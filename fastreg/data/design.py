@@ -5,13 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from fastreg.arguments import check_choice
 from fastreg.data.parts import Mask, Part, Values
-
-
-def check_missing(missing: str) -> None:
-    check_choice("missing", missing, ("drop", "raise"))
-
 
 Functions = Mapping[str, Callable[..., Any]]  # that a formula may call, by name
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastreg.arguments import check_missing
 from fastreg.data.arrays import ArrayDesign, ArraySource
-from fastreg.data.design import check_missing
 from fastreg.data.limits import check_summary_size
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask

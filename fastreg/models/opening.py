@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from fastreg.arguments import check_flag
+from fastreg.arguments import check_flag, check_missing
 from fastreg.data.arrays import ArraySource
-from fastreg.data.design import Functions, Source, check_missing
+from fastreg.data.design import Functions, Source
 from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.slips import looks_swapped, swapped
 from fastreg.data.streams import StreamFrame, as_stream, refuse_streams

@@ -9,10 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastreg.arguments import check_choice as check_choice
 from fastreg.data.arrays import ArrayDesign, ArraySource
-from fastreg.data.design import Columns, Design, Source
-from fastreg.data.design import Functions as Functions
+from fastreg.data.design import Columns, Design, Functions, Source
 from fastreg.data.frames import read_numbers
 from fastreg.data.parts import Floats, Mask, Values, take
 from fastreg.data.rows import Rows, combined

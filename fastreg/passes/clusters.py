@@ -16,8 +16,7 @@ from fastreg.data.rows import Piece, Rows
 from fastreg.data.streams.labels import check_one_type
 from fastreg.kernels.chunk import new_scratch, padded
 from fastreg.kernels.groups import add_by_group, add_entries_by_group
-from fastreg.passes.blas import matmul
-from fastreg.passes.products import Change, WorkingColumns
+from fastreg.passes.products import Change, WorkingColumns, mixed_products
 from fastreg.passes.ranges import for_pieces, row_time
 
 _Made = list[tuple[Piece, Floats, int]]
@@ -31,12 +30,7 @@ class ClusterSums(NamedTuple):
     slots: Integers  # of each position, among the columns of both
 
     def products(self) -> Floats:
-        products = matmul(self.dense.T, self.dense)
-        if self.entries.shape[1]:
-            cross = self.entries.T @ self.dense
-            products = np.block(
-                [[products, cross.T], [cross, (self.entries.T @ self.entries).toarray()]]
-            )
+        products = mixed_products(self.dense, self.entries if self.entries.shape[1] else None)
         return products[np.ix_(self.slots, self.slots)]
 
     def in_order(self) -> ClusterSums:

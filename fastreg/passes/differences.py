@@ -9,8 +9,7 @@ from scipy import sparse
 from fastreg.data.parts import Floats, Integers, take
 from fastreg.data.rows import Piece, Rows
 from fastreg.kernels.chunk import new_scratch, padded
-from fastreg.passes.blas import matmul
-from fastreg.passes.products import Change, WorkingColumns
+from fastreg.passes.products import Change, WorkingColumns, mixed_products
 
 _VALUES_PER_PIECE = 2**18
 _SHUFFLED_SLABS = 16  # rows out of order are read once for each slab
@@ -34,18 +33,10 @@ def difference_products(
         places = order.take(np.arange(start - 1, min(start + slab, len(order)) + 1), mode="clip")
         parts = _gather(rows, working, places, step)
         differences = [part[1:] - part[:-1] for part in parts]
-        first += _products(*(part[1:] for part in differences))
-        second += _products(*(part[1:] - part[:-1] for part in differences))
+        first += mixed_products(*(part[1:] for part in differences))
+        second += mixed_products(*(part[1:] - part[:-1] for part in differences))
     by_position = np.ix_(working.slots, working.slots)
     return first[by_position], second[by_position]
-
-
-def _products(dense: Floats, entries: Any = None) -> Floats:
-    products = matmul(dense.T, dense)
-    if entries is None:
-        return products
-    cross = entries.T @ dense
-    return np.block([[products, cross.T], [cross, (entries.T @ entries).toarray()]])
 
 
 def _pieces(rows: Rows, ascending: Integers, step: int) -> Iterator[tuple[Piece, slice]]:

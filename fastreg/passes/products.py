@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from fastreg.kernels.pack import SHIFT_ROWS, choose_shift
 from fastreg.kernels.products import add_products
 from fastreg.kernels.project import project
 from fastreg.kernels.refine import add_gradient, shifted_dot
+from fastreg.passes.blas import matmul
 from fastreg.passes.chunks import merged_by, on_first_chunk, over_chunks
 from fastreg.passes.device import also_on_device
 from fastreg.passes.ranges import for_pieces, row_time
@@ -182,3 +183,12 @@ def changed_products(
             sums.checksum += checksum
 
     return _add_up(rows, working.slots, work, working.n_dense).gram
+
+
+def mixed_products(dense: Floats, entries: Any = None) -> Floats:
+    """Return the cross-products of some dense columns, followed by any in a sparse matrix."""
+    products = matmul(dense.T, dense)
+    if entries is None:
+        return products
+    cross = entries.T @ dense
+    return np.block([[products, cross.T], [cross, (entries.T @ entries).toarray()]])

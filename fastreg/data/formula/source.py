@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.design import Columns, Functions, check_missing
+from fastreg.arguments import check_missing
+from fastreg.data.design import Columns, Functions
 from fastreg.data.factors import Level, occurring
 from fastreg.data.formula import layout
 from fastreg.data.formula.evaluator import Evaluator, Learnt

@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg.data.design import Design
+from fastreg.arguments import check_choice
+from fastreg.data.design import Design, Functions
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, take
 from fastreg.data.rows import Rows
 from fastreg.data.streams import as_stream
+from fastreg.exceptions import OTHER_ROWS
 from fastreg.kernels.scoring import INFORMATION
 from fastreg.lazy import lazy
 from fastreg.models.generalised.family import Family
@@ -25,7 +27,7 @@ from fastreg.models.generalised.state import GeneralisedState, fit_rows
 from fastreg.models.inference import InferentialFit, by_name, from_state_field
 from fastreg.models.per_row import per_row, predict_chunks
 from fastreg.models.refitting import Scoring, check_unchanged
-from fastreg.models.training import Functions, Sample, Training, check_choice
+from fastreg.models.training import Sample, Training
 from fastreg.passes.glm import score_rows, spans_of
 from fastreg.passes.threads import run_in_order
 from fastreg.report.document import Document
@@ -317,14 +319,14 @@ class GeneralisedFit(InferentialFit):
 
         training, found = outcome.first_pass(summarise)
         if not Moments(state.estimate.products, point.shift, self.nobs, 0.0).matches(found):
-            raise ValueError("These are not the rows that the model was fitted to.")
+            raise ValueError(OTHER_ROWS)
         return from_state(replace(state, sample=Sample.of(training.rows)), training)
 
     def summary(self) -> Document:
         """Return R's summary table, to print or to show in a notebook."""
         quartiles, state = [], self._state
         if self._has_rows_in_memory and self.df_resid:
-            used = self._rows_for("summary()").weights() > 0
+            used = self._rows_for("summary()").rows.used()
             quartiles = quartile_section("Deviance residuals", self.residuals[used])
         notes = [state.trouble] if state.trouble else []
         if math.isnan(self.dispersion):

@@ -11,7 +11,7 @@ import numpy as np
 from fastreg.data.factors import row_ranges
 from fastreg.data.parts import Array, Floats, Integers
 from fastreg.data.rows import kernel_vector
-from fastreg.metrics import Outcomes
+from fastreg.metrics import BinaryOutcomes
 from fastreg.models.refitting import Scoring
 from fastreg.models.selection.held_out import HeldOut
 from fastreg.passes.held_out import Errors, errors_by_fold
@@ -37,7 +37,7 @@ class ByFold(NamedTuple):
     """Two-class outcomes, and the fold of each."""
 
     folds: Integers
-    outcomes: Outcomes
+    outcomes: BinaryOutcomes
 
     @classmethod
     def joined(cls, parts: Iterable[ByFold]) -> ByFold:
@@ -45,7 +45,7 @@ class ByFold(NamedTuple):
         if len(folds) == 1:
             return cls(folds[0], outcomes[0])
         return cls(
-            np.concatenate(folds), Outcomes(*map(np.concatenate, zip(*outcomes, strict=True)))
+            np.concatenate(folds), BinaryOutcomes(*map(np.concatenate, zip(*outcomes, strict=True)))
         )
 
 
@@ -82,7 +82,7 @@ class Tally(NamedTuple):
                     losses *= weights
             deviances.append(np.bincount(folds, losses, n_folds))
             if scoring.classifies:
-                outcomes = Outcomes.of(observed, predicted, weights)
+                outcomes = BinaryOutcomes.of(observed, predicted, weights)
                 classes.append(ByFold(first + folds if first else folds, outcomes))
         totals: Any = np.concatenate(deviances) if deviances else None
         return cls(Errors.joined(errors), totals, ByFold.joined(classes) if classes else None)
@@ -147,16 +147,16 @@ def _score_rows(folds: Integers, predicted: Floats, scoring: Scoring) -> Scores:
     return Scores(numbers, weights[numbers], by_fold, pooled, predicted)
 
 
-def _class_scores(outcomes: Outcomes, threshold: float) -> tuple[float, ...]:
+def _class_scores(outcomes: BinaryOutcomes, threshold: float) -> tuple[float, ...]:
     calls = outcomes.calls(threshold)
     return outcomes.auc(), calls.precision, calls.recall, calls.recall, calls.specificity
 
 
-def _split(outcomes: Outcomes, labels: Integers) -> Iterator[Outcomes]:
+def _split(outcomes: BinaryOutcomes, labels: Integers) -> Iterator[BinaryOutcomes]:
     labels = labels.astype(np.min_scalar_type(labels.max()))  # NumPy sorts short ones by radix
     order = np.argsort(labels, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
-        yield Outcomes(*(column[rows] for column in outcomes))
+        yield BinaryOutcomes(*(column[rows] for column in outcomes))
 
 
 class MeanPrediction:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastreg.data.folds import Folds
 from fastreg.data.rows import Rows
-from fastreg.metrics import Outcomes
+from fastreg.metrics import BinaryOutcomes
 from fastreg.models.per_row import on_chunk, without_rows
 from fastreg.models.refitting import scoring_of
 from fastreg.models.selection.held_out import (
@@ -141,4 +141,4 @@ def _grouped(classes: ByFold) -> ByFold:
     is_first[1:] = (folds[1:] != folds[:-1]) | (predicted[1:] != predicted[:-1])
     groups = np.cumsum(is_first) - 1
     events, others = (np.bincount(groups, each[order]).astype(float) for each in (events, others))
-    return ByFold(folds[is_first], Outcomes(events, others, predicted[is_first]))
+    return ByFold(folds[is_first], BinaryOutcomes(events, others, predicted[is_first]))
