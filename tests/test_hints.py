@@ -71,9 +71,9 @@ def test_y_before_x(data):
 
 
 @pytest.mark.parametrize("formula", ["y ~ a + a^2", "y ~ a**2", "y ~ (a)^3", "y ~ log(a)^2"])
-def test_a_power_outside_a_call_is_refused(data, formula):
-    with pytest.raises(ValueError, match=r"I\(x\^2\)"):
-        fr.lm(formula, data)
+def test_a_power_outside_a_call_does_nothing_and_warns(data, formula):
+    with pytest.warns(fr.FitWarning, match=r"I\(x\^2\)"):
+        assert fr.lm(formula, data.assign(a=data.a.abs() + 1)).terms in [("a",), ("log(a)",)]
 
 
 def test_arguments_out_of_place(data):

@@ -8,6 +8,8 @@ from typing import Any
 from formulaic.parser.algos import tokens_to_ast
 from formulaic.parser.types import ASTNode, Operator, OperatorResolver, Token
 
+from fastreg.exceptions import warn
+
 MAX_TERMS = 50_000
 _MAX_PRODUCTS = 2_000_000  # tried for one operator, most of which may be repeats
 
@@ -70,8 +72,8 @@ class Expansion:
                 )
             elif symbol == "^":
                 if isinstance(left, Token) and left.token != DOT and int(right.token) > 1:
-                    raise ValueError(
-                        "In a formula, ^ crosses terms, so on one variable it would do nothing. "
+                    warn(
+                        "In a formula, ^ crosses terms, so on one variable it does nothing. "
                         "For a power, write I(x^2) or poly(x, 2)."
                     )
                 products = _power(products, int(right.token))
