@@ -115,7 +115,7 @@ class PolarsColumn:
             if np.count_nonzero(missed := codes < 0) > series.null_count():
                 rest = series.filter(missed)
                 found, more = self._encode(rest, rest)
-                codes = codes.astype(np.int64)  # polars' own memory is read-only
+                codes = codes.astype(np.int32)  # polars' own memory is read-only
                 codes[missed] = np.where(found < 0, -1, found.astype(np.int64) + len(labels))
                 labels += more
             return make_factor(codes, labels)
@@ -149,9 +149,11 @@ class PolarsColumn:
 
     @staticmethod
     def _codes(enum: Any) -> Array:
+        import polars as pl
+
         codes = enum.to_physical()
         return np.asarray(
-            (codes.cast(int).fill_null(-1) if codes.null_count() else codes).to_numpy()
+            (codes.cast(pl.Int32).fill_null(-1) if codes.null_count() else codes).to_numpy()
         )
 
     def originals(self) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -81,9 +82,35 @@ def make_factor(codes: Array, labels: Sequence[Any], *, declared: bool = False) 
     if not declared:
         levels.sort()
     place: dict[Level | None, int] = {level: code for code, level in enumerate(levels)}
-    dtype = np.min_scalar_type(-len(levels) - 1)
-    table = np.array([*(place.get(level, -1) for level in plain), -1], dtype)
+    table = np.array([*(place.get(level, -1) for level in plain), -1], _code_type(len(levels)))
     return Factor(looked_up(table, codes), tuple(levels), order if declared else ())
+
+
+def factor_of_integers(values: Array) -> Factor:
+    """Like `make_factor`, with no Python for each level, since clusters may number millions."""
+    low, high = int(values.min()), int(values.max())
+    if high - low < len(values):  # they are codes already
+        codes = np.empty(len(values), np.min_scalar_type(high - low))
+        np.subtract(values, values.dtype.type(low), out=codes, dtype=np.int64, casting="unsafe")
+        seen = occurring(codes, high - low + 1)
+        levels, places = tuple(compress(range(low, high + 1), seen.tolist())), np.cumsum(seen) - 1
+    else:
+        distinct, codes = _distinct(values)
+        order = np.argsort(distinct)
+        levels, places = tuple(distinct[order].tolist()), np.argsort(order)
+    return Factor(looked_up(places.astype(_code_type(len(levels))), codes), levels)
+
+
+def _distinct(values: Array) -> tuple[Array, Array]:
+    """Return the distinct numbers, and each row's place among them."""
+    if (pandas := sys.modules.get("pandas")) is None or not hasattr(pandas, "factorize"):
+        return np.unique(values, return_inverse=True)  # slower than hashing, but not than importing
+    codes, distinct = pandas.factorize(values.astype(values.dtype.newbyteorder("="), copy=False))
+    return distinct, codes
+
+
+def _code_type(n_levels: int) -> np.dtype[Any]:
+    return np.min_scalar_type(-n_levels - 1)
 
 
 def looked_up(table: Array, codes: Array) -> Array:

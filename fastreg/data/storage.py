@@ -15,7 +15,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from fastreg.data.device import is_on_device, unsupported
-from fastreg.data.factors import Factor, is_missing, make_factor
+from fastreg.data.factors import Factor, factor_of_integers, is_missing, make_factor
 from fastreg.data.objects import factor_of_objects
 from fastreg.data.parts import Array, Computed, Floats, Mask, Values, take
 from fastreg.lazy import lazy
@@ -24,7 +24,6 @@ from fastreg.lazy import lazy
 NUMBER, BOOLEAN, TEXT, CATEGORY = "numbers", "booleans", "text", "categories"
 DATE = "dates or times"
 
-_DENSE_CODES = 10_000
 _SPELT_CATEGORIES = "datetime64", "timedelta64", "date", "time", "period", "interval"
 _NUMPY_KINDS = (
     dict.fromkeys("iuf", NUMBER)
@@ -220,11 +219,8 @@ class NumpyColumn:
         if array.dtype.kind == "b":
             return make_factor(array.view(np.int8), (False, True))
         if array.dtype.kind in "iu" and len(array):
-            low, high = int(array.min()), int(array.max())
-            if high - low < min(len(array), _DENSE_CODES):  # they are codes already
-                codes = np.subtract(array, array.dtype.type(low), dtype=np.int64, casting="unsafe")
-                return make_factor(codes, range(low, high + 1))
-        if array.dtype.kind in "iufUS" and "pandas" not in sys.modules:
+            return factor_of_integers(array)
+        if array.dtype.kind in "fUS" and "pandas" not in sys.modules:
             # Sorting is slower than pandas' hashing, but quicker than importing pandas.
             labels, codes = np.unique(array, return_inverse=True)
             return make_factor(codes, labels.tolist())

@@ -40,3 +40,19 @@ def test_nulls_are_nan_in_any_range_of_a_slice(rng, holder, dtype):
     expected = np.where(gaps, np.nan, values)[3:]
     for start, stop in (0, N_ROWS), (5, 6), (13, 20_002), (N_ROWS - 9, N_ROWS + 9), (7, 7):
         assert_array_equal(take(numbers, start, stop), expected[start:stop])
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", ">i4", "i8", "u8"])
+@pytest.mark.parametrize("step", [1, 2, 2**40])
+@pytest.mark.parametrize("from_top", [False, True])
+def test_integers_are_levels_at_either_end_of_their_type(rng, dtype, step, from_top):
+    limits = np.iinfo(dtype)
+    pool = range(limits.min, limits.max + 1, step)
+    pool = list(pool[-20_000:] if from_top else pool[:20_000])
+    values = np.array(pool, dtype)[rng.integers(0, len(pool), N_ROWS)]
+    factor, (levels, codes) = (
+        as_column(values, "g").factor(),
+        np.unique(values, return_inverse=True),
+    )
+    assert factor.levels == tuple(levels.tolist())
+    assert_array_equal(factor.codes, codes)
