@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from fastreg.data.formula.tokens import Tokens
 
@@ -18,9 +19,20 @@ class Name:
     name: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Literal:
+    """A constant. As parts of a formula NA equals NA, and TRUE is not 1."""
+
     value: float | str | bool
+
+    def _key(self) -> tuple[Any, ...]:
+        return isinstance(self.value, bool), self.value if self.value == self.value else None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Literal) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import fastreg as fr
 from fastreg.data.formula import FormulaSource
 from fastreg.data.parts import take
 from fastreg.exceptions import FitWarning
@@ -178,3 +179,16 @@ def test_functions_of_other_rows_fit_but_do_not_predict(function):
     assert_array_equal(dense(design.read(DATA, training=True))[1], X)
     with pytest.raises(ValueError, match=r"f\(\) gives a row a value that depends on the other"):
         design.read(DATA)
+
+
+def test_a_formula_with_na_keeps_what_it_learnt_when_pickled(table):
+    formula = "y ~ scale(ifelse(x > 1, NA, z)) + factor(ifelse(x < -1, NA, site))"
+    with pytest.warns(FitWarning, match="undefined"):
+        fit = fr.lm(formula, table)
+    found = pickle.loads(pickle.dumps(fit)).predict(table[:20])
+    assert_allclose(found, fit.fitted[:20])
+
+
+def test_true_and_one_are_different_constants(table):
+    fit = fr.lm("y ~ 0 + scale(x, center=TRUE) + scale(x, center=1)", table)
+    assert fit.rank == 2
