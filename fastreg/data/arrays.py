@@ -167,6 +167,12 @@ class ArraySource:
     def bind(self, keep: Mask | None) -> tuple[ArrayDesign, Columns]:
         return self.design, Columns(self.n_rows, self._parts, self._response, keep=keep)
 
+    def as_arrays(self) -> tuple[Array, Array] | None:
+        """Return X and y, if each is stored as one array."""
+        X = self._parts[0][0] if len(self._parts) == 1 else None
+        y = self._response
+        return (X, y) if type(X) is np.ndarray and type(y) is np.ndarray else None
+
     def with_response(self, response: Values, design: ArrayDesign) -> ArraySource:
         """Return the same X with a response that has been read, and the design that names it."""
         source = copy.copy(self)

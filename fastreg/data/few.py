@@ -14,10 +14,11 @@ import numpy as np
 
 from fastreg.data.parts import Floats, Integers
 from fastreg.data.storage import is_instance
-from fastreg.kernels.few import LINE, POSITION
+from fastreg.kernels.few import LINE, N_LEVELS, POSITION
 
 MOST_ROWS = 512
 _MOST_REMEMBERED = 20_000
+_MEANING = [LINE, N_LEVELS, POSITION]  # all that matters of an operand that is not a factor
 
 _NUMBERS = frozenset({float, int, bool, *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
 _SCALARS = _NUMBERS | {str, np.str_, type(None)}
@@ -65,7 +66,8 @@ class Plan(NamedTuple):
 class PlanReader:
     """Carries out a plan on small tables."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, most_values: int) -> None:
+        """A plan that only takes columns as they are may read as many as `most_values`."""
         self.plan = plan
         self._numbered = [at for at, line in enumerate(plan.lines) if isinstance(line, str)]
         self._names = [line for line in plan.lines if isinstance(line, str)]
@@ -76,15 +78,21 @@ class PlanReader:
                 self._names += line.names
                 self._lookups.append((at, line, slice(start, len(self._names))))
         self._places = np.array(self._numbered + [at for at, _, _ in self._lookups], np.int64)
+        as_they_are = plan_columns(self._names[: len(plan.operands)]).operands
+        self.is_matrix = len(self._numbered) == len(plan.lines) > 0 and np.array_equal(
+            plan.operands[:, _MEANING], as_they_are[:, _MEANING]
+        )
+        self._most_rows = max(MOST_ROWS, most_values // len(plan.lines) if self.is_matrix else 0)
 
     def read(self, data: Any) -> Floats | None:
         try:
             if type(data) is not dict:
-                lines = self._from_columns(*_frame_columns(data, self._names, self.plan.labels))
+                columns = _frame_columns(data, self._names, self.plan.labels, self._most_rows)
+                lines = self._from_columns(*columns)
             elif data and _SCALARS.issuperset(map(type, data.values())):
                 lines = self._from_row([data[name] for name in self._names])
             else:
-                lines = self._from_columns(*_dict_columns(data, self._names))
+                lines = self._from_columns(*_dict_columns(data, self._names, self._most_rows))
         except (LookupError, OverflowError, TypeError, ValueError):
             return None
         if steps := self.plan.steps:
@@ -118,8 +126,8 @@ class PlanReader:
         return lines
 
 
-def _check_few(n_rows: int) -> int:
-    if not 0 < n_rows <= MOST_ROWS:
+def _check_few(n_rows: int, most_rows: int) -> int:
+    if not 0 < n_rows <= most_rows:
         raise ValueError("The rows are not few.")
     return n_rows
 
@@ -128,10 +136,14 @@ def _is_plain_vector(column: Any) -> bool:
     return type(column) is np.ndarray and column.ndim == 1 and column.dtype.kind in "biufUO"
 
 
-def _dict_columns(data: dict[Any, Any], names: Sequence[str]) -> tuple[int, list[Any]]:
+def _dict_columns(
+    data: dict[Any, Any], names: Sequence[str], most_rows: int
+) -> tuple[int, list[Any]]:
     vectors = [column for column in data.values() if type(column) not in _SCALARS]
     (n_rows,) = set(map(len, vectors))
-    _check_few(n_rows)
+    _check_few(
+        n_rows, most_rows if all(type(each) is np.ndarray for each in vectors) else MOST_ROWS
+    )
     for column in vectors:
         is_list = type(column) in _LISTS and _SCALARS.issuperset(map(type, column))
         if not (is_list or _is_plain_vector(column)):
@@ -143,11 +155,11 @@ def _dict_columns(data: dict[Any, Any], names: Sequence[str]) -> tuple[int, list
 
 
 def _frame_columns(
-    data: Any, names: Sequence[str], labels: Collection[str]
+    data: Any, names: Sequence[str], labels: Collection[str], most_rows: int
 ) -> tuple[int, list[Any]]:
     # No public call of pandas reads a column in under ten microseconds.
     if is_instance(data, "pandas", "DataFrame") and hasattr(data, "_get_column_array"):
-        n_rows, index, columns = _check_few(len(data)), data.columns, []
+        n_rows, index, columns = _check_few(len(data), most_rows), data.columns, []
         for name in names:
             if type(place := index.get_loc(name)) is not int:
                 raise LookupError(name)
@@ -159,7 +171,7 @@ def _frame_columns(
             columns.append(column)
         return n_rows, columns
     if is_instance(data, "polars", "DataFrame"):
-        n_rows = _check_few(data.height)
+        n_rows = _check_few(data.height, MOST_ROWS)
         if not set(names).issubset(data.columns):
             raise LookupError(names)
         return n_rows, [data.get_column(name).to_list() for name in names]

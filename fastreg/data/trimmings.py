@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.design import Design
+from fastreg.data.design import Columns, Design
 from fastreg.data.parts import Values, take
 from fastreg.data.rows import Rows
 from fastreg.data.storage import NUMBER
@@ -18,7 +18,7 @@ _NEIGHBOURS = 32
 _ROUNDING = 1e-4  # of a total, which may have been taken before the values were rounded
 
 
-def warn_of_trimmings(frame: Any, design: Design, rows: Rows) -> None:
+def warn_of_trimmings(frame: Any, design: Design, rows: Rows | Columns) -> None:
     terms = design.terms
     if "Unnamed: 0" in terms or "" in terms:  # as pandas and polars read a blank
         warn(
@@ -37,7 +37,7 @@ def warn_of_trimmings(frame: Any, design: Design, rows: Rows) -> None:
             _warn_of_total(name, frame.numbers(name), rows)
 
 
-def _warn_of_total(name: str, values: Values, rows: Rows) -> None:
+def _warn_of_total(name: str, values: Values, rows: Rows | Columns) -> None:
     """Warn if the last row that is used holds the sum of the values above it."""
     keep, last = rows.keep, rows.n_rows - 1
     if keep is not None and not keep[last]:

@@ -1,4 +1,4 @@
-"""The kernels behind `fastreg.jit`. They check the caller's arrays, and read them in place."""
+"""Kernels that check the caller's arrays and read them in place, mainly for `fastreg.jit`."""
 
 from __future__ import annotations
 
@@ -21,13 +21,16 @@ from fastreg.kernels.factor import (
     SMALL_INPUT,
 )
 from fastreg.kernels.jit import Vector, inner, kernel
+from fastreg.kernels.long_sums import sum_run
 from fastreg.kernels.memory import LINE, first_line, flags_at, floats_at, integers_at, whole_lines
 from fastreg.kernels.pack import pack
 from fastreg.kernels.simd import LANES, Code, Value, Variable, vectorised
 from fastreg.kernels.small import (
     ALWAYS,
     AS_NEEDED,
+    LARGEST,
     NO_RESPONSE,
+    SMALLEST,
     TABLE_LINES,
     Run,
     run_at,
@@ -46,6 +49,8 @@ _FLOAT32 = DTYPES.index(np.dtype("f4"))
 RESIDUAL, _LEVERAGE = SPARE, SPARE - 1  # lines of the block, counted back from its end
 _ROUNDING = 8 * EPSILON  # of a response that was computed from the columns
 _IN_ALIAS = 10.0  # how far beyond rounding a column's part in an alias must be
+_LONG_LOSS = 1e14  # leaves products in double length all the digits of a float
+_CLEAR_RANK = 1e-2  # the share of a remainder that may be noise, far short of an alias's
 
 
 class Job(NamedTuple):
@@ -138,6 +143,42 @@ def ols(
     for j in range(len(stderr)):
         stderr[j] = columns[sweep.STDERR * chunk.n_dense + j]
     return totals[sweep.SIGMA], totals[sweep.R2], int(totals[sweep.NOBS]), int(totals[sweep.RANK])
+
+
+@kernel
+def ols_of_clear_rank(
+    X: View, y: View, weights: View, intercept: bool, work: Vector, coef: Vector
+) -> int:
+    """Solve in double length, fill `coef` and return the data's hash.
+
+    Return 0 instead if a digit could be lost, or if any other solver could find an alias.
+    """
+    chunk, run, _ = open_job(X, y, weights, intercept, work, 0)
+    problem, size = run.problem, chunk.n_dense
+    checksum = sum_run(chunk, run.scratch, run.results[:3], problem)
+    sweep.eliminate_one(problem)
+    sweep.conclude_one(problem)
+    columns, totals = problem.columns[:, 0], problem.totals[:, 0]
+    is_perfect = not problem.sums[triangle(size) - 1, 0] < _LONG_LOSS * totals[sweep.RSS]
+    if is_perfect or totals[sweep.RANK] != len(coef):
+        return 0
+    blur = 0.0  # the share of the earlier remainders that may be noise
+    for j in range(1 - intercept, size):
+        sum_sq = problem.sums[triangle(j) + j, 0]
+        if not SMALLEST < sum_sq < LARGEST:
+            return 0
+        if j < size - 1:
+            spread_sq, noise, inverse = 0.0, 0.0, columns[sweep.INVERSE * size + j]
+            for k in range(j + 1):
+                entry = problem.basis[triangle(j) + k, 0]
+                spread_sq += entry * (entry * problem.sums[triangle(k) + k, 0])
+                noise += abs(entry) * columns[sweep.NOISE * size + k]
+            doubt = (noise + blur * math.sqrt(sum_sq)) * math.sqrt(inverse)
+            if not (spread_sq * inverse < _LONG_LOSS and doubt < _CLEAR_RANK):
+                return 0
+            blur += noise * math.sqrt(inverse)
+            coef[j - 1 + intercept] = columns[sweep.COEF * size + j]
+    return checksum
 
 
 @vectorised()

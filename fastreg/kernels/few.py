@@ -8,7 +8,7 @@ warning or a NaN.
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import types
 
@@ -24,7 +24,7 @@ from fastreg.kernels.jit import (
     inner,
     kernel,
 )
-from fastreg.kernels.simd import LANES, Code, Value, vectorised
+from fastreg.kernels.simd import FLOATS, LANES, Code, Value, Variable, transpose, vectorised
 from fastreg.kernels.trees import routing
 
 # The lines of a model, by position. Only a fit with aliased columns has the last.
@@ -33,6 +33,15 @@ SHIFT, DIRECTION, ALIAS = range(3)
 # A line of operands: where its values are; for a factor, the first level that has a column, the
 # number of levels and the distance between their columns; and a position, if it ends a product.
 LINE, FIRST_LEVEL, N_LEVELS, STRIDE, POSITION = range(5)
+
+
+class _Layout(NamedTuple):
+    """Where a matrix's values are, in bytes."""
+
+    address: int
+    down: int
+    across: int
+    width: int
 
 
 @vectorised(types.float64)
@@ -46,20 +55,51 @@ def _accept(total: float, line: int, row: int, offset: StridedVector, out: Vecto
     if line == ALIAS:
         return abs(total) <= 1.0
     out[row] = total + offset[row] if len(offset) else total
-    return math.isfinite(out[row])
+    return abs(out[row]) < math.inf
+
+
+@vectorised(types.int64)
+def _total_in_lanes(code: Code, X: Any, model: Any, line: Value, out: Any) -> Value:
+    """Total a matrix's rows a vector at a time, as far as its strides allow, and count them."""
+    (address, down, across, width), n_rows = X, out.shape[0]
+    by_columns, by_rows = down.equals(8), across.equals(8) & (down > 8)
+    # A square may read past its row's end, so it must not reach the last rows.
+    safe = code.select(by_rows, code.math("smax", n_rows - LANES // 2, 0), 0)
+    stop, total = code.select(by_columns, n_rows, safe) & -LANES, Variable(code.splat(0.0))
+
+    def add(j: Value, values: Value) -> None:
+        shifted = values - model[SHIFT, j + 1]
+        total.value = code.math("fmuladd", model[line, j + 1], shifted, total.value)
+
+    with code.either(by_columns) as branches:
+        for branch, step in zip(branches, (1, LANES), strict=True):
+            with branch, code.loop(0, stop, LANES) as row:
+                total.value = code.splat(0.0 + model[line, 0])
+                with code.loop(0, width, step) as j:
+                    corner = address + row * down + j * across
+                    read = [code.read(corner + i * down, FLOATS) for i in range(step)]
+                    for k, values in enumerate(transpose(read) if step > 1 else read):
+                        with code.when(j + k < width):
+                            add(j + k, values)
+                out.store(row, total.value)
+    return stop
 
 
 @kernel
 def predict_matrix(X: StridedMatrix, model: Matrix, offset: StridedVector, out: Vector) -> bool:
     """Predict each row of X. The offset may be empty."""
-    for i in range(len(out)):
-        for line in range(len(model) - 1, SHIFT, -1):
+    layout = _Layout(types.int64(X.ctypes.data), X.strides[0], X.strides[1], X.shape[1])
+    is_fine = True
+    for line in range(len(model) - 1, SHIFT, -1):
+        done = _total_in_lanes(layout, model, line, out)
+        for i in range(done, len(out)):
             total = 0.0 + model[line, 0]
             for j in range(X.shape[1]):
                 total = _add_product(total, model[line, j + 1], X[i, j] - model[SHIFT, j + 1])
-            if not _accept(total, line, i, offset, out):
-                return False
-    return True
+            out[i] = total
+        for i in range(len(out)):
+            is_fine &= _accept(out[i], line, i, offset, out)
+    return is_fine
 
 
 @inner

@@ -133,9 +133,12 @@ def clear(lines: Matrix) -> None:
 
 
 @inner
-def sum_run(chunk: Chunk, scratch: Scratch, lines: Matrix, problem: Problems) -> None:
-    """Give a single problem the sums of a dense chunk. `lines` is scratch, three by its slots."""
-    size = chunk.n_dense
+def sum_run(chunk: Chunk, scratch: Scratch, lines: Matrix, problem: Problems) -> int:
+    """Give a single problem the sums of a dense chunk, and return its hash.
+
+    `lines` is scratch, three by its slots.
+    """
+    size, checksum = chunk.n_dense, 0
     clear(lines)
     clear(problem.sums)
     origin, low, high = lines[0, :size], lines[1, :size], lines[2, :size]
@@ -145,9 +148,10 @@ def sum_run(chunk: Chunk, scratch: Scratch, lines: Matrix, problem: Problems) ->
         origin[j] = problem.columns[ORIGIN * size + j, 0] = exact_origin(low[j], high[j])
     for row in range(chunk.start, chunk.stop, BLOCK_ROWS):
         count = min(chunk.stop - row, BLOCK_ROWS)
-        pack(chunk, row, origin, False, scratch)
+        checksum += pack(chunk, row, origin, False, scratch)
         _add_block(problem, scratch.block, count)
         problem.sums[triangle(size), 0] += tally_weights(scratch.block, count)[0]
+    return checksum
 
 
 @vectorised()

@@ -46,7 +46,7 @@ TABLE_LINES = 3
 # A run is refined if it needs that, or always. With NO_RESPONSE, the last column is a stand-in.
 AS_NEEDED, ALWAYS, NO_RESPONSE = range(3)
 _POOR_SHIFT = 1e6  # in the response: refinement mends the coefficients, but not the residuals
-_SMALLEST, _LARGEST = 1e-140, 1e140  # between these, no ratio of two leaves float64's range
+SMALLEST, LARGEST = 1e-140, 1e140  # between these, no ratio of two leaves float64's range
 
 
 class Run(NamedTuple):
@@ -104,7 +104,7 @@ def _solve_products(
     checksum, scalars[N_POSITIVE], scalars[LOG_WEIGHTS] = add_products(chunk, shift, scratch, gram)
     for j in range(size):
         sum_sq[j] = gram[j, j]
-        if not _SMALLEST < sum_sq[j] < _LARGEST:
+        if not SMALLEST < sum_sq[j] < LARGEST:
             return checksum, False
         # An upper bound on the norm will do: a column that fails is looked at again.
         tolerance[j] = math.sqrt(sum_sq[j]) + abs(shift[j]) * math.sqrt(sum_sq[0])

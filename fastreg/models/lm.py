@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,21 @@ import numpy as np
 from fastreg.arguments import check_choice
 from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Functions
-from fastreg.data.parts import Array, Floats
+from fastreg.data.parts import Array
 from fastreg.data.responses import Responses
 from fastreg.data.slips import looks_swapped, swapped
+from fastreg.data.trimmings import warn_of_trimmings
 from fastreg.exceptions import warn
 from fastreg.hints import explains_keywords
 from fastreg.kernels.small import COEF
-from fastreg.models.linear import LinearFit, LinearState, fit_linear
+from fastreg.models.linear import LinearFit, LinearState, fit_linear, solved
 from fastreg.models.opening import Inputs
 from fastreg.models.responses import fit_responses, open_responses
+from fastreg.models.summaries import checked_moments
 from fastreg.models.training import Data, Options, Sample, Training
+from fastreg.passes.threads import count_threads
 from fastreg.solvers.least_squares import SOLVERS
-from fastreg.solvers.small import try_small, unpack_small
+from fastreg.solvers.small import try_collinear, try_small, unpack_small
 
 
 @explains_keywords
@@ -60,15 +64,26 @@ def lm(
         and (missing is None or missing in ("drop", "raise"))
         and (threads is None or (type(threads) is int and threads > 0))
         and solver == "auto"
-        and (small := try_small(X, y, weights, intercept))
+        and (fit := _small_fit(X, y, weights, intercept, missing or "raise", threads)) is not None
     ):
-        return _small_fit(X, y, weights, intercept, missing or "raise", threads, *small)
+        return fit
     check_choice("solver", solver, SOLVERS)
     source, missing = open_responses(Inputs(X, y, data, intercept, missing, functions))
     if isinstance(source, Responses):
         if looks_swapped(X, y):
             warn(f"{swapped(y)} For several responses, give X the shape (rows, 1).")
         return fit_responses(Data(source, weights, offset, missing, threads), solver)
+    if (
+        type(source) is ArraySource
+        and source.frame is not None
+        and offset is None
+        and solver == "auto"
+        and (arrays := source.as_arrays())
+        and (fit := _small_fit(*arrays, weights, bool(intercept), missing, threads, source))
+    ):
+        count_threads(threads)  # refuses a wrong value
+        warn_of_trimmings(source.frame, *source.bind(None))
+        return fit
     return fit_linear(Data(source, weights, offset, missing, threads), solver)
 
 
@@ -79,23 +94,41 @@ def _small_fit(
     intercept: bool,
     missing: str,
     threads: int | None,
-    results: Floats,
-    checksum: int,
-) -> LinearFit:
-    """Wrap the small kernel's results, leaving all other work until it is asked for."""
-    n_rows, width = len(X), X.size // len(X)
+    source: ArraySource | None = None,
+) -> LinearFit | None:
+    """Find the coefficients in one call if that can be done, and all else when it is asked for.
 
-    def get_state() -> LinearState:
-        design, options = (
-            ArrayDesign.unnamed(width, intercept),
-            Options(missing, threads, weights is not None),
-        )
-        return LinearState(design, options, Sample(n_rows), "auto", *unpack_small(results, width))
+    `source` is given if X is a view of its frame.
+    """
 
-    def get_training() -> Training:
-        data = Data(ArraySource(X, y, intercept), weights, None, missing, threads)
+    def get_design() -> ArrayDesign:
+        return source.design if source else ArrayDesign.unnamed(X.size // len(X), intercept)
+
+    def bind(X: Array, y: Array, weights: Array | None, source: ArraySource | None) -> Training:
+        data = Data(source or ArraySource(X, y, intercept), weights, None, missing, threads)
         training = Training(data, *data.bind())
         training.rows.verify(checksum)
         return training
 
-    return LinearFit(results[COEF, 1 - intercept : width + 1], get_state, get_training)
+    if small := try_small(X, y, weights, intercept):
+        (results, checksum), n_rows, width = small, len(X), X.size // len(X)
+        coef = results[COEF, 1 - intercept : width + 1]
+
+        def get_state() -> LinearState:
+            known = get_design(), Options(missing, threads, weights is not None), Sample(n_rows)
+            return LinearState(*known, "auto", *unpack_small(results, width))
+
+    elif small := try_collinear(X, y, weights, intercept):
+        coef, checksum = small
+        # Errors and predictions must not depend on what the caller does with the arrays later.
+        copies = X.copy(), y.copy(), None if weights is None else weights.copy()
+
+        def get_state() -> LinearState:
+            training = bind(*copies, None)
+            state = solved(training, checked_moments(training.design, training.rows), "auto")
+            solution = replace(state.solution, coef=np.append(np.zeros(1 - intercept), coef))
+            return replace(state, design=get_design(), solution=solution)
+
+    else:
+        return None
+    return LinearFit(coef, get_state, lambda: bind(X, y, weights, source))

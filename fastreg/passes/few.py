@@ -17,11 +17,11 @@ from fastreg.kernels.few import LINE, POSITION, predict_leaves, predict_matrix, 
 from fastreg.kernels.trees.routing import Routes, Terms
 from fastreg.lazy import lazy
 
-_MOST_VALUES = 2**16  # in a matrix; beyond this, packing pays
+_MOST_VALUES = 2**18  # in a matrix; beyond this, packing and threads pay
 _FLOAT64 = np.dtype(np.float64)
 
 
-def _reader_of(design: Design, offset: str | bool) -> PlanReader | None:
+def _reader_of(design: Design, offset: str | bool, most_values: int) -> PlanReader | None:
     """Return a reader of small tables, if one can serve. `offset` may name a column."""
     if isinstance(design, ArrayDesign):
         plan: Any = plan_columns(design.terms)
@@ -33,7 +33,7 @@ def _reader_of(design: Design, offset: str | bool) -> PlanReader | None:
         return None
     if isinstance(offset, str):
         plan = plan._replace(lines=[*plan.lines, offset], offset=len(plan.lines))
-    return PlanReader(plan)
+    return PlanReader(plan, most_values)
 
 
 def _plain_floats(values: Any) -> Floats | None:
@@ -54,11 +54,13 @@ class Few:
     None also stands for every error, warning and missing value, which are left to that pass.
     """
 
+    _most_values = 2**16  # for a kernel that takes one row at a time
+
     def __init__(self, design: Design, offset: str | bool) -> None:
         """`offset` is the fit's option."""
         self._design, self._offset = design, offset
         self._width = len(design.terms) if isinstance(design, ArrayDesign) else -1
-        self._most_rows = max(_MOST_VALUES // max(self._width, 1), 1)
+        self._most_rows = max(self._most_values // max(self._width, 1), 1)
 
     def _fill_from_matrix(self, X: Floats, offset: Floats, result: Floats) -> bool:
         raise NotImplementedError
@@ -68,7 +70,7 @@ class Few:
 
     @lazy
     def _reader(self) -> PlanReader | None:
-        return _reader_of(self._design, self._offset)
+        return _reader_of(self._design, self._offset, self._most_values)
 
     def predict(self, new: Any, offset: Any) -> Floats | None:
         if type(new) is not np.ndarray or new.dtype is not _FLOAT64:
@@ -107,6 +109,8 @@ class Few:
 class FewRows(Few):
     """For a linear predictor."""
 
+    _most_values = _MOST_VALUES
+
     def __init__(self, design: Design, offset: str | bool, model: Floats) -> None:
         """`model` is by position, as in kernels/few.py."""
         while isinstance(design, SubsetDesign):
@@ -120,6 +124,8 @@ class FewRows(Few):
         return predict_matrix(X, self._model, offset, result)
 
     def _fill_from_lines(self, lines: Floats, plan: Plan, offset: Floats, result: Floats) -> bool:
+        if self._reader is not None and self._reader.is_matrix:
+            return predict_matrix(lines[: len(plan.operands)].T, self._model, offset, result)
         return predict_products(lines, plan.operands, self._model, offset, result)
 
 

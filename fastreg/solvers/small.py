@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from fastreg.data.moments import Moments, symmetric
 from fastreg.data.parts import Array, Floats
-from fastreg.data.rows import NO_FLAGS, NO_FLOATS, Rows
+from fastreg.data.rows import DTYPE_CODES, NO_FLAGS, NO_FLOATS, Rows, table_line
 from fastreg.kernels import small
 from fastreg.kernels.chunk import BLOCK_LENGTH, SPARE, new_scratch, padded
+from fastreg.kernels.direct import NO_VIEW, job_length, ols_of_clear_rank
 from fastreg.kernels.factor import ALIAS_TOLERANCE, SINGLE_ALIAS_TOLERANCE, SMALL_INPUT, Factor
 from fastreg.passes.screen import NotFiniteError
 from fastreg.solvers.least_squares import alias_tolerances, assemble, no_change
@@ -30,19 +33,23 @@ def _is_one_call(n_rows: int, size: int) -> bool:
     return 2 < size <= n_rows and n_rows * size * (size + 30) <= _ONE_CALL
 
 
-def try_small(
-    X: Array, y: Array, weights: Array | None, intercept: bool
-) -> tuple[Floats, int] | None:
-    """Return the kernel's results and the data's hash, or None if the general way is needed."""
+def _small_matrix(X: Array, y: Array, weights: Array | None) -> Array | None:
+    """Return X as a matrix, if the arrays are plain and small."""
     if X.ndim == 1:
         X = X[:, None]
-    if X.ndim != 2 or X.dtype.kind not in "biuf":
+    if X.ndim != 2 or X.dtype.kind not in "biuf" or not _is_one_call(len(X), X.shape[1] + 2):
+        return None
+    is_plain = _is_real_vector(y, len(X)) and (weights is None or _is_real_vector(weights, len(X)))
+    return X if is_plain else None
+
+
+def try_small(
+    predictors: Array, y: Array, weights: Array | None, intercept: bool
+) -> tuple[Floats, int] | None:
+    """Return the kernel's results and the data's hash, or None if the general way is needed."""
+    if (X := _small_matrix(predictors, y, weights)) is None:
         return None
     n_rows, size = X.shape[0], X.shape[1] + 2
-    if not _is_one_call(n_rows, size):
-        return None
-    if not _is_real_vector(y, n_rows) or not (weights is None or _is_real_vector(weights, n_rows)):
-        return None
     width = padded(size)
     results = np.zeros((small.SQUARES + 3 * width, width))
     checksum = small.solve_small(
@@ -58,6 +65,23 @@ def try_small(
         results,
     )
     return (results, checksum) if checksum else None
+
+
+def try_collinear(
+    predictors: Array, y: Array, weights: Array | None, intercept: bool
+) -> tuple[Floats, int] | None:
+    """Return the coefficients of nearly collinear columns and the data's hash, or else None."""
+    X = _small_matrix(predictors, y, weights)
+    if X is None or len(X) * (X.shape[1] + 2) ** 2 > SMALL_INPUT:
+        return None
+    views: list[Any] = []
+    for array in X, y, weights:
+        if array is not None and array.dtype not in DTYPE_CODES:
+            return None
+        views.append(NO_VIEW if array is None else (*table_line(array), len(X)))
+    coef, work = np.empty(X.shape[1] + intercept), np.empty(job_length(X.shape[1]))
+    checksum = ols_of_clear_rank(views[0], views[1], views[2], intercept, work, coef)
+    return (coef, checksum) if checksum else None
 
 
 def try_small_rows(rows: Rows, intercept: bool) -> Floats | None:

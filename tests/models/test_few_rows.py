@@ -171,3 +171,37 @@ def test_means_keep_their_digits_in_the_tails(link):
     fit = fr.glm("I(y > 2) ~ x", training(), family="binomial", link=link)
     new = {"x": [*np.linspace(-30, 30, 11), np.nan]}
     assert_allclose(fit.predict(new), inverse[link](fit.predict(new, "link")), rtol=1e-12)
+
+
+LAYOUTS = {
+    "C": np.ascontiguousarray,
+    "Fortran": np.asfortranarray,
+    "some columns": lambda X: np.c_[X, np.full(len(X), np.nan)][:, :-1],
+    "some Fortran columns": lambda X: np.asfortranarray(np.c_[X, X * np.nan])[:, : X.shape[1]],
+    "backwards": lambda X: X[::-1],
+    "frame": lambda X: pd.DataFrame(X).add_prefix("x"),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("width", [1, 2, 7, 8, 19])
+def test_thousands_of_rows_take_the_short_way(layout, width):
+    rng = np.random.default_rng(width)
+    X, y = rng.standard_normal((2003, width)) + 50, rng.standard_normal(2003)
+    fit = fr.lm("y ~ .", LAYOUTS[layout](X).assign(y=y)) if layout == "frame" else fr.lm(X, y)
+    for n_rows in 8, 11, 12, 2003:
+        new = LAYOUTS[layout](X[:n_rows])
+        assert_same_both_ways(fit, new)
+        with mock.patch.object(Data, "bind", side_effect=AssertionError):
+            assert len(fit.predict(new)) == n_rows
+    for value in np.nan, np.inf:
+        X[1000, -1] = value
+        assert_same_both_ways(fit, LAYOUTS[layout](X))
+
+
+@pytest.mark.parametrize("stray", [0, 1])
+def test_aliases_and_offsets_among_many_rows(stray):
+    table = training()
+    new = np.c_[table.x + 1e6, table.z, 2 * table.z]
+    new[17, 2] += stray
+    assert_same_both_ways(fit_of("lm", "array", "vector"), new, table.x.to_numpy())

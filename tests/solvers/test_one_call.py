@@ -1,5 +1,6 @@
 """Small inputs take one compiled call. The general solvers must give the same answers."""
 
+import pickle
 from functools import partial
 
 import numpy as np
@@ -108,3 +109,40 @@ def test_a_path_is_finished_where_the_kernel_gives_up(monkeypatch, data, most_so
 
     monkeypatch.setattr(small_path, "follow_path", give_up)
     assert_allclose(fit().coefs, whole.coefs, atol=1e-7)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("gap", [1e-3, 1e-6])
+@pytest.mark.parametrize("form", [np.array, lambda X: pd.DataFrame(X, columns=list("abc"))])
+def test_nearly_collinear_columns(monkeypatch, data, form, gap, intercept, weighted):
+    X, y = np.c_[data.x, data.k, data.x + gap * data.z], data.y.to_numpy()
+    weights = np.where(data.k > 1, data.w, 0.0) if weighted else None
+    assert small.try_collinear(X, y, weights, intercept) is not None
+    quick, general = both_ways(
+        monkeypatch,
+        small,
+        "_ONE_CALL",
+        lambda: fr.lm(form(X), y, weights=weights, intercept=intercept),
+    )
+    assert_allclose(quick.coef, general.coef, rtol=1e-14)
+    assert quick.names == general.names
+    for name in "stderr", "r2", "aic", "residuals", "nobs":
+        assert_allclose(getattr(quick, name), getattr(general, name), rtol=1e-13)
+    assert pickle.loads(pickle.dumps(quick)).coef.tolist() == quick.coef.tolist()
+
+
+def test_nearly_collinear_columns_may_be_changed_after_the_fit(data):
+    X, y = np.c_[data.x, data.x + 1e-6 * data.z], data.y.to_numpy()
+    expected, fit = fr.lm(X, y).stderr, fr.lm(X, y)
+    X[0] += 1
+    assert fit.stderr.tolist() == expected.tolist()
+    with pytest.raises(ValueError, match="has changed"):
+        _ = fit.residuals
+
+
+@pytest.mark.parametrize(("gap", "dtype"), [(0, "f8"), (1e-15, "f8"), (1e-8, "f4")])
+def test_aliases_are_left_to_the_general_way(data, gap, dtype):
+    X = np.c_[data.x, data.x + gap * data.z].astype(dtype)
+    with pytest.warns(fr.RankWarning):
+        assert np.isnan(fr.lm(X, data.y.to_numpy()).coef[2])
