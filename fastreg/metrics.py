@@ -42,12 +42,12 @@ __all__ = [
 
 def rmse(actual: Any, predicted: Any, *, weights: Any = None, missing: str = "raise") -> float:
     """The root of the mean squared error."""
-    return float(_errors(actual, predicted, weights, missing).rmse)
+    return math.sqrt(_mean_loss(np.square, actual, predicted, weights, missing))
 
 
 def mae(actual: Any, predicted: Any, *, weights: Any = None, missing: str = "raise") -> float:
     """The mean absolute error."""
-    return float(_errors(actual, predicted, weights, missing).mae)
+    return _mean_loss(np.abs, actual, predicted, weights, missing)
 
 
 def r2(actual: Any, predicted: Any, *, weights: Any = None, missing: str = "raise") -> float:
@@ -191,6 +191,21 @@ def _usable(frame: Frame, missing: str, **read: Values) -> tuple[Floats, Floats,
     if not (weights[0].any() if weights else len(guess)):
         raise ValueError("There is nothing to score: no row is complete and of positive weight.")
     return observed, guess, weights[0] if weights else None
+
+
+def _mean_loss(loss: np.ufunc, actual: Any, predicted: Any, weights: Any, missing: str) -> float:
+    """One sum, which takes a fraction of the time of all those in `Errors`."""
+    observed, guess, weight = _usable(_frame(actual, predicted, weights), missing)
+    total = 0.0
+    with np.errstate(over="ignore"):
+        for start, stop in row_ranges(len(guess)):
+            errors = observed[start:stop] - guess[start:stop]
+            if weight is None:
+                total += loss(errors, out=errors).sum()
+            else:
+                own = weight[start:stop]
+                total += (own * loss(np.where(own > 0, errors, 0.0))).sum()
+    return float(total / (len(guess) if weight is None else weight.sum()))
 
 
 def _errors(actual: Any, predicted: Any, weights: Any, missing: str) -> Errors:

@@ -72,6 +72,21 @@ def glum_fit(data, response, columns, family="normal", **arguments):
     return model.fit(X, data.eval(response), **arguments)
 
 
+def by_qr(flights):
+    """Return the three slopes. Equal rows of dummies are merged, after taking out their means."""
+    import pandas as pd
+
+    flights = flights.dropna()
+    numbers = ["dep_delay", "distance", "air_time", "arr_delay"]
+    cells = flights.groupby(["carrier", "origin", "dest"], observed=True)[numbers]
+    within = np.linalg.qr(flights[numbers] - cells.transform("mean"), "r")
+    means = cells.mean()
+    dummies = pd.get_dummies(means.index.to_frame().astype(str), drop_first=True)
+    between = np.c_[dummies, np.ones(len(means)), means] * np.sqrt(cells.size().to_numpy())[:, None]
+    R = np.linalg.qr(np.r_[between, np.pad(within, ((0, 0), (dummies.shape[1] + 1, 0)))], "r")
+    return np.linalg.solve(R[-4:-1, -4:-1], R[-4:-1, -1])
+
+
 @cache
 def workspace(n_rows: int, scale: float) -> Workspace:
     n, rng = max(round(n_rows * scale), 20_000), np.random.default_rng
@@ -80,7 +95,14 @@ def workspace(n_rows: int, scale: float) -> Workspace:
         return table.take(rng(0).integers(0, len(table), n)).reset_index(drop=True)
 
     return Workspace(
-        MODULES, RECIPES, n=n, rng=rng, resample=resample, normal=normal, glum_fit=glum_fit
+        MODULES,
+        RECIPES,
+        n=n,
+        rng=rng,
+        resample=resample,
+        normal=normal,
+        glum_fit=glum_fit,
+        by_qr=by_qr,
     )
 
 
@@ -114,7 +136,7 @@ def flights_row(name: str, data: str, theirs: str = "", **options):
     peer = "glum_fit({}, 'arr_delay', numbers + words).coef_[:3]".format
     peers = {"glum": peer(theirs)} if theirs else {}
     call = f"fr.lm(delay, {data}).coef[1:4]"
-    return row(f"flights, {name}", call, truth=peer("cats"), **peers, **options)
+    return row(f"flights, {name}", call, truth="by_qr(cats)", **peers, **options)
 
 
 def gaps_row(name: str, data: str, **peers: str):
@@ -163,6 +185,7 @@ SURVEY = [
     metric_row("log_loss", "log_loss", "b, p"),
     metric_row("precision", "precision_score", "b, p > 0.5"),
     metric_row("rmse", "root_mean_squared_error", "y, p"),
+    metric_row("r2", "r2_score", "y, p"),
     flights_row("objects", "objects", "objects", grows=True),
     flights_row("pandas strings", "strings", "strings"),
     flights_row("categories", "cats", "cats"),
