@@ -18,6 +18,7 @@ from fastreg.kernels.trees.routing import Routes, Terms
 from fastreg.lazy import lazy
 
 _MOST_VALUES = 2**18  # in a matrix; beyond this, packing and threads pay
+_MOST_COPIED = 32  # columns of a long frame; the general way reads more as one view
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -25,6 +26,7 @@ def _reader_of(design: Design, offset: str | bool, most_values: int) -> PlanRead
     """Return a reader of small tables, if one can serve. `offset` may name a column."""
     if isinstance(design, ArrayDesign):
         plan: Any = plan_columns(design.terms)
+        most_values *= len(design.terms) <= _MOST_COPIED
     else:
         from fastreg.data.formula.compiled import compile_plan
 
