@@ -74,6 +74,10 @@ class Frame:
 
             refuse_streams("This", data)
             advice = " Read a file into a frame first." * isinstance(data, str | PathLike)
+            if isinstance(data, list | tuple) and any(
+                hasattr(each, "columns") for each in data[:1]
+            ):
+                advice = " For chunks, pass a function that returns them: lambda: chunks."
             raise TypeError(
                 "data must be a pandas or polars frame, an Arrow table or a dict of columns, "
                 f"not {type(data).__name__}.{advice}"

@@ -217,6 +217,11 @@ def test_harmless_differences_between_chunks(rows, change):
     assert_allclose(fr.lm(formula, chunks).coef, fr.lm(formula, rows).coef, 1e-9)
 
 
+def test_a_list_of_chunks_gets_advice(rows):
+    with pytest.raises(TypeError, match="pass a function that returns them"):
+        fr.lm("y ~ x", cut(rows))
+
+
 def test_streams_without_rows(rows):
     for empty in list, lambda: [rows[:0], pd.DataFrame()], pl.from_pandas(rows[:0]).lazy():
         with pytest.raises(ValueError, match="no rows"):
