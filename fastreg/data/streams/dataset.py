@@ -22,7 +22,7 @@ from fastreg.progress import Progress
 
 T = TypeVar("T")
 _BUFFER = 2**16  # bytes of a Parquet column that are read at a time
-_MOST_READERS = 4  # each holds a chunk, and takes its turn at Python
+_MOST_READERS = 3  # each holds a chunk, and takes its turn at Python
 _PART_ROWS = 2**18  # row groups are read together until they have so many
 _DAMAGE = pa.ArrowException, OSError
 
@@ -97,7 +97,7 @@ class DatasetStream(QueryStream):
             return super().reduce(task, merge, columns)
         schema, stopped = self._schema({*columns, *self.pinned}), threading.Event()
         n_readers = min(self.threads, len(parts), _MOST_READERS)
-        share, n_rows = self.threads // n_readers, parts[-1].first_row + parts[-1].n_rows
+        share, n_rows = -(-self.threads // n_readers), parts[-1].first_row + parts[-1].n_rows
 
         def results(part: _Part) -> Iterator[T]:
             first_row = part.first_row

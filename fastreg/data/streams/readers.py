@@ -14,7 +14,7 @@ from fastreg.data.streams.sequential import Read, SequentialStream
 from fastreg.data.streams.stream import NO_ROWS, Batch
 from fastreg.lazy import lazy
 
-_VALUES_PER_CHUNK = 2**22  # enough to hide Python's share
+_VALUES_PER_CHUNK = 2**23  # enough to hide Python's share
 _FEWEST_ROWS, _MOST_ROWS = 2**12, 2**19
 
 
