@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fastreg.data.arrays import ArrayDesign
+from fastreg.data.frames import Frame, is_frame
 from fastreg.data.rows import Rows
 from fastreg.data.streams import Batch, Stream
 from fastreg.data.subset import base_design
@@ -81,10 +82,9 @@ def _predict(
 
 
 def _columns_read(design: Any, example: Batch) -> list[str]:
-    from fastreg.data.formula.expressions import columns_in
-    from fastreg.data.frames import Frame, is_frame
-
     if not isinstance(design, ArrayDesign):
+        from fastreg.data.formula.expressions import columns_in  # loads formulaic and pandas
+
         variables = *design.formula.variables, *design.formula.offsets
         return [name for variable in variables for name in columns_in(variable.node)]
     if design.named or not is_frame(example.table):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -136,7 +135,8 @@ class StreamRows(Rows):
         self._take_layout(source.example.attempt(lambda b: complete.open_chunk(b).bind(None)[1]))
 
     def _take_layout(self, example: Rows) -> None:
-        self._example, self._last = example, list[Receipt]()
+        self._example = example
+        self._last: Receipt | None = None  # of the latest pass that hashed the values
         self.__dict__.update({name: getattr(example, name) for name in _LAYOUT})
         self.checksum = None
         self.response, self.weights, self.offset = (
@@ -199,7 +199,7 @@ class StreamRows(Rows):
         receipt = self.complete.receipt
         screens = not finds_gaps and (receipt is None or receipt.n_dropped > 0)
         observe = self._source.observe if receipt is None else None
-        return _Visit(task, copy.copy(self.complete), self._steps, screens, observe)
+        return _Visit(task, self.complete, self._steps, screens, observe)
 
     def reduce(
         self,
@@ -252,16 +252,18 @@ class StreamRows(Rows):
 
     def _verify(self, receipt: Receipt) -> None:
         first, last = self.complete.receipt or receipt, self._last
-        is_comparable = last and receipt.checksum is not None and receipt.cuts == last[0].cuts
-        if receipt.dropped != first.dropped or (
-            is_comparable and receipt.checksum != last[0].checksum
-        ):
+        has_other_values = (
+            last is not None
+            and receipt.cuts == last.cuts
+            and receipt.checksum not in (None, last.checksum)
+        )
+        if receipt.dropped != first.dropped or has_other_values:
             raise ValueError(
                 "The data has changed since it was first read. A stream must give the same rows in "
                 "the same order each time: sort it, persist it or write it to files, and fit again."
             )
         if receipt.checksum is not None:
-            last[:] = [receipt]
+            self._last = receipt
 
 
 def _merge_visits(merge: Callable[[T, T], T], *visits: tuple[T, Receipt]) -> tuple[T, Receipt]:
