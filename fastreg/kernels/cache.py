@@ -43,6 +43,47 @@ def _folders() -> list[Path]:
     return [_HERE / "__pycache__", Path(AppDirs("numba", False).user_cache_dir, installation)]
 
 
+def _file_name(name: str, target: Any) -> str:
+    tools = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+    return f"{name}-{VERSION}-{_digest(repr((tools, target)).encode()).hex()}.kernel"
+
+
+def load_code(name: str, target: Any) -> bytes | None:
+    """Return a function's stored code. The repr of `target` tells what it was compiled for."""
+    if not _SOURCES:  # a frozen or zipped package cannot tell its versions apart
+        return None
+    for folder in _folders():
+        with contextlib.suppress(OSError):
+            stored = (folder / _file_name(name, target)).read_bytes()
+            digest, content = stored[:_DIGEST_SIZE], stored[_DIGEST_SIZE:]
+            if digest == _digest(content):
+                return content
+    return None
+
+
+def store_code(name: str, target: Any, content: bytes) -> bool:
+    """Store a function's code in place of earlier versions', and say whether that worked."""
+    for folder in _folders():
+        draft = folder / f"{uuid.uuid4().hex}.draft"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(_digest(content) + content)
+            draft.replace(folder / _file_name(name, target))
+            for file in folder.glob(f"{name}-*.kernel"):
+                if VERSION not in file.name:
+                    file.unlink(missing_ok=True)
+            return True
+        except OSError:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+    return False
+
+
+def _cpu_target(codegen: Any) -> Any:
+    settings = config.BOUNDSCHECK, config.OPT, config.LOOP_VECTORIZE, config.SLP_VECTORIZE
+    return settings, codegen.magic_tuple()
+
+
 class KernelCache(NullCache):
     """Stores one function. A cache that cannot be read or written costs only a compilation."""
 
@@ -50,40 +91,16 @@ class KernelCache(NullCache):
         self._name = name
         self.is_stored = False
 
-    def _file_name(self, codegen: Any) -> str:
-        tools = sys.version, numba.__version__, llvmlite.__version__, np.__version__
-        settings = config.BOUNDSCHECK, config.OPT, config.LOOP_VECTORIZE, config.SLP_VECTORIZE
-        target = _digest(repr((tools, settings, codegen.magic_tuple())).encode()).hex()
-        return f"{self._name}-{VERSION}-{target}.kernel"
-
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        if not _SOURCES:  # a frozen or zipped package cannot tell its versions apart
+        content = load_code(self._name, _cpu_target(target_context.codegen()))
+        if content is None:
             return None
-        for folder in _folders():
-            with contextlib.suppress(OSError):
-                stored = (folder / self._file_name(target_context.codegen())).read_bytes()
-                digest, content = stored[:_DIGEST_SIZE], stored[_DIGEST_SIZE:]
-                if digest == _digest(content):
-                    target_context.refresh()
-                    self.is_stored = True
-                    return CompileResult._rebuild(target_context, *pickle.loads(content))
-        return None
+        target_context.refresh()
+        self.is_stored = True
+        return CompileResult._rebuild(target_context, *pickle.loads(content))
 
     def save_overload(self, sig: Any, cres: Any) -> None:
-        if cres.library.has_dynamic_globals:  # it holds addresses of this process
-            return
-        content = dumps(cres._reduce())
-        for folder in _folders():
-            draft = folder / f"{uuid.uuid4().hex}.draft"
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-                draft.write_bytes(_digest(content) + content)
-                draft.replace(folder / self._file_name(cres.codegen))
-                self.is_stored = True
-                for file in folder.glob(f"{self._name}-*.kernel"):
-                    if VERSION not in file.name:
-                        file.unlink(missing_ok=True)
-                return
-            except OSError:
-                with contextlib.suppress(OSError):
-                    draft.unlink()
+        if not cres.library.has_dynamic_globals:  # which are addresses in this process
+            self.is_stored = store_code(
+                self._name, _cpu_target(cres.codegen), dumps(cres._reduce())
+            )

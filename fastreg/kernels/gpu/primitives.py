@@ -33,12 +33,13 @@ class Launchable(NamedTuple):
     function: Callable[..., None]
     resident: int
     shared_bytes: int  # beyond its arrays of fixed size, which are limited to 48 kB
+    variant: Any  # all that the function was made from, whose repr names it in the cache
 
 
 def launchable(
-    resident: int = 2, shared_bytes: int = 0
+    resident: int = 2, shared_bytes: int = 0, variant: Any = None
 ) -> Callable[[Callable[..., None]], Launchable]:
-    return lambda function: Launchable(function, resident, shared_bytes)
+    return lambda function: Launchable(function, resident, shared_bytes, variant)
 
 
 if SIMULATED:

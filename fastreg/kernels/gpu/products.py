@@ -20,6 +20,7 @@ from fastreg.kernels.gpu.primitives import (
     matrix_steps,
     wrapped,
 )
+from fastreg.kernels.gpu.scoring import responder
 from fastreg.kernels.gpu.stage import (
     SQUARE,
     DeviceChunk,
@@ -59,15 +60,15 @@ def _as_given(eta: float, y: float, weight: float, settings: Any) -> tuple[float
 
 
 @functools.cache
-def products_kernel(layout: Layout, respond: Any = None) -> Launchable:
+def products_kernel(layout: Layout, family: tuple[int, int] | None = None) -> Launchable:
     """Return the kernel for this layout. Its squares go row by row through the lower triangle.
 
     For least squares, COUNT is of the positive weights and TOTAL sums their logarithms.
 
-    For a GLM, `respond(eta, y, weight, settings)` gives a row's working weight, working residual
-    and deviance, at the predictor that `coef` and the offset make. COUNT then sums the prior
-    weights and TOTAL the deviance; PROBE is not zero if a predictor is not finite; and REACH has
-    the largest size in column `thread % width`.
+    For a GLM, `family` is the distribution and the link, and the rows are weighted at the predictor
+    that `coef` and the offset make. COUNT then sums the prior weights and TOTAL the deviance; PROBE
+    is not zero if a predictor is not finite; and REACH has the largest size in column
+    `thread % width`.
     """
     width, n_rows, last, dtype = (
         layout.width,
@@ -77,9 +78,9 @@ def products_kernel(layout: Layout, respond: Any = None) -> Launchable:
     )
     row_step, column_step = layout.steps
     n_squares, n_groups, n_slices, per_warp = plan(width)
-    n_values, _, find, fetch, put, wait = stager(layout, in_registers=respond is None)
+    n_values, _, find, fetch, put, wait = stager(layout, in_registers=family is None)
     left, right, step = matrix_steps(layout.capability)
-    is_glm, respond = respond is not None, respond or _as_given
+    is_glm, respond = family is not None, responder(*family) if family else _as_given
     weighted, slice_rows, n_sums = layout.weighted or is_glm, n_rows // n_slices, 8 * per_warp
     n_shares, n_watching = THREADS // n_rows, THREADS // width
     row_major, n_terms = layout.row_major, -(-layout.n_columns // n_shares)
@@ -93,7 +94,7 @@ def products_kernel(layout: Layout, respond: Any = None) -> Launchable:
             b = right(tile, side + 8 * half * column_step, row_step, column_step, lane, scales)
             step(a, b, sums, at + 4 * half)
 
-    @launchable(shared_bytes=8 * layout.tile_size)
+    @launchable(shared_bytes=8 * layout.tile_size, variant=(layout, family))
     def add_products(
         chunk: DeviceChunk, shift: Any, coef: Any, settings: Any, hashes: Any, out: Any
     ) -> None:

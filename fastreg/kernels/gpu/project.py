@@ -54,7 +54,7 @@ def project_kernel(layout: Layout) -> Launchable:
 
     squares_size = 4 * n_sharing * strip
 
-    @launchable(shared_bytes=8 * layout.tile_size)
+    @launchable(shared_bytes=8 * layout.tile_size, variant=layout)
     def project(
         chunk: DeviceChunk,
         shift: Any,

@@ -42,8 +42,10 @@ def responder(distribution: int, link: int) -> Any:
 
 
 @functools.cache
-def respond_kernel(respond: Any) -> Launchable:
-    @launchable()
+def respond_kernel(family: tuple[int, int]) -> Launchable:
+    respond = responder(*family)
+
+    @launchable(variant=family)
     def respond_to_rows(eta: Any, y: Any, weights: Any, settings: Any, out: Any) -> None:
         """Fill the three lines of `out`, which start as zeros."""
         i = cuda.grid(1)

@@ -11,7 +11,7 @@ from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
 from fastreg.kernels.gpu.primitives import THREADS
 from fastreg.kernels.gpu.products import COUNT, PROBE, TOTAL
-from fastreg.kernels.gpu.scoring import respond_kernel, responder
+from fastreg.kernels.gpu.scoring import respond_kernel
 from fastreg.kernels.gpu.stage import DeviceChunk
 from fastreg.kernels.scoring import START, Model
 from fastreg.passes.glm import (
@@ -36,7 +36,7 @@ def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int 
         listed = (cupy.asarray(run)[:, None] + cupy.arange(min(THREADS, rows.n_rows))).ravel()
         chunk = chunk._replace(listed=listed, n_rows=len(listed))
     settings = cupy.asarray([float(wanted == START), model.centre])
-    glm = responder(model.distribution, model.link), cupy.asarray(point.coef), settings
+    glm = (model.distribution, model.link), cupy.asarray(point.coef), settings
     if is_narrow(chunk) and not len(point.change.positions):
         products, tallies, reach = add_fused(chunk, cupy.asarray(point.shift), hashes, glm)
     else:
@@ -81,10 +81,10 @@ def _tally(y: Any, weights: Any) -> Floats | None:
 
 
 def _add_in_steps(
-    chunk: DeviceChunk, point: Point, hashes: Any, respond: Any, coef: Any, settings: Any
+    chunk: DeviceChunk, point: Point, hashes: Any, family: Any, coef: Any, settings: Any
 ) -> tuple[Floats, Floats, Floats]:
     """Do the fused kernel's work on working columns that are made a piece at a time."""
-    size, kernel = len(point.shift), respond_kernel(respond)
+    size, kernel = len(point.shift), respond_kernel(family)
     tallies, reaches = [], []
 
     def weighted(span: slice, lines: Any) -> Any:

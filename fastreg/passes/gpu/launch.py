@@ -11,10 +11,10 @@ from typing import Any
 
 import cupy
 import numpy as np
-from numba import cuda
 
 from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
+from fastreg.kernels.gpu.assembly import assembly, flatten
 from fastreg.kernels.gpu.primitives import THREADS, Launchable
 from fastreg.kernels.gpu.stage import WIDEST, DeviceChunk, Layout
 
@@ -70,37 +70,11 @@ def resident_blocks(kernel: Launchable, n_tiles: int) -> int:
     return min(n_tiles, kernel.resident * _hardware(cupy.cuda.Device().id)[1])
 
 
-def _flatten(argument: Any, values: list[Any]) -> Any:
-    """Append an argument's values as numba's kernels take them, and return a key for its type."""
-    if isinstance(argument, DeviceChunk):
-        return tuple(_flatten(field, values) for field in argument)
-    if not isinstance(argument, cupy.ndarray):
-        values.append(argument)
-        return int
-    values += 0, 0, argument.size, argument.itemsize, argument.data.ptr
-    values += argument.shape + argument.strides
-    is_packed = argument.ndim == 1 and argument.strides[0] == argument.itemsize
-    return argument.dtype, argument.ndim, "C" if is_packed or not argument.size else "A"
-
-
-def _numba_type(key: Any) -> Any:
-    if key is int:
-        return cuda.types.int64
-    if len(key) == len(DeviceChunk._fields):
-        return cuda.types.NamedTuple(tuple(map(_numba_type, key)), DeviceChunk)
-    return cuda.types.Array(getattr(cuda.types, key[0].name.replace("bool", "uint8")), *key[1:])
-
-
 @functools.cache
 def _compiled(kernel: Launchable, keys: tuple[Any, ...], device_id: int) -> Any:
-    signature = tuple(map(_numba_type, keys))
-    with cuda.gpus[device_id]:
-        code, _ = cuda.compile_ptx_for_current_device(
-            kernel.function, signature, launch_bounds=(THREADS, kernel.resident)
-        )
-    module = cupy.cuda.function.Module()
-    module.load(code.encode())
-    function = module.get_function(re.findall(r"\.entry (\w+)", code)[0])
+    code, module = assembly(kernel, keys, device_id), cupy.cuda.function.Module()
+    module.load(code)
+    function = module.get_function(re.findall(r"\.entry (\w+)", code.decode())[0])
     most_shared = cupy.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     cupy.cuda.driver.funcSetAttribute(function.ptr, most_shared, kernel.shared_bytes)
     return function
@@ -109,7 +83,7 @@ def _compiled(kernel: Launchable, keys: tuple[Any, ...], device_id: int) -> Any:
 def _queue(kernel: Launchable, n_blocks: int, arguments: tuple[Any, ...]) -> None:
     """Launch through CuPy, since numba's own launch takes a millisecond for this many arrays."""
     values: list[Any] = []
-    keys = tuple(_flatten(argument, values) for argument in arguments)
+    keys = tuple(flatten(argument, values) for argument in arguments)
     function = _compiled(kernel, keys, cupy.cuda.Device().id)
     function((n_blocks,), (THREADS,), tuple(values), shared_mem=kernel.shared_bytes)
 

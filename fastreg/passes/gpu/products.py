@@ -41,11 +41,11 @@ def add_fused(
 ) -> tuple[Floats, Floats, Floats]:
     """Return the products, the tallies and each column's reach, as `products_kernel` has them.
 
-    `glm` holds that kernel's `respond`, `coef` and `settings`.
+    `glm` holds that kernel's `family`, `coef` and `settings`.
     """
     layout, size = layout_of(chunk), size_of(chunk)
-    respond, coef, settings = glm or (None, shift, shift)
-    kernel, width, start = products_kernel(layout, respond), layout.width, N_TALLIES * THREADS
+    family, coef, settings = glm or (None, shift, shift)
+    kernel, width, start = products_kernel(layout, family), layout.width, N_TALLIES * THREADS
     n_blocks = resident_blocks(kernel, -(-chunk.n_rows // layout.n_rows))
     out = cupy.empty((n_blocks, start + plan(width).n_squares * SQUARE**2))
     launch(kernel, n_blocks, chunk, shift, coef, settings, hashes, out)
