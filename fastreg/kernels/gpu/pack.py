@@ -16,45 +16,59 @@ from fastreg.kernels.gpu.stage import (
     read_vectors,
 )
 
-_RUN = 16  # rows of a row-major X that are written together
 _AT_ONCE = 8  # loads that wait for memory together
+_STEP = _AT_ONCE * WARPS  # columns
+_SQUARE_SIZE = _STEP * (WARP + 1)  # the gap spreads a warp over all banks
 
 
-@launchable()
+@launchable(4)
 def pack(chunk: DeviceChunk, shift: Any, weigh: int, lines: Any, weights: Any, hashes: Any) -> None:
-    """Fill a line for each shifted column; a block takes WARP rows.
+    """Fill a line for each shifted column; a block takes WARP rows at a time.
 
     If `weigh`, rows are multiplied by the root of their weight and those left out are zero.
     Otherwise those left out have NaN for the constant.
     """
-    thread, n_columns = cuda.threadIdx.x, len(chunk.columns)
-    down, across = thread % WARP, thread // WARP
-    if abs(chunk.X.strides[0]) > abs(chunk.X.strides[1]):
-        down, across = thread % _RUN + thread // (_RUN * WARPS) * _RUN, thread // _RUN % WARPS
-    place = cuda.blockIdx.x * WARP + down
-    row, exists, kept = locate(chunk, place)
-    if not exists:
-        return
-    vectors = y, weight, offset = read_vectors(chunk, row)
-    weight, checksum = checked_weight(weight, kept), 0
-    scale = math.sqrt(weight) if weigh else 1.0
+    turned, rows = cuda.shared.array(_SQUARE_SIZE, np.float64), cuda.shared.array(WARP, np.int64)
     values = cuda.local.array(_AT_ONCE, np.float64)
-    for first in range(across, n_columns, _AT_ONCE * WARPS):
-        for k in range(_AT_ONCE):
-            column = chunk.columns[index(min(first + k * WARPS, n_columns - 1))]
-            values[k] = chunk.X[index(row), column]
-        for k in range(_AT_ONCE):
-            column = first + k * WARPS
-            if column < n_columns:
-                checksum += hash_of(values[k], row, column)
-                value = (values[k] - shift[index(column + 1)]) * scale
-                lines[index(column + 1), index(place)] = value if kept else 0.0
-    if across == 0:
-        checksum += hash_of_vectors(vectors, row)
-        weights[place] = weight
-        lines[0, place] = scale if weigh or kept else math.nan
-        if len(chunk.y):
-            lines[n_columns + 1, place] = (
-                (y - offset - shift[n_columns + 1]) * scale if kept else 0.0
-            )
+    thread, n_columns, checksum = cuda.threadIdx.x, len(chunk.columns), 0
+    warp, lane = thread // WARP, thread % WARP
+    row_major = abs(chunk.X.strides[0]) > abs(chunk.X.strides[1])
+    for top in range(cuda.blockIdx.x * WARP, chunk.n_rows, cuda.gridDim.x * WARP):
+        place = top + lane
+        row, exists, kept = locate(chunk, place)
+        vectors = y, weight, offset = read_vectors(chunk, row)
+        weight = checked_weight(weight, kept)
+        scale = math.sqrt(weight) if weigh else 1.0
+        if warp == 0:
+            rows[lane] = row
+        cuda.syncthreads()
+        for first in range(0, n_columns, _STEP):
+            if row_major:  # read along the rows, and turn the values in shared memory
+                along, down = thread % _STEP, thread // _STEP * _AT_ONCE
+                source = chunk.columns[index(min(first + along, n_columns - 1))]
+                for k in range(_AT_ONCE):
+                    values[k] = chunk.X[index(rows[index(down + k)]), source]
+                cuda.syncthreads()
+                for k in range(_AT_ONCE):
+                    turned[index(along * (WARP + 1) + down + k)] = values[k]
+                cuda.syncthreads()
+                for k in range(_AT_ONCE):
+                    values[k] = turned[index((warp + k * WARPS) * (WARP + 1) + lane)]
+            else:
+                for k in range(_AT_ONCE):
+                    source = chunk.columns[index(min(first + warp + k * WARPS, n_columns - 1))]
+                    values[k] = chunk.X[index(row), source]
+            for k in range(_AT_ONCE):
+                column = first + warp + k * WARPS
+                if exists and column < n_columns:
+                    checksum += hash_of(values[k], row, column)
+                    value = (values[k] - shift[index(column + 1)]) * scale
+                    lines[index(column + 1), index(place)] = value if kept else 0.0
+        if exists and warp == 0:
+            checksum += hash_of_vectors(vectors, row)
+            weights[place] = weight
+            lines[0, place] = scale if weigh or kept else math.nan
+            if len(chunk.y):
+                target = (y - offset - shift[n_columns + 1]) * scale
+                lines[n_columns + 1, place] = target if kept else 0.0
     cuda.atomic.add(hashes, thread, wrapped(checksum))

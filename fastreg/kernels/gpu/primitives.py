@@ -20,6 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 SIMULATED = bool(cuda.config.ENABLE_CUDASIM)
 WARP, THREADS = 32, 256
 WARPS = THREADS // WARP
+_SHARED = 3  # the address space
 
 
 def device(function: Function) -> Function:
@@ -56,6 +57,9 @@ if SIMULATED:
     def wrapped(number: int) -> int:
         return (number + 2**63) % 2**64 - 2**63
 
+    def product_of_halves(a: int, b: int) -> int:
+        return (a % 2**32) * (b % 2**32)
+
     index = afresh = int
 else:
     import_module("numba.cuda.extending")
@@ -74,6 +78,18 @@ else:
     def wrapped(number: int) -> int:
         """Return the number as 64 bits hold it."""
         return number
+
+    @cuda.extending.intrinsic  # type: ignore[untyped-decorator]
+    def product_of_halves(_: Any, a: Any, b: Any) -> Any:
+        """Multiply the low 32 bits of two numbers, in one instruction."""
+
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            word = ir.IntType(32)
+            kind = ir.FunctionType(ir.IntType(64), [word, word])
+            halves = [builder.trunc(value, word) for value in values]
+            return builder.asm(kind, "mul.wide.u32 $0, $1, $2;", "=l,r,r", halves, False)
+
+        return cuda.types.int64(cuda.types.int64, cuda.types.int64), generate
 
     @cuda.extending.intrinsic  # type: ignore[untyped-decorator]
     def afresh(_: Any, thread: Any) -> Any:
@@ -95,23 +111,25 @@ else:
     index = cuda.types.uint64
 
 
-def _background_copy(_: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
+def _background_copy(_: Any, target: Any, at: Any, X: Any, row: Any, column: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        arrays = (
+        to, of = (
             context.make_array(signature.args[i])(context, builder, values[i]) for i in (0, 2)
         )
-        to, of = (
-            builder.gep(array.data, [values[i]]) for array, i in zip(arrays, (1, 3), strict=True)
-        )
-        text = (
-            "{ .reg .u64 to; cvta.to.shared.u64 to, $0; "
-            f"cp.async.ca.shared.global [to], [$1], {target.dtype.bitwidth // 8}; }}"
-        )
-        kind = ir.FunctionType(ir.VoidType(), [to.type, of.type])
-        builder.asm(kind, text, "l,l,~{memory}", [to, of], side_effect=True)
+        source = builder.ptrtoint(of.data, ir.IntType(64))
+        for axis, place in enumerate(values[3:]):
+            source = builder.add(
+                source, builder.mul(place, builder.extract_value(of.strides, axis))
+            )
+        shared = builder.addrspacecast(to.data, ir.PointerType(to.data.type.pointee, _SHARED))
+        address = builder.ptrtoint(builder.gep(shared, [values[1]]), ir.IntType(32))
+        text = f"cp.async.ca.shared.global [$0], [$1], {target.dtype.bitwidth // 8};"
+        kind = ir.FunctionType(ir.VoidType(), [address.type, source.type])
+        builder.asm(kind, text, "r,l,~{memory}", [address, source], side_effect=True)
         return context.get_dummy_value()
 
-    return cuda.types.none(target, cuda.types.int64, source, cuda.types.int64), generate
+    whole = cuda.types.int64
+    return cuda.types.none(target, whole, X, whole, whole), generate
 
 
 def _wait_for_copies(_: Any) -> Any:
@@ -124,17 +142,17 @@ def _wait_for_copies(_: Any) -> Any:
 
 @functools.cache
 def copiers(in_background: bool) -> tuple[Any, Any]:
-    """Return `copy(target, at, source, start)`, for one value into shared memory, and `wait()`.
+    """Return `copy(target, at, X, row, column)`, for one value, and `wait()`.
 
-    GPUs of compute capability 8 and up can copy 4 or 8 bytes in the background, with no register.
+    GPUs of compute capability 8 and up can copy 4 or 8 bytes to shared memory in the background.
     """
     if in_background:
         return cuda.extending.intrinsic(_background_copy), cuda.extending.intrinsic(
             _wait_for_copies
         )
 
-    def copy(target: Any, at: int, source: Any, start: int) -> None:
-        target[index(at)] = source[index(start)]
+    def copy(target: Any, at: int, X: Any, row: int, column: int) -> None:
+        target[index(at)] = X[index(row), index(column)]
 
     return device(copy), device(lambda: None)
 
@@ -167,46 +185,52 @@ def _tensor_core_step(capability: int) -> Any:
 
 @functools.cache
 def matrix_steps(capability: int) -> tuple[Any, Any, Any]:
-    """Return `left`, `right` and `step`, by which a warp multiplies matrices four terms at a time.
+    """Return `read`, `pair` and `step`, by which a warp multiplies matrices four terms at a time.
 
-    `left(array, start, along, across, lane)` reads 16 by 4 values, where `across` is the stride
-    between the 16 and `along` that between the terms. `right` reads 8 by 4 likewise, each term
-    times its entry of `scales`. `step(left, right, sums, at)` adds their product to
-    `sums[at : at + 4]`, which for a lane are rows lane // 4 and 8 more, columns 2 * (lane % 4) and
-    the next. GPUs of compute capability 8 and up do this on tensor cores.
+    `read(array, start, along, across, lane)` takes 8 by 4 values, where `across` is the stride
+    between the 8 and `along` that between the terms. `pair(top, bottom, scales, lane)` stacks two
+    of those, times the terms' scales: None, or an array and a place in it. `step(pair, right, sums,
+    at, lane)` adds a product to `sums[at : at + 4]`, which for a lane are rows lane // 4 and 8
+    more, columns 2 * (lane % 4) and the next. From compute capability 8, tensor cores do this.
     """
+
+    @device
+    def scaled(value: float, scales: Any, term: int) -> float:
+        return value if scales is None else value * scales[0][index(scales[1] + term)]
+
     if capability >= 8:
         multiply = _tensor_core_step(capability)
 
-        def left(array: Any, start: int, along: int, across: int, lane: int) -> Any:
-            at = start + (lane >> 2) * across + (lane & 3) * along
-            return array[index(at)], array[index(at + 8 * across)]
+        def read(array: Any, start: int, along: int, across: int, lane: int) -> Any:
+            return array[index(start + (lane >> 2) * across + (lane & 3) * along)]
 
-        def right(array: Any, start: int, along: int, across: int, lane: int, scales: Any) -> Any:
-            value = array[index(start + (lane >> 2) * across + (lane & 3) * along)]
-            return value if scales is None else value * scales[0][index(scales[1] + (lane & 3))]
+        def pair(top: Any, bottom: Any, scales: Any, lane: int) -> Any:
+            return scaled(top, scales, lane & 3), scaled(bottom, scales, lane & 3)
 
-        def step(a: Any, b: Any, sums: Any, at: int) -> None:
+        def step(pair: Any, right: Any, sums: Any, at: int, lane: int) -> None:
             before = sums[at], sums[at + 1], sums[at + 2], sums[at + 3]
-            sums[at], sums[at + 1], sums[at + 2], sums[at + 3] = multiply(a, b, before)
+            sums[at], sums[at + 1], sums[at + 2], sums[at + 3] = multiply(pair, right, before)
 
     else:
 
-        def left(array: Any, start: int, along: int, across: int, lane: int) -> Any:
-            return array, start + (lane >> 2) * across, along, 8 * across
+        def read(array: Any, start: int, along: int, across: int, lane: int) -> Any:
+            return array, start, along, across
 
-        def right(array: Any, start: int, along: int, across: int, lane: int, scales: Any) -> Any:
-            return array, start + 2 * (lane & 3) * across, along, across, scales
+        def pair(top: Any, bottom: Any, scales: Any, lane: int) -> Any:
+            return top, bottom, scales
 
         @device
-        def scale_of(scales: Any, term: int) -> float:
-            return 1.0 if scales is None else scales[0][scales[1] + term]
+        def entry(values: Any, i: int, term: int) -> float:
+            array, start, along, across = values
+            return array[index(start + i * across + term * along)]
 
-        def step(a: Any, b: Any, sums: Any, at: int) -> None:
+        def step(pair: Any, right: Any, sums: Any, at: int, lane: int) -> None:
             for term in range(4):
-                for i in range(2):
-                    scaled = a[0][a[1] + term * a[2] + i * a[3]] * scale_of(b[4], term)
-                    for j in range(2):
-                        sums[at + 2 * i + j] += scaled * b[0][b[1] + term * b[2] + j * b[3]]
+                top = scaled(entry(pair[0], lane >> 2, term), pair[2], term)
+                bottom = scaled(entry(pair[1], lane >> 2, term), pair[2], term)
+                for j in range(2):
+                    value = entry(right, 2 * (lane & 3) + j, term)
+                    sums[at + j] += top * value
+                    sums[at + 2 + j] += bottom * value
 
-    return device(left), device(right), device(step)
+    return device(read), device(pair), device(step)

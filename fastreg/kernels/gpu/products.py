@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba import cuda
@@ -31,27 +31,19 @@ from fastreg.kernels.gpu.stage import (
     stager,
 )
 
-# A block's line of results starts with these, each for every thread; its squares follow.
-COUNT, TOTAL, PROBE, REACH = range(4)
-N_TALLIES = 4
-_MOST_SQUARES = 4  # whose sums a warp should hold in registers
+# Where the parts of a block's line of results start, in units of THREADS.
+COUNT, TOTAL, PROBE, REACH, SQUARES = 0, 1, 2, 3, 5
+IN_REGISTERS = lambda layout, is_glm: not is_glm or layout.capability < 8
 
 
-class Plan(NamedTuple):
-    """How a block's warps share the squares of the lower triangle, and a tile's rows."""
+def squares_of(width: int) -> tuple[int, int]:
+    """Return how many strips of SQUARE columns there are, and how many each is multiplied by.
 
-    n_squares: int
-    n_groups: int  # of warps that take the same squares
-    n_slices: int  # of the tile's rows
-    per_warp: int
-
-
-def plan(width: int) -> Plan:
+    A warp takes a strip times itself and those that follow it, going round. That covers the
+    symmetric matrix with the same code for every warp, and each strip is read once for them all.
+    """
     side = width // SQUARE
-    n_squares, n_groups = side * (side + 1) // 2, 1
-    while n_groups < WARPS and n_squares > n_groups * _MOST_SQUARES:
-        n_groups *= 2
-    return Plan(n_squares, n_groups, WARPS // n_groups, -(-n_squares // n_groups))
+    return side, side // 2 + 1
 
 
 @device
@@ -61,64 +53,78 @@ def _as_given(eta: float, y: float, weight: float, settings: Any) -> tuple[float
 
 @functools.cache
 def products_kernel(layout: Layout, family: tuple[int, int] | None = None) -> Launchable:
-    """Return the kernel for this layout. Its squares go row by row through the lower triangle.
+    """Return the kernel for this layout. Its squares are laid out as `squares_of` tells.
 
     For least squares, COUNT is of the positive weights and TOTAL sums their logarithms.
 
     For a GLM, `family` is the distribution and the link, and the rows are weighted at the predictor
     that `coef` and the offset make. COUNT then sums the prior weights and TOTAL the deviance; PROBE
-    is not zero if a predictor is not finite; and REACH has the largest size in column
-    `thread % width`.
+    is not zero if a predictor is not finite; and REACH has the largest size in each
+    column, as the largest of four values.
     """
-    width, n_rows, last, dtype = (
-        layout.width,
-        layout.n_rows,
-        layout.n_columns + 1,
-        layout.dtype.type,
-    )
-    row_step, column_step = layout.steps
-    n_squares, n_groups, n_slices, per_warp = plan(width)
-    n_values, _, find, fetch, put, wait = stager(layout, in_registers=family is None)
-    left, right, step = matrix_steps(layout.capability)
+    width, n_rows, last = layout.width, layout.n_rows, layout.n_columns + 1
+    (row_step, column_step), dtype = layout.steps, layout.dtype.type
+    side, n_squares = squares_of(width)
+    n_slices = 2 ** (WARPS // side).bit_length() // 2  # of a tile's rows, for spare warps
     is_glm, respond = family is not None, responder(*family) if family else _as_given
-    weighted, slice_rows, n_sums = layout.weighted or is_glm, n_rows // n_slices, 8 * per_warp
-    n_shares, n_watching = THREADS // n_rows, THREADS // width
+    in_registers = IN_REGISTERS(layout, is_glm)
+    n_values, _, find, fetch, put, wait = stager(layout, in_registers)
+    read, pair, step = matrix_steps(layout.capability)
+    weighted, slice_rows, n_sums = layout.weighted or is_glm, n_rows // n_slices, 8 * n_squares
+    n_shares = THREADS // n_rows
     row_major, n_terms = layout.row_major, -(-layout.n_columns // n_shares)
 
     @device
-    def multiply(
-        tile: Any, scales: Any, top: int, side: int, lane: int, sums: Any, at: int
-    ) -> None:
-        a = left(tile, top, row_step, column_step, lane)
-        for half in range(2):
-            b = right(tile, side + 8 * half * column_step, row_step, column_step, lane, scales)
-            step(a, b, sums, at + 4 * half)
+    def multiply(tile: Any, weights: Any, thread: int, sums: Any, reach: Any) -> None:
+        """Add a warp's squares for one tile."""
+        lane, strip, part = thread % WARP, thread // WARP % side, thread // WARP // side
+        if part >= n_slices:
+            return
+        for turn in range(slice_rows // 4):
+            row = part * slice_rows + 4 * turn
+            at = row * row_step + strip * SQUARE * column_step
+            top = read(tile, at, row_step, column_step, lane)
+            bottom = read(tile, at + 8 * column_step, row_step, column_step, lane)
+            if is_glm:
+                at += lane % 4 * row_step + lane // 4 * column_step
+                for half in range(2):
+                    size = abs(tile[index(at + 8 * half * column_step)])
+                    is_further = (size > reach[half]) & (weights[index(row + lane % 4)] > 0.0)
+                    reach[half] = size if is_further else reach[half]
+            if weighted:
+                own = pair(top, bottom, (weights, row), lane)
+            else:
+                own = pair(top, bottom, None, lane)
+            step(own, top, sums, 0, lane)
+            step(own, bottom, sums, 4, lane)
+            for k in range(1, n_squares):
+                if 2 * k < side or strip < k:  # strips that face each other meet only once
+                    other = strip + k - (side if strip + k >= side else 0)
+                    for half in range(2):
+                        at = row * row_step + (other * SQUARE + 8 * half) * column_step
+                        right = read(tile, at, row_step, column_step, lane)
+                        step(own, right, sums, 8 * k + 4 * half, lane)
 
-    @launchable(shared_bytes=8 * layout.tile_size, variant=(layout, family))
+    @launchable(shared_bytes=8 * layout.tile_size, variant=(layout, family, in_registers))
     def add_products(
         chunk: DeviceChunk, shift: Any, coef: Any, settings: Any, hashes: Any, out: Any
     ) -> None:
         tile = cuda.shared.array(0, float64)
-        values = cuda.shared.array(n_values, dtype) if is_glm else cuda.local.array(n_values, dtype)
+        if in_registers:
+            values = cuda.local.array(n_values, dtype)
+        else:
+            values = cuda.shared.array(n_values, dtype)
         weights = cuda.shared.array(n_rows, np.float64)
         shares = cuda.shared.array(THREADS, np.float64)
-        sums = cuda.local.array(n_sums, np.float64)
-        tops, sides = cuda.local.array(per_warp, np.uint16), cuda.local.array(per_warp, np.uint16)
+        sums, reach = cuda.local.array(n_sums, np.float64), cuda.local.array(2, np.float64)
         thread, block, stride = cuda.threadIdx.x, cuda.blockIdx.x, cuda.gridDim.x * n_rows
-        lane, group, part = thread % WARP, thread // WARP % n_groups, thread // WARP // n_groups
         own_row = thread % n_rows
 
-        for k in range(per_warp):
-            square = min(k * n_groups + group, n_squares - 1)
-            top = int((math.sqrt(8.0 * square + 1.5) - 1.0) / 2.0)
-            start = part * slice_rows * row_step
-            tops[k] = start + top * SQUARE * column_step
-            sides[k] = start + (square - top * (top + 1) // 2) * SQUARE * column_step
         for k in range(n_sums):
             sums[k] = 0.0
         for at in range(thread, len(tile), THREADS):
             tile[at] = 0.0
-        checksum, count, total, probe, reach = 0, 0.0, 0.0, 0.0, 0.0
+        checksum, count, total, probe, reach[0], reach[1] = 0, 0.0, 0.0, 0.0, 0.0, 0.0
 
         first = block * n_rows
         fetch(chunk, first, thread, values)
@@ -166,35 +172,24 @@ def products_kernel(layout: Layout, family: tuple[int, int] | None = None) -> La
                 tile[index(thread * row_step + last * column_step)] = target
             vectors = read_vectors(chunk, find(chunk, first + stride, own_row)[0])
             cuda.syncthreads()
-            own = afresh(thread)
-            if is_glm and own < n_watching * width:
-                for k in range(-(-n_rows // n_watching)):
-                    i = min(own // width + k * n_watching, n_rows - 1)
-                    size = abs(tile[index(i * row_step + own % width * column_step)])
-                    reach = size if (size > reach) & (weights[index(i)] > 0.0) else reach
-            lane = afresh(thread) % WARP
-            for term in range(0, slice_rows, 4):
-                for k in range(per_warp):
-                    top, side = int(tops[k]) + term * row_step, int(sides[k]) + term * row_step
-                    if weighted:
-                        multiply(
-                            tile, (weights, part * slice_rows + term), top, side, lane, sums, 8 * k
-                        )
-                    else:
-                        multiply(tile, None, top, side, lane, sums, 8 * k)
+            multiply(tile, weights, afresh(thread), sums, reach)
             first += stride
 
         wait()  # for the tile past the end
         cuda.atomic.add(hashes, thread, wrapped(checksum))
         out[block, COUNT * THREADS + thread], out[block, TOTAL * THREADS + thread] = count, total
-        out[block, PROBE * THREADS + thread], out[block, REACH * THREADS + thread] = probe, reach
+        out[block, PROBE * THREADS + thread] = probe
+        lane, strip, part = thread % WARP, thread // WARP % side, thread // WARP // side
         for turn in range(n_slices):  # one slice at a time, so that the order of sums is fixed
-            for k in range(n_sums):
-                square, i = k // 8 * n_groups + group, k % 8
-                down, across = lane // 4 + (i & 2) * 4, lane % 4 * 2 + (i & 1) + (i & 4) * 2
-                cell = index(N_TALLIES * THREADS + (square * SQUARE + down) * SQUARE + across)
-                if part == turn and square < n_squares:
-                    out[block, cell] = sums[k] + (out[block, cell] if turn else 0.0)
+            if part == turn:
+                for half in range(2):
+                    cell = index(REACH * THREADS + (strip * 2 + half) * WARP + lane)
+                    out[block, cell] = max(reach[half], out[block, cell])
+                for k in range(n_sums):
+                    square, i = strip * n_squares + k // 8, k % 8
+                    down, across = lane // 4 + (i & 2) * 4, lane % 4 * 2 + (i & 1) + (i & 4) * 2
+                    cell = index(SQUARES * THREADS + (square * SQUARE + down) * SQUARE + across)
+                    out[block, cell] += sums[k]
             cuda.syncthreads()
 
     return add_products

@@ -14,6 +14,7 @@ from fastreg.kernels.gpu.primitives import (
     WARPS,
     Launchable,
     afresh,
+    device,
     index,
     launchable,
     matrix_steps,
@@ -28,33 +29,51 @@ from fastreg.kernels.gpu.stage import (
     stager,
 )
 
-GROUP = 8  # directions that a warp takes at once
+GROUP = 16  # directions that a warp takes at once
+IN_REGISTERS = lambda layout: layout.capability < 8
 
 
 @functools.cache
 def project_kernel(layout: Layout) -> Launchable:
     """Return the kernel for this layout.
 
-    `directions` is flat, with a GROUP's values for each column in turn, and then the next group.
+    `directions` is flat: by group, run of four columns, half of the group, column and direction.
     `extents` tells how many columns each group uses. The first `n_linear` directions fill lines
     of `out`; another line, if it has one, gets the squares of the rest.
     """
-    width, n_rows, last, dtype = (
-        layout.width,
-        layout.n_rows,
-        layout.n_columns + 1,
-        layout.dtype.type,
-    )
-    row_step, column_step = layout.steps
-    n_values, place_of, find, fetch, put, wait = stager(layout)
-    left, right, step = matrix_steps(layout.capability)
+    width, n_rows, last = layout.width, layout.n_rows, layout.n_columns + 1
+    (row_step, column_step), dtype = layout.steps, layout.dtype.type
+    in_registers = IN_REGISTERS(layout)
+    n_values, place_of, find, fetch, put, wait = stager(layout, in_registers)
+    read, pair, step = matrix_steps(layout.capability)
     # A warp takes WARP rows, and shares their groups of directions with other warps.
     n_down = n_rows // WARP
     n_sharing, strip = WARPS // n_down, n_rows + 4
+    squares_size, middle = 4 * n_sharing * strip, n_sharing // 2
 
-    squares_size = 4 * n_sharing * strip
+    @device
+    def multiply(
+        tile: Any, top: int, directions: Any, group: int, extent: int, lane: int, sums: Any
+    ) -> None:
+        """Fill `sums` with WARP rows from `top` on, times a group of directions."""
+        for i in range(16):
+            sums[i] = 0.0
+        column = 0
+        while column < extent:
+            for ahead in range(2):
+                term = column + 4 * ahead
+                at = (group * width + term) * GROUP
+                early = read(directions, at, 8, 1, lane)
+                late = read(directions, at + 32, 8, 1, lane)
+                for half in range(2):
+                    at = term * column_step + (top + half * SQUARE) * row_step
+                    upper = read(tile, at, column_step, row_step, lane)
+                    lower = read(tile, at + 8 * row_step, column_step, row_step, lane)
+                    step(pair(upper, lower, None, lane), early, sums, 4 * half, lane)
+                    step(pair(upper, lower, None, lane), late, sums, 8 + 4 * half, lane)
+            column += 8
 
-    @launchable(shared_bytes=8 * layout.tile_size, variant=layout)
+    @launchable(shared_bytes=8 * layout.tile_size, variant=(layout, in_registers))
     def project(
         chunk: DeviceChunk,
         shift: Any,
@@ -64,9 +83,13 @@ def project_kernel(layout: Layout) -> Launchable:
         out: Any,
         hashes: Any,
     ) -> None:
-        tile, values = cuda.shared.array(0, float64), cuda.shared.array(n_values, dtype)
+        tile = cuda.shared.array(0, float64)
+        if in_registers:
+            values = cuda.local.array(n_values, dtype)
+        else:
+            values = cuda.shared.array(n_values, dtype)
         squares = cuda.shared.array(squares_size, np.float64)
-        sums, own = cuda.local.array(8, np.float64), cuda.local.array(4, np.float64)
+        sums, own = cuda.local.array(16, np.float64), cuda.local.array(4, np.float64)
         thread, stride = cuda.threadIdx.x, cuda.gridDim.x * n_rows
         own_row, checksum = thread % n_rows, 0
         for at in range(thread, len(tile), THREADS):
@@ -90,31 +113,22 @@ def project_kernel(layout: Layout) -> Launchable:
             warp, lane = afresh(thread) // WARP, afresh(thread) % WARP
             top, turn = warp % n_down * WARP, warp // n_down
             own[0] = own[1] = own[2] = own[3] = 0.0
-            for lap in range(0, len(extents), n_sharing):
-                # Laps run to and fro, which evens out the groups of a triangle.
-                group = lap + (n_sharing - 1 - turn if lap // n_sharing % 2 else turn)
-                if group >= len(extents):
-                    break
-                for i in range(8):
-                    sums[i] = 0.0
-                for column in range(0, extents[index(group)] if width > SQUARE else SQUARE, 8):
-                    for ahead in range(0, 8, 4):
-                        term = column + ahead
-                        b = right(directions, (group * width + term) * GROUP, GROUP, 1, lane, None)
-                        for half in range(2):
-                            at = term * column_step + (top + half * SQUARE) * row_step
-                            step(left(tile, at, column_step, row_step, lane), b, sums, 4 * half)
-                own_lane = afresh(thread) % WARP
-                for j in range(2):
-                    line = group * GROUP + own_lane % 4 * 2 + j
+            # Warps that share a tensor core take a long group and a short one, of a triangle.
+            group = turn if turn < middle else n_sharing + middle - 1 - turn
+            while group < len(extents):
+                extent = extents[index(group)] if width > SQUARE else SQUARE
+                multiply(tile, top, directions, group, extent, lane, sums)
+                for k in range(4):
+                    line, at = group * GROUP + k // 2 * 8 + lane % 4 * 2 + k % 2, k // 2 * 8 + k % 2
                     if line >= n_linear:
                         for i in range(4):
-                            own[i] += sums[2 * i + j] * sums[2 * i + j]
+                            own[i] += sums[at + 2 * i] * sums[at + 2 * i]
                     else:
+                        place = place_of(chunk, first, top + afresh(thread) % WARP // 4)
                         for i in range(4):
-                            place = place_of(chunk, first, top + 8 * i + own_lane // 4)
-                            if first <= place < chunk.n_rows:
-                                out[index(line), index(place)] = sums[2 * i + j]
+                            if first <= place + 8 * i < chunk.n_rows:
+                                out[index(line), index(place + 8 * i)] = sums[at + 2 * i]
+                group += n_sharing
             for i in range(4):
                 squares[index((turn * 4 + lane % 4) * strip + top + 8 * i + lane // 4)] = own[i]
             cuda.syncthreads()

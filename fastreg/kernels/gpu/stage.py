@@ -6,11 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.kernels.gpu.primitives import THREADS, bits_of, copiers, device, index
+from fastreg.kernels.gpu.primitives import (
+    THREADS,
+    bits_of,
+    copiers,
+    device,
+    index,
+    product_of_halves,
+)
 
 SQUARE = 16  # a warp multiplies squares of this many columns
 WIDEST = 128  # a wider tile does not fit in shared memory
-_LOW_HALF = 2**32 - 1
 
 
 class DeviceChunk(NamedTuple):
@@ -20,7 +26,6 @@ class DeviceChunk(NamedTuple):
     """
 
     X: Any
-    flat: Any  # X again, if it is contiguous
     columns: Any
     y: Any
     weights: Any
@@ -37,7 +42,7 @@ class Layout(NamedTuple):
     n_columns: int  # of X
     dtype: Any
     row_major: bool
-    plain: bool  # all of a contiguous X's columns, in a tile or more of consecutive, kept rows
+    plain: bool  # a tile or more of consecutive, kept rows
     weighted: bool
     capability: int
 
@@ -64,8 +69,8 @@ def locate(chunk: DeviceChunk, place: int) -> tuple[int, bool, bool]:
     """Return a row that is safe to read, whether it is the one at `place`, and if it is kept."""
     exists = place < chunk.n_rows
     place = min(place, chunk.n_rows - 1)
-    row = chunk.listed[place] if len(chunk.listed) else chunk.start + place
-    return row, exists, exists and (len(chunk.keep) == 0 or chunk.keep[row] != 0)
+    row = chunk.listed[index(place)] if len(chunk.listed) else chunk.start + place
+    return row, exists, exists and (len(chunk.keep) == 0 or chunk.keep[index(row)] != 0)
 
 
 @device
@@ -77,7 +82,7 @@ def _keys(row: int, column: int) -> tuple[int, int]:
 @device
 def _mix(value: float, low_key: int, high_key: int) -> int:
     bits = bits_of(value)
-    return ((bits ^ low_key) & _LOW_HALF) * (((bits >> 32) ^ high_key) & _LOW_HALF)
+    return product_of_halves(bits ^ low_key, (bits >> 32) ^ high_key)
 
 
 @device
@@ -150,48 +155,53 @@ def stager(layout: Layout, in_registers: bool = False) -> Stager:
     rows_on, columns_on = (per_sweep, 0) if row_major else (0, per_sweep)
     copy, wait = copiers(not in_registers and layout.capability >= 8 and layout.dtype.itemsize >= 4)
     per_thread, apart = (0, 1) if in_registers else (1, THREADS)
-    last_room = down - (n_sweeps - 1) * per_sweep
+    first_room = min(per_sweep, down) if n_sweeps else 0
+    last_room, reciprocal = down - (n_sweeps - 1) * per_sweep, -(-(2**16) // along)
 
     @device
-    def cell_of(thread: int) -> tuple[int, int, int]:
-        """Return a thread's first row and column in the tile, and how many sweeps it is in."""
-        fast, slow = thread % along, thread // along
-        count = n_sweeps if slow < last_room else n_sweeps - 1 if slow < per_sweep else 0
-        return (slow, fast, count) if row_major else (fast, slow, count)
+    def cell_of(thread: int) -> tuple[int, int, bool, bool]:
+        """Return a thread's first row and column, and if it is in the first sweep and the last."""
+        slow = thread * reciprocal >> 16
+        fast = thread - slow * along
+        i, column = (slow, fast) if row_major else (fast, slow)
+        return i, column, slow < first_room, slow < last_room
 
     @device
     def fetch(chunk: DeviceChunk, first: int, thread: int, values: Any) -> None:
-        i, column, count = cell_of(thread)
-        row, n_all = chunk.start + place_of(chunk, first, i), len(chunk.X)
-        at = row * n_columns + column if row_major else column * n_all + row
+        i, column, is_in_first, is_in_last = cell_of(thread)
+        if not is_in_first:
+            return
+        row, source = find(chunk, first, i)[0], int(chunk.columns[index(column)])
         for sweep in range(n_sweeps):
-            if count == n_sweeps or (count and sweep < n_sweeps - 1):
-                if plain:
-                    copy(values, sweep * apart + thread * per_thread, chunk.flat, at)
-                    at += per_sweep * (n_columns if row_major else n_all)
+            if sweep < n_sweeps - 1 or is_in_last:
+                if row_major:
+                    row = find(chunk, first, i + sweep * per_sweep)[0]
                 else:
-                    row = locate(chunk, first + i + sweep * rows_on)[0]
-                    rest = chunk.X[row, chunk.columns[column + sweep * columns_on] :]
-                    copy(values, sweep * apart + thread * per_thread, rest, 0)
+                    source = int(chunk.columns[index(column + sweep * per_sweep)])
+                copy(values, sweep * apart + thread * per_thread, chunk.X, row, source)
 
     @device
     def put_cells(
         chunk: DeviceChunk, first: int, thread: int, values: Any, shift: Any, tile: Any, whole: bool
     ) -> int:
-        i, column, count = cell_of(thread)
-        low_key, high_key = _keys(chunk.start + place_of(chunk, first, i), column)
+        i, column, is_in_first, is_in_last = cell_of(thread)
+        if not is_in_first:
+            return 0
+        (row, exists, kept), centre = find(chunk, first, i), shift[index(column + 1)]
+        low_key, high_key = _keys(int(row), column)
         checksum, at = 0, i * row_step + (column + 1) * column_step
         for sweep in range(n_sweeps):
-            if count == n_sweeps or (count and sweep < n_sweeps - 1):
+            if sweep < n_sweeps - 1 or is_in_last:
                 down, across = sweep * rows_on, sweep * columns_on
                 value = np.float64(values[index(sweep * apart + thread * per_thread)])
-                shifted = value - shift[index(column + 1 + across)]
+                shifted = value - (centre if row_major else shift[index(column + 1 + across)])
                 if whole:
                     low_step, high_step = _keys(down, across)
                     checksum += _mix(value, low_key + low_step, high_key + high_step)
                 else:
-                    row, exists, kept = find(chunk, first, i + down)
-                    checksum += hash_of(value, row, column + across) if exists else 0
+                    if row_major:
+                        row, exists, kept = find(chunk, first, i + down)
+                    checksum += hash_of(value, row, column + across) * exists
                     shifted = shifted if kept else 0.0
                 tile[index(at + down * row_step + across * column_step)] = shifted
         return checksum

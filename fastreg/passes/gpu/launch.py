@@ -59,9 +59,7 @@ def layout_of(chunk: DeviceChunk) -> Layout:
     layout = Layout(
         len(chunk.columns), X.dtype, row_major, False, len(chunk.weights) > 0, capability
     )
-    is_whole = len(chunk.flat) == len(X) * layout.n_columns and not (
-        len(chunk.keep) or len(chunk.listed)
-    )
+    is_whole = not (len(chunk.keep) or len(chunk.listed))
     return layout._replace(plain=is_whole and chunk.n_rows >= layout.n_rows)
 
 
@@ -125,9 +123,7 @@ def chunk_of(X: Any, columns: Any = None, **vectors: Any) -> DeviceChunk:
         if columns is None
         else cupy.asarray(columns, np.uint32)
     )
-    is_contiguous = X.flags.c_contiguous or X.flags.f_contiguous
-    flat = (X if X.flags.c_contiguous else X.T).reshape(-1) if is_contiguous else X[:0, :1].ravel()
-    return DeviceChunk(X, flat, columns, **fields, start=0, n_rows=len(X))
+    return DeviceChunk(X, columns, **fields, start=0, n_rows=len(X))
 
 
 def whole(rows: Rows) -> DeviceChunk:

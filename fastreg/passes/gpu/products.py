@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import cupy
 import numpy as np
 
-from fastreg.data.moments import Moments, symmetric
-from fastreg.data.parts import Floats
+from fastreg.data.moments import Moments
+from fastreg.data.parts import Floats, Integers
 from fastreg.data.rows import Rows
 from fastreg.kernels.gpu.primitives import THREADS
-from fastreg.kernels.gpu.products import COUNT, N_TALLIES, REACH, TOTAL, plan, products_kernel
+from fastreg.kernels.gpu.products import COUNT, REACH, SQUARES, TOTAL, products_kernel, squares_of
 from fastreg.kernels.gpu.stage import SQUARE, DeviceChunk
 from fastreg.kernels.pack import SHIFT_ROWS
 from fastreg.passes import products as host
@@ -36,6 +37,17 @@ from fastreg.passes.screen import NotFiniteError
 _PANEL = 152  # lines of the triangle that cuBLAS takes at once
 
 
+@functools.cache
+def _places(width: int) -> Integers:
+    """Return where each product is among the fused kernel's squares."""
+    side, n_squares = squares_of(width)
+    i, j = np.indices((width, width))
+    strip, ahead = i // SQUARE, (j // SQUARE - i // SQUARE) % side
+    places = ((strip * n_squares + ahead) * SQUARE + i % SQUARE) * SQUARE + j % SQUARE
+    is_made = np.where(2 * ahead % side, 2 * ahead < side, i <= j)
+    return np.where(is_made, places, places.T)
+
+
 def add_fused(
     chunk: DeviceChunk, shift: Any, hashes: Any, glm: tuple[Any, Any, Any] | None = None
 ) -> tuple[Floats, Floats, Floats]:
@@ -45,19 +57,18 @@ def add_fused(
     """
     layout, size = layout_of(chunk), size_of(chunk)
     family, coef, settings = glm or (None, shift, shift)
-    kernel, width, start = products_kernel(layout, family), layout.width, N_TALLIES * THREADS
+    kernel, width, start = products_kernel(layout, family), layout.width, SQUARES * THREADS
+    side, n_squares = squares_of(width)
     n_blocks = resident_blocks(kernel, -(-chunk.n_rows // layout.n_rows))
-    out = cupy.empty((n_blocks, start + plan(width).n_squares * SQUARE**2))
+    out = cupy.zeros((n_blocks, start + side * n_squares * SQUARE**2))
     launch(kernel, n_blocks, chunk, shift, coef, settings, hashes, out)
     sums, reach = out.sum(axis=0).get(), np.zeros(size)
     if glm:
-        watched = out[:, REACH * THREADS :][:, : THREADS // width * width].max(axis=0).get()
-        reach = watched.reshape(-1, width).max(axis=0)[:size]
-    side = width // SQUARE
-    lower = np.zeros((side, side, SQUARE, SQUARE))
-    lower[np.tri(side, dtype=bool)] = sums[start:].reshape(-1, SQUARE, SQUARE)
-    products = symmetric(lower.swapaxes(1, 2).reshape(width, width)[:size, :size])
-    return products, sums[:start].reshape(N_TALLIES, THREADS).sum(axis=1), reach
+        reach = (
+            out[:, REACH * THREADS :][:, : 4 * size].max(axis=0).get().reshape(-1, 4).max(axis=1)
+        )
+    tallies = sums[: REACH * THREADS].reshape(-1, THREADS).sum(axis=1)
+    return sums[start:].take(_places(width)[:size, :size]), tallies, reach
 
 
 def add_packed(size: int, blocks: Iterator[Any]) -> Floats:

@@ -38,7 +38,8 @@ def packed(chunk: DeviceChunk, shift: Any, hashes: Any, weights: Any = None) -> 
     """Return a line for each shifted column: weighted if there is a vector to get the weights."""
     lines, weigh = cupy.empty((size_of(chunk), chunk.n_rows)), weights is not None
     weights = weights if weigh else cupy.empty(chunk.n_rows)
-    launch(pack, -(-chunk.n_rows // WARP), chunk, shift, int(weigh), lines, weights, hashes)
+    n_blocks = resident_blocks(pack, -(-chunk.n_rows // WARP))
+    launch(pack, n_blocks, chunk, shift, int(weigh), lines, weights, hashes)
     return lines
 
 
@@ -67,7 +68,7 @@ class Projection:
             extents, width = _extents(stacked, GROUP), layout_of(chunk).width
             grouped = np.zeros((len(extents) * GROUP, width))
             grouped[: len(stacked), :size] = stacked
-            stacked = grouped.reshape(-1, GROUP, width).swapaxes(1, 2).ravel()
+            stacked = grouped.reshape(-1, 2, 8, width // 4, 4).transpose(0, 3, 1, 4, 2).ravel()
             self._extents = cupy.asarray(extents)
         else:
             self._extents = _extents(stacked, _PANEL)
