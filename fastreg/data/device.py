@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from fastreg.data.parts import Array
+
+_ON_HOST = nullcontext()
 
 
 def is_tensor(value: Any) -> bool:
@@ -52,13 +56,50 @@ def device_view(value: Any, label: str) -> Any:
         return cupy.asarray(value.detach())
 
 
+def device_of(array: Any) -> Any:
+    """Return the GPU of a CuPy array, and None for anything on the host."""
+    return array.device if is_on_device(array) else None
+
+
+def on_callers_stream(device: Any) -> AbstractContextManager[None]:
+    """Enclose all work on a GPU's arrays. For the device None, this does nothing.
+
+    It makes current that GPU, and the stream that the caller chose in CuPy, or else PyTorch's.
+    Work already queued on either comes first, and ours is finished on leaving.
+    """
+    return _ON_HOST if device is None else _on_stream(device)
+
+
+@contextmanager
+def _on_stream(device: Any) -> Iterator[None]:
+    cuda, torch = import_cupy().cuda, sys.modules.get("torch")
+    with device:
+        stream = cuda.get_current_stream()
+        if torch is not None and torch.cuda.is_initialized():
+            theirs = torch.cuda.current_stream(device.id)
+            if theirs.cuda_stream != stream.ptr:
+                other = cuda.Stream.from_external(theirs)
+                stream, other = (stream, other) if stream.ptr else (other, stream)
+                stream.wait_event(other.record())
+        with stream:
+            try:
+                yield
+            finally:
+                stream.synchronize()
+
+
 def on_host(array: Any) -> Array:
     """Return a NumPy array, copying from the device if need be."""
-    return array.get() if is_on_device(array) else np.asarray(array)
+    if not is_on_device(array):
+        return np.asarray(array)
+    with on_callers_stream(array.device):
+        return array.get()
 
 
 def to_device(array: Any, device: Any) -> Any:
-    with device:
+    if is_on_device(array) and array.device == device:
+        return array
+    with on_callers_stream(device):
         return import_cupy().asarray(array)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.columnar import ArrowColumn, PolarsColumn
-from fastreg.data.device import device_view, is_on_device
+from fastreg.data.device import device_view, is_on_device, on_host
 from fastreg.data.factors import Factor
 from fastreg.data.parts import Array, Values
 from fastreg.data.slips import explain_absence
@@ -171,7 +171,7 @@ def read_numbers(value: Any, label: str, n_rows: int, frame: Frame | None) -> Va
 def read_factor(value: Any, label: str, n_rows: int, frame: Frame | None) -> Factor:
     """Read the argument `label`, a column's name or a vector, as a group for each row."""
     if is_on_device(value):
-        value = device_view(value, label).get()
+        value = on_host(device_view(value, label))
     return _factor(argument_column(value, label, n_rows, frame), label)
 
 

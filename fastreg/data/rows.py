@@ -9,7 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.data.design import Columns
-from fastreg.data.device import import_cupy, is_on_device, on_host, to_device, unsupported
+from fastreg.data.device import (
+    import_cupy,
+    is_on_device,
+    on_callers_stream,
+    on_host,
+    to_device,
+    unsupported,
+)
 from fastreg.data.parts import (
     Array,
     Coded,
@@ -100,6 +107,7 @@ class Rows:
     summary: Any = None  # their moments, if nothing else is left of them
     batch: Any = None  # if they are one chunk of a stream
     data: Any = None  # from which that chunk was bound
+    _sent_keep: tuple[Any, Any] = None, None
 
     def __init__(self, columns: Columns, n_columns: int, weights: Values | None, threads: int):
         """`n_columns` counts the constant and the predictors."""
@@ -214,9 +222,21 @@ class Rows:
     def used(self, start: int = 0, stop: int | None = None) -> Mask:
         """Mark the rows that are complete and have a positive weight, where these rows lie."""
         stop = self.n_rows if stop is None else stop
-        keep = np.ones(stop - start, bool) if self.keep is None else self.keep[start:stop].copy()
-        used = self.place(keep)
-        return used if self.weights is None else used & (take(self.weights, start, stop) > 0)
+        with on_callers_stream(self.device):
+            if (keep := self.placed_keep) is None:
+                used = (np if self.device is None else import_cupy()).ones(stop - start, bool)
+            else:
+                used = keep[start:stop].copy()
+            return used if self.weights is None else used & (take(self.weights, start, stop) > 0)
+
+    @property
+    def placed_keep(self) -> Mask | None:
+        """The mask of complete rows, where these rows lie. A GPU is sent each mask only once."""
+        if self.device is None or self.keep is None:
+            return self.keep
+        if self._sent_keep[0] is not self.keep:
+            self._sent_keep = self.keep, self.place(self.keep)
+        return self._sent_keep[1]
 
     def gaps(self) -> tuple[int, int]:
         """Return the number of rows that are left out, and a hash of their places."""
@@ -237,7 +257,7 @@ class Rows:
         """Return zeros where these rows lie."""
         if self.device is None:
             return np.zeros(shape)
-        with self.device:
+        with on_callers_stream(self.device):
             return import_cupy().zeros(shape)
 
     def head_on_host(self, count: int) -> Rows:

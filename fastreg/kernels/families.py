@@ -174,3 +174,29 @@ DISTRIBUTIONS = (
     Distribution(gamma_error, gamma_deviance, own_start),
     Distribution(gaussian_error, gaussian_deviance, own_start),
 )
+
+
+def row_values(
+    inverse: Callable[..., Inverse], error: Callable[..., Any], deviance: Callable[..., Any]
+) -> Callable[..., tuple[Any, ...]]:
+    """Return a function that gives all that follows for a row from its predictor.
+
+    That is the mean, variance and working weight, and the Pearson, deviance and working residuals.
+    It also asks `xp` for sign.
+    """
+
+    def values(xp: Any, y: Any, weight: Any, eta: Any) -> tuple[Any, ...]:
+        mean, rest, slope = inverse(xp, eta)
+        residual, variance = error(xp, y, mean, rest)
+        size = xp.sqrt(xp.maximum(weight * deviance(xp, y, mean, rest), 0.0))
+        variance = variance + 0.0 * eta
+        return (
+            mean,
+            variance,
+            weight * slope / variance * slope,
+            residual * xp.sqrt(weight / variance),
+            xp.sign(residual) * size,
+            residual / slope,
+        )
+
+    return values

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastreg.arguments import check_choice
 from fastreg.data.design import Design, Functions
-from fastreg.data.device import on_host
+from fastreg.data.device import on_callers_stream, on_host
 from fastreg.data.frames import read_factor
 from fastreg.data.parts import Array, Floats
 from fastreg.data.results import index_of
@@ -196,7 +196,9 @@ class InferentialFit(TTests, Diagnosable, Steppable, Fit):
         directions = self._directions[: 1 if new is None else 2]
         result, *strays = evaluate(rows, self._solution.shift, directions)
         result = with_offset(result, rows, new)
-        if strays and (n_strays := int(np.count_nonzero(abs(strays[0]) > 1))):
+        with on_callers_stream(rows.device):
+            n_strays = int(np.count_nonzero(abs(strays[0]) > 1)) if strays else 0
+        if n_strays:
             names = listed([self.names[j] for j in np.flatnonzero(np.isnan(self.coef))])
             warn(
                 f"{n_strays:,} of the new rows do not repeat the dependence that left {names} "
@@ -227,7 +229,8 @@ class InferentialFit(TTests, Diagnosable, Steppable, Fit):
                 sandwich(*arguments) if is_plain else clustered_in_stream(*arguments, cluster)
             )
         elif cluster is None:
-            covariance = sandwich(rows, solution, lambda _: self._scores(), kind)
+            with on_callers_stream(rows.device):
+                covariance = sandwich(rows, solution, lambda _: self._scores(), kind)
         else:
             rows.require_host("Clustering")
             (weights, residuals), source = self._scores(), training.data.source

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastreg.arguments import check_choice
 from fastreg.data.design import Design, Functions
+from fastreg.data.device import on_callers_stream
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, take
 from fastreg.data.results import TestResult
@@ -249,24 +250,25 @@ class LinearFit(InferentialFit):
             return predict_chunks(self, "predict_interval", stream, vectors, kind=kind, level=level)
         critical, data = self._critical_value(level), self._new_data(new, offset, weights)
         rows = data.bind()[1]
-        centre = self._linear_predictor(rows, data)
-        variance = self._covariance.row_variances(self._solution, rows)
-        if kind == "prediction" and rows.weights is None:
-            if self._options.weights:
-                warn(
-                    "The fit is weighted, and these intervals give each new row a weight of 1. "
-                    "Pass their weights as weights=."
-                )
-            variance += self.sigma**2
-        elif kind == "prediction" and rows.weights is not None:
-            data.screen()
-            with np.errstate(divide="ignore", invalid="ignore"):
-                variance += np.divide(
-                    self.sigma**2, take(rows.weights, 0, rows.n_rows), dtype=float
-                )
-        margin = np.sqrt(variance, out=variance)
-        margin *= critical
-        return self._interval_table(data, centre, centre - margin, centre + margin)
+        with on_callers_stream(rows.device):
+            centre = self._linear_predictor(rows, data)
+            variance = self._covariance.row_variances(self._solution, rows)
+            if kind == "prediction" and rows.weights is None:
+                if self._options.weights:
+                    warn(
+                        "The fit is weighted, and these intervals give each new row a weight of 1. "
+                        "Pass their weights as weights=."
+                    )
+                variance += self.sigma**2
+            elif kind == "prediction" and rows.weights is not None:
+                data.screen()
+                with np.errstate(divide="ignore", invalid="ignore"):
+                    variance += np.divide(
+                        self.sigma**2, take(rows.weights, 0, rows.n_rows), dtype=float
+                    )
+            margin = np.sqrt(variance, out=variance)
+            margin *= critical
+            return self._interval_table(data, centre, centre - margin, centre + margin)
 
     def _working_residuals(self) -> Floats:
         return self.residuals
@@ -320,12 +322,13 @@ class LinearFit(InferentialFit):
         quartiles, notes = [], []
         if self._has_rows_in_memory and self.df_resid:
             title = "Residuals" if self._options.weights is False else "Weighted residuals"
-            if self._options.weights is False and not self.n_dropped:
-                residuals = self.residuals.copy()
-            else:
-                weights = self._weights()
-                residuals = (np.sqrt(weights) * self.residuals)[weights > 0]
-            quartiles = quartile_section(title, residuals)
+            with on_callers_stream(self._rows_for("summary()").rows.device):
+                if self._options.weights is False and not self.n_dropped:
+                    residuals = self.residuals.copy()
+                else:
+                    weights = self._weights()
+                    residuals = (np.sqrt(weights) * self.residuals)[weights > 0]
+                quartiles = quartile_section(title, residuals)
         if not self.df_resid:
             notes.append("There are no more rows than coefficients, so errors cannot be estimated.")
         elif math.isnan(self.r2):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastreg.data.device import device_of, on_callers_stream
 from fastreg.data.rows import Rows
 from fastreg.kernels.factor import EPSILON
 from fastreg.models.generalised.fit import GeneralisedFit
@@ -112,8 +113,9 @@ def _why_not_linear(small: LinearFit, large: LinearFit) -> str:
         shared = [0, *(place[name] for name in small.names[small.intercept :]), -1]
         return "" if first.matches(second.part(shared)) else _NOT_SHOWN
     weights = small._weights()
-    change = small.residuals - large.residuals
-    if np.nansum(weights * (change + small.fitted - large.fitted) ** 2) > slack:
-        return "they have different responses"
-    # The larger fit's residuals are orthogonal to all that it contains, so Pythagoras must hold.
-    return _NOT_NESTED if abs(np.nansum(weights * change**2) - fall) > slack else ""
+    with on_callers_stream(device_of(weights)):
+        change = small.residuals - large.residuals
+        if np.nansum(weights * (change + small.fitted - large.fitted) ** 2) > slack:
+            return "they have different responses"
+        # The larger fit's residuals are orthogonal to all that it contains, so Pythagoras must hold.
+        return _NOT_NESTED if abs(np.nansum(weights * change**2) - fall) > slack else ""

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fastreg.data.arrays import ArrayDesign
+from fastreg.data.device import on_callers_stream
 from fastreg.data.frames import Frame, is_frame
 from fastreg.data.rows import Rows
 from fastreg.data.streams import Batch, Stream
@@ -36,8 +37,11 @@ def per_row(compute: Callable[[Any], T]) -> lazy[T]:
 
     @wraps(compute)
     def get(fit: Any) -> Any:
-        if fit._training is None or (rows := fit._training.rows).stream is None:
+        if fit._training is None:
             return compute(fit)
+        if (rows := fit._training.rows).stream is None:
+            with on_callers_stream(rows.device):
+                return compute(fit)
         rows.stream.require_rereading(name := compute.__name__)
         bare = without_rows(fit)
         return rows.lazily(lambda chunk: getattr(on_chunk(bare, chunk), name), np.zeros(0))

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Columns, Design, Functions, Source
+from fastreg.data.device import device_of, on_callers_stream
 from fastreg.data.frames import read_numbers
 from fastreg.data.parts import Floats, Mask, Values, take
 from fastreg.data.rows import Rows, combined
@@ -178,9 +179,10 @@ class Training:
         """Return each row's weight, zero if it was dropped."""
         rows = self.rows
         result = rows.zeros(rows.n_rows)
-        result += 1.0 if rows.weights is None else take(rows.weights, 0, rows.n_rows)
-        if rows.keep is not None:
-            result[rows.place(~rows.keep)] = 0.0
+        with on_callers_stream(rows.device):
+            result += 1.0 if rows.weights is None else take(rows.weights, 0, rows.n_rows)
+            if (keep := rows.placed_keep) is not None:
+                result[~keep] = 0.0
         return result
 
     def updated(self, change: str, functions: Functions | None) -> Data:
@@ -219,14 +221,14 @@ def updated_on(
 def with_offset(predicted: Floats, rows: Rows, new: Data | None = None) -> Floats:
     """Add the offset in place. `new` is the data if the fit has not seen it, and may be refused."""
     if rows.offset is not None:
-        with np.errstate(invalid="ignore", over="ignore"):
+        with on_callers_stream(rows.device), np.errstate(invalid="ignore", over="ignore"):
             predicted += take(rows.offset, 0, rows.n_rows)
     return predicted if new is None else screened(predicted, new)
 
 
 def screened(result: Floats, data: Data) -> Floats:
     """Return predictions, after raising if some are NaN because the data is infinite."""
-    with np.errstate(invalid="ignore", over="ignore"):
+    with on_callers_stream(device_of(result)), np.errstate(invalid="ignore", over="ignore"):
         if not np.isfinite(result.sum()):
             data.screen()
     return result

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, TypeVar, cast
 
+from fastreg.data.device import on_callers_stream
+
 Pass = TypeVar("Pass", bound=Callable[..., Any])
 
 
@@ -19,7 +21,7 @@ def also_on_device(host_pass: Pass) -> Pass:
     def run(rows: Any, *arguments: Any, **options: Any) -> Any:
         if rows.device is None:
             return host_pass(rows, *arguments, **options)
-        with import_module("fastreg.passes.gpu.launch").on_callers_stream(rows.device):
+        with on_callers_stream(rows.device):
             return getattr(import_module(module), host_pass.__name__)(rows, *arguments, **options)
 
     return cast(Pass, run)

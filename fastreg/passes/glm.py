@@ -46,7 +46,7 @@ ARRAYS = SimpleNamespace(
     erfc=_erfc,
     **{
         name: getattr(np, name)
-        for name in ("exp", "expm1", "log", "sqrt", "where", "minimum", "maximum")
+        for name in ("exp", "expm1", "log", "sqrt", "where", "minimum", "maximum", "sign")
     },
 )
 
@@ -75,6 +75,18 @@ def spans_of(vector: Array) -> list[tuple[int, int]]:
         return list(row_ranges(len(vector)))
     starts = range(0, len(vector), _DEVICE_ROWS)
     return [(start, min(start + _DEVICE_ROWS, len(vector))) for start in starts]
+
+
+def values_of_rows(family: tuple[int, int], y: Array, weights: Any, eta: Floats) -> Any:
+    """Return `families.row_values` for a distribution and a link, where the predictor lies."""
+    if is_on_device(eta):
+        from fastreg.passes.gpu.glm import values_of_rows
+
+        return values_of_rows(family, y, weights, eta)
+    own, link = families.DISTRIBUTIONS[family[0]], families.LINKS[family[1]]
+    values = families.row_values(link.inverse, own.error, own.deviance)
+    with np.errstate(all="ignore"):
+        return values(ARRAYS, y.astype(float, copy=False), weights, eta)
 
 
 def pass_time(rows: Rows, wanted: int) -> float:

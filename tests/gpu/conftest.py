@@ -1,5 +1,6 @@
 """These tests use a real GPU if there is one, and numba's CUDA simulator otherwise."""
 
+import importlib
 import os
 import sys
 
@@ -19,6 +20,8 @@ def cupy():
     sys.setswitchinterval(1e-4)  # the simulator's threads wait for each other by polling
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "cupy", simulated_cupy)
+        with simulated_cupy.Stream():
+            importlib.import_module("fastreg.passes.gpu.launch")
         patch.setattr("fastreg.passes.gpu.launch._queue", simulated_cupy.simulate)
         yield simulated_cupy
     sys.setswitchinterval(interval)

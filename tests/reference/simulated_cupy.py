@@ -1,6 +1,7 @@
 """As much of CuPy as fastreg uses, on NumPy, for running its kernels in the CUDA simulator.
 
-Like CuPy, it refuses to mix arrays on the host with those on the device.
+Like CuPy, it refuses to mix arrays on the host with those on the device. It also refuses work
+of fastreg's that is not on the caller's stream, which on a GPU would be a race.
 """
 
 import contextlib
@@ -13,7 +14,13 @@ _asarray = np.asarray
 
 
 class Stream(contextlib.nullcontext):
-    ptr = 0
+    ptr, depth = 0, 0
+
+    def __enter__(self):
+        Stream.depth += 1
+
+    def __exit__(self, *_):
+        Stream.depth -= 1
 
     def __init__(self, non_blocking=False):
         super().__init__()
@@ -36,6 +43,7 @@ class ndarray(np.ndarray):  # noqa: N801
     device = Device()
 
     def get(self):
+        _check_stream()
         return _plain(self).copy()
 
     @property
@@ -49,6 +57,7 @@ class ndarray(np.ndarray):  # noqa: N801
         return _run(function, arguments, options)
 
     def __setitem__(self, index, value):
+        _check_stream()
         _plain(self)[index] = _plain(value)
 
 
@@ -60,7 +69,16 @@ def _plain(value):
     return value.view(np.ndarray) if isinstance(value, ndarray) else value
 
 
+def _check_stream():
+    caller = sys._getframe()
+    while caller.f_globals["__name__"] == __name__:
+        caller = caller.f_back
+    assert Stream.depth or not caller.f_globals["__name__"].startswith("fastreg"), "off the stream"
+
+
 def _run(function, arguments, options):
+    if function is not np.shape:
+        _check_stream()
     plain_options = {name: _plain(value) for name, value in options.items()}
     return _on_device(function(*_plain(arguments), **plain_options))
 

@@ -53,7 +53,7 @@ def _as_given(eta: float, y: float, weight: float, settings: Any) -> tuple[float
 
 @functools.cache
 def products_kernel(layout: Layout, family: tuple[int, int] | None = None) -> Launchable:
-    """Return the kernel for this layout. Its squares are laid out as `squares_of` tells.
+    """Return the kernel for this layout. It takes `one_in` so many tiles of rows.
 
     For least squares, COUNT is of the positive weights and TOTAL sums their logarithms.
 
@@ -107,7 +107,7 @@ def products_kernel(layout: Layout, family: tuple[int, int] | None = None) -> La
 
     @launchable(shared_bytes=8 * layout.tile_size, variant=(layout, family, in_registers))
     def add_products(
-        chunk: DeviceChunk, shift: Any, coef: Any, settings: Any, hashes: Any, out: Any
+        chunk: DeviceChunk, shift: Any, coef: Any, settings: Any, one_in: int, hashes: Any, out: Any
     ) -> None:
         tile = cuda.shared.array(0, float64)
         if in_registers:
@@ -117,7 +117,7 @@ def products_kernel(layout: Layout, family: tuple[int, int] | None = None) -> La
         weights = cuda.shared.array(n_rows, np.float64)
         shares = cuda.shared.array(THREADS, np.float64)
         sums, reach = cuda.local.array(n_sums, np.float64), cuda.local.array(2, np.float64)
-        thread, block, stride = cuda.threadIdx.x, cuda.blockIdx.x, cuda.gridDim.x * n_rows
+        thread, block, stride = cuda.threadIdx.x, cuda.blockIdx.x, cuda.gridDim.x * n_rows * one_in
         own_row = thread % n_rows
 
         for k in range(n_sums):
@@ -126,7 +126,7 @@ def products_kernel(layout: Layout, family: tuple[int, int] | None = None) -> La
             tile[at] = 0.0
         checksum, count, total, probe, reach[0], reach[1] = 0, 0.0, 0.0, 0.0, 0.0, 0.0
 
-        first = block * n_rows
+        first = block * n_rows * one_in
         fetch(chunk, first, thread, values)
         vectors = read_vectors(chunk, find(chunk, first, own_row)[0])
         while first < chunk.n_rows:

@@ -24,3 +24,8 @@ def minimum(a: float, b: float) -> float:
 @device
 def maximum(a: float, b: float) -> float:
     return b if b > a else a
+
+
+@device
+def sign(a: float) -> float:
+    return 1.0 if a > 0.0 else -1.0 if a < 0.0 else a

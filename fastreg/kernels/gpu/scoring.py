@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from fastreg.kernels.families import DISTRIBUTIONS, LINKS
+from fastreg.kernels.families import DISTRIBUTIONS, LINKS, row_values
 from fastreg.kernels.gpu import scalars
 from fastreg.kernels.gpu.primitives import Launchable, device, launchable
 
@@ -53,3 +53,20 @@ def respond_kernel(family: tuple[int, int]) -> Launchable:
             out[0, i], out[1, i], out[2, i] = respond(eta[i], y[i], weights[i], settings)
 
     return respond_to_rows
+
+
+@functools.cache
+def row_values_kernel(family: tuple[int, int]) -> Launchable:
+    own, link = DISTRIBUTIONS[family[0]], LINKS[family[1]]
+    values = device(row_values(device(link.inverse), device(own.error), device(own.deviance)))
+
+    @launchable(4, variant=family)
+    def fill_row_values(y: Any, weights: Any, eta: Any, out: Any) -> None:
+        """Fill a line of `out` for each of `row_values`."""
+        i = cuda.grid(1)
+        if i < len(eta):
+            found = values(scalars, np.float64(y[i]), np.float64(weights[i]), eta[i])
+            for line in range(len(found)):
+                out[line, i] = found[line]
+
+    return fill_row_values

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.arguments import check_choice
+from fastreg.data.device import device_of, on_callers_stream
 from fastreg.data.parts import Floats
 from fastreg.kernels.families import BINOMIAL, DISTRIBUTIONS, GAMMA, GAUSSIAN, LINKS, POISSON
 from fastreg.kernels.few import invert_link
 from fastreg.lazy import lazy
-from fastreg.passes.glm import ARRAYS, Outcomes, spans_of
+from fastreg.passes.glm import ARRAYS, Outcomes, spans_of, values_of_rows
 
 _LINK_CODES = {link.name: code for code, link in enumerate(LINKS)}
 _DISTRIBUTIONS = {
@@ -98,12 +99,9 @@ class Family:
         rules = _RULES[self.distribution]
         return (y < rules.lowest) | (y > rules.highest)
 
-    def _inverse(self, eta: Floats) -> tuple[Floats, Floats, Floats]:
-        with np.errstate(all="ignore"):
-            return LINKS[self.link_code].inverse(ARRAYS, eta)
-
     def mean(self, eta: Floats) -> Floats:
-        result = eta.astype(float, order="C")
+        with on_callers_stream(device_of(eta)):
+            result = eta.astype(float, order="C")
         self.means_in_place(result.reshape(-1))
         return result
 
@@ -112,8 +110,10 @@ class Family:
         if type(eta) is np.ndarray:
             invert_link(eta, self.link_code)
             return eta
-        for start, stop in spans_of(eta):  # on a GPU
-            eta[start:stop] = self._inverse(eta[start:stop])[0]
+        with on_callers_stream(eta.device):
+            for start, stop in spans_of(eta):
+                part = eta[start:stop]
+                part[:] = self.rows(part, 1.0, part).mean  # which depends on no response
         return eta
 
     def mean_range(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
@@ -134,20 +134,7 @@ class Family:
             return DISTRIBUTIONS[self.distribution].deviance(ARRAYS, y, mean, 1 - mean)
 
     def rows(self, y: Floats, weights: Floats | float, eta: Floats) -> RowValues:
-        distribution, y = DISTRIBUTIONS[self.distribution], y.astype(float, copy=False)
-        mean, rest, slope = self._inverse(eta)
-        with np.errstate(all="ignore"):
-            residual, variance = distribution.error(ARRAYS, y, mean, rest)
-            deviance = np.maximum(weights * distribution.deviance(ARRAYS, y, mean, rest), 0.0)
-            variance = variance + 0 * eta
-            return RowValues(
-                mean,
-                variance,
-                weights * slope / variance * slope,
-                residual * np.sqrt(weights / variance),
-                np.sign(residual) * np.sqrt(deviance),
-                residual / slope,
-            )
+        return RowValues(*values_of_rows((self.distribution, self.link_code), y, weights, eta))
 
     def loglik(self, deviance: float, outcomes: Outcomes) -> float:
         """Return the log-likelihood as R has it, with any dispersion taken from the deviance."""

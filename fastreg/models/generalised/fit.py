@@ -12,6 +12,7 @@ import numpy as np
 
 from fastreg.arguments import check_choice
 from fastreg.data.design import Design, Functions
+from fastreg.data.device import on_callers_stream
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, take
 from fastreg.data.rows import Rows
@@ -266,12 +267,13 @@ class GeneralisedFit(InferentialFit):
             return predict_chunks(self, "predict_interval", stream, {"offset": offset}, **options)
         critical, data = self._critical_value(level), self._new_data(new, offset)
         rows = data.bind()[1]
-        centre = self._linear_predictor(rows, data)
-        margin = critical * np.sqrt(self._covariance.row_variances(self._solution, rows))
-        limits = centre - margin, centre + margin
-        if scale == "response":
-            centre, limits = self._family.mean(centre), self._family.mean_range(*limits)
-        return self._interval_table(data, centre, *limits)
+        with on_callers_stream(rows.device):
+            centre = self._linear_predictor(rows, data)
+            margin = critical * np.sqrt(self._covariance.row_variances(self._solution, rows))
+            limits = centre - margin, centre + margin
+            if scale == "response":
+                centre, limits = self._family.mean(centre), self._family.mean_range(*limits)
+            return self._interval_table(data, centre, *limits)
 
     def robust(self, kind: str = "HC3", cluster: Any = None) -> GeneralisedFit:
         """Return the same fit with errors that allow any variance, or clusters of rows."""
@@ -326,8 +328,9 @@ class GeneralisedFit(InferentialFit):
         """Return R's summary table, to print or to show in a notebook."""
         quartiles, state = [], self._state
         if self._has_rows_in_memory and self.df_resid:
-            used = self._rows_for("summary()").rows.used()
-            quartiles = quartile_section("Deviance residuals", self.residuals[used])
+            rows = self._rows_for("summary()").rows
+            with on_callers_stream(rows.device):
+                quartiles = quartile_section("Deviance residuals", self.residuals[rows.used()])
         notes = [state.trouble] if state.trouble else []
         if math.isnan(self.dispersion):
             notes.append("There are no more rows than coefficients, so errors cannot be estimated.")

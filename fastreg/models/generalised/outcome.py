@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from fastreg.data.design import Columns, Design, Source
-from fastreg.data.device import is_on_device, on_host
+from fastreg.data.device import is_on_device, on_callers_stream, on_host
 from fastreg.data.factors import row_ranges
 from fastreg.data.parts import Computed, Floats, Mask, Values, take
 from fastreg.data.rows import Rows
@@ -36,8 +36,9 @@ def without_predictors(rows: Rows) -> Rows:
 
 def _stored(values: Values, n_rows: int) -> Floats:
     """Compute a column once, rather than in every iteration."""
-    if is_on_device(take(values, 0, 1)):
-        return take(values, 0, n_rows).astype(float)
+    if is_on_device(first := take(values, 0, 1)):
+        with on_callers_stream(first.device):
+            return take(values, 0, n_rows).astype(float)
     result = np.empty(n_rows)
     for start, stop in row_ranges(n_rows):
         result[start:stop] = take(values, start, stop)

@@ -6,8 +6,9 @@ import cupy
 import cupyx
 from cupyx.scipy.linalg import solve_triangular
 
+from fastreg.data.device import on_callers_stream
 from fastreg.data.parts import Floats
-from fastreg.passes.gpu.launch import matrix_to_host, on_callers_stream
+from fastreg.passes.gpu.launch import matrix_to_host
 
 
 def cholesky(products: Floats, device: Any) -> tuple[Floats, Floats]:

@@ -11,7 +11,7 @@ from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
 from fastreg.kernels.gpu.primitives import THREADS
 from fastreg.kernels.gpu.products import COUNT, PROBE, TOTAL
-from fastreg.kernels.gpu.scoring import respond_kernel
+from fastreg.kernels.gpu.scoring import respond_kernel, row_values_kernel
 from fastreg.kernels.gpu.stage import DeviceChunk
 from fastreg.kernels.scoring import START, Model
 from fastreg.passes.glm import (
@@ -31,15 +31,15 @@ from fastreg.passes.screen import NotFiniteError
 def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int = 1) -> ScoreSums:
     """Always add up the information: it costs little more here than the score alone."""
     chunk, hashes = whole(rows), new_hashes()
-    if one_in > 1:
-        run = np.arange(max(rows.n_rows // one_in // THREADS, 1)) * (one_in * THREADS)
-        listed = (cupy.asarray(run)[:, None] + cupy.arange(min(THREADS, rows.n_rows))).ravel()
-        chunk = chunk._replace(listed=listed, n_rows=len(listed))
     settings = cupy.asarray([float(wanted == START), model.centre])
     glm = (model.distribution, model.link), cupy.asarray(point.coef), settings
     if is_narrow(chunk) and not len(point.change.positions):
-        products, tallies, reach = add_fused(chunk, cupy.asarray(point.shift), hashes, glm)
+        products, tallies, reach = add_fused(chunk, cupy.asarray(point.shift), hashes, glm, one_in)
     else:
+        if one_in > 1:
+            run = cupy.arange(max(rows.n_rows // one_in // THREADS, 1)) * (one_in * THREADS)
+            listed = (run[:, None] + cupy.arange(min(THREADS, rows.n_rows))).ravel()
+            chunk = chunk._replace(listed=listed, n_rows=len(listed))
         products, tallies, reach = _add_in_steps(chunk, point, hashes, *glm)
     if tallies[PROBE]:
         raise NotFiniteError
@@ -48,6 +48,13 @@ def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int 
     score = np.append(products[-1, :-1], 0.0)
     reach[0], reach[-1] = 1.0, 0.0
     return ScoreSums(score, products, reach, float(tallies[TOTAL]), float(tallies[COUNT]))
+
+
+def values_of_rows(family: tuple[int, int], y: Any, weights: Any, eta: Any) -> Any:
+    out, weights = cupy.empty((6, len(eta))), cupy.broadcast_to(cupy.asarray(weights), eta.shape)
+    if len(eta):
+        launch(row_values_kernel(family), -(-len(eta) // THREADS), y, weights, eta, out)
+    return out
 
 
 def describe_response(rows: Rows, distribution: int, trials: Any = None) -> Outcomes:
@@ -62,22 +69,21 @@ def describe_response(rows: Rows, distribution: int, trials: Any = None) -> Outc
         columns = [
             cupy.empty(0) if v is None else v[span].astype(float, copy=False) for v in vectors
         ]
-        keep = None if rows.keep is None else cupy.asarray(rows.keep[span])
+        keep = None if (mask := rows.placed_keep) is None else mask[span]
         parts.append(describe_range(distribution, columns, keep, _tally))
     return merge_outcomes(distribution, parts)
 
 
 def _tally(y: Any, weights: Any) -> Floats | None:
-    highest = float(y.max())
-    if not (highest < TALLIED and y.min() >= 0 and (y == cupy.floor(y)).all()):
+    is_one, is_zero = y == 1, y == 0
+    if (is_one | is_zero).all():  # two bins would make every thread wait for the others
+        if len(weights):
+            return cupy.stack([(weights * is_zero).sum(), weights @ y]).get()
+        ones = float(y.sum())
+        return np.array([len(y) - ones, ones])
+    if not (y.max() < TALLIED and y.min() >= 0 and (y == cupy.floor(y)).all()):
         return None
-    if highest > 1:
-        return cupy.bincount(y.astype(np.int32), weights if len(weights) else None).get() * 1.0
-    # Two bins would make every thread wait for the others.
-    if len(weights):
-        return np.array([float(weights @ (1 - y)), float(weights @ y)])
-    ones = float(y.sum())
-    return np.array([len(y) - ones, ones])
+    return cupy.bincount(y.astype(np.int32), weights if len(weights) else None).get() * 1.0
 
 
 def _add_in_steps(

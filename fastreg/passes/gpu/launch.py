@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import re
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,27 +21,6 @@ _LEAST_SCRATCH, _MOST_SCRATCH = 2**20, 2**26
 _WORTH_PINNING = range(2**16, 2**23)  # values; more would lock up too much memory
 _ABSENT = dict.fromkeys(("y", "weights", "offset"), cupy.empty(0))
 _ABSENT |= {"keep": cupy.empty(0, bool), "listed": cupy.empty(0, np.int64)}
-
-
-@contextlib.contextmanager
-def on_callers_stream(device: Any) -> Iterator[None]:
-    """Make current the stream that the caller chose in CuPy, or else PyTorch's.
-
-    Work already queued on either comes first, and ours is finished on leaving.
-    """
-    with device:
-        stream, torch = cupy.cuda.get_current_stream(), sys.modules.get("torch")
-        if torch is not None and torch.cuda.is_initialized():
-            theirs = torch.cuda.current_stream(device.id)
-            if theirs.cuda_stream != stream.ptr:
-                other = cupy.cuda.Stream.from_external(theirs)
-                stream, other = (stream, other) if stream.ptr else (other, stream)
-                stream.wait_event(other.record())
-        with stream:
-            try:
-                yield
-            finally:
-                stream.synchronize()
 
 
 @functools.cache
@@ -129,8 +106,7 @@ def chunk_of(X: Any, columns: Any = None, **vectors: Any) -> DeviceChunk:
 def whole(rows: Rows) -> DeviceChunk:
     """Describe all the rows. Several parts are views of one matrix, which is read as one."""
     views: list[Any] = [part.values for part in rows.predictors]
-    keep = None if rows.keep is None else cupy.asarray(rows.keep)
-    vectors = {"y": rows.response, "weights": rows.weights, "keep": keep}
+    vectors = {"y": rows.response, "weights": rows.weights, "keep": rows.placed_keep}
     if rows.response is not None:
         vectors["offset"] = rows.offset
     if len(views) < 2:

@@ -49,7 +49,11 @@ def _places(width: int) -> Integers:
 
 
 def add_fused(
-    chunk: DeviceChunk, shift: Any, hashes: Any, glm: tuple[Any, Any, Any] | None = None
+    chunk: DeviceChunk,
+    shift: Any,
+    hashes: Any,
+    glm: tuple[Any, Any, Any] | None = None,
+    one_in: int = 1,
 ) -> tuple[Floats, Floats, Floats]:
     """Return the products, the tallies and each column's reach, as `products_kernel` has them.
 
@@ -59,9 +63,9 @@ def add_fused(
     family, coef, settings = glm or (None, shift, shift)
     kernel, width, start = products_kernel(layout, family), layout.width, SQUARES * THREADS
     side, n_squares = squares_of(width)
-    n_blocks = resident_blocks(kernel, -(-chunk.n_rows // layout.n_rows))
+    n_blocks = resident_blocks(kernel, -(-chunk.n_rows // (one_in * layout.n_rows)))
     out = cupy.zeros((n_blocks, start + side * n_squares * SQUARE**2))
-    launch(kernel, n_blocks, chunk, shift, coef, settings, hashes, out)
+    launch(kernel, n_blocks, chunk, shift, coef, settings, one_in, hashes, out)
     sums, reach = out.sum(axis=0).get(), np.zeros(size)
     if glm:
         reach = (
