@@ -1,6 +1,7 @@
 """What only a real GPU can show: many tiles, every width, streams and PyTorch."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ def torch(real_cupy):
 
 
 @pytest.mark.parametrize("order", "CF")
-@pytest.mark.parametrize("width", [1, 14, 15, 47, 86, 126, 127, 450])
+@pytest.mark.parametrize("width", [1, 14, 15, 37, 47, 70, 86, 100, 126, 127, 450])
 def test_many_rows_give_the_cpus_answers(real_cupy, width, order):
     rng, n = np.random.default_rng(width), 3_000_001 // (width + 9)
     X = np.asarray(rng.normal(size=(n, width)) + np.arange(width), order=order)
@@ -27,6 +28,40 @@ def test_many_rows_give_the_cpus_answers(real_cupy, width, order):
     assert_allclose(fit.stderr, expected.stderr, 1e-10)
     assert_allclose(fit.influence().leverage.get(), expected.influence().leverage, 1e-9)
     assert np.array_equal(fr.lm(on_device, y).coef, fit.coef)
+
+
+@pytest.mark.parametrize("capability", [7, 8])
+@pytest.mark.parametrize("width", [3, 126])
+def test_the_kernels_of_older_gpus(real_cupy, monkeypatch, rng, capability, width):
+    monkeypatch.setattr("fastreg.passes.gpu.launch._hardware", lambda _: (capability, 40))
+    X = rng.normal(size=(30_011, width))
+    y = X[:, 0] > rng.logistic(size=len(X))
+    for fitter in fr.lm, partial(fr.glm, family="binomial"):
+        fit, expected = fitter(real_cupy.asarray(X), y), fitter(X, y)
+        assert_allclose(fit.coef, expected.coef, atol=1e-9)
+        assert_allclose(fit.influence().leverage.get(), expected.influence().leverage, 1e-6)
+
+
+def test_more_values_than_32_bits_can_count(real_cupy):
+    block = real_cupy.random.default_rng(0).integers(0, 100, (2**16, 66), dtype=np.int32)
+    X, y = real_cupy.tile(block.astype(np.int8), (1024, 1))[:, 1:], block[:, 0].astype(float)
+    fit, expected = fr.lm(X, real_cupy.tile(y, 1024)), fr.lm(block[:, 1:].get(), y.get())
+    assert_allclose(fit.coef, expected.coef, atol=1e-11)
+    assert_allclose(fit.residuals[-len(y) :].get(), expected.residuals, atol=1e-9)
+
+
+@pytest.mark.parametrize(("width", "order"), [(20, "C"), (20, "F"), (130, "C")])
+def test_folds_and_searches_on_many_rows(real_cupy, rng, width, order):
+    X = np.asarray(rng.normal(size=(50_021, width)), order=order)
+    y, weights = X[:, :9:2].sum(axis=1) + rng.normal(size=len(X)), rng.uniform(0.5, 2, len(X))
+    X[::997, 3], on_device = np.nan, partial(real_cupy.asarray, order=order)
+    options = {"weights": weights, "missing": "drop"}
+    for search in fr.lasso, partial(fr.subsets, method="forward", max_size=6):
+        found, expected = (search(each, y, cv=7, **options) for each in (on_device(X), X))
+        assert_allclose(found.cv, expected.cv, 1e-7)
+    found, expected = (fr.step(fr.lm(each, y, **options)) for each in (on_device(X), X))
+    assert found.terms == expected.terms
+    assert_allclose(found.robust().stderr, expected.robust().stderr, 1e-9)
 
 
 def test_nearly_collinear_columns_in_many_rows(real_cupy):
@@ -62,6 +97,21 @@ def test_work_queued_on_the_callers_stream_comes_first(torch, real_cupy, library
         with own:
             fit = fr.lm(real_cupy.asarray(X), real_cupy.asarray(y))
     assert_allclose(fit.coef, [0, 0, 2, 0], atol=1e-6)
+
+
+def test_results_are_ready_for_the_callers_stream(torch):
+    X = torch.randn(100_000, 3, device="cuda", dtype=torch.float64)
+    y = X[:, 0] > torch.randn(len(X), device="cuda")
+    expected = torch.as_tensor(fr.glm(X, y, family="binomial").residuals).clone()
+    torch.cuda.synchronize()
+    torch.cuda._sleep(10**9)  # holds up anything that strays to the default stream
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert torch.equal(torch.as_tensor(fr.glm(X, y, family="binomial").residuals), expected)
+
+
+def test_a_new_process_compiles_nothing_again(real_cupy, run_python):
+    fit = "import cupy, fastreg; x = cupy.arange(999.0); print(fastreg.lm(x, x * x).coef)"
+    assert run_python(fit) == run_python("from numba import cuda; cuda.compile_ptx = None", fit)
 
 
 def test_a_tensor_that_needs_gradients(torch):
