@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fastreg.data.device import on_host
 from fastreg.data.parts import Floats, Integers
 from fastreg.diagnostics.subject import Block, Subject
 from fastreg.kernels.factor import FULL_LEVERAGE
@@ -91,7 +92,7 @@ def most_influential(subject: Subject, count: int, by: str) -> Floats:
 
     def largest(sizes: Floats) -> Integers:
         least = np.partition(sizes, -count)[-count] if len(sizes) > count else 0.0
-        places = np.flatnonzero(sizes >= max(least, 0.0))
+        places = np.flatnonzero(sizes >= max(float(least), 0.0))
         return places[np.argsort(-sizes[places], kind="stable")[:count]]
 
     def take(block: Block) -> Floats:
@@ -100,7 +101,7 @@ def most_influential(subject: Subject, count: int, by: str) -> Floats:
         places = largest(sizes if block.used is None else np.where(block.used, sizes, -1.0))
         few = Deletion(subject, block.part(places)) if len(places) else deletion
         values = [getattr(few, name)[: len(places)] for name in MEASURES]
-        return np.stack([places + block.first_row, *values])
+        return on_host(np.stack([places + block.first_row, *values]))
 
     def merge(*tables: Floats) -> Floats:
         table = np.hstack(tables)

@@ -34,15 +34,19 @@ Cells = tuple[Partition, Mask]  # some cells of a partition
 _ByCell = list[list[Moments]]  # by partition, then cell
 
 
+def check_room(rows: Rows, n_cells: int, n_copies: int) -> None:
+    if (needed := 8 * n_cells * rows.n_slots**2 * n_copies) > memory_size():
+        raise ValueError(
+            f"cv needs {needed / 1e9:,.1f} GB for {n_cells:,} summaries of {len(rows.slots):,} "
+            "columns, which is more than this machine has. Use fewer folds."
+        )
+
+
 @also_on_device
 def cell_moments(rows: Rows, partition: Partition, shift: Floats) -> list[Moments]:
     """Return the moments of each cell's rows about `shift`."""
     n_cells, size = partition.n_cells, rows.n_slots
-    if (needed := 8 * n_cells * size**2 * (2 * rows.threads + 2)) > memory_size():
-        raise ValueError(
-            f"cv needs {needed / 1e9:,.1f} GB for {n_cells:,} summaries of {len(shift):,} "
-            "columns, which is more than this machine has. Use fewer folds."
-        )
+    check_room(rows, n_cells, 2 * rows.threads + 2)
     shift_by_slot, partition = rows.by_slot(shift), partition.on(rows.batch)
     spare: list[tuple[Scratch, Waiting]] = []  # fresh memory costs more than it takes to fill
     totals: list[CellSums] = []

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
 
 import fastreg as fr
 
@@ -17,6 +18,7 @@ def test_influence_stays_on_the_device(cupy, table, arrays, weighted):
     found = fr.lm(cupy.asarray(X), y, **options).influence()
     expected = fr.lm(X, y, **options).influence()
     assert_allclose(found.table(), expected.table(), 1e-9)
+    assert_frame_equal(found.top(4, "dffits"), expected.top(4, "dffits"))
     assert isinstance(found.cooks_distance, cupy.ndarray)
     assert_allclose(found.dfbetas.get(), expected.dfbetas, 1e-9)
 

@@ -1,4 +1,4 @@
-"""The rows of one shuffled fold."""
+"""Listing the rows of shuffled folds."""
 
 from typing import Any
 
@@ -11,10 +11,12 @@ _fold_of = device(fold_of)
 
 
 @launchable()
-def list_fold(fold: int, n_folds: int, seed: int, rows: Any) -> None:
-    """Write the fold's row in each run of `n_folds` rows. The last may lie past the end."""
-    run = cuda.grid(1)
-    if run < len(rows):
-        for row in range(run * n_folds, (run + 1) * n_folds):
-            if _fold_of(row, n_folds, seed) == fold:
-                rows[run] = row
+def deal_rows(seed: int, rows: Any) -> None:
+    """Fill a table by tile, fold and place in the tile. The last rows may lie past the end."""
+    (n_tiles, n_folds, tile_rows), hand = rows.shape, cuda.grid(1)
+    if hand < n_tiles * tile_rows:
+        tile, place = hand // tile_rows, hand % tile_rows
+        fold = _fold_of(hand * n_folds, n_folds, seed)
+        for row in range(hand * n_folds, (hand + 1) * n_folds):
+            rows[tile, fold, place] = row
+            fold = fold + 1 if fold + 1 < n_folds else 0

@@ -22,7 +22,8 @@ WIDEST = 128  # a wider tile does not fit in shared memory
 class DeviceChunk(NamedTuple):
     """Some rows: those listed in `listed`, or else those from `start` on.
 
-    The columns are [1, X[:, columns], y less offset]. A vector that is absent is empty.
+    The columns are [1, X[:, columns], y less offset]. A vector that is absent is empty. A listed
+    row past the end of X is only padding.
     """
 
     X: Any
@@ -70,6 +71,7 @@ def locate(chunk: DeviceChunk, place: int) -> tuple[int, bool, bool]:
     exists = place < chunk.n_rows
     place = min(place, chunk.n_rows - 1)
     row = chunk.listed[index(place)] if len(chunk.listed) else chunk.start + place
+    row, exists = min(row, len(chunk.X) - 1), exists & (row < len(chunk.X))
     return row, exists, exists and (len(chunk.keep) == 0 or chunk.keep[index(row)] != 0)
 
 
@@ -201,7 +203,7 @@ def stager(layout: Layout, in_registers: bool = False) -> Stager:
                 else:
                     if row_major:
                         row, exists, kept = find(chunk, first, i + down)
-                    checksum += hash_of(value, row, column + across) * exists
+                    checksum += hash_of(value, row, column + across) * int(exists)
                     shifted = shifted if kept else 0.0
                 tile[index(at + down * row_step + across * column_step)] = shifted
         return checksum

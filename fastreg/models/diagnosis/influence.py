@@ -145,7 +145,7 @@ class Influence:
         check_choice("by", by, MEASURES)
         check_whole("count", count, 1)
         subject = self._subject
-        if subject is None or subject.rows.device is not None:
+        if subject is None:
             table = self.table()
             return table.iloc[table[by].abs().reset_index(drop=True).dropna().nlargest(count).index]
         rows, *values = most_influential(subject, int(count), by)

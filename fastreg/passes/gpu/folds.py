@@ -1,7 +1,9 @@
-"""Summaries of folds on a GPU. Each row is read once, by the launch for its cell."""
+"""Summaries of folds on a GPU."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
 import cupy
@@ -11,37 +13,57 @@ from fastreg.data.folds import Partition
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask
 from fastreg.data.rows import Rows
-from fastreg.kernels.gpu.folds import list_fold
+from fastreg.kernels.gpu.folds import deal_rows
 from fastreg.kernels.gpu.primitives import THREADS
-from fastreg.passes.gpu.launch import launch, new_hashes, pieces, verify, whole
-from fastreg.passes.gpu.products import chunk_moments
+from fastreg.passes.folds import check_room
+from fastreg.passes.gpu.launch import (
+    is_narrow,
+    launch,
+    layout_of,
+    listing,
+    new_hashes,
+    pieces,
+    verify,
+    whole,
+)
+from fastreg.passes.gpu.products import chunk_moments, fused_moments
 from fastreg.passes.gpu.rowwise import Projection
 
+_MOST_TOGETHER = 128  # cells
 
-class Cells:
-    """Lists the rows of each cell of a partition."""
 
-    def __init__(self, partition: Partition, n_rows: int) -> None:
-        self._partition, self._n_rows = partition, n_rows
-        self._codes = None if partition.codes is None else cupy.asarray(partition.codes)
+def _dealt(partition: Partition, n_rows: int, tile_rows: int) -> Any:
+    """List shuffled rows by tile, cell and place in the tile."""
+    n_cells = partition.n_cells
+    rows = cupy.empty((-(-n_rows // (n_cells * tile_rows)), n_cells, tile_rows), np.int64)
+    launch(deal_rows, -(-len(rows) * tile_rows // THREADS), partition.seed, rows)
+    return rows
 
-    def rows_of(self, cell: int) -> Any:
-        n_cells, seed = self._partition.n_cells, self._partition.seed
-        if self._codes is not None:
-            return cupy.flatnonzero(self._codes == cell)
-        if seed is None:
-            return cupy.asarray([cell])
-        rows = cupy.empty(-(-self._n_rows // n_cells), np.int64)
-        launch(list_fold, -(-len(rows) // THREADS), cell, n_cells, seed, rows)
-        return rows if int(rows[-1]) < self._n_rows else rows[:-1]
+
+def rows_by_cell(partition: Partition, n_rows: int) -> Iterator[Any]:
+    """Yield the rows of each cell in turn."""
+    cells = range(partition.n_cells)
+    if partition.codes is not None:
+        codes = cupy.asarray(partition.codes)
+        return (cupy.flatnonzero(codes == cell) for cell in cells)
+    if partition.seed is None:
+        return (cupy.asarray([cell]) for cell in cells)
+    [dealt] = _dealt(partition, n_rows, -(-n_rows // len(cells)))
+    ends = zip(dealt, dealt[:, -1].get(), strict=True)
+    return (rows if last < n_rows else rows[:-1] for rows, last in ends)
 
 
 def cell_moments(rows: Rows, partition: Partition, shift: Floats) -> list[Moments]:
-    chunk, cells, hashes = whole(rows), Cells(partition, rows.n_rows), new_hashes()
-    result = [
-        chunk_moments(chunk._replace(listed=listed, n_rows=len(listed)), shift, hashes)
-        for listed in map(cells.rows_of, range(partition.n_cells))
-    ]
+    chunk, hashes, n_cells = whole(rows), new_hashes(), partition.n_cells
+    check_room(rows, n_cells, 2)
+    is_shuffled = partition.codes is None and partition.seed is not None
+    if is_shuffled and is_narrow(chunk) and n_cells <= _MOST_TOGETHER:
+        # In one launch the cells keep abreast, and share the cache lines that their rows share.
+        listed = _dealt(partition, rows.n_rows, layout_of(chunk).n_rows).ravel()
+        result = fused_moments(listing(chunk, listed), shift, hashes, n_cells)
+    else:
+        by_cell = rows_by_cell(partition, rows.n_rows)
+        result = [chunk_moments(listing(chunk, listed), shift, hashes) for listed in by_cell]
     verify(rows, hashes)
     return result
 
@@ -52,9 +74,9 @@ def sum_sq_of_rows(
     chunk, hashes, sums = whole(rows), new_hashes(), cupy.zeros(len(directions))
     weights = chunk.weights if len(chunk.weights) else cupy.ones(rows.n_rows, bool)
     if cells is not None:
-        lister, chosen = Cells(cells[0], rows.n_rows), cupy.zeros(rows.n_rows, bool)
-        for cell in np.flatnonzero(cells[1]).tolist():
-            chosen[lister.rows_of(cell)] = True
+        chosen = cupy.zeros(rows.n_rows, bool)
+        for listed in compress(rows_by_cell(cells[0], rows.n_rows), cells[1]):
+            chosen[listed] = True
         weights = weights * chosen
     projection = Projection(chunk, shift, directions)
     for span, piece in pieces(chunk, 2 * len(directions)):

@@ -23,7 +23,7 @@ from fastreg.passes.glm import (
     merge_outcomes,
     spans_of,
 )
-from fastreg.passes.gpu.launch import is_narrow, launch, new_hashes, verify, whole
+from fastreg.passes.gpu.launch import is_narrow, launch, listing, new_hashes, verify, whole
 from fastreg.passes.gpu.products import add_fused, add_packed, changed_lines
 from fastreg.passes.screen import NotFiniteError
 
@@ -34,12 +34,11 @@ def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int 
     settings = cupy.asarray([float(wanted == START), model.centre])
     glm = (model.distribution, model.link), cupy.asarray(point.coef), settings
     if is_narrow(chunk) and not len(point.change.positions):
-        products, tallies, reach = add_fused(chunk, cupy.asarray(point.shift), hashes, glm, one_in)
+        [(products, tallies, reach)] = add_fused(chunk, point.shift, hashes, 1, glm, one_in)
     else:
         if one_in > 1:
             run = cupy.arange(max(rows.n_rows // one_in // THREADS, 1)) * (one_in * THREADS)
-            listed = (run[:, None] + cupy.arange(min(THREADS, rows.n_rows))).ravel()
-            chunk = chunk._replace(listed=listed, n_rows=len(listed))
+            chunk = listing(chunk, (run[:, None] + cupy.arange(min(THREADS, rows.n_rows))).ravel())
         products, tallies, reach = _add_in_steps(chunk, point, hashes, *glm)
     if tallies[PROBE]:
         raise NotFiniteError

@@ -9,21 +9,20 @@ import numpy as np
 
 from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
-from fastreg.passes.gpu.folds import Cells
-from fastreg.passes.gpu.launch import new_hashes, pieces, verify, whole
+from fastreg.passes.gpu.folds import rows_by_cell
+from fastreg.passes.gpu.launch import listing, new_hashes, pieces, verify, whole
 from fastreg.passes.gpu.rowwise import Projection
 from fastreg.passes.held_out import Errors, Round
 
 
 def held_out_errors(rows: Rows, round_: Round, shift: Floats, coef: Floats) -> Errors:
-    chunk, hashes, cells = whole(rows), new_hashes(), Cells(round_.partition, rows.n_rows)
+    chunk, hashes, cells = whole(rows), new_hashes(), rows_by_cell(round_.partition, rows.n_rows)
     n_models = coef.shape[1]
     parts = [[Errors(*np.zeros((len(Errors._fields), n_models)))] for _ in coef]
-    for cell, fold in enumerate(round_.fold_of_cell.tolist()):
-        listed = cells.rows_of(cell)
+    for listed, fold in zip(cells, round_.fold_of_cell.tolist(), strict=True):
         # A cell that is not held out is still read, for the hash.
         projection = Projection(chunk, shift, coef[max(fold, 0)])
-        for _, piece in pieces(chunk._replace(listed=listed, n_rows=len(listed)), 4 * n_models):
+        for _, piece in pieces(listing(chunk, listed), 4 * n_models):
             predicted, at = projection.lines(piece, hashes), piece.listed
             weights = chunk.weights[at].astype(float) if len(chunk.weights) else cupy.ones(len(at))
             used = (weights > 0) & chunk.keep[at] if len(chunk.keep) else weights > 0

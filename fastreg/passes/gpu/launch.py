@@ -126,6 +126,11 @@ def whole(rows: Rows) -> DeviceChunk:
     return chunk_of(cupy.lib.stride_tricks.as_strided(first, shape, strides), columns, **vectors)
 
 
+def listing(chunk: DeviceChunk, listed: Any) -> DeviceChunk:
+    """Describe only the listed rows."""
+    return chunk._replace(listed=listed, n_rows=len(listed))
+
+
 def size_of(chunk: DeviceChunk) -> int:
     """Return the number of columns, with the constant and any response."""
     return 1 + len(chunk.columns) + bool(len(chunk.y))

@@ -50,29 +50,31 @@ def _places(width: int) -> Integers:
 
 def add_fused(
     chunk: DeviceChunk,
-    shift: Any,
+    shift: Floats,
     hashes: Any,
+    n_cells: int = 1,
     glm: tuple[Any, Any, Any] | None = None,
     one_in: int = 1,
-) -> tuple[Floats, Floats, Floats]:
+) -> list[tuple[Floats, Floats, Floats]]:
     """Return the products, the tallies and each column's reach, as `products_kernel` has them.
 
-    `glm` holds that kernel's `family`, `coef` and `settings`.
+    They come for each of `n_cells`, to which the tiles of rows belong in turn. `glm` holds that
+    kernel's `family`, `coef` and `settings`.
     """
-    layout, size = layout_of(chunk), size_of(chunk)
-    family, coef, settings = glm or (None, shift, shift)
-    kernel, width, start = products_kernel(layout, family), layout.width, SQUARES * THREADS
-    side, n_squares = squares_of(width)
-    n_blocks = resident_blocks(kernel, -(-chunk.n_rows // (one_in * layout.n_rows)))
-    out = cupy.zeros((n_blocks, start + side * n_squares * SQUARE**2))
-    launch(kernel, n_blocks, chunk, shift, coef, settings, one_in, hashes, out)
-    sums, reach = out.sum(axis=0).get(), np.zeros(size)
+    layout, size, centre = layout_of(chunk), size_of(chunk), cupy.asarray(shift)
+    family, coef, settings = glm or (None, centre, centre)
+    kernel, (side, n_squares) = products_kernel(layout, family), squares_of(layout.width)
+    n_tiles = -(-chunk.n_rows // (one_in * layout.n_rows))
+    per_cell = max(resident_blocks(kernel, n_tiles) // n_cells, 1)
+    out = cupy.zeros((per_cell * n_cells, SQUARES * THREADS + side * n_squares * SQUARE**2))
+    launch(kernel, len(out), chunk, centre, coef, settings, one_in, hashes, out)
+    out = out.reshape(per_cell, n_cells, -1)
+    sums, reach = out.sum(axis=0).get(), np.zeros((n_cells, 4 * size))
     if glm:
-        reach = (
-            out[:, REACH * THREADS :][:, : 4 * size].max(axis=0).get().reshape(-1, 4).max(axis=1)
-        )
-    tallies = sums[: REACH * THREADS].reshape(-1, THREADS).sum(axis=1)
-    return sums[start:].take(_places(width)[:size, :size]), tallies, reach
+        reach = out[:, :, REACH * THREADS :][:, :, : 4 * size].max(axis=0).get()
+    products = sums[:, SQUARES * THREADS :].take(_places(layout.width)[:size, :size], axis=1)
+    tallies = sums[:, : REACH * THREADS].reshape(n_cells, -1, THREADS).sum(axis=2)
+    return list(zip(products, tallies, reach.reshape(n_cells, size, 4).max(axis=2), strict=True))
 
 
 def add_packed(size: int, blocks: Iterator[Any]) -> Floats:
@@ -86,24 +88,31 @@ def add_packed(size: int, blocks: Iterator[Any]) -> Floats:
     return matrix_to_host(cupy.tril(lower) + cupy.tril(lower, -1).T)
 
 
+def _finite(products: Floats) -> Floats:
+    if not np.isfinite(products.diagonal()).all():
+        raise NotFiniteError
+    return products
+
+
+def fused_moments(
+    chunk: DeviceChunk, shift: Floats, hashes: Any, n_cells: int = 1
+) -> list[Moments]:
+    return [
+        Moments(_finite(products), shift, round(tallies[COUNT]), float(tallies[TOTAL]))
+        for products, tallies, _ in add_fused(chunk, shift, hashes, n_cells)
+    ]
+
+
 def chunk_moments(chunk: DeviceChunk, shift: Floats, hashes: Any) -> Moments:
-    size, centre = size_of(chunk), cupy.asarray(shift)
+    size = size_of(chunk)
     if not chunk.n_rows:
         return Moments(np.zeros((size, size)), shift, 0, 0.0)
     if is_narrow(chunk):
-        products, tallies, _ = add_fused(chunk, centre, hashes)
-        nobs, log_weights = round(tallies[COUNT]), float(tallies[TOTAL])
-    else:
-        weights = cupy.empty(chunk.n_rows)
-        products = add_packed(
-            size,
-            (packed(piece, centre, hashes, weights[span]) for span, piece in pieces(chunk, size)),
-        )
-        positive = weights[weights > 0]
-        nobs, log_weights = len(positive), float(cupy.log(positive).sum())
-    if not np.isfinite(products.diagonal()).all():
-        raise NotFiniteError
-    return Moments(products, shift, nobs, log_weights)
+        return fused_moments(chunk, shift, hashes)[0]
+    weights, centre = cupy.empty(chunk.n_rows), cupy.asarray(shift)
+    blocks = (packed(piece, centre, hashes, weights[span]) for span, piece in pieces(chunk, size))
+    products, positive = _finite(add_packed(size, blocks)), weights[weights > 0]
+    return Moments(products, shift, len(positive), float(cupy.log(positive).sum()))
 
 
 def moments_about(rows: Rows, shift: Floats) -> Moments:
