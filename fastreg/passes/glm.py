@@ -100,13 +100,13 @@ def pass_time(rows: Rows, wanted: int) -> float:
     return reading + n_dense**2 / 135 + n_entries * (2 + n_entries / 2 + n_dense / 8)
 
 
-def _add_scorings(first: ScoreSums, second: ScoreSums) -> ScoreSums:
+def add_scorings(first: ScoreSums, second: ScoreSums) -> ScoreSums:
     with np.errstate(over="ignore", invalid="ignore"):
         total = ScoreSums(*add_each(first, second))
     return total._replace(reach=np.maximum(first.reach, second.reach))
 
 
-@merged_by(_add_scorings)
+@merged_by(add_scorings)
 @also_on_device
 def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int = 1) -> ScoreSums:
     """Add up what is `wanted` over all rows, or over evenly spaced runs of `one_in` so many."""

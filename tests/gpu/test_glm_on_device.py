@@ -36,6 +36,21 @@ def test_poisson_with_weights_offset_and_a_missing_row(cupy, rng):
     assert fit_both(cupy, X, y, family="poisson", **options)[0].n_dropped == 1
 
 
+def test_more_columns_than_one_kernel_takes(cupy, rng, monkeypatch):
+    monkeypatch.setattr("fastreg.passes.gpu.launch.WIDEST", 4)
+    X, offset = rng.normal(size=(50, 5)), rng.normal(0, 0.001, 50)
+    y, weights = rng.poisson(np.exp(3 + X[:, 4] / 4)), rng.uniform(0.5, 2, 50)
+    X[3, 4], weights[7] = np.nan, 0.0
+    options = {"weights": weights, "offset": offset, "missing": "drop"}
+    fit, expected = fit_both(cupy, X, y, family="poisson", **options)
+    assert_allclose(fit.influence().table(), expected.influence().table(), 1e-6)
+
+
+def test_nearly_collinear_columns(cupy, rng):
+    X = rng.normal(size=(50, 2)) @ [[1, 1], [0, 1e-4]]
+    fit_both(cupy, X, rng.poisson(np.exp(3 + X[:, 0] / 4)), family="poisson")
+
+
 def test_successes_and_failures(cupy, rng):
     fit_both(cupy, rng.normal(size=(30, 1)), rng.integers(20, 30, (30, 2)), family="binomial")
 

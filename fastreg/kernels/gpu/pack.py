@@ -1,4 +1,4 @@
-"""Copy rows too wide for shared memory into scratch space, from which cuBLAS takes them."""
+"""Copy shifted rows into scratch space, for cuBLAS or to be given other weights."""
 
 import math
 from typing import Any
@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from fastreg.kernels.gpu.primitives import WARP, WARPS, index, launchable, wrapped
+from fastreg.kernels.gpu.primitives import WARP, WARPS, index, launchable, value_at, wrapped
 from fastreg.kernels.gpu.stage import (
     DeviceChunk,
-    checked_weight,
     hash_of,
     hash_of_vectors,
     locate,
@@ -22,11 +21,10 @@ _SQUARE_SIZE = _STEP * (WARP + 1)  # the gap spreads a warp over all banks
 
 
 @launchable(4)
-def pack(chunk: DeviceChunk, shift: Any, weigh: int, lines: Any, weights: Any, hashes: Any) -> None:
+def pack(chunk: DeviceChunk, shift: Any, lines: Any, hashes: Any) -> None:
     """Fill a line for each shifted column; a block takes WARP rows at a time.
 
-    If `weigh`, rows are multiplied by the root of their weight and those left out are zero.
-    Otherwise those left out have NaN for the constant.
+    Rows that are left out are zero, with NaN for the constant.
     """
     turned, rows = cuda.shared.array(_SQUARE_SIZE, np.float64), cuda.shared.array(WARP, np.int64)
     values = cuda.local.array(_AT_ONCE, np.float64)
@@ -36,9 +34,7 @@ def pack(chunk: DeviceChunk, shift: Any, weigh: int, lines: Any, weights: Any, h
     for top in range(cuda.blockIdx.x * WARP, chunk.n_rows, cuda.gridDim.x * WARP):
         place = top + lane
         row, exists, kept = locate(chunk, place)
-        vectors = y, weight, offset = read_vectors(chunk, row)
-        weight = checked_weight(weight, kept)
-        scale = math.sqrt(weight) if weigh else 1.0
+        vectors = y, _, offset = read_vectors(chunk, row)
         if warp == 0:
             rows[lane] = row
         cuda.syncthreads()
@@ -47,7 +43,7 @@ def pack(chunk: DeviceChunk, shift: Any, weigh: int, lines: Any, weights: Any, h
                 along, down = thread % _STEP, thread // _STEP * _AT_ONCE
                 source = chunk.columns[index(min(first + along, n_columns - 1))]
                 for k in range(_AT_ONCE):
-                    values[k] = chunk.X[index(rows[index(down + k)]), source]
+                    values[k] = value_at(chunk.X, rows[index(down + k)], source)
                 cuda.syncthreads()
                 for k in range(_AT_ONCE):
                     turned[index(along * (WARP + 1) + down + k)] = values[k]
@@ -57,18 +53,17 @@ def pack(chunk: DeviceChunk, shift: Any, weigh: int, lines: Any, weights: Any, h
             else:
                 for k in range(_AT_ONCE):
                     source = chunk.columns[index(min(first + warp + k * WARPS, n_columns - 1))]
-                    values[k] = chunk.X[index(row), source]
+                    values[k] = value_at(chunk.X, row, source)
             for k in range(_AT_ONCE):
                 column = first + warp + k * WARPS
                 if exists and column < n_columns:
                     checksum += hash_of(values[k], row, column)
-                    value = (values[k] - shift[index(column + 1)]) * scale
+                    value = values[k] - shift[index(column + 1)]
                     lines[index(column + 1), index(place)] = value if kept else 0.0
         if exists and warp == 0:
             checksum += hash_of_vectors(vectors, row)
-            weights[place] = weight
-            lines[0, place] = scale if weigh or kept else math.nan
+            lines[0, place] = 1.0 if kept else math.nan
             if len(chunk.y):
-                target = (y - offset - shift[n_columns + 1]) * scale
+                target = y - offset - shift[n_columns + 1]
                 lines[n_columns + 1, place] = target if kept else 0.0
     cuda.atomic.add(hashes, thread, wrapped(checksum))

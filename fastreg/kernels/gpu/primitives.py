@@ -43,6 +43,15 @@ def launchable(
     return lambda function: Launchable(function, resident, shared_bytes, variant)
 
 
+def _address(context: Any, builder: Any, kind: Any, matrix: Any, *places: Any) -> Any:
+    array = context.make_array(kind)(context, builder, matrix)
+    address = builder.bitcast(array.data, ir.IntType(8).as_pointer())
+    for axis, place in enumerate(places):
+        stride = builder.extract_value(array.strides, axis)
+        address = builder.gep(address, [builder.mul(place, stride)])
+    return builder.bitcast(address, array.data.type)
+
+
 if SIMULATED:
 
     def bits_of(value: float) -> int:
@@ -59,6 +68,9 @@ if SIMULATED:
 
     def product_of_halves(a: int, b: int) -> int:
         return (a % 2**32) * (b % 2**32)
+
+    def value_at(X: Any, row: int, column: int) -> Any:
+        return X[row, column]
 
     index = afresh = int
 else:
@@ -92,6 +104,15 @@ else:
         return cuda.types.int64(cuda.types.int64, cuda.types.int64), generate
 
     @cuda.extending.intrinsic  # type: ignore[untyped-decorator]
+    def value_at(_: Any, X: Any, row: Any, column: Any) -> Any:
+        """Index a strided matrix in a way that the compiler can still tell is global memory."""
+
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            return context.unpack_value(builder, X.dtype, _address(context, builder, X, *values))
+
+        return X.dtype(X, cuda.types.int64, cuda.types.int64), generate
+
+    @cuda.extending.intrinsic  # type: ignore[untyped-decorator]
     def afresh(_: Any, thread: Any) -> Any:
         """Return a thread's number, but stop the compiler from computing ahead with it.
 
@@ -112,15 +133,9 @@ else:
 
 
 def _background_copy(_: Any, target: Any, at: Any, X: Any, row: Any, column: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        to, of = (
-            context.make_array(signature.args[i])(context, builder, values[i]) for i in (0, 2)
-        )
-        source = builder.ptrtoint(of.data, ir.IntType(64))
-        for axis, place in enumerate(values[3:]):
-            source = builder.add(
-                source, builder.mul(place, builder.extract_value(of.strides, axis))
-            )
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        to = context.make_array(target)(context, builder, values[0])
+        source = _address(context, builder, X, *values[2:])
         shared = builder.addrspacecast(to.data, ir.PointerType(to.data.type.pointee, _SHARED))
         address = builder.ptrtoint(builder.gep(shared, [values[1]]), ir.IntType(32))
         text = f"cp.async.ca.shared.global [$0], [$1], {target.dtype.bitwidth // 8};"
@@ -152,7 +167,7 @@ def copiers(in_background: bool) -> tuple[Any, Any]:
         )
 
     def copy(target: Any, at: int, X: Any, row: int, column: int) -> None:
-        target[index(at)] = X[index(row), index(column)]
+        target[index(at)] = value_at(X, row, column)
 
     return device(copy), device(lambda: None)
 

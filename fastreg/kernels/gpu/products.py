@@ -60,7 +60,7 @@ def products_kernel(layout: Layout, family: tuple[int, int] | None = None) -> La
     For a GLM, `family` is the distribution and the link, and the rows are weighted at the predictor
     that `coef` and the offset make. COUNT then sums the prior weights and TOTAL the deviance; PROBE
     is not zero if a predictor is not finite; and REACH has the largest size in each
-    column, as the largest of four values.
+    column, as the largest of four values. `working`, unless empty, gets the working weights.
     """
     width, n_rows, last = layout.width, layout.n_rows, layout.n_columns + 1
     (row_step, column_step), dtype = layout.steps, layout.dtype.type
@@ -107,7 +107,14 @@ def products_kernel(layout: Layout, family: tuple[int, int] | None = None) -> La
 
     @launchable(shared_bytes=8 * layout.tile_size, variant=(layout, family, in_registers))
     def add_products(
-        chunk: DeviceChunk, shift: Any, coef: Any, settings: Any, one_in: int, hashes: Any, out: Any
+        chunk: DeviceChunk,
+        shift: Any,
+        coef: Any,
+        settings: Any,
+        one_in: int,
+        working: Any,
+        hashes: Any,
+        out: Any,
     ) -> None:
         tile = cuda.shared.array(0, float64)
         if in_registers:
@@ -154,7 +161,9 @@ def products_kernel(layout: Layout, family: tuple[int, int] | None = None) -> La
                     eta = shares[index(own % n_rows)]
             if thread < n_rows:
                 row, exists, kept = find(chunk, first, thread)
-                checksum += hash_of_vectors(vectors, row) if exists else 0
+                checksum += (
+                    hash_of_vectors(vectors, row) if exists and not chunk.first_column else 0
+                )
                 weight, target = checked_weight(weight, kept), 0.0
                 if is_glm:
                     for share in range(1, n_shares):
@@ -168,6 +177,8 @@ def products_kernel(layout: Layout, family: tuple[int, int] | None = None) -> La
                     weight, target, tallied = respond(eta, y, weight, settings)
                     total += tallied
                 weights[thread] = weight
+                if is_glm and exists and len(working):
+                    working[index(row)] = weight
                 tile[index(thread * row_step)] = 1.0 if kept else 0.0
                 tile[index(thread * row_step + last * column_step)] = target
             vectors = read_vectors(chunk, find(chunk, first + stride, own_row)[0])

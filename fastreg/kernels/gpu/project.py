@@ -103,7 +103,9 @@ def project_kernel(layout: Layout) -> Launchable:
             checksum += put(chunk, first, afresh(thread), values, shift, tile)
             row, exists, kept = find(chunk, first, own_row)
             if thread < n_rows:
-                checksum += hash_of_vectors(vectors, row) if exists else 0
+                checksum += (
+                    hash_of_vectors(vectors, row) if exists and not chunk.first_column else 0
+                )
                 target = vectors[0] - vectors[2] - shift[last] if len(chunk.y) else 0.0
                 tile[index(thread * row_step)] = 1.0 if kept else math.nan
                 tile[index(thread * row_step + last * column_step)] = target

@@ -42,20 +42,6 @@ def responder(distribution: int, link: int) -> Any:
 
 
 @functools.cache
-def respond_kernel(family: tuple[int, int]) -> Launchable:
-    respond = responder(*family)
-
-    @launchable(variant=family)
-    def respond_to_rows(eta: Any, y: Any, weights: Any, settings: Any, out: Any) -> None:
-        """Fill the three lines of `out`, which start as zeros."""
-        i = cuda.grid(1)
-        if i < len(eta) and weights[i] > 0.0:
-            out[0, i], out[1, i], out[2, i] = respond(eta[i], y[i], weights[i], settings)
-
-    return respond_to_rows
-
-
-@functools.cache
 def row_values_kernel(family: tuple[int, int]) -> Launchable:
     own, link = DISTRIBUTIONS[family[0]], LINKS[family[1]]
     values = device(row_values(device(link.inverse), device(own.error), device(own.deviance)))

@@ -16,7 +16,7 @@ from fastreg.kernels.gpu.primitives import (
 )
 
 SQUARE = 16  # a warp multiplies squares of this many columns
-WIDEST = 128  # a wider tile does not fit in shared memory
+WIDEST = 128  # the products of more columns do not fit in registers
 
 
 class DeviceChunk(NamedTuple):
@@ -35,6 +35,7 @@ class DeviceChunk(NamedTuple):
     listed: Any
     start: int
     n_rows: int
+    first_column: int  # among all, if these are a panel
 
 
 class Layout(NamedTuple):
@@ -53,7 +54,8 @@ class Layout(NamedTuple):
 
     @property
     def n_rows(self) -> int:
-        return 2 ** (4096 // self.width).bit_length() // 2
+        room = 2048 if self.width > WIDEST and self.capability < 8 else 4096  # values
+        return 2 ** (room // self.width).bit_length() // 2
 
     @property
     def steps(self) -> tuple[int, int]:
@@ -190,7 +192,7 @@ def stager(layout: Layout, in_registers: bool = False) -> Stager:
         if not is_in_first:
             return 0
         (row, exists, kept), centre = find(chunk, first, i), shift[index(column + 1)]
-        low_key, high_key = _keys(int(row), column)
+        low_key, high_key = _keys(int(row), chunk.first_column + column)
         checksum, at = 0, i * row_step + (column + 1) * column_step
         for sweep in range(n_sweeps):
             if sweep < n_sweeps - 1 or is_in_last:
@@ -203,7 +205,9 @@ def stager(layout: Layout, in_registers: bool = False) -> Stager:
                 else:
                     if row_major:
                         row, exists, kept = find(chunk, first, i + down)
-                    checksum += hash_of(value, row, column + across) * int(exists)
+                    checksum += hash_of(value, row, chunk.first_column + column + across) * int(
+                        exists
+                    )
                     shifted = shifted if kept else 0.0
                 tile[index(at + down * row_step + across * column_step)] = shifted
         return checksum

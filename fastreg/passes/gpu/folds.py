@@ -26,8 +26,9 @@ from fastreg.passes.gpu.launch import (
     verify,
     whole,
 )
-from fastreg.passes.gpu.products import chunk_moments, fused_moments
+from fastreg.passes.gpu.products import as_moments, chunk_moments
 from fastreg.passes.gpu.rowwise import Projection
+from fastreg.passes.gpu.sums import add_narrow
 
 _MOST_TOGETHER = 128  # cells
 
@@ -60,7 +61,8 @@ def cell_moments(rows: Rows, partition: Partition, shift: Floats) -> list[Moment
     if is_shuffled and is_narrow(chunk) and n_cells <= _MOST_TOGETHER:
         # In one launch the cells keep abreast, and share the cache lines that their rows share.
         listed = _dealt(partition, rows.n_rows, layout_of(chunk).n_rows).ravel()
-        result = fused_moments(listing(chunk, listed), shift, hashes, n_cells)
+        sums = add_narrow(listing(chunk, listed), shift, hashes, n_cells=n_cells)
+        result = [as_moments(each, shift) for each in sums]
     else:
         by_cell = rows_by_cell(partition, rows.n_rows)
         result = [chunk_moments(listing(chunk, listed), shift, hashes) for listed in by_cell]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any
 
 import cupy
@@ -11,7 +12,7 @@ from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
 from fastreg.kernels.gpu.primitives import THREADS
 from fastreg.kernels.gpu.products import COUNT, PROBE, TOTAL
-from fastreg.kernels.gpu.scoring import respond_kernel, row_values_kernel
+from fastreg.kernels.gpu.scoring import row_values_kernel
 from fastreg.kernels.gpu.stage import DeviceChunk
 from fastreg.kernels.scoring import START, Model
 from fastreg.passes.glm import (
@@ -19,12 +20,22 @@ from fastreg.passes.glm import (
     Outcomes,
     Point,
     ScoreSums,
+    add_scorings,
     describe_range,
     merge_outcomes,
     spans_of,
 )
-from fastreg.passes.gpu.launch import is_narrow, launch, listing, new_hashes, verify, whole
-from fastreg.passes.gpu.products import add_fused, add_packed, changed_lines
+from fastreg.passes.gpu.launch import (
+    chunk_of,
+    is_narrow,
+    launch,
+    new_hashes,
+    verify,
+    whole,
+)
+from fastreg.passes.gpu.products import changed_lines
+from fastreg.passes.gpu.rowwise import project_all
+from fastreg.passes.gpu.sums import Scoring, add_up
 from fastreg.passes.screen import NotFiniteError
 
 
@@ -32,18 +43,40 @@ def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int 
     """Always add up the information: it costs little more here than the score alone."""
     chunk, hashes = whole(rows), new_hashes()
     settings = cupy.asarray([float(wanted == START), model.centre])
-    glm = (model.distribution, model.link), cupy.asarray(point.coef), settings
+    glm = Scoring((model.distribution, model.link), cupy.asarray(point.coef), settings)
     if is_narrow(chunk) and not len(point.change.positions):
-        [(products, tallies, reach)] = add_fused(chunk, point.shift, hashes, 1, glm, one_in)
+        glm = glm._replace(one_in=one_in)
+    elif one_in > 1:  # kernels with different tiles must agree on the sample
+        sample = slice(None, None, one_in + 1)
+        chunk = chunk_of(chunk.X[sample], chunk.columns, **_vectors(chunk, sample))
+    if len(point.change.positions):
+        parts = (
+            _score(
+                chunk_of(lines[1:-1].T, **_vectors(chunk, span)), 0 * point.shift, glm, new_hashes()
+            )
+            for span, lines in changed_lines(chunk, point.shift, point.change, hashes)
+        )
+        result = reduce(add_scorings, parts)
     else:
-        if one_in > 1:
-            run = cupy.arange(max(rows.n_rows // one_in // THREADS, 1)) * (one_in * THREADS)
-            chunk = listing(chunk, (run[:, None] + cupy.arange(min(THREADS, rows.n_rows))).ravel())
-        products, tallies, reach = _add_in_steps(chunk, point, hashes, *glm)
-    if tallies[PROBE]:
-        raise NotFiniteError
+        result = _score(chunk, point.shift, glm, hashes)
     if one_in == 1:
         verify(rows, hashes)
+    return result
+
+
+def _vectors(chunk: DeviceChunk, span: slice) -> dict[str, Any]:
+    return {name: getattr(chunk, name)[span] for name in ("y", "weights", "offset", "keep")}
+
+
+def _score(chunk: DeviceChunk, shift: Floats, glm: Scoring, hashes: Any) -> ScoreSums:
+    if not is_narrow(chunk):
+        [eta] = project_all(chunk, shift, glm.coef.get()[None], None, hashes)
+        eta += chunk.offset if len(chunk.offset) else 0.0
+        chunk, hashes = chunk._replace(offset=eta), new_hashes()
+        glm = glm._replace(coef=cupy.zeros_like(glm.coef))
+    products, tallies, reach = add_up(chunk, shift, hashes, glm)
+    if tallies[PROBE]:
+        raise NotFiniteError
     score = np.append(products[-1, :-1], 0.0)
     reach[0], reach[-1] = 1.0, 0.0
     return ScoreSums(score, products, reach, float(tallies[TOTAL]), float(tallies[COUNT]))
@@ -83,33 +116,3 @@ def _tally(y: Any, weights: Any) -> Floats | None:
     if not (y.max() < TALLIED and y.min() >= 0 and (y == cupy.floor(y)).all()):
         return None
     return cupy.bincount(y.astype(np.int32), weights if len(weights) else None).get() * 1.0
-
-
-def _add_in_steps(
-    chunk: DeviceChunk, point: Point, hashes: Any, family: Any, coef: Any, settings: Any
-) -> tuple[Floats, Floats, Floats]:
-    """Do the fused kernel's work on working columns that are made a piece at a time."""
-    size, kernel = len(point.shift), respond_kernel(family)
-    tallies, reaches = [], []
-
-    def weighted(span: slice, lines: Any) -> Any:
-        rows = chunk.listed[span] if len(chunk.listed) else span
-        kept = chunk.keep[rows] if len(chunk.keep) else cupy.ones(lines.shape[1], bool)
-        y = chunk.y[rows].astype(float)
-        weights = cupy.where(kept, chunk.weights[rows] if len(chunk.weights) else 1.0, 0.0)
-        eta = coef[:-1] @ lines[:-1] + (chunk.offset[rows] if len(chunk.offset) else 0.0)
-        out = cupy.zeros((3, len(y)))
-        launch(kernel, -(-len(y) // THREADS), eta, y, weights.astype(float), settings, out)
-        is_wrong = kept & ~(cupy.isfinite(eta + y + weights) & (weights >= 0))
-        tallies.append(
-            cupy.stack([weights, out[2], is_wrong]).sum(axis=1)
-        )  # as in the fused kernel
-        lines[-1] = out[1]
-        lines = cupy.where(out[0] == 0, 0.0, lines)
-        reaches.append(abs(lines).max(axis=1))
-        lines *= cupy.sqrt(out[0])
-        return lines
-
-    made = changed_lines(chunk, point.shift, point.change, hashes)
-    products = add_packed(size, (weighted(span, lines) for span, lines in made))
-    return products, cupy.stack(tallies).get().sum(axis=0), cupy.stack(reaches).get().max(axis=0)

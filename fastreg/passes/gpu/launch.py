@@ -10,7 +10,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from fastreg.data.parts import Floats
+from fastreg.data.parts import Floats, Integers
 from fastreg.data.rows import Rows
 from fastreg.kernels.gpu.assembly import assembly, flatten
 from fastreg.kernels.gpu.primitives import THREADS, Launchable
@@ -19,7 +19,8 @@ from fastreg.kernels.gpu.stage import WIDEST, DeviceChunk, Layout
 _SCRATCH_SHARE = 16  # temporary values are at most this fraction of X's, within the two limits
 _LEAST_SCRATCH, _MOST_SCRATCH = 2**20, 2**26
 _WORTH_PINNING = range(2**16, 2**23)  # values; more would lock up too much memory
-_ABSENT = dict.fromkeys(("y", "weights", "offset"), cupy.empty(0))
+NO_VALUES = cupy.empty(0)
+_ABSENT = dict.fromkeys(("y", "weights", "offset"), NO_VALUES)
 _ABSENT |= {"keep": cupy.empty(0, bool), "listed": cupy.empty(0, np.int64)}
 
 
@@ -100,7 +101,7 @@ def chunk_of(X: Any, columns: Any = None, **vectors: Any) -> DeviceChunk:
         if columns is None
         else cupy.asarray(columns, np.uint32)
     )
-    return DeviceChunk(X, columns, **fields, start=0, n_rows=len(X))
+    return DeviceChunk(X, columns, **fields, start=0, n_rows=len(X), first_column=0)
 
 
 def whole(rows: Rows) -> DeviceChunk:
@@ -139,6 +140,21 @@ def size_of(chunk: DeviceChunk) -> int:
 def is_narrow(chunk: DeviceChunk) -> bool:
     """Say whether the fused kernels can take this many columns."""
     return len(chunk.columns) + 2 <= WIDEST
+
+
+def panels(chunk: DeviceChunk) -> Iterator[tuple[Integers, DeviceChunk]]:
+    """Cut the columns into narrow chunks, each with the constant and any response.
+
+    With each come its columns' positions. Only the last may have fewer than the first.
+    """
+    n_columns = len(chunk.columns)
+    step = -(-n_columns // -(-n_columns // (WIDEST - 2)))
+    for first in range(0, n_columns, step):
+        stop = min(first + step, n_columns)
+        positions = np.array(
+            [0, *range(first + 1, stop + 1), *range(n_columns + 1, size_of(chunk))]
+        )
+        yield positions, chunk._replace(columns=chunk.columns[first:stop], first_column=first)
 
 
 def pieces(chunk: DeviceChunk, made_per_row: int) -> Iterator[tuple[slice, DeviceChunk]]:

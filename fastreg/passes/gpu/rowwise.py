@@ -21,6 +21,7 @@ from fastreg.passes.gpu.launch import (
     launch,
     layout_of,
     new_hashes,
+    panels,
     pieces,
     resident_blocks,
     size_of,
@@ -34,12 +35,10 @@ T = TypeVar("T")
 _PANEL = 256  # directions that cuBLAS takes at once, over only the columns that they use
 
 
-def packed(chunk: DeviceChunk, shift: Any, hashes: Any, weights: Any = None) -> Any:
-    """Return a line for each shifted column: weighted if there is a vector to get the weights."""
-    lines, weigh = cupy.empty((size_of(chunk), chunk.n_rows)), weights is not None
-    weights = weights if weigh else cupy.empty(chunk.n_rows)
-    n_blocks = resident_blocks(pack, -(-chunk.n_rows // WARP))
-    launch(pack, n_blocks, chunk, shift, int(weigh), lines, weights, hashes)
+def packed(chunk: DeviceChunk, shift: Any, hashes: Any) -> Any:
+    """Return a line for each shifted column."""
+    lines = cupy.empty((size_of(chunk), chunk.n_rows))
+    launch(pack, resident_blocks(pack, -(-chunk.n_rows // WARP)), chunk, shift, lines, hashes)
     return lines
 
 
@@ -101,11 +100,26 @@ class Projection:
                     out[n_linear, span] += cupy.square(values, out=values)[n_stored:].sum(axis=0)
 
 
+def project_all(
+    chunk: DeviceChunk, shift: Floats, directions: Floats, quadratic: Quadratic | None, hashes: Any
+) -> Any:
+    """Return a `Projection`'s lines. For a few directions, wide data needs no packing."""
+    if is_narrow(chunk) or quadratic is not None or len(directions) > GROUP:
+        return Projection(chunk, shift, directions, quadratic).lines(chunk, hashes)
+    total = cupy.zeros((len(directions), chunk.n_rows))
+    for positions, panel in panels(chunk):
+        own = directions[:, positions]
+        if panel.first_column:  # the first panel has counted the constant and the response
+            own[:, 0] = own[:, len(panel.columns) + 1 :] = 0.0
+        total += Projection(panel, shift[positions], own).lines(panel, hashes)
+    return total
+
+
 def evaluate(
     rows: Rows, shift: Floats, directions: Floats, quadratic: Quadratic | None = None
 ) -> Any:
     chunk, hashes = whole(rows), new_hashes()
-    lines = Projection(chunk, shift, directions, quadratic).lines(chunk, hashes)
+    lines = project_all(chunk, shift, directions, quadratic, hashes)
     verify(rows, hashes)
     return lines
 
