@@ -117,5 +117,5 @@ def _why_not_linear(small: LinearFit, large: LinearFit) -> str:
         change = small.residuals - large.residuals
         if np.nansum(weights * (change + small.fitted - large.fitted) ** 2) > slack:
             return "they have different responses"
-        # The larger fit's residuals are orthogonal to all that it contains, so Pythagoras must hold.
+        # The larger fit's residuals are orthogonal to all that it contains, so Pythagoras holds.
         return _NOT_NESTED if abs(np.nansum(weights * change**2) - fall) > slack else ""

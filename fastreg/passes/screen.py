@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from fastreg.data.device import is_on_device, on_callers_stream, on_host
+from fastreg.data.device import device_of, is_on_device, on_callers_stream, on_host
 from fastreg.data.parts import Integers, Mask, Values, take
 from fastreg.passes.threads import run_in_order
 
@@ -64,7 +64,7 @@ def complete_rows(
     tasks, device = [], None
     for label, values in numbers.items():
         if is_on_device(values):
-            device, threads = values.device, 1  # the device is chosen for each thread
+            device, threads = device_of(values), 1  # the device is chosen for each thread
         room = _VALUES_ON_DEVICE if is_on_device(values) else _VALUES_PER_STEP
         step = max(room // max(take(values, 0, 1).size, 1), 1)
         tasks += [[(label, start, min(start + step, n_rows))] for start in range(0, n_rows, step)]

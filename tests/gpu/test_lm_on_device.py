@@ -58,6 +58,11 @@ def test_ill_conditioned_and_aliased_columns_keep_the_cpus_accuracy(cupy):
         assert_same(fit, fr.lm(X, y), 1e-9)
 
 
+def test_refinement_reaches_the_last_digits(cupy):
+    X = np.arange(21.0)[:, None] ** np.arange(1, 6)
+    assert_allclose(fr.lm(cupy.asarray(X), 1 + X.sum(axis=1)).coef, 1, 1e-14)
+
+
 def test_predictions_stay_where_the_new_data_is(cupy):
     X, y, _ = sample(40, 2)
     fit = pickle.loads(pickle.dumps(fr.lm(cupy.asarray(X), y)))

@@ -26,7 +26,8 @@ def pack(chunk: DeviceChunk, shift: Any, lines: Any, hashes: Any) -> None:
 
     Rows that are left out are zero, with NaN for the constant.
     """
-    turned, rows = cuda.shared.array(_SQUARE_SIZE, np.float64), cuda.shared.array(WARP, np.int64)
+    turned = cuda.shared.array(_SQUARE_SIZE, np.float64)
+    rows = cuda.shared.array(WARP, np.int64)
     values = cuda.local.array(_AT_ONCE, np.float64)
     thread, n_columns, checksum = cuda.threadIdx.x, len(chunk.columns), 0
     warp, lane = thread // WARP, thread % WARP

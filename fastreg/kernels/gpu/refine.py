@@ -28,8 +28,10 @@ def add_gradient(
     `gradient` starts as zeros, with axes for the block, the slice of its rows, high and low, and
     the column. The number of slices divides THREADS.
     """
-    highs, lows = cuda.shared.array(THREADS, np.float64), cuda.shared.array(THREADS, np.float64)
-    targets, rows = cuda.shared.array(THREADS, np.float64), cuda.shared.array(THREADS, np.int64)
+    highs = cuda.shared.array(THREADS, np.float64)
+    lows = cuda.shared.array(THREADS, np.float64)
+    targets = cuda.shared.array(THREADS, np.float64)
+    rows = cuda.shared.array(THREADS, np.int64)
     thread, block, n_columns = cuda.threadIdx.x, cuda.blockIdx.x, len(chunk.columns)
     n_slices = gradient.shape[1]
     slice_rows = n_across = THREADS // n_slices
