@@ -25,7 +25,7 @@ def assert_same(on_device, on_host, rtol=1e-10):
 
 @pytest.mark.parametrize(
     ("n", "width", "order", "dtype"),
-    [(600, 3, "C", "f8"), (270, 10, "F", "f4"), (70, 33, "C", "f4"), (140, 127, "F", "f8")],
+    [(600, 3, "C", "f8"), (270, 10, "F", "f4"), (70, 50, "C", "f4"), (140, 127, "F", "f8")],
 )
 def test_fit_residuals_and_intervals(cupy, n, width, order, dtype):
     X, y, _ = sample(n, width, order, dtype)

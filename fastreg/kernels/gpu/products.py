@@ -23,6 +23,7 @@ from fastreg.kernels.gpu.primitives import (
 from fastreg.kernels.gpu.scoring import responder
 from fastreg.kernels.gpu.stage import (
     SQUARE,
+    WIDEST,
     DeviceChunk,
     Layout,
     checked_weight,
@@ -33,7 +34,6 @@ from fastreg.kernels.gpu.stage import (
 
 # Where the parts of a block's line of results start, in units of THREADS.
 COUNT, TOTAL, PROBE, REACH, SQUARES = 0, 1, 2, 3, 5
-IN_REGISTERS = lambda layout, is_glm: not is_glm or layout.capability < 8
 
 
 def squares_of(width: int) -> tuple[int, int]:
@@ -59,15 +59,15 @@ def products_kernel(layout: Layout, family: tuple[int, int] | None = None) -> La
 
     For a GLM, `family` is the distribution and the link, and the rows are weighted at the predictor
     that `coef` and the offset make. COUNT then sums the prior weights and TOTAL the deviance; PROBE
-    is not zero if a predictor is not finite; and REACH has the largest size in each
-    column, as the largest of four values. `working`, unless empty, gets the working weights.
+    is not zero if a predictor is not finite; and REACH has four values for each column, the largest
+    of which is its largest size. `working`, unless empty, gets the working weights.
     """
     width, n_rows, last = layout.width, layout.n_rows, layout.n_columns + 1
     (row_step, column_step), dtype = layout.steps, layout.dtype.type
     side, n_squares = squares_of(width)
     n_slices = 2 ** (WARPS // side).bit_length() // 2  # of a tile's rows, for spare warps
     is_glm, respond = family is not None, responder(*family) if family else _as_given
-    in_registers = IN_REGISTERS(layout, is_glm)
+    in_registers = layout.capability < 8 or (not is_glm and width < WIDEST)
     n_values, _, find, fetch, put, wait = stager(layout, in_registers)
     read, pair, step = matrix_steps(layout.capability)
     weighted, slice_rows, n_sums = layout.weighted or is_glm, n_rows // n_slices, 8 * n_squares
@@ -105,7 +105,7 @@ def products_kernel(layout: Layout, family: tuple[int, int] | None = None) -> La
                         right = read(tile, at, row_step, column_step, lane)
                         step(own, right, sums, 8 * k + 4 * half, lane)
 
-    @launchable(shared_bytes=8 * layout.tile_size, variant=(layout, family, in_registers))
+    @launchable(shared_bytes=8 * layout.tile_size, variant=(layout, family))
     def add_products(
         chunk: DeviceChunk,
         shift: Any,
@@ -161,9 +161,8 @@ def products_kernel(layout: Layout, family: tuple[int, int] | None = None) -> La
                     eta = shares[index(own % n_rows)]
             if thread < n_rows:
                 row, exists, kept = find(chunk, first, thread)
-                checksum += (
-                    hash_of_vectors(vectors, row) if exists and not chunk.first_column else 0
-                )
+                if exists and not chunk.first_column:
+                    checksum += hash_of_vectors(vectors, row)
                 weight, target = checked_weight(weight, kept), 0.0
                 if is_glm:
                     for share in range(1, n_shares):

@@ -30,7 +30,6 @@ from fastreg.kernels.gpu.stage import (
 )
 
 GROUP = 16  # directions that a warp takes at once
-IN_REGISTERS = lambda layout: layout.capability < 8
 
 
 @functools.cache
@@ -43,7 +42,7 @@ def project_kernel(layout: Layout) -> Launchable:
     """
     width, n_rows, last = layout.width, layout.n_rows, layout.n_columns + 1
     (row_step, column_step), dtype = layout.steps, layout.dtype.type
-    in_registers = IN_REGISTERS(layout)
+    in_registers = layout.capability < 8
     n_values, place_of, find, fetch, put, wait = stager(layout, in_registers)
     read, pair, step = matrix_steps(layout.capability)
     # A warp takes WARP rows, and shares their groups of directions with other warps.
@@ -73,7 +72,7 @@ def project_kernel(layout: Layout) -> Launchable:
                     step(pair(upper, lower, None, lane), late, sums, 8 + 4 * half, lane)
             column += 8
 
-    @launchable(shared_bytes=8 * layout.tile_size, variant=(layout, in_registers))
+    @launchable(shared_bytes=8 * layout.tile_size, variant=layout)
     def project(
         chunk: DeviceChunk,
         shift: Any,
@@ -103,9 +102,8 @@ def project_kernel(layout: Layout) -> Launchable:
             checksum += put(chunk, first, afresh(thread), values, shift, tile)
             row, exists, kept = find(chunk, first, own_row)
             if thread < n_rows:
-                checksum += (
-                    hash_of_vectors(vectors, row) if exists and not chunk.first_column else 0
-                )
+                if exists and not chunk.first_column:
+                    checksum += hash_of_vectors(vectors, row)
                 target = vectors[0] - vectors[2] - shift[last] if len(chunk.y) else 0.0
                 tile[index(thread * row_step)] = 1.0 if kept else math.nan
                 tile[index(thread * row_step + last * column_step)] = target

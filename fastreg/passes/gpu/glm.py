@@ -70,7 +70,7 @@ def _vectors(chunk: DeviceChunk, span: slice) -> dict[str, Any]:
 
 def _score(chunk: DeviceChunk, shift: Floats, glm: Scoring, hashes: Any) -> ScoreSums:
     if not is_narrow(chunk):
-        [eta] = project_all(chunk, shift, glm.coef.get()[None], None, hashes)
+        [eta] = project_all(chunk, shift, np.append(glm.coef.get()[:-1], 0.0)[None], None, hashes)
         eta += chunk.offset if len(chunk.offset) else 0.0
         chunk, hashes = chunk._replace(offset=eta), new_hashes()
         glm = glm._replace(coef=cupy.zeros_like(glm.coef))

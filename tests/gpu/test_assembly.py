@@ -1,0 +1,62 @@
+"""The kernels compile for real GPUs, which the simulator cannot show. This needs no GPU."""
+
+import pytest
+
+pytest.importorskip("numba_cuda")
+
+COMPILE = """
+import contextlib, os, re
+os.environ.update(NUMBA_ENABLE_CUDASIM="0", NUMBA_CACHE_DIR={cache!r})
+
+import numpy as np
+from fastreg.kernels.gpu import assembly, crossed, folds, pack, products, project, refine, scoring
+from fastreg.kernels.gpu.stage import Layout
+from numba import cuda
+
+
+class Device(contextlib.nullcontext):
+    compute_capability = {capability}
+
+
+cuda.gpus, cuda.dispatcher.get_current_device = [Device()], Device
+
+
+def array(dtype="f8", ndim=1):
+    return np.dtype(dtype), ndim, "C" if ndim == 1 else "A"
+
+
+def layout(n_columns):
+    return Layout(n_columns, np.dtype("f8"), {row_major}, {row_major}, True, {capability}[0])
+
+
+vector, matrix, whole = array(), array(ndim=2), array("i8")
+chunk = matrix, array("u4"), vector, vector, vector, array("?"), whole, int, int, int
+sums = chunk, vector, vector, vector, int, vector, whole, matrix
+kernels = [
+    (products.products_kernel(layout(10)), sums),
+    (products.products_kernel(layout(126), (0, 1)), sums),
+    (crossed.crossed_kernel(layout(252)), (chunk, array("u4"), vector, array(ndim=3))),
+    (project.project_kernel(layout(14)), (chunk, vector, vector, whole, int, matrix, whole)),
+    (pack.pack, (chunk, vector, matrix, whole)),
+    (refine.add_gradient, (chunk, vector, array(ndim=4), matrix, vector, whole)),
+    (scoring.row_values_kernel((1, 2)), (array("?"), vector, vector, matrix)),
+    (folds.deal_rows, (int, array("i8", 3))),
+]
+codes = [assembly.assembly(*each, 0) for each in kernels]
+cuda.compile_ptx = None
+assert codes == [assembly.assembly(*each, 0) for each in kernels], "not from the cache"
+for (kernel, _), code in zip(kernels, codes):
+    fixed = sum(map(int, re.findall(rb"\\.shared .*\\[(\\d+)\\];", code)))
+    print(kernel.shared_bytes + fixed, b"mma.sync" in code)
+"""
+
+
+@pytest.mark.parametrize(
+    ("capability", "row_major", "shared_kb"),
+    [((7, 5), False, 64), ((8, 6), False, 99), ((9, 0), True, 227)],
+)
+def test_kernels_compile_fit_and_are_cached(run_python, tmp_path, capability, row_major, shared_kb):
+    program = COMPILE.format(cache=str(tmp_path), capability=capability, row_major=row_major)
+    sizes, on_tensor_cores = zip(*map(str.split, run_python(program).splitlines()), strict=True)
+    assert max(map(int, sizes)) <= 1024 * shared_kb
+    assert on_tensor_cores[:4] == (str(capability >= (8, 0)),) * 4
