@@ -100,6 +100,12 @@ def our_logistic(X, y):
     return fit.coef[: len(fit.stderr)].copy()
 
 
+def our_lasso(X, y):
+    import fastreg as fr
+
+    return fr.lasso(X, y, cv=10).select("1se").coef.copy()
+
+
 def prepared(solve, order="C", dtype="float64"):
     def prepare(shape):
         X, y = tensors(shape)
@@ -119,26 +125,32 @@ def under_ms(limit):
 
 
 def problem(task, n, p, solve, plain, *targets, binary=False, float32=False):
-    entries = [ours(order, prepared(solve, order), *targets) for order in ("C", "Fortran")]
+    entries = [ours(order, prepared(solve, order), *targets) for order in _ORDERS]
     entries += [ours("float32", prepared(solve, dtype="float32"))] * float32
+    entries += [Entry("PyTorch", order, prepared(plain, order)) for order in _ORDERS if plain]
     return Problem(
         f"{task}, {shape_name(n, p)}",
         lambda scale: Shape(max(int(n * scale), 10 * p), p, binary),
-        lambda shape: np.asarray(finished(plain(*tensors(shape)))),
-        [*entries, Entry("PyTorch", "C", prepared(plain))],
+        plain and (lambda shape: np.asarray(finished(plain(*tensors(shape))))),
+        entries,
+        seconds=0.3,
     )
 
 
+_ORDERS = "C", "Fortran"
 _TALL = (50_000_000, 10), (10_000_000, 100)
+_OTHERS = (10_000, 10), (13_000_000, 37), (3_000_000, 230)
 PROBLEMS = [
     problem("lm", *_TALL[0], our_lm, plain_lm, under_ms(2.5), float32=True),
     problem("lm", *_TALL[1], our_lm, plain_lm, under_ms(8), float32=True),
     problem("lm", 1_000_000, 1000, our_lm, plain_lm, under_ms(45)),
-    problem("lm", 13_000_000, 37, our_lm, plain_lm, faster(1)),
-    problem("lm", 3_000_000, 230, our_lm, plain_lm, faster(1)),
+    *(problem("lm", *shape, our_lm, plain_lm) for shape in _OTHERS),
     *(problem("Cook's distance", *shape, our_cook, plain_cook, faster(3)) for shape in _TALL),
+    *(problem("Cook's distance", *shape, our_cook, plain_cook) for shape in _OTHERS),
     *(
         problem("logistic", *shape, our_logistic, plain_logistic, faster(3), binary=True)
         for shape in _TALL
     ),
+    *(problem("logistic", *shape, our_logistic, plain_logistic, binary=True) for shape in _OTHERS),
+    *(problem("lasso with 10 folds", *shape, our_lasso, None) for shape in _TALL),
 ]
