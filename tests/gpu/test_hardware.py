@@ -31,7 +31,7 @@ def test_many_rows_give_the_cpus_answers(real_cupy, width, order):
 
 
 @pytest.mark.parametrize("capability", [7, 8])
-@pytest.mark.parametrize("width", [3, 126])
+@pytest.mark.parametrize("width", [3, 126, 130])
 def test_the_kernels_of_older_gpus(real_cupy, monkeypatch, rng, capability, width):
     monkeypatch.setattr("fastreg.passes.gpu.launch._hardware", lambda _: (capability, 40))
     X = rng.normal(size=(30_011, width))
@@ -74,6 +74,7 @@ def test_nearly_collinear_columns_in_many_rows(real_cupy):
 
 
 def test_x_is_not_copied(real_cupy):
+    real_cupy.get_default_memory_pool().free_all_blocks()
     X = real_cupy.random.standard_normal((20_000_000, 20), np.float32)
     y, pool = X[:, 0] ** 2, real_cupy.get_default_memory_pool()
     pool.free_all_blocks()
@@ -133,7 +134,8 @@ def test_the_manuals_example(torch):
     ("family", "link", "width"),
     [("binomial", "probit", 5), ("poisson", "log", 130), ("gamma", "log", 40)],
 )
-def test_glms_on_many_rows(real_cupy, family, link, width):
+def test_glms_on_many_rows(real_cupy, monkeypatch, family, link, width):
+    monkeypatch.setattr("fastreg.solvers.glm.rehearsal._SHORTEST_PASS", -1e9)  # samples come first
     rng, n = np.random.default_rng(width), 6_000_000 // width
     X = rng.normal(size=(n, width))
     eta = X[:, 0] / 2

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -65,7 +66,8 @@ def cell_moments(rows: Rows, partition: Partition, shift: Floats) -> list[Moment
         result = [as_moments(each, shift) for each in sums]
     else:
         by_cell = rows_by_cell(partition, rows.n_rows)
-        result = [chunk_moments(listing(chunk, listed), shift, hashes) for listed in by_cell]
+        made = (chunk_moments(listing(chunk, listed), shift, hashes) for listed in by_cell)
+        result = [replace(each, products=each.products.copy()) for each in made]  # unpinned
     verify(rows, hashes)
     return result
 

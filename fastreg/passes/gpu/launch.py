@@ -16,8 +16,8 @@ from fastreg.kernels.gpu.assembly import assembly, flatten
 from fastreg.kernels.gpu.primitives import THREADS, Launchable
 from fastreg.kernels.gpu.stage import WIDEST, DeviceChunk, Layout
 
-_SCRATCH_SHARE = 16  # temporary values are at most this fraction of X's, within the two limits
-_LEAST_SCRATCH, _MOST_SCRATCH = 2**20, 2**26
+_SCRATCH_SHARE = 16  # a piece's temporaries take this fraction of X's bytes, within two limits
+_LEAST_SCRATCH, _MOST_SCRATCH = 2**20, 2**26  # values
 _WORTH_PINNING = range(2**16, 2**23)  # values; more would lock up too much memory
 NO_VALUES = cupy.empty(0)
 _ABSENT = dict.fromkeys(("y", "weights", "offset"), NO_VALUES)
@@ -41,9 +41,9 @@ def layout_of(chunk: DeviceChunk) -> Layout:
     return layout._replace(plain=is_whole and chunk.n_rows >= layout.n_rows)
 
 
-def resident_blocks(kernel: Launchable, n_tiles: int) -> int:
-    """Return as many blocks as can run at once, or as there is work for."""
-    return min(n_tiles, kernel.resident * _hardware(cupy.cuda.Device().id)[1])
+def resident_blocks(kernel: Launchable, n_tiles: int, n_waves: int = 1) -> int:
+    """Return as many blocks as can run in so many waves, or as there is work for."""
+    return min(n_tiles, n_waves * kernel.resident * _hardware(cupy.cuda.Device().id)[1])
 
 
 @functools.cache
@@ -159,7 +159,8 @@ def panels(chunk: DeviceChunk) -> Iterator[tuple[Integers, DeviceChunk]]:
 
 def pieces(chunk: DeviceChunk, made_per_row: int) -> Iterator[tuple[slice, DeviceChunk]]:
     """Cut a chunk so that the temporary values made for each piece stay few."""
-    room = min(max(chunk.n_rows * size_of(chunk) // _SCRATCH_SHARE, _LEAST_SCRATCH), _MOST_SCRATCH)
+    share = chunk.n_rows * size_of(chunk) * chunk.X.itemsize // (8 * _SCRATCH_SHARE)
+    room = min(max(share, _LEAST_SCRATCH), _MOST_SCRATCH)
     step = max(room // made_per_row // THREADS, 1) * THREADS
     for first in range(0, chunk.n_rows, step):
         span = slice(first, min(first + step, chunk.n_rows))

@@ -25,6 +25,7 @@ from fastreg.passes.gpu.launch import (
 )
 
 _WAVES = 8  # of blocks, so that few processors are idle in the last
+_LEAST_TILES = 64  # for a block, to be worth its square of results
 
 
 class Sums(NamedTuple):
@@ -93,7 +94,7 @@ def add_up(chunk: DeviceChunk, shift: Floats, hashes: Any, glm: Scoring = _LEAST
 
 
 def _between_panels(chunk: DeviceChunk, shift: Floats) -> Floats:
-    """Return a matrix that has only the products of columns in different panels."""
+    """Return a matrix in which only the products of columns in different panels are right."""
     n_columns, width = len(chunk.columns), len(next(panels(chunk))[1].columns)
     n_panels, padded = -(-n_columns // width), padded_panel(width)
     members = np.arange(n_panels * width).clip(max=n_columns - 1).reshape(n_panels, width)
@@ -104,14 +105,15 @@ def _between_panels(chunk: DeviceChunk, shift: Floats) -> Floats:
 
     layout = layout_of(chunk._replace(columns=columns[: 2 * width]))
     kernel, n_tiles = crossed_kernel(layout), -(-chunk.n_rows // layout.n_rows)
-    n_blocks = _WAVES * resident_blocks(kernel, -(-n_tiles * len(pairs) // _WAVES**2))
+    n_blocks = resident_blocks(kernel, n_tiles // _LEAST_TILES * len(pairs), _WAVES)
     out = cupy.empty((max(n_blocks // len(pairs), 1) * len(pairs), padded, padded))
     launch(kernel, len(out), chunk, columns, shifts, out)
 
-    lower = cupy.zeros((n_panels, n_panels, width, width))
-    squares = out.reshape(-1, len(pairs), padded, padded)[:, :, :width, :width].sum(axis=0)
-    lower[cupy.asarray(firsts), cupy.asarray(seconds)] = squares
-    lower = lower.swapaxes(1, 2).reshape(members.size, -1)[:n_columns, :n_columns]
-    products = cupy.zeros((size_of(chunk),) * 2)
-    products[1 : n_columns + 1, 1 : n_columns + 1] = lower + lower.T
-    return matrix_to_host(products)
+    out = out.reshape(-1, len(pairs), padded, padded)[:, :, :width, :width].sum(axis=0)
+
+    # Room for the constant and the response, and for the last panel's padding.
+    products = cupy.zeros((members.size + 2,) * 2)
+    squares = products[1:-1, 1:-1].reshape(n_panels, width, n_panels, width).swapaxes(1, 2)
+    firsts, seconds = cupy.asarray(firsts), cupy.asarray(seconds)
+    squares[firsts, seconds], squares[seconds, firsts] = out, out.swapaxes(1, 2)
+    return matrix_to_host(products[: size_of(chunk), : size_of(chunk)])
