@@ -22,7 +22,11 @@ def cupy():
         patch.setitem(sys.modules, "cupy", simulated_cupy)
         with simulated_cupy.Stream():
             importlib.import_module("fastreg.passes.gpu.launch")
-        patch.setattr("fastreg.passes.gpu.launch._queue", simulated_cupy.simulate)
+        gpu = importlib.import_module("reference.simulated_gpu")
+        patch.setattr("numba.cuda.simulator.kernelapi.FakeCUDAShared", gpu.SharedMemory)
+        patch.setattr("fastreg.passes.gpu.launch._queue", gpu.queue)
+        patch.setattr("fastreg.kernels.gpu.primitives._tensor_core_step", gpu.tensor_core_step)
+        patch.setattr("fastreg.kernels.gpu.stage.copiers", gpu.late_copiers)
         yield simulated_cupy
     sys.setswitchinterval(interval)
 
@@ -39,3 +43,10 @@ def real_cupy(cupy):
     if cupy is simulated_cupy:
         pytest.skip("needs a GPU")
     return cupy
+
+
+@pytest.fixture
+def tensor_cores(cupy, monkeypatch):
+    """Simulate an H100, which is slower to do than an older GPU."""
+    if cupy is simulated_cupy:
+        monkeypatch.setattr("fastreg.passes.gpu.launch._hardware", lambda _: (9, 1))

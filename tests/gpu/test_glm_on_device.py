@@ -46,7 +46,7 @@ def test_more_columns_than_one_kernel_takes(cupy, rng, monkeypatch):
     assert_allclose(fit.influence().table(), expected.influence().table(), 1e-6)
 
 
-def test_nearly_collinear_columns(cupy, rng):
+def test_nearly_collinear_columns(cupy, tensor_cores, rng):
     X = rng.normal(size=(50, 2)) @ [[1, 1], [0, 1e-4]]
     fit_both(cupy, X, rng.poisson(np.exp(3 + X[:, 0] / 4)), family="poisson")
 

@@ -37,6 +37,14 @@ def test_fit_residuals_and_intervals(cupy, n, width, order, dtype):
     assert np.array_equal(on_device.get(), X)
 
 
+@pytest.mark.parametrize(("n", "width", "order"), [(140, 20, "F"), (150, 127, "C")])
+def test_on_tensor_cores(cupy, tensor_cores, n, width, order):
+    X, y, weights = sample(n, width, order)
+    fit, expected = (fr.lm(each, y, weights=weights) for each in (cupy.asarray(X), X))
+    assert_same(fit, expected, 1e-8)
+    assert_allclose(fit.influence().leverage.get(), expected.influence().leverage, 1e-9)
+
+
 def test_weights_offset_missing_rows_and_a_view(cupy):
     X, y, weights = sample(90, 8)
     X[4, 2], y[80], weights[7] = np.nan, np.nan, 0.0

@@ -118,23 +118,3 @@ def __getattr__(name):
 cuda = SimpleNamespace(Device=Device, Stream=Stream, get_current_stream=Stream)
 _as_strided = _wrapped(np.lib.stride_tricks.as_strided)
 lib = SimpleNamespace(stride_tricks=SimpleNamespace(as_strided=_as_strided))
-
-
-def simulate(kernel, n_blocks, arguments):
-    from numba import cuda as numba_cuda
-    from numba.cuda.simulator.args import ArgHint
-
-    from fastreg.kernels.gpu.primitives import THREADS
-
-    class InPlace(ArgHint):
-        def to_device(self, *_):
-            return self.value
-
-    def plain(value):
-        if isinstance(value, tuple):
-            return type(value)(*map(plain, value))
-        assert isinstance(value, ndarray | int), "kernels take device arrays and integers"
-        return _plain(value)
-
-    configured = numba_cuda.jit(kernel.function)[n_blocks, THREADS, 0, kernel.shared_bytes]
-    configured(*(InPlace(plain(argument)) for argument in arguments))

@@ -1,8 +1,7 @@
 """The few operations that are not plain Python on a GPU, and their twins for the simulator.
 
 Device functions here and elsewhere take the thread's number as an argument and leave barriers to
-the kernel, so that in the simulator they are ordinary functions. The simulator tells shared arrays
-apart by their line, so each is declared on its own.
+the kernel, so that in the simulator they are ordinary functions.
 """
 
 import functools
