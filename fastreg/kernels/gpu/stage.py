@@ -205,9 +205,8 @@ def stager(layout: Layout, in_registers: bool = False) -> Stager:
                 else:
                     if row_major:
                         row, exists, kept = find(chunk, first, i + down)
-                    checksum += hash_of(value, row, chunk.first_column + column + across) * int(
-                        exists
-                    )
+                    mixed = hash_of(value, row, chunk.first_column + column + across)
+                    checksum += mixed * int(exists)  # without a branch
                     shifted = shifted if kept else 0.0
                 tile[index(at + down * row_step + across * column_step)] = shifted
         return checksum

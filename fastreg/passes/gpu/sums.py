@@ -108,7 +108,6 @@ def _between_panels(chunk: DeviceChunk, shift: Floats) -> Floats:
     n_blocks = resident_blocks(kernel, n_tiles // _LEAST_TILES * len(pairs), _WAVES)
     out = cupy.empty((max(n_blocks // len(pairs), 1) * len(pairs), padded, padded))
     launch(kernel, len(out), chunk, columns, shifts, out)
-
     out = out.reshape(-1, len(pairs), padded, padded)[:, :, :width, :width].sum(axis=0)
 
     # Room for the constant and the response, and for the last panel's padding.
