@@ -12,6 +12,10 @@ NO_ROWS = "The data has no rows, so there is nothing to fit."
 NO_COMPLETE_ROWS = "Every row has a missing value, so there is nothing to fit."
 NO_WEIGHT = "All weights are zero, so there is nothing to fit."
 OTHER_ROWS = "These are not the rows that the model was fitted to."
+CHANGED = (
+    "The data has changed since it was fitted. A fit refers to your data rather than copying it: "
+    "fit again, or fit a copy if you mean to change the original."
+)
 
 _MOST_NAMED = 12
 

@@ -17,8 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.arguments import check_missing
-from fastreg.data.factors import plain_level, row_ranges
+from fastreg.data.factors import row_ranges
 from fastreg.data.frames import Frame
+from fastreg.data.levels import plain_level
 from fastreg.data.parts import Floats, Values, take
 from fastreg.data.storage import BOOLEAN, NUMBER
 from fastreg.data.streams import computed
@@ -243,7 +244,7 @@ def _coded(frame: Frame, is_number: bool, positive: Any) -> dict[str, Floats]:
     holds_classes = not is_number
     if is_number and not isinstance(levels[0] if levels else "", str):
         guess = take(frame.numbers("predicted"), 0, frame.n_rows)
-        holds_classes = bool((np.isin(guess, levels) | np.isnan(guess)).all())
+        holds_classes = bool((np.isin(guess, np.array(levels, float)) | np.isnan(guess)).all())
     names = ("actual", "predicted")[: 1 + holds_classes]
     classes = list(dict.fromkeys(level for name in names for level in frame.factor(name).levels))
     listed = ", ".join(map(repr, classes[:5]))

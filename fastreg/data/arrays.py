@@ -14,8 +14,8 @@ from fastreg.data.design import Columns
 from fastreg.data.device import device_view, is_on_device, unsupported
 from fastreg.data.frames import Frame, is_frame, read_numbers
 from fastreg.data.limits import check_width
-from fastreg.data.parts import Array, Computed, Dense, Mask, Part, Sparse, Values, by_row, take
-from fastreg.data.storage import is_instance, is_single_precision
+from fastreg.data.parts import Array, Computed, Dense, Mask, Part, Sparse, Values, densified, take
+from fastreg.data.storage import is_instance
 from fastreg.data.streams import as_stream, refuse_streams
 from fastreg.lazy import lazy
 
@@ -139,20 +139,15 @@ class ArraySource:
         positions = np.arange(1, width + 1)
         values: Values = X
         if is_sparse:
-            matrix = X if X.format == "csc" else X.tocsr()
-            if not matrix.has_canonical_format:
-                matrix = matrix.copy()
-                matrix.sum_duplicates()
-            single, rows = is_single_precision(matrix.data), by_row(matrix)
-            values = Computed(lambda start, stop: rows()[start:stop].toarray(), single)
+            entries = Sparse(_canonical(X), positions)
+            values = densified(entries).values
         elif isinstance(X, np.ma.MaskedArray):
-            single = is_single_precision(X)
             values = Computed(
-                lambda start, stop: np.ma.filled(X[start:stop].astype(float), np.nan), single
+                lambda start, stop: np.ma.filled(X[start:stop].astype(float), np.nan), [X]
             )
         self._label_predictors = lambda: {"X": values}
-        if is_sparse and matrix.nnz < _DENSE_FROM * self.n_rows * width:
-            self._parts.append(Sparse(matrix, positions))
+        if is_sparse and entries.matrix.nnz < _DENSE_FROM * self.n_rows * width:
+            self._parts.append(entries)
         elif width:
             self._parts.append(Dense(values, positions))
 
@@ -200,6 +195,16 @@ class ArraySource:
 
 def _is_sparse(X: Any) -> bool:
     return is_instance(X, "scipy.sparse", "sparray", "spmatrix")
+
+
+def _canonical(X: Any) -> Any:
+    """Return CSR or CSC with sorted, distinct entries in contiguous arrays: X itself, if it is."""
+    matrix = X if X.format == "csc" else X.tocsr()
+    arrays = matrix.data, matrix.indices, matrix.indptr
+    if not (all(each.flags.c_contiguous for each in arrays) and matrix.has_canonical_format):
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
 
 
 def _as_array(X: Any) -> Array:

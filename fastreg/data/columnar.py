@@ -10,20 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.data.factors import Factor, make_factor
-from fastreg.data.parts import Array, Computed, Mask, Values, joined, take
+from fastreg.data.factors import Factor, labels_as_stored, make_factor
+from fastreg.data.levels import time_of_day
+from fastreg.data.parts import Array, Computed, Mask, Values, joined
 from fastreg.data.storage import BOOLEAN, CATEGORY, DATE, NUMBER, TEXT, NumpyColumn, with_nan
 
 _SHORT = 2**14  # rows
 _MANY_ROWS = 200_000
 
 
-def _converted(
-    compute: Callable[[int, int], Array], n_rows: int, whole_length: int, is_single: bool
-) -> Values:
+def _converted(compute: Callable[[int, int], Array], n_rows: int, whole_length: int) -> Values:
     """Convert a chunk of an immutable column in each pass, or once if all of it is short."""
-    is_short = whole_length <= _SHORT and not is_single
-    return compute(0, n_rows) if is_short else Computed(compute, is_single)
+    return compute(0, n_rows) if whole_length <= _SHORT else Computed(compute)
 
 
 def _in_zone(times: Array, zone: str | None) -> Any:
@@ -35,7 +33,7 @@ def _in_zone(times: Array, zone: str | None) -> Any:
     return pd.DatetimeIndex(times, tz="UTC").tz_convert(zone).array
 
 
-def _from_buffers(array: Any) -> Callable[[int, int], Array]:
+def _from_buffers(array: Any) -> Computed:
     """Read Arrow numbers that have nulls. The libraries' own conversions are far slower."""
     validity, stored = array.buffers()
     bits, first, end = np.frombuffer(validity, np.uint8), array.offset, array.offset + len(array)
@@ -46,7 +44,7 @@ def _from_buffers(array: Any) -> Callable[[int, int], Array]:
         gaps = np.unpackbits(~bits[start // 8 : (stop + 7) // 8], bitorder="little").view(bool)
         return with_nan(values[start:stop], gaps[start % 8 :][: stop - start])
 
-    return compute
+    return Computed(compute, [values])
 
 
 class _Stored(NamedTuple):
@@ -54,7 +52,7 @@ class _Stored(NamedTuple):
 
     kind: str
     is_native: bool = False  # NumPy can view it
-    is_single: bool = False
+    float_type: Any = None
 
 
 @lru_cache(maxsize=256)
@@ -62,7 +60,7 @@ def _polars_type(dtype: Any) -> _Stored:
     name = dtype.base_type().__name__
     if dtype.is_numeric() or name == "Null":
         is_native = dtype.is_float() or (dtype.is_integer() and not name.endswith("128"))
-        return _Stored(NUMBER, is_native, name in ("Float32", "Float16"))
+        return _Stored(NUMBER, is_native, getattr(np, name.lower()) if dtype.is_float() else None)
     kinds = {"Boolean": BOOLEAN, "String": TEXT, "Categorical": CATEGORY, "Enum": CATEGORY}
     return _Stored(DATE if dtype.is_temporal() else kinds.get(name, f"values of type {dtype}"))
 
@@ -77,7 +75,7 @@ class PolarsColumn:
             dtype = series.dtype
         # An Enum is hashed by all its labels, which the cache would also keep alive.
         stored = _Stored(CATEGORY) if type(dtype) is polars.Enum else _polars_type(dtype)
-        self._series, (self.kind, self._is_native, self._is_single) = series, stored
+        self._series, (self.kind, self._is_native, self.float_type) = series, stored
 
     def __len__(self) -> int:
         return len(self._series)
@@ -87,19 +85,19 @@ class PolarsColumn:
             return self._chunk_numbers(self._series)
         chunks = self._series.get_chunks()
         pieces = list(map(self._chunk_numbers, chunks))
-        return joined(pieces, list(map(len, chunks)), self._is_single)
+        return joined(pieces, list(map(len, chunks)))
 
     def _chunk_numbers(self, chunk: Any) -> Values:
         if self._is_native and not chunk.null_count():
             return chunk.to_numpy()
         if self._is_native and len(self) > _SHORT and "pyarrow" in sys.modules:
-            return Computed(_from_buffers(chunk.to_arrow()), self._is_single)
+            return _from_buffers(chunk.to_arrow())
 
         def compute(start: int, stop: int) -> Array:
             block = chunk.slice(start, stop - start)
             return (block if block.dtype.is_float() else block.cast(float)).to_numpy()
 
-        return _converted(compute, len(chunk), len(self), self._is_single)
+        return _converted(compute, len(chunk), len(self))
 
     def factor(self) -> Factor:
         import polars as pl
@@ -107,7 +105,7 @@ class PolarsColumn:
         series = self._series.alias("")  # polars would read a name such as "^a$" as a pattern
         if series.dtype == pl.Enum:
             return make_factor(
-                self._codes(series), series.dtype.categories.to_list(), declared=True
+                self._codes(series), series.dtype.categories.to_list(), declared=True, ordered=True
             )
         if self.kind in (TEXT, CATEGORY):
             # A sample holds most labels, which saves hashing most rows twice.
@@ -119,15 +117,23 @@ class PolarsColumn:
                 codes[missed] = np.where(found < 0, -1, found.astype(np.int64) + len(labels))
                 labels += more
             return make_factor(codes, labels)
-        if self.kind == DATE and not series.null_count():
-            ticks = series.to_physical().to_numpy()
-            by_tick = NumpyColumn(ticks).factor()
-            examples = np.empty(len(by_tick.levels), np.int64)
-            examples[by_tick.codes] = np.arange(len(ticks))
-            return make_factor(by_tick.codes, series.gather(examples).to_list())
-        if self.kind in (NUMBER, BOOLEAN) and not series.null_count():
-            return NumpyColumn(take(self.numbers(), 0, len(series))).factor()
+        if (self._is_native or self.kind == BOOLEAN) and not series.null_count():
+            return NumpyColumn(series.to_numpy()).factor()
+        if self.kind in (NUMBER, DATE) and series.null_count() < len(series):
+            distinct = series.drop_nulls().unique().sort()
+            places = series.replace_strict(
+                distinct, pl.int_range(len(distinct), eager=True), default=-1
+            )
+            return make_factor(places.to_numpy(), self._labels(distinct))
         return NumpyColumn(np.fromiter(series.to_list(), object, len(series))).factor()
+
+    def _labels(self, distinct: Any) -> Any:
+        """Python's own classes would drop nanoseconds."""
+        if type(distinct.dtype).__name__ == "Time":
+            return map(time_of_day, distinct.to_physical())
+        if getattr(distinct.dtype, "time_unit", None) == "ns":
+            return _in_zone(distinct.to_numpy(), getattr(distinct.dtype, "time_zone", None))
+        return labels_as_stored(distinct.to_list(), self.float_type)
 
     @staticmethod
     def _sample(series: Any) -> Any:
@@ -157,19 +163,35 @@ class PolarsColumn:
         )
 
     def originals(self) -> Any:
-        zone = getattr(self._series.dtype, "time_zone", None)
-        return _in_zone(self._series.to_numpy(), zone) if self.kind == DATE else None
+        series = self._series
+        if self.kind != DATE or (
+            str(series.dtype) == "Time" and (series.to_physical() % 1000).sum()
+        ):
+            return None
+        return _in_zone(series.to_numpy(), getattr(series.dtype, "time_zone", None))
 
     def missing(self) -> Mask:
         series = self._series.fill_nan(None) if self._series.dtype.is_float() else self._series
         return np.asarray(series.is_null().to_numpy())
 
 
+def _arrow_float_type(dtype: Any) -> Any:
+    return {"halffloat": np.float16, "float": np.float32, "double": np.float64}.get(str(dtype))
+
+
+def _arrow_labels(array: Any) -> list[Any]:
+    if str(array.type) == "time64[ns]":
+        return [
+            tick if tick is None else time_of_day(tick) for tick in array.cast("int64").to_pylist()
+        ]
+    return labels_as_stored(array.to_pylist(), _arrow_float_type(array.type))
+
+
 def _arrow_type(dtype: Any) -> _Stored:
     types = sys.modules["pyarrow"].types
     is_native = types.is_integer(dtype) or types.is_floating(dtype)
     if is_native or types.is_decimal(dtype) or types.is_null(dtype):
-        stored = _Stored(NUMBER, is_native, str(dtype) in ("float", "halffloat"))
+        stored = _Stored(NUMBER, is_native, _arrow_float_type(dtype))
         return _ARROW_NUMBERS.setdefault(dtype.id, stored)
     if types.is_dictionary(dtype):
         return _Stored(CATEGORY)
@@ -192,7 +214,7 @@ class ArrowColumn:
     def __init__(self, array: Any) -> None:
         self._array, dtype = array, array.type
         stored = _ARROW_NUMBERS.get(dtype.id) or _arrow_type(dtype)
-        self.kind, self._is_native, self._is_single = stored
+        self.kind, self._is_native, self.float_type = stored
 
     def __len__(self) -> int:
         return len(self._array)
@@ -202,19 +224,19 @@ class ArrowColumn:
             return self._chunk_numbers(self._array.chunk(0))
         chunks = self._array.chunks
         pieces = list(map(self._chunk_numbers, chunks))
-        return joined(pieces, list(map(len, chunks)), self._is_single)
+        return joined(pieces, list(map(len, chunks)))
 
     def _chunk_numbers(self, chunk: Any) -> Values:
         if self._is_native and not chunk.null_count:
             return chunk.to_numpy()
         if self._is_native and len(self) > _SHORT:
-            return Computed(_from_buffers(chunk), self._is_single)
+            return _from_buffers(chunk)
 
         def compute(start: int, stop: int) -> Array:
             block = chunk.slice(start, stop - start).cast("float64", safe=False)
             return np.asarray(block.to_numpy(zero_copy_only=False))
 
-        return _converted(compute, len(chunk), len(self), self._is_single)
+        return _converted(compute, len(chunk), len(self))
 
     def factor(self) -> Factor:
         declared = self.kind == CATEGORY
@@ -224,13 +246,13 @@ class ArrowColumn:
             return make_factor(np.empty(0, np.int8), ())
         if declared:
             # Chunks may have their own dictionaries; `make_factor` merges repeated labels.
-            labels = [label for chunk in chunks for label in chunk.dictionary.to_pylist()]
+            labels = [label for chunk in chunks for label in _arrow_labels(chunk.dictionary)]
             firsts = [0, *accumulate(len(chunk.dictionary) for chunk in chunks[:-1])]
         else:
-            labels, firsts = chunks[-1].dictionary.to_pylist(), [0] * len(chunks)
+            labels, firsts = _arrow_labels(chunks[-1].dictionary), [0] * len(chunks)
         codes = [self._codes(chunk, first) for chunk, first in zip(chunks, firsts, strict=True)]
         whole = codes[0] if len(codes) == 1 else np.concatenate(codes)
-        return make_factor(whole, labels, declared=declared)
+        return make_factor(whole, labels, declared=declared, ordered=coded.type.ordered)
 
     @staticmethod
     def _codes(chunk: Any, first: int) -> Array:
@@ -239,8 +261,13 @@ class ArrowColumn:
         return np.asarray(codes + first if first else codes)
 
     def originals(self) -> Any:
-        zone = getattr(self._array.type, "tz", None)
-        return _in_zone(np.asarray(self._array), zone) if self.kind == DATE else None
+        array = self._array
+        if self.kind != DATE or (
+            str(array.type) == "time64[ns]"
+            and (np.asarray(array.drop_null().cast("int64")) % 1000).any()
+        ):
+            return None
+        return _in_zone(np.asarray(array), getattr(array.type, "tz", None))
 
     def missing(self) -> Mask:
         return np.asarray(self._array.is_null(nan_is_null=True), bool)

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import sys
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from decimal import Decimal
 from itertools import compress
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from fastreg.data.levels import Level, plain_level
 from fastreg.data.parts import Array, Mask
-
-Level = str | bool | int | float
 
 _RANGE_ROWS = 65_536
 
@@ -27,37 +23,13 @@ class Factor:
     codes: Array
     levels: tuple[Level, ...]
     declared: tuple[Level, ...] = ()  # with those that do not occur, if they were given an order
+    ordered: bool = False  # that order is one of size
 
 
 def row_ranges(n_rows: int) -> Iterator[tuple[int, int]]:
     """Split the rows into ranges whose temporaries stay in cache."""
     for start in range(0, n_rows, _RANGE_ROWS):
         yield start, min(start + _RANGE_ROWS, n_rows)
-
-
-def plain_level(value: Any) -> Level | None:
-    """Return a label as the same plain value whatever held it, or None if it is missing."""
-    if isinstance(value, bytes):
-        value = value.decode(errors="replace")
-    if isinstance(value, str):
-        return unicodedata.normalize("NFC", value).strip() or None
-    if isinstance(value, bool | np.bool_):
-        return bool(value)
-    if isinstance(value, int | Integral):
-        return int(value)
-    if is_missing(value):
-        return None
-    if isinstance(value, Real | Decimal):
-        number = float(value)
-        return int(number) if number.is_integer() and abs(number) < 2**63 else number
-    return str(value).removesuffix(" 00:00:00")  # a date, and that date at midnight
-
-
-def is_missing(value: Any) -> bool:
-    """Say whether a Python object is None, NaN, NaT or pandas' NA."""
-    if value is None or type(value).__name__ in ("NAType", "NaTType"):
-        return True
-    return isinstance(value, float | np.floating | Decimal) and bool(value != value)
 
 
 def occurring(codes: Array, n_levels: int, keep: Mask | None = None) -> Mask:
@@ -71,19 +43,29 @@ def occurring(codes: Array, n_levels: int, keep: Mask | None = None) -> Mask:
     return seen[:-1]
 
 
-def make_factor(codes: Array, labels: Sequence[Any], *, declared: bool = False) -> Factor:
+def make_factor(
+    codes: Array, labels: Iterable[Any], *, declared: bool = False, ordered: bool = False
+) -> Factor:
     """Tidy `labels` into levels, sorted unless their order is `declared`, and recode a copy."""
     plain = list(map(plain_level, labels))
     if len({isinstance(level, str) for level in plain if level is not None}) > 1:
-        plain = [None if level is None else str(level) for level in plain]
-    seen = set(compress(plain, occurring(codes, len(labels)).tolist()))
+        spelling: dict[Level, str] = {}  # True is 1 here too
+        plain = [each if each is None else spelling.setdefault(each, str(each)) for each in plain]
+    seen = set(compress(plain, occurring(codes, len(plain)).tolist()))
     order = tuple(level for level in dict.fromkeys(plain) if level is not None)
     levels = [level for level in order if level in seen]
     if not declared:
         levels.sort()
     place: dict[Level | None, int] = {level: code for code, level in enumerate(levels)}
     table = np.array([*(place.get(level, -1) for level in plain), -1], _code_type(len(levels)))
-    return Factor(looked_up(table, codes), tuple(levels), order if declared else ())
+    return Factor(looked_up(table, codes), tuple(levels), order if declared else (), ordered)
+
+
+def labels_as_stored(labels: list[Any], float_type: Any) -> list[Any]:
+    """Give floats back the width that listing them took away, since a float32 is another label."""
+    if float_type in (None, np.float64):
+        return labels
+    return [each if each is None else float_type(each) for each in labels]
 
 
 def factor_of_integers(values: Array) -> Factor:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.design import Design
-from fastreg.data.factors import Level
+from fastreg.data.levels import Level
 from fastreg.data.parts import Integers, Mask
 from fastreg.lazy import lazy
 
@@ -19,19 +19,23 @@ class Features:
 
     names: tuple[str, ...]
     levels: tuple[tuple[Level, ...], ...]  # empty for a number
+    ordered: frozenset[int] = frozenset()  # the factors that are only ever cut in their own order
 
     @classmethod
     def of(cls, design: Design) -> Features:
         names: list[str] = []
         levels: list[tuple[Level, ...]] = []
+        ordered = []
         columns, position = design.names, 1
         axes: Any = getattr(design, "axes", None)
         for place, (term, width) in enumerate(zip(design.terms, design.term_widths, strict=True)):
             own = axes and axes[place][0].levels
+            if own and axes[place][0].variable in getattr(design, "ordered", ()):
+                ordered.append(len(names))
             names += [term] if own or not axes else columns[position : position + width]
             levels += [own] if own else [()] * width
             position += width
-        return cls(tuple(names), tuple(levels))
+        return cls(tuple(names), tuple(levels), frozenset(ordered))
 
     def __len__(self) -> int:
         return len(self.names)
@@ -43,6 +47,10 @@ class Features:
     @property
     def is_factor(self) -> Mask:
         return self.n_levels > 0
+
+    @property
+    def is_ordered(self) -> Mask:
+        return np.isin(np.arange(len(self)), list(self.ordered))
 
     @lazy
     def widths(self) -> Integers:

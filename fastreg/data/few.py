@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.data.parts import Floats, Integers
+from fastreg.data.levels import EXACT_UP_TO
+from fastreg.data.parts import Array, Floats, Integers
 from fastreg.data.storage import is_instance
 from fastreg.kernels.few import LINE, N_LEVELS, POSITION
 
@@ -21,8 +22,13 @@ _MOST_REMEMBERED = 20_000
 _MEANING = [LINE, N_LEVELS, POSITION]  # all that matters of an operand that is not a factor
 
 _NUMBERS = frozenset({float, int, bool, *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
+_SHORT_FLOATS, _DOUBLES = frozenset({np.float16, np.float32}), frozenset({float, np.float64})
 _SCALARS = _NUMBERS | {str, np.str_, type(None)}
 _LISTS = frozenset({list, tuple})
+
+
+def _listed(column: Array) -> list[Any]:
+    return list(column) if column.dtype.type in _SHORT_FLOATS else column.tolist()
 
 
 class Lookup:
@@ -37,7 +43,7 @@ class Lookup:
         return self.of_columns([[label] for label in labels])[0] if found is None else found
 
     def of_columns(self, columns: Sequence[Any]) -> list[float]:
-        columns = [each.tolist() if type(each) is np.ndarray else each for each in columns]
+        columns = [_listed(each) if type(each) is np.ndarray else each for each in columns]
         kinds = [kind for each in columns for kind in set(map(type, each))]
         if len(kinds) > len(columns) or not _SCALARS.issuperset(kinds):
             raise TypeError("Labels of several types are read together.")
@@ -61,6 +67,7 @@ class Plan(NamedTuple):
     operands: Integers  # as in kernels/few.py
     offset: int | None = None
     labels: Collection[str] = ()  # the columns that held text or categories in the fit
+    compared: Collection[str] = ()  # those of numbers that are compared, as labels are
 
 
 class PlanReader:
@@ -77,6 +84,7 @@ class PlanReader:
                 start = len(self._names)
                 self._names += line.names
                 self._lookups.append((at, line, slice(start, len(self._names))))
+        self._compared = [j for j, name in enumerate(self._names) if name in plan.compared]
         self._places = np.array(self._numbered + [at for at, _, _ in self._lookups], np.int64)
         as_they_are = plan_columns(self._names[: len(plan.operands)]).operands
         self.is_matrix = len(self._numbered) == len(plan.lines) > 0 and np.array_equal(
@@ -103,6 +111,8 @@ class PlanReader:
         return lines
 
     def _from_row(self, row: list[Any]) -> Floats:
+        for j in self._compared:
+            _check_exact(row[j : j + 1])
         numbers = row[: len(self._numbered)]
         if not _NUMBERS.issuperset(map(type, numbers)):
             raise TypeError("A value is not a number.")
@@ -115,6 +125,8 @@ class PlanReader:
     def _from_columns(self, n_rows: int, columns: list[Any]) -> Floats:
         if n_rows == 1:
             return self._from_row([column[0] for column in columns])
+        for j in self._compared:
+            _check_exact(columns[j])
         lines = np.empty((len(self.plan.lines), n_rows))
         for at, column in zip(self._numbered, columns, strict=False):
             is_numeric = type(column) is np.ndarray and column.dtype.kind in "biuf"
@@ -124,6 +136,13 @@ class PlanReader:
         for at, lookup, span in self._lookups:
             lines[at] = lookup.of_columns(columns[span])
         return lines
+
+
+def _check_exact(column: Any) -> None:
+    """Refuse numbers whose labels are not their values in float64."""
+    kinds = {column.dtype.type} if type(column) is np.ndarray else set(map(type, column))
+    if kinds & _SHORT_FLOATS or (kinds - _DOUBLES and np.abs(column).max() >= EXACT_UP_TO):
+        raise TypeError("A value must be read as a label.")
 
 
 def _check_few(n_rows: int, most_rows: int) -> int:
@@ -174,7 +193,11 @@ def _frame_columns(
         n_rows = _check_few(data.height, MOST_ROWS)
         if not set(names).issubset(data.columns):
             raise LookupError(names)
-        return n_rows, [data.get_column(name).to_list() for name in names]
+        series = map(data.get_column, names)
+        return n_rows, [
+            s.to_numpy() if type(s.dtype).__name__ in ("Float32", "Float16") else s.to_list()
+            for s in series
+        ]
     raise TypeError("The table is of another kind.")
 
 

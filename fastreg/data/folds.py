@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.arguments import check_whole, is_whole
-from fastreg.data.factors import Level
 from fastreg.data.frames import Frame, read_factor
+from fastreg.data.levels import Level
 from fastreg.data.parts import Array, Integers, Mask
 from fastreg.data.streams import Batch, Stream
 from fastreg.data.streams.labels import factor_in, learn_levels
 from fastreg.kernels.folds import fill_folds
 
 _UNUSED, _TRAIN, _TEST = range(3)
+_MOST_REPEATS = 20_000
 _MOST_NEW_CELLS = 3  # that a fold may add to a partition; a time-ordered one with a gap adds 3
 
 
@@ -94,6 +95,7 @@ class Folds:
     partitions: Sequence[Partition]
     labels: Sequence[Any]  # one for each fold
     is_loo: bool = False
+    groups: Array | str | None = None  # kept whole: each row's code, or a stream's column
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -111,7 +113,7 @@ class Folds:
             occurs = occupied(partition)
             usable = [f for f in partition if all(occurs[r].any() for r in partition.roles(f))]
             partitions += [replace(partition, listed=usable)] if usable else []
-        return Folds(self.n_rows, partitions, range(sum(map(len, partitions))))
+        return Folds(self.n_rows, partitions, range(sum(map(len, partitions))), groups=self.groups)
 
     def without_rows(self) -> Folds | None:
         """Return folds that may be saved with a fit, or None if they have a value for each row."""
@@ -152,7 +154,8 @@ def read_folds(
     if isinstance(cv, type):
         raise TypeError(f"cv must be a splitter, not its class; pass cv={cv.__name__}(...).")
     if hasattr(cv, "split") and not isinstance(cv, str | bytes):
-        return _from_pairs(cv.split(np.empty((n_rows, 0)), response, codes), n_rows)
+        folds = _from_pairs(cv.split(np.empty((n_rows, 0)), response, codes), n_rows)
+        return replace(folds, groups=codes)
     if groups is not None:
         raise ValueError("groups= goes with a number of folds or a splitter, such as cv=10.")
     if isinstance(cv, Folds) and cv.n_rows == n_rows:
@@ -200,7 +203,8 @@ def read_stream_folds(
         for each in folds.partitions:
             cells = dict(zip(levels, each.cells(0, len(levels)).tolist(), strict=True))
             partitions.append(Partition(each.n_cells, labels=(name, cells)))
-        return Folds(stream.count_rows(), partitions, folds.labels)
+        kept_whole = None if groups is None else name
+        return Folds(stream.count_rows(), partitions, folds.labels, groups=kept_whole)
     y = signature(cv.split).parameters.get("y") if hasattr(cv, "get_n_splits") else None
     if y is not None and y.default is y.empty:
         stream.refuse(f"{type(cv).__name__}, which looks at the response,")
@@ -233,11 +237,16 @@ def _shuffled(n_folds: int, n_rows: int, seed: int, repeats: int, groups: Array 
             f"cv must be from 2 folds to the number of {'rows' if groups is None else 'groups'}, "
             f"{n_units:,}, not {n_folds}."
         )
+    if repeats > 1 and repeats * (1 if groups is None else n_folds) > _MOST_REPEATS:
+        raise ValueError(
+            f"repeats={repeats:,} asks for {repeats * n_folds:,} fits, and the limit is "
+            f"{_MOST_REPEATS:,}. Use fewer repeats."
+        )
     seeds = np.random.SeedSequence(seed).generate_state(repeats).tolist()
     partitions = [Partition(n_folds, seed=each) for each in seeds]
     if groups is not None:
         partitions = [Partition(n_folds, each.cells(0, n_units)[groups]) for each in partitions]
-    return Folds(n_rows, partitions, range(n_folds * repeats))
+    return Folds(n_rows, partitions, range(n_folds * repeats), groups=groups)
 
 
 def _row_roles(pair: Any, n_rows: int) -> Array:

@@ -30,6 +30,7 @@ from fastreg.data.storage import (
 from fastreg.data.text import CONVERT, examples, holds_numbers
 
 _REPEATED = -1
+_UNNAMED_INDEX = "__index_level_0__"  # as pandas stores it in Parquet
 
 
 def is_frame(obj: Any) -> bool:
@@ -46,12 +47,13 @@ class Frame:
     """A shallow snapshot of a table. Columns are read on first use."""
 
     n_rows: int
-    names: tuple[str, ...]
+    names: tuple[str, ...]  # without any that hold the row labels of a pandas frame
     index: Any  # pandas' row labels, or None
     array_design: Any = None  # set if the table is an (X, y) that a formula is applied to
 
     def __init__(self, data: Any) -> None:
         self.index = self._pandas = None
+        row_labels: Any = ()
         self._read: Callable[[int], Column]
         if is_instance(data, "pandas", "DataFrame"):
             table = self._pandas = data.copy(deep=False)
@@ -63,6 +65,7 @@ class Frame:
             self._read = lambda j: PolarsColumn(table.to_series(j))
         elif is_instance(data, "pyarrow", "Table", "RecordBatch"):
             labels, self.n_rows = data.schema.names, data.num_rows
+            row_labels = (data.schema.pandas_metadata or {}).get("index_columns", ())
             whole = sys.modules["pyarrow"].Table
             table = data if isinstance(data, whole) else whole.from_batches([data])
             self._read = lambda j: ArrowColumn(table.column(j))
@@ -87,6 +90,12 @@ class Frame:
         if len(self._places) < len(labels):
             repeated = (name for j, name in enumerate(self.names) if self._places[name] != j)
             self._places.update(dict.fromkeys(repeated, _REPEATED))
+        if row_labels or _UNNAMED_INDEX in self._places:  # they can still be asked for by name
+            self.names = tuple(
+                n
+                for n in self.names
+                if n not in row_labels and not n.startswith(_UNNAMED_INDEX[:-3])
+            )
         self._columns: dict[str, Column] = {}
         self._numbers: dict[str, Values] = {}
         self._factors: dict[str, Factor] = {}
@@ -115,6 +124,9 @@ class Frame:
                 column.numbers() if column.kind == NUMBER else _numbers(column, f"Column {name!r}")
             )
         return numbers
+
+    def numbers_read(self) -> list[Values]:
+        return list(self._numbers.values())
 
     def matrix(self, names: tuple[str, ...]) -> Array | None:
         """Return these columns as one view, if they are all the columns and are stored as one."""

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
 
-from fastreg.data.factors import Level, plain_level
 from fastreg.data.frames import Frame, argument_column, is_frame, read_factor
+from fastreg.data.levels import plain_level
 from fastreg.data.parts import Array, Integers, take
-from fastreg.data.storage import BOOLEAN, NUMBER, TEXT
+from fastreg.data.storage import BOOLEAN, NUMBER, TEXT, has_rounded_labels
 from fastreg.kernels.grouped import number_keys
 from fastreg.lazy import lazy
 
@@ -50,17 +49,10 @@ def own_keys(keys: Array) -> list[Any]:
 
 
 def key_labels(keys: Array) -> list[Any]:
-    """Return numbers or text that are equal for equal keys, whichever library held them."""
-    return keys.tolist() if keys.dtype.kind in "biuf" else list(map(_label, own_keys(keys)))
-
-
-def _label(key: Any) -> Level | None:
-    if isinstance(key, timedelta):
-        import pandas as pd
-
-        return str(pd.Timedelta(key))
-    is_aware = isinstance(key, datetime) and key.tzinfo is not None
-    return plain_level(key.astimezone(UTC) if is_aware else key)
+    """Return the keys as levels, which are equal for equal keys whichever library held them."""
+    if keys.dtype.kind in "biu":
+        return keys.tolist()
+    return list(map(plain_level, keys if keys.dtype.kind == "f" else own_keys(keys)))
 
 
 def column_names(by: Any) -> tuple[str, ...]:
@@ -115,17 +107,30 @@ def _read_variable(value: Any, n_rows: int, frame: Frame | None) -> Groups:
         numbers = take(column.numbers(), 0, n_rows)
         if numbers.dtype.kind != "f":
             return _of_numbers(numbers, None)
-        if not (abs(numbers) >= 2**53).any():  # else they may be integers that were rounded
-            return _of_numbers(numbers, ~np.isnan(numbers))
+        if column.float_type or not (has_rounded_labels(column) or (numbers % 1 > 0).any()):
+            numbers = numbers.astype(column.float_type or float, copy=False)
+            groups = _of_numbers(numbers, ~np.isnan(numbers))
+            if not _has_near_twins(groups.keys[0]):
+                return groups
     if column.kind not in (NUMBER, BOOLEAN, TEXT) and (values := column.originals()) is not None:
         with suppress(TypeError):  # objects that have no order are read as text
             return _of_originals(values, ~column.missing())
     factor = read_factor(value, "by", n_rows, frame)
-    is_plain = all(type(level) is bool for level in factor.levels)
-    keys, has_gaps = np.array(factor.levels, bool if is_plain else object), (factor.codes < 0).any()
+    kinds, dtype = set(map(type, factor.levels)), object
+    if kinds <= {bool} or (
+        kinds <= {int, float} and not has_rounded_labels(column) and column.kind == NUMBER
+    ):
+        dtype = bool if kinds <= {bool} else column.float_type or float
+    keys, has_gaps = np.array(factor.levels, dtype), (factor.codes < 0).any()
     if not has_gaps and (starts := _runs_in_order(factor.codes)) is not None:
         return Groups((keys,), starts)
     return Groups((keys,), None, factor.codes.astype(np.int32), bool(has_gaps))
+
+
+def _has_near_twins(keys: Array) -> bool:
+    """Say whether some of these sorted floats may agree to 15 digits."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return bool((np.diff(keys) < 2e-14 * abs(keys[1:])).any())
 
 
 def _of_originals(values: Any, present: Array) -> Groups:

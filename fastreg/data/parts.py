@@ -27,7 +27,7 @@ class Computed:
     """
 
     compute: Callable[[int, int], Array]
-    single_precision: bool = False  # the values were stored as float32 or less
+    inputs: Sequence[Values] = ()  # the caller's arrays that it reads, unless a frame lists them
 
 
 Values = Array | Computed  # one column (1-D) or several (rows by columns), of any real dtype
@@ -38,7 +38,7 @@ def take(values: Values, start: int, stop: int) -> Array:
     return values.compute(start, stop) if isinstance(values, Computed) else values[start:stop]
 
 
-def joined(pieces: Sequence[Values], lengths: Sequence[int], single_precision: bool) -> Values:
+def joined(pieces: Sequence[Values], lengths: Sequence[int]) -> Values:
     """Present consecutive chunks as one column; a range inside one chunk is not copied."""
     if len(pieces) < 2:
         return pieces[0] if pieces else np.empty(0)
@@ -54,7 +54,7 @@ def joined(pieces: Sequence[Values], lengths: Sequence[int], single_precision: b
             index += 1
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks or [np.empty(0)])
 
-    return Computed(compute, single_precision)
+    return Computed(compute, pieces)
 
 
 class Dense(NamedTuple):
@@ -62,7 +62,6 @@ class Dense(NamedTuple):
 
     values: Values
     positions: Integers
-    exact: bool = False  # other columns are made from these, so float32 rounding is no noise
 
 
 class Coded(NamedTuple):
@@ -92,6 +91,12 @@ def by_row(matrix: Any) -> Callable[[], Any]:
             return convert()
 
     return converted
+
+
+def densified(part: Sparse) -> Dense:
+    """Present a sparse matrix as dense columns, which are made a range of rows at a time."""
+    rows, arrays = by_row(part.matrix), (part.matrix.data, part.matrix.indices, part.matrix.indptr)
+    return Dense(Computed(lambda start, stop: rows()[start:stop].toarray(), arrays), part.positions)
 
 
 # Position 0 is always the constant, whether or not the model has an intercept.

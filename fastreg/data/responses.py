@@ -83,7 +83,7 @@ class Responses:
             return columns[chosen] if isinstance(chosen, slice) else [columns[j] for j in chosen]
         if isinstance(chosen, slice) and not isinstance(columns, np.ma.MaskedArray):
             return [columns[:, chosen]]
-        return [Computed(lambda start, stop: _filled(columns[start:stop, chosen]))]
+        return [Computed(lambda start, stop: _filled(columns[start:stop, chosen]), [columns])]
 
     def column(self, index: int) -> Values:
         columns = self._columns

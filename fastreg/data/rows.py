@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from fastreg.data.device import (
     to_device,
     unsupported,
 )
+from fastreg.data.mapped import Borrowed
 from fastreg.data.parts import (
     Array,
     Coded,
@@ -30,7 +31,7 @@ from fastreg.data.parts import (
     by_row,
     take,
 )
-from fastreg.data.storage import is_single_precision
+from fastreg.exceptions import CHANGED
 from fastreg.kernels.chunk import DTYPES, WIDTH, Chunk, padded
 from fastreg.kernels.labels import put_slots
 from fastreg.lazy import lazy
@@ -107,6 +108,9 @@ class Rows:
     summary: Any = None  # their moments, if nothing else is left of them
     batch: Any = None  # if they are one chunk of a stream
     data: Any = None  # from which that chunk was bound
+    # Makes the response, weights and offset anew from the caller's data, if these are copies.
+    read_again: Callable[[], Sequence[Values | None]] | None = None
+    stored: Callable[[], Iterable[Values]] = tuple  # what a finished fit reads of the caller's
     _sent_keep: tuple[Any, Any] = None, None
 
     def __init__(self, columns: Columns, n_columns: int, weights: Values | None, threads: int):
@@ -118,10 +122,11 @@ class Rows:
         self.predictors = [part for part in columns.parts if isinstance(part, Dense)]
         self.device = self._settle_device(columns)
         dense = list(self.predictors)
-        if (target := self.response) is not None:
+        self.target = self.response  # the last column
+        if self.target is not None:
             if self.offset is not None:
-                target = combined(np.subtract, target, self.offset)
-            dense.append(Dense(target, np.array([n_columns])))
+                self.target = combined(np.subtract, self.target, self.offset)
+            dense.append(Dense(self.target, np.array([n_columns])))
             n_columns += 1
 
         positions = [part.positions for part in dense]
@@ -158,18 +163,6 @@ class Rows:
         self._table = np.array(table, np.int64).reshape(-1, len(_NO_LINE))
         n_made = sum(self._widths[i] for i in self._made_lines)
         self.made_per_row = n_made + 2 * self.entries_per_row
-
-    @lazy
-    def single_precision(self) -> Mask:
-        """For each position, whether the column has float32's rounding."""
-        result = np.zeros(len(self.slots), bool)
-        for part in self.parts:
-            if isinstance(part, Dense):
-                if is_single_precision(part.values) and not part.exact:
-                    result[part.positions] = True
-            elif isinstance(part, Sparse):
-                result[part.positions] = is_single_precision(part.matrix.data)
-        return result
 
     def _line(self, i: int, array: Array, first_row: int = 0) -> tuple[int, ...]:
         """Describe an array to kernels, which would write past their space if it were wider."""
@@ -312,13 +305,26 @@ class Rows:
         result[..., self.slots[:width]] = by_position[..., :width]
         return result
 
+    def shift_by_slot(self, shift: Floats) -> Floats:
+        """Like `by_slot`, for a shift, which kernels take from the dense columns alone."""
+        result = self.by_slot(shift)
+        if self.entries_per_row and result[self.n_dense :].any():
+            raise RuntimeError("Sparse columns cannot be shifted; bind them with Data.about().")
+        return result
+
     def verify(self, checksum: int) -> None:
         """Remember the hash from the first pass, and raise if a later one differs."""
         checksum %= 2**64
         if self.checksum is None:
             self.checksum = checksum
         elif checksum != self.checksum:
-            raise ValueError(
-                "The data has changed since it was fitted. A fit refers to your data rather than "
-                "copying it: fit again, or fit a copy if you mean to change the original."
-            )
+            raise ValueError(CHANGED)
+
+    @lazy
+    def _borrowed(self) -> Borrowed:
+        return Borrowed(self.stored())
+
+    def check_readable(self) -> None:
+        """Raise if the memory that a finished fit refers to has gone."""
+        if self.stored is not tuple:
+            self._borrowed.check()

@@ -15,7 +15,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from fastreg.data.device import is_on_device, unsupported
-from fastreg.data.factors import Factor, factor_of_integers, is_missing, make_factor
+from fastreg.data.factors import (
+    Factor,
+    factor_of_integers,
+    labels_as_stored,
+    make_factor,
+    row_ranges,
+)
+from fastreg.data.levels import EXACT_UP_TO, is_missing
 from fastreg.data.objects import factor_of_objects
 from fastreg.data.parts import Array, Computed, Floats, Mask, Values, take
 from fastreg.lazy import lazy
@@ -38,6 +45,10 @@ class Column(Protocol):
 
     @property
     def kind(self) -> str: ...
+
+    @property
+    def float_type(self) -> Any:
+        """NumPy's class of its floats; None if it holds integers, decimals or anything else."""
 
     def __len__(self) -> int: ...
 
@@ -65,11 +76,21 @@ def is_instance(value: Any, module: str, *classes: str) -> bool:
     return False
 
 
-def is_single_precision(values: Values) -> bool:
-    """Say whether numbers were stored as float32 or less."""
-    if isinstance(values, Computed):
-        return values.single_precision
-    return _is_short_float(values.dtype)
+def float_type_of(dtype: Any) -> Any:
+    """Return `Column.float_type` for a dtype of NumPy or pandas."""
+    dtype = getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
+    return dtype.type if isinstance(dtype, np.dtype) and dtype.kind == "f" else None
+
+
+def has_rounded_labels(column: Column) -> bool:
+    """Say whether a column of numbers may hold whole ones that float64 cannot tell apart."""
+    if column.kind != NUMBER or column.float_type is not None or not len(column):
+        return False
+    values = column.numbers()
+    if isinstance(values, np.ndarray) and values.itemsize < 8:
+        return False
+    blocks = (take(values, *span) for span in row_ranges(len(column)))
+    return any(((block >= EXACT_UP_TO) | (block <= -EXACT_UP_TO)).any() for block in blocks)
 
 
 def with_nan(values: Array, gaps: Mask) -> Floats:
@@ -144,7 +165,7 @@ class _PandasView:
 
     def __init__(self, array: Array, owner: Any) -> None:
         self.__array_interface__ = array.__array_interface__
-        self._owners = array, owner
+        self.base, self._owner = array, owner
 
 
 def _as_vector(value: Any, label: str) -> Array:
@@ -152,7 +173,10 @@ def _as_vector(value: Any, label: str) -> Array:
         array = np.asanyarray(value)
     except ValueError:
         raise ValueError(f"{label} is ragged; give one value for each row.") from None
-    if array.dtype.kind in "US" and not isinstance(value, np.ndarray):
+    if isinstance(value, list | tuple) and array.dtype.kind == "f":
+        if (abs(array) >= EXACT_UP_TO).any() and int in set(map(type, value)):
+            array = np.array(value, dtype=object)  # NumPy has rounded them
+    elif array.dtype.kind in "US" and not isinstance(value, np.ndarray):
         array = np.array(value, dtype=object)  # NumPy would have made NaN the text "nan"
     if array.ndim == 2 and array.shape[1] == 1:
         array = (np.asarray(array) if isinstance(array, np.matrix) else array)[:, 0]
@@ -160,10 +184,6 @@ def _as_vector(value: Any, label: str) -> Array:
         found = f"has shape {array.shape}" if array.ndim else f"is a {type(value).__name__}"
         raise ValueError(f"{label} {found}; give a vector with one value for each row.")
     return array
-
-
-def _is_short_float(dtype: Any) -> bool:
-    return bool(dtype.kind == "f" and getattr(dtype, "itemsize", 8) < 8)
 
 
 def _object_kind(objects: Array) -> str:
@@ -209,6 +229,10 @@ class NumpyColumn:
             )
         return self._kind
 
+    @property
+    def float_type(self) -> Any:
+        return float_type_of(self._array.dtype)
+
     def numbers(self) -> Values:
         if self._array.dtype.kind == "O":
             return Computed(partial(_objects_as_floats, self._array))
@@ -220,10 +244,11 @@ class NumpyColumn:
             return make_factor(array.view(np.int8), (False, True))
         if array.dtype.kind in "iu" and len(array):
             return factor_of_integers(array)
-        if array.dtype.kind in "fUS" and "pandas" not in sys.modules:
+        is_rare_float = array.dtype.kind == "f" and array.itemsize not in (4, 8)
+        if is_rare_float or (array.dtype.kind in "fUS" and "pandas" not in sys.modules):
             # Sorting is slower than pandas' hashing, but quicker than importing pandas.
             labels, codes = np.unique(array, return_inverse=True)
-            return make_factor(codes, labels.tolist())
+            return make_factor(codes, labels_as_stored(labels.tolist(), self.float_type))
         return self._in_pandas().factor()
 
     def originals(self) -> Any:
@@ -247,7 +272,7 @@ class _MaskedColumn:
     def __init__(self, array: Any) -> None:
         self._data = NumpyColumn(np.asarray(array.data))
         self._mask = np.ma.getmaskarray(array)
-        self.kind = self._data.kind
+        self.kind, self.float_type = self._data.kind, self._data.float_type
 
     def __len__(self) -> int:
         return len(self._data)
@@ -256,7 +281,7 @@ class _MaskedColumn:
         values, mask = self._data.numbers(), self._mask
         return Computed(
             lambda start, stop: with_nan(take(values, start, stop), mask[start:stop]),
-            is_single_precision(values),
+            [values],
         )
 
     def factor(self) -> Factor:
@@ -285,6 +310,10 @@ class _PandasColumn:
         named = {"category": CATEGORY, "str": TEXT, "string": TEXT}
         return named.get(dtype.name) or _NUMPY_KINDS.get(dtype.kind, f"values of type {dtype}")
 
+    @property
+    def float_type(self) -> Any:
+        return float_type_of(self._series.dtype)
+
     def numbers(self) -> Values:
         # Each closure refers to the Series, so that pandas copies before any write.
         series, array = self._series, self._series.array
@@ -296,23 +325,24 @@ class _PandasColumn:
                 held = series.array
                 return with_nan(held._data[start:stop], held._mask[start:stop])
 
-            return Computed(unmask, _is_short_float(array.dtype))
-        dtype = getattr(array.dtype, "subtype", array.dtype)  # a sparse column's values
+            return Computed(unmask, [array._data])
         return Computed(
             lambda start, stop: series.array[start:stop].to_numpy(np.float64, na_value=np.nan),
-            _is_short_float(dtype),
         )
 
     def factor(self) -> Factor:
         array = self._series.array
         if self._series.dtype.name == "category":
-            return make_factor(array.codes, array.categories.tolist(), declared=True)
+            labels = labels_as_stored(
+                array.categories.tolist(), float_type_of(array.categories.dtype)
+            )
+            return make_factor(array.codes, labels, declared=True, ordered=array.ordered)
         if getattr(array.dtype, "storage", None) == "pyarrow":
             return _columnar().arrow_column(array.__arrow_array__()).factor()
         if self._series.dtype == object or getattr(array.dtype, "storage", None) == "python":
             return factor_of_objects(np.asarray(array))
         codes, labels = self._series.factorize()
-        return make_factor(codes, labels.tolist())
+        return make_factor(codes, labels_as_stored(labels.tolist(), self.float_type))
 
     def originals(self) -> Any:
         series = self._series

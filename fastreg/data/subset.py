@@ -138,7 +138,7 @@ def _chosen(part: Part, positions: Integers) -> Iterator[Part]:
     elif isinstance(part, Sparse):
         yield Sparse(part.matrix[:, places], positions[places])
     elif isinstance(values := part.values, Computed):
-        chosen = Computed(lambda *rows: take(values, *rows)[:, places], values.single_precision)
+        chosen = Computed(lambda *rows: take(values, *rows)[:, places])
         yield part._replace(values=chosen, positions=positions[places])
     else:
         for run in np.split(places, np.flatnonzero(np.diff(places) > 1) + 1):

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastreg.data.factors import Factor, Level
+from fastreg.data.factors import Factor
+from fastreg.data.levels import Level, spelt_number
 
 _UNIT = r"(?:[$€£¥₹%]|[AC-Z]\$|USD|EUR|GBP|CHF)"
 _NUMBER = re.compile(
@@ -17,9 +18,10 @@ _NUMBER = re.compile(
 _INTEGER = re.compile(r"[-+]?\d+")
 _ZERO_PADDED = re.compile(r"0\d+")
 _FINAL_STOP = re.compile(r"(?<=\w)[.,;]$")
-_GAPS = frozenset(
-    {"na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "missing", "unknown", "-", "--", "?", "."}
-)
+_BAND = re.compile(r"[<>≤≥]=?\s?\d+|\d+\s?\+|\d+(\s?[-\u2013]\s?| to )\d+|\d+ or (more|less|fewer)")
+_GENOTYPE = re.compile(r"(?:([a-z])/?\1)+")  # in which case is what tells alleles apart
+_MARKS = frozenset({"na", "n/a", "n.a.", "#n/a", "nan", "null", "-", "--", "?", "."})
+_GAPS = _MARKS | {"none", "missing", "unknown"}  # which may also be answers
 
 CONVERT = "Convert it to numbers (see decimal=, thousands= and na_values= of read_csv)"
 
@@ -54,7 +56,9 @@ def check_text(levels: Sequence[Level], n_rows: int, name: str, written: str) ->
         words = unicodedata.normalize("NFKC", label).casefold().split()
         seen = "".join(filter(str.isprintable, " ".join(words)))
         first = spellings.setdefault(_FINAL_STOP.sub("", seen), label)
-        if first != label:
+        if first != label and not (
+            first.lower() == label.lower() and _GENOTYPE.fullmatch(label.lower())
+        ):
             raise ValueError(
                 f"Column {name!r} has labels that differ only in case, spacing or invisible "
                 f"characters, or in a final stop: {first!r} and {label!r}. "
@@ -75,13 +79,24 @@ def holds_numbers(levels: Sequence[Level], n_rows: int) -> bool:
     stride = len(levels) // _SAMPLE + 1
     labels = [str(level) for level in levels[::stride]]
     values = [label for label in labels if label.casefold() not in _GAPS]
-    numbers = [label for label in values if _NUMBER.fullmatch(label)]
-    if len(numbers) < max(3, 0.7 * len(values)):
-        return False
+    bands = [label for label in values if _BAND.fullmatch(label)]
+    numbers = [label for label in values if _NUMBER.fullmatch(label) and label not in bands]
     integers = all(map(_INTEGER.fullmatch, numbers))
     if integers and any(map(_ZERO_PADDED.fullmatch, numbers)):
         return False  # only codes keep their leading zeros
-    like_codes = integers and len(numbers) == len(labels)
+    are_all_numbers = len(numbers) + len(bands) == len(values)
+    if are_all_numbers and len(numbers) > 1 and not _MARKS.isdisjoint(map(str.casefold, labels)):
+        return True
+    if len(numbers) < max(3, 0.7 * (len(values) - len(bands))):
+        return False
+    like_codes = integers and are_all_numbers and len(values) == len(labels)
     most = _MOST_CODES if like_codes else _MOST_FORMATTED_CODES
     seldom_repeated = len(numbers) > n_rows / 2 and not (like_codes and len(numbers) <= 4)
     return len(numbers) > most or seldom_repeated
+
+
+def has_plain_numbers(levels: Sequence[Level]) -> bool:
+    """Say whether a reader would take some rows of this text for numbers, and lose nothing."""
+    labels = [str(level) for level in levels[:_SAMPLE]]
+    has_numbers = any(spelt_number(label) is not None for label in labels)
+    return has_numbers and not any(map(_ZERO_PADDED.fullmatch, labels))

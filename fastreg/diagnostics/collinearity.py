@@ -50,27 +50,31 @@ def term_numbers(design: Design) -> Integers:
 
 
 def inflation(design: Design, solution: Solution, spread: Spread, total_weight: float) -> Inflation:
-    """Return Fox and Monette's generalised VIF, which for one column is the usual one.
-
-    It is the determinant of a term's block of the cross-products, times that of their inverse.
-    """
+    """Return each term's generalised VIF, and mark those in an exact dependence."""
     terms, widths = term_numbers(design), np.array(design.term_widths, np.int64)
-    loadings, owners = (spread.whitening * spread.lengths).T, terms[spread.positions]
-    by_column = np.einsum("ij,ij->i", loadings, loadings)
     in_alias = ~solution.kept
     # Only what the other columns cannot supply counts: collinearity inflates rounding too.
-    parts = abs(solution.alias_direction[spread.positions]) * spread.lengths / np.sqrt(by_column)
+    remainders = 1 / np.sqrt(np.einsum("ij,ij->j", spread.whitening, spread.whitening))
+    parts = abs(solution.alias_direction[spread.positions]) * remainders
     in_alias[spread.positions] = parts > _IN_ALIAS * np.sqrt(total_weight)
     dependent = np.bincount(terms[1:], in_alias[1:], len(widths)) > 0
+    return Inflation(design.terms, generalised_vif(design, spread, ~dependent), widths, dependent)
 
-    vif = np.full(len(widths), np.nan)
-    vif[owners] = by_column
-    for term in np.flatnonzero((widths > 1) & ~dependent):
+
+def generalised_vif(design: Design, spread: Spread, wanted: Mask) -> Floats:
+    """Return Fox and Monette's GVIF of the wanted terms, among the spread's columns; else NaN.
+
+    It is the determinant of a term's block of the cross-products, times that of their inverse. For
+    one column that is the usual VIF.
+    """
+    loadings, owners = (spread.whitening * spread.lengths).T, term_numbers(design)[spread.positions]
+    vif = np.full(len(wanted), np.nan)
+    vif[owners] = np.einsum("ij,ij->i", loadings, loadings)
+    for term in np.flatnonzero((np.array(design.term_widths) > 1) & wanted):
         own = owners == term
         with np.errstate(over="ignore"):
             vif[term] = np.exp(_log_volume(loadings[own]) + _log_volume(spread.unit_root[own]))
-    vif = np.where(dependent, np.nan, np.maximum(vif, 1.0))
-    return Inflation(design.terms, vif, widths, dependent)
+    return np.where(wanted, np.maximum(vif, 1.0), np.nan)
 
 
 def _log_volume(lines: Floats) -> float:

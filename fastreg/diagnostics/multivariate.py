@@ -106,7 +106,7 @@ class _Table:
         factor, change = orthogonal_columns(self.rows, self.moments, True)
         coef = np.zeros(len(self.moments.shift) - 1)
         basis = express(factor.basis, change)
-        return assemble(self.moments, factor, change, basis, coef, 0.0, self.rows)
+        return assemble(self.moments, factor, change, basis, coef, 0.0)
 
     def whitening(self) -> Floats:
         """Return combinations of the working columns that are centred and orthonormal."""
@@ -120,7 +120,7 @@ class _Table:
         sums = moments.products[0, 1:-1]
         centred = moments.products[1:-1, 1:-1] - np.outer(sums, sums / moments.total_weight)
         lengths = np.sqrt(moments.centred_sum_sq[1:-1])
-        if (constant := lengths <= column_noise(self.rows, moments)[1:-1]).any():
+        if (constant := lengths <= column_noise(moments)[1:-1]).any():
             warn(f"No correlations for {listed(names, constant)}: each is constant.")
         lengths[constant] = np.nan
         result = np.clip(centred / lengths / lengths[:, None], -1.0, 1.0)

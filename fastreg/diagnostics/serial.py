@@ -1,17 +1,23 @@
-"""The distribution of the Durbin-Watson statistic for a given design."""
+"""Serial correlation: Durbin and Watson's test for a given design, and Breusch and Godfrey's."""
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg.data.frames import read_factor
 from fastreg.data.parts import Floats, Integers
+from fastreg.data.rows import Rows
+from fastreg.data.streams.labels import factor_in
 from fastreg.diagnostics.subject import Block, Subject
 from fastreg.passes.blas import matmul, one_blas_thread
+from fastreg.passes.chunks import add_each, over_chunks
+from fastreg.passes.powers import power_sums
 
 _EXACT_BELOW = 100  # rows, as in lmtest
+LAGS = 4
 
 
 class Serial(NamedTuple):
@@ -137,3 +143,56 @@ def _chance_negative(multiples: Floats) -> float:
     points = centre + 1j * width * np.sinh(u)
     values = np.exp(-np.log(1 + np.outer(points, scaled)).sum(axis=1) / 2) / points
     return min(float((values.real * np.cosh(u)).sum() * width * step / math.pi), 1.0)
+
+
+def breusch_godfrey(subject: Subject, order: Integers | None) -> tuple[float, float]:
+    """Return the R² of the residuals on the design and LAGS lags of their own, and its p-value.
+
+    n·R² is χ² on LAGS degrees of freedom, even beside a lagged response (Breusch 1978, Godfrey
+    1978). Lags from before the first row, of the data or of a stream's chunk, are zero.
+    """
+    from scipy.special import chdtrc
+
+    def sums_of(rows: Rows) -> list[Floats]:
+        own = subject.on(rows)
+        places = own.ordered(None) if order is None else order
+        residuals, lines = own.residuals()[places], np.zeros((LAGS + 1, rows.n_rows))
+        for lag, line in enumerate(lines):
+            line[places[lag:]] = residuals[: max(len(places) - lag, 0)]
+
+        def against_columns(block: Block) -> Floats:
+            vectors, shift = lines[1:, block.span] * np.sqrt(block.weight), own.solution.shift
+            scales, extra = np.ones(len(shift)), vectors[:0]
+            return power_sums(rows, block.piece, shift, scales, extra, vectors, 0)[:, 1]
+
+        return [matmul(lines, lines.T), own.gather(against_columns, np.add, leverage=False)]
+
+    subject.prepare(leverage=False)
+    products, crossed = over_chunks(subject.rows, sums_of, add_each)
+    known = matmul(crossed, subject.solution.shifted(subject.solution.whitening).T)
+    unexplained, with_lags = products[1:, 1:] - known @ known.T, products[0, 1:]
+    r2 = with_lags @ np.linalg.lstsq(unexplained, with_lags, 1e-9)[0] / products[0, 0]
+    return float(r2), float(chdtrc(LAGS, subject.nobs * r2))
+
+
+def across_clusters(subject: Subject, order: Integers | None) -> tuple[int, float]:
+    """Count the neighbours that lie in different clusters, and correlate their residuals."""
+    cluster = subject.cluster
+
+    def sums_of(rows: Rows) -> Floats:
+        own = subject.on(rows)
+        places = own.ordered(None) if order is None else order
+        if rows.batch is None:
+            codes = read_factor(cluster, "cluster", rows.n_rows, own.source.frame).codes[places]
+        else:
+            codes = factor_in(rows.batch, "cluster", cluster).codes[places]
+        residuals, apart = own.residuals()[places], codes[1:] != codes[:-1]
+        first, second = residuals[:-1][apart], residuals[1:][apart]
+        return np.array([len(first), (first * second).sum(), (first**2 + second**2).sum() / 2])
+
+    rows: Any = subject.rows
+    subject.prepare(leverage=False)
+    count, products, squares = (
+        sums_of(rows) if rows.stream is None else rows.reduce(sums_of, np.add, False, {cluster})
+    )
+    return int(count), float(products / (squares or 1.0))

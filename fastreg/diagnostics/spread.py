@@ -30,6 +30,21 @@ class Spread:
         self.lengths: Floats = np.sqrt(np.einsum("ij,ij->i", self.root, self.root))
         self.means: Floats = root[1:, 0] / root[0, 0] if first else np.zeros(len(kept))  # shifted
 
+    def part(self, columns: Integers) -> Spread:
+        """Return the spread of the columns at these places in `positions`, without the others."""
+        from scipy.linalg.lapack import dtrtri
+
+        part = object.__new__(Spread)
+        part.positions, part.lengths, part.means = (
+            self.positions[columns],
+            self.lengths[columns],
+            self.means[columns],
+        )
+        with one_thread_for(self.root):
+            part.root = np.transpose(np.linalg.qr(self.root[columns].T, mode="r"))
+            part.whitening = np.tril(dtrtri(part.root, lower=1)[0])
+        return part
+
     @lazy
     def unit_root(self) -> Floats:
         """Times its transpose, the correlation matrix."""

@@ -8,7 +8,6 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -51,6 +50,8 @@ class Generalised:
     converged: bool
     separated: tuple[str, ...]  # terms
     observe: Callable[[Rows, Floats, int, int], Observed]  # from the predictor of some rows
+    is_binary: bool = False  # each response is one 0 or 1, so that a weight counts rows
+    total_prior: float = 0.0
 
 
 class Block(NamedTuple):
@@ -77,6 +78,14 @@ class Block(NamedTuple):
         names = "pearson", "deviance", "leverage"
         return self._replace(**{name: getattr(self, name)[places] for name in names})
 
+    def for_one_of_each(self) -> Block:
+        """Return the residuals and leverage of one of the rows that each weight counts."""
+        if not self.subject.counts_rows or self.observed is None:
+            return self
+        counts = np.fmax(self.observed.prior, 1.0)
+        pearson, deviance = self.pearson / np.sqrt(counts), self.deviance / np.sqrt(counts)
+        return self._replace(pearson=pearson, deviance=deviance, leverage=self.leverage / counts)
+
     @property
     def first_row(self) -> int:
         """Among all rows, of which the subject's may be one chunk."""
@@ -101,10 +110,12 @@ class Subject:
     degenerate: str = ""  # why the residuals mean nothing, if so
     robust: str = ""  # describes robust standard errors
     generalised: Generalised | None = None
+    cluster: Any = None  # the column's name or the codes, if the errors are clustered
+    counts_rows: bool = False  # a row of weight w is to be judged as w rows
 
     def __getstate__(self) -> dict[str, Any]:
         """A task that is sent to a worker finds its source there."""
-        return {**self.__dict__, "source": None}
+        return {**self.__dict__, "source": None, "cluster": None}
 
     def on(self, rows: Rows) -> Subject:
         """Return the same fit, with the rows of one chunk of its stream."""
@@ -128,8 +139,14 @@ class Subject:
         return len(self.solution.effects)
 
     @property
+    def n_judged(self) -> int:
+        """The number of rows, counted as `counts_rows` says."""
+        counted = self.generalised.total_prior if self.counts_rows and self.generalised else 0
+        return max(round(counted), self.nobs)
+
+    @property
     def df_resid(self) -> int:
-        return self.nobs - self.rank
+        return self.n_judged - self.rank
 
     @lazy
     def spread(self) -> Spread:
@@ -286,12 +303,8 @@ def _sort_keys(order_by: Any, source: Source) -> Any:
     elif frame is not None and order_by in frame:
         column = frame.column(order_by)
     if column is not None and column.kind == DATE:
-        import pandas as pd
-
-        times = read_factor(order_by, "order_by", source.n_rows, frame)
-        with suppress(ValueError):  # durations are refused below
-            instants = pd.to_datetime(list(times.levels), format="ISO8601", utc=True)
-            return np.append(instants.argsort().argsort(), np.nan)[times.codes]
+        codes = read_factor(order_by, "order_by", source.n_rows, frame).codes
+        return np.where(codes < 0, np.nan, codes)
     return take(read_numbers(order_by, "order_by", source.n_rows, frame), 0, source.n_rows)
 
 

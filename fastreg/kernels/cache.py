@@ -35,12 +35,10 @@ _SOURCES = b"".join(path.read_bytes() for path in sorted(_HERE.rglob("*.py")))
 VERSION = _digest(_SOURCES).hex()
 
 
-def _folders() -> list[Path]:
-    """Return the places to look, in order of preference."""
-    installation = "fastreg-" + _digest(bytes(_HERE)).hex()
-    if config.CACHE_DIR:
-        return [Path(config.CACHE_DIR, installation)]
-    return [_HERE / "__pycache__", Path(AppDirs("numba", False).user_cache_dir, installation)]
+def _folder() -> Path:
+    """It is never inside the package, where files would outlast an uninstall and shadow it."""
+    base = config.CACHE_DIR or AppDirs("numba", False).user_cache_dir
+    return Path(base, "fastreg-" + _digest(bytes(_HERE)).hex())
 
 
 def _file_name(name: str, target: Any) -> str:
@@ -52,31 +50,30 @@ def load_code(name: str, target: Any) -> bytes | None:
     """Return a function's stored code. The repr of `target` tells what it was compiled for."""
     if not _SOURCES:  # a frozen or zipped package cannot tell its versions apart
         return None
-    for folder in _folders():
-        with contextlib.suppress(OSError):
-            stored = (folder / _file_name(name, target)).read_bytes()
-            digest, content = stored[:_DIGEST_SIZE], stored[_DIGEST_SIZE:]
-            if digest == _digest(content):
-                return content
+    with contextlib.suppress(OSError):
+        stored = (_folder() / _file_name(name, target)).read_bytes()
+        digest, content = stored[:_DIGEST_SIZE], stored[_DIGEST_SIZE:]
+        if digest == _digest(content):
+            return content
     return None
 
 
 def store_code(name: str, target: Any, content: bytes) -> bool:
     """Store a function's code in place of earlier versions', and say whether that worked."""
-    for folder in _folders():
-        draft = folder / f"{uuid.uuid4().hex}.draft"
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(_digest(content) + content)
-            draft.replace(folder / _file_name(name, target))
-            for file in folder.glob(f"{name}-*.kernel"):
-                if VERSION not in file.name:
-                    file.unlink(missing_ok=True)
-            return True
-        except OSError:
-            with contextlib.suppress(OSError):
-                draft.unlink()
-    return False
+    folder = _folder()
+    draft = folder / f"{uuid.uuid4().hex}.draft"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(_digest(content) + content)
+        draft.replace(folder / _file_name(name, target))
+        for file in folder.glob(f"{name}-*.kernel"):
+            if VERSION not in file.name:
+                file.unlink(missing_ok=True)
+    except OSError:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        return False
+    return True
 
 
 def _cpu_target(codegen: Any) -> Any:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from fastreg.kernels.jit import IntVector, Matrix, ReadMatrix, ReadVector, kernel
-from fastreg.kernels.lines import RowNumbers
+from fastreg.kernels.lines import ReadRowNumbers
 from fastreg.kernels.simd import F64, LANES, Code, Value, Variable, vectorised
 
 N_VECTORS = 8
@@ -60,7 +60,7 @@ def _set_sparse(code: Code, values: Any, starts: Any, rows: Any, vectors: Any, o
 
 @kernel
 def set_sparse_products(
-    values: ReadVector, starts: IntVector, rows: RowNumbers, vectors: ReadMatrix, out: Matrix
+    values: ReadVector, starts: IntVector, rows: ReadRowNumbers, vectors: ReadMatrix, out: Matrix
 ) -> None:
     """The matrix is compressed by column."""
     _set_sparse(values, starts, rows, vectors, out)

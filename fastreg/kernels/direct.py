@@ -12,25 +12,21 @@ from numpy.typing import NDArray
 from fastreg.kernels import chunk as layout
 from fastreg.kernels import sweep
 from fastreg.kernels.anywhere import anywhere
-from fastreg.kernels.chunk import BLOCK_ROWS, DTYPES, SPARE, WEIGHT, Chunk
+from fastreg.kernels.chunk import BLOCK_ROWS, SPARE, WEIGHT, Chunk
 from fastreg.kernels.factor import (
     ALIAS_TOLERANCE,
     EPSILON,
     FULL_LEVERAGE,
-    SINGLE_ALIAS_TOLERANCE,
     SMALL_INPUT,
 )
 from fastreg.kernels.jit import Vector, inner, kernel
-from fastreg.kernels.long_sums import sum_run
 from fastreg.kernels.memory import LINE, first_line, flags_at, floats_at, integers_at, whole_lines
 from fastreg.kernels.pack import pack
 from fastreg.kernels.simd import LANES, Code, Value, Variable, vectorised
 from fastreg.kernels.small import (
     ALWAYS,
     AS_NEEDED,
-    LARGEST,
     NO_RESPONSE,
-    SMALLEST,
     TABLE_LINES,
     Run,
     run_at,
@@ -45,12 +41,9 @@ Output = Annotated[NDArray[np.float64], types.Array(types.float64, 1, "A")]
 N_ROWS = 5
 NO_VIEW = (0, 0, 0, 0, 0, -1)
 
-_FLOAT32 = DTYPES.index(np.dtype("f4"))
 RESIDUAL, _LEVERAGE = SPARE, SPARE - 1  # lines of the block, counted back from its end
 _ROUNDING = 8 * EPSILON  # of a response that was computed from the columns
 _IN_ALIAS = 10.0  # how far beyond rounding a column's part in an alias must be
-_LONG_LOSS = 1e14  # leaves products in double length all the digits of a float
-_CLEAR_RANK = 1e-2  # the share of a remainder that may be noise, far short of an alias's
 
 
 class Job(NamedTuple):
@@ -92,8 +85,7 @@ def open_job(X: View, y: View, weights: View, intercept: bool, work: Vector, ext
     for field in range(5):
         table[0, field], table[1, field], table[2, field] = X[field], y[field], weights[field]
     for j in range(size):
-        is_single = j > 0 and (X if j < size - 1 else y)[layout.DTYPE] == _FLOAT32
-        rounding[j] = SINGLE_ALIAS_TOLERANCE if is_single else ALIAS_TOLERANCE
+        rounding[j] = ALIAS_TOLERANCE
     chunk = Chunk(
         table[: 2 + weighted], 0, X[N_ROWS], size, weighted, flags_at(address, 1, 0)[0],
         table[0][:0], table[0][:0], rounding[:0],
@@ -145,42 +137,6 @@ def ols(
     return totals[sweep.SIGMA], totals[sweep.R2], int(totals[sweep.NOBS]), int(totals[sweep.RANK])
 
 
-@kernel
-def ols_of_clear_rank(
-    X: View, y: View, weights: View, intercept: bool, work: Vector, coef: Vector
-) -> int:
-    """Solve in double length, fill `coef` and return the data's hash.
-
-    Return 0 instead if a digit could be lost, or if any other solver could find an alias.
-    """
-    chunk, run, _ = open_job(X, y, weights, intercept, work, 0)
-    problem, size = run.problem, chunk.n_dense
-    checksum = sum_run(chunk, run.scratch, run.results[:3], problem)
-    sweep.eliminate_one(problem)
-    sweep.conclude_one(problem)
-    columns, totals = problem.columns[:, 0], problem.totals[:, 0]
-    is_perfect = not problem.sums[triangle(size) - 1, 0] < _LONG_LOSS * totals[sweep.RSS]
-    if is_perfect or totals[sweep.RANK] != len(coef):
-        return 0
-    blur = 0.0  # the share of the earlier remainders that may be noise
-    for j in range(1 - intercept, size):
-        sum_sq = problem.sums[triangle(j) + j, 0]
-        if not SMALLEST < sum_sq < LARGEST:
-            return 0
-        if j < size - 1:
-            spread_sq, noise, inverse = 0.0, 0.0, columns[sweep.INVERSE * size + j]
-            for k in range(j + 1):
-                entry = problem.basis[triangle(j) + k, 0]
-                spread_sq += entry * (entry * problem.sums[triangle(k) + k, 0])
-                noise += abs(entry) * columns[sweep.NOISE * size + k]
-            doubt = (noise + blur * math.sqrt(sum_sq)) * math.sqrt(inverse)
-            if not (spread_sq * inverse < _LONG_LOSS and doubt < _CLEAR_RANK):
-                return 0
-            blur += noise * math.sqrt(inverse)
-            coef[j - 1 + intercept] = columns[sweep.COEF * size + j]
-    return checksum
-
-
 @vectorised()
 def _measure_block(code: Code, problem: Any, block: Any, count: Value, first: Value) -> None:
     """Find each row's remainders on the columns from `first` on: its leverage, and its residual."""
@@ -225,13 +181,10 @@ def cooks_distance(
     block, problem, size = run.scratch.block, run.problem, chunk.n_dense
     noise, direction = 0.0, problem.basis[triangle(size - 1) :, 0]
     for j in range(1, size):
-        share = (
-            1.0
-            if problem.rounding[j] > ALIAS_TOLERANCE and j == size - 1
-            else _ROUNDING / problem.rounding[j]
-        )
-        noise += abs(direction[j]) * problem.columns[sweep.NOISE * size + j, 0] * share
-    if math.sqrt(problem.totals[sweep.RSS, 0]) <= noise:  # the fit is perfect
+        noise += abs(direction[j]) * problem.columns[sweep.NOISE * size + j, 0]
+    if (
+        math.sqrt(problem.totals[sweep.RSS, 0]) <= noise * _ROUNDING / ALIAS_TOLERANCE
+    ):  # a perfect fit
         return
     scale = problem.totals[sweep.RANK, 0] * problem.totals[sweep.SIGMA, 0] ** 2
     for row in range(0, len(out), BLOCK_ROWS):

@@ -8,13 +8,14 @@ from fastreg.kernels.jit import Matrix, ReadVector, Vector, reduction
 
 EPSILON = 2.0**-52
 ALIAS_TOLERANCE = 100 * EPSILON  # of a remainder, relative to the columns that it came from
-SINGLE_ALIAS_TOLERANCE = 2.0**-23  # float32 inputs carry their own rounding
 
 # A loss is how many times rounding errors in the cross-products grow in a column's remainder.
 UNRESOLVED_LOSS = 1e-3 / EPSILON  # from here on, the remainder is mostly noise
 SMALL_INPUT_LOSS = 1e3  # leaves 13 digits, which cost nothing when there are few rows
 SMALL_INPUT = 5e5  # rows times squared columns, below which another pass costs next to nothing
 LARGEST_GROWTH = 5e4  # of rounding in an answer that is not refined; leaves 11 digits
+ESTIMABLE = 1e-7  # how closely a new row must repeat an alias, relative to the columns in it
+SUSPECT_VIF = 1e10  # from here on, a column is likely to be others' combination, but rounded
 FULL_LEVERAGE = 1 - 1e-10  # anything above is 1 but for rounding
 ALIASED = -1.0  # in place of a loss
 SMALLEST_SUM_SQ, LARGEST_SUM_SQ = 1e-280, 1e280  # beyond these, a variance has no float64

@@ -38,6 +38,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 CALLED_FROM_PYTHON: list["_Kernel"] = []
 
+if numba.config.DISABLE_JIT:
+    raise ImportError(
+        "fastreg cannot run with NUMBA_DISABLE_JIT set, since its kernels write vector "
+        "instructions that have no form in Python. Unset that variable for this process."
+    )
 guard_forks()
 
 

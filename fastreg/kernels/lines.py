@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fastreg.kernels.simd import LANES, Code, Value, Variable, vectorised
 
 RowNumbers = Annotated[NDArray[np.uint32], types.Array(types.uint32, 1, "C")]
+ReadRowNumbers = Annotated[NDArray[np.uint32], types.Array(types.uint32, 1, "C", readonly=True)]
 
 GROUP = 8  # lines that are combined in one trip through the result
 _CHAINS = 4  # independent sums, which hide the latency of an addition

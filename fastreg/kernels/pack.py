@@ -8,13 +8,15 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 
 from fastreg.kernels import chunk as layout
 from fastreg.kernels.chunk import BLOCK_ROWS, DTYPES, KEYS, SCALE, WEIGHT, Chunk, Scratch
 from fastreg.kernels.entries import entry_span
-from fastreg.kernels.jit import ReadVector, Vector, inner, kernel
+from fastreg.kernels.jit import ReadIntVector, ReadVector, Vector, inner, kernel
+from fastreg.kernels.lines import ReadRowNumbers
 from fastreg.kernels.simd import (
     F64,
     FLOATS,
@@ -212,6 +214,18 @@ def _set_scales(code: Code, block: Any, count: Value, weighted: Value, weigh: Va
 @vectorised(types.int64)
 def _hash_entry(code: Code, row: Value, slot: Value, value: Value) -> Value:
     return emit_hash(value.cast("bitcast", I64), scramble(row * GOLDEN + slot))
+
+
+@kernel
+def hash_compressed(
+    values: ReadVector, starts: ReadIntVector, rows: ReadRowNumbers, slots: ReadIntVector
+) -> int:
+    """Return the hash that `pack` gives the entries of a matrix, which is compressed by column."""
+    checksum = 0
+    for column in range(len(slots)):
+        for at in range(starts[column], starts[column + 1]):
+            checksum += _hash_entry(np.int64(rows[at]), slots[column], values[at])
+    return checksum
 
 
 @inner

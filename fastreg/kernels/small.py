@@ -23,7 +23,6 @@ from fastreg.kernels.jit import (
     Flags,
     IntMatrix,
     Matrix,
-    ReadVector,
     StridedMatrix,
     StridedVector,
     Vector,
@@ -85,7 +84,6 @@ def _solve_products(
     chunk: Chunk,
     intercept: bool,
     refine: int,
-    rounding: ReadVector,
     scratch: Scratch,
     results: Matrix,
 ) -> tuple[int, bool]:
@@ -108,7 +106,7 @@ def _solve_products(
             return checksum, False
         # An upper bound on the norm will do: a column that fails is looked at again.
         tolerance[j] = math.sqrt(sum_sq[j]) + abs(shift[j]) * math.sqrt(sum_sq[0])
-        tolerance[j] *= rounding[j]
+        tolerance[j] *= ALIAS_TOLERANCE
         for k in range(j + 1):
             lower[j, k] = gram[j, k]
     orthogonalise(Factor(lower, basis, loss), sum_sq, tolerance, 0, size)
@@ -164,9 +162,7 @@ def solve_run(chunk: Chunk, refine: int, run: Run) -> int:
     """Solve any dense rows, and return their hash."""
     problem, results, size = run.problem, run.results, chunk.n_dense
     clear(results)
-    checksum, is_solved = _solve_products(
-        chunk, problem.intercept, refine, problem.rounding, run.scratch, results
-    )
+    checksum, is_solved = _solve_products(chunk, problem.intercept, refine, run.scratch, results)
     if is_solved:
         _adopt(results, problem)
     else:
@@ -183,12 +179,11 @@ def solve_dense(
     chunk: Chunk,
     intercept: bool,
     refine: int,
-    rounding: ReadVector,
     scratch: Scratch,
     results: Matrix,
 ) -> tuple[int, bool]:
     """Do as `solve_small` does, for rows that have no sparse columns."""
-    return _solve_products(chunk, intercept, refine, rounding, scratch, results)
+    return _solve_products(chunk, intercept, refine, scratch, results)
 
 
 @kernel
@@ -198,7 +193,6 @@ def solve_small(
     weights: StridedVector,
     intercept: bool,
     always_refine: bool,
-    x_tolerance: float,
     no_flags: Flags,
     tables: IntMatrix,
     block: Matrix,
@@ -220,8 +214,6 @@ def solve_small(
     table = tables[: 2 + weighted]
     chunk = Chunk(table, 0, len(y), size, weighted, no_flags, no_integers, no_integers, no_floats)
     scratch = Scratch(block, tables[TABLE_LINES:])
-    rounding, refine = results[COEF], ALWAYS if always_refine else AS_NEEDED
-    for j in range(size):
-        rounding[j] = x_tolerance if j else ALIAS_TOLERANCE
-    checksum, is_solved = _solve_products(chunk, intercept, refine, rounding, scratch, results)
+    refine = ALWAYS if always_refine else AS_NEEDED
+    checksum, is_solved = _solve_products(chunk, intercept, refine, scratch, results)
     return checksum if is_solved else 0

@@ -4,7 +4,14 @@ import math
 
 from fastreg.kernels import chunk as layout
 from fastreg.kernels.chunk import Chunk, Scratch
-from fastreg.kernels.factor import ALIASED, LARGEST_SUM_SQ, SMALLEST_SUM_SQ, Factor, orthogonalise
+from fastreg.kernels.factor import (
+    ALIAS_TOLERANCE,
+    ALIASED,
+    LARGEST_SUM_SQ,
+    SMALLEST_SUM_SQ,
+    Factor,
+    orthogonalise,
+)
 from fastreg.kernels.families import BERNOULLI, BINOMIAL, GAMMA, POISSON
 from fastreg.kernels.jit import (
     Flags,
@@ -45,7 +52,7 @@ def _read_response(y: ReadVector, weights: ReadVector, distribution: int, link: 
 
 
 @inner
-def _find_step(gram: Matrix, factor: Factor, tolerance: float, size: int, results: Matrix) -> float:
+def _find_step(gram: Matrix, factor: Factor, size: int, results: Matrix) -> float:
     """Factor the information, and return the size of the step, or NaN if it needs more care."""
     sum_sq, noise, step, shift = (
         results[_SUM_SQ],
@@ -55,7 +62,7 @@ def _find_step(gram: Matrix, factor: Factor, tolerance: float, size: int, result
     )
     for j in range(size):
         sum_sq[j] = gram[j, j]
-        noise[j] = tolerance * (math.sqrt(sum_sq[j]) + abs(shift[j]) * math.sqrt(sum_sq[0]))
+        noise[j] = ALIAS_TOLERANCE * (math.sqrt(sum_sq[j]) + abs(shift[j]) * math.sqrt(sum_sq[0]))
         for k in range(j + 1):
             factor.lower[j, k], factor.basis[j, k] = gram[j, k], 0.0
     orthogonalise(factor, sum_sq, noise, 0, size)
@@ -95,7 +102,6 @@ def solve_small_glm(
     distribution: int,
     link: int,
     intercept: bool,
-    tolerance: float,
     no_flags: Flags,
     tables: IntMatrix,
     block: Matrix,
@@ -135,7 +141,7 @@ def solve_small_glm(
         totals[DEVIANCE], wanted = 0.0, INFORMATION if n_iter else START
         sums = Sums(gram, results[_REACH], totals)
         checksum = add_scoring(chunk, shift, point, offset, model, wanted, scratch, sums)
-        longest = _find_step(gram, factor, tolerance, size, results)
+        longest = _find_step(gram, factor, size, results)
         if n_iter:
             if not (longest < _LONGEST_STEP and totals[DEVIANCE] <= last_deviance * (1 + 1e-12)):
                 return 0

@@ -15,13 +15,15 @@ from fastreg.kernels.anywhere import anywhere
 from fastreg.kernels.exact import emit_add_product, emit_two_product, emit_two_sum
 from fastreg.kernels.factor import (
     EPSILON,
+    ESTIMABLE,
     LARGEST_GROWTH,
     LARGEST_SUM_SQ,
     SMALL_INPUT_LOSS,
     SMALLEST_SUM_SQ,
+    SUSPECT_VIF,
     UNRESOLVED_LOSS,
 )
-from fastreg.kernels.jit import Matrix, Vector, inner
+from fastreg.kernels.jit import Flags, IntVector, Matrix, Vector, inner
 from fastreg.kernels.memory import floats_at, whole_lines
 from fastreg.kernels.simd import LANES, Code, Value, Variable, vectorised
 
@@ -54,6 +56,9 @@ class Fits(NamedTuple):
     coef: Matrix
     stderr: Matrix
     statistics: Matrix  # SIGMA, R2, NOBS and RANK
+    aliases: Matrix  # starts as zeros, for `note_alias`; its lines are empty if there is no factor
+    dummies: IntVector  # the positions of factors' columns
+    inflated: Flags  # by position: some fit with rows to spare kept it despite a huge VIF
 
 
 @anywhere
@@ -284,6 +289,23 @@ def solve_long_sums(problems: Problems) -> None:
         _solve_long(problems)
 
 
+@anywhere
+def note_alias(alias: Any, shift: Any, norms: Any, position: int, out: Any) -> None:
+    """Add to `out` a multiple of the combination of [1, predictors] that is zero in a fit's rows.
+
+    `alias` gives it for the shifted columns, up to `position`; `norms` are in proportion to their
+    lengths. `out` lacks the constant's place if there is no intercept. The coefficients that it
+    involves cannot be estimated, nor the prediction of a row on which it is not zero.
+    """
+    first, constant, size = len(shift) - 1 - len(out), alias[0], 0.0
+    for k in range(1, position + 1):
+        constant, size = constant - alias[k] * shift[k], size + abs(alias[k]) * norms[k]
+    for k in range(first, position + 1):
+        entry = alias[k] if k else constant
+        if k == position or abs(entry) * norms[k] > ESTIMABLE * size:
+            out[k - first] += entry / math.sqrt(2.0 + position)  # uneven, so that none cancel
+
+
 @inner
 def record(problems: Problems, lane: int, fits: Fits, line: int) -> None:
     size, first = len(problems.rounding), 1 - problems.intercept
@@ -292,3 +314,12 @@ def record(problems: Problems, lane: int, fits: Fits, line: int) -> None:
         fits.stderr[line, j] = problems.columns[STDERR * size + first + j, lane]
     for j in range(N_STATISTICS):
         fits.statistics[line, j] = problems.totals[j, lane]
+    columns = problems.columns[:, lane]
+    if problems.totals[NOBS, lane] > problems.totals[RANK, lane] + 2:
+        for j in range(1, size - 1):
+            if columns[VARIANCE * size + j] * columns[SPREAD * size + j] > SUSPECT_VIF:
+                fits.inflated[j] = True
+    for j in fits.dummies:
+        if not columns[INVERSE * size + j] and problems.totals[RANK, lane] > 0:
+            alias, shift = problems.basis[triangle(j) :, lane], columns[SHIFT * size :][:size]
+            note_alias(alias, shift, columns[NOISE * size :], j, fits.aliases[line])

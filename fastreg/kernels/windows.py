@@ -112,31 +112,40 @@ def _join(code: Code, problems: Any, tail: Any, head: Any) -> None:
 
 @kernel
 def solve_windows(
-    tails: ReadMatrix, between: ReadMatrix, heads: ReadMatrix, plan: Plan, work: Vector, fits: Fits
+    tails: ReadMatrix,
+    between: ReadMatrix,
+    heads: ReadMatrix,
+    plan: Plan,
+    work: Vector,
+    fits: Fits,
+    first_step: int,
+    stop_step: int,
 ) -> None:
     """Fit the window that ends at each row of the table `heads`.
 
     The table `tails` starts where the first window does. `between` is empty if there is nothing
-    between the two.
+    between the two. A step fits one window of each block. If there are at most LANES blocks, the
+    steps may be shared among several calls with the same `work`.
     """
     problems, runs, saved = _lay_out(plan, work)
     n_sums, block_rows = len(problems.sums), plan.block_rows
     head, last = saved[block_rows * n_sums :], min(block_rows - 1, plan.n_tail_rows)
     for first in range(0, (len(heads) + block_rows - 1) // block_rows, LANES):
-        tail = saved[last * n_sums :][:n_sums]
-        clear(tail)
-        for lane in range(min(LANES, len(between) - first)):
-            for entry in range(n_sums):
-                tail[entry, lane] = between[first + lane, entry]
-                tail[entry, LANES + lane] = between[first + lane, n_sums + entry]
-        _point_at(runs, first, block_rows, tails)
-        for step in range(plan.n_tail_rows - 1, -1, -1):
-            longer = saved[min(step, last) * n_sums :][:n_sums]
-            add_rows(problems, tails, runs, step, tail, longer)
-            tail = longer
-        _point_at(runs, first, block_rows, heads)
-        clear(head)
-        for step in range(block_rows):
+        if not first_step:
+            tail = saved[last * n_sums :][:n_sums]
+            clear(tail)
+            for lane in range(min(LANES, len(between) - first)):
+                for entry in range(n_sums):
+                    tail[entry, lane] = between[first + lane, entry]
+                    tail[entry, LANES + lane] = between[first + lane, n_sums + entry]
+            _point_at(runs, first, block_rows, tails)
+            for step in range(plan.n_tail_rows - 1, -1, -1):
+                longer = saved[min(step, last) * n_sums :][:n_sums]
+                add_rows(problems, tails, runs, step, tail, longer)
+                tail = longer
+            _point_at(runs, first, block_rows, heads)
+            clear(head)
+        for step in range(first_step, stop_step):
             add_rows(problems, heads, runs, step, head, head)
             _join(problems, saved[min(step, last) * n_sums :], head)
             solve_long_sums(problems)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 from fastreg.data.design import Design
+from fastreg.data.parts import Floats
 from fastreg.hints import Hinting
 from fastreg.lazy import lazy
 from fastreg.models.saveable import Saveable
@@ -19,6 +20,16 @@ class Fit(Hinting, Saveable):
     _options: Options
     _sample: Sample
     _training: Training | None
+
+    @property
+    def _shift(self) -> Floats | None:
+        """The point about which the fit's passes take the columns, unless that is zero."""
+        return None
+
+    @property
+    def _tuning_groups(self) -> Any:
+        """The `groups=` of the folds that chose this fit, which validation must keep whole too."""
+        return None
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"A fit is immutable, so {name} cannot be set.")
@@ -72,14 +83,17 @@ class Fit(Hinting, Saveable):
                 f"This fit was saved without its rows, which {purpose} needs. "
                 "Restore them with fit.with_data(...)."
             )
+        self._training.rows.check_readable()
         return self._training
 
     def _new_data(self, new: Any, offset: Any, weights: Any = None) -> Data:
         options = self._options
         offset = options.recall("offset", offset)
-        return Data(self._design.read(new), weights, offset, "drop", options.threads)
+        return Data(self._design.read(new), weights, offset, "drop", options.threads).about(
+            self._shift
+        )
 
     def _training_data(self, data: Any, y: Any, weights: Any, offset: Any) -> Data:
         options, source = self._options, self._design.read(data, y, training=True)
         weights, offset = options.recall("weights", weights), options.recall("offset", offset)
-        return Data(source, weights, offset, options.missing, options.threads)
+        return Data(source, weights, offset, options.missing, options.threads).about(self._shift)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -15,18 +16,21 @@ from fastreg.data.frames import read_factor
 from fastreg.data.parts import Array, Floats
 from fastreg.data.results import index_of
 from fastreg.data.rows import Rows
+from fastreg.diagnostics.collinearity import term_numbers
 from fastreg.exceptions import RankWarning, listed, warn
+from fastreg.kernels.factor import SUSPECT_VIF
 from fastreg.lazy import lazy
 from fastreg.models.diagnosable import Diagnosable
 from fastreg.models.fit import Fit
 from fastreg.models.per_row import on_chunk, without_rows
-from fastreg.models.refitting import check_unchanged
 from fastreg.models.steppable import Steppable
 from fastreg.models.t_tests import TTests
 from fastreg.models.training import Data, Training, updated_on, with_offset
+from fastreg.passes.checksum import check_unchanged
 from fastreg.passes.few import FewRows
 from fastreg.passes.rowwise import evaluate
 from fastreg.solvers.covariance import Covariance
+from fastreg.solvers.hypotheses import Hypotheses
 from fastreg.solvers.sandwich import (
     KINDS,
     clustered_in_stream,
@@ -63,7 +67,20 @@ def by_name(design: Design, solution: Solution, by_position: Floats) -> Floats:
     return np.where(solution.kept, by_position, np.nan)[not design.intercept :]
 
 
-def warn_of_aliases(design: Design, solution: Solution, nobs: int) -> None:
+def warn_of_inflation(columns: str) -> None:
+    warn(
+        f"The VIF of {columns} is above {SUSPECT_VIF:.0e}. If one column is made from the others "
+        "and then rounded, as a mean beside its parts or a float32 sum, their coefficients fit "
+        "only that rounding: drop it. If they are powers or products, centre them or use poly()."
+    )
+
+
+def warn_of_dependence(design: Design, solution: Solution, nobs: int) -> None:
+    """Name the columns that are aliased, and those that nearly are."""
+    if solution.inflated:
+        warn_of_inflation(
+            listed(design.names[j - (not design.intercept)] for j in solution.inflated)
+        )
     aliased = np.flatnonzero(~solution.kept[not design.intercept :])
     if len(aliased):
         cause = "constant, empty or a combination of earlier columns"
@@ -106,6 +123,15 @@ class InferentialFit(TTests, Diagnosable, Steppable, Fit):
         return self._get_training()
 
     @property
+    def _shift(self) -> Floats:
+        return self._solution.shift
+
+    @property
+    def _tuning_groups(self) -> Any:
+        folds = self._selection and getattr(self._selection.search, "folds", None)
+        return folds and folds.groups
+
+    @property
     def rank(self) -> int:
         """The number of columns that have a coefficient."""
         return len(self._solution.effects)
@@ -126,6 +152,24 @@ class InferentialFit(TTests, Diagnosable, Steppable, Fit):
             for term, start, stop in zip(self.terms, ends, ends[1:], strict=False)
             if stop > start
         ]
+
+    def _gram(self) -> Floats:
+        """Return the weighted cross-products of the shifted columns."""
+        raise NotImplementedError
+
+    def _wald_by_term(self, terms: Sequence[str]) -> tuple[Array, Floats, Floats]:
+        """Test each term given all that do not contain it (type 2). Return df, F and p-values."""
+        design, covariance = self._design, self._covariance
+        hypotheses, owners = Hypotheses(self._solution, self._gram), term_numbers(design)
+        formula, places = getattr(design, "formula", None), {t: j for j, t in enumerate(self.terms)}
+        members = [term.members for term in formula.terms] if formula else []
+        df, ratio = np.zeros(len(terms), np.int64), np.zeros(len(terms))
+        for line, place in enumerate(map(places.__getitem__, terms)):
+            containing = [j for j, other in enumerate(members) if members[place] < other]
+            axes, n_given = hypotheses.type_two(owners == place, np.isin(owners, containing))
+            df[line] = axes.shape[1] - n_given
+            ratio[line] = covariance.wald(self._solution.effects, axes, n_given)
+        return df, ratio, f_tail(ratio, df, covariance.df)
 
     def _test_of_fall(self, fall: Floats, df: Array) -> tuple[Floats, Floats]:
         """Test falls in deviance against this fit's dispersion: by F, or χ² if that is known."""
@@ -237,6 +281,7 @@ class InferentialFit(TTests, Diagnosable, Steppable, Fit):
             factor = read_factor(cluster, "cluster", source.n_rows, source.frame)
             clusters = number_clusters(factor, weights > 0)[1]
             covariance = clustered_sandwich(rows, solution, weights, residuals, kind, clusters)
+            cluster = cluster if isinstance(cluster, str) else factor.codes
         variances = by_name(self._design, self._solution, covariance.variances(self._loadings()))
         undefined = np.flatnonzero(np.isnan(variances) & ~np.isnan(self.coef))
         if len(undefined) and np.isfinite(covariance.scale):
@@ -246,4 +291,4 @@ class InferentialFit(TTests, Diagnosable, Steppable, Fit):
                 f"they rest on a single {unit}, whose leverage is 1, or on {unit}s whose "
                 "residuals are next to nothing beside the others."
             )
-        return covariance
+        return replace(covariance, cluster=cluster)

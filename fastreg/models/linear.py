@@ -27,7 +27,7 @@ from fastreg.models.inference import (
     f_tail,
     from_state_field,
     table,
-    warn_of_aliases,
+    warn_of_dependence,
 )
 from fastreg.models.opening import require_one_response
 from fastreg.models.per_row import per_row, predict_chunks
@@ -179,35 +179,40 @@ class LinearFit(InferentialFit):
         """Schwarz's Bayesian criterion."""
         return math.log(self.nobs) * (self.rank + 1) - 2 * self.loglik
 
-    def _test(self, effects: slice) -> TestResult:
-        df = effects.stop - effects.start, int(self._covariance.df)
-        statistic = self._covariance.wald(self._solution.effects, effects)
-        if math.isnan(self.r2):
-            statistic = math.nan
-        return TestResult(statistic, float(f_tail(statistic, *df)), df)
+    def _gram(self) -> Floats:
+        return self._moments.products
 
     @lazy
     def f_test(self) -> TestResult:
         """The test of all coefficients but the intercept; Wald's, if the errors are robust."""
-        return self._test(slice(int(self.intercept), self.rank))
+        df, statistic = (self.rank - self.intercept, int(self._covariance.df)), math.nan
+        if df[0] and not math.isnan(self.r2):
+            if self._state.robust is None:
+                statistic = float(
+                    self._test_of_fall(np.array(self._sums_of_squares[0]), np.array(df[0]))[0]
+                )
+            else:
+                axes = np.eye(self.rank)[:, self.intercept :]
+                statistic = self._covariance.wald(self._solution.effects, axes)
+        return TestResult(statistic, float(f_tail(statistic, *df)), df)
 
     def anova(self) -> pd.DataFrame:
-        """Return the sum of squares that each term adds to those before it."""
-        solution = self._solution
-        spans = self._term_spans()
-        tests = [self._test(span) for _, span in spans]
+        """Return the sum of squares that each term adds to those before it.
+
+        On a robust fit the tests are Wald's, of each term given all that do not contain it.
+        """
+        spans, effects = self._term_spans(), self._solution.effects
+        terms = [term for term, _ in spans]
         df = np.array([span.stop - span.start for _, span in spans] + [self.df_resid])
-        sum_sq = np.array(
-            [(solution.effects[span] ** 2).sum() for _, span in spans] + [self.deviance]
-        )
-        columns = {
-            "df": df,
-            "sum_sq": sum_sq,
-            "mean_sq": sum_sq / np.where(df, df, np.nan),
-            "statistic": [test.statistic for test in tests] + [np.nan],
-            "pvalue": [test.pvalue for test in tests] + [np.nan],
-        }
-        return table(columns, [term for term, _ in spans] + ["Residuals"])
+        sum_sq = np.array([(effects[span] ** 2).sum() for _, span in spans] + [self.deviance])
+        mean_sq, tests = sum_sq / np.where(df, df, np.nan), np.full((2, len(df)), np.nan)
+        if self._state.robust is not None:
+            df[:-1], *tests[:, :-1] = self._wald_by_term(terms)
+        else:
+            tests[:, :-1] = self._test_of_fall(sum_sq[:-1], df[:-1])
+        statistic, pvalue = tests + 0 * self.r2  # NaN if the response is constant
+        columns = {"df": df, "sum_sq": sum_sq, "mean_sq": mean_sq}
+        return table(columns | {"statistic": statistic, "pvalue": pvalue}, [*terms, "Residuals"])
 
     @per_row
     def fitted(self) -> Floats:
@@ -299,7 +304,7 @@ class LinearFit(InferentialFit):
         return from_state_lazily(replace(self._state, selection=selection), self._get_training)
 
     def _warn(self) -> None:
-        warn_of_aliases(self._design, self._solution, self.nobs)
+        warn_of_dependence(self._design, self._solution, self.nobs)
 
     def with_data(
         self, data: Any, y: Any = None, *, weights: Any = None, offset: Any = None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,14 +16,13 @@ from fastreg.data.trimmings import warn_of_trimmings
 from fastreg.exceptions import warn
 from fastreg.hints import explains_keywords
 from fastreg.kernels.small import COEF
-from fastreg.models.linear import LinearFit, LinearState, fit_linear, solved
+from fastreg.models.linear import LinearFit, LinearState, fit_linear
 from fastreg.models.opening import Inputs
 from fastreg.models.responses import fit_responses, open_responses
-from fastreg.models.summaries import checked_moments
 from fastreg.models.training import Data, Options, Sample, Training
 from fastreg.passes.threads import count_threads
 from fastreg.solvers.least_squares import SOLVERS
-from fastreg.solvers.small import try_collinear, try_small, unpack_small
+from fastreg.solvers.small import try_small, unpack_small
 
 
 @explains_keywords
@@ -100,35 +98,19 @@ def _small_fit(
 
     `source` is given if X is a view of its frame.
     """
+    if not (small := try_small(X, y, weights, intercept)):
+        return None
+    (results, checksum), n_rows, width = small, len(X), X.size // len(X)
 
-    def get_design() -> ArrayDesign:
-        return source.design if source else ArrayDesign.unnamed(X.size // len(X), intercept)
+    def get_state() -> LinearState:
+        design = source.design if source else ArrayDesign.unnamed(width, intercept)
+        known = design, Options(missing, threads, weights is not None), Sample(n_rows)
+        return LinearState(*known, "auto", *unpack_small(results, width))
 
-    def bind(X: Array, y: Array, weights: Array | None, source: ArraySource | None) -> Training:
+    def get_training() -> Training:
         data = Data(source or ArraySource(X, y, intercept), weights, None, missing, threads)
         training = Training(data, *data.bind())
         training.rows.verify(checksum)
         return training
 
-    if small := try_small(X, y, weights, intercept):
-        (results, checksum), n_rows, width = small, len(X), X.size // len(X)
-        coef = results[COEF, 1 - intercept : width + 1]
-
-        def get_state() -> LinearState:
-            known = get_design(), Options(missing, threads, weights is not None), Sample(n_rows)
-            return LinearState(*known, "auto", *unpack_small(results, width))
-
-    elif small := try_collinear(X, y, weights, intercept):
-        coef, checksum = small
-        # Errors and predictions must not depend on what the caller does with the arrays later.
-        copies = X.copy(), y.copy(), None if weights is None else weights.copy()
-
-        def get_state() -> LinearState:
-            training = bind(*copies, None)
-            state = solved(training, checked_moments(training.design, training.rows), "auto")
-            solution = replace(state.solution, coef=np.append(np.zeros(1 - intercept), coef))
-            return replace(state, design=get_design(), solution=solution)
-
-    else:
-        return None
-    return LinearFit(coef, get_state, lambda: bind(X, y, weights, source))
+    return LinearFit(results[COEF, 1 - intercept : width + 1], get_state, get_training)

@@ -10,7 +10,7 @@ import numpy as np
 from fastreg.data import moments
 from fastreg.data.arrays import ArrayDesign
 from fastreg.data.limits import check_summary_size
-from fastreg.data.parts import Floats, Mask
+from fastreg.data.parts import Floats
 from fastreg.data.streams import Batch, Stream
 from fastreg.data.streams.stream import Key
 from fastreg.exceptions import listed
@@ -38,7 +38,6 @@ class Moments(Saveable):
 
     _sums: moments.Moments
     _design: ArrayDesign
-    _single_precision: Mask  # by predictor
     _is_weighted: bool
     _n_rows: int
     n_dropped: int
@@ -70,10 +69,8 @@ class Moments(Saveable):
                 sums = summarise(rows, centre=True)
             except NotFiniteError:  # no row need be complete
                 sums = summarise(rows := data.bind(data.screen())[1], centre=True)
-        sample, is_single = Sample.of(rows), rows.single_precision[1:-1]
-        return cls(
-            sums, source.design, is_single, weights is not None, sample.n_rows, sample.n_dropped
-        )
+        sample = Sample.of(rows)
+        return cls(sums, source.design, weights is not None, sample.n_rows, sample.n_dropped)
 
     def __add__(self, other: Moments) -> Moments:
         if not isinstance(other, Moments):
@@ -91,7 +88,6 @@ class Moments(Saveable):
         return replace(
             self,
             _sums=self._sums + sums,
-            _single_precision=self._single_precision | other._single_precision[order],
             _is_weighted=self._is_weighted or other._is_weighted,
             _n_rows=self._n_rows + other._n_rows,
             n_dropped=self.n_dropped + other.n_dropped,
@@ -151,10 +147,7 @@ class _Summary(Stream):
 
     @property
     def head(self) -> Batch:
-        columns = zip(self._source.names, self._source._single_precision, strict=True)
-        table = {
-            name: np.zeros(0, np.float32 if is_single else float) for name, is_single in columns
-        }
+        table = dict.fromkeys(self._source.names, np.zeros(0))
         return Batch(table, 0, 0, "the Moments", dict.fromkeys(("y", "weights"), np.zeros(0)))
 
     def attach(self, label: str, value: Any) -> Key:

@@ -14,7 +14,6 @@ from fastreg.data.parts import Floats, Mask, Values, take
 from fastreg.data.rows import Rows
 from fastreg.models.training import Training
 from fastreg.passes.folds import occupied_cells
-from fastreg.passes.rowwise import evaluate
 
 _FALLBACK_FOLDS = 10
 
@@ -75,11 +74,3 @@ def inner_folds(folds: Folds | None, training: Training) -> Folds:
     if len(folds := folds.within(used)) >= 2:
         return folds
     return read_folds(min(_FALLBACK_FOLDS, n_rows), n_rows).within(used)
-
-
-def check_unchanged(rows: Rows) -> None:
-    """Read the rows, which raises if they differ from an earlier reading."""
-    if rows.stream is not None:  # that would cost a pass, and every pass checks
-        return
-    size = len(rows.slots)
-    evaluate(rows, np.zeros(size), np.zeros((0, size)))

@@ -34,10 +34,10 @@ from fastreg.models.linear import (
 )
 from fastreg.models.opening import Inputs, open_source, response_width, settle_options
 from fastreg.models.per_row import predict_chunks
-from fastreg.models.refitting import check_unchanged
 from fastreg.models.summaries import check_moments, checked_moments
 from fastreg.models.t_tests import TTests
 from fastreg.models.training import Data, Sample, Training
+from fastreg.passes.checksum import check_unchanged
 from fastreg.passes.products import moments_about
 from fastreg.passes.responses import Cross, cross_products, for_panels
 from fastreg.passes.rowwise import evaluate
@@ -143,6 +143,10 @@ class MultiResponseFit(TTests, Fit):
         return from_state(self._state.shared)
 
     @property
+    def _shift(self) -> Floats:
+        return self._shared._shift
+
+    @property
     def responses(self) -> tuple[str, ...]:
         """The responses' names."""
         return self._state.responses
@@ -184,6 +188,7 @@ class MultiResponseFit(TTests, Fit):
     def _training_of(self, index: int, own: LinearState) -> Training | None:
         if (training := self._training) is None:
             return None
+        training.rows.check_readable()
         responses: Any = training.data.source
         if isinstance(own.design, ArrayDesign):
             source = responses.source.with_response(responses.column(index), own.design)
@@ -357,7 +362,7 @@ class MultiResponseFit(TTests, Fit):
             return panels, moments, np.vstack(parts)
 
         vectors = options.recall("weights", weights), options.recall("offset", offset)
-        given = Data(responses, *vectors, options.missing, options.threads)
+        given = Data(responses, *vectors, options.missing, options.threads).about(self._shift)
         training, (panels, moments, products) = given.first_pass(read)
         lengths = np.sqrt(state.cross.products[:, -1:])
         scales = lengths * np.sqrt(known.products.diagonal())

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -13,13 +13,14 @@ from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Columns, Design, Functions, Source
 from fastreg.data.device import device_of, on_callers_stream
 from fastreg.data.frames import read_numbers
-from fastreg.data.parts import Floats, Mask, Values, take
+from fastreg.data.parts import Floats, Mask, Sparse, Values, densified, take
 from fastreg.data.rows import Rows, combined
 from fastreg.data.streams import Batch, Stream
 from fastreg.data.streams.sources import Reader, StreamArraySource
 from fastreg.data.subset import SubsetSource, base_source
 from fastreg.data.trimmings import warn_of_trimmings
-from fastreg.exceptions import NO_COMPLETE_ROWS, NO_ROWS
+from fastreg.exceptions import NO_COMPLETE_ROWS, NO_ROWS, OTHER_ROWS
+from fastreg.passes.checksum import seal
 from fastreg.passes.screen import NotFiniteError, complete_rows
 from fastreg.passes.streamed import Complete, StreamRows
 from fastreg.passes.threads import count_threads
@@ -56,15 +57,32 @@ class Sample:
     n_rows: int
     n_dropped: int = 0
     dropped_digest: str = ""
+    checksum: str = field(default="", compare=False)  # kept if no summary stands for the rows
 
     @classmethod
     def of(cls, rows: Rows) -> Sample:
         n_dropped, digest = rows.gaps()
         return cls(rows.n_rows, n_dropped, f"{digest:x}" if digest else "")
 
+    @classmethod
+    def sealed(cls, rows: Rows) -> Sample:
+        return replace(cls.of(rows), checksum=seal(rows))
+
+    def restored(self, rows: Rows) -> Sample:
+        """Return the sample of rows that are said to be these, unless their checksum denies it."""
+        found = Sample.sealed(rows)
+        (key, _, known), (own_key, _, own) = (
+            each.checksum.partition(":") for each in (self, found)
+        )
+        if key == own_key and known != own:
+            raise ValueError(f"{OTHER_ROWS} Their order must be the same too, and every digit.")
+        return found
+
 
 class Data:
     """A source with its weights and offset, before any row has been read."""
+
+    _shift: Floats | None = None
 
     def __init__(
         self, source: Source, weights: Any, offset: Any, missing: str, threads: int | None
@@ -86,7 +104,20 @@ class Data:
     def with_source(self, source: Source) -> Data:
         """Return the data for other terms, with the same weights, offset and options."""
         options = self.options
-        return Data(source, **self.arguments, missing=options.missing, threads=options.threads)
+        data = Data(source, **self.arguments, missing=options.missing, threads=options.threads)
+        return data.about(self._shift)
+
+    def about(self, shift: Floats | None) -> Self:
+        """Prepare for passes about a known shift. Columns that it moves cannot stay sparse."""
+        self._shift = shift
+        return self
+
+    def _columns(self, keep: Mask | None) -> tuple[Design, Columns]:
+        design, columns = self.source.bind(keep)
+        if self._shift is not None and self._shift[1:-1].any():
+            parts = [densified(part) if type(part) is Sparse else part for part in columns.parts]
+            columns = columns._replace(parts=parts)
+        return design, columns
 
     def bind(self, keep: Mask | None = None) -> tuple[Design, Rows]:
         """For a stream, `keep` is a choice of rows, as `screen` and the rows' `keep` are."""
@@ -111,7 +142,7 @@ class Data:
         return design if base is source else source.design, rows
 
     def _bind_in_memory(self, keep: Mask | None) -> tuple[Design, Rows]:
-        design, columns = self.source.bind(keep)
+        design, columns = self._columns(keep)
         if "offset" in self._vectors:
             columns = columns._replace(offset=self._whole_offset(columns))
         n_columns = 1 + sum(design.term_widths)
@@ -123,6 +154,12 @@ class Data:
         if given is None or written is None:
             return written if given is None else given
         return combined(np.add, given, written)
+
+    def stored(self) -> list[Values]:
+        """List what passes read of the caller's memory."""
+        frame = self.source.frame
+        columns = [] if frame is None else frame.numbers_read()
+        return [*self.source.numbers.values(), *self._vectors.values(), *columns]
 
     def screen(self) -> Mask | None:
         """Raise at any value that is not allowed, and return the complete rows."""
@@ -174,6 +211,10 @@ class Training:
     data: Data
     design: Design
     rows: Rows
+
+    def __post_init__(self) -> None:
+        if self.rows.stream is None:
+            self.rows.stored = self.data.stored
 
     def weights(self) -> Floats:
         """Return each row's weight, zero if it was dropped."""

@@ -47,7 +47,7 @@ def cell_moments(rows: Rows, partition: Partition, shift: Floats) -> list[Moment
     """Return the moments of each cell's rows about `shift`."""
     n_cells, size = partition.n_cells, rows.n_slots
     check_room(rows, n_cells, 2 * rows.threads + 2)
-    shift_by_slot, partition = rows.by_slot(shift), partition.on(rows.batch)
+    shift_by_slot, partition = rows.shift_by_slot(shift), partition.on(rows.batch)
     spare: list[tuple[Scratch, Waiting]] = []  # fresh memory costs more than it takes to fill
     totals: list[CellSums] = []
     checksums: list[int] = []

@@ -110,7 +110,7 @@ def add_scorings(first: ScoreSums, second: ScoreSums) -> ScoreSums:
 @also_on_device
 def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int = 1) -> ScoreSums:
     """Add up what is `wanted` over all rows, or over evenly spaced runs of `one_in` so many."""
-    working, shift, slots, n_dense = None, rows.by_slot(point.shift), rows.slots, rows.n_dense
+    working, shift, slots, n_dense = None, rows.shift_by_slot(point.shift), rows.slots, rows.n_dense
     if len(point.change.positions):
         working = WorkingColumns(rows, point.shift, point.change)
         shift, slots, n_dense = np.zeros(working.n_dense), working.slots, working.n_dense
@@ -170,7 +170,7 @@ def score_lines(
     The family is binomial or Poisson, with its canonical link, and the rows are known to be finite.
     `one_in` chooses the same rows as in `score_rows`.
     """
-    lines, shift = tiled(rows.by_slot(coefs)), rows.by_slot(shift)
+    lines, shift = tiled(rows.by_slot(coefs)), rows.shift_by_slot(shift)
     scores, deviances, checksums = np.zeros_like(lines), np.zeros(len(lines)), []
 
     def work(pieces: Iterator[Piece]) -> tuple[Floats, Floats, int]:

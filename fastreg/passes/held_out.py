@@ -178,7 +178,10 @@ def _predict(
 ) -> list[Floats | None]:
     """Call `use` with each piece's start, predictions and folds, and return its results."""
     (n_folds, n_models), round_ = coef.shape[:2], round_.on(rows)
-    coef, shift = np.ascontiguousarray(rows.by_slot(coef).transpose(0, 2, 1)), rows.by_slot(shift)
+    coef, shift = (
+        np.ascontiguousarray(rows.by_slot(coef).transpose(0, 2, 1)),
+        rows.shift_by_slot(shift),
+    )
     results: list[tuple[int, Floats | None]] = []
 
     def work(pieces: Iterator[Piece]) -> list[tuple[int, Floats | None]]:

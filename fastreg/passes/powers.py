@@ -23,7 +23,11 @@ def power_sums(
     lines have powers above 1. Vectors must be zero on rows that are left out.
     """
     sums = np.zeros((rows.n_slots + len(extra), len(vectors) * N_POWERS))
-    shift, scales, scratch = rows.by_slot(shift), rows.by_slot(scales), new_scratch(rows.n_dense)
+    shift, scales, scratch = (
+        rows.shift_by_slot(shift),
+        rows.by_slot(scales),
+        new_scratch(rows.n_dense),
+    )
     scales[0] = 1.0
     add_power_sums(piece.chunk, shift, scales, extra, vectors, n_powered, scratch, sums)
     by_position = np.concatenate([sums[rows.slots], sums[rows.n_slots :]])

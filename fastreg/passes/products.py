@@ -81,7 +81,7 @@ def _add_up(
 @merged_by(add, finds_gaps=True)
 @also_on_device
 def moments_about(rows: Rows, shift: Floats) -> Moments:
-    shift_by_slot = rows.by_slot(shift)
+    shift_by_slot = rows.shift_by_slot(shift)
 
     def work(pieces: Iterator[Piece], sums: _Sums) -> None:
         scratch = new_scratch(rows.n_dense)
@@ -143,7 +143,7 @@ class WorkingColumns:
         directions = np.zeros((len(self.positions), len(shift)))
         directions[np.arange(len(self.positions)), self.positions] = 1.0
         directions[changed] = change.directions
-        self._shift, self._directions = rows.by_slot(shift), tiled(rows.by_slot(directions))
+        self._shift, self._directions = rows.shift_by_slot(shift), tiled(rows.by_slot(directions))
         self._exact_lines = changed.tolist() if can_be_exact(rows.n_rows, directions) else []
         self.n_dense = len(self.positions) + 1
         self.slots = rows.slots + (padded(self.n_dense) - padded(rows.n_dense))

@@ -40,6 +40,7 @@ def for_pieces(
     A task is long enough to pay for merging a result of `result_size` numbers. `made_per_row`
     counts the temporary values that `work` makes.
     """
+    rows.check_readable()
     shortest = max(_SHORTEST_TASK, 25 * result_size)
     longest = max(_LONGEST_TASK, 100 * result_size)
     task_time = min(max(rows.n_rows * time_per_row / _TASKS, shortest), longest)

@@ -46,7 +46,7 @@ def for_panels(panels: Sequence[Panel], work: Callable[[Panel], T]) -> list[T]:
 def cross_products(panel: Panel, shift: Floats, change: Change | None = None) -> Floats:
     """Return the `products` of a `Cross`, after any change of the predictors' basis."""
     rows, width, working = panel.rows, panel.width, None
-    n_dense, slots, shift_by_slot = rows.n_dense, rows.slots, rows.by_slot(shift)
+    n_dense, slots, shift_by_slot = rows.n_dense, rows.slots, rows.shift_by_slot(shift)
     if change is not None:
         directions = np.pad(change.directions[:, :-1], ((0, 0), (0, width)))
         working = WorkingColumns(rows, shift, Change(change.positions, directions))

@@ -41,7 +41,7 @@ class _Projection:
         self, rows: Rows, shift: Floats, directions: Floats, quadratic: Quadratic | None
     ) -> None:
         stacked = directions if quadratic is None else np.vstack([directions, quadratic.root])
-        self._stacked, self._shift = tiled(rows.by_slot(stacked)), rows.by_slot(shift)
+        self._stacked, self._shift = tiled(rows.by_slot(stacked)), rows.shift_by_slot(shift)
         self._quadratic, self._n_linear = quadratic, len(directions)
         self.n_lines = len(directions) + (quadratic is not None)
         self.time = row_time(rows, len(self._stacked))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
@@ -11,20 +11,24 @@ from fastreg.data.design import Design
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Computed, Mask, Values
 from fastreg.data.rows import MODULUS, Rows, gaps_in
-from fastreg.data.storage import is_single_precision
 from fastreg.data.streams.choices import Choice, both
 from fastreg.data.streams.collecting import collect
 from fastreg.data.streams.sources import StreamSource
 from fastreg.data.streams.stream import Batch, Stream
 from fastreg.data.subset import base_source
 from fastreg.exceptions import NO_COMPLETE_ROWS
+from fastreg.passes.checksum import checksum_of
 from fastreg.passes.screen import NotFiniteError
 
 T = TypeVar("T")
 _LAYOUT = (
-    "dense_positions", "n_dense", "slots", "sparse_positions", "n_slots", "single_precision",
+    "dense_positions", "n_dense", "slots", "sparse_positions", "n_slots",
     "entries_per_row", "made_per_row", "threads", "device",
 )  # fmt: skip
+_CHANGED = (
+    "The data has changed since it was first read. A stream must give the same rows in the same "
+    "order each time: sort it, persist it or write it to files, and fit again."
+)
 
 
 class Opened(Protocol):
@@ -46,6 +50,7 @@ class Receipt(NamedTuple):
     cuts: int  # that of the chunks' lengths
     checksum: int | None  # of the values, if the pass read them all
     observed: Any
+    chunks: tuple[tuple[int, int | None], ...] = ()  # each one's length and checksum, if wanted
 
     def then(self, later: Receipt) -> Receipt:
         def joined(name: str) -> Any:
@@ -60,6 +65,7 @@ class Receipt(NamedTuple):
             joined("cuts"),
             joined("checksum"),
             self.observed and self.observed + later.observed,
+            self.chunks + later.chunks,
         )
 
 
@@ -94,6 +100,8 @@ class _Visit:
     steps: tuple[Callable[[Rows], Rows], ...]
     screens: bool  # rather than wait for the task to meet a missing value
     observe: Callable[[Any, Mask | None, Batch], Any] | None
+    lists_chunks: bool
+    known: Mapping[tuple[int | None, int], int | None]  # checksums, by first row and length
 
     def __call__(self, batch: Batch) -> tuple[Any, Receipt]:
         data, keep = self.complete.open_chunk(batch), self.complete.given_in(batch)
@@ -113,7 +121,14 @@ class _Visit:
         result = self.task(rows)
         source = base_source(data.source)
         observed = self.observe and self.observe(source, complete.keep, batch)
-        return result, Receipt(batch.n_rows, *gaps_in(complete.keep), 1, rows.checksum, observed)
+        checksum = rows.checksum
+        if checksum is not None and rows.offset is not None:  # a GLM's is not among its columns
+            checksum += checksum_of(rows.offset, rows.n_rows)
+        known = self.known.get((batch.first_row, batch.n_rows))
+        if None not in (known, checksum) and known != checksum:
+            raise ValueError(_CHANGED)
+        chunks = ((batch.n_rows, checksum),) * self.lists_chunks
+        return result, Receipt(batch.n_rows, *gaps_in(complete.keep), 1, checksum, observed, chunks)
 
 
 class StreamRows(Rows):
@@ -145,11 +160,7 @@ class StreamRows(Rows):
 
     def _stand_in(self, values: Values | None) -> Values | None:
         refuse = self.stream.refuse
-        return (
-            None
-            if values is None
-            else Computed(lambda *_: refuse("This"), is_single_precision(values))
-        )
+        return None if values is None else Computed(lambda *_: refuse("This"))
 
     def __getstate__(self) -> dict[str, Any]:
         """A task may refer to these rows for their layout, but must not take data along."""
@@ -199,7 +210,11 @@ class StreamRows(Rows):
         receipt = self.complete.receipt
         screens = not finds_gaps and (receipt is None or receipt.n_dropped > 0)
         observe = self._source.observe if receipt is None else None
-        return _Visit(task, self.complete, self._steps, screens, observe)
+        known, first_row = {}, 0
+        for n_rows, checksum in self._last.chunks if self._last else ():
+            known[first_row, n_rows], first_row = checksum, first_row + n_rows
+        separate = self.stream.has_separate_chunks
+        return _Visit(task, self.complete, self._steps, screens, observe, separate, known)  # type: ignore[arg-type]
 
     def reduce(
         self,
@@ -258,10 +273,7 @@ class StreamRows(Rows):
             and receipt.checksum not in (None, last.checksum)
         )
         if receipt.dropped != first.dropped or has_other_values:
-            raise ValueError(
-                "The data has changed since it was first read. A stream must give the same rows in "
-                "the same order each time: sort it, persist it or write it to files, and fit again."
-            )
+            raise ValueError(_CHANGED)
         if receipt.checksum is not None:
             self._last = receipt
 

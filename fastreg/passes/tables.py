@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from fastreg.data.parts import Floats, Integers
+from fastreg.data.design import Columns
+from fastreg.data.factors import row_ranges
+from fastreg.data.parts import Coded, Computed, Floats, Integers, Part, Sparse, take
 from fastreg.data.rows import NO_FLAGS, NO_FLOATS, Piece, Rows
 from fastreg.kernels.chunk import Chunk, new_scratch
+from fastreg.kernels.factor import ESTIMABLE
 from fastreg.kernels.long_sums import exact_origin, fill_table, find_ranges
 from fastreg.passes.ranges import for_pieces, row_time
 
@@ -52,6 +56,33 @@ def rearranged(rows: Rows, places: Integers, n_lines: int) -> Floats:
     return table
 
 
+def rows_at(rows: Rows, chosen: Integers) -> Rows:
+    """Return some rows, in rising order: views if they are consecutive, and else copies."""
+    low, high = (int(chosen[0]), int(chosen[-1]) + 1) if len(chosen) else (0, 0)
+
+    def picked(values: Any) -> Any:
+        if values is None or high - low == len(chosen):
+            return values if values is None else take(values, low, high)
+        if not isinstance(values, Computed):
+            return values[chosen]
+        spans = (
+            (span, chosen[slice(*chosen.searchsorted(span))]) for span in row_ranges(rows.n_rows)
+        )
+        return np.concatenate(
+            [take(values, *span)[own - span[0]] for span, own in spans if len(own)]
+        )
+
+    def part_of(part: Part) -> Part:
+        if isinstance(part, Sparse):
+            return part._replace(matrix=part.matrix[chosen])
+        part = part._replace(values=picked(part.values))
+        return part._replace(codes=picked(part.codes)) if isinstance(part, Coded) else part
+
+    parts = list(map(part_of, rows.parts))
+    columns = Columns(len(chosen), parts, picked(rows.target), None, picked(rows.keep))
+    return Rows(columns, len(rows.slots) - 1, picked(rows.weights), rows.threads)
+
+
 def piece_of(table: Floats, is_weighted: bool) -> Piece:
     """Present a table as rows for kernels to read."""
     address, (row_stride, step), width = table.ctypes.data, table.strides, table.shape[1]
@@ -81,11 +112,13 @@ def exact_origins(rows: Rows) -> Floats:
     return origins
 
 
-def combine_rows(rows: Rows, coef: Floats, lines: Integers | None) -> Floats:
+def combine_rows(
+    rows: Rows, coef: Floats, lines: Integers | None, aliases: Floats | None = None
+) -> Floats:
     """Multiply each row's [1, predictors] by a line of `coef`: the one given, or else its own.
 
     NaN counts as zero, unless the whole line is NaN. `coef` may lack the constant's column. Rows
-    that are left out get NaN.
+    that are left out get NaN, as do those on which their line of `aliases` is not zero.
     """
     result, checksums = np.empty(rows.n_rows), list[int]()
     stop = len(rows.slots) - (rows.response is not None)
@@ -100,7 +133,14 @@ def combine_rows(rows: Rows, coef: Floats, lines: Integers | None) -> Floats:
             own = coef[span] if lines is None else coef.take(lines[span], axis=0)
             if (is_aliased := np.isnan(own)).any():
                 own = np.where(is_aliased & ~is_aliased.all(axis=1, keepdims=True), 0.0, own)
-            result[span] = np.einsum("ij,ij->i", table[:, stop - own.shape[1] : stop], own)
+            table = table[:, stop - own.shape[1] : stop]
+            result[span] = np.einsum("ij,ij->i", table, own)
+            if aliases is not None and lines is not None:
+                with np.errstate(invalid="ignore"):
+                    parts = table * aliases.take(lines[span], axis=0)
+                    result[span][abs(parts.sum(axis=1)) > ESTIMABLE * abs(parts).sum(axis=1)] = (
+                        np.nan
+                    )
         return tabulator.checksum
 
     for_pieces(rows, work, checksums.append, row_time(rows, 100), made_per_row=2 * stop)

@@ -98,8 +98,8 @@ class Wording:
                 (Condition(upper=limit), known._replace(upper=limit)),
                 (Condition(lower=limit), known._replace(lower=limit)),
             ]
-        listed = tree.levels[slice(*tree.spans[node])]
         possible = self._possible(self.shape.feature[node], known)
+        listed = np.intersect1d(tree.levels[slice(*tree.spans[node])], possible, True)
         sides = [Condition(levels=listed), Condition(levels=np.setdiff1d(possible, listed, True))]
         lists_left = lighter_children(self.shape, np.array([node]))[0] == node + 1
         return [(side, side) for side in sides[:: 1 if lists_left else -1]]

@@ -11,6 +11,7 @@ from sklearn.metrics import d2_tweedie_score
 from sklearn.utils.class_weight import compute_class_weight
 
 from fastreg.data.parts import Array, Floats
+from fastreg.exceptions import warn
 from fastreg.models.plain.elastic import Net
 from fastreg.models.plain.generalised import fit_generalised
 from fastreg.models.plain.predictors import Predictors
@@ -35,6 +36,13 @@ class LogisticRegression(Adapter, linear_model.LogisticRegression):
         if penalty == "elasticnet" and self.l1_ratio is None:
             raise ValueError("penalty='elasticnet' needs an l1_ratio from 0 to 1.")
         ratio = {"l1": 1.0, "l2": 0.0}.get(penalty, self.l1_ratio or 0.0)
+        if penalty is None and alpha != 1.0:
+            warn("Setting penalty=None will ignore the C and l1_ratio parameters.")
+        if self.l1_ratio and (penalty is None or ratio != self.l1_ratio):
+            warn(
+                "Inconsistent values: the l1_ratio parameter is only used when penalty is "
+                f"'elasticnet', but penalty={penalty!r}."
+            )
         return 0.0 if penalty is None else alpha, ratio
 
     def _weights(self, given: Predictors, classes: Array, codes: Array) -> Floats | None:

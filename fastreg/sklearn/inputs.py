@@ -19,7 +19,7 @@ from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.folds import Folds, Partition, read_folds
 from fastreg.data.frames import Frame, is_frame
 from fastreg.data.parts import Array, Floats
-from fastreg.data.storage import is_instance, is_single_precision
+from fastreg.data.storage import is_instance
 from fastreg.data.streams import refuse_streams
 from fastreg.passes.threads import count_threads
 
@@ -56,7 +56,9 @@ def result_dtype(X: Any) -> Any:
     """As in scikit-learn, float32 data gives float32 results."""
     if is_frame(X):
         frame = Frame(X)
-        is_single = all(is_single_precision(frame.numbers(name)) for name in frame.names)
+        is_single = all(
+            frame.column(name).float_type in (np.float32, np.float16) for name in frame.names
+        )
     else:
         is_single = X.dtype == np.float32
     return np.float32 if is_single else np.float64

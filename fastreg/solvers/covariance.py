@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from fastreg.data.parts import Floats, Mask
+from fastreg.data.parts import Array, Floats, Mask
 from fastreg.data.rows import Rows
 from fastreg.passes.blas import matmul, one_blas_thread
 from fastreg.passes.rowwise import evaluate
@@ -25,6 +26,11 @@ class Covariance:
     undefined: Floats | None = None  # unit directions along which `meat` says nothing
     description: str = ""
     least: float = 0.0  # a variance below this, for each unit of length, is only rounding
+    cluster: Array | str | None = None  # each row's code, or the column's name; for check()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds nothing for each row."""
+        return {**self.__dict__, "cluster": self.cluster if isinstance(self.cluster, str) else None}
 
     def _involves_undefined(self, combinations: Floats) -> Mask:
         if self.undefined is None:
@@ -55,22 +61,37 @@ class Covariance:
         result[undefined] = result[:, undefined] = np.nan
         return (result + result.T) / 2
 
-    def wald(self, effects: Floats, tested: slice) -> float:
-        """Return the F statistic for these effects all being zero."""
-        chosen = effects[tested]
-        if not len(chosen) or not np.isfinite(self.scale):
+    def axes_below(self, variance: float) -> Floats:
+        """Return the unit directions, as columns, in which the effects vary less than this."""
+        with one_blas_thread():
+            variances, axes = np.linalg.eigh(self.meat)  # type: ignore[arg-type]
+        return axes[:, variances < variance]
+
+    def without(self, axes: Floats) -> Covariance:
+        """Return the covariance with no variance along these orthonormal columns."""
+        rest = np.eye(len(axes)) - matmul(axes, axes.T)
+        return replace(self, meat=matmul(matmul(rest, self._weighted(rest)), rest))
+
+    def wald(self, effects: Floats, axes: Floats, n_given: int = 0) -> float:
+        """Return Wald's F for the effects being zero along some orthonormal columns, `axes`.
+
+        That is zᵀV⁻¹z over its length, for z = axesᵀ effects. The statistic of the first
+        `n_given` axes alone is taken from it, which leaves the test of the rest.
+        """
+        count = axes.shape[1] - n_given
+        if not count or not np.isfinite(self.scale):
             return np.nan
-        sum_sq = (chosen**2).sum()
+        chosen = matmul(effects, axes)
         if self.meat is not None:
-            if self._involves_undefined(np.eye(len(effects))[:, tested]).any():
+            if self._involves_undefined(axes).any():
                 return np.nan
             with one_blas_thread():
-                variances, axes = np.linalg.eigh(self.meat[tested, tested])
-            if variances[0] <= max(_NEGLIGIBLE * variances[-1], self.least):
-                return np.nan  # as with fewer clusters than effects
-            sum_sq = (matmul(chosen, axes) ** 2 / variances).sum()
+                variances = np.linalg.eigvalsh(block := axes.T @ self.meat @ axes)
+                if variances[0] <= max(_NEGLIGIBLE * variances[-1], self.least):
+                    return np.nan  # as with fewer clusters than effects
+                chosen = np.linalg.solve(np.linalg.cholesky(block), chosen)
         with np.errstate(divide="ignore", invalid="ignore"):
-            return float(sum_sq / len(chosen) / self.scale)
+            return float((chosen[n_given:] ** 2).sum() / count / self.scale)
 
     def row_variances(self, solution: Solution, rows: Rows) -> Floats:
         """Return the variance of each row's prediction."""
@@ -82,6 +103,7 @@ class Covariance:
         with one_blas_thread():
             variances, axes = np.linalg.eigh(self.meat)
         result = squared_lengths(solution, rows, (axes * np.sqrt(np.maximum(variances, 0.0))).T)
+        result[result < self.least * plain] = np.nan
         if self.undefined is not None:
             result[squared_lengths(solution, rows, self.undefined) > _NEGLIGIBLE * plain] = np.nan
         return self.scale * result

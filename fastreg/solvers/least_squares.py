@@ -19,9 +19,10 @@ from fastreg.kernels.factor import (
     ALIAS_TOLERANCE,
     ALIASED,
     EPSILON,
-    SINGLE_ALIAS_TOLERANCE,
+    ESTIMABLE,
     SMALL_INPUT,
     SMALL_INPUT_LOSS,
+    SUSPECT_VIF,
     Factor,
 )
 from fastreg.kernels.refine import shifted_dot, take_step
@@ -34,7 +35,6 @@ from fastreg.solvers.solution import Solution, express
 _WORTH_CHANGING = 100.0  # the loss from which a column joins a pass that is made anyway
 _MOST_PASSES = 12
 MOST_STEPS = 4
-_ESTIMABLE = 1e-7  # how closely a new row must repeat an alias, relative to the columns in it
 
 
 class UnsettledRankError(ValueError):
@@ -124,7 +124,7 @@ def solve(
         fall = take_step(gradient, shift, basis, factor.lower, direction, np.empty((2, size)))
         rss = max(sum_sq - fall, 0.0)
         error, rss_is_right = accuracy.of_step(fall, rss)
-    return assemble(moments, factor, change, basis, 0.0 - direction[:-1], float(rss), rows)
+    return assemble(moments, factor, change, basis, 0.0 - direction[:-1], float(rss))
 
 
 def _coefficient_lengths(basis: Floats, inverse_lengths: Floats, shift: Floats) -> Floats:
@@ -135,14 +135,9 @@ def _coefficient_lengths(basis: Floats, inverse_lengths: Floats, shift: Floats) 
     return np.sqrt(sums_sq)
 
 
-def alias_tolerances(rows: Rows) -> Floats:
-    """Return the share of each column's length that may be only its rounding."""
-    return np.where(rows.single_precision, SINGLE_ALIAS_TOLERANCE, ALIAS_TOLERANCE)
-
-
-def column_noise(rows: Rows, moments: Moments) -> Floats:
+def column_noise(moments: Moments) -> Floats:
     """Return the length below which what remains of a column is only its rounding."""
-    return moments.norms * alias_tolerances(rows)
+    return moments.norms * ALIAS_TOLERANCE
 
 
 def orthogonal_columns(
@@ -159,7 +154,7 @@ def orthogonal_columns(
     return settle_basis(
         products_in,
         no_change(size),
-        column_noise(rows, moments),
+        column_noise(moments),
         np.arange(size) < (not intercept),
         _care_for(rows, size, solver).largest_loss,
         rows.dense_positions[1:] if solver == "qr" else None,
@@ -219,7 +214,6 @@ def assemble(
     basis: Floats,
     coef: Floats,
     rss: float,
-    rows: Rows | None = None,
 ) -> Solution:
     """Gather the answer. `basis` is the factor's, expressed in the shifted columns."""
     lengths = factor.lower.diagonal()[:-1]
@@ -235,16 +229,24 @@ def assemble(
         effects=factor.lower[-1].take(places),
         coef=coef,
         residual_direction=basis[-1].copy(),
-        alias_direction=_alias_direction(moments, basis[1:-1][~kept[1:]], rows),
+        alias_direction=_alias_direction(moments, basis[1:-1][~kept[1:]]),
         rss=rss,
+        inflated=_inflated(moments, factor, basis) if len(change.positions) else (),
     )
 
 
-def _alias_direction(moments: Moments, aliases: Floats, rows: Rows | None) -> Floats:
+def _inflated(moments: Moments, factor: Factor, basis: Floats) -> tuple[int, ...]:
+    """Return the positions of the kept columns whose VIF suggests a rounded dependence."""
+    weights = reciprocal(factor.lower.diagonal()[:-1]) ** 2
+    variances = np.einsum("ij,ij,i->j", basis[:-1, 1:-1], basis[:-1, 1:-1], weights)
+    sum_sq = moments.centred_sum_sq if weights[0] else moments.products.diagonal()
+    return tuple((np.flatnonzero(variances * sum_sq[1:-1] > SUSPECT_VIF) + 1).tolist())
+
+
+def _alias_direction(moments: Moments, aliases: Floats) -> Floats:
     if not len(aliases):
         return np.zeros(len(moments.shift))
-    noise = ALIAS_TOLERANCE * moments.norms if rows is None else column_noise(rows, moments)
-    slack = _ESTIMABLE * np.sqrt(moments.products.diagonal()) + 10 * noise
+    slack = ESTIMABLE * np.sqrt(moments.products.diagonal()) + 10 * column_noise(moments)
     scale = matmul(abs(aliases), slack) / np.sqrt(moments.total_weight)
     # Uneven multiples, so that two broken aliases do not cancel.
     multiples = np.where(scale > 0, reciprocal(scale), 1e100) / np.sqrt(2.0 + np.arange(len(scale)))

@@ -70,7 +70,7 @@ def solve_responses(
     factor, change = orthogonal_columns(rows, moments, intercept, solver)
     basis, size = express(factor.basis, change), len(moments.shift)
     basis[-1] = factor.lower[-1] = 0.0
-    shared = assemble(moments, factor, change, basis, np.zeros(size - 1), 0.0, rows)
+    shared = assemble(moments, factor, change, basis, np.zeros(size - 1), 0.0)
     shared = replace(shared, shift=np.append(moments.shift[:-1], 0.0))
     shifts = np.tile(moments.shift, (len(cross.shift), 1))
     shifts[:, -1] = cross.shift

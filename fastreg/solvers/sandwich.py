@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.data.factors import Factor, Level, looked_up, occurring
+from fastreg.data.factors import Factor, looked_up, occurring
+from fastreg.data.levels import Level
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.data.rows import Rows

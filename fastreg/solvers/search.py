@@ -43,7 +43,7 @@ class Coordinates(NamedTuple):
         lines[-1, -1] = np.sqrt(rss)
         cancelled = abs(coef[1:]) @ np.sqrt(moments.products.diagonal()[1:-1])
         rounding = (EPSILON * (4 * moments.norms[-1] + 16 * cancelled)) ** 2
-        noise = NO_FLOATS if kept[1:].all() else column_noise(rows, moments)
+        noise = NO_FLOATS if kept[1:].all() else column_noise(moments)
         return cls(lines, noise, kept, rss, max(float(rounding), np.finfo(float).tiny))
 
 

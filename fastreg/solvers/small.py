@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from fastreg.data.moments import Moments, symmetric
 from fastreg.data.parts import Array, Floats
-from fastreg.data.rows import DTYPE_CODES, NO_FLAGS, NO_FLOATS, Rows, table_line
+from fastreg.data.rows import NO_FLAGS, NO_FLOATS, Rows
 from fastreg.kernels import small
 from fastreg.kernels.chunk import BLOCK_LENGTH, SPARE, new_scratch, padded
-from fastreg.kernels.direct import NO_VIEW, job_length, ols_of_clear_rank
-from fastreg.kernels.factor import ALIAS_TOLERANCE, SINGLE_ALIAS_TOLERANCE, SMALL_INPUT, Factor
+from fastreg.kernels.factor import SMALL_INPUT, Factor
 from fastreg.passes.screen import NotFiniteError
-from fastreg.solvers.least_squares import alias_tolerances, assemble, no_change
+from fastreg.solvers.least_squares import assemble, no_change
 from fastreg.solvers.solution import Solution
 
 _ONE_CALL = 2e7  # about 0.3 ms of work, beyond which threads pay
@@ -33,21 +30,15 @@ def _is_one_call(n_rows: int, size: int) -> bool:
     return 2 < size <= n_rows and n_rows * size * (size + 30) <= _ONE_CALL
 
 
-def _small_matrix(X: Array, y: Array, weights: Array | None) -> Array | None:
-    """Return X as a matrix, if the arrays are plain and small."""
+def try_small(
+    X: Array, y: Array, weights: Array | None, intercept: bool
+) -> tuple[Floats, int] | None:
+    """Return the kernel's results and the data's hash, or None if the general way is needed."""
     if X.ndim == 1:
         X = X[:, None]
     if X.ndim != 2 or X.dtype.kind not in "biuf" or not _is_one_call(len(X), X.shape[1] + 2):
         return None
-    is_plain = _is_real_vector(y, len(X)) and (weights is None or _is_real_vector(weights, len(X)))
-    return X if is_plain else None
-
-
-def try_small(
-    predictors: Array, y: Array, weights: Array | None, intercept: bool
-) -> tuple[Floats, int] | None:
-    """Return the kernel's results and the data's hash, or None if the general way is needed."""
-    if (X := _small_matrix(predictors, y, weights)) is None:
+    if not (_is_real_vector(y, len(X)) and (weights is None or _is_real_vector(weights, len(X)))):
         return None
     n_rows, size = X.shape[0], X.shape[1] + 2
     width = padded(size)
@@ -58,30 +49,12 @@ def try_small(
         NO_FLOATS if weights is None else _float64(weights),
         intercept,
         n_rows * size * size <= SMALL_INPUT,
-        ALIAS_TOLERANCE if X.itemsize >= 8 else SINGLE_ALIAS_TOLERANCE,
         NO_FLAGS,
         np.zeros((small.TABLE_LINES + size, 5), np.int64),
         np.zeros((width + SPARE, BLOCK_LENGTH)),
         results,
     )
     return (results, checksum) if checksum else None
-
-
-def try_collinear(
-    predictors: Array, y: Array, weights: Array | None, intercept: bool
-) -> tuple[Floats, int] | None:
-    """Return the coefficients of nearly collinear columns and the data's hash, or else None."""
-    X = _small_matrix(predictors, y, weights)
-    if X is None or len(X) * (X.shape[1] + 2) ** 2 > SMALL_INPUT:
-        return None
-    views: list[Any] = []
-    for array in X, y, weights:
-        if array is not None and array.dtype not in DTYPE_CODES:
-            return None
-        views.append(NO_VIEW if array is None else (*table_line(array), len(X)))
-    coef, work = np.empty(X.shape[1] + intercept), np.empty(job_length(X.shape[1]))
-    checksum = ols_of_clear_rank(views[0], views[1], views[2], intercept, work, coef)
-    return (coef, checksum) if checksum else None
 
 
 def try_small_rows(rows: Rows, intercept: bool) -> Floats | None:
@@ -95,7 +68,6 @@ def try_small_rows(rows: Rows, intercept: bool) -> Floats | None:
         piece.chunk,
         intercept,
         small.ALWAYS if n_rows * size * size <= SMALL_INPUT else small.AS_NEEDED,
-        alias_tolerances(rows),
         new_scratch(size),
         results,
     )

@@ -30,6 +30,7 @@ class Solution:
     residual_direction: Floats  # makes residuals from the shifted columns
     alias_direction: Floats  # is near zero on a shifted row that repeats the aliases, else large
     rss: float
+    inflated: tuple[int, ...] = ()  # kept despite a huge VIF; only for the fit's warning
 
     def shifted(self, working: Floats) -> Floats:
         """Express combinations of the working columns as combinations of the shifted ones."""

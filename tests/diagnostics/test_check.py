@@ -86,9 +86,7 @@ def test_remedies_name_the_column_and_cure_the_fault(rng):
     x, z, noise = rng.standard_normal((3, 600))
     data = {"x": x + 9, "z": z, "twin": z + x / 99, "y": x**2 + z + noise, "e": np.exp(z + noise)}
     assert "I(x^2)" in fr.lm("y ~ z + x", data).check().table["remedy"]["linearity"]
-    cured = fr.lm("y ~ z + x + I(x^2)", data).check()
-    assert cured.failed == ("collinearity",)
-    assert "poly()" in cured.table["remedy"]["collinearity"]
+    assert fr.lm("y ~ z + x + I(x^2)", data).check().ok
     assert fr.lm("y ~ z + poly(x, 2)", data).check().ok
     assert "Drop " in fr.lm("y ~ z + twin", data).check().table["remedy"]["collinearity"]
     skewed = fr.lm("e ~ z", data)

@@ -98,25 +98,23 @@ def test_fits_without_residuals_give_nan_with_a_reason(table, formula, reason):
 
 def test_rounding_of_any_origin_is_no_residual(rng):
     X, (offset, noise) = rng.standard_normal((200, 3)), rng.standard_normal((2, 200))
-    single, far, offset = X.astype(np.float32), X + 1e6, 1e6 * offset
+    far, offset = X + 1e6, 1e6 * offset
     for columns, y, arguments in [
-        (single, single.sum(axis=1), {}),
         (far, far @ [1.1, -1.1, 0], {}),
         (X, X.sum(axis=1) + offset, {"offset": offset}),
     ]:
         assert fr.lm(columns, y, **arguments).check().failed == ("residuals",)
-        noisy = (y + 1e-5 * noise).astype(y.dtype)
+        noisy = y + 1e-5 * noise
         assert "residuals" not in fr.lm(columns, noisy, **arguments).check().failed
 
 
 @pytest.mark.filterwarnings("ignore::fastreg.FitWarning")
-@pytest.mark.parametrize(("dtype", "centre"), [("f4", 0), ("f4", 1000), ("f8", 1e9)])
+@pytest.mark.parametrize("centre", [0, 1000, 1e9])
 @pytest.mark.parametrize("n", [50, 5000])
-def test_only_the_columns_of_a_dependence_lose_their_vif(dtype, centre, n, rng):
+def test_only_the_columns_of_a_dependence_lose_their_vif(centre, n, rng):
     X = rng.normal([centre, 0, 0, 0, 0, 0], size=(n, 6))
     X[:, 3] = X[:, 2] + X[:, 3] / 1e4  # collinear, but no part of the dependence
     X[:, 5] = X[:, 0] + X[:, 1]
-    X = X.astype(dtype)
     expected = fr.vif(X[:, :5])["vif"].to_numpy()[2:]
     for found in fr.vif(X), fr.lm(X, rng.random(n)).vif():
         assert_allclose(found["vif"], [np.nan, np.nan, *expected, np.nan], rtol=1e-5)

@@ -85,7 +85,8 @@ def test_processes_that_start_together_leave_one_good_file(installed):
     processes = [installed.start() for _ in range(4)]
     assert [installed.run(process)[0] for process in processes] == [3.0] * 4
     assert installed.run() == (3.0, True)
-    assert [file.suffix for file in (installed.kernels / "__pycache__").iterdir()] == [".kernel"]
+    (file,) = installed.files()
+    assert list(file.parent.iterdir()) == [file]
 
 
 def test_a_damaged_file_is_replaced(installed):
@@ -95,13 +96,14 @@ def test_a_damaged_file_is_replaced(installed):
     assert [installed.run(), installed.run()] == [(3.0, False), (3.0, True)]
 
 
-def test_an_unwritable_package_uses_the_home_folder_or_no_cache(installed):
-    (installed.kernels / "__pycache__").touch()  # a file in its place stops even root
-    (installed.root / "home").touch()
+def test_the_package_is_never_written_to_even_with_no_other_place(installed):
+    before = sorted(installed.kernels.parent.rglob("*"))
+    (installed.root / "home").touch()  # a file in its place stops even root
     assert installed.run() == (3.0, False)
     assert not installed.files()
     (installed.root / "home").unlink()
     assert [installed.run(), installed.run()] == [(3.0, False), (3.0, True)]
+    assert sorted(installed.kernels.parent.rglob("*")) == before
 
 
 def test_other_compiler_settings_have_their_own_file(installed):

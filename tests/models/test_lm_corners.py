@@ -105,11 +105,10 @@ def test_a_dictionary_of_keys_and_a_sparse_row(arrays):
     assert_allclose(fit.predict(sparse.csr_array(X)[3]), fit.fitted[3:4])
 
 
-@pytest.mark.parametrize("dtype", ["f8", "f4"])
-def test_new_rows_that_break_an_alias_of_large_numbers_are_noticed(rng, dtype):
-    start = rng.uniform(1.6e9, 1.7e9, 200) if dtype == "f8" else rng.uniform(1e6, 2e6, 200)
+def test_new_rows_that_break_an_alias_of_large_numbers_are_noticed(rng):
+    start = rng.uniform(1.6e9, 1.7e9, 200)
     duration = rng.uniform(0, 600, 200)
-    X = np.c_[start, start + duration, duration].astype(dtype)
+    X = np.c_[start, start + duration, duration]
     with pytest.warns(fr.RankWarning, match="x2"):
         fit = fr.lm(X, duration + rng.normal(size=200))
     assert_allclose(fit.predict(X), fit.fitted)

@@ -134,7 +134,6 @@ HARD = [
 DERIVED = [
     cents,
     durations,
-    single_precision_total,
     converted_units,
     shares_of_a_whole,
     dummy_trap,

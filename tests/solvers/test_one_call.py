@@ -1,6 +1,5 @@
 """Small inputs take one compiled call. The general solvers must give the same answers."""
 
-import pickle
 from functools import partial
 
 import numpy as np
@@ -30,9 +29,27 @@ def data():
 
 
 def both_ways(monkeypatch, module, limit, fit):
+    """Fit by the one-call kernel and without it, and prove that each way was the one taken."""
+    kernels, names, succeeded = {
+        small: (small.small, ("solve_small", "solve_dense"), lambda out: np.all(out)),
+        small_glm: (small_glm.small_glm, ("solve_small_glm",), bool),
+        path_solver: (small_path, ("follow_path",), lambda out: out[0] > 0),
+    }[module]
+    outcomes = []
+
+    def watched(kernel, *arguments):
+        outcomes.append(succeeded(result := kernel(*arguments)))
+        return result
+
+    for name in names:
+        monkeypatch.setattr(kernels, name, partial(watched, getattr(kernels, name)))
     quick = fit()
+    assert any(outcomes), "the one-call solver gave no answer"
+    outcomes.clear()
     monkeypatch.setattr(module, limit, 0)
-    return quick, fit()
+    general = fit()
+    assert not outcomes, "the one-call solver ran when it was switched off"
+    return quick, general
 
 
 RIGHT_SIDES = ["x + z", "0 + x + k", "x * gappy + log(k)", "poly(x, 2) + offset(z / 9)"]
@@ -62,6 +79,19 @@ def test_glm(monkeypatch, data, right, response, family, link):
     )
     for name in "coef", "stderr", "deviance", "null_deviance", "residuals", "nobs", "dispersion":
         assert_allclose(getattr(quick, name), getattr(general, name), rtol=1e-7)
+
+
+@pytest.mark.parametrize("form", [np.array, np.float32, pd.DataFrame])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_arrays(monkeypatch, data, form, intercept):
+    X, y = form(data[["x", "z"]]), data["count"].to_numpy()
+    for module, limit, fit in [
+        (small, "_ONE_CALL", partial(fr.lm, X, y, intercept=intercept)),
+        (small_glm, "_MOST_ROWS", partial(fr.glm, X, y, intercept=intercept, family="poisson")),
+    ]:
+        quick, general = both_ways(monkeypatch, module, limit, fit)
+        for name in "coef", "stderr", "aic", "residuals":
+            assert_allclose(getattr(quick, name), getattr(general, name), rtol=1e-7)
 
 
 @pytest.mark.parametrize("right", ["x", "x + gappy"])
@@ -111,27 +141,6 @@ def test_a_path_is_finished_where_the_kernel_gives_up(monkeypatch, data, most_so
     assert_allclose(fit().coefs, whole.coefs, atol=1e-7)
 
 
-@pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("intercept", [False, True])
-@pytest.mark.parametrize("gap", [1e-3, 1e-6])
-@pytest.mark.parametrize("form", [np.array, lambda X: pd.DataFrame(X, columns=list("abc"))])
-def test_nearly_collinear_columns(monkeypatch, data, form, gap, intercept, weighted):
-    X, y = np.c_[data.x, data.k, data.x + gap * data.z], data.y.to_numpy()
-    weights = np.where(data.k > 1, data.w, 0.0) if weighted else None
-    assert small.try_collinear(X, y, weights, intercept) is not None
-    quick, general = both_ways(
-        monkeypatch,
-        small,
-        "_ONE_CALL",
-        lambda: fr.lm(form(X), y, weights=weights, intercept=intercept),
-    )
-    assert_allclose(quick.coef, general.coef, rtol=1e-14)
-    assert quick.names == general.names
-    for name in "stderr", "r2", "aic", "residuals", "nobs":
-        assert_allclose(getattr(quick, name), getattr(general, name), rtol=1e-13)
-    assert pickle.loads(pickle.dumps(quick)).coef.tolist() == quick.coef.tolist()
-
-
 def test_nearly_collinear_columns_may_be_changed_after_the_fit(data):
     X, y = np.c_[data.x, data.x + 1e-6 * data.z], data.y.to_numpy()
     expected, fit = fr.lm(X, y).stderr, fr.lm(X, y)
@@ -141,8 +150,8 @@ def test_nearly_collinear_columns_may_be_changed_after_the_fit(data):
         _ = fit.residuals
 
 
-@pytest.mark.parametrize(("gap", "dtype"), [(0, "f8"), (1e-15, "f8"), (1e-8, "f4")])
-def test_aliases_are_left_to_the_general_way(data, gap, dtype):
-    X = np.c_[data.x, data.x + gap * data.z].astype(dtype)
+@pytest.mark.parametrize("gap", [0, 1e-15])
+def test_aliases_are_left_to_the_general_way(data, gap):
+    X = np.c_[data.x, data.x + gap * data.z]
     with pytest.warns(fr.RankWarning):
         assert np.isnan(fr.lm(X, data.y.to_numpy()).coef[2])

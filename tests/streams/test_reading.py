@@ -347,10 +347,10 @@ def test_partitioned_and_filtered_datasets(rows, tmp_path, format):
     assert_allclose(fr.lm(formula, positive).coef, fr.lm(formula, rows[rows.x > 0]).coef)
 
 
-def test_single_precision_rounding_is_no_signal(rows, tmp_path):
+def test_a_sum_that_float32_has_rounded_is_pointed_out(rows, tmp_path):
     table = rows[["y", "x", "z"]].astype("f4").eval("sum = x + z")
     for kind in "dataset", "lazyframe", "dask":
-        with pytest.warns(fr.RankWarning, match="sum"):
+        with pytest.warns(fr.FitWarning, match="The VIF of x, z, sum"):
             fr.lm("y ~ x + z + sum", as_kind(kind, table, tmp_path))
 
 

@@ -35,7 +35,13 @@ def _log(x: Any, base: Any = None) -> Any:
 
 
 def _round(x: Any, digits: Any = 0) -> Any:
-    return np.rint(x * 10.0**digits) / 10.0**digits
+    """Take the nearer of the decimals on either side, as floats, and the even one in a tie."""
+    digits = np.floor(digits + 0.5)
+    scale = 10.0**digits
+    below, above = np.floor(x * scale), np.ceil(x * scale)
+    down, up = x - below / scale, above / scale - x
+    nearer = np.where((down < up) | ((down == up) & (below % 2 == 0)), below, above) / scale
+    return np.where((digits > 0) & (abs(x * scale) >= 1e15), x, nearer)
 
 
 def if_else(test: Any, yes: Any, no: Any) -> Any:

@@ -16,12 +16,13 @@ import numpy as np
 
 from fastreg.data.few import Lookup, Plan
 from fastreg.data.formula.evaluator import Evaluator
-from fastreg.data.formula.expressions import Call, Name, Node, columns_in
+from fastreg.data.formula.expressions import COMPARISONS, Call, Name, Node, columns_in, walk
 from fastreg.data.formula.layout import Axes, term_width
 from fastreg.data.formula.source import FormulaDesign
 from fastreg.data.formula.terms import Variable
 from fastreg.data.formula.values import Numeric, Value, combine
 from fastreg.data.frames import Frame
+from fastreg.data.levels import places_among
 from fastreg.data.parts import Computed, Floats
 from fastreg.data.storage import BOOLEAN, CATEGORY, NUMBER, TEXT
 
@@ -32,8 +33,8 @@ def _look_up(design: FormulaDesign, variable: Variable, table: dict[str, Any]) -
     value = Evaluator(frame, {}, design.learnt, learning=False).evaluate(variable)
     if isinstance(value, Numeric):
         return value.rows(0, frame.n_rows)
-    places = {level: code for code, level in enumerate(design.levels[variable])}
-    return np.array([*(places.get(level, np.nan) for level in value.levels), np.nan])[value.codes]
+    places = np.array([*places_among(design.levels[variable], value.levels), -1])
+    return np.where(places < 0, np.nan, places)[value.codes]
 
 
 class _Compiler(Evaluator):
@@ -127,4 +128,14 @@ def compile_plan(design: FormulaDesign) -> Plan | None:
         first += term_width(axes)
     operands = np.array(dense + coded, np.int64).reshape(-1, 5)
     labels = {name for name, kind in design.learnt.kinds.items() if kind in (TEXT, CATEGORY)}
-    return Plan(compiler.lines, compiler.steps, compiler.current, operands, offset, labels)
+    compared = {
+        side.name
+        for variable in (*formula.variables, *formula.offsets)
+        for call in walk(variable.node)
+        if isinstance(call, Call) and call.function in COMPARISONS
+        for side in call.arguments
+        if isinstance(side, Name) and design.learnt.kinds[side.name] == NUMBER
+    }
+    return Plan(
+        compiler.lines, compiler.steps, compiler.current, operands, offset, labels, compared
+    )

@@ -10,16 +10,17 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.design import Functions
-from fastreg.data.factors import Factor, Level, make_factor, plain_level
+from fastreg.data.factors import Factor, make_factor
 from fastreg.data.formula import bases, values
 from fastreg.data.formula.arithmetic import ROW_FUNCTIONS, if_else
-from fastreg.data.formula.expressions import Call, Literal, Name, Node
+from fastreg.data.formula.expressions import COMPARISONS, Call, Literal, Name, Node
 from fastreg.data.formula.supplied import SuppliedCall
 from fastreg.data.formula.terms import Variable
 from fastreg.data.formula.values import Numeric, Value, combine
 from fastreg.data.frames import Frame
+from fastreg.data.levels import EXACT_UP_TO, Level, places_among, plain_level
 from fastreg.data.parts import Computed
-from fastreg.data.storage import BOOLEAN, CATEGORY, TEXT, as_column
+from fastreg.data.storage import BOOLEAN, CATEGORY, TEXT, as_column, has_rounded_labels
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Learnt:
     kinds: dict[str, str] = field(default_factory=dict)  # by column
     numbers: dict[Call, tuple[float, ...]] = field(default_factory=dict)  # moments and bases
     row_wise: dict[str, bool] = field(default_factory=dict)  # by supplied function
+    looks_ahead: set[str] = field(default_factory=set)  # those of them that read later rows
 
 
 class Evaluator:
@@ -65,7 +67,7 @@ class Evaluator:
     def _value(self, node: Node) -> Value:
         if isinstance(node, Literal):
             if isinstance(node.value, str):
-                return values.text_constant(node.value, self._n_rows)
+                return values.level_constant(plain_level(node.value) or "", self._n_rows)
             return values.constant(node.value, logical=isinstance(node.value, bool))
         if node not in self._values:
             self._values[node] = self._column(node) if isinstance(node, Name) else self._call(node)
@@ -123,7 +125,11 @@ class Evaluator:
 
     def _constant(self, node: Node, name: str) -> Level:
         if isinstance(node, Literal) and isinstance(node.value, str):
-            return node.value.strip()
+            return plain_level(node.value) or ""
+        if isinstance(node, Literal) and type(node.value) is int:
+            return node.value
+        if isinstance(node, Call) and node.function == "-" and len(node.children) == 1:
+            return -self._number({name: node.children[0]}, name, 0)
         value = self._value(node)
         level = None
         if isinstance(value, Numeric) and not value.inputs and value.width is None:
@@ -138,7 +144,7 @@ class Evaluator:
         option = self._constant(arguments[name], name) if name in arguments else default
         if isinstance(option, str):
             raise self._error(f"{name} cannot be text; remove the quotes from {option!r}.")
-        return option
+        return option if isinstance(option, int) else float(option)
 
     def _constants(self, node: Node, name: str) -> list[Level]:
         listed = isinstance(node, Call) and node.function == "c"
@@ -149,6 +155,8 @@ class Evaluator:
         if isinstance(node, Name):
             self.kind(node.name)
             return self._frame.factor(node.name)
+        if isinstance(node, Call) and node.function == "I" and "I" not in self._functions:
+            return self._factor(self._bind(node, ["x"])["x"])
         value = self._value(node)
         if isinstance(value, Factor):
             return value
@@ -209,6 +217,11 @@ class Evaluator:
 
     def _statistic(self, call: Call) -> Numeric:
         x = self._vector(self._bind(call, ["x", "na.rm"], 1)["x"])
+        if self._learning and len(call.arguments) > 1 and call.function != "sd":
+            advice = f" To compare row by row, write p{call.function}()." * (
+                call.function != "mean"
+            )
+            raise self._error(f"{call.function}() takes one column, and gives one number.{advice}")
         spread = bases.Spread(*self._learn(call, x))
         return values.constant(getattr(spread, call.function))
 
@@ -216,7 +229,7 @@ class Evaluator:
         arguments = self._bind(call, ["x", "center", "scale"], 2)
         x = self._vector(arguments["x"])
         centre, unit = (self._number(arguments, name, True) for name in ("center", "scale"))
-        n, mean, sd, _, _ = self._learn(call, x)
+        n, mean, sd, *_ = self._learn(call, x) if centre is True or unit is True else (0, 0, 0)
         centre = mean if centre is True else centre
         if unit is True:  # R's root mean square about the centre
             unit = float(np.hypot(sd, (mean - centre) * np.sqrt(n / max(n - 1, 1))))
@@ -268,25 +281,56 @@ class Evaluator:
         looked_up = Computed(lambda start, stop: table.take(factor.codes[start:stop]))
         return Numeric(looked_up.compute, (looked_up,), logical=True)
 
-    def _equality(self, call: Call) -> Numeric:
-        if not any(map(self._is_factor, call.arguments)):
-            return self._row_function(call)
-        numbering: dict[str, int] = {}
-        sides = [
-            self._by_level(
-                factor,
-                [numbering.setdefault(str(level), len(numbering)) for level in factor.levels],
-                np.nan,
-            )
-            for factor in map(self._factor, call.arguments)
+    def _comparison(self, call: Call) -> Numeric:
+        """Compare two sides as the labels that they would be."""
+        nodes, test = call.arguments, ROW_FUNCTIONS[call.function].apply
+        if len(nodes) == 2 and call.function in ("==", "!=") and any(map(self._is_factor, nodes)):
+            left, right = map(self._factor, nodes)
+            ranks = [range(len(left.levels)), places_among(left.levels, right.levels)]
+        elif len(nodes) == 2 and (ids := self._large_ids(nodes)):
+            left, right = ids
+            rank = {level: k for k, level in enumerate(sorted({*left.levels, *right.levels}))}
+            ranks = [[rank[level] for level in factor.levels] for factor in ids]
+        else:
+            sides = [self._vector(node) for node in self._operands(call)]
+            for j in (0, 1) if len(sides) == 2 else ():
+                if sides[j].inputs and not sides[1 - j].inputs:
+                    constant = float(sides[1 - j].rows(0, 1)[0])
+                    sides[j] = values.as_label_near(sides[j], constant, self._float_type(nodes[j]))
+            return combine(test, *sides, logical=True)
+        looked_up = map(self._by_level, (left, right), ranks, (np.nan, np.nan))
+        return combine(test, *looked_up, logical=True)
+
+    def _float_type(self, node: Node) -> Any:
+        return self._frame.column(node.name).float_type if isinstance(node, Name) else None
+
+    def _large_ids(self, nodes: Sequence[Node]) -> list[Factor] | None:
+        """Return columns and constants as factors, if float64 could confuse some of them."""
+        sides = list(map(self._vector, nodes))
+        if any(
+            side.inputs and not isinstance(node, Name)
+            for node, side in zip(nodes, sides, strict=True)
+        ):
+            return None
+        constants = [side.rows(0, 1)[0] for side in sides if not side.inputs]
+        if not all(EXACT_UP_TO <= abs(constant) < np.inf for constant in constants):
+            return None
+        columns = [self._frame.column(node.name) for node in nodes if isinstance(node, Name)]
+        if not (constants or any(map(has_rounded_labels, columns))):
+            return None
+        return [
+            self._factor(node)
+            if side.inputs
+            else values.level_constant(self._constant(node, "each side"), self._n_rows)
+            for node, side in zip(nodes, sides, strict=True)
         ]
-        return combine(ROW_FUNCTIONS[call.function].apply, *sides, logical=True)
 
     def _membership(self, call: Call) -> Numeric:
         arguments = self._bind(call, ["x", "table"])
-        wanted = set(map(str, self._constants(arguments["table"], "the right side of %in%")))
+        wanted = self._constants(arguments["table"], "the right side of %in%")
         factor = self._factor(arguments["x"])
-        return self._by_level(factor, [str(level) in wanted for level in factor.levels], False)
+        places = places_among(wanted, factor.levels)
+        return self._by_level(factor, [place >= 0 for place in places], False)
 
     def _is_na(self, call: Call) -> Numeric:
         node = self._bind(call, ["x"])["x"]
@@ -316,6 +360,8 @@ class Evaluator:
         if self._learning:
             row_wise = self._learnt.row_wise
             row_wise[name] = row_wise.get(name, True) and evaluated.is_row_wise()
+            if not row_wise[name] and evaluated.looks_ahead():
+                self._learnt.looks_ahead.add(name)
         return value
 
     def _plain(self, node: Node) -> Any:
@@ -334,12 +380,12 @@ class Evaluator:
 
 def baseline_first(levels: Sequence[Level], baseline: Level, label: str) -> list[int]:
     """Return the places of the levels, with the baseline's moved to the front."""
-    order = sorted(range(len(levels)), key=lambda code: str(levels[code]) != str(baseline))
-    if not levels or str(levels[order[0]]) != str(baseline):
+    (first,) = places_among(levels, [baseline])
+    if first < 0:
         raise ValueError(
             f"In the formula's {label}: ref={baseline!r} is not among the levels {levels[:10]}."
         )
-    return order
+    return [first, *range(first), *range(first + 1, len(levels))]
 
 
 _STATISTICS = "mean", "sd", "min", "max"
@@ -355,7 +401,7 @@ _SPECIAL: dict[str, Callable[[Evaluator, Call], Value]] = {
     "is.na": Evaluator._is_na,
     "ifelse": Evaluator._ifelse,
     **dict.fromkeys(("&", "|"), Evaluator._connective),
-    **dict.fromkeys(("==", "!="), Evaluator._equality),
+    **dict.fromkeys(COMPARISONS, Evaluator._comparison),
     **dict.fromkeys(("factor", "as.factor", "C"), Evaluator._as_factor),
     **dict.fromkeys(_STATISTICS, Evaluator._statistic),
 }

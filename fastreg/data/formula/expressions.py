@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fastreg.data.formula.tokens import Tokens
+from fastreg.data.levels import EXACT_UP_TO
 
 MAX_DEPTH = 50
 
@@ -120,7 +121,9 @@ class ExpressionParser:
             raise tokens.unexpected("a name or a number")
         tokens.advance()
         if token.kind == "number":
-            return Literal(float(token.text.removesuffix("L")))
+            number = float(digits := token.text.removesuffix("L"))
+            is_id = EXACT_UP_TO <= number < 1e308 and digits.isdecimal()
+            return Literal(int(digits) if is_id else number)
         if token.kind == "string":
             return Literal(token.content)
         if token.kind == "name" and tokens.accept("("):

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.data.factors import Level
 from fastreg.data.formula.expressions import Name
 from fastreg.data.formula.terms import Formula, Term, Variable
 from fastreg.data.formula.tokens import backticked
+from fastreg.data.levels import Level
 from fastreg.data.limits import check_width
 from fastreg.data.parts import Array, Coded, Computed, Dense, Floats, Integers, Part, Values, take
 
@@ -140,14 +140,13 @@ def _names(axes: Axes, *, quote: bool) -> list[str]:
 def make_parts(
     layout: Sequence[Axes],
     widths: Sequence[int],
-    shared: Sequence[bool],
     numbers: Mapping[Variable, Values],
     factors: Mapping[Variable, Recoded],
 ) -> list[Part]:
-    """Return the parts of all the terms. A `shared` term reads a column that another does."""
+    """Return the parts of all the terms."""
     parts: list[Part] = []
     first, positions = 1, np.arange(sum(widths) + 1)
-    for axes, width, is_shared in zip(layout, widths, shared, strict=True):
+    for axes, width in zip(layout, widths, strict=True):
         if len(axes) == 1 and axes[0].levels is None:
             values = numbers[axes[0].variable]
         elif any(axis.levels is not None for axis in axes):
@@ -156,7 +155,7 @@ def make_parts(
         else:
             values = _product([numbers[axis.variable] for axis in axes])
         if values is not None:
-            parts.append(Dense(values, positions[first : first + width], is_shared))
+            parts.append(Dense(values, positions[first : first + width]))
         first += width
     return parts
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastreg.arguments import check_missing
 from fastreg.data.design import Columns, Functions
-from fastreg.data.factors import Level, occurring
+from fastreg.data.factors import occurring
 from fastreg.data.formula import layout
 from fastreg.data.formula.evaluator import Evaluator, Learnt
 from fastreg.data.formula.expressions import Call
@@ -19,8 +19,11 @@ from fastreg.data.formula.parser import bound_columns, parse, parse_change
 from fastreg.data.formula.terms import Formula, Term, Variable
 from fastreg.data.formula.variables import Variables, missing_rows
 from fastreg.data.frames import Frame, is_frame
+from fastreg.data.levels import Level, places_among
 from fastreg.data.parts import Mask, Values
+from fastreg.data.storage import CATEGORY, TEXT
 from fastreg.data.streams import StreamFrame, as_stream, refuse_streams
+from fastreg.data.text import has_plain_numbers
 from fastreg.lazy import lazy
 
 Levels = Mapping[Variable, tuple[Level, ...]]
@@ -38,6 +41,7 @@ class FormulaDesign:
     functions: Functions  # only those that the formula calls
     missing: str
     array_design: Any  # of the (X, y) that the formula was applied to, if it was
+    ordered: tuple[Variable, ...] = ()  # the factors whose levels have an order of size
 
     @property
     def intercept(self) -> bool:
@@ -167,12 +171,12 @@ class FormulaSource(Reformulable):
         super().__init__(formula, frame, functions, missing, exclude)
         self.n_rows, formula = frame.n_rows, self.formula
         self._design, self._training = design, training
-        self._learnt = design.learnt if design else Learnt()
+        self.learnt = design.learnt if design else Learnt()
         learning = design is None
         if learning and not frame.n_rows:
             raise ValueError("data has no rows, so there is nothing to fit.")
 
-        evaluator = Evaluator(frame, self._functions, self._learnt, learning=learning)
+        evaluator = Evaluator(frame, self._functions, self.learnt, learning=learning)
         self._variables = variables = Variables(frame, evaluator, checking=learning)
         self._response: Values | None = None
         self.response_width = 1
@@ -182,6 +186,9 @@ class FormulaSource(Reformulable):
         for variable in formula.variables:
             variables.add_predictor(variable)
         self._offset = variables.read_offset(formula.offsets)
+        for name, kind in self.learnt.kinds.items() if learning else ():
+            if kind == TEXT and has_plain_numbers(frame.factor(name).levels):
+                self.learnt.kinds[name] = CATEGORY
         if design and design.functions:
             _check_same_shape(design, variables)
 
@@ -196,8 +203,8 @@ class FormulaSource(Reformulable):
         design = self._design or self._learn_design(keep)
         recoded = {}
         for variable, factor in variables.factors.items():
-            place = {level: code for code, level in enumerate(design.levels[variable])}
-            places = np.array([place.get(level, -1) for level in factor.levels] or [-1], np.int64)
+            found = places_among(design.levels[variable], factor.levels)
+            places = np.array(found or [-1], np.int64)
             recoded[variable] = layout.Recoded(factor.codes, places)
             if self._design and places.min() < 0:
                 keep = self._without_unseen(variable, recoded[variable], design, keep)
@@ -206,7 +213,6 @@ class FormulaSource(Reformulable):
         parts = layout.make_parts(
             design.axes,
             design.term_widths,
-            design.formula.shares_columns,
             variables.numbers,
             recoded,
         )
@@ -269,24 +275,25 @@ class FormulaSource(Reformulable):
         for variable, found in levels.items():
             check_two_levels(variable, found)
         axes = layout.lay_out(self.formula, levels, variables.widths)
-        used = {name: self._functions[name] for name in self._learnt.row_wise}
+        used = {name: self._functions[name] for name in self.learnt.row_wise}
         dropped = {
             variable: tuple(sorted(set(factor.levels).difference(levels[variable])))
             for variable, factor in variables.factors.items()
         }
         return FormulaDesign(
             self.formula,
-            self._learnt,
+            self.learnt,
             levels,
             dropped,
             axes,
             used,
             self._missing,
             self.frame.array_design,
+            tuple(variable for variable, factor in variables.factors.items() if factor.ordered),
         )
 
     def _no_complete_rows(self) -> ValueError:
-        names = [*self._learnt.kinds]
+        names = [*self.learnt.kinds]
         names += (name for other in self.formula.subtracted for name in other.columns)
         counts = {name: int(self.frame.column(name).missing().sum()) for name in names}
         for variable, factor in self._variables.factors.items():
@@ -306,8 +313,7 @@ class FormulaSource(Reformulable):
         offending = unseen if keep is None else unseen & keep
         levels = self._variables.factors[variable].levels
         if self._training:  # the gap that dropped these rows may be in the weights
-            dropped = set(design.dropped_levels[variable])
-            is_new = np.array([*(level not in dropped for level in levels), False])
+            is_new = np.array([*places_among(design.dropped_levels[variable], levels), 0]) < 0
             offending = offending & is_new[factor.codes]
         for values in self.numbers.values() if offending.any() else ():
             offending = offending & ~missing_rows(values, self.n_rows)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from fastreg.data.design import Functions
 from fastreg.data.events import EventFrame, check_two_labels
-from fastreg.data.factors import Factor, Level
+from fastreg.data.factors import Factor
 from fastreg.data.formula import layout
 from fastreg.data.formula.bases import Blocks
 from fastreg.data.formula.evaluator import LEARNING_FUNCTIONS, Evaluator, Learnt, baseline_first
@@ -23,13 +23,14 @@ from fastreg.data.formula.source import FormulaDesign, FormulaSource, Reformulab
 from fastreg.data.formula.terms import Formula, Variable
 from fastreg.data.formula.variables import warn_of_undefined
 from fastreg.data.frames import Frame
+from fastreg.data.levels import Level
 from fastreg.data.limits import MAX_SUMMARY_COLUMNS
 from fastreg.data.parts import Mask
-from fastreg.data.storage import TEXT
+from fastreg.data.storage import CATEGORY, TEXT
 from fastreg.data.streams.labels import Labels
 from fastreg.data.streams.sources import Reader, StreamSource
 from fastreg.data.streams.stream import Batch, StreamFrame
-from fastreg.data.text import check_text
+from fastreg.data.text import check_text, has_plain_numbers
 from fastreg.lazy import lazy
 
 
@@ -259,6 +260,14 @@ class StreamFormulaSource(Reformulable, StreamSource):
                 widths[variable] = value.width
         axes, learnt = layout.lay_out(self.formula, levels, widths), student.learnt
         used = {name: self._functions[name] for name in learnt.row_wise}
+        mixed = (
+            variable.node.name
+            for variable, found in levels.items()
+            if isinstance(variable.node, Name)
+            and learnt.kinds[variable.node.name] == TEXT
+            and has_plain_numbers(found)
+        )
+        learnt = replace(learnt, kinds=learnt.kinds | dict.fromkeys(mixed, CATEGORY))
         return FormulaDesign(self.formula, learnt, levels, dropped, axes, used, self._missing, None)
 
     def reader(self, design: Any) -> Reader:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.factors import plain_level
 from fastreg.data.formula.values import Value, stored
+from fastreg.data.levels import plain_level
 from fastreg.data.parts import Array, take
 from fastreg.data.storage import BOOLEAN, CATEGORY, NUMBER, TEXT, as_column
 
@@ -45,8 +45,16 @@ class SuppliedCall:
 
     def is_row_wise(self) -> bool:
         """Test whether a few rows, taken alone and backwards, get the values they got before."""
+        return self._repeats_on(self._probes(len(self._result)))
+
+    def looks_ahead(self) -> bool:
+        """Test whether the first rows get other values without the later ones."""
+        n_rows = len(self._result)
+        return not self._repeats_on([slice(n_rows // 2), slice(n_rows - 1)])
+
+    def _repeats_on(self, probes: Sequence[slice | Array]) -> bool:
         whole = np.asarray(self._result)
-        for rows in self._probes(len(whole)):
+        for rows in probes:
             try:
                 again = np.asarray(self._on_rows(rows))
             except Exception:  # whatever it is, the function needs the other rows

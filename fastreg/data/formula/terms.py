@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
@@ -85,13 +84,6 @@ class Formula:
     def variables(self) -> tuple[Variable, ...]:
         """The variables of the terms, in order of first appearance."""
         return tuple(dict.fromkeys(variable for term in self.terms for variable in term.variables))
-
-    @lazy
-    def shares_columns(self) -> tuple[bool, ...]:
-        """For each term, whether another reads one of its columns."""
-        inputs = [{name for each in term.variables for name in each.columns} for term in self.terms]
-        uses = Counter(name for names in inputs for name in names)
-        return tuple(any(uses[name] > 1 for name in names) for names in inputs)
 
     def with_terms(self, terms: Iterable[Term]) -> Formula:
         """Return the formula that has these terms instead, in R's order."""

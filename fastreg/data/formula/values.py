@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.factors import Factor, make_factor, row_ranges
+from fastreg.data.levels import Level, plain_level
 from fastreg.data.parts import Array, Floats, Values, take
 
 
@@ -89,8 +91,25 @@ def truth_codes(numeric: Numeric, n_rows: int) -> Array:
     return codes
 
 
-def text_constant(text: str, n_rows: int) -> Factor:
-    return Factor(np.broadcast_to(np.int8(0), n_rows), (text.strip(),))
+def level_constant(level: Level, n_rows: int) -> Factor:
+    return Factor(np.broadcast_to(np.int8(0), n_rows), (level,))
+
+
+def as_label_near(numeric: Numeric, constant: float, float_type: Any) -> Numeric:
+    """Replace by their label the values that could be on the wrong side of a constant."""
+    if not 0 < abs(constant) < 1e15:
+        return numeric
+    if float_type in (np.float32, np.float16):
+        with np.errstate(over="ignore"):
+            centre, reach, label = (
+                float(float_type(constant)),
+                0.0,
+                plain_level(float_type(constant)),
+            )
+    else:  # those that agree with it to 15 digits
+        label = centre = float(plain_level(constant))  # type: ignore[arg-type]
+        reach, label = 0.5 * 10.0 ** (math.floor(math.log10(abs(centre))) - 14), constant
+    return combine(lambda x: np.where(abs(x - centre) <= reach, float(label), x), numeric)  # type: ignore[arg-type]
 
 
 def choose(test: Array, if_true: Factor, if_false: Factor) -> Factor:

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 import dask
 import numpy as np
 
-from fastreg.data.storage import is_instance
+from fastreg.data.frames import read_numbers
+from fastreg.data.parts import take
+from fastreg.data.storage import CATEGORY, TEXT, as_column, is_instance
 from fastreg.data.streams.stream import Audit, Batch, Key, Stream
 from fastreg.lazy import lazy
 from fastreg.progress import Progress
@@ -99,6 +101,8 @@ def _compute(root: Any, leaves: Sequence[Any]) -> Any:
 
 
 class _DaskStream(Stream):
+    has_separate_chunks = True
+
     def __init__(self) -> None:
         super().__init__()
         self._lengths: list[int] | None = None
@@ -174,8 +178,33 @@ class _DaskStream(Stream):
         return da.concatenate(blocks)
 
 
-def _unpack_blocks(labels: Sequence[str], X: Any, *vectors: Any) -> tuple[Any, dict[str, Any]]:
-    return X, dict(zip(labels, vectors, strict=True))
+def _unpack_blocks(levels: dict[str, Any], X: Any, *vectors: Any) -> tuple[Any, dict[str, Any]]:
+    """`levels` has an item for each vector: None, unless its values are codes."""
+    found = dict(zip(levels, vectors, strict=True))
+    for label, own in levels.items():
+        if own is not None:
+            import pandas as pd
+
+            found[label] = pd.Categorical.from_codes(found[label], pd.Index(own, object))
+    return X, found
+
+
+def _as_blocks(value: Any, label: str) -> tuple[Any, Any]:
+    """Return a vector as a Dask array of NumPy's values, and the levels if those are codes."""
+    import dask.array as da
+
+    if is_instance(value, "dask.dataframe", "Series") and not isinstance(value.dtype, np.dtype):
+        if value.dtype.kind in "biuf":
+            return value.astype(float).values, None
+        known = value.astype("category").cat.as_known()
+        if value.dtype.name != "category":
+            known = known.cat.reorder_categories(known.cat.categories.sort_values())
+        return known.cat.codes.values, known.cat.categories.tolist()
+    if dask.is_dask_collection(value) or np.ndim(value) != 1:
+        return da.asarray(getattr(value, "values", value)), None
+    if (column := as_column(value, label)).kind not in (TEXT, CATEGORY):
+        return da.asarray(take(read_numbers(value, label, len(column), None), 0, len(column))), None
+    return da.asarray((factor := column.factor()).codes), factor.levels
 
 
 class _ArrayStream(_DaskStream):
@@ -190,22 +219,24 @@ class _ArrayStream(_DaskStream):
             )
         if X.ndim not in (1, 2):
             raise ValueError(f"X must have rows and columns, but its shape is {X.shape}.")
+        if np.isnan(X.shape[-1]) and X.ndim == 2:
+            raise ValueError("X has an unknown number of columns. Call X.compute_chunk_sizes().")
         self._X = X[:, None] if X.ndim == 1 else X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
         self._vectors: dict[str, Any] = {}
+        self._levels: dict[str, Any] = {}
         if not np.isnan(X.shape[0]):
             self.known_rows, self._lengths = X.shape[0], list(X.chunks[0])
 
     @property
     def head(self) -> Batch:
-        vectors = {label: np.zeros(0, vector.dtype) for label, vector in self._vectors.items()}
-        return Batch(np.zeros((0, self._X.shape[1]), self._X.dtype), 0, 0, "X", vectors)
+        X = np.zeros((0, self._X.shape[1]), self._X.dtype)
+        vectors = (np.zeros(0, vector.dtype) for vector in self._vectors.values())
+        return Batch(X, 0, 0, "X", _unpack_blocks(self._levels, X, *vectors)[1])
 
     def attach(self, label: str, value: Any) -> Key:
-        import dask.array as da
-
         if value is None or isinstance(value, str):
             return value or False
-        vector, X = da.asarray(getattr(value, "values", value)), self._X
+        (vector, levels), X = _as_blocks(value, label), self._X
         if vector.shape[1:] not in ((), (1,)) or not vector.ndim:
             raise ValueError(
                 f"{label} has shape {vector.shape}; with a Dask array, give one value for each row."
@@ -223,11 +254,11 @@ class _ArrayStream(_DaskStream):
                 f"{label} and X are cut into other chunks, of unknown sizes. "
                 "Call .compute_chunk_sizes() on both."
             )
-        self._vectors[label] = vector
+        self._vectors[label], self._levels[label] = vector, levels
         return True
 
     def _job(self, task: Callable[[Batch], Any], merge: Any = None) -> _Job:
-        return _Job(task, merge, functools.partial(_unpack_blocks, tuple(self._vectors)))
+        return _Job(task, merge, functools.partial(_unpack_blocks, dict(self._levels)))
 
     def _partitions(self, columns: Collection[str]) -> list[tuple[Any, ...]]:
         # Optimised apart, X and y would each compute what they have in common.

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastreg.data.frames import Frame
 from fastreg.data.parts import Array, take
-from fastreg.data.storage import BOOLEAN, NUMBER, Column, as_column
+from fastreg.data.storage import BOOLEAN, NUMBER, Column, as_column, has_rounded_labels
 from fastreg.data.streams.stream import Batch, Stream
 
 
@@ -21,7 +21,9 @@ def collect(stream: Stream, columns: Collection[str]) -> Batch:
     def copied(batch: Batch) -> list[tuple[Any, dict[str, Array]]]:
         vectors = {label: _plain(as_column(v, label)) for label, v in (batch.vectors or {}).items()}
         if not is_table:
-            return [({"X": np.array(batch.table)}, vectors)]
+            X = batch.table
+            X = np.ma.filled(X.astype(float), np.nan) if np.ma.isMaskedArray(X) else np.array(X)
+            return [({"X": X}, vectors)]
         frame = Frame(batch.table)
         return [({n: _plain(frame.column(n)) for n in frame.names if n in columns}, vectors)]
 
@@ -33,7 +35,7 @@ def collect(stream: Stream, columns: Collection[str]) -> Batch:
 
 
 def _plain(column: Column) -> Array:
-    if column.kind in (NUMBER, BOOLEAN):
-        return np.array(take(column.numbers(), 0, len(column)))
+    if column.kind in (NUMBER, BOOLEAN) and not has_rounded_labels(column):
+        return np.array(take(column.numbers(), 0, len(column)), column.float_type)
     factor = column.factor()
     return np.array([*factor.levels, None], object)[factor.codes]

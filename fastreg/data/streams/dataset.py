@@ -50,13 +50,26 @@ class DatasetStream(QueryStream):
 
     def _schema(self, columns: Collection[str]) -> Any:
         schema = self._dataset.schema
-        return pa.schema(map(schema.field, in_order(schema.names, columns)))
+        names = in_order(schema.names, columns)
+        return pa.schema([(name, _roomy(schema.field(name).type)) for name in names])
+
+    @lazy
+    def _folder_levels(self) -> dict[str, Any]:
+        """The order of each partition's labels, if it has one."""
+        folders = getattr(self._dataset, "partitioning", None)
+        levels = getattr(folders, "dictionaries", None)
+        return dict(zip(folders.schema.names, levels, strict=True)) if folders and levels else {}
 
     @lazy
     def _parts(self) -> list[_Part]:
-        """There are none unless all the files are Parquet, whose footers tell their lengths."""
+        """There are none unless all the files are Parquet, whose footers tell their lengths.
+
+        Any options for reading them are left to Arrow's scanner, which knows them all.
+        """
         parts: list[_Part] = []
         if not all(isinstance(each, ds.ParquetFileFragment) for each in self._fragments):
+            return parts
+        if self._fragments and not self._fragments[0].format.equals(ds.ParquetFileFormat()):
             return parts
         for file in self._fragments:
             with naming(file.path, *_DAMAGE):
@@ -75,15 +88,15 @@ class DatasetStream(QueryStream):
     def _read(self, columns: Collection[str]) -> Generator[Read, None, None]:
         schema = self._schema(columns)
         for part in self._parts:
-            yield from _read_part(part, schema, use_threads=True)
+            yield from _read_part(part, schema, self._folder_levels, use_threads=True)
         for number, fragment in enumerate(() if self._parts else self._fragments):
             name = getattr(fragment, "path", None) or f"part {number} of the dataset"
             with naming(name, *_DAMAGE):
                 options = {"columns": schema.names, "batch_readahead": 2, "fragment_readahead": 1}
                 if fragment is not self._dataset:
-                    _partition_keys(fragment, schema, name)
                     options["schema"] = self._dataset.schema
-                yield from _gathered(fragment.to_batches(**options), name, len(schema))
+                scanned = fragment.scanner(**options).scan_batches()
+                yield from _gathered(_checked(scanned, schema), name, len(schema))
 
     def reduce(
         self,
@@ -101,7 +114,9 @@ class DatasetStream(QueryStream):
 
         def results(part: _Part) -> Iterator[T]:
             first_row = part.first_row
-            for table, length, name, _ in _read_part(part, schema, use_threads=share > 1):
+            for table, length, name, _ in _read_part(
+                part, schema, self._folder_levels, use_threads=share > 1
+            ):
                 yield Batch(table, length, first_row, name, threads=share).attempt(task)
                 progress.advance(length)
                 first_row += length
@@ -126,7 +141,7 @@ class DatasetStream(QueryStream):
         return total
 
 
-def _partition_keys(fragment: Any, schema: Any, name: str) -> dict[str, Any]:
+def _partition_keys(fragment: Any, schema: Any, name: str | None) -> dict[str, Any]:
     """Return the values that a file's folders give. Any other column must be in the file."""
     known = ds.get_partition_keys(fragment.partition_expression)
     if lacking := {*schema.names} - {*fragment.physical_schema.names, *known}:
@@ -137,13 +152,32 @@ def _partition_keys(fragment: Any, schema: Any, name: str) -> dict[str, Any]:
     return known
 
 
-def _repeated(key: Any, dtype: Any, n_rows: int) -> Any:
-    if pa.types.is_dictionary(dtype):
-        return _repeated(key, dtype.value_type, n_rows).dictionary_encode()
-    return pa.repeat(pa.scalar(key, dtype), n_rows)
+def _checked(scanned: Iterable[Any], schema: Any) -> Iterator[Any]:
+    """Yield a scanner's batches, each from a file that has all the columns."""
+    last = None
+    for batch, fragment in scanned:
+        if (path := getattr(fragment, "path", None)) != last:
+            _partition_keys(fragment, schema, last := path)
+        yield batch.cast(schema)
 
 
-def _read_part(part: _Part, schema: Any, *, use_threads: bool) -> Iterator[Read]:
+def _roomy(dtype: Any) -> Any:
+    """Return a type in which batches can be joined: each may have a dictionary of its own."""
+    is_coded = pa.types.is_dictionary(dtype)
+    return pa.dictionary(pa.int32(), dtype.value_type, dtype.ordered) if is_coded else dtype
+
+
+def _repeated(key: Any, dtype: Any, levels: Any, n_rows: int) -> Any:
+    if not pa.types.is_dictionary(dtype):
+        return pa.repeat(pa.scalar(key, dtype), n_rows)
+    levels = pa.array([key], dtype.value_type) if levels is None else levels
+    code = None if key is None else levels.index(key).as_py()
+    return pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(code, pa.int32()), n_rows), levels)
+
+
+def _read_part(
+    part: _Part, schema: Any, levels: dict[str, Any], *, use_threads: bool
+) -> Iterator[Read]:
     """Decode a little at a time. Arrow's scanner would hold several whole row groups."""
     fragment, name = part.file, part.file.path
 
@@ -151,7 +185,7 @@ def _read_part(part: _Part, schema: Any, *, use_threads: bool) -> Iterator[Read]
         if batch.schema.equals(schema):
             return batch
         columns = [
-            _repeated(known[field.name], field.type, batch.num_rows)
+            _repeated(known[field.name], field.type, levels.get(field.name), batch.num_rows)
             if field.name in known
             else batch[field.name]
             for field in schema

@@ -8,8 +8,9 @@ from operator import add
 
 import numpy as np
 
-from fastreg.data.factors import Factor, Level
+from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame, is_frame, read_factor
+from fastreg.data.levels import Level
 from fastreg.data.limits import MAX_COLUMNS
 from fastreg.data.streams.stream import Batch, Key, Stream
 

@@ -55,6 +55,10 @@ def naming(name: str, *errors: type[Exception]) -> Iterator[None]:
 class LazyFrameStream(QueryStream):
     def __init__(self, query: Any) -> None:
         super().__init__()
+        if not hasattr(query, "collect_batches"):
+            raise ImportError(
+                "A LazyFrame needs polars 1.35 or later. Upgrade it, or call collect()."
+            )
         self._query = query
 
     def _empty(self) -> Any:

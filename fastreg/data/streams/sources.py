@@ -12,8 +12,8 @@ import numpy as np
 from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Design, Source
 from fastreg.data.events import check_two_labels, event_numbers
-from fastreg.data.factors import Level
 from fastreg.data.frames import Frame
+from fastreg.data.levels import Level
 from fastreg.data.parts import Mask, Values
 from fastreg.data.storage import CATEGORY, TEXT, as_column
 from fastreg.data.streams.labels import factor_in, learn_levels

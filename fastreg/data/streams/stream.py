@@ -54,6 +54,7 @@ class Stream:
 
     is_table = True  # rather than a matrix
     is_repeatable = True
+    has_separate_chunks = False  # each one's results may be computed alone, with no audit of all
     summary: Moments | None = None  # if that is all that is left of the rows
     design: Any = None  # the summary's
     n_dropped = 0  # from the summary

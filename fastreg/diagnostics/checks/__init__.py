@@ -6,6 +6,7 @@ few rows the first condition binds, and with millions the second.
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from fastreg.diagnostics.checks import generalised, model, residuals, rows
@@ -32,6 +33,7 @@ def run_checks(subject: Subject, order_by: Any) -> dict[str, Finding]:
     family, evidence = subject.generalised, None
     if family is not None and order_by is not None:
         raise ValueError("order_by is for least squares; no check of a GLM depends on order.")
+    whole = subject = replace(subject, counts_rows=bool(family and family.is_binary))
     if (stream_rows := subject.rows).stream is not None:
         if order_by is not None:
             stream_rows.require_host("order_by")
@@ -39,7 +41,7 @@ def run_checks(subject: Subject, order_by: Any) -> dict[str, Finding]:
             subject = subject.on(stream_rows.collected())  # type: ignore[attr-defined]
     order = None if order_by is None else subject.ordered(order_by)
     if not subject.degenerate:
-        evidence = Evidence(subject, order)
+        evidence = Evidence(subject, order, whole)
     findings = {"sample size": model.sample_size(subject, evidence)}
     if family is not None:
         findings["separation"] = generalised.separation(family)

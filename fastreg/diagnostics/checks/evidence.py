@@ -11,6 +11,7 @@ from fastreg.data.parts import Floats, Integers
 from fastreg.diagnostics.checks.finding import ALPHA
 from fastreg.diagnostics.influence import Deletion
 from fastreg.diagnostics.scores import Scores
+from fastreg.diagnostics.serial import LAGS
 from fastreg.diagnostics.subject import Block, Subject
 from fastreg.diagnostics.survey import Survey, Surveyed
 from fastreg.passes.chunks import add_each
@@ -29,6 +30,7 @@ class Counts(NamedTuple):
     alone: int  # with a leverage of 1
     events: float  # the weighted total of a generalised fit's response
     trials: float  # and of its weights
+    lagged: Floats  # the products of residuals 1 to LAGS rows apart, within blocks
     steps: float  # the squared differences of successive residuals
 
 
@@ -49,11 +51,12 @@ class _Taken(NamedTuple):
 
 
 class Evidence:
-    def __init__(self, subject: Subject, order: Integers | None) -> None:
+    def __init__(self, subject: Subject, order: Integers | None, whole: Subject) -> None:
+        """`whole` is the subject itself, or that of the stream which it was collected from."""
         from scipy.special import chdtri, stdtrit
 
-        self.subject, self.order = subject, order
-        generalised, n = subject.generalised, subject.nobs
+        self.subject, self.order, self.whole = subject, order, whole
+        generalised, n = subject.generalised, subject.n_judged
         is_known = generalised is not None and not generalised.estimates_dispersion
         self.outlier_df = np.inf if is_known else subject.df_resid - 1
         self.outlier_limit = -float(stdtrit(self.outlier_df, ALPHA / (2 * n)))
@@ -67,11 +70,15 @@ class Evidence:
         self.counts = Counts(*taken.counts)
 
     def _take(self, block: Block) -> _Taken:
-        sums, deletion = self.scores.take(block), Deletion(self.subject, block)
+        sums, deletion = (
+            self.scores.take(block),
+            Deletion(self.subject, single := block.for_one_of_each()),
+        )
         size = abs(deletion.rstudent)
-        outlying = block.deviance[size > self.outlier_limit]
+        outlying = single.deviance[size > self.outlier_limit]
         residuals = block.deviance if block.used is None else block.deviance[block.used]
         steps = residuals[1:] - residuals[:-1]
+        lags = range(1, 1 + LAGS * (block.observed is None))
         events = trials = 0.0
         if (seen := block.observed) is not None:
             used = slice(None) if block.used is None else block.used
@@ -80,11 +87,12 @@ class Evidence:
             np.count_nonzero(size > FAR),
             len(outlying),
             (outlying**2).sum(),
-            np.count_nonzero(deletion.cooks_distance > 4 / self.subject.nobs),
+            np.count_nonzero(deletion.cooks_distance > 4 / self.subject.n_judged),
             np.count_nonzero(block.leverage > self._distant_leverage * block.weight),
             np.count_nonzero(deletion.leverage == 1),
             events,
             trials,
+            np.array([np.einsum("i,i", residuals[k:], residuals[:-k]) for k in lags]),
             np.einsum("i,i", steps, steps),
         )
         ends = residuals[[0, -1] if len(residuals) else []]

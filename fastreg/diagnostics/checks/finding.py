@@ -31,7 +31,7 @@ def verdict(
 ) -> Finding:
     """Explain a pass whose p-value, or whose effect beside its `limit`, looks like a failure."""
     if not fails and abs(effect) > limit:
-        evidence = [*evidence, "With so few rows, chance could give that."]
+        evidence = [*evidence, "That is no more than chance could give."]
     elif not fails and pvalue < ALPHA:
         evidence = [*evidence, "The departure is detectable, but too small to matter."]
     remedy = remedy if fails else ""

@@ -39,7 +39,8 @@ def dispersion(evidence: Evidence) -> Finding:
         line = f"It is estimated as {figure(subject.dispersion)}, and the errors allow for that."
         return Finding(True, (line,), effect=subject.dispersion)
     is_binomial = generalised.family == "binomial"
-    if is_binomial and np.isin(sample.response, (0, 1)).all() and (sample.prior <= 1).all():
+    has_one_trial = np.isin(sample.response, (0, 1)).all() and (sample.prior <= 1).all()
+    if generalised.is_binary or (is_binomial and has_one_trial):
         return Finding(None, ("A binary response cannot show overdispersion.",))
     ratio = evidence.scores.residual_powers[2] / subject.df_resid
     # Small expected counts make the statistic vary more than chi-squared does.

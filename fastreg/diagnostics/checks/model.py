@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from fastreg.data.design import Design
-from fastreg.data.parts import Integers
+from fastreg.data.parts import Integers, Mask
 from fastreg.diagnostics.checks.evidence import Evidence
 from fastreg.diagnostics.checks.finding import Finding, counted, figure, verdict
-from fastreg.diagnostics.collinearity import inflation, term_numbers
+from fastreg.diagnostics.collinearity import generalised_vif, inflation, term_numbers
 from fastreg.diagnostics.subject import Subject
 from fastreg.exceptions import listed
 
@@ -64,9 +65,15 @@ def collinearity(subject: Subject) -> Finding:
             "exactly dependent, so their VIF is undefined."
         )
         return Finding(False, (evidence,), f"Drop what has no coefficient: {aliased}.")
-    if len(design.terms) < 2:
-        return Finding(True, ("There are no two terms to be collinear.",), effect=1.0)
-    factors = found.vif ** (1 / found.df)
+    is_main, vif = _main_effects(design), found.vif
+    if is_main.sum() < 2:
+        return Finding(True, ("There are no two main effects to be collinear.",), effect=1.0)
+    columns = single_columns(subject)
+    if not is_main.all():
+        of_main = is_main[term_numbers(design)[subject.spread.positions]]
+        vif = generalised_vif(design, subject.spread.part(np.flatnonzero(of_main)), is_main)
+        columns = columns[of_main[columns]]
+    factors = np.nan_to_num(vif ** (1 / found.df))
     worst = int(factors.argmax())
     kind = "VIF" if found.df[worst] == 1 else "GVIF^(1/df)"
     lines = [
@@ -75,11 +82,16 @@ def collinearity(subject: Subject) -> Finding:
     ]
     if (high := factors > _LARGEST_VIF).sum() > 1:
         lines.append(f"Above 10: {listed(design.terms, high)}.")
-    if len(columns := single_columns(subject)) > 1:
+    if not is_main.all():
+        lines.append(f"Not counted, as made from other terms: {listed(design.terms, ~is_main)}.")
+    if len(columns) > 1:
         lines += _pairwise(subject, columns)
     if not design.intercept:
         lines.append("With no intercept these are taken about zero, not about the means.")
-    remedy = _collinearity_remedy(design, worst, np.flatnonzero(high)) if high.any() else ""
+    remedy = (
+        f"Drop {design.terms[worst]} and check again, or use ridge(). "
+        "Collinearity blurs coefficients; it does not harm predictions."
+    )
     return verdict(high.any(), lines, remedy, math.nan, factors[worst])
 
 
@@ -96,21 +108,26 @@ def _pairwise(subject: Subject, columns: Integers) -> list[str]:
     ]
 
 
-def _collinearity_remedy(design: Design, worst: int, high: Integers) -> str:
-    if formula := getattr(design, "formula", None):
-        from fastreg.data.formula.expressions import columns_in
+def _main_effects(design: Design) -> Mask:
+    """Mark the terms that are not products or powers of others.
 
-        reads = [
-            {name for variable in term.variables for name in columns_in(variable.node)}
-            for term in formula.terms
-        ]
-        others = [j for j in high if j != worst] or [j for j in range(len(reads)) if j != worst]
-        if shared := sorted({name for j in others for name in reads[j] & reads[worst]}):
-            return (
-                f"Several terms are built from {', '.join(shared)}, which harms no prediction. "
-                "To read their coefficients, centre numbers with scale() or use poly()."
-            )
-    return (
-        f"Drop {design.terms[worst]} and check again, or use ridge(). "
-        "Collinearity blurs coefficients; it does not harm predictions."
-    )
+    The overlap of those with their margins depends on where zero lies, and harms nothing.
+    """
+    is_main = np.ones(len(design.terms), bool)
+    if not (formula := getattr(design, "formula", None)):
+        return is_main
+    from fastreg.data.formula.expressions import Call, walk
+
+    def calls(term: Any) -> list[str]:
+        nodes = (node for variable in term.variables for node in walk(variable.node))
+        return [node.function for node in nodes if isinstance(node, Call)]
+
+    terms, read = formula.terms, set[str]()
+    for j in sorted(
+        range(len(terms)), key=lambda j: (len(terms[j].variables), len(calls(terms[j])))
+    ):
+        columns = {name for variable in terms[j].variables for name in variable.columns}
+        is_product = len(columns) == 1 or set(calls(terms[j])) <= {"I", "*", "^"}
+        is_main[j] = read.isdisjoint(columns) or not (is_product or len(terms[j].variables) > 1)
+        read |= columns
+    return is_main

@@ -13,13 +13,20 @@ from fastreg.diagnostics.checks.finding import ALPHA, Finding, figure, p_is, ver
 from fastreg.diagnostics.checks.model import single_columns, term_at
 from fastreg.diagnostics.normality import ROYSTON_UP_TO, has_shape, moment_test, shapiro_wilk
 from fastreg.diagnostics.scores import ORDER, TREND, Gain
-from fastreg.diagnostics.serial import from_normal, serial_correlation
+from fastreg.diagnostics.serial import (
+    LAGS,
+    across_clusters,
+    breusch_godfrey,
+    from_normal,
+    serial_correlation,
+)
 from fastreg.diagnostics.subject import Subject
 from fastreg.diagnostics.vectors import present
 
 _LARGEST_MISSED_SHARE = 0.01  # of the residual or the explained sum of squares
 _LARGEST_SKEWNESS, _LARGEST_KURTOSIS = 0.5, 1.0
 _LARGEST_CORRELATION = 0.25  # of neighbours; a Durbin-Watson statistic of 1.5 or 2.5
+_MOST_PARTED = 0.1  # the share of neighbours that long clusters may part, related or not
 _LARGEST_VARIATION = 0.2  # of the variance among rows, relative to its mean
 # From here on the design moves the Durbin-Watson statistic's mean by 0.01 at most.
 _MANY_ROWS, _MANY_PER_COLUMN = 20_000, 200
@@ -122,11 +129,28 @@ def normality(evidence: Evidence) -> Finding:
     return verdict(test.pvalue < ALPHA and effect > 1, lines, remedy, test.pvalue, effect, 1)
 
 
+def _clusters_allow(evidence: Evidence) -> tuple[bool, str]:
+    """Say whether the neighbours that are related share a cluster."""
+    whole = evidence.whole
+    if whole.cluster is None:
+        return False, "The clusters were not kept; call robust() again to see if they allow for it."
+    count, correlation = across_clusters(whole, evidence.order)
+    is_related = (
+        abs(correlation) > _LARGEST_CORRELATION and count * correlation**2 > 6.6
+    )  # p < 0.01
+    if count < _MOST_PARTED * whole.nobs or not (is_related or count > 0.75 * whole.nobs):
+        return True, "The clustered errors allow for this: related neighbours share a cluster."
+    return False, (
+        f"The clustered errors do not allow for this: {count / (whole.nobs - 1):.0%} of neighbours "
+        "are in different clusters."
+    )
+
+
 def independence(evidence: Evidence) -> Finding:
     subject, order = evidence.subject, evidence.order
     if subject.df_resid < 2:
         return Finding(None, ("The test needs two residual degrees of freedom.",))
-    if order is None and not needs_every_row(subject):
+    if is_large := order is None and not needs_every_row(subject):
         statistic = evidence.counts.steps / evidence.scores.residual_powers[2]
         serial = from_normal(statistic, 2.0, 4 / subject.nobs, "large-sample")
     else:
@@ -138,9 +162,22 @@ def independence(evidence: Evidence) -> Finding:
     ]
     effect = 1 - serial.statistic / 2
     fails = pvalue < ALPHA and abs(effect) > _LARGEST_CORRELATION
+    # A lagged response hides correlation from Durbin and Watson, but leaves a trace of it.
+    trace = np.hypot.reduce(evidence.counts.lagged) / evidence.scores.residual_powers[2]
+    if subject.df_resid > 2 * LAGS and (not is_large or trace > _LARGEST_CORRELATION / 10):
+        r2, lags_pvalue = breusch_godfrey(subject, order)
+        correlation = math.sqrt(max(r2, 0.0))
+        lines.append(
+            f"Breusch-Godfrey: {LAGS} lags have a correlation of {correlation:.2f} with the "
+            f"residuals (limit 0.25), {p_is(lags_pvalue)}."
+        )
+        if not fails and lags_pvalue < ALPHA / 2 and correlation > _LARGEST_CORRELATION:
+            fails, pvalue, effect = True, lags_pvalue, correlation
     if fails and "cluster" in subject.robust:
-        lines.append("The clustered errors allow for this, if neighbours share a cluster.")
-        return Finding(True, tuple(lines), "", pvalue, effect)
+        is_allowed, line = _clusters_allow(evidence)
+        lines.append(line)
+        if is_allowed:
+            return Finding(True, tuple(lines), "", pvalue, effect)
     remedy = (
         "Neighbouring rows have related errors. Add a trend, a lag or the group that they share, "
         "or use fit.robust('HC1', cluster=...)."

@@ -72,7 +72,7 @@ def _may_split(rules: Rules, node: ReadVector) -> bool:
 
 @inner
 def _order_levels(lists: Lists, feature: int, node: ReadVector, work: Work) -> int:
-    """Sum each of the node's levels, put them in order of their means, and count them."""
+    """Sum each of the node's levels, sort by mean any that have no order, and count them."""
     keys, response, count = lists.keys[feature], lists.response[feature], 0
     at, stop, mean = int(node[START]), int(node[STOP]), node[MEAN]
     while at < stop:
@@ -89,7 +89,10 @@ def _order_levels(lists: Lists, feature: int, node: ReadVector, work: Work) -> i
         count += 1
     order, mask = work.level_order[:count], (1 << bit_length(count)) - 1
     for k in range(count):
-        order[k] = ordinal(work.levels[k, _TOTAL] / work.levels[k, _WEIGHT]) & ~mask | k
+        size = (
+            0.0 if lists.is_ordered[feature] else work.levels[k, _TOTAL] / work.levels[k, _WEIGHT]
+        )
+        order[k] = ordinal(size) & ~mask | k
     heap_sort(order)
     for k in range(count):
         order[k] &= mask
@@ -121,7 +124,7 @@ def _best_subset(
             gain = gain_of(rules.criterion, node, weight, total, squares)
             if gain > best:
                 best, place = gain, int(cut)
-    if rules.doubts_levels and n_levels > 2:
+    if rules.doubts_levels and n_levels > 2 and not lists.is_ordered[feature]:
         best *= 1.0 - _chance(work.levels[:n_levels], node)
     return best, place
 

@@ -48,6 +48,7 @@ class Lists(NamedTuple):
     response: Matrix
     weights: Matrix  # no lines if there are no weights
     is_factor: Flags
+    is_ordered: Flags  # a factor that is cut only in the order of its levels
     order: IntVector  # the rows of each finished leaf
 
 

@@ -11,9 +11,8 @@ import numpy as np
 from fastreg.data.device import on_host
 from fastreg.data.parts import Floats, take
 from fastreg.data.rows import Rows
-from fastreg.data.storage import is_single_precision
 from fastreg.diagnostics.subject import Generalised, Observed, Subject
-from fastreg.kernels.factor import EPSILON, SINGLE_ALIAS_TOLERANCE
+from fastreg.kernels.factor import EPSILON
 from fastreg.passes.chunks import on_first_chunk
 
 _ROUNDING = 8 * EPSILON
@@ -34,9 +33,19 @@ def describe(fit: Any, purpose: str) -> Subject:
     if hasattr(fit, "family"):
         dispersion, degenerate = fit.dispersion, _generalised_degeneracy(fit)
         observe = partial(_observe, fit._family)
-        estimates = fit._family.estimates_dispersion
+        estimates, outcomes = fit._family.estimates_dispersion, fit._state.outcomes
+        is_binary = fit.family == "binomial" and not (
+            outcomes.fractional or training.data.has_counts
+        )
         generalised = Generalised(
-            fit.family, fit.link, estimates, fit.converged, fit.separated, observe
+            fit.family,
+            fit.link,
+            estimates,
+            fit.converged,
+            fit.separated,
+            observe,
+            is_binary,
+            outcomes.weight,
         )
     else:
         dispersion, degenerate = fit.sigma**2, _linear_degeneracy(fit, training.rows)
@@ -52,6 +61,7 @@ def describe(fit: Any, purpose: str) -> Subject:
         degenerate=degenerate if fit.df_resid else _NO_DF,
         robust=fit._covariance.description,
         generalised=generalised,
+        cluster=fit._covariance.cluster,
     )
 
 
@@ -61,11 +71,9 @@ def _linear_degeneracy(fit: Any, rows: Rows) -> str:
     moments, slopes = fit._state.moments, abs(fit._solution.coef[1:])
     norms = moments.norms
     response = norms[-1] + _typical_offset(rows) * math.sqrt(moments.total_weight)
-    # Rounding comes from our own arithmetic, from that which made the response, and from its dtype.
+    # Rounding comes from our own arithmetic, and from that which made the response.
     noise = _ROUNDING * (response + (slopes * np.sqrt(moments.products.diagonal()[1:-1])).sum())
     noise += EPSILON * (slopes * norms[1:-1]).sum()
-    if rows.response is not None and is_single_precision(rows.response):
-        noise += SINGLE_ALIAS_TOLERANCE * response
     return _PERFECT if math.sqrt(fit.deviance) <= noise else ""
 
 

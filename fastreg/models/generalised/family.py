@@ -11,6 +11,7 @@ import numpy as np
 from fastreg.arguments import check_choice
 from fastreg.data.device import device_of, on_callers_stream
 from fastreg.data.parts import Floats
+from fastreg.exceptions import warn
 from fastreg.kernels.families import BINOMIAL, DISTRIBUTIONS, GAMMA, GAUSSIAN, LINKS, POISSON
 from fastreg.kernels.few import invert_link
 from fastreg.lazy import lazy
@@ -116,7 +117,37 @@ class Family:
                 part[:] = self.rows(part, 1.0, part).mean  # which depends on no response
         return eta
 
-    def mean_range(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+    @lazy
+    def _can_leave_range(self) -> bool:
+        if self.is_binomial:
+            return self.link in ("log", "identity")
+        return self.distribution != GAUSSIAN and self.link in ("identity", "inverse")
+
+    def predictions(self, eta: Floats) -> Floats:
+        """Like `means_in_place`, for new rows: a mean outside the family's range is NaN."""
+        mean = self.means_in_place(eta)
+        if not self._can_leave_range:
+            return mean
+        with on_callers_stream(device_of(mean)):
+            count = int(np.count_nonzero(outside := self.forbids(mean)))
+            mean[outside] = np.nan
+        if count:
+            warn(
+                f"For {count:,} of the rows the {self.link} link gives a mean that the {self.name} "
+                "family does not allow, so their predictions are NaN. The model does not hold "
+                f"there; with link={'logit' if self.is_binomial else 'log'!r} every mean is valid."
+            )
+        return mean
+
+    def interval(self, centre: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats, Floats]:
+        """Carry a predictor and its limits over to the mean, within the family's range."""
+        mean, limits = self.predictions(centre), self._mean_range(low, high)
+        if self._can_leave_range:
+            rules = _RULES[self.distribution]
+            limits = (limit.clip(rules.lowest, rules.highest) + 0 * mean for limit in limits)  # type: ignore[assignment]
+        return mean, *limits
+
+    def _mean_range(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         """Return the least and greatest mean between two predictors, the first the lower."""
         if self.link == "sqrt":
             low, high = np.maximum(low, 0.0), np.maximum(high, 0.0)

@@ -27,19 +27,23 @@ from fastreg.models.generalised.refits import profile_interval, sequential_table
 from fastreg.models.generalised.state import GeneralisedState, fit_rows
 from fastreg.models.inference import InferentialFit, by_name, from_state_field
 from fastreg.models.per_row import per_row, predict_chunks
-from fastreg.models.refitting import Scoring, check_unchanged
+from fastreg.models.refitting import Scoring
 from fastreg.models.training import Sample, Training
+from fastreg.passes.blas import one_blas_thread
+from fastreg.passes.checksum import check_unchanged
 from fastreg.passes.glm import score_rows, spans_of
 from fastreg.passes.threads import run_in_order
 from fastreg.report.document import Document
 from fastreg.report.summary import brief, generalised_summary, quartile_section
 from fastreg.solvers.covariance import Covariance
 from fastreg.solvers.glm.problem import Ending, NoStartError
+from fastreg.solvers.solution import express
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _SCALES = "response", "link"
+_VANISHED = 1e-5  # of a row's weight; IRLS stops when separated rows hold a hundredth of this
 
 
 def _by_position(design: Design, start: Any) -> Floats | None:
@@ -99,7 +103,27 @@ class GeneralisedFit(InferentialFit):
 
     @lazy
     def _covariance(self) -> Covariance:
-        return self._state.robust or Covariance(self.dispersion, self._df_of_tests)
+        if (robust := self._state.robust) is None:
+            return Covariance(self.dispersion, self._df_of_tests)
+        return replace(robust, least=max(robust.least, self._vanished))
+
+    @property
+    def _vanished(self) -> float:
+        """A robust variance that only the vanishing residuals of separated rows could give."""
+        outcomes = self._state.outcomes
+        typical = outcomes.deviance if self.family == "gaussian" else outcomes.weight
+        return _VANISHED * typical / self.nobs * bool(self.separated)
+
+    def _gram(self) -> Floats:
+        from scipy.linalg import solve_triangular
+
+        estimate = self._state.estimate
+        products, change = estimate.products, estimate.point.change
+        for _ in range(2 * bool(len(change.positions))):  # undo the change on each side
+            mixing = express(np.eye(len(products)), change)
+            with one_blas_thread():
+                products = solve_triangular(mixing, products, lower=True).T
+        return products
 
     def __reduce__(self) -> tuple[Any, ...]:
         return from_state, (self._state,)
@@ -167,7 +191,10 @@ class GeneralisedFit(InferentialFit):
         return super().conf_int(level) if method == "wald" else profile_interval(self, level)
 
     def anova(self) -> pd.DataFrame:
-        """Return the deviance that each term removes from the model of those before it."""
+        """Return the deviance that each term removes from the model of those before it.
+
+        On a robust fit the tests are Wald's, of each term given all that do not contain it.
+        """
         return sequential_table(self)
 
     @per_row
@@ -198,6 +225,7 @@ class GeneralisedFit(InferentialFit):
         """The response as it was fitted: for the binomial family, the share of successes."""
         eta, rows = self.linear_predictor, self._rows_for("response").rows
         assert rows.response is not None
+        check_unchanged(rows)
         return take(rows.response, 0, rows.n_rows) + 0 * eta
 
     @per_row
@@ -236,7 +264,8 @@ class GeneralisedFit(InferentialFit):
     def predict(self, new: Any, scale: str = "response", *, offset: Any = None) -> Floats:
         """Predict the mean of each row of `new`, or with scale="link" its linear predictor.
 
-        A row with a missing value gets NaN. `offset` is needed if the fit's was a vector.
+        A row with a missing value gets NaN, as does a mean outside the family's range. `offset` is
+        needed if the fit's was a vector.
         """
         if scale != "response":
             check_choice("scale", scale, _SCALES)
@@ -244,7 +273,7 @@ class GeneralisedFit(InferentialFit):
             if (stream := as_stream(new)) is not None:
                 return predict_chunks(self, "predict", stream, {"offset": offset}, scale=scale)
             eta = self._predict_new(new, offset)
-        return eta if scale == "link" else self._family.means_in_place(eta)
+        return eta if scale == "link" else self._family.predictions(eta)
 
     def predict_interval(
         self,
@@ -270,14 +299,17 @@ class GeneralisedFit(InferentialFit):
         with on_callers_stream(rows.device):
             centre = self._linear_predictor(rows, data)
             margin = critical * np.sqrt(self._covariance.row_variances(self._solution, rows))
-            limits = centre - margin, centre + margin
-            if scale == "response":
-                centre, limits = self._family.mean(centre), self._family.mean_range(*limits)
-            return self._interval_table(data, centre, *limits)
+            lines = centre, centre - margin, centre + margin
+            return self._interval_table(
+                data, *(self._family.interval(*lines) if scale == "response" else lines)
+            )
 
     def robust(self, kind: str = "HC3", cluster: Any = None) -> GeneralisedFit:
         """Return the same fit with errors that allow any variance, or clusters of rows."""
         covariance = self._robust_covariance(kind, cluster)
+        if self.separated:  # a leverage near 1 must not hide that those residuals have vanished
+            plain = self._robust_covariance("HC0", None)
+            covariance = covariance.without(plain.axes_below(self._vanished))
         if cluster is None:
             covariance = replace(covariance, df=self._df_of_tests)
         return from_state(replace(self._state, robust=covariance), self._training)
@@ -301,7 +333,7 @@ class GeneralisedFit(InferentialFit):
             assert isinstance(own, OutcomeData)
             failures, event = own.failures, self._state.event
         outcome = OutcomeData(updated, self._family, failures)
-        fit = fit_generalised(outcome, self._state.max_iter, event_in(source, response) or event)
+        fit = fit_generalised(outcome, self._state.max_iter, event_in(outcome) or event)
         return self._passing_on_selection(fit, change, data)
 
     def with_data(
@@ -371,7 +403,7 @@ class GeneralisedFit(InferentialFit):
         self._state.warn()
 
     def _predict_rows(self, rows: Rows) -> Floats:
-        return self._family.means_in_place(self._linear_predictor(rows))
+        return self._family.predictions(self._linear_predictor(rows))
 
     def _scoring(self) -> Scoring:
         rows = self._rows_for("scoring").rows

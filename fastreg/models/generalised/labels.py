@@ -8,13 +8,14 @@ import numpy as np
 
 from fastreg.data.design import Design, Source
 from fastreg.data.device import device_view, is_on_device, on_host
-from fastreg.data.events import EventFrame, mark_events
+from fastreg.data.events import EventFrame, Events
 from fastreg.data.frames import is_frame, read_numbers
 from fastreg.data.parts import Values
 from fastreg.data.slips import looks_swapped, swapped
 from fastreg.data.storage import CATEGORY, TEXT, is_instance
 from fastreg.data.streams import StreamFrame, as_stream
 from fastreg.data.streams.sources import StreamSource
+from fastreg.data.subset import base_source
 from fastreg.exceptions import warn
 from fastreg.models.fit import Fit
 from fastreg.models.generalised.family import Family
@@ -24,11 +25,14 @@ from fastreg.models.opening import Inputs, open_source
 from fastreg.models.training import Data
 
 
-def event_in(source: Source, response: str) -> str:
-    """Return the label that a formula's response has for its event, if it has labels."""
+def event_in(data: Data, events: Events | None = None) -> str:
+    """Return the label of the event, if the response has labels. `events` are those of a y."""
+    source: Any = base_source(data.source)
     if isinstance(source, StreamSource):
         return source.event
-    return source.frame.events.get(response, "") if isinstance(source.frame, EventFrame) else ""
+    if isinstance(source.frame, EventFrame):
+        events = source.frame.events.get(source.formula.response.label)
+    return "" if events is None else events.settle(lambda: data.source.bind(data.screen())[1].keep)
 
 
 def _two_columns(y: Any) -> tuple[Any, Any] | None:
@@ -48,38 +52,36 @@ def _has_fractions(columns: tuple[Any, Any]) -> bool:
     return any(a.dtype.kind == "f" and (np.floor(a) < a).any() for a in arrays)
 
 
-def _split_response(X: Any, y: Any) -> tuple[Any, Any, str]:
-    """Return y as numbers, the failures if it has two columns, and the label of its event."""
+def _split_response(X: Any, y: Any) -> tuple[Any, Any, Events | None]:
+    """Return y as numbers, the failures if it has two columns, and its events if it has labels."""
     if y is None:
-        return None, None, ""
+        return None, None, None
     if is_on_device(y):
         if y.ndim != 2 or y.shape[1] != 2:
-            return y, None, ""
+            return y, None, None
         y = on_host(device_view(y, "y"))
     if columns := _two_columns(y):
         if looks_swapped(X, y) and _has_fractions(columns):
             warn(f"{swapped(y)} As it is, y is read as counts of successes and failures.")
-        return *columns, ""
+        return *columns, None
     column = response_column(X, y)
     if column is None or column.kind not in (TEXT, CATEGORY):
-        return y, None, ""
-    numbers, event = mark_events(response_factor(X, y, column), "y")
-    return numbers, None, event
+        return y, None, None
+    events = Events(response_factor(X, y, column), "y")
+    return events.numbers, None, events
 
 
-def _open_binomial(inputs: Inputs) -> tuple[Source, str, Values | None, str]:
-    """Like `open_source`, and also return any column of failures, and the event's label."""
+def _open_binomial(inputs: Inputs) -> tuple[Source, str, Values | None, Events | None]:
+    """Like `open_source`, and also return what `_split_response` finds besides the numbers."""
     if isinstance(inputs.X, str):
         y, data = (None if each is None else EventFrame(each) for each in (inputs.y, inputs.data))
-        source: Any
-        source, missing = open_source(inputs._replace(y=y, data=data))
-        return source, missing, None, event_in(source, source.formula.response.label)
-    numbers, failures, event = _split_response(inputs.X, inputs.y)
-    if event:
+        return *open_source(inputs._replace(y=y, data=data)), None, None
+    numbers, failures, events = _split_response(inputs.X, inputs.y)
+    if events:
         source, missing = open_numbered(inputs, numbers)
     else:
         source, missing = open_source(inputs._replace(y=numbers))
-    return source, missing, _read_failures(failures, source), event
+    return source, missing, _read_failures(failures, source), events
 
 
 def _read_failures(failures: Any, source: Source) -> Values | None:
@@ -90,16 +92,16 @@ def open_outcome(
     family: Family, inputs: Inputs, weights: Any, offset: Any, threads: int | None
 ) -> tuple[OutcomeData, str]:
     """Open the data, and also return any label of the event."""
-    failures, event = None, ""
+    failures = events = None
     if (stream := as_stream(inputs.table)) is not None:
         stream.require_rereading("A GLM")
         source, missing = open_source(inputs, streams=True, marks_events=family.is_binomial)
-        event = event_in(source, "")
     elif family.is_binomial:
-        source, missing, failures, event = _open_binomial(inputs)
+        source, missing, failures, events = _open_binomial(inputs)
     else:
         source, missing = open_source(inputs)
-    return OutcomeData(Data(source, weights, offset, missing, threads), family, failures), event
+    data = OutcomeData(Data(source, weights, offset, missing, threads), family, failures)
+    return data, event_in(data, events)
 
 
 def with_labels(family: Family, design: Design, data: Any) -> Any:
@@ -115,10 +117,11 @@ def reopen_outcome(
     fit: Fit, family: Family, data: Any, y: Any, weights: Any, offset: Any
 ) -> OutcomeData:
     """Open what is said to be a fit's training data."""
-    failures = None
+    failures = events = None
     if y is None:
         data = with_labels(family, fit._design, data)
     elif family.is_binomial and as_stream(data) is None:
-        y, failures, _ = _split_response(data, y)
+        y, failures, events = _split_response(data, y)
     given = fit._training_data(data, y, weights, offset)
+    event_in(given, events)
     return OutcomeData(given, family, _read_failures(failures, given.source))

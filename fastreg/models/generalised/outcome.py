@@ -59,7 +59,7 @@ class OutcomeData(Data):
                 f"The response has {width} columns. A GLM takes one, or for the binomial family "
                 "two: successes and failures."
             )
-        self._has_counts = width == 2
+        self.has_counts = width == 2
         if failures is not None:
             self._vectors = {**self._vectors, "The second column of y": failures}
 
@@ -73,18 +73,24 @@ class OutcomeData(Data):
         return partial(OutcomeData, family=self.family)
 
     def _bind_in_memory(self, keep: Mask | None) -> tuple[Design, Rows]:
-        design, columns = self.source.bind(keep)
+        design, columns = self._columns(keep)
+        response, weights, offset = self._copy_vectors(columns)
+        copied = columns._replace(response=response, offset=offset)
+        rows = glm_rows(copied, 1 + sum(design.term_widths), weights, self._threads)
+        rows.read_again = partial(self._copy_vectors, columns)
+        return design, rows
+
+    def _copy_vectors(self, columns: Columns) -> tuple[Values, Values | None, Values | None]:
+        """Return the response, weights and offset, computing once any that must be computed."""
         n_rows, response, weights = columns.n_rows, columns.response, self._vectors.get("weights")
         assert response is not None
         offset = self._whole_offset(columns)
-        if self._has_counts:
+        if self.has_counts:
             response, trials = self._shares(response, n_rows)
             weights = trials if weights is None else on_host(take(weights, 0, n_rows)) * trials
         elif isinstance(response, Computed):
             response = _stored(response, n_rows)
-        offset = None if offset is None else _stored(offset, n_rows)
-        columns = columns._replace(response=response, offset=offset)
-        return design, glm_rows(columns, 1 + sum(design.term_widths), weights, self._threads)
+        return response, weights, None if offset is None else _stored(offset, n_rows)
 
     def _shares(self, response: Values, n_rows: int) -> tuple[Floats, Floats]:
         """Return each row's share of successes, -1 if a count is negative, and its trials."""
@@ -97,7 +103,8 @@ class OutcomeData(Data):
             with np.errstate(invalid="ignore"):
                 np.divide(counts[:, 0], total, out=shares[start:stop], where=total != 0)
             shares[start:stop][(counts < 0).any(axis=1)] = -1.0
-        self.trials = trials
+        if self.trials is None:  # a later reading is only compared with the first
+            self.trials = trials
         return shares, trials
 
     def describe(self, design: Design, rows: Rows) -> Outcomes:
@@ -129,8 +136,10 @@ class OutcomeData(Data):
             if not wrong.any():  # those rows are incomplete, and will be dropped
                 raise NotFiniteError
             row = int(wrong.argmax())
-            found = "has a negative count" if self._has_counts else f"is {y[row]:g}"
-            need = "made of counts" if self._has_counts else family.requirement
+            found = "has a negative count" if self.has_counts else f"is {y[row]:g}"
+            need = "made of counts" if self.has_counts else family.requirement
+            if name in getattr(self.source.frame, "events", ()):
+                found, need = "has a third label", "one of two"
             raise ValueError(
                 f"The response {name} {found} in row {row} (counting from 0), "
                 f"but for the {family.name} family it must be {need}."

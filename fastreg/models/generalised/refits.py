@@ -9,7 +9,7 @@ import numpy as np
 
 from fastreg.data.parts import Floats, Mask
 from fastreg.exceptions import ConvergenceWarning, listed, warn
-from fastreg.models.inference import f_tail, table
+from fastreg.models.inference import table
 from fastreg.passes.blas import one_blas_thread
 from fastreg.solvers.glm.irls import maximise_likelihood
 from fastreg.solvers.glm.problem import Ending
@@ -34,19 +34,18 @@ def start_without(fit: GeneralisedFit, dropped: Mask) -> Floats:
 
 
 def sequential_table(fit: GeneralisedFit) -> pd.DataFrame:
-    spans, solution = fit._term_spans(), fit._solution
+    spans = fit._term_spans()
     terms = [term for term, _ in spans]
     df = np.array([span.stop - span.start for _, span in spans], np.int64)
     df_resid = fit.nobs - np.array([span.stop for _, span in spans], np.int64)
     deviance = np.array([fit.null_deviance, *_deviances_before(fit, spans[1:]), fit.deviance])
     deviance = deviance[: len(spans) + 1]
     fall = np.maximum(-np.diff(deviance), 0.0)
-    if (robust := fit._state.robust) is None:
+    if fit._state.robust is None:
         statistic, pvalue = fit._test_of_fall(fall, df)
     else:
-        ratio = np.array([robust.wald(solution.effects, span) for _, span in spans])
-        statistic = ratio * df if robust.df == np.inf else ratio
-        pvalue = f_tail(ratio, df, robust.df)
+        df, ratio, pvalue = fit._wald_by_term(terms)
+        statistic = ratio * df if fit._covariance.df == np.inf else ratio
     columns = {"df": df, "deviance": fall, "df_resid": df_resid, "resid_deviance": deviance[1:]}
     return table({**columns, "statistic": statistic, "pvalue": pvalue}, terms)
 

@@ -16,7 +16,7 @@ from fastreg.exceptions import ConvergenceWarning, SeparationWarning, listed, wa
 from fastreg.kernels.scoring import INFORMATION
 from fastreg.models.generalised.family import Family
 from fastreg.models.generalised.outcome import OutcomeData, without_predictors
-from fastreg.models.inference import warn_of_aliases
+from fastreg.models.inference import warn_of_dependence
 from fastreg.models.summaries import checked_moments
 from fastreg.models.training import Options, Sample
 from fastreg.passes.glm import Outcomes, Point, score_rows
@@ -97,7 +97,7 @@ class GeneralisedState:
         return ""
 
     def warn(self) -> None:
-        warn_of_aliases(self.design, self.estimate.solution, self.outcomes.nobs)
+        warn_of_dependence(self.design, self.estimate.solution, self.outcomes.nobs)
         if self.estimate.ending is not Ending.CONVERGED:
             is_separated = self.estimate.ending is Ending.SEPARATED
             warn(self.trouble, SeparationWarning if is_separated else ConvergenceWarning)

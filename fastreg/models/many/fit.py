@@ -16,7 +16,7 @@ from fastreg.exceptions import OTHER_ROWS, RankWarning, listed, warn
 from fastreg.kernels.sweep import NOBS, R2, RANK, SIGMA, Fits
 from fastreg.lazy import freeze, lazy
 from fastreg.models.fit import Fit
-from fastreg.models.inference import from_state_field, table
+from fastreg.models.inference import from_state_field, table, warn_of_inflation
 from fastreg.models.opening import require_one_response
 from fastreg.models.t_tests import TTests
 from fastreg.models.training import Data, Options, Sample, Training, with_offset
@@ -66,7 +66,7 @@ def _check_size(design: Design, count: int) -> None:
     width = len(design.names)
     if not width:
         raise ValueError("The model has no columns; give it a predictor or an intercept.")
-    if width > _MOST_COLUMNS or 16 * count * width > memory_size():
+    if width > _MOST_COLUMNS or 24 * count * width > memory_size():
         raise ValueError(
             f"{count:,} fits of {width:,} columns are too large: the limits are {_MOST_COLUMNS:,} "
             "columns, and results that fit in memory. Use fewer columns, or fewer fits."
@@ -102,15 +102,19 @@ class ManyFits(TTests, Fit):
         """Return the fit of each training row, or None if each has its own."""
         raise NotImplementedError
 
-    @property
-    def coef(self) -> Floats:
-        """NaN for an aliased column, and all NaN where there is no fit."""
-        return self._fits.coef
+    def _estimable(self, lines: Floats) -> Floats:
+        aliases = self._fits.aliases
+        return np.where(aliases != 0, np.nan, lines) if aliases.any() else lines
 
-    @property
+    @lazy
+    def coef(self) -> Floats:
+        """NaN for an aliased column, a contrast with an absent level, or where there is no fit."""
+        return self._estimable(self._fits.coef)
+
+    @lazy
     def stderr(self) -> Floats:
         """The standard errors, aligned with `coef`."""
-        return self._fits.stderr
+        return self._estimable(self._fits.stderr)
 
     @lazy
     def nobs(self) -> Integers:
@@ -165,7 +169,12 @@ class ManyFits(TTests, Fit):
         return pd.DataFrame(self.coef, self._index(), list(self.names), copy=True)
 
     def _predictions(self, rows: Rows, lines: Integers | None, new: Data | None = None) -> Floats:
-        return with_offset(combine_rows(rows, self.coef, lines), rows, new)
+        aliases = self._fits.aliases if new is not None and self._has_absent_levels else None
+        return with_offset(combine_rows(rows, self._fits.coef, lines, aliases), rows, new)
+
+    @lazy
+    def _has_absent_levels(self) -> bool:
+        return bool(self._fits.aliases.any())
 
     @lazy
     def fitted(self) -> Floats:
@@ -189,7 +198,11 @@ class ManyFits(TTests, Fit):
 
     def _warn(self, is_wanted: Any = True) -> None:
         """Say which of the wanted fits lack some or all of their coefficients."""
-        ranks = self._fits.statistics[:, RANK]
+        ranks, inflated = self._fits.statistics[:, RANK], self._fits.inflated[1:-1]
+        if inflated.any():
+            warn_of_inflation(
+                f"{listed(self.names[self.intercept :], inflated)} in some {self._unit}s"
+            )
         if not (is_short := (ranks < len(self.names)) & is_wanted).any():
             return
 
@@ -207,7 +220,8 @@ class ManyFits(TTests, Fit):
             names = listed(self.names, np.isnan(self.coef[is_singular]).any(axis=0))
             warn(
                 f"Some of {names} have no coefficient in {name(is_singular)}: there they are "
-                "constant, empty or a combination of earlier columns, or the rows are too few.",
+                "constant, empty, a combination of earlier columns or a contrast with an absent "
+                "level, or the rows are too few.",
                 RankWarning,
             )
 

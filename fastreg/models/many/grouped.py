@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastreg.data.design import Design, Functions, Source
-from fastreg.data.factors import plain_level
 from fastreg.data.frames import Frame, is_frame
 from fastreg.data.keys import Groups, key_labels, labels_of, names_in, own_keys, read_groups
+from fastreg.data.levels import Level, level_finder, plain_level
 from fastreg.data.parts import Array, Floats, Integers, Mask
 from fastreg.data.rows import Rows
 from fastreg.data.streams import as_stream
@@ -59,7 +59,8 @@ def lm_by(
         frame.names = tuple(name for name in frame.names if name not in names)  # what a dot means
         inputs = inputs._replace(y=frame) if data is None else inputs._replace(data=frame)
     elif frame is not None and names:
-        inputs = inputs._replace(X={k: X[k] for k in labels_of(X) if str(k) not in names})
+        others = set(frame.names).difference(names)
+        inputs = inputs._replace(X={k: X[k] for k in labels_of(X) if str(k) in others})
     source, missing = open_source(inputs)
     groups = read_groups(by, source.n_rows, frame or source.frame)
     fit = _fit_groups(_GroupedData(source, weights, offset, missing, threads, groups), names)
@@ -136,8 +137,12 @@ class GroupedFit(ManyFits):
         return keys[0] if len(keys) == 1 else np.fromiter(_each_key(keys, own_keys), object)
 
     @lazy
-    def _places(self) -> dict[Any, int]:
-        return {key: place for place, key in enumerate(_each_key(self._state.keys))}
+    def _finders(self) -> tuple[list[Callable[[Level], int]], dict[tuple[int, ...], int]]:
+        """For each variable, what numbers its keys; and the group of each set of such numbers."""
+        columns = list(map(key_labels, self._state.keys))
+        finders = [level_finder(dict.fromkeys(labels)) for labels in columns]
+        numbered = zip(*map(map, finders, columns), strict=True)
+        return finders, {numbers: place for place, numbers in enumerate(numbered)}
 
     def _heading(self) -> str:
         by = f" of {', '.join(self._state.by)}" * bool(self._state.by)
@@ -172,7 +177,7 @@ class GroupedFit(ManyFits):
         """Predict each row of `new` by its group's fit, with aliased coefficients as zero.
 
         `by` and `offset` are needed if the fit's were vectors. A row with a missing value or key
-        gets NaN, and a key that the fit has not seen raises.
+        gets NaN, as does one with a level that its group lacks. A key that has no fit raises.
         """
         if (stream := as_stream(new)) is not None:
             vectors = {"by": by, "offset": offset}
@@ -180,11 +185,16 @@ class GroupedFit(ManyFits):
         require_memory("Prediction by group", new, by, offset)
         data = self._new_data(new, offset)
         groups = self._read_groups(by, new, data.source)
-        keys = _each_key(groups.keys)
-        places = np.array([*(self._places.get(key, -1) for key in keys), 0])
+        (finders, known), columns = self._finders, map(key_labels, groups.keys)
+        numbered = zip(*map(map, finders, columns), strict=True)
+        is_alike = len(finders) == len(groups.keys)
+        places = np.array(
+            [*(known.get(numbers, -1) if is_alike else -1 for numbers in numbered), 0]
+        )
         if places.min() < 0:
+            key = _each_key(groups.keys)[places.argmin()]
             raise ValueError(
-                f"by has the key {keys[places.argmin()]!r}, for which there is no fit. "
+                f"by has the key {key!r}, for which there is no fit. "
                 "Drop such rows, or fit again with them."
             )
         result = self._predictions(data.bind()[1], places[groups.codes], data)

@@ -55,11 +55,22 @@ def lm_rolling(
         raise ValueError(f"min_periods is {min_periods:,}, but a window has only {window:,} rows.")
     inputs = Inputs(X, y, data, intercept, missing, functions)
     source, missing = open_source(inputs)
+    if isinstance(X, str):
+        _refuse_later_rows(source.learnt)  # type: ignore[attr-defined]
     fit, has_fit = _fit_windows(
         Data(source, weights, offset, missing, threads), window, min_periods
     )
     fit._warn(has_fit)
     return fit
+
+
+def _refuse_later_rows(learnt: Any) -> None:
+    if names := sorted({call.function for call in learnt.numbers} | learnt.looks_ahead):
+        raise ValueError(
+            f"{names[0]}() learns from all the rows, so each window would depend on later ones. "
+            "Give it constants, as in scale(x, 50, 10) or I(x - 50), use poly(x, 2, raw=TRUE), or "
+            "compute the column from earlier rows alone."
+        )
 
 
 def _count(name: str, value: Any) -> int | None:
@@ -99,6 +110,7 @@ def _fit_windows(
         )
     unfitted = np.flatnonzero(~has_fit)
     fits.coef[unfitted] = fits.stderr[unfitted] = np.nan
+    fits.aliases[unfitted[: len(unfitted) * bool(fits.aliases.size)]] = 0.0
     fits.statistics[unfitted[:, None], [SIGMA, R2, RANK]] = np.nan, np.nan, 0
     state = RollingState(design, data.options, Sample.of(training.rows), fits, window, min_periods)
     return RollingFit(state, training), has_fit
@@ -136,7 +148,10 @@ class RollingFit(ManyFits):
         return None
 
     def predict(self, new: Any, *, offset: Any = None) -> Floats:
-        """Predict each row of `new` by the last window's fit, with aliased coefficients as zero."""
+        """Predict each row of `new` by the last window's fit, with aliased coefficients as zero.
+
+        A row with a level that the window lacks gets NaN.
+        """
         if (stream := as_stream(new)) is not None:
             return predict_chunks(self, "predict", stream, {"offset": offset})
         require_memory("Prediction from windows", new, offset)

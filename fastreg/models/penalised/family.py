@@ -48,9 +48,6 @@ class PathModel(Protocol):
     def scoring(self, rows: Rows) -> Scoring:
         """Say how predictions of these rows are judged."""
 
-    def matches(self, rows: Rows) -> bool:
-        """Say whether these are the training rows, or raise NotFiniteError."""
-
 
 class Traced(NamedTuple):
     model: PathModel

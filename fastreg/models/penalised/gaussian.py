@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,12 +14,10 @@ from fastreg.data.limits import memory_size
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
-from fastreg.models.penalised.family import PathModel, Traced
+from fastreg.models.penalised.family import Traced
 from fastreg.models.refitting import Scoring
 from fastreg.models.summaries import check_moments, checked_moments
 from fastreg.passes.folds import summarise_folds
-from fastreg.passes.products import moments_about
-from fastreg.passes.screen import NotFiniteError
 from fastreg.solvers.paths.from_columns import ColumnPaths
 from fastreg.solvers.paths.from_summary import summary_df, trace_summary
 from fastreg.solvers.paths.penalty import Settings
@@ -32,10 +29,6 @@ _ALWAYS_SUMMARISED = 200  # columns
 _MOST_SUMMARISED = 8000
 _MOST_SUMMARISED_SPARSE = 2000
 _TINY_FOLDS = f"A path's cv with under {FEWEST_FOLD_ROWS} rows to a fold"
-_CHANGED = (
-    "The data has changed since the path was fitted. A path refers to your data rather than "
-    "copying it: fit again, or fit a copy if you mean to change the original."
-)
 
 
 @dataclass(frozen=True)
@@ -75,36 +68,16 @@ class SummaryModel(_Gaussian):
     def df(self, rows: Any, trace: Trace) -> Floats:
         return summary_df(self._problem(rows, self.settings), trace)
 
-    def matches(self, rows: Rows) -> bool:
-        return self.moments.matches(moments_about(rows, self.moments.shift))
-
 
 @dataclass(frozen=True)
 class ColumnModel(_Gaussian):
-    fingerprint: Floats
     needs_rows = True
 
-    def _paths(self, rows: Rows, settings: Settings) -> ColumnPaths:
-        paths = ColumnPaths(rows, settings, self.intercept)
-        if not paths.has_fingerprint(self.fingerprint):
-            raise ValueError(_CHANGED)
-        return paths
-
     def solve(self, rows: Any, lambdas: Floats) -> Trace:
-        return self._paths(rows, self.settings.at(lambdas)).trace(None)[0]
+        return ColumnPaths(rows, self.settings.at(lambdas), self.intercept).trace(None)[0]
 
     def df(self, rows: Any, trace: Trace) -> Floats:
-        return self._paths(rows, self.settings).df(trace)
-
-    def matches(self, rows: Rows) -> bool:
-        return ColumnPaths(rows, self.settings, self.intercept).has_fingerprint(self.fingerprint)
-
-
-def check_same_rows(model: PathModel, rows: Rows) -> None:
-    with suppress(NotFiniteError):
-        if model.matches(rows):
-            return
-    raise ValueError(_CHANGED)
+        return ColumnPaths(rows, self.settings, self.intercept).df(trace)
 
 
 def suits_summary(rows: Rows, width: int, n_cells: int) -> bool:
@@ -130,7 +103,7 @@ def trace_gaussian(design: Design, rows: Rows, settings: Settings, folds: Folds 
     if needs_row_errors or not suits_summary(rows, width, n_cells):
         rows.require_host(f"A path over {width:,} columns")
         paths = ColumnPaths(rows, settings, intercept)
-        model = ColumnModel(settings, intercept, *paths.totals(), paths.fingerprint())
+        model = ColumnModel(settings, intercept, *paths.totals())
         return Traced(model, *paths.trace(folds))
     summaries: Any = folds
     if folds is not None and n_cells:

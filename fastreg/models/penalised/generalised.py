@@ -23,7 +23,7 @@ from fastreg.models.refitting import Scoring
 from fastreg.models.summaries import checked_moments
 from fastreg.passes.columns import complete
 from fastreg.passes.folds import check_training
-from fastreg.passes.glm import Outcomes, describe_response
+from fastreg.passes.glm import Outcomes
 from fastreg.passes.products import summarise
 from fastreg.passes.rowwise import evaluate_pieces
 from fastreg.progress import Progress
@@ -62,22 +62,14 @@ def _path_on(rows: Rows, model: Model, settings: Settings, intercept: bool) -> P
     return RowPath(rows, model, summarise(rows, intercept), settings, intercept)
 
 
-def _fingerprint(path: Path, null: float) -> Floats:
-    uneven = np.sqrt(np.arange(len(path.scaling.spreads)) + 1)
-    return np.array([null, path.scaling.spreads @ uneven, abs(path.covariances()) @ uneven])
-
-
 @dataclass(frozen=True)
 class GeneralisedModel:
-    """`fingerprint` has a few sums that almost any change to the data would move."""
-
     settings: Settings
     intercept: bool
     named: Family
     model: Model
     outcomes: Outcomes
     null_deviance: float
-    fingerprint: Floats
     needs_rows = True
 
     @property
@@ -88,30 +80,15 @@ class GeneralisedModel:
     def nobs(self) -> int:
         return self.outcomes.nobs
 
-    def _same_path(self, rows: Rows, settings: Settings) -> Path | None:
-        """Return the path on these rows, if they are the training rows."""
-        outcomes = describe_response(rows, self.named.distribution)
-        path = _path_on(rows, self.model, settings, self.intercept)
-        if outcomes.nobs != self.nobs or self.named.forbids(np.array(outcomes[4:6])).any():
-            return None
-        null = null_deviance(problem_of(rows, self.named, outcomes, self.intercept))
-        return path if np.allclose(_fingerprint(path, null), self.fingerprint, 1e-9, 0) else None
-
-    def _checked_path(self, rows: Rows, settings: Settings) -> Path:
-        if (path := self._same_path(rows, settings)) is None:
-            raise ValueError(
-                "The data has changed since the path was fitted. Fit again, or fit a copy if you "
-                "mean to change the original."
-            )
-        return path
-
     def solve(self, rows: Rows, lambdas: Floats) -> Trace:
-        return self._checked_path(rows, self.settings.at(lambdas)).trace()
+        return _path_on(rows, self.model, self.settings.at(lambdas), self.intercept).trace()
 
     def df(self, rows: Rows, trace: Trace) -> Floats:
-        path = self._checked_path(rows, self.settings)
+        path = _path_on(rows, self.model, self.settings, self.intercept)
         if self.settings.counts_df:  # a rank is the same under any weights
-            return ranks(trace.coefs[:, 1:] != 0, path.null_freedom, self.nobs)
+            twins = path.twins if isinstance(path, ColumnPath) else None
+            most = self.nobs - self.intercept
+            return ranks(trace.coefs[:, 1:] != 0, path.null_freedom, most, twins)
         return np.concatenate(
             [
                 degrees_of_freedom(
@@ -134,9 +111,6 @@ class GeneralisedModel:
         assert rows.response is not None
         return Scoring(rows.response, rows.weights, self.family, self.named.unit_deviance)
 
-    def matches(self, rows: Rows) -> bool:
-        return self._same_path(rows, self.settings) is not None
-
     def held_out_deviances(self, y: Floats, predictors: Floats) -> Floats:
         mean = self.mean(predictors)
         if self.named.is_binomial:
@@ -155,8 +129,7 @@ def trace_generalised(
         path = RowPath(rows, problem.model, checked_moments(design, rows), settings, intercept)
     else:
         path = ColumnPath(rows, problem.model, settings, intercept)
-    null = null_deviance(problem)
-    known = data.family, problem.model, outcomes, null, _fingerprint(path, null)
+    known = data.family, problem.model, outcomes, null_deviance(problem)
     model = GeneralisedModel(settings, intercept, *known)
     with Progress("Path", 1 + len(folds or ())) as progress:
         trace = path.trace(progress.advance)

@@ -18,11 +18,11 @@ from fastreg.models.generalised.family import Family
 from fastreg.models.inference import table
 from fastreg.models.penalised.arguments import read_lambdas
 from fastreg.models.penalised.family import Traced, tracer_of
-from fastreg.models.penalised.gaussian import check_same_rows
 from fastreg.models.penalised.result import PathState, PenalisedResult
 from fastreg.models.per_row import per_row
 from fastreg.models.refitting import Scoring, inner_folds
 from fastreg.models.training import Sample, Training
+from fastreg.passes.checksum import check_unchanged
 from fastreg.passes.few import FewRows
 from fastreg.report.document import Document, number
 from fastreg.report.figures.paths import path_figure
@@ -41,7 +41,8 @@ def make_path(
     _warn_of_misses(traced.trace.lambdas, traced.trace.misses, "The path")
     if traced.curve is not None:
         _warn_of_misses(traced.trace.lambdas, traced.curve.misses, "A fold of the cross-validation")
-    known = training.design, training.data.options, Sample.of(training.rows), settings
+    sample = (Sample.sealed if traced.model.needs_rows else Sample.of)(training.rows)
+    known = training.design, training.data.options, sample, settings
     return PenalisedPath(PathState(*known, *traced), training, folds)
 
 
@@ -108,7 +109,15 @@ class PenalisedPath(PenalisedResult):
                     f"Too many columns enter this path for the degrees of freedom that {rule!r} "
                     "needs. Fit with cv= and select 'min' or '1se'."
                 )
-            return int(values.argmin())
+            best = int(values.argmin())
+            can_interpolate = self.family == "gaussian" and len(self.names) > 0.9 * self.nobs
+            if can_interpolate and (2 * self.df[best] > self.nobs or 0 < best == len(values) - 1):
+                raise ValueError(
+                    f"With {len(self.names):,} columns for {self.nobs:,} rows, {rule!r} falls "
+                    "without end as the fit nears interpolation, so its least value chooses "
+                    "nothing. Fit with cv= and select 'min' or '1se'."
+                )
+            return best
         if (curve := self._state.curve) is None:
             raise ValueError(
                 f"select({rule!r}) needs cross-validation: fit with cv=, such as cv=10, "
@@ -143,13 +152,12 @@ class PenalisedPath(PenalisedResult):
             raise TypeError("lam must be one number; for several, fit a path with lambdas=.")
         if (is_there := self.lambdas == lambdas[0]).any():
             return self._fit_at(int(is_there.argmax()), None)
-        if state.model.needs_rows:
-            self._rows_for("a λ between those of the path")
+        rows = self._rows_to_solve("a λ between those of the path")
         if state.settings.power < 1:  # a local minimum depends on the way to it
             lambdas = np.append(self.lambdas[self.lambdas > lambdas[0]], lambdas)
-        trace = state.model.solve(self._training and self._training.rows, lambdas)
+        trace = state.model.solve(rows, lambdas)
         _warn_of_misses(trace.lambdas[-1:], trace.misses[-1:], "The fit")
-        path = PenalisedPath(replace(state, trace=trace, df=None), self._training)
+        path = PenalisedPath(replace(state, trace=trace, df=None), self._training, self._folds)
         return path._fit_at(len(lambdas) - 1, None)
 
     def predict(self, new: Any, *, offset: Any = None, scale: str = "response") -> Floats:
@@ -239,15 +247,13 @@ class PenalisedFit(PenalisedResult):
     @per_row
     def fitted(self) -> Floats:
         """The fitted mean of each input row, NaN where the row was dropped."""
-        rows = self._rows_for("fitted").rows
-        if rows.checksum is None and rows.batch is None:  # no pass has hashed them
-            check_same_rows(self._state.model, rows)
-        return self._predict_rows(rows)
+        return self._predict_rows(self._rows_for("fitted").rows)
 
     @per_row
     def residuals(self) -> Floats:
         """The response less the fitted mean, for each input row."""
         training = self._rows_for("residuals")
+        check_unchanged(training.rows)  # `fitted` may be from before a change
         return take(self._scoring().observed, 0, training.rows.n_rows) - self.fitted
 
     def predict(self, new: Any, *, offset: Any = None, scale: str = "response") -> Floats:
@@ -280,6 +286,10 @@ class PenalisedFit(PenalisedResult):
     def _report(self, most_rows: int | None) -> Document:
         heading = f"{self._title}: {self.formula}"
         return fit_report(heading, self, most_rows)
+
+    @property
+    def _tuning_groups(self) -> Any:
+        return self._folds and self._folds.groups
 
     def _scoring(self) -> Scoring:
         return self._state.model.scoring(self._rows_for("validation").rows)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,16 +20,18 @@ from fastreg.models.fit import Fit
 from fastreg.models.generalised.family import Family
 from fastreg.models.generalised.labels import reopen_outcome
 from fastreg.models.penalised.family import PathModel
+from fastreg.models.penalised.gaussian import SummaryModel
 from fastreg.models.per_row import predict_chunks
 from fastreg.models.training import Data, Options, Sample, Training, with_offset
+from fastreg.passes.checksum import check_unchanged
 from fastreg.passes.columns import combine_few
+from fastreg.passes.products import moments_about
 from fastreg.passes.rowwise import evaluate
+from fastreg.passes.screen import NotFiniteError
 from fastreg.solvers.paths.penalty import Settings
 from fastreg.solvers.paths.results import Curve, Trace
 
-if TYPE_CHECKING:
-    pass
-
+_SAME_DEVIANCE = 1e-7  # as a share of the null deviance
 _QUICK_DF = 1e10  # multiplications that pickling may spend on degrees of freedom
 
 
@@ -65,17 +67,15 @@ class PenalisedResult(Fit):
         return self._folds and self._folds.without_rows()
 
     def _saved_state(self) -> PathState:
+        """Take along the degrees of freedom, if they are at hand or the rows soon give them."""
         state = self._state
         if state.df is not None or not state.model.needs_rows:
             return state
-        if state.settings.counts_df:
-            with suppress(ValueError):  # if the data has changed since, slopes are only counted
-                return replace(state, df=self._df)
-            return state
         sizes = state.trace.n_slopes[-1:] if state.settings.is_ridge else state.trace.n_slopes
         is_quick = (np.minimum(sizes, self.nobs) ** 2 * sizes).sum() <= _QUICK_DF
-        if "_df" in self.__dict__ or (is_quick and self._training is not None):
-            return replace(state, df=self._df)
+        if "_df" in self.__dict__ or state.settings.counts_df or is_quick:
+            with suppress(ValueError):  # the rows are gone or changed; with_data() makes up for it
+                return replace(state, df=self._df)
         return state
 
     @property
@@ -107,20 +107,25 @@ class PenalisedResult(Fit):
         state = self._state
         if state.df is not None:
             return state.df
-        if state.model.needs_rows:
-            if state.settings.counts_df and self._training is None:
-                return state.trace.n_slopes
-            self._rows_for("counting the degrees of freedom of so large a path")
-        return state.model.df(self._training and self._training.rows, state.trace)
+        return state.model.df(self._rows_to_solve("counting the degrees of freedom"), state.trace)
+
+    def _rows_to_solve(self, purpose: str) -> Rows | None:
+        """Return any rows. Solvers that take them by column do not check them, so that is done."""
+        if not self._state.model.needs_rows:
+            return None if self._training is None else self._training.rows
+        check_unchanged(rows := self._rows_for(purpose).rows)
+        return rows
 
     def _criterion(self, price: float) -> Floats:
         state = self._state
         return state.model.criterion(state.trace.deviance, self._df + self.intercept, price)
 
-    def _predict(self, rows: Rows, scale: str, new: Data | None = None) -> Floats:
+    def _predict(
+        self, rows: Rows, scale: str, new: Data | None = None, lines: slice = slice(None)
+    ) -> Floats:
         """Return a line of predictions for each λ."""
         check_choice("scale", scale, ("response", "link"))
-        coefs = self._state.trace.coefs
+        coefs = self._state.trace.coefs[lines]
         if new is None or (result := combine_few(rows, coefs)) is None:
             directions = np.pad(coefs, ((0, 0), (0, 1)))  # none of the response
             result = evaluate(rows, np.zeros(directions.shape[1]), directions)
@@ -150,9 +155,35 @@ class PenalisedResult(Fit):
         else:
             refuse_streams(f"A {self.family} path", data)
             given = reopen_outcome(self, Family.named(self.family), data, y, weights, offset)
-        training, matches = given.first_pass(lambda _, rows: self._state.model.matches(rows))
-        if not matches:
+        state, model = self._state, self._state.model
+        if isinstance(model, SummaryModel):
+            known, given = model.moments, given.about(model.moments.shift)
+            training, is_same = given.first_pass(
+                lambda _, rows: known.matches(moments_about(rows, known.shift))
+            )
+        else:
+            training, is_same = given.first_pass(lambda _, rows: self._has_same_deviance(rows))
+        if not is_same:
             raise ValueError(OTHER_ROWS)
+        if model.needs_rows:
+            state = replace(state, sample=state.sample.restored(training.rows))
         restored = object.__new__(type(self))
-        restored.__dict__.update(self.__dict__, _training=training)
+        restored.__dict__.update(
+            self.__dict__, _state=state, _sample=state.sample, _training=training
+        )
+        for name in "fitted", "residuals":  # the rows may be in another order
+            restored.__dict__.pop(name, None)
         return restored
+
+    def _has_same_deviance(self, rows: Rows) -> bool:
+        """Score the last solution, which has the most columns, on these rows."""
+        trace, scoring = self._state.trace, self._state.model.scoring(rows)
+        y, weights = scoring.vectors(rows.n_rows)
+        mean = self._predict(rows, "response", lines=slice(-1, None))[0]
+        kept = slice(None) if rows.keep is None else rows.keep
+        if not np.isfinite(mean[kept] + y[kept] + weights[kept]).all():
+            raise NotFiniteError
+        y, weights, mean = (vector[rows.used()] for vector in (y, weights, mean))
+        deviances = scoring.unit_deviance(y, mean) if scoring.unit_deviance else (y - mean) ** 2
+        miss = abs((weights * deviances).sum() - trace.deviance[-1])
+        return len(y) == self.nobs and bool(miss <= _SAME_DEVIANCE * self.null_deviance)

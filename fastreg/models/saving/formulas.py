@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.arrays import ArrayDesign
-from fastreg.data.factors import Factor, Level
+from fastreg.data.factors import Factor
 from fastreg.data.formula import Formula, FormulaDesign, Term, Variable
 from fastreg.data.formula.bases import MAX_DEGREE, Spread
 from fastreg.data.formula.evaluator import Evaluator, Learnt
@@ -16,6 +16,7 @@ from fastreg.data.formula.expressions import Call, Literal, Name, Node, columns_
 from fastreg.data.formula.layout import Axis
 from fastreg.data.formula.values import Numeric
 from fastreg.data.frames import Frame
+from fastreg.data.levels import EXACT_UP_TO, Level
 from fastreg.data.limits import MAX_COLUMNS, check_width
 from fastreg.data.storage import BOOLEAN, CATEGORY, NUMBER, TEXT
 from fastreg.kernels.polynomial import STEP_SIZE
@@ -35,7 +36,9 @@ def _write_node(node: Node) -> Json:
         return {"call": node.function, "arguments": arguments, "keywords": keywords}
     if isinstance(node.value, str | bool):
         return {"text" if isinstance(node.value, str) else "boolean": node.value}
-    return {"number": number(node.value)}
+    return (
+        {"whole": label(node.value)} if type(node.value) is int else {"number": number(node.value)}
+    )
 
 
 def _read_node(field: Field, depth: int = 0) -> Node:
@@ -47,6 +50,8 @@ def _read_node(field: Field, depth: int = 0) -> Node:
         return Literal(field["text"].text())
     if field["boolean"]:
         return Literal(field["boolean"].flag())
+    if field["whole"]:
+        return Literal(field["whole"].whole(EXACT_UP_TO, 10**308))
     if field["number"]:
         return Literal(field["number"].number())
     arguments = [_read_node(item, depth + 1) for item in field["arguments"]]
@@ -107,6 +112,7 @@ def write_formula(design: FormulaDesign) -> Json:
                 "levels": optional(_write_labels, design.levels.get(variable)),
                 "dropped_levels": optional(_write_labels, design.dropped_levels.get(variable)),
                 "width": widths[variable],
+                "ordered": variable in design.ordered or None,
             }
             for variable in places
         ],
@@ -137,12 +143,13 @@ def _read_axes(term: Field, whole: Sequence[Axis]) -> tuple[Axis, ...]:
 
 
 def read_formula(field: Field, array_design: ArrayDesign | None) -> FormulaDesign:
-    whole, levels, dropped = [], {}, {}
+    whole, levels, dropped, ordered = [], {}, {}, []
     for item in field["variables"]:
         variable, width = _read_variable(item), None
         if item["levels"]:
             levels[variable] = item["levels"].labels(2)
             dropped[variable] = item["dropped_levels"].labels()
+            ordered += [variable] * bool(item["ordered"] and item["ordered"].flag())
         elif item["width"]:
             width = item["width"].whole(1, MAX_COLUMNS)
         whole.append(Axis(variable, levels.get(variable), width, False))
@@ -168,7 +175,9 @@ def read_formula(field: Field, array_design: ArrayDesign | None) -> FormulaDesig
     )
     functions = {name: field.function(name) for name in learnt.row_wise}
     missing = field["missing"].choice(("drop", "raise"))
-    design = FormulaDesign(formula, learnt, levels, dropped, axes, functions, missing, array_design)
+    design = FormulaDesign(
+        formula, learnt, levels, dropped, axes, functions, missing, array_design, tuple(ordered)
+    )
     check_width(sum(design.term_widths), "the formula")
     _check_variables(field, design, whole)
     return design

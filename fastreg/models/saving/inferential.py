@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
+import numpy as np
+
+from fastreg.data.parts import Floats
 from fastreg.models import linear
 from fastreg.models.generalised import fit as generalised
 from fastreg.models.generalised.family import Family
@@ -11,6 +15,7 @@ from fastreg.models.generalised.state import GeneralisedState
 from fastreg.models.saving import shared
 from fastreg.models.saving.records import Field, Json, floats, marked, number, optional
 from fastreg.models.saving.searches import read_selection, write_selection
+from fastreg.passes.blas import one_blas_thread
 from fastreg.passes.glm import Point
 from fastreg.passes.products import Change
 from fastreg.solvers.covariance import Covariance
@@ -74,6 +79,7 @@ def _write_robust(covariance: Covariance) -> Json:
         "meat": floats(covariance.meat),
         "undefined": optional(floats, covariance.undefined),
         "least": number(covariance.least),
+        "cluster": covariance.cluster if isinstance(covariance.cluster, str) else None,
     }
 
 
@@ -88,6 +94,7 @@ def _read_robust(field: Field, solution: Solution) -> Covariance | None:
         undefined=undefined.floats(-1, rank) if undefined and rank else None,
         description=field["description"].text(),
         least=field["least"].number(),
+        cluster=field["cluster"].text() if field["cluster"] else None,
     )
 
 
@@ -126,6 +133,7 @@ def read_linear(fit: Field) -> linear.LinearFit:
 def write_glm(fit: generalised.GeneralisedFit) -> Json:
     state = fit._state
     estimate, point = state.estimate, state.estimate.point
+    solution = replace(estimate.solution, effects=_effects_of(estimate.solution))  # as it is read
     return shared.write_setting(state.design, state.options, state.sample) | {
         "family": state.family.name,
         "link": state.family.link,
@@ -137,7 +145,7 @@ def write_glm(fit: generalised.GeneralisedFit) -> Json:
         "deviance": number(estimate.deviance),
         "null_deviance": number(state.null_deviance),
         "outcomes": shared.write_outcomes(state.outcomes),
-        "solution": write_solution(estimate.solution),
+        "solution": write_solution(solution),
         "point": {
             "shift": floats(point.shift),
             "change": write_change(point.change),
@@ -149,12 +157,25 @@ def write_glm(fit: generalised.GeneralisedFit) -> Json:
     }
 
 
+def _effects_of(solution: Solution) -> Floats:
+    """Derive a GLM's effects from its coefficients, since some files hold wrong ones."""
+    from scipy.linalg import solve_triangular
+
+    kept = np.flatnonzero(solution.kept)
+    whitening = solution.shifted(solution.whitening)[:, kept]
+    if not whitening.diagonal().all():
+        raise ValueError("solution.whitening must be a triangle with no zero on its diagonal.")
+    with one_blas_thread():
+        coef = -solution.residual_direction[kept]
+        return solve_triangular(whitening, coef, "T", lower=True, check_finite=False)
+
+
 def read_glm(fit: Field) -> generalised.GeneralisedFit:
     design, options, sample = shared.read_setting(fit)
     size, point = shared.width_of(design) + 2, fit["point"]
     solution, change = read_solution(fit["solution"], size), read_change(point["change"], size)
     estimate = Estimate(
-        solution=solution,
+        solution=replace(solution, effects=_effects_of(solution)),
         deviance=fit["deviance"].number(),
         n_iter=fit["n_iter"].whole(),
         ending=_ENDINGS[fit["ending"].choice(_ENDINGS)],

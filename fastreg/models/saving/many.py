@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 import numpy as np
 
-from fastreg.data.keys import key_labels
+from fastreg.data.keys import own_keys
+from fastreg.data.levels import plain_level
 from fastreg.data.parts import Array
+from fastreg.data.rows import NO_FLAGS
 from fastreg.kernels.sweep import NOBS, R2, RANK, SIGMA, Fits
 from fastreg.models.many.fit import ManyFits
 from fastreg.models.many.grouped import GroupedFit, GroupedState
@@ -32,8 +34,9 @@ _SPELT = re.compile(
 
 def _write_fits(fit: ManyFits) -> Json:
     lines = {
-        "coef": floats(fit.coef),
-        "stderr": floats(fit.stderr),
+        "coef": floats(fit._fits.coef),
+        "stderr": floats(fit._fits.stderr),
+        "aliases": floats(fit._fits.aliases) if fit._has_absent_levels else None,
         "statistics": floats(fit._fits.statistics[:, _STATISTICS]),
     }
     return write_setting(fit._design, fit._options, fit._sample) | lines
@@ -47,14 +50,37 @@ def _read_fits(fit: Field) -> tuple[Any, ...]:
     are_counts = (nobs >= 0) & (nobs <= sample.n_rows) & (rank >= -1) & (rank <= width)
     fit["statistics"].require(width and len(nobs) and are_counts.all(), "those of one or more fits")
     coef, stderr = (fit[name].floats(len(nobs), width) for name in ("coef", "stderr"))
-    return design, options, sample, Fits(coef, stderr, statistics)
+    aliases = (
+        fit["aliases"].finite(len(nobs), width) if fit["aliases"] else np.zeros((len(nobs), 0))
+    )
+    return (
+        design,
+        options,
+        sample,
+        Fits(coef, stderr, statistics, aliases, np.zeros(0, np.int64), NO_FLAGS),
+    )
+
+
+def _spellings(keys: Array) -> list[Any]:
+    """Return keys as numbers, or as text from which pandas makes them again."""
+
+    def spelling(key: Any) -> Any:
+        if isinstance(key, timedelta):
+            import pandas as pd
+
+            return str(pd.Timedelta(key))
+        is_zoned = isinstance(key, datetime) and key.tzinfo is not None
+        level = plain_level(key.astimezone(UTC) if is_zoned else key)
+        return str(level) if isinstance(level, str) else level
+
+    return list(map(spelling, own_keys(keys)))
 
 
 def _write_keys(keys: Array) -> Json:
     if keys.dtype.type is np.longdouble:
         keys = keys.astype(float)
     if keys.dtype == object:
-        labels = key_labels(keys)
+        labels = _spellings(keys)
         return {"type": _type_of(keys, labels), "labels": list(map(label, labels))}
     values = keys.astype(np.int64) if keys.dtype.kind in "Mm" else keys
     return {"type": keys.dtype.name, "labels": list(map(label, values.tolist()))}
@@ -69,7 +95,7 @@ def _type_of(keys: Array, labels: list[Any]) -> str | None:
     name = "date" if type(keys[0]) is date else str(pd.Index(keys.tolist()).dtype)
     with suppress(ValueError, TypeError):
         if _SPELT.fullmatch(name):
-            return name if key_labels(_objects(labels, name)) == labels else None
+            return name if _spellings(_objects(labels, name)) == labels else None
     return None
 
 
@@ -98,7 +124,7 @@ def _read_keys(field: Field, count: int) -> Array:
             keys = np.array(labels, np.int64).view(name)
             found = keys[~np.isnat(keys)].astype(np.int64).tolist()
         else:
-            found = key_labels(keys := _objects(labels, name))
+            found = _spellings(keys := _objects(labels, name))
         if found == labels:
             return keys
     raise field["labels"].error(f"of the type {name}")

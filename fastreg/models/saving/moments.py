@@ -5,14 +5,13 @@ from __future__ import annotations
 from fastreg.data.arrays import ArrayDesign
 from fastreg.models.moments import Moments
 from fastreg.models.saving import shared
-from fastreg.models.saving.records import Field, Json, marked
+from fastreg.models.saving.records import Field, Json
 
 
 def write_moments(moments: Moments) -> Json:
     return {
         "design": shared.write_design(moments._design),
         "moments": shared.write_moments(moments._sums),
-        "single_precision": marked(moments._single_precision),
         "weighted": moments._is_weighted,
         "n_rows": int(moments._n_rows),
         "n_dropped": int(moments.n_dropped),
@@ -26,7 +25,6 @@ def read_moments(field: Field) -> Moments:
     return Moments(
         shared.read_moments(field["moments"], len(design.terms) + 2, fewest_rows=0),
         design,
-        field["single_precision"].mask(len(design.terms)),
         field["weighted"].flag(),
         n_rows,
         field["n_dropped"].whole(0, n_rows),

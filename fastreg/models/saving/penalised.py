@@ -71,7 +71,6 @@ def _write_model(model: Any) -> Json:
             "target": floats(model.root.target),
         }
         return written | {"moments": shared.write_moments(model.moments), "root": root}
-    written["fingerprint"] = floats(model.fingerprint)
     if isinstance(model, GeneralisedModel):
         return written | {"outcomes": shared.write_outcomes(model.outcomes)}
     return written | {"nobs": int(model.nobs), "log_weights": number(model.log_weights)}
@@ -83,11 +82,10 @@ def _read_model(fit: Field, settings: Settings, intercept: bool) -> PathModel:
     if name != "gaussian":
         family, outcomes = Family.named(name), shared.read_outcomes(fit["outcomes"])
         model = model_of(family.distribution, family.link_code, outcomes)
-        known = family, model, outcomes, null_deviance, fit["fingerprint"].floats(3)
-        return GeneralisedModel(settings, intercept, *known)
+        return GeneralisedModel(settings, intercept, family, model, outcomes, null_deviance)
     if not fit["moments"]:
         totals = fit["nobs"].whole(1), fit["log_weights"].number(), null_deviance
-        return ColumnModel(settings, intercept, *totals, fit["fingerprint"].floats(3))
+        return ColumnModel(settings, intercept, *totals)
     moments, root = shared.read_moments(fit["moments"], width + 2), None
     if field := fit["root"]:
         root = Root(field["lines"].finite(width, width + 1), field["target"].finite(width + 1))

@@ -11,11 +11,12 @@ import json
 import math
 import re
 from collections.abc import Callable, Collection, Iterator
+from decimal import Decimal
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from fastreg.data.factors import Level
+from fastreg.data.levels import Level, Rounded
 from fastreg.data.parts import Floats, Integers, Mask
 
 T = TypeVar("T")
@@ -23,6 +24,7 @@ Json = dict[str, Any]
 
 LARGEST_COUNT = 2**53
 _MOST_LISTED = 2500  # floats; more are written in base64, which is far quicker
+_DECIMAL = re.compile(r"-?\d+\.\d+(E-\d{1,4})?", re.ASCII)
 _SPELT = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf, "-0": -0.0}
 
 
@@ -72,6 +74,10 @@ def marked(mask: Mask) -> list[int]:
 
 
 def label(level: Level) -> Any:
+    if isinstance(level, Decimal):
+        return {"decimal": str(level)}
+    if type(level) is int and abs(level) > LARGEST_COUNT:
+        return {"integer": str(level), "exact": True}
     is_spelt = isinstance(level, float) and isinstance(number(level), str)
     return {"number": number(level)} if is_spelt else level
 
@@ -158,7 +164,11 @@ class Field:
         self.require(type(self._value) is dict, "a label")
         if self["number"]:
             return self["number"].between(-math.inf)
-        return self.whole(-math.inf, math.inf)
+        if self["decimal"]:
+            self.require(_DECIMAL.fullmatch(self["decimal"].text()), "a label")
+            return Decimal(self["decimal"].text())
+        whole = self.whole(-math.inf, math.inf)
+        return whole if self["exact"] else Rounded(whole)
 
     def labels(self, fewest: int = 0) -> tuple[Level, ...]:
         labels = tuple(item.label() for item in self)

@@ -67,6 +67,7 @@ def write_setting(design: Design, options: Options, sample: Sample) -> Json:
         "n_rows": int(sample.n_rows),
         "n_dropped": int(sample.n_dropped),
         "dropped_digest": sample.dropped_digest,
+        "checksum": sample.checksum or None,
     }
 
 
@@ -77,7 +78,8 @@ def read_setting(fit: Field) -> tuple[Design, Options, Sample]:
     threads = fit["threads"].whole(1, math.inf) if fit["threads"] else None
     options = Options(fit["missing"].choice(("drop", "raise")), threads, *vectors)
     n_rows = fit["n_rows"].whole()
-    sample = Sample(n_rows, fit["n_dropped"].whole(0, n_rows), fit["dropped_digest"].text())
+    digests = fit["dropped_digest"].text(), fit["checksum"].text() if fit["checksum"] else ""
+    sample = Sample(n_rows, fit["n_dropped"].whole(0, n_rows), *digests)
     return read_design(fit["design"]), options, sample
 
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.models.linear import LinearFit, from_state_lazily, log_likelihood, solved
-from fastreg.models.refitting import check_unchanged, within
+from fastreg.models.refitting import within
 from fastreg.models.selection.scope import Scope
 from fastreg.models.training import Training
+from fastreg.passes.checksum import check_unchanged
 from fastreg.solvers.search import Coordinates, GroupSearch
 
 

@@ -37,7 +37,7 @@ from fastreg.models.selection.held_out import (
 from fastreg.models.selection.result import Printed
 from fastreg.models.selection.scores import Scores, score
 from fastreg.models.selection.splitting import count_rows
-from fastreg.models.selection.validation import check_fit, describe, folds_for
+from fastreg.models.selection.validation import check_fit, describe, folds_for, groups_for
 from fastreg.models.training import Training
 from fastreg.progress import Progress
 from fastreg.report.document import Document
@@ -106,6 +106,7 @@ def compare(
     for name, estimator in estimators.items():
         if estimator.ignores_weights:
             notes.append(f"{name!r} takes no weights, so it is fitted without them.")
+    groups = groups_for(cv, groups, ours.values())
     folds = folds_for(cv, n_rows, frame, scoring, seed, repeats, groups)
     lines = []
     with Progress("Fits", len(fits)) as progress:

@@ -14,9 +14,10 @@ from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.data.rows import Rows
 from fastreg.exceptions import FitWarning, RankWarning, diverting_warnings, listed, warn
 from fastreg.models.linear import LinearFit
-from fastreg.models.refitting import Refittable, check_unchanged
+from fastreg.models.refitting import Refittable
 from fastreg.models.selection.scope import Scope
 from fastreg.models.training import Training
+from fastreg.passes.checksum import check_unchanged
 from fastreg.passes.folds import (
     FoldMoments,
     check_training,

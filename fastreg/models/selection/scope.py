@@ -16,9 +16,10 @@ from fastreg.data.parts import Integers, Mask
 from fastreg.data.subset import SubsetDesign, SubsetSource, base_design, base_source, column_names
 from fastreg.exceptions import warn
 from fastreg.lazy import lazy
-from fastreg.models.refitting import check_unchanged, within
+from fastreg.models.refitting import within
 from fastreg.models.summaries import checked_moments
 from fastreg.models.training import Training
+from fastreg.passes.checksum import check_unchanged
 from fastreg.passes.screen import NotFiniteError
 
 Terms = str | Sequence[str]  # a formula's right side, or labels

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastreg.arguments import is_whole
 from fastreg.data.folds import Folds, read_folds, read_stream_folds
 from fastreg.data.frames import Frame
 from fastreg.data.parts import Floats
@@ -48,7 +49,8 @@ def cross_validate(
             scikit-learn splitter, or pairs of training and test positions.
         seed: Fixes the shuffle.
         repeats: How many different shuffles to use.
-        groups: Labels, or their column's name, of rows that must stay in one fold.
+        groups: Labels, or their column's name, of rows that must stay in one fold. By default,
+            those that a fit was tuned with.
         threshold: The probability above which a classifier predicts the event.
     """
     check_threshold(threshold)
@@ -59,7 +61,7 @@ def cross_validate(
     else:
         stream.require_rereading("cross_validate()")
     scoring = scoring_of(fit, training)
-    folds = folds_of(cv, training, scoring, seed, repeats, groups)
+    folds = folds_of(cv, training, scoring, seed, repeats, groups_for(cv, groups, [fit]))
     if stream is None:
         scores = score(held_out(fit, folds), scoring, threshold)
     else:
@@ -74,6 +76,16 @@ def check_fit(fit: Any, wanted: str) -> None:
     if not hasattr(fit, "_refit"):
         hint = " Choose one of its fits with select()." if hasattr(fit, "select") else ""
         raise TypeError(f"{wanted}, such as lm or glm makes, not {type(fit).__name__}.{hint}")
+
+
+def groups_for(cv: Any, groups: Any, fits: Iterable[Any]) -> Any:
+    """Return the given groups, or for shuffled folds those that tuned the fits."""
+    if groups is not None or not is_whole(cv):
+        return groups
+    first, *others = [each for fit in fits if (each := fit._tuning_groups) is not None] or [None]
+    if not all(np.array_equal(first, other) for other in others):
+        raise ValueError("The fits were tuned with different groups; pass groups= for all of them.")
+    return first
 
 
 def folds_of(

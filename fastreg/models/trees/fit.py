@@ -60,7 +60,7 @@ class TreeState:
     @classmethod
     def of(cls, design: Design, sample: TreeSample, plan: Plan, *trees: Planted) -> TreeState:
         options, reading, rules, settings = plan
-        used, features, fills = Sample.of(sample.rows), sample.features, sample.fills
+        used, features, fills = Sample.sealed(sample.rows), sample.features, sample.fills
         return cls(design, options, used, reading, features, fills, rules, settings, trees)
 
     @property
@@ -187,7 +187,7 @@ class TreesFit(Fit):
         training, is_same = opened.first_pass(matches)
         if not is_same:
             raise ValueError(OTHER_ROWS)
-        return type(self)(replace(state, sample=Sample.of(training.rows)), training)
+        return type(self)(replace(state, sample=state.sample.restored(training.rows)), training)
 
     def _heading(self, kind: str, note: str = "") -> list[str | Table]:
         dropped = f" ({self.n_dropped:,} more dropped for missing values)" * (self.n_dropped > 0)

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.design import Functions
-from fastreg.data.factors import Factor, Level
+from fastreg.data.factors import Factor
 from fastreg.data.formula import Formula, FormulaDesign, FormulaSource, Term, Variable
 from fastreg.data.formula.expressions import Call, Name
 from fastreg.data.formula.parser import parse
 from fastreg.data.frames import Frame
+from fastreg.data.levels import Level
 from fastreg.data.parts import Mask
 from fastreg.models.opening import require_one_response
 from fastreg.models.trees.labels import Classes, class_numbers, is_labels
@@ -44,7 +45,7 @@ class FilledSource(FormulaSource):
             if not known.all():
                 levels = tuple(dict.fromkeys([*factor.levels, mode]))
                 codes = np.where(factor.codes < 0, np.int32(levels.index(mode)), factor.codes)
-                factors[variable] = Factor(codes, levels)
+                factors[variable] = Factor(codes, levels, ordered=factor.ordered)
         return found
 
 

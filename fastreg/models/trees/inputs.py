@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from fastreg.arguments import check_choice
 from fastreg.data.arrays import ArrayDesign
 from fastreg.data.design import Design, Source
-from fastreg.data.factors import Level
+from fastreg.data.levels import Level
 from fastreg.data.parts import Mask
 from fastreg.data.rows import Rows
 from fastreg.models.labels import open_numbered, response_column, response_factor

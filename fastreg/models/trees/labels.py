@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastreg.data.factors import Factor, Level
+from fastreg.data.factors import Factor
+from fastreg.data.levels import Level, places_among
 from fastreg.data.parts import Floats
 from fastreg.data.storage import BOOLEAN, CATEGORY, TEXT, Column
 from fastreg.data.text import check_column_text, examples
@@ -33,6 +34,5 @@ def class_numbers(factor: Factor, classes: Classes | None, name: str) -> tuple[C
             f"A response of labels must have from 2 to {MOST_CLASSES} classes, each of which gets "
             f"a tree, but {name!r} has {len(classes):,}. If it is a quantity, make it numeric."
         )
-    place = {level: float(number) for number, level in enumerate(classes)}
-    numbers = [place.get(level, np.nan) for level in factor.levels]
-    return classes, np.array([*numbers, np.nan]).take(factor.codes)
+    places = np.array([*places_among(classes, factor.levels), -1])
+    return classes, np.where(places < 0, np.nan, places).take(factor.codes)

@@ -128,7 +128,12 @@ class TreeFit(SingleTreeFit):
                 f"for a larger tree, fit again with cp={cp:g}."
             )
         trees = (planted_at(pruning.nest, cp, len(state.features)),)
-        return TreeFit(replace(state, settings=pruning, trees=trees), self._training)
+        return TreeFit(replace(state, settings=pruning, trees=trees), self._training, self._folds)
+
+    @property
+    def _tuning_groups(self) -> Any:
+        recipe = self._state.settings.recipe
+        return self._folds.groups if self._folds else recipe and recipe.groups
 
     def _refit(self, training: Training) -> TreeFit:
         pruning, n_rows, choices = self._state.settings, training.rows.n_rows, []

@@ -70,31 +70,24 @@ def _sqrt_gaussian(y: Floats, eta: Floats) -> tuple[Floats, Floats]:
     return 2 * eta * (y - eta**2), np.maximum(6 * eta**2 - 2 * y, eta**2 / 10)
 
 
-class _Range(NamedTuple):
-    """The valid predictors, and a row's score and observed information, made positive."""
-
-    low: float
-    high: float
-    derivatives: Derivatives
-
-
-_RANGES = {
-    (BINOMIAL, LOG): _Range(-np.inf, 0.0, _log_binomial),
-    (BINOMIAL, IDENTITY): _Range(0.0, 1.0, _identity_binomial),
-    (POISSON, IDENTITY): _Range(0.0, np.inf, _identity_poisson),
-    (POISSON, SQRT): _Range(0.0, np.inf, _sqrt_poisson),
-    (GAUSSIAN, SQRT): _Range(0.0, np.inf, _sqrt_gaussian),
+# A row's score, and its observed information, made positive.
+_DERIVATIVES: dict[tuple[int, int], Derivatives] = {
+    (BINOMIAL, LOG): _log_binomial,
+    (BINOMIAL, IDENTITY): _identity_binomial,
+    (POISSON, IDENTITY): _identity_poisson,
+    (POISSON, SQRT): _sqrt_poisson,
+    (GAUSSIAN, SQRT): _sqrt_gaussian,
 }
 
 
-def _range_of(problem: Problem) -> _Range | None:
+def _pair(problem: Problem) -> tuple[int, int]:
     distribution, link, _ = problem.model
-    return _RANGES.get((BINOMIAL if problem.is_binomial else distribution, link))
+    return BINOMIAL if problem.is_binomial else distribution, link
 
 
 def has_boundary(problem: Problem) -> bool:
     """Say whether the likelihood can be greatest where a mean is about to leave its range."""
-    return _range_of(problem) is not None
+    return _pair(problem) in _DERIVATIVES
 
 
 class Constrained(NamedTuple):
@@ -129,10 +122,10 @@ class _Barriers:
     def __init__(
         self, problem: Problem, shift: Floats, coef: Floats, held: Mask, reach: Floats
     ) -> None:
-        rows, valid = problem.rows, _range_of(problem)
-        assert valid is not None
+        rows, (low, high) = problem.rows, problem.valid_predictors
         assert rows.response is not None
-        self._problem, self._range, self._held, self._coef = problem, valid, held, coef
+        self._problem, self._held, self._coef = problem, held, coef
+        self._derivatives = _DERIVATIVES[_pair(problem)]
         self._origin = Point(shift, no_change(len(coef)), np.zeros(len(coef)))
         used = on_host(rows.used())
         self._used = slice(None) if used.all() else used
@@ -143,10 +136,10 @@ class _Barriers:
             self._eta += self._vector(rows.offset)
 
         is_gaussian, unit = problem.model.distribution == GAUSSIAN, problem.unit
-        is_low = ((y <= 0) | is_gaussian) & np.isfinite(valid.low)
-        self._barred = np.flatnonzero(is_low | ((y >= 1) & np.isfinite(valid.high)))
+        is_low = ((y <= 0) | is_gaussian) & np.isfinite(low)
+        self._barred = np.flatnonzero(is_low | ((y >= 1) & np.isfinite(high)))
         self._inward = np.where(is_low[self._barred], 1.0, -1.0)
-        edges = np.where(self._inward > 0, valid.low, valid.high)
+        edges = np.where(self._inward > 0, low, high)
         room = np.maximum(self._inward * (self._eta[self._barred] - edges), 1e-20 * unit)
         margin = _MARGIN * max(unit, float(abs(coef) @ reach) / 100)
         # Room is kept apart from the predictor, whose rounding would swamp it.
@@ -181,7 +174,7 @@ class _Barriers:
     def _newton(self, barrier: float) -> tuple[Floats, float]:
         """Return the step, by weighted least squares, and the fall in deviance that it promises."""
         rows, barred = self._problem.rows, self._barred
-        score, bend = (self._weights * each for each in self._range.derivatives(self._y, self._eta))
+        score, bend = (self._weights * each for each in self._derivatives(self._y, self._eta))
         score[barred] += self._inward * barrier * self._heights / self._room
         bend[barred] += self._pull / self._room
         response, weights = np.zeros((2, rows.n_rows))
@@ -209,7 +202,8 @@ class _Barriers:
 
     def _advance(self, step: Floats, barrier: float) -> float:
         """Take as much of the step as stays valid and helps, and return the share taken."""
-        eta, room, pull, (low, high, _) = self._eta, self._room, self._pull, self._range
+        eta, room, pull = self._eta, self._room, self._pull
+        low, high = self._problem.valid_predictors
         move = self._predictor(step)
         inward, free = self._inward * move[self._barred], move.copy()
         free[self._barred] = np.where(inward > 0, move[self._barred], 0.0)

@@ -17,6 +17,7 @@ from fastreg.passes.reweighted import Reweighted
 from fastreg.passes.screen import NotFiniteError
 from fastreg.solvers.glm.proximal import Follower
 from fastreg.solvers.glm.wide_path import GlmProblem, GlmTracker, Recorder, WorkingLoss
+from fastreg.solvers.paths.freedom import twin_numbers
 from fastreg.solvers.paths.from_columns import LARGEST_DECOMPOSED
 from fastreg.solvers.paths.penalty import Settings, with_stepping_stones
 from fastreg.solvers.paths.results import Trace
@@ -52,11 +53,8 @@ class ColumnPath:
             for line, pair in zip(weights, zip(*store.moments(weights), strict=True), strict=True)
         ]
 
-    def covariances(self) -> Floats:
-        """Return each standardised column's mean product with the response."""
-        weights = self._whole.weights
-        centred = self.response - (weights @ self.response) * self._intercept
-        return self._store.products((weights * centred)[None])[0] * self.scaling.inverse
+    def twins(self) -> Integers:
+        return twin_numbers(self._store, self.weights, self._intercept)
 
     def only(self, columns: Mask) -> tuple[Rows, Mask]:
         """Return rows that have these columns, and mark by position any others that they have."""

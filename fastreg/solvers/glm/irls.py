@@ -8,6 +8,8 @@ information, which gives the standard errors.
 from __future__ import annotations
 
 import math
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +17,7 @@ import numpy as np
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask
 from fastreg.kernels.factor import ALIASED
-from fastreg.kernels.families import GAMMA, GAUSSIAN
+from fastreg.kernels.families import GAMMA, GAUSSIAN, INVERSE
 from fastreg.kernels.refine import shifted_dot
 from fastreg.kernels.scoring import INFORMATION, SCORE, START
 from fastreg.kernels.small_glm import LAST_STEP
@@ -28,6 +30,7 @@ from fastreg.solvers.glm.points import moved, rebased, solution_at
 from fastreg.solvers.glm.problem import Ending, Estimate, NoStartError, Problem, is_finite
 from fastreg.solvers.glm.rehearsal import rehearse
 from fastreg.solvers.glm.separation import separating_columns
+from fastreg.solvers.glm.starts import feasible_start, reciprocal_start
 from fastreg.solvers.glm.steps import FIRST_RADIUS, Curvature, Secants
 from fastreg.solvers.least_squares import (
     UnsettledRankError,
@@ -72,13 +75,45 @@ def maximise_likelihood(
 ) -> Estimate:
     """Fit from `start`, if it is any good, leaving the `held` coefficients as they are there.
 
-    Both are by position in [1, predictors].
+    Both are by position in [1, predictors]. If IRLS finds no valid start of its own, or may have
+    climbed the wrong peak, it is run from other starts too, and the best fit is returned.
     """
     with np.errstate(over="ignore", invalid="ignore"):
-        return _Search(problem, start, held).run()
+        search, best = _Search(problem, start, held), None
+        with suppress(NoStartError):
+            best = search.run()
+        if best is not None and not problem.has_several_peaks:
+            return best
+        size = len(problem.rows.slots) - 1
+        held = (np.arange(size) < (not problem.intercept)) | (False if held is None else held)
+        fixed = np.zeros(size) if start is None else start
+
+        def improve(other: Floats | None) -> None:
+            nonlocal best
+            with suppress(NoStartError):
+                if other is not None:
+                    found = _Search(problem, other, held).run(insists=True)
+                    if best is None or found.deviance < best.deviance * (1 - 1e-9):
+                        best = found
+
+        improve(None if search.took_start else start)
+        if problem.model[:2] == (GAUSSIAN, INVERSE) and not problem.outcomes.lowest > 0:
+            improve(reciprocal_start(problem, fixed, held))
+        if best is None:
+            improve(feasible_start(problem, fixed, held))
+        if best is None:
+            raise NoStartError
+        if best.deviance > problem.ceiling * (1 + 1e-9):
+            null = maximise_likelihood(
+                replace(problem, ceiling=math.inf), None, np.arange(size) > 0
+            )
+            improve(null.solution.coef)
+        return best
 
 
 class _Search:
+    took_start = False
+
     def __init__(self, problem: Problem, start: Floats | None, held: Mask | None) -> None:
         rows, size = problem.rows, len(problem.rows.slots)
         self._problem, self._unit = problem, problem.unit
@@ -98,8 +133,15 @@ class _Search:
         self._n_iter, self._radius, self._growth = 0, FIRST_RADIUS, 4.0
         self._first: tuple[Moments, Floats] | None = None  # with the reach, of the shifted columns
 
-    def run(self) -> Estimate:
-        first, is_bounded = self._begin(), has_boundary(self._problem)
+    def run(self, *, insists: bool = False) -> Estimate:
+        """If it `insists`, the search begins at the given start however poor, or not at all."""
+        first, is_bounded = None, has_boundary(self._problem)
+        ceiling = math.inf if insists else self._problem.ceiling * (1 + 1e-9)
+        if self._start is not None:
+            first = self._try(self._shifted(self._start), ceiling)
+        if first is None and insists:
+            raise NoStartError
+        self.took_start, first = first is not None, first or self._begin(ceiling)
         stop = self._climb(first, is_bounded)
         if is_bounded and self._is_near_boundary(stop.place.point, stop.ending):
             stop = self._along_boundary(first.point, stop)
@@ -168,11 +210,8 @@ class _Search:
         coef[0] = sum(shifted_dot(coef[0], coef, self._shift))
         return Point(self._shift, no_change(len(coef)), coef)
 
-    def _begin(self) -> _Place:
+    def _begin(self, ceiling: float) -> _Place:
         problem, start = self._problem, self._start
-        ceiling = problem.ceiling * (1 + 1e-9)
-        if start is not None and (place := self._try(self._shifted(start), ceiling)):
-            return place
         null = self._shifted(np.zeros(len(self._held)) if start is None else start * self._held)
         is_plain = not null.coef.any() and problem.rows.offset is None and not self._held[0]
         if not self._held[0]:
@@ -247,7 +286,7 @@ class _Search:
     def _settle_rank(self, point: Point, scoring: ScoreSums, wanted: int) -> _Place:
         """Factor the first information, and hold the aliased columns at zero from now on."""
         moments = Moments(scoring.products, self._shift, self._problem.outcomes.nobs, 0.0)
-        place = self._factored(point, scoring, wanted, column_noise(self._problem.rows, moments))
+        place = self._factored(point, scoring, wanted, column_noise(moments))
         self._first, aliased = (moments, scoring.reach), self._newly_aliased(place)
         self._held |= aliased
         # The columns that they repeat take over their coefficients.
@@ -386,5 +425,7 @@ class _Search:
         fall = float(step @ scoring.score)
         pearson = max(float(scoring.products[-1, -1]) - fall, 0.0)
         solution = solution_at(moved(point, step), curvature.factor, moments, pearson)
+        if ending is not Ending.CONVERGED:  # weights that vanish or explode inflate variances too
+            solution = replace(solution, inflated=())
         deviance, n_iter = max(scoring.deviance - fall, 0.0), max(self._n_iter, 1)
         return Estimate(solution, deviance, n_iter, ending, unsettled, point, scoring.products)

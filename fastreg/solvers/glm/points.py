@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats
 from fastreg.kernels.factor import Factor
@@ -15,7 +17,7 @@ from fastreg.solvers.solution import Solution, express
 
 def solution_at(point: Point, factor: Factor, moments: Moments, pearson: float) -> Solution:
     """Describe the coefficients as a weighted least-squares fit, to the working response."""
-    factor.lower[-1, :-1] = matmul(point.coef[:-1], factor.lower[:-1, :-1])
+    factor.lower[-1, :-1] = matmul(point.coef[:-1], np.tril(factor.lower[:-1, :-1]))
     factor.basis[-1, :-1] = -point.coef[:-1]
     basis = express(factor.basis, point.change)
     coef = 0.0 - basis[-1]

@@ -15,12 +15,14 @@ from fastreg.kernels.families import (
     BERNOULLI,
     BINOMIAL,
     CANONICAL_LINKS,
+    GAMMA,
     GAUSSIAN,
     IDENTITY,
     INVERSE,
     LINKS,
     LOG,
     POISSON,
+    SQRT,
 )
 from fastreg.kernels.scoring import Model
 from fastreg.passes.glm import ARRAYS, Outcomes, Point
@@ -79,6 +81,23 @@ class Problem:
     def is_logarithmic(self) -> bool:
         """Say whether the predictor has no units, and takes a mean to 0 or 1 only at infinity."""
         return self.model.link <= LOG
+
+    @property
+    def has_several_peaks(self) -> bool:
+        """Say whether the log-likelihood may not be concave."""
+        distribution, link, _ = self.model
+        if distribution == GAUSSIAN:
+            return link != IDENTITY
+        return (distribution, link) in ((GAMMA, IDENTITY), (GAMMA, SQRT), (POISSON, INVERSE))
+
+    @property
+    def valid_predictors(self) -> tuple[float, float]:
+        """The open interval of predictors whose means the family and the link allow."""
+        link = self.model.link
+        if self.is_binomial and link in (LOG, IDENTITY):
+            return (-math.inf, 0.0) if link == LOG else (0.0, 1.0)
+        is_free = self.is_logarithmic or (self.model.distribution == GAUSSIAN and link != SQRT)
+        return -math.inf if is_free else 0.0, math.inf
 
     def predictor(self, mean: float) -> float:
         with np.errstate(all="ignore"):

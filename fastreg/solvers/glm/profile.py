@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
+from typing import NamedTuple
 
 from fastreg.data.parts import Floats, Mask
 from fastreg.solvers.glm.irls import maximise_likelihood
 from fastreg.solvers.glm.problem import Ending, NoStartError, Problem
 
-_CLOSE = 1e-7  # in standard errors
-_MOST_REFITS = 60
+_CLOSE = 1e-5  # a miss from which one secant step leaves next to nothing
+_NARROWEST = 1e-9  # of a bracket, relative to its place
+_MOST_REFITS = 80
 _FARTHEST = 1e4  # Wald margins, beyond which a limit counts as infinite
+
+
+class _Trial(NamedTuple):
+    multiple: float
+    miss: float  # √(rise in deviance / wanted rise) − 1; infinite if there was no fit
+    coef: Floats
 
 
 def profile_limit(
@@ -19,34 +28,48 @@ def profile_limit(
     """Return the multiple of `trend` at which the best deviance is higher by `rise`.
 
     All are by position. `trend` moves one `held` coefficient to its Wald limit, and the others
-    as a quadratic deviance would. The answer is infinite if the deviance never rises that far, and
-    NaN if the refits do not converge.
+    as a quadratic deviance would. The limit is bracketed and found by safeguarded secant steps,
+    and counts only if a converged refit shows that rise. The answer is infinite if the deviance
+    never rises that far, and NaN if no refit shows where it does.
     """
-    inside, outside = (0.0, -1.0), (math.inf, math.inf)  # multiples, with their misses
-    last, multiple, anchor = inside, 1.0, (0.0, coef)
+
+    def refit(multiple: float, start: Floats) -> _Trial:
+        with suppress(NoStartError):
+            found = maximise_likelihood(problem, start, held)
+            miss = math.sqrt(max(found.deviance - deviance, 0.0) / rise) - 1
+            # Any fit that is good enough proves a point inside, converged or not.
+            if found.ending is not Ending.UNFINISHED or miss < -_CLOSE:
+                return _Trial(multiple, miss, found.solution.coef)
+        return _Trial(multiple, math.inf, coef)
+
+    inside = last = _Trial(0.0, -1.0, coef)
+    outside, multiple, direction = _Trial(math.inf, math.inf, coef), 1.0, trend
     for _ in range(_MOST_REFITS):
-        start = anchor[1] + (multiple - anchor[0]) * trend
-        try:
-            estimate = maximise_likelihood(problem, start, held)
-        except NoStartError:
-            estimate = None
-        miss = math.inf
-        if estimate is not None and estimate.ending is not Ending.UNFINISHED:
-            # The root of the rise is nearly linear in the coefficient.
-            miss = math.sqrt(max(estimate.deviance - deviance, 0.0) / rise) - 1
-            anchor = multiple, estimate.solution.coef
-        if miss < 0:
-            inside = multiple, miss
-        else:
-            outside = multiple, miss
+        trial = refit(multiple, inside.coef + (multiple - inside.multiple) * direction)
         guess = math.nan
-        if math.isfinite(miss) and miss != last[1]:
-            guess = multiple - miss * (multiple - last[0]) / (miss - last[1])
-            last = multiple, miss
-        if abs(miss) < 100 * _CLOSE or outside[0] - inside[0] < _CLOSE:
-            return guess if math.isfinite(guess) else math.nan
-        if not inside[0] < guess < min(outside[0], 4 * multiple):
-            guess = min((inside[0] + outside[0]) / 2, 4 * multiple)
+        if math.isfinite(trial.miss) and trial.miss != last.miss:
+            guess = multiple - trial.miss * (multiple - last.multiple) / (trial.miss - last.miss)
+            last = trial
+        if abs(trial.miss) < _CLOSE:
+            return guess if abs(guess - multiple) < 100 * _CLOSE * multiple else multiple
+        if trial.miss > 0:
+            outside = trial
+        else:
+            if multiple - inside.multiple > 1e-4 * multiple:  # follow the profile's own slope
+                direction = (trial.coef - inside.coef) / (multiple - inside.multiple)
+                direction[held] = trend[held]
+            inside = trial
+        if outside.multiple - inside.multiple < _NARROWEST * inside.multiple:
+            # The deviance cannot jump, so the refit outside may have started badly.
+            again = refit(
+                outside.multiple, inside.coef + (outside.multiple - inside.multiple) * direction
+            )
+            if again.miss > 0:
+                return math.nan
+            inside, outside = again, _Trial(math.inf, math.inf, coef)
+        farthest = min(outside.multiple, 4 * multiple)
+        if not inside.multiple < guess < farthest:
+            guess = min((inside.multiple + outside.multiple) / 2, 4 * multiple)
         if guess > _FARTHEST:
             return math.inf
         multiple = guess

@@ -11,7 +11,7 @@ from fastreg.data.parts import Array, Floats, take
 from fastreg.data.rows import NO_FLAGS, NO_FLOATS, Rows
 from fastreg.kernels import small_glm
 from fastreg.kernels.chunk import BLOCK_LENGTH, SPARE, padded
-from fastreg.kernels.factor import ALIAS_TOLERANCE, SINGLE_ALIAS_TOLERANCE, Factor
+from fastreg.kernels.factor import Factor
 from fastreg.kernels.scoring import DEVIANCE
 from fastreg.kernels.small import TABLE_LINES
 from fastreg.passes.glm import Point
@@ -54,8 +54,6 @@ def _is_small(n_rows: int, size: int) -> bool:
 def try_small_rows(rows: Rows, distribution: int, link: int, intercept: bool) -> Estimate | None:
     """Do as `try_small` does, on a copy of any dense columns."""
     if not (rows.is_dense_in_memory and _is_small(rows.n_rows, len(rows.slots))):
-        return None
-    if rows.single_precision.any():
         return None
     n_rows, size = rows.n_rows, len(rows.slots)
     X = np.empty((n_rows, size - 2), order="F")
@@ -105,7 +103,6 @@ def try_small(
         distribution,
         link,
         intercept,
-        ALIAS_TOLERANCE if X.itemsize >= 8 else SINGLE_ALIAS_TOLERANCE,
         NO_FLAGS,
         np.zeros((TABLE_LINES + size, 5), np.int64),
         np.zeros((width + SPARE, BLOCK_LENGTH)),

@@ -32,7 +32,7 @@ def describe_loss(
 ) -> small_path.Loss:  # fmt: skip
     offset, slots = kernel_vector(rows.offset, 0, rows.n_rows).copy(), rows.slots[1:-1].copy()
     return small_path.Loss(
-        model, rows.by_slot(shift), offset, slots, leads, inverse, divisor, intercept
+        model, rows.shift_by_slot(shift), offset, slots, leads, inverse, divisor, intercept
     )
 
 

@@ -63,11 +63,6 @@ class RowPath:
         self._leads = moments.products[0, 1:-1] / self._weight * intercept
         offset = 0.0 if rows.offset is None else _mean_offset(rows)
         self._constant, self.unit = null_point(model, moments.means[-1], offset, intercept)
-        self._with_response = moments.products[-1, 1:-1] - moments.products[-1, 0] * self._leads
-
-    def covariances(self) -> Floats:
-        """Return each standardised column's mean product with the response."""
-        return self._with_response * self.scaling.inverse / self._weight
 
     def only(self, columns: Mask) -> tuple[Rows, Mask]:
         """Return rows that have these columns, and mark by position any others that they have."""

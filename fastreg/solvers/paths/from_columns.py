@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -18,7 +19,7 @@ from fastreg.passes.columns import column_store, complete
 from fastreg.passes.folds import check_training
 from fastreg.passes.screen import NotFiniteError
 from fastreg.progress import Progress
-from fastreg.solvers.paths.freedom import degrees_of_freedom, ranks
+from fastreg.solvers.paths.freedom import degrees_of_freedom, ranks, twin_numbers
 from fastreg.solvers.paths.penalty import Settings, part_of, with_stepping_stones
 from fastreg.solvers.paths.refinement import Root, doubts, settle
 from fastreg.solvers.paths.results import FEWEST_FOLD_ROWS, Curve, FoldLoss, Trace, check_fold_count
@@ -125,17 +126,6 @@ class ColumnPaths:
         used = self._weights[self._weights > 0]
         return len(used), float(np.log(used).sum()), float(used.sum() * self._whole.null_mean_sq)
 
-    def fingerprint(self) -> Floats:
-        """Return a few sums that almost any change to the data would move."""
-        whole, scaling = self._whole, self._whole.scaling
-        uneven = np.sqrt(np.arange(1.0, len(self._response) + 1))
-        sums = self._store.products((uneven * whole.weights)[None])[0]
-        parts = scaling.spreads, sums * scaling.inverse, uneven * whole.weights * self._response
-        return np.array([(abs(part) * np.sqrt(np.arange(len(part)) + 1)).sum() for part in parts])
-
-    def has_fingerprint(self, known: Floats) -> bool:
-        return bool(np.allclose(self.fingerprint(), known, rtol=1e-11, atol=0))
-
     def trace(self, folds: Folds | None) -> tuple[Trace, Curve | None]:
         trace, losses = self.solve(folds, folds is not None and folds.are_small(FEWEST_FOLD_ROWS))
         return trace, None if folds is None else Curve.of(losses)
@@ -241,7 +231,9 @@ class ColumnPaths:
             return float(by_kernel(columns, spread, np.ones(1))[0])
 
         if self._settings.counts_df:
-            return ranks(trace.coefs[:, 1:] != 0, trace_of, store.n_rows)
+            twins = partial(twin_numbers, store, self._weights, self._intercept)
+            most = int(np.count_nonzero(self._weights)) - self._intercept
+            return ranks(trace.coefs[:, 1:] != 0, trace_of, most, twins)
         if self._settings.is_ridge and store.n_rows <= LARGEST_DECOMPOSED:
             columns = np.flatnonzero(whole.scaling.inverse)
             return by_kernel(columns, whole.penalty.smooth, np.maximum(trace.lambdas, 1e-300))

@@ -78,6 +78,14 @@ class Grown(NamedTuple):
         for feature, codes in self.codes.items():
             splits = np.flatnonzero(shape.feature == feature)
             sides = lighter_children(shape, splits)
+            if feature in sample.features.ordered:  # a level that the node lacks goes by its order
+                cuts = (codes[self.neighbours[splits]].sum(axis=1).astype(np.int64) + 1) // 2
+                n_levels, first = len(sample.features.levels[feature]), sum(map(len, levels))
+                is_left = sides == splits + 1
+                lows, highs = np.where(is_left, 0, cuts), np.where(is_left, cuts, n_levels)
+                spans[splits] = first + np.stack([lows, highs], axis=1)
+                levels.append(np.arange(n_levels))
+                continue
             own = np.stack([starts[sides], starts[sides] + shape.count[sides]], axis=1)
             seen = np.zeros(len(sample.features.levels[feature]), np.int64)
             listed = np.empty(np.minimum(shape.count[sides], len(seen)).sum(), np.int64)
@@ -126,7 +134,7 @@ def _sorted_lists(sample: TreeSample, lines: Floats) -> Lists:
 
     for_each(range(width), sort, threads_for(sample))
     order = sample.used.copy() if len(sample.used) else np.arange(size)
-    return Lists(keys, lines, weights, sample.features.is_factor, order)
+    return Lists(keys, lines, weights, sample.features.is_factor, sample.features.is_ordered, order)
 
 
 class _Grower:

@@ -85,9 +85,9 @@ def _centre_of(values: Floats) -> float:
 
 
 def _group_levels(
-    sample: TreeSample, root: Shape, codes: Floats, n_levels: int
+    sample: TreeSample, root: Shape, codes: Floats, n_levels: int, is_ordered: bool
 ) -> tuple[Floats, float]:
-    """Order the levels by their mean response, and mark those above each of a few cuts.
+    """Order the levels, by mean response if they have no order, and mark those above a few cuts.
 
     Also return the share of the variation between levels that chance alone would give.
     """
@@ -95,14 +95,17 @@ def _group_levels(
     weights = sample.of_used(sample.weights) if len(sample.weights) else np.ones(len(levels))
     totals = np.bincount(levels, weights, n_levels)
     means = np.bincount(levels, weights * response, n_levels) / np.where(totals, totals, 1.0)
-    order, n_seen = np.argsort(means, kind="stable"), int(np.count_nonzero(totals))
+    order = np.arange(n_levels) if is_ordered else np.argsort(means, kind="stable")
+    n_seen = int(np.count_nonzero(totals))
     between = (totals * means**2).sum()
     expected = (root.risk[0] - between) / max(len(levels) - n_seen, 1) * (n_seen - 1)
     chance = float(expected / between) if 0 <= expected < between and n_seen < len(levels) else 1.0
     ranks = np.empty(n_levels, np.int64)
     ranks[order] = np.cumsum(totals[order] > 0) - 1  # an unseen level joins one of average mean
     n_groups = min(n_seen, _MOST_GROUPS)
-    if n_seen > _MOST_GROUPS and chance > _MOST_CHANCE:  # the order would be mostly noise
+    if (
+        n_seen > _MOST_GROUPS and chance > _MOST_CHANCE and not is_ordered
+    ):  # the order would be mostly noise
         n_groups = 1
     return (ranks * n_groups // n_seen >= np.arange(1, n_groups)[:, None]).astype(float), chance
 
@@ -118,7 +121,9 @@ def _lay_out(sample: TreeSample, grown: Grown, prunes: bool) -> tuple[Terms, Flo
     for feature in offered.tolist():
         values = sample.of_used(lines[feature])
         if n_levels := len(features.levels[feature]):
-            groups, chances[feature] = _group_levels(sample, shape, values, n_levels)
+            groups, chances[feature] = _group_levels(
+                sample, shape, values, n_levels, feature in features.ordered
+            )
             for marks in groups:
                 described.append((feature, 0.0, size, 1.0))
                 indicators.append(marks)

@@ -79,7 +79,7 @@ class Tree:
     """A shape with its tests. A number goes right if it reaches the node's threshold.
 
     A factor's test lists the levels that went to the lighter child, so that a level that the node
-    never met goes with the majority.
+    never met goes with the majority, unless the levels have an order.
     """
 
     shape: Shape

@@ -202,11 +202,12 @@ def test_a_time_matches_in_any_unit_zone_or_spelling(arrays):
         fits.predict(X, by=days)
 
 
-def test_a_group_without_the_reference_level_is_measured_from_its_last(table):
+def test_a_group_without_the_baseline_has_no_contrasts_with_it(table):
     table = table.assign(part=(table.g == "a") | (table.index % 2 == 0))
     fits, rows = quietly(fr.lm_by, "y ~ x + g", table, by="part"), table[~table.part]
-    fit = fr.lm("y ~ x + g", rows.assign(g=pd.Categorical(rows.g, ["c", "b"])))
-    assert_allclose(fits.to_frame().loc[False, list(fit.names)], fit.coef)
+    fit = fr.lm("y ~ x + g", rows)
+    assert_allclose(fits.coef[0], [np.nan, fit.coef[1], np.nan, np.nan])
+    assert_allclose(fits.stderr[0], [np.nan, fit.stderr[1], np.nan, np.nan])
     assert_allclose(fits.fitted[rows.index], fit.fitted)
 
 

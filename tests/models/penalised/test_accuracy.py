@@ -134,8 +134,8 @@ def test_duplicated_columns_count_once(rng, family, width):
 
 
 @pytest.mark.parametrize("solve", [fr.lasso, fr.ridge])
-def test_float32_columns_aliased_by_rounding_are_aliased_as_in_lm(rng, solve):
-    X = rng.normal(size=(500, 4)).astype(np.float32)
+def test_columns_aliased_but_for_rounding_are_aliased_as_in_lm(rng, solve):
+    X = rng.normal(size=(500, 4))
     X, y = np.c_[X, X[:, 0] + X[:, 1]], X[:, 0] + rng.normal(size=500)
     with pytest.warns(fr.RankWarning):
         plain = fr.lm(X, y)
