@@ -150,3 +150,15 @@ def test_validation_leaves_the_warnings_of_other_threads_alone(table):
         fit = fr.glm("I(x > 0) ~ f(x) + z", table, family="binomial", functions={"f": note_filters})
         fr.cross_validate(fr.step(fit), cv=3)
         assert all(filters == warnings.filters for filters in calls)
+
+
+def test_disabling_the_compiler_is_explained(run_python):
+    program = """
+        import os
+        os.environ["NUMBA_DISABLE_JIT"] = "1"
+        try:
+            import fastreg
+        except ImportError as error:
+            print(error)
+    """
+    assert "NUMBA_DISABLE_JIT" in run_python(program)

@@ -220,11 +220,11 @@ def answer(name, is_formula, holds, keep, result, seed, weighted, n_new):
 @settings(max_examples=30)
 def test_every_route_gives_the_plain_answer(name, is_formula, data):
     def draw(label, choices):
-        return choices[data.draw(st.sampled_from(list(choices)), label)]
+        return choices[data.draw(st.sampled_from(list(choices)), label=label)]
 
     model, plain = MODELS[name], TABLES["dict"] if is_formula else MATRICES["float64"]
     in_memory, streams = (TABLES, TABLE_STREAMS) if is_formula else (MATRICES, MATRIX_STREAMS)
-    result = data.draw(st.sampled_from(model.results), "result")
+    result = data.draw(st.sampled_from(model.results), label="result")
     for_fits = in_memory | (streams if model.streams else {})
     for_new = in_memory | ({} if result == "leaf" else streams)
     holds = draw("fit", for_fits), draw("with_data", for_fits), draw("new rows", for_new)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable
 from functools import lru_cache
@@ -61,7 +62,13 @@ def _polars_type(dtype: Any) -> _Stored:
     if dtype.is_numeric() or name == "Null":
         is_native = dtype.is_float() or (dtype.is_integer() and not name.endswith("128"))
         return _Stored(NUMBER, is_native, getattr(np, name.lower()) if dtype.is_float() else None)
-    kinds = {"Boolean": BOOLEAN, "String": TEXT, "Categorical": CATEGORY, "Enum": CATEGORY}
+    kinds = {
+        "Boolean": BOOLEAN,
+        "String": TEXT,
+        "Binary": TEXT,
+        "Categorical": CATEGORY,
+        "Enum": CATEGORY,
+    }
     return _Stored(DATE if dtype.is_temporal() else kinds.get(name, f"values of type {dtype}"))
 
 
@@ -107,7 +114,7 @@ class PolarsColumn:
             return make_factor(
                 self._codes(series), series.dtype.categories.to_list(), declared=True, ordered=True
             )
-        if self.kind in (TEXT, CATEGORY):
+        if self.kind in (TEXT, CATEGORY) and series.dtype != pl.Binary:
             # A sample holds most labels, which saves hashing most rows twice.
             codes, labels = self._encode(series, self._sample(series))
             if np.count_nonzero(missed := codes < 0) > series.null_count():
@@ -195,8 +202,9 @@ def _arrow_type(dtype: Any) -> _Stored:
         return _ARROW_NUMBERS.setdefault(dtype.id, stored)
     if types.is_dictionary(dtype):
         return _Stored(CATEGORY)
-    kinds = {"bool": BOOLEAN, "string": TEXT, "large_string": TEXT, "string_view": TEXT}
-    other = kinds.get(str(dtype), f"values of type {dtype}")
+    if re.fullmatch(r"(large_|fixed_size_)?(string|binary)(_view|\[\d+\])?", name := str(dtype)):
+        return _Stored(TEXT)
+    other = BOOLEAN if name == "bool" else f"values of type {name}"
     return _Stored(DATE if types.is_temporal(dtype) else other)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.levels import Level, plain_level
+from fastreg.data.levels import Level, in_order, plain_level
 from fastreg.data.parts import Array, Mask
 
 _RANGE_ROWS = 65_536
@@ -55,7 +55,7 @@ def make_factor(
     order = tuple(level for level in dict.fromkeys(plain) if level is not None)
     levels = [level for level in order if level in seen]
     if not declared:
-        levels.sort()
+        levels = in_order(levels)
     place: dict[Level | None, int] = {level: code for code, level in enumerate(levels)}
     table = np.array([*(place.get(level, -1) for level in plain), -1], _code_type(len(levels)))
     return Factor(looked_up(table, codes), tuple(levels), order if declared else (), ordered)

@@ -121,6 +121,18 @@ def _spelt(value: Any) -> str:
     return text  # dates and times of day sort as they are spelt
 
 
+def in_order(levels: Iterable[Any]) -> list[Level]:
+    """Sort levels. Beside decimals, a float is the decimal that it stands for."""
+    levels = list(levels)
+    has_decimals = Decimal in set(map(type, levels))
+    return sorted(
+        levels,
+        key=(lambda level: Decimal(str(level)) if type(level) is float else level)
+        if has_decimals
+        else None,
+    )
+
+
 def time_of_day(nanoseconds: int) -> str:
     """Spell a time as Python would, with any digits that its class cannot hold."""
     microseconds, rest = divmod(nanoseconds, 1000)

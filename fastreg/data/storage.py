@@ -173,7 +173,7 @@ def _as_vector(value: Any, label: str) -> Array:
         array = np.asanyarray(value)
     except ValueError:
         raise ValueError(f"{label} is ragged; give one value for each row.") from None
-    if isinstance(value, list | tuple) and array.dtype.kind == "f":
+    if isinstance(value, list | tuple) and array.dtype == np.float64:
         if (abs(array) >= EXACT_UP_TO).any() and int in set(map(type, value)):
             array = np.array(value, dtype=object)  # NumPy has rounded them
     elif array.dtype.kind in "US" and not isinstance(value, np.ndarray):

@@ -98,3 +98,20 @@ def test_wide_data_is_separated_unless_no_count_is_zero():
         poisson.fit(X, counts)
     with pytest.warns(fr.SeparationWarning):
         ours.LogisticRegression(**UNPENALISED).fit(X, counts > 0)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"penalty": None, "C": 4},
+        {"penalty": "l2", "l1_ratio": 0.5},
+        {"penalty": "l1", "l1_ratio": 0.5},
+    ],
+)
+def test_a_parameter_that_is_ignored_is_pointed_out(options, arrays):
+    from fastreg.sklearn import LogisticRegression
+
+    if "penalty" not in LogisticRegression().get_params():
+        pytest.skip("this scikit-learn has no such parameter")
+    with pytest.warns(UserWarning, match="l1_ratio"):
+        LogisticRegression(**options).fit(arrays[0], np.arange(60) % 2)

@@ -18,7 +18,7 @@ from fastreg.data.formula.supplied import SuppliedCall
 from fastreg.data.formula.terms import Variable
 from fastreg.data.formula.values import Numeric, Value, combine
 from fastreg.data.frames import Frame
-from fastreg.data.levels import EXACT_UP_TO, Level, places_among, plain_level
+from fastreg.data.levels import EXACT_UP_TO, Level, in_order, places_among, plain_level
 from fastreg.data.parts import Computed
 from fastreg.data.storage import BOOLEAN, CATEGORY, TEXT, as_column, has_rounded_labels
 
@@ -289,7 +289,7 @@ class Evaluator:
             ranks = [range(len(left.levels)), places_among(left.levels, right.levels)]
         elif len(nodes) == 2 and (ids := self._large_ids(nodes)):
             left, right = ids
-            rank = {level: k for k, level in enumerate(sorted({*left.levels, *right.levels}))}
+            rank = {level: k for k, level in enumerate(in_order({*left.levels, *right.levels}))}
             ranks = [[rank[level] for level in factor.levels] for factor in ids]
         else:
             sides = [self._vector(node) for node in self._operands(call)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame, is_frame, read_factor
-from fastreg.data.levels import Level
+from fastreg.data.levels import Level, in_order
 from fastreg.data.limits import MAX_COLUMNS
 from fastreg.data.streams.stream import Batch, Key, Stream
 
@@ -39,7 +39,7 @@ class Labels:
     def of(cls, factor: Factor, subject: str, most: int) -> Labels:
         order, n_rows = factor.declared or factor.levels, int(np.count_nonzero(factor.codes >= 0))
         return cls(
-            subject, most, frozenset(factor.levels), order, [*order] == sorted(order), n_rows
+            subject, most, frozenset(factor.levels), order, [*order] == in_order(order), n_rows
         )
 
     def __add__(self, other: Labels) -> Labels:
@@ -55,7 +55,7 @@ class Labels:
 
     @property
     def levels(self) -> tuple[Level, ...]:
-        order = sorted(self.declared) if self.is_sorted else self.declared
+        order = in_order(self.declared) if self.is_sorted else self.declared
         return tuple(level for level in order if level in self.found)
 
 

@@ -23,16 +23,13 @@ _OUTLIER_REMEDY = (
 _HIGH_LEVERAGE, _TIMES_MEAN_LEVERAGE = 0.9, 3
 
 
-def _skewed_tails(subject: Subject, rows: Records, total: float) -> Floats:
+def _skewed_tails(subject: Subject, rows: Records, others: Floats) -> Floats:
     """Return these rows' residuals as normal deviates of a gamma with the model's two moments.
 
-    Each is judged by the dispersion of the other rows; `total` is the sum of all squared Pearson
-    residuals, in units of the fit's dispersion.
+    Each is judged by the dispersion of the `others`, as a multiple of the fit's.
     """
     from scipy import special
 
-    pearson_sq = rows.standard**2 * (1 - rows.leverage)
-    others = np.maximum(total - pearson_sq, 1e-12 * total) / (subject.df_resid - 1)
     shape = _shapes(subject, rows) / others
     ratio = rows.response / rows.mean
     above, below = special.gammaincc(shape, shape * ratio), special.gammainc(shape, shape * ratio)
@@ -53,8 +50,10 @@ def _skewed_outliers(evidence: Evidence) -> Finding:
     from scipy.special import stdtr
 
     subject, rows, limit = evidence.subject, evidence.extremes, evidence.outlier_limit
+    total = evidence.scores.residual_powers[2]
     with np.errstate(all="ignore"):
-        deviates = _skewed_tails(subject, rows, evidence.scores.residual_powers[2])
+        rest = np.maximum(total - rows.standard**2 * (1 - rows.leverage), 1e-12 * total)
+        deviates = _skewed_tails(subject, rows, others := rest / (subject.df_resid - 1))
     if np.isnan(deviates).all():
         return Finding(None, ("Leaving out a row leaves no degree of freedom.",))
     sizes = np.nan_to_num(abs(deviates))
@@ -65,7 +64,7 @@ def _skewed_outliers(evidence: Evidence) -> Finding:
         f"Bonferroni {p_is(pvalue)}; its limit is ±{limit:.3g}.",
     ]
     fails = worst > _CLEARLY_BEYOND * limit
-    if fails and _shapes(subject, evidence.sample).mean() < 1 and len(sizes) >= N_WORST:
+    if fails and _shapes(subject, evidence.sample).mean() < others[place] and len(sizes) >= N_WORST:
         # The tail of a very skewed response is known only from its other large values.
         pearson = np.nan_to_num(rows.standard)
         if deviates[place] < 0 or pearson[place] < _APART * np.sort(pearson)[-N_WORST]:

@@ -12,7 +12,6 @@ import numpy as np
 from fastreg.data.keys import own_keys
 from fastreg.data.levels import plain_level
 from fastreg.data.parts import Array
-from fastreg.data.rows import NO_FLAGS
 from fastreg.kernels.sweep import NOBS, R2, RANK, SIGMA, Fits
 from fastreg.models.many.fit import ManyFits
 from fastreg.models.many.grouped import GroupedFit, GroupedState
@@ -57,7 +56,7 @@ def _read_fits(fit: Field) -> tuple[Any, ...]:
         design,
         options,
         sample,
-        Fits(coef, stderr, statistics, aliases, np.zeros(0, np.int64), NO_FLAGS),
+        Fits(coef, stderr, statistics, aliases, np.zeros(0, np.int64), np.zeros(0, bool)),
     )
 
 
