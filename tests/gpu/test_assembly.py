@@ -5,7 +5,7 @@ import pytest
 pytest.importorskip("numba_cuda")
 
 COMPILE = """
-import contextlib, os, re
+import contextlib, functools, os, re
 os.environ.update(NUMBA_ENABLE_CUDASIM="0", NUMBA_CACHE_DIR={cache!r})
 
 import numpy as np
@@ -42,12 +42,16 @@ kernels = [
     (scoring.row_values_kernel((1, 2)), (array("?"), vector, vector, matrix)),
     (folds.deal_rows, (int, array("i8", 3))),
 ]
-codes = [assembly.assembly(*each, 0) for each in kernels]
-cuda.compile_ptx = None
-assert codes == [assembly.assembly(*each, 0) for each in kernels], "not from the cache"
-for (kernel, _), code in zip(kernels, codes):
-    fixed = sum(map(int, re.findall(rb"\\.shared .*\\[(\\d+)\\];", code)))
-    print(kernel.shared_bytes + fixed, b"mma.sync" in code)
+assembly.assembly = functools.cache(assembly.assembly)
+codes = [assembly.machine_code(*each, 0) for each in kernels]
+for (kernel, keys), code in zip(kernels, codes):
+    assert code.startswith(b"\\x7fELF"), "not machine code"
+    assert b"\\0" + kernel.function.__name__.encode() + b"\\0" in code, "no entry of that name"
+    text = assembly.assembly(kernel, keys, 0)
+    fixed = sum(map(int, re.findall(r"\\.shared .*\\[(\\d+)\\];", text)))
+    print(kernel.shared_bytes + fixed, "mma.sync" in text)
+assembly.assembly = assembly.Linker = None
+assert codes == [assembly.machine_code(*each, 0) for each in kernels], "not from the cache"
 """
 
 

@@ -1,9 +1,11 @@
-"""Compiling a CUDA kernel to PTX, and keeping that on disk."""
+"""Compiling a CUDA kernel to machine code, and keeping that on disk."""
 
+import re
 from typing import Any
 
 import numba_cuda
 import numpy as np
+from cuda.core import Linker, LinkerOptions, ObjectCode
 from numba import cuda
 
 from fastreg.kernels.cache import load_code, store_code
@@ -32,14 +34,22 @@ def _numba_type(key: Any) -> Any:
     return cuda.types.Array(getattr(cuda.types, key[0].name.replace("bool", "uint8")), *key[1:])
 
 
-def assembly(kernel: Launchable, keys: tuple[Any, ...], device_id: int) -> bytes:
-    """Return the kernel's PTX for arguments that have these keys."""
-    name, gpu = f"gpu.{kernel.function.__name__}", cuda.gpus[device_id]
+def assembly(kernel: Launchable, keys: tuple[Any, ...], device_id: int) -> str:
+    """Return the PTX for arguments that have these keys. Its entry has the function's name."""
+    signature, bounds = tuple(map(_numba_type, keys)), (THREADS, kernel.resident)
+    with (gpu := cuda.gpus[device_id]):  # numba compiles device functions for the current one
+        capability = tuple(gpu.compute_capability)
+        text = cuda.compile_ptx(kernel.function, signature, cc=capability, launch_bounds=bounds)[0]
+    return text.replace(re.findall(r"\.entry (\w+)", text)[0], kernel.function.__name__)
+
+
+def machine_code(kernel: Launchable, keys: tuple[Any, ...], device_id: int) -> bytes:
+    """Return that as a cubin, since a driver refuses the PTX of any compiler newer than itself."""
+    name, (major, minor) = kernel.function.__name__, cuda.gpus[device_id].compute_capability
     tools = numba_cuda.__version__, cuda.runtime.get_version()
-    target = kernel.variant, keys, (capability := tuple(gpu.compute_capability)), tools
-    if (code := load_code(name, target)) is None:
-        signature, bounds = tuple(map(_numba_type, keys)), (THREADS, kernel.resident)
-        with gpu:  # numba compiles device functions for the current one
-            made = cuda.compile_ptx(kernel.function, signature, cc=capability, launch_bounds=bounds)
-        store_code(name, target, code := made[0].encode())
+    target = kernel.variant, keys, (architecture := f"sm_{major}{minor}"), tools
+    if (code := load_code(f"gpu.{name}", target)) is None:
+        source = ObjectCode.from_ptx(assembly(kernel, keys, device_id).encode(), name=name)
+        linked = Linker(source, options=LinkerOptions(arch=architecture)).link("cubin")
+        store_code(f"gpu.{name}", target, code := bytes(linked.code))
     return code

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from fastreg.data.parts import Floats, Integers
 from fastreg.data.rows import Rows
-from fastreg.kernels.gpu.assembly import assembly, flatten
+from fastreg.kernels.gpu.assembly import flatten, machine_code
 from fastreg.kernels.gpu.primitives import THREADS, Launchable
 from fastreg.kernels.gpu.stage import WIDEST, DeviceChunk, Layout
 
@@ -48,9 +47,9 @@ def resident_blocks(kernel: Launchable, n_tiles: int, n_waves: int = 1) -> int:
 
 @functools.cache
 def _compiled(kernel: Launchable, keys: tuple[Any, ...], device_id: int) -> Any:
-    code, module = assembly(kernel, keys, device_id), cupy.cuda.function.Module()
-    module.load(code)
-    function = module.get_function(re.findall(r"\.entry (\w+)", code.decode())[0])
+    module = cupy.cuda.function.Module()
+    module.load(machine_code(kernel, keys, device_id))
+    function = module.get_function(kernel.function.__name__)
     most_shared = cupy.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     cupy.cuda.driver.funcSetAttribute(function.ptr, most_shared, kernel.shared_bytes)
     return function
