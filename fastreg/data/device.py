@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -70,6 +70,15 @@ def on_callers_stream(device: Any) -> AbstractContextManager[None]:
     return _ON_HOST if device is None else _on_stream(device)
 
 
+class _TorchStream(NamedTuple):
+    """CuPy adopts a stream by this protocol, which PyTorch's own have only from 2.10."""
+
+    stream: Any
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.stream.cuda_stream
+
+
 @contextmanager
 def _on_stream(device: Any) -> Iterator[None]:
     cuda, torch = import_cupy().cuda, sys.modules.get("torch")
@@ -78,7 +87,7 @@ def _on_stream(device: Any) -> Iterator[None]:
         if torch is not None and torch.cuda.is_initialized():
             theirs = torch.cuda.current_stream(device.id)
             if theirs.cuda_stream != stream.ptr:
-                other = cuda.Stream.from_external(theirs)
+                other = cuda.Stream.from_external(_TorchStream(theirs))
                 stream, other = (stream, other) if stream.ptr else (other, stream)
                 stream.wait_event(other.record())
         with stream:

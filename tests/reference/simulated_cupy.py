@@ -11,19 +11,24 @@ from types import SimpleNamespace
 import numpy as np
 
 _asarray = np.asarray
+_entered = []  # streams
 
 
-class Stream(contextlib.nullcontext):
-    ptr, depth = 0, 0
+class Stream:
+    def __init__(self, non_blocking=False):
+        self.ptr = id(self) if non_blocking else 0
 
     def __enter__(self):
-        Stream.depth += 1
+        _entered.append(self)
 
     def __exit__(self, *_):
-        Stream.depth -= 1
+        _entered.pop()
 
-    def __init__(self, non_blocking=False):
-        super().__init__()
+    @classmethod
+    def from_external(cls, other):
+        stream = cls()
+        _, stream.ptr = other.__cuda_stream__()
+        return stream
 
     def synchronize(self, *_):
         """Simulated work is finished as soon as it is queued."""
@@ -73,7 +78,7 @@ def _check_stream():
     caller = sys._getframe()
     while caller.f_globals["__name__"] == __name__:
         caller = caller.f_back
-    assert Stream.depth or not caller.f_globals["__name__"].startswith("fastreg"), "off the stream"
+    assert _entered or not caller.f_globals["__name__"].startswith("fastreg"), "off the stream"
 
 
 def _run(function, arguments, options):
@@ -115,6 +120,10 @@ def __getattr__(name):
     return _wrapped(getattr(np, name))
 
 
-cuda = SimpleNamespace(Device=Device, Stream=Stream, get_current_stream=Stream)
+def _current_stream():
+    return _entered[-1] if _entered else Stream()
+
+
+cuda = SimpleNamespace(Device=Device, Stream=Stream, get_current_stream=_current_stream)
 _as_strided = _wrapped(np.lib.stride_tricks.as_strided)
 lib = SimpleNamespace(stride_tricks=SimpleNamespace(as_strided=_as_strided))
