@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -16,6 +17,8 @@ def cupy():
     if os.environ.get("NUMBA_ENABLE_CUDASIM") != "1":
         yield pytest.importorskip("cupy")
         return
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        importlib.import_module("numba.cuda")  # uses what NumPy 2.5 has deprecated
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-4)  # the simulator's threads wait for each other by polling
     with pytest.MonkeyPatch.context() as patch:

@@ -1,5 +1,6 @@
 """The kernels compile for real GPUs, which the simulator cannot show. This needs no GPU."""
 
+import numpy as np
 import pytest
 
 pytest.importorskip("numba_cuda")
@@ -55,6 +56,7 @@ assert codes == [assembly.machine_code(*each, 0) for each in kernels], "not from
 """
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) >= "2.5.0", reason="needs NumPy before 2.5")
 @pytest.mark.parametrize(
     ("capability", "row_major", "shared_kb"),
     [((7, 5), False, 64), ((8, 6), False, 99), ((9, 0), True, 227)],

@@ -1,14 +1,11 @@
 """CUDA kernels, written with numba-cuda. They also run in its simulator."""
 
-import warnings
-from importlib import import_module
-from unittest.mock import patch
-
 import numpy as np
+from numba import cuda
 
-# As it loads, numba-cuda names things that NumPy 2.5 has deprecated or dropped.
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore", DeprecationWarning)
-    if not import_module("numba.cuda").config.ENABLE_CUDASIM and not hasattr(np, "row_stack"):
-        with patch.object(np, "row_stack", lambda arrays: np.vstack(arrays), create=True):
-            import_module("numba.cuda.np.arrayobj")
+# numba-cuda's compiler needs np.row_stack. Its simulator does not.
+if not cuda.config.ENABLE_CUDASIM and tuple(map(int, np.__version__.split(".")[:2])) >= (2, 5):
+    raise ImportError(
+        f"Data on a GPU needs NumPy before 2.5, as numba-cuda does, but this is {np.__version__}. "
+        "Install fastreg with its extra 'gpu', or 'numpy<2.5'."
+    )
