@@ -12,7 +12,7 @@ SLOWDOWN = 1.25  # beyond the noise of a shared machine
 MET = {True: "yes", False: "**no**", None: "?"}
 
 
-def _time(seconds: float | None) -> str:
+def time_text(seconds: float | None) -> str:
     if seconds is None:
         return ""
     if seconds >= 0.9995:
@@ -25,7 +25,7 @@ def _error_and_memory(result: Result) -> list[str]:
     return ["" if result.error is None else f"{result.error:.0e}", memory]
 
 
-def _markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     padded = ([*cells, *[""] * (len(header) - len(cells))] for cells in lines)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in padded)
@@ -48,16 +48,16 @@ def _our_row(label: str, standing: Standing, targets) -> list[str]:
     if peers:
         name = min(peers, key=lambda name: peers[name].seconds)
         seconds = peers[name].seconds
-        rival = [f"{name}, {_time(seconds)}", f"{seconds / result.seconds:.2f}×"]
+        rival = [f"{name}, {time_text(seconds)}", f"{seconds / result.seconds:.2f}×"]
     verdicts = [target(standing) for target in targets]
     return [
         label,
-        _time(result.seconds),
+        time_text(result.seconds),
         *rival,
         "; ".join(f"{verdict.goal} ({verdict.measured})" for verdict in verdicts),
         "; ".join(MET[verdict.met] for verdict in verdicts),
         *_error_and_memory(result),
-        _time(standing.floor),
+        time_text(standing.floor),
     ]
 
 
@@ -79,7 +79,7 @@ def our_table(cases: Sequence[Case], outcomes: Mapping[str, Outcome], machine: M
         standing = Standing(result, peers[case.problem.name], ours, floor, machine.cores)
         rows.append(_our_row(case.label, standing, case.entry.targets))
     header = ["Work", OURS, "Fastest peer", "Speed-up", "Target (measured)", "Met"]
-    return _markdown([*header, "Error", "Extra memory", "Floor"], rows)
+    return markdown([*header, "Error", "Extra memory", "Floor"], rows)
 
 
 def peer_table(cases: Sequence[Case], outcomes: Mapping[str, Outcome]) -> str:
@@ -88,18 +88,24 @@ def peer_table(cases: Sequence[Case], outcomes: Mapping[str, Outcome]) -> str:
         result = outcomes[case.key]
         cells = [result]
         if isinstance(result, Result):
-            cells = [_time(result.seconds), *_error_and_memory(result)]
+            cells = [time_text(result.seconds), *_error_and_memory(result)]
         rows.append([case.problem.name, case.entry.contestant, case.entry.variant, *cells])
     header = ["Work", "Peer", "Best setting", "Time", "Error", "Extra memory"]
-    return _markdown(header, rows) if rows else ""
+    return markdown(header, rows) if rows else ""
 
 
 def comparison_table(before: Mapping[str, float], now: Mapping[str, float]) -> tuple[str, bool]:
     """Return our times beside those of a saved run, and whether any has slowed down."""
     ratios = {label: now[label] / before[label] for label in now if label in before}
     rows = [
-        [label, _time(before[label]), _time(now[label]), f"{ratio:.2f}×", MET[ratio <= SLOWDOWN]]
+        [
+            label,
+            time_text(before[label]),
+            time_text(now[label]),
+            f"{ratio:.2f}×",
+            MET[ratio <= SLOWDOWN],
+        ]
         for label, ratio in ratios.items()
     ]
-    table = _markdown(["Work", "Saved", "Now", "Ratio", f"Within {SLOWDOWN}×"], rows)
+    table = markdown(["Work", "Saved", "Now", "Ratio", f"Within {SLOWDOWN}×"], rows)
     return table, any(ratio > SLOWDOWN for ratio in ratios.values())
