@@ -141,9 +141,9 @@ _ORDERS = "C", "Fortran"
 _TALL = (50_000_000, 10), (10_000_000, 100)
 _OTHERS = (10_000, 10), (13_000_000, 37), (3_000_000, 230)
 PROBLEMS = [
-    problem("lm", *_TALL[0], our_lm, plain_lm, under_ms(2.5), float32=True),
-    problem("lm", *_TALL[1], our_lm, plain_lm, under_ms(8), float32=True),
-    problem("lm", 1_000_000, 1000, our_lm, plain_lm, under_ms(45)),
+    problem("lm", *_TALL[0], our_lm, plain_lm, under_ms(2), float32=True),
+    problem("lm", *_TALL[1], our_lm, plain_lm, under_ms(6), float32=True),
+    problem("lm", 1_000_000, 1000, our_lm, plain_lm, under_ms(35)),
     *(problem("lm", *shape, our_lm, plain_lm) for shape in _OTHERS),
     *(problem("Cook's distance", *shape, our_cook, plain_cook, faster(3)) for shape in _TALL),
     *(problem("Cook's distance", *shape, our_cook, plain_cook) for shape in _OTHERS),
