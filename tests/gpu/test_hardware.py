@@ -88,8 +88,8 @@ def test_work_queued_on_the_callers_stream_comes_first(torch, real_cupy, library
     X = torch.zeros(2_000_000, 3, device="cuda", dtype=torch.float64)
     y = torch.zeros(len(X), device="cuda")
     fr.lm(X.normal_(), y.normal_())  # compiles
-    stream = torch.cuda.Stream()
-    own = real_cupy.cuda.Stream.from_external(stream) if library == "cupy" else None
+    own = real_cupy.cuda.Stream(non_blocking=True) if library == "cupy" else None
+    stream = torch.cuda.ExternalStream(own.ptr) if own else torch.cuda.Stream()
     with torch.cuda.stream(stream):
         torch.cuda._sleep(10**9)
         y.copy_(2 * X[:, 1])
