@@ -227,3 +227,11 @@ def test_windows_and_repeats_past_their_limits_are_refused_at_once(monkeypatch, 
         fr.lm_rolling(np.broadcast_to(rng.random(600), (60000, 600)), np.ones(60000), window=1000)
     with pytest.raises(ValueError, match="limit is 20,000"):
         fr.cross_validate(fr.lm(*rng.random((2, 50))), repeats=10**8)
+
+
+@pytest.mark.parametrize("make", [fr.tree, fitted_by(fr.lasso, family="poisson")])
+def test_the_sign_of_zero_or_nan_is_no_change(make, rng):
+    X, y = rng.normal(size=(90, 3)).round(), rng.poisson(2, 90)
+    X[7, 1] = -np.nan
+    fit = pickle.loads(pickle.dumps(make(X, y, missing="drop")))
+    fit.with_data(np.where(np.isnan(X), np.nan, X + 0.0), y)

@@ -39,7 +39,7 @@ def table_of(seed, n_rows):
     X is thin enough to be read as sparse, though its first column is full and far from zero.
     """
     rng = np.random.default_rng(seed)
-    X = rng.integers(-64, 64, (n_rows, WIDTH)) / 32 * (rng.random((n_rows, WIDTH)) < 0.06)
+    X = rng.integers(-64, 64, (n_rows, WIDTH)) / 32 * (rng.random((n_rows, WIDTH)) < 0.04)
     X[:, 0] = 50 + rng.integers(-64, 64, n_rows) / 32
     X[: 3 * WIDTH, 1:] += np.tile(np.eye(WIDTH)[:, 1:], (3, 1))[:n_rows] * (n_rows == N_ROWS)
     signal = (X[:, 0] - 50 + X[:, 1] - X[:, 2]) / 2

@@ -8,15 +8,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 
 from fastreg.kernels import chunk as layout
 from fastreg.kernels.chunk import BLOCK_ROWS, DTYPES, KEYS, SCALE, WEIGHT, Chunk, Scratch
 from fastreg.kernels.entries import entry_span
-from fastreg.kernels.jit import ReadIntVector, ReadVector, Vector, inner, kernel
-from fastreg.kernels.lines import ReadRowNumbers
+from fastreg.kernels.jit import ReadVector, Vector, inner, kernel
 from fastreg.kernels.simd import (
     F64,
     FLOATS,
@@ -47,6 +45,10 @@ def scramble(number: Value) -> Value:
 def emit_hash(bits: Value, key: Value) -> Value:
     mixed = bits ^ key
     return (mixed & _LOW_HALF) * (mixed >> 32)
+
+
+def emit_slot_hash(column_hash: Value, slot: Value) -> Value:
+    return column_hash * (slot * (2 * GOLDEN % 2**63) + 1)
 
 
 def _read_floats(code: Code, address: Value, dtype_code: int, *, vector: bool) -> Value:
@@ -94,12 +96,13 @@ class _Group:
         self.block.store((line, row), value)
         return emit_hash(raw.cast("bitcast", INTEGERS), key)
 
-    def add_hash(self, column_hash: Value, line: Value) -> None:
-        self.checksum.value += column_hash * (line * (2 * GOLDEN % 2**63) + 1)
+    def add_hash(self, column_hash: Value, slot: Value) -> None:
+        self.checksum.value += emit_slot_hash(column_hash, slot)
 
-    def pack_column(self, column: Value, line: Value, shift: Value, done: Value) -> None:
+    def pack_column(self, column: Value, slot: Value, shift: Value, done: Value) -> None:
         """Pack a column's rows from `done` on."""
         code, column_hash = self.code, Variable(self.code.splat(0))
+        line = code.select(slot.equals(0), self.block.shape[0] - WEIGHT, slot)
         whole = code.select(self.row_stride.equals(self.item_size), self.count & -LANES, done)
         # Equally aligned columns push each other out of the near caches, so fetch the next again.
         is_last = (column + 1).equals(self.width)
@@ -122,7 +125,7 @@ class _Group:
             exists = code.lane_numbers() + row < self.count
             raw = code.select(exists, self.block.load((line, row)), 0.0)
             column_hash.value += self.finish(raw, line, row, shift)
-        self.add_hash(column_hash.value, line)
+        self.add_hash(column_hash.value, slot)
 
     def pack_across(self, first_line: Value, shifts: Any, stop: Value) -> None:
         """Pack rows up to `stop` of a row-major group, by transposing squares in registers."""
@@ -174,10 +177,9 @@ def _pack_group(
     done = code.select(is_row_major, safe_rows & -LANES, 0)
     with code.when(is_row_major):
         group.pack_across(slot, shifts, done)
-    first_line = code.select(slot.equals(0), scratch.block.shape[0] - WEIGHT, slot)
     with code.loop(0, group.width) as column:
         with code.when(done < group.count):
-            group.pack_column(column, first_line + column, shifts[slot + column], done)
+            group.pack_column(column, slot + column, shifts[slot + column], done)
         with code.when(row.equals(chunk.start) | (group.rows_left <= BLOCK_ROWS)):
             group.plan_prefetch(column, slot + column)
         with code.when((row > chunk.start) & (group.rows_left > BLOCK_ROWS)):
@@ -212,20 +214,8 @@ def _set_scales(code: Code, block: Any, count: Value, weighted: Value, weigh: Va
 
 
 @vectorised(types.int64)
-def _hash_entry(code: Code, row: Value, slot: Value, value: Value) -> Value:
+def hash_entry(code: Code, row: Value, slot: Value, value: Value) -> Value:
     return emit_hash(value.cast("bitcast", I64), scramble(row * GOLDEN + slot))
-
-
-@kernel
-def hash_compressed(
-    values: ReadVector, starts: ReadIntVector, rows: ReadRowNumbers, slots: ReadIntVector
-) -> int:
-    """Return the hash that `pack` gives the entries of a matrix, which is compressed by column."""
-    checksum = 0
-    for column in range(len(slots)):
-        for at in range(starts[column], starts[column + 1]):
-            checksum += _hash_entry(np.int64(rows[at]), slots[column], values[at])
-    return checksum
 
 
 @inner
@@ -254,7 +244,7 @@ def pack(chunk: Chunk, row: int, shift: ReadVector, weigh: bool, scratch: Scratc
     if len(chunk.entry_starts):
         for i in range(count):
             for at in range(*entry_span(chunk, offset + i)):
-                checksum += _hash_entry(row + i, chunk.entry_slots[at], chunk.entry_values[at])
+                checksum += hash_entry(row + i, chunk.entry_slots[at], chunk.entry_values[at])
     return checksum
 
 

@@ -6,6 +6,7 @@ Most passes make the checksum as they go, and hand it to `Rows.verify`.
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
@@ -13,9 +14,11 @@ import numpy as np
 from fastreg.data.design import Columns
 from fastreg.data.device import on_callers_stream
 from fastreg.data.parts import Sparse, Values, take
-from fastreg.data.rows import Rows
+from fastreg.data.rows import Piece, Rows
 from fastreg.exceptions import CHANGED
-from fastreg.kernels.pack import hash_compressed
+from fastreg.kernels.checksum import hash_compressed, hash_rows
+from fastreg.kernels.chunk import new_scratch
+from fastreg.passes.ranges import for_pieces, row_time
 from fastreg.passes.rowwise import evaluate
 
 
@@ -23,10 +26,8 @@ def check_unchanged(rows: Rows) -> None:
     """Read the rows, which raises if they differ from an earlier reading."""
     if rows.stream is not None:  # that would cost a pass, and every pass checks
         return
-    rows.check_readable()
-    part = rows.parts[0] if len(rows.parts) == 1 else None
-    if isinstance(part, Sparse) and part.matrix.format == "csc":
-        rows.verify(_checksum_by_column(rows, part))
+    if rows.device is None:
+        hash_values(rows)
     else:
         evaluate(rows, np.zeros(len(rows.slots)), np.zeros((0, len(rows.slots))))
     if rows.read_again is not None:
@@ -35,20 +36,28 @@ def check_unchanged(rows: Rows) -> None:
             raise ValueError(CHANGED)
 
 
-def checksum_of(vector: Values | None, n_rows: int, weights: Values | None = None) -> int:
-    """Return the checksum of rows that have only this response."""
-    check_unchanged(rows := Rows(Columns(n_rows, [], vector), 1, weights, 1))
-    return rows.checksum or 0
+def hash_values(rows: Rows) -> int:
+    """Verify the checksum, and return a hash that is the same for these values in any container."""
+    hashes: list[tuple[int, int]] = []
+    part = rows.parts[0] if len(rows.parts) == 1 else None
+    if isinstance(part, Sparse) and part.matrix.format == "csc" and rows.keep is None:
+        rows.check_readable()
+        matrix = part.matrix  # as it is: a pass would first copy it by row
+        starts, places = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
+        entries = matrix.data.astype(float, copy=False), starts, places.view(np.uint32)
+        hashes.append(hash_compressed(*entries, rows.slots[part.positions]))
+        rest = Rows(Columns(rows.n_rows, [], rows.target), 1, rows.weights, rows.threads)
+    else:
+        rest = rows
+    zeros = np.zeros(rest.n_dense)
 
+    def work(pieces: Iterator[Piece]) -> list[tuple[int, int]]:
+        scratch = new_scratch(rest.n_dense)
+        return [hash_rows(piece.chunk, zeros, scratch) for piece in pieces]
 
-def _checksum_by_column(rows: Rows, part: Sparse) -> int:
-    """Return what a pass would, without the copy by row that it needs."""
-    matrix, checksum = part.matrix, checksum_of(rows.target, rows.n_rows, rows.weights)
-    starts, places = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
-    values = matrix.data.astype(float, copy=False)
-    return checksum + hash_compressed(
-        values, starts, places.view(np.uint32), rows.slots[part.positions]
-    )
+    for_pieces(rest, work, hashes.extend, row_time(rest, 10))
+    rows.verify(sum(checksum for checksum, _ in hashes))
+    return sum(of_values for _, of_values in hashes) % 2**64
 
 
 def _is_same(rows: Rows, first: Values | None, second: Values | None) -> bool:
@@ -60,13 +69,11 @@ def _is_same(rows: Rows, first: Values | None, second: Values | None) -> bool:
 
 
 def seal(rows: Rows) -> str:
-    """Return the checksum as text, after a key. Two can be compared if their keys are equal.
+    """Return the values' hash as text, after a key. Two can be compared if their keys are equal.
 
     The key tells how the rows are laid out, and how this machine rounds a formula's functions.
     """
-    if rows.checksum is None:
-        check_unchanged(rows)
-    return f"{rows.n_rows}-{rows.n_dense}-{_rounding()}:{rows.checksum:x}"
+    return f"{rows.n_rows}-{rows.n_dense}-{_rounding()}:{hash_values(rows):x}"
 
 
 @cache

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
-from fastreg.data.design import Design
+from fastreg.data.design import Columns, Design
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Computed, Mask, Values
 from fastreg.data.rows import MODULUS, Rows, gaps_in
@@ -17,7 +17,7 @@ from fastreg.data.streams.sources import StreamSource
 from fastreg.data.streams.stream import Batch, Stream
 from fastreg.data.subset import base_source
 from fastreg.exceptions import NO_COMPLETE_ROWS
-from fastreg.passes.checksum import checksum_of
+from fastreg.passes.checksum import hash_values
 from fastreg.passes.screen import NotFiniteError
 
 T = TypeVar("T")
@@ -123,7 +123,7 @@ class _Visit:
         observed = self.observe and self.observe(source, complete.keep, batch)
         checksum = rows.checksum
         if checksum is not None and rows.offset is not None:  # a GLM's is not among its columns
-            checksum += checksum_of(rows.offset, rows.n_rows)
+            checksum += hash_values(Rows(Columns(rows.n_rows, [], rows.offset), 1, None, 1))
         known = self.known.get((batch.first_row, batch.n_rows))
         if None not in (known, checksum) and known != checksum:
             raise ValueError(_CHANGED)

@@ -255,7 +255,7 @@ class _Search:
         else:
             try:
                 place = self._factored(point, scoring, INFORMATION, np.zeros(len(self._held)))
-            except UnsettledRankError:
+            except (UnsettledRankError, NotFiniteError):  # the rows are finite: it is near a pole
                 return None
             if self._newly_aliased(place).any():  # the weights have vanished
                 return None
