@@ -1,36 +1,39 @@
 """Regression with R's answers at the speed of the hardware."""
 
 import importlib
+import sys
 from types import ModuleType
+from typing import TYPE_CHECKING, NoReturn
 
 from fastreg import diagnostics, metrics, plots
-from fastreg.data.results import TestResult
+from fastreg.arguments import no_function
+from fastreg.core.files import load
+from fastreg.core.records import TestResult
 from fastreg.diagnostics import vif
+from fastreg.diagnostics.checks.finding import CheckReport
+from fastreg.diagnostics.measures import Influence
 from fastreg.exceptions import ConvergenceWarning, FitWarning, RankWarning, SeparationWarning
-from fastreg.hints import no_function
+from fastreg.generalised.api import glm
+from fastreg.generalised.result import GeneralisedFit
+from fastreg.inference.nested import anova
 from fastreg.kernels.warmup import warmup
-from fastreg.models.diagnosis.influence import Influence
-from fastreg.models.generalised import GeneralisedFit, glm
-from fastreg.models.linear import LinearFit
-from fastreg.models.lm import lm
-from fastreg.models.many import GroupedFit, RollingFit, lm_by, lm_rolling
-from fastreg.models.moments import Moments
-from fastreg.models.nested import anova
-from fastreg.models.penalised import PenalisedFit, PenalisedPath, bridge, elastic_net, lasso, ridge
-from fastreg.models.responses import MultiResponseFit
-from fastreg.models.saving import load
-from fastreg.models.selection import (
-    Comparison,
-    Subsets,
-    Validation,
-    compare,
-    cross_validate,
-    step,
-    subsets,
-    train_test_split,
-)
-from fastreg.models.trees import ModelTreeClassifier, ModelTreeFit, TreeFit, model_tree, tree
-from fastreg.report.check import CheckReport
+from fastreg.linear.api import lm
+from fastreg.linear.grouped import GroupedFit, lm_by
+from fastreg.linear.mergeable import Moments
+from fastreg.linear.multi_response import MultiResponseFit
+from fastreg.linear.result import LinearFit
+from fastreg.linear.rolling import RollingFit, lm_rolling
+from fastreg.penalised.api import bridge, elastic_net, lasso, ridge
+from fastreg.penalised.result import PenalisedFit, PenalisedPath
+from fastreg.selection.comparison import Comparison, compare
+from fastreg.selection.splitting import train_test_split
+from fastreg.selection.stepwise import step
+from fastreg.selection.subsets import Subsets, subsets
+from fastreg.selection.validation import Validation, cross_validate
+from fastreg.trees.api import model_tree, tree
+from fastreg.trees.classes import ModelTreeClassifier
+from fastreg.trees.regression import TreeFit
+from fastreg.trees.result import ModelTreeFit
 
 __version__ = "0.1.0"
 __all__ = [
@@ -80,8 +83,21 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    """Import `fastreg.jit` on first use."""
-    if name != "jit":
-        raise no_function(name)
-    return importlib.import_module("fastreg.jit")
+if TYPE_CHECKING:
+    from fastreg import jit as jit
+else:  # hidden from type checkers, to which it would make every name exist
+
+    def __getattr__(name):
+        """Import `fastreg.jit` on first use."""
+        if name != "jit":
+            raise no_function(name)
+        return importlib.import_module("fastreg.jit")
+
+
+def _refuse_old_cache(*_: object) -> NoReturn:
+    raise FileNotFoundError("This code was compiled with another release of fastreg.")
+
+
+# Users' numba caches from earlier releases name this class. At an OSError, numba compiles afresh.
+sys.modules["fastreg.solvers.linking"] = ModuleType("fastreg.solvers.linking")
+vars(sys.modules["fastreg.solvers.linking"])["Stamp"] = _refuse_old_cache

@@ -23,8 +23,8 @@ from fastreg.data.levels import plain_level
 from fastreg.data.parts import Floats, Values, take
 from fastreg.data.storage import BOOLEAN, NUMBER
 from fastreg.data.streams import computed
-from fastreg.kernels.outcomes import count_calls, count_wins, separate
-from fastreg.passes.held_out import Errors, errors_by_fold
+from fastreg.kernels.rows.scoring_folds import count_calls, count_wins, separate
+from fastreg.passes.fold_errors import Errors, errors_by_fold
 from fastreg.passes.screen import complete_rows
 
 __all__ = [

@@ -11,11 +11,10 @@ from fastreg.data.frames import Frame, is_frame, read_factor
 from fastreg.data.parts import Floats
 from fastreg.data.storage import BOOLEAN, NUMBER
 from fastreg.data.streams import refuse_streams
-from fastreg.diagnostics.subject import is_fit
+from fastreg.diagnostics.figures import distributions
+from fastreg.diagnostics.figures.curve import curve_figure, fitted_curve
+from fastreg.diagnostics.fit_view import is_fit
 from fastreg.diagnostics.vectors import present, read_vector, values_of
-from fastreg.models.diagnosis.curve import fitted_curve
-from fastreg.report.figures import distributions
-from fastreg.report.figures.curve import curve_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -14,23 +14,6 @@ def data():
     return table.assign(event=rng.integers(0, 2, 40))
 
 
-@pytest.mark.parametrize(
-    ("name", "advice"),
-    [("params", "Use coef"), ("coef_", "intercept first"), ("resid", "Use residuals")],
-)
-def test_a_foreign_member_names_ours(data, name, advice):
-    for fit in fr.lm("y ~ a", data), fr.glm("event ~ a", data, family="binomial"):
-        with pytest.raises(AttributeError, match=advice):
-            getattr(fit, name)
-        assert name not in dir(fit)
-        assert not hasattr(type(fit), name)
-
-
-def test_no_member_is_advised_that_the_fit_lacks(data):
-    with pytest.raises(AttributeError, match=r"no attribute 'bse'$"):
-        _ = fr.tree("y ~ a", data).bse
-
-
 def test_a_foreign_function_names_ours():
     with pytest.raises(AttributeError, match="Use lm"):
         _ = fr.OLS

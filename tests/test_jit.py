@@ -1,5 +1,6 @@
 """fastreg.jit, from Python and from compiled code, against the library's own fits."""
 
+import pickle
 import warnings
 
 import numba
@@ -15,7 +16,7 @@ from reference.exact import exact_fit
 from reference.hard import DERIVED, HARD, polynomial, respond
 
 SHAPES = [(8, 1), (100, 5), (700, 11), (20_000, 4)]
-UPGRADE = "from fastreg.solvers import linking; linking._RELEASE = 'later'"
+UPGRADE = "from fastreg.jit import linking; linking._RELEASE = 'later'"
 
 
 def sample(rng, n=100, p=5):
@@ -274,3 +275,8 @@ def test_bad_values_raise_and_spoil_the_output(rng, place, bad):
 def test_bad_arguments_are_named(arrays, call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(*arrays)
+
+
+def test_a_cache_that_names_the_stamp_of_an_earlier_layout_is_passed_over():
+    with pytest.raises(OSError, match="another release"):  # at which numba compiles afresh
+        pickle.loads(b"cfastreg.solvers.linking\nStamp\n(Vearlier\ntR.")

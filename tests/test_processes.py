@@ -111,11 +111,11 @@ def test_ctrl_c_stops_a_long_fit(run_python, threads, solver):
     assert run_python(PRELUDE, program) == "stopped True"
 
 
-def test_arrays_need_neither_pandas_nor_formulaic(run_python):
+def test_arrays_need_no_library_of_frames(run_python):
     program = """
         fit = fr.lm(X, y, weights=y)
         fit.conf_int(), fit.pvalue, fit.residuals, fit.predict(X[:3]), str(fit.robust().summary())
-        print(sorted({"pandas", "formulaic", "polars", "pyarrow"} & set(sys.modules)))
+        print(sorted({"pandas", "polars", "pyarrow"} & set(sys.modules)))
     """
     assert run_python(PRELUDE, program) == "[]"
 

@@ -16,7 +16,7 @@ from fastreg.data.frames import Frame, is_frame, read_numbers
 from fastreg.data.limits import check_width
 from fastreg.data.parts import Array, Computed, Dense, Mask, Part, Sparse, Values, densified, take
 from fastreg.data.storage import is_instance
-from fastreg.data.streams import as_stream, refuse_streams
+from fastreg.data.streams import refuse_streams
 from fastreg.lazy import lazy
 
 _DENSE_FROM = 0.15  # the share of non-zeros above which vector code beats skipping the zeros
@@ -57,10 +57,6 @@ class ArrayDesign:
         return f"{self.response} ~ {terms or 1}"
 
     def read(self, data: Any, y: Any = None, *, training: bool = False) -> Any:
-        if training and (stream := as_stream(data)) is not None:
-            from fastreg.data.streams.sources import StreamArraySource
-
-            return StreamArraySource(stream, y, self.intercept, self, marks_events=True)
         if training and y is None:
             raise TypeError("This model was fitted to (X, y); pass both.")
         return ArraySource(data, y, self.intercept, self)

@@ -6,12 +6,14 @@ import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import compress
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from fastreg.data.levels import Level, in_order, plain_level
 from fastreg.data.parts import Array, Mask
+from fastreg.kernels.rows.tallies import MOST_OBJECTS, TABLE_SIZE, number_objects
 
 _RANGE_ROWS = 65_536
 
@@ -101,3 +103,28 @@ def looked_up(table: Array, codes: Array) -> Array:
     for start, stop in row_ranges(len(codes)):
         result[start:stop] = table.take(codes[start:stop])
     return result
+
+
+_FEWEST_ROWS = 20_000  # fewer would not pay for loading the kernel
+
+
+def factor_of_objects(objects: Array) -> Factor:
+    """Read each distinct object once. Telling them apart by address is far quicker."""
+    if len(objects) < _FEWEST_ROWS:
+        return _by_value(objects)
+    interface = {**objects.__array_interface__, "typestr": np.dtype(np.int64).str, "descr": None}
+    addresses = np.asarray(SimpleNamespace(__array_interface__=interface))
+    known, firsts = np.empty((2, MOST_OBJECTS), np.int64)
+    numbers = np.empty(len(objects), np.int16)
+    count = number_objects(addresses, np.full(TABLE_SIZE, -1, np.int16), known, firsts, numbers)
+    if count < 0:
+        return _by_value(objects)
+    distinct = _by_value(objects[firsts[:count]])
+    return Factor(looked_up(distinct.codes, numbers), distinct.levels)
+
+
+def _by_value(objects: Array) -> Factor:
+    import pandas as pd
+
+    codes, labels = pd.factorize(objects)
+    return make_factor(codes, labels.tolist())

@@ -13,8 +13,8 @@ import numpy as np
 from fastreg.data.columnar import ArrowColumn, PolarsColumn
 from fastreg.data.device import device_view, is_on_device, on_host
 from fastreg.data.factors import Factor
+from fastreg.data.input_errors import explain_absence
 from fastreg.data.parts import Array, Values
-from fastreg.data.slips import explain_absence
 from fastreg.data.storage import (
     BOOLEAN,
     CATEGORY,
@@ -24,8 +24,10 @@ from fastreg.data.storage import (
     Column,
     as_column,
     is_instance,
+    not_for_streams,
     pandas_column,
     pandas_matrix,
+    stream_kind,
 )
 from fastreg.data.text import CONVERT, examples, holds_numbers
 
@@ -73,9 +75,8 @@ class Frame:
             labels = list(data)
             self._read = self._read_mapping(data).__getitem__
         else:
-            from fastreg.data.streams import refuse_streams
-
-            refuse_streams("This", data)
+            if stream_kind(data):
+                raise not_for_streams("This")
             advice = " Read a file into a frame first." * isinstance(data, str | PathLike)
             if isinstance(data, list | tuple) and any(
                 hasattr(each, "columns") for each in data[:1]

@@ -13,7 +13,7 @@ from fastreg.data.frames import Frame, argument_column, is_frame, read_factor
 from fastreg.data.levels import plain_level
 from fastreg.data.parts import Array, Integers, take
 from fastreg.data.storage import BOOLEAN, NUMBER, TEXT, has_rounded_labels
-from fastreg.kernels.grouped import number_keys
+from fastreg.kernels.ols.groups import number_keys
 from fastreg.lazy import lazy
 
 _MOST_ROWS = 2**31 - 1

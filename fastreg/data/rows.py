@@ -32,8 +32,8 @@ from fastreg.data.parts import (
     take,
 )
 from fastreg.exceptions import CHANGED
-from fastreg.kernels.chunk import DTYPES, WIDTH, Chunk, padded
-from fastreg.kernels.labels import put_slots
+from fastreg.kernels.rows.chunk import DTYPES, WIDTH, Chunk, padded
+from fastreg.kernels.rows.tallies import put_slots
 from fastreg.lazy import lazy
 
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}

@@ -6,11 +6,12 @@ A library is imported only once an object of its own has been seen.
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
 from decimal import Decimal
 from functools import partial
 from importlib import import_module
 from numbers import Real
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -18,12 +19,12 @@ from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.factors import (
     Factor,
     factor_of_integers,
+    factor_of_objects,
     labels_as_stored,
     make_factor,
     row_ranges,
 )
 from fastreg.data.levels import EXACT_UP_TO, is_missing
-from fastreg.data.objects import factor_of_objects
 from fastreg.data.parts import Array, Computed, Floats, Mask, Values, take
 from fastreg.lazy import lazy
 
@@ -352,3 +353,30 @@ class _PandasColumn:
 
     def missing(self) -> Mask:
         return np.asarray(self._series.isna(), bool)
+
+
+def not_for_streams(what: str) -> TypeError:
+    return TypeError(
+        f"{what} needs all the rows in memory at once, so it does not take a stream or a Dask "
+        "collection. Load the data first, or a sample of it."
+    )
+
+
+def is_dask(data: Any) -> bool:
+    return hasattr(type(data), "__dask_graph__") and (
+        is_instance(data, "dask.array", "Array")
+        or is_instance(data, "dask.dataframe", "DataFrame", "Series")
+    )
+
+
+def stream_kind(data: Any) -> Literal["dask", "dataset", "query", "iterator", "function"] | None:
+    """Name the kind of data that comes a chunk at a time. Ask only of what is not a frame."""
+    if is_dask(data):
+        return "dask"
+    if is_instance(data, "pyarrow.dataset", "Dataset"):
+        return "dataset"
+    if is_instance(data, "polars", "LazyFrame"):
+        return "query"
+    if isinstance(data, Iterator) or is_instance(data, "pyarrow", "RecordBatchReader"):
+        return "iterator"
+    return "function" if callable(data) else None

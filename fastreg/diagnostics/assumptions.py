@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from fastreg.arguments import check_choice
+from fastreg.core.records import TestResult
 from fastreg.data.parts import take
-from fastreg.data.results import TestResult
-from fastreg.diagnostics.scores import Scores, refit
+from fastreg.diagnostics.fit_view import subject_of
+from fastreg.diagnostics.score_tests import Scores, refit
 from fastreg.diagnostics.serial import serial_correlation, serial_in_stream
-from fastreg.diagnostics.subject import subject_of
 
 
 def _check_alternative(alternative: str) -> None:

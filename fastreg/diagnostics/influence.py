@@ -8,8 +8,8 @@ import numpy as np
 
 from fastreg.data.device import on_host
 from fastreg.data.parts import Floats, Integers
-from fastreg.diagnostics.subject import Block, Subject
-from fastreg.kernels.factor import FULL_LEVERAGE
+from fastreg.diagnostics.fit_view import Block, Subject
+from fastreg.kernels.ols.orthogonalise import FULL_LEVERAGE
 from fastreg.lazy import lazy
 from fastreg.passes.blas import matmul
 

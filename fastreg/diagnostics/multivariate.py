@@ -9,28 +9,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastreg.arguments import check_missing
+from fastreg.core.records import TestResult, index_of
 from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.limits import check_summary_size
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask
-from fastreg.data.results import TestResult, index_of
 from fastreg.data.rows import Piece, Rows
 from fastreg.data.streams import Batch, Stream, as_stream, refuse_streams
 from fastreg.data.streams.sources import StreamArraySource
-from fastreg.diagnostics.collinearity import inflation
-from fastreg.diagnostics.spread import Spread
-from fastreg.diagnostics.subject import is_fit
+from fastreg.diagnostics.collinearity import Spread, inflation
+from fastreg.diagnostics.fit_view import is_fit
 from fastreg.exceptions import listed, warn
-from fastreg.kernels.factor import SMALLEST_SUM_SQ
+from fastreg.kernels.ols.orthogonalise import SMALLEST_SUM_SQ
 from fastreg.lazy import lazy
+from fastreg.linalg.least_squares import assemble, column_noise, orthogonal_columns
+from fastreg.linalg.solution import Solution, express
 from fastreg.passes.blas import one_blas_thread
 from fastreg.passes.products import summarise
 from fastreg.passes.rowwise import evaluate, evaluate_pieces
 from fastreg.passes.screen import NotFiniteError, complete_rows
-from fastreg.passes.streamed import Complete, StreamRows
+from fastreg.passes.stream_rows import Complete, StreamRows
 from fastreg.passes.threads import count_threads
-from fastreg.solvers.least_squares import assemble, column_noise, orthogonal_columns
-from fastreg.solvers.solution import Solution, express
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.core.records import TestResult
 from fastreg.data.parts import Floats, Integers
-from fastreg.data.results import TestResult
-from fastreg.diagnostics.subject import Block, Subject, is_fit, subject_of
+from fastreg.diagnostics.fit_view import Block, Subject, is_fit, subject_of
 from fastreg.diagnostics.vectors import present, standardised, values_of
 
 ROYSTON_UP_TO = 5000  # values; his p-value drifts toward 1 beyond

@@ -10,11 +10,11 @@ import numpy as np
 from fastreg.data.frames import read_factor
 from fastreg.data.parts import Floats, Integers
 from fastreg.data.rows import Rows
-from fastreg.data.streams.labels import factor_in
-from fastreg.diagnostics.subject import Block, Subject
+from fastreg.data.streams.sources import factor_in
+from fastreg.diagnostics.fit_view import Block, Subject
+from fastreg.diagnostics.score_tests import power_sums
 from fastreg.passes.blas import matmul, one_blas_thread
-from fastreg.passes.chunks import add_each, over_chunks
-from fastreg.passes.powers import power_sums
+from fastreg.passes.driver import add_each, over_chunks
 
 _EXACT_BELOW = 100  # rows, as in lmtest
 LAGS = 4
@@ -36,7 +36,7 @@ def from_normal(statistic: float, mean: float, variance: float, note: str) -> Se
 
 def serial_correlation(subject: Subject, order: Integers) -> Serial:
     """Test the weighted residuals in this order. There must be two degrees of freedom."""
-    from fastreg.passes.differences import difference_products  # loads scipy.sparse
+    from fastreg.diagnostics.differences import difference_products
 
     residuals, solution = subject.residuals()[order], subject.solution
     statistic = float((np.diff(residuals) ** 2).sum() / (residuals**2).sum())

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.data.parts import Floats, Integers
+from fastreg.diagnostics.fit_view import Block, Subject
 from fastreg.diagnostics.influence import Deletion
-from fastreg.diagnostics.subject import Block, Subject
 
 N_WORST = 3
 _MOST_TABLES = 64  # of candidates, before the extreme ones are picked from them

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from fastreg.arguments import check_choice, check_level
+from fastreg.core.records import TestResult
 from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.frames import Frame, is_frame, read_numbers
 from fastreg.data.parts import Floats, Mask, take
-from fastreg.data.results import TestResult
 from fastreg.data.streams import computed, refuse_streams
-from fastreg.diagnostics.subject import is_fit, subject_of
+from fastreg.diagnostics.fit_view import is_fit, subject_of
 from fastreg.exceptions import warn
 
 

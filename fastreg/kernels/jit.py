@@ -12,6 +12,7 @@ import numba
 import numpy as np
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from fastreg.kernels.cache import KernelCache
@@ -113,3 +114,8 @@ def reduction(function: Function) -> Function:
 def inner(function: Function) -> Function:
     """Compile a function that only kernels call. It is cached as part of them."""
     return cast(Function, _Kernel(function, for_python=False))
+
+
+def anywhere(function: Function) -> Function:
+    """Leave a function as Python, and compile it into any compiled code that calls it."""
+    return cast(Function, register_jitable(function))

@@ -16,9 +16,9 @@ from fastreg.data.device import on_callers_stream
 from fastreg.data.parts import Sparse, Values, take
 from fastreg.data.rows import Piece, Rows
 from fastreg.exceptions import CHANGED
-from fastreg.kernels.checksum import hash_compressed, hash_rows
-from fastreg.kernels.chunk import new_scratch
-from fastreg.passes.ranges import for_pieces, row_time
+from fastreg.kernels.rows.chunk import new_scratch
+from fastreg.kernels.rows.hashing import hash_compressed, hash_rows
+from fastreg.passes.driver import for_pieces, row_time
 from fastreg.passes.rowwise import evaluate
 
 

@@ -11,16 +11,21 @@ import numpy as np
 from fastreg.data.moments import Moments, symmetric
 from fastreg.data.parts import Floats, Integers, Values, take
 from fastreg.data.rows import NO_FLOATS, Piece, Rows
-from fastreg.kernels.chunk import Scratch, new_scratch, padded
-from fastreg.kernels.factor import SHIFT_LOSS, SHIFT_TRIES
-from fastreg.kernels.pack import SHIFT_ROWS, choose_shift
-from fastreg.kernels.products import add_products
-from fastreg.kernels.project import project
-from fastreg.kernels.refine import add_gradient, shifted_dot
+from fastreg.kernels.ols.orthogonalise import SHIFT_LOSS, SHIFT_TRIES
+from fastreg.kernels.ols.refine import add_gradient, shifted_dot
+from fastreg.kernels.rows.chunk import Scratch, new_scratch, padded
+from fastreg.kernels.rows.gram import add_products
+from fastreg.kernels.rows.pack import SHIFT_ROWS, choose_shift
+from fastreg.kernels.rows.project import project
 from fastreg.passes.blas import matmul
-from fastreg.passes.chunks import merged_by, on_first_chunk, over_chunks
-from fastreg.passes.device import also_on_device
-from fastreg.passes.ranges import for_pieces, row_time
+from fastreg.passes.driver import (
+    also_on_device,
+    for_pieces,
+    merged_by,
+    on_first_chunk,
+    over_chunks,
+    row_time,
+)
 from fastreg.passes.rowwise import tiled
 from fastreg.passes.screen import NotFiniteError
 
@@ -79,7 +84,7 @@ def _add_up(
 
 
 @merged_by(add, finds_gaps=True)
-@also_on_device
+@also_on_device("fastreg.passes.gpu.product_passes")
 def moments_about(rows: Rows, shift: Floats) -> Moments:
     shift_by_slot = rows.shift_by_slot(shift)
 
@@ -92,7 +97,7 @@ def moments_about(rows: Rows, shift: Floats) -> Moments:
     return Moments(total.gram, shift, round(total.n_positive), total.log_weights)
 
 
-@also_on_device
+@also_on_device("fastreg.passes.gpu.product_passes")
 def first_shift(rows: Rows) -> Floats:
     """Return a point near the mean of the first rows, and zero for the sparse columns."""
     if rows.stream is not None:
@@ -164,7 +169,7 @@ class WorkingColumns:
 
 
 @merged_by(np.add)
-@also_on_device
+@also_on_device("fastreg.passes.gpu.product_passes")
 def changed_products(
     rows: Rows, shift: Floats, change: Change, weights: Values | None = None
 ) -> Floats:

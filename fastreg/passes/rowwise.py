@@ -10,12 +10,10 @@ import numpy as np
 
 from fastreg.data.parts import Floats
 from fastreg.data.rows import NO_FLOATS, Piece, Rows
-from fastreg.kernels.chunk import Chunk, Scratch, new_scratch, padded
-from fastreg.kernels.project import add_sparse_forms, project
-from fastreg.kernels.refine import add_gradient
-from fastreg.passes.chunks import over_chunks
-from fastreg.passes.device import also_on_device
-from fastreg.passes.ranges import for_pieces, row_time
+from fastreg.kernels.ols.refine import add_gradient
+from fastreg.kernels.rows.chunk import Chunk, Scratch, new_scratch, padded
+from fastreg.kernels.rows.project import add_sparse_forms, project
+from fastreg.passes.driver import also_on_device, for_pieces, over_chunks, row_time
 
 T = TypeVar("T")
 
@@ -58,7 +56,7 @@ class _Projection:
         return checksum
 
 
-@also_on_device
+@also_on_device("fastreg.passes.gpu.row_passes")
 def evaluate(
     rows: Rows, shift: Floats, directions: Floats, quadratic: Quadratic | None = None
 ) -> Floats:
@@ -79,7 +77,7 @@ def evaluate(
     return result
 
 
-@also_on_device
+@also_on_device("fastreg.passes.gpu.row_passes")
 def evaluate_pieces(
     rows: Rows,
     shift: Floats,
@@ -111,7 +109,7 @@ def evaluate_pieces(
     rows.verify(sum(checksums))
 
 
-@also_on_device
+@also_on_device("fastreg.passes.gpu.row_passes")
 def exact_gradient(rows: Rows, direction: Floats) -> tuple[Floats, float]:
     """Return the gradient and the weighted sum of squares of `direction` @ the unshifted rows.
 

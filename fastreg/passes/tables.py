@@ -11,10 +11,10 @@ from fastreg.data.design import Columns
 from fastreg.data.factors import row_ranges
 from fastreg.data.parts import Coded, Computed, Floats, Integers, Part, Sparse, take
 from fastreg.data.rows import NO_FLAGS, NO_FLOATS, Piece, Rows
-from fastreg.kernels.chunk import Chunk, new_scratch
-from fastreg.kernels.factor import ESTIMABLE
-from fastreg.kernels.long_sums import exact_origin, fill_table, find_ranges
-from fastreg.passes.ranges import for_pieces, row_time
+from fastreg.kernels.ols.exact_sums import exact_origin, fill_table, find_ranges
+from fastreg.kernels.ols.orthogonalise import ESTIMABLE
+from fastreg.kernels.rows.chunk import Chunk, new_scratch
+from fastreg.passes.driver import for_pieces, row_time
 
 _IN_ORDER = np.zeros(0, np.int64)
 

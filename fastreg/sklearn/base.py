@@ -16,9 +16,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastreg.data.parts import Array, Floats
 from fastreg.exceptions import ConvergenceWarning, diverting_warnings, warn
-from fastreg.models.plain.predictors import Predictors
 from fastreg.passes.blas import matmul
 from fastreg.passes.screen import NotFiniteError
+from fastreg.penalised.plain.predictors import Predictors
 from fastreg.sklearn.inputs import explaining_gaps, read_weights, read_X, result_dtype, threads_of
 
 Method = TypeVar("Method", bound=Callable[..., Any])

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn import linear_model
 
-from fastreg.models.plain.elastic import Net, choose_net, fit_net
+from fastreg.penalised.plain.elastic import Net, choose_net, fit_net
 from fastreg.sklearn.base import Adapter, fitting
 from fastreg.sklearn.inputs import folds_of, read_alphas, read_y, routed
 

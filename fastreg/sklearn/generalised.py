@@ -12,9 +12,9 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from fastreg.data.parts import Array, Floats
 from fastreg.exceptions import warn
-from fastreg.models.plain.elastic import Net
-from fastreg.models.plain.generalised import fit_generalised
-from fastreg.models.plain.predictors import Predictors
+from fastreg.penalised.plain.elastic import Net
+from fastreg.penalised.plain.generalised import fit_generalised
+from fastreg.penalised.plain.predictors import Predictors
 from fastreg.sklearn.base import Adapter, fitting
 from fastreg.sklearn.inputs import read_classes, read_y, result_dtype
 

@@ -11,14 +11,14 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV
 
 from fastreg.data.parts import Array, Floats
-from fastreg.models.plain.elastic import USUAL_TOL
-from fastreg.models.plain.least_squares import (
+from fastreg.penalised.plain.elastic import USUAL_TOL
+from fastreg.penalised.plain.least_squares import (
     fit_minimum_norm,
     fit_ridge,
     ridge_left_out,
     ridge_on_folds,
 )
-from fastreg.models.plain.predictors import Predictors
+from fastreg.penalised.plain.predictors import Predictors
 from fastreg.sklearn.base import Adapter, fitting
 from fastreg.sklearn.inputs import folds_of, is_routing, read_alphas, read_y, result_dtype, routed
 

@@ -9,9 +9,10 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastreg.data.parts import Floats
-from fastreg.models.trees import ModelTreeFit, model_tree
 from fastreg.passes.screen import NotFiniteError
 from fastreg.sklearn.inputs import explaining_gaps, read_X, read_y, threads_of
+from fastreg.trees.api import model_tree
+from fastreg.trees.result import ModelTreeFit
 
 
 class ModelTreeRegressor(RegressorMixin, BaseEstimator):

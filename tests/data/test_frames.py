@@ -171,6 +171,6 @@ def test_arrays_import_no_table_library():
     script = (
         "import sys; from fastreg.data.frames import read_factor;"
         "assert read_factor([2, 1, 2], 'cluster', 3, None).codes.tolist() == [1, 0, 1];"
-        "assert not {'pandas', 'polars', 'pyarrow', 'formulaic'} & set(sys.modules)"
+        "assert not {'pandas', 'polars', 'pyarrow'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastreg as fr
-from fastreg.models.saving.files import checksum
+from fastreg.core.files import checksum
 
 CODES = np.array([2, 0, 1] * 8)
 Y = 10.0 * CODES + np.tile([0, 0, 0, 1, 1, 1], 4)  # so the groups' means are 0.5, 10.5 and 20.5

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fastreg as fr
-from fastreg.report.figures.smoother import lowess
+from fastreg.diagnostics.figures.cloud import lowess
 from reference.stored import assert_matches_r, r_cases, r_table
 
 

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
 import fastreg as fr
+from fastreg.diagnostics.fit_view import subject_of
 from fastreg.diagnostics.serial import LAGS, breusch_godfrey
-from fastreg.diagnostics.subject import subject_of
 
 
 def test_counted_outcomes_get_the_verdicts_of_their_rows(rng):

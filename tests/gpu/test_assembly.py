@@ -10,7 +10,7 @@ import contextlib, functools, os, re
 os.environ.update(NUMBA_ENABLE_CUDASIM="0", NUMBA_CACHE_DIR={cache!r})
 
 import numpy as np
-from fastreg.kernels.gpu import assembly, crossed, folds, pack, products, project, refine, scoring
+from fastreg.kernels.gpu import assembly, copying, gpu_families, gpu_gram, gpu_project, gpu_refine
 from fastreg.kernels.gpu.stage import Layout
 from numba import cuda
 
@@ -34,14 +34,14 @@ vector, matrix, whole = array(), array(ndim=2), array("i8")
 chunk = matrix, array("u4"), vector, vector, vector, array("?"), whole, int, int, int
 sums = chunk, vector, vector, vector, int, vector, whole, matrix
 kernels = [
-    (products.products_kernel(layout(10)), sums),
-    (products.products_kernel(layout(126), (0, 1)), sums),
-    (crossed.crossed_kernel(layout(252)), (chunk, array("u4"), vector, array(ndim=3))),
-    (project.project_kernel(layout(14)), (chunk, vector, vector, whole, int, matrix, whole)),
-    (pack.pack, (chunk, vector, matrix, whole)),
-    (refine.add_gradient, (chunk, vector, array(ndim=4), matrix, vector, whole)),
-    (scoring.row_values_kernel((1, 2)), (array("?"), vector, vector, matrix)),
-    (folds.deal_rows, (int, array("i8", 3))),
+    (gpu_gram.products_kernel(layout(10)), sums),
+    (gpu_gram.products_kernel(layout(126), (0, 1)), sums),
+    (gpu_gram.crossed_kernel(layout(252)), (chunk, array("u4"), vector, array(ndim=3))),
+    (gpu_project.project_kernel(layout(14)), (chunk, vector, vector, whole, int, matrix, whole)),
+    (copying.pack, (chunk, vector, matrix, whole)),
+    (gpu_refine.add_gradient, (chunk, vector, array(ndim=4), matrix, vector, whole)),
+    (gpu_families.row_values_kernel((1, 2)), (array("?"), vector, vector, matrix)),
+    (copying.deal_rows, (int, array("i8", 3))),
 ]
 assembly.assembly = functools.cache(assembly.assembly)
 codes = [assembly.machine_code(*each, 0) for each in kernels]

@@ -135,7 +135,7 @@ def test_the_manuals_example(torch):
     [("binomial", "probit", 5), ("poisson", "log", 130), ("gamma", "log", 40)],
 )
 def test_glms_on_many_rows(real_cupy, monkeypatch, family, link, width):
-    monkeypatch.setattr("fastreg.solvers.glm.rehearsal._SHORTEST_PASS", -1e9)  # samples come first
+    monkeypatch.setattr("fastreg.generalised.starts._SHORTEST_PASS", -1e9)  # samples come first
     rng, n = np.random.default_rng(width), 6_000_000 // width
     X = rng.normal(size=(n, width))
     eta = X[:, 0] / 2

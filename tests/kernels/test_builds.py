@@ -18,14 +18,14 @@ BUILDS = {
 }
 FILES = (
     "kernels/test_passes.py",
-    "solvers/test_least_squares.py",
-    "models/generalised/test_against_r.py",
-    "models/penalised/test_optimality.py",
-    "models/selection/test_subsets.py::test_searches_match_refits",
-    "solvers/test_one_call.py::test_path",
-    "models/trees/test_growing.py",
-    "models/many/test_grouped.py::test_each_group_is_its_own_lm",
-    "models/many/test_rolling.py::test_each_window_is_its_own_lm",
+    "linalg/test_least_squares.py",
+    "generalised/test_against_r.py",
+    "penalised/test_optimality.py",
+    "selection/test_subsets.py::test_searches_match_refits",
+    "test_single_call.py::test_path",
+    "trees/test_growing.py",
+    "linear/test_grouped.py::test_each_group_is_its_own_lm",
+    "linear/test_rolling.py::test_each_window_is_its_own_lm",
     "test_jit.py::test_folds_that_products_cannot_score_are_refitted",
 )
 RUN = """

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from fastreg.data.design import Columns
 from fastreg.data.parts import Coded, Dense
 from fastreg.data.rows import Rows
-from fastreg.kernels.chunk import DTYPES
+from fastreg.kernels.rows.chunk import DTYPES
 from fastreg.passes.products import moments_about
 from fastreg.passes.rowwise import Quadratic, evaluate, exact_gradient
 

@@ -5,11 +5,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection
 
+from fastreg.core.inputs import Inputs, open_source
+from fastreg.core.training import Data
 from fastreg.data.folds import read_folds
-from fastreg.kernels.folds import fold_of
-from fastreg.models.opening import Inputs, open_source
-from fastreg.models.training import Data
-from fastreg.passes.folds import held_out_sum_sq, summarise_folds
+from fastreg.kernels.rows.fold_gram import fold_of
+from fastreg.passes.fold_moments import held_out_sum_sq, summarise_folds
 
 N = 3001
 SPLITTERS = [

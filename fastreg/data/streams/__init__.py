@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fastreg.data.frames import is_frame
-from fastreg.data.storage import is_instance
+from fastreg.data.storage import is_dask, not_for_streams, stream_kind
 from fastreg.data.streams.readers import FunctionStream, IteratorStream, LazyFrameStream
 from fastreg.data.streams.sequential import Chunks
-from fastreg.data.streams.stream import Batch, Stream, StreamFrame, not_for_streams
+from fastreg.data.streams.stream import Batch, Stream, StreamFrame
 
 __all__ = [
     "Batch",
@@ -20,16 +20,15 @@ __all__ = [
     "StreamFrame",
     "as_stream",
     "computed",
-    "not_for_streams",
     "refuse_streams",
 ]
 
 
-def _is_dask(data: Any) -> bool:
-    return hasattr(type(data), "__dask_graph__") and (
-        is_instance(data, "dask.array", "Array")
-        or is_instance(data, "dask.dataframe", "DataFrame", "Series")
-    )
+_READERS: dict[str, Callable[[Any], Stream]] = {
+    "query": LazyFrameStream,
+    "iterator": IteratorStream,
+    "function": FunctionStream,
+}
 
 
 def as_stream(data: Any) -> Stream | None:
@@ -37,31 +36,28 @@ def as_stream(data: Any) -> Stream | None:
     if type(data) is np.ndarray or data is None:
         return None
     if is_frame(data):
-        if isinstance(data, dict) and "dask" in sys.modules and any(map(_is_dask, data.values())):
+        if isinstance(data, dict) and "dask" in sys.modules and any(map(is_dask, data.values())):
             raise not_for_streams("A dict of columns")
         return None
     if isinstance(data, Stream):
         return data
-    if _is_dask(data):
-        from fastreg.data.streams.cluster import dask_stream
+    kind = stream_kind(data)
+    if kind == "dask":
+        from fastreg.data.streams.cluster import dask_stream  # loads Dask
 
         return dask_stream(data)
-    if is_instance(data, "pyarrow.dataset", "Dataset"):
-        from fastreg.data.streams.dataset import DatasetStream
+    if kind == "dataset":
+        from fastreg.data.streams.dataset import DatasetStream  # loads Arrow
 
         return DatasetStream(data)
-    if is_instance(data, "polars", "LazyFrame"):
-        return LazyFrameStream(data)
-    if isinstance(data, Iterator) or is_instance(data, "pyarrow", "RecordBatchReader"):
-        return IteratorStream(data)
-    if callable(data):
-        return FunctionStream(data)
+    if kind is not None:
+        return _READERS[kind](data)
     return data._as_stream() if hasattr(type(data), "_as_stream") else None
 
 
 def computed(vector: Any) -> Any:
     """Bring a lazy vector into memory: a Dask one, or a stream's results for each row."""
-    is_lazy = isinstance(vector, Chunks) or (_is_dask(vector) and vector.ndim == 1)
+    is_lazy = isinstance(vector, Chunks) or (is_dask(vector) and vector.ndim == 1)
     return vector.compute() if is_lazy else vector
 
 

@@ -4,23 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from fastreg.data.frames import Frame
 from fastreg.data.moments import Moments
+from fastreg.data.parts import Mask
+from fastreg.data.storage import not_for_streams
 
 T = TypeVar("T")
 NO_ROWS = "The data has no rows: every chunk is empty."
 Key = str | bool  # a column's name, True for a vector that comes with each chunk, or False
 Audit = Callable[[Iterator[tuple[Any, Any]]], Iterator[Any]]
-
-
-def not_for_streams(what: str) -> TypeError:
-    return TypeError(
-        f"{what} needs all the rows in memory at once, so it does not take a stream or a Dask "
-        "collection. Load the data first, or a sample of it."
-    )
 
 
 class Batch(NamedTuple):
@@ -191,3 +187,39 @@ class StreamFrame(Frame):
 
     def factor(self, name: str) -> NoReturn:
         self.stream.refuse("This")
+
+
+def both(first: Mask | None, second: Mask | None) -> Mask | None:
+    """Return the rows that are in two masks, of which None has all."""
+    return first if second is None else second if first is None else first & second
+
+
+class Choice:
+    columns: frozenset[str] = frozenset()  # that it reads
+    observed: Any = None  # what these rows showed of the model's factors, if that is known
+
+    def of(self, batch: Batch) -> Mask | None:
+        raise NotImplementedError
+
+    def __and__(self, other: Choice) -> Choice:
+        return _Both(self, other)
+
+
+class _Both(Choice):
+    def __init__(self, first: Choice, second: Choice) -> None:
+        self._first, self._second = first, second
+        self.columns, self.observed = first.columns | second.columns, first.observed
+
+    def of(self, batch: Batch) -> Mask | None:
+        return both(self._first.of(batch), self._second.of(batch))
+
+
+@dataclass(frozen=True, eq=False)
+class InCells(Choice):
+    """The rows in the marked cells of a partition."""
+
+    partition: Any
+    cells: Mask
+
+    def of(self, batch: Batch) -> Mask:
+        return self.cells[self.partition.on(batch).cells(0, batch.n_rows)]

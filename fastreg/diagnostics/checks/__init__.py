@@ -9,23 +9,27 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from fastreg.diagnostics.checks import generalised, model, residuals, rows
+from fastreg.diagnostics.checks import design_checks, glm_checks, residual_checks, row_checks
 from fastreg.diagnostics.checks.evidence import Evidence
 from fastreg.diagnostics.checks.finding import Finding
-from fastreg.diagnostics.subject import Subject
+from fastreg.diagnostics.fit_view import Subject
 
 _LINEAR = {
-    "linearity": residuals.linearity,
-    "normality": residuals.normality,
-    "independence": residuals.independence,
-    "equal variance": residuals.equal_variance,
+    "linearity": residual_checks.linearity,
+    "normality": residual_checks.normality,
+    "independence": residual_checks.independence,
+    "equal variance": residual_checks.equal_variance,
 }
 _GENERALISED = {
-    "dispersion": generalised.dispersion,
-    "link": residuals.linearity,
-    "calibration": generalised.calibration,
+    "dispersion": glm_checks.dispersion,
+    "link": residual_checks.linearity,
+    "calibration": glm_checks.calibration,
 }
-_ROWS = {"outliers": rows.outliers, "influence": rows.influence, "leverage": rows.leverage}
+_ROWS = {
+    "outliers": row_checks.outliers,
+    "influence": row_checks.influence,
+    "leverage": row_checks.leverage,
+}
 
 
 def run_checks(subject: Subject, order_by: Any) -> dict[str, Finding]:
@@ -37,18 +41,20 @@ def run_checks(subject: Subject, order_by: Any) -> dict[str, Finding]:
     if (stream_rows := subject.rows).stream is not None:
         if order_by is not None:
             stream_rows.require_host("order_by")
-        if family is None and residuals.needs_every_row(subject):
+        if family is None and residual_checks.needs_every_row(subject):
             subject = subject.on(stream_rows.collected())  # type: ignore[attr-defined]
     order = None if order_by is None else subject.ordered(order_by)
     if not subject.degenerate:
         evidence = Evidence(subject, order, whole)
-    findings = {"sample size": model.sample_size(subject, evidence)}
+    findings = {"sample size": design_checks.sample_size(subject, evidence)}
     if family is not None:
-        findings["separation"] = generalised.separation(family)
+        findings["separation"] = glm_checks.separation(family)
     is_finite = family is None or family.converged
     if subject.degenerate and is_finite:
-        findings["residuals"] = model.no_residuals(subject)
+        findings["residuals"] = design_checks.no_residuals(subject)
     undefined = Finding(None, (f"{subject.degenerate}.",))
     for name, check in ((_LINEAR if family is None else _GENERALISED) | _ROWS).items():
         findings[name] = undefined if evidence is None else check(evidence)
-    return findings | {"collinearity": model.collinearity(subject) if is_finite else undefined}
+    return findings | {
+        "collinearity": design_checks.collinearity(subject) if is_finite else undefined
+    }

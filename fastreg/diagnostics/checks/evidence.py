@@ -9,12 +9,12 @@ import numpy as np
 
 from fastreg.data.parts import Floats, Integers
 from fastreg.diagnostics.checks.finding import ALPHA
+from fastreg.diagnostics.fit_view import Block, Subject
 from fastreg.diagnostics.influence import Deletion
-from fastreg.diagnostics.scores import Scores
+from fastreg.diagnostics.score_tests import Scores
 from fastreg.diagnostics.serial import LAGS
-from fastreg.diagnostics.subject import Block, Subject
 from fastreg.diagnostics.survey import Survey, Surveyed
-from fastreg.passes.chunks import add_each
+from fastreg.passes.driver import add_each
 
 FAR = 3.0  # a studentised residual
 DISTANT = 0.01  # the p-value of a Mahalanobis distance

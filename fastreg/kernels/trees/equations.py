@@ -10,7 +10,6 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from fastreg.kernels.factor import Factor, orthogonalise
 from fastreg.kernels.jit import (
     Flags,
     IntMatrix,
@@ -23,7 +22,8 @@ from fastreg.kernels.jit import (
     inner,
     kernel,
 )
-from fastreg.kernels.search import Search, dot, leave, rebuild, residual_sum_sq
+from fastreg.kernels.ols.orthogonalise import Factor, orthogonalise
+from fastreg.kernels.ols.qr_update import Search, dot, leave, rebuild, residual_sum_sq
 from fastreg.kernels.trees.routing import Terms, term_value
 
 EXTRA_LINES = 2  # of a summary

@@ -1,0 +1,1 @@
+"""What every model shares: inputs, fits, families, saved files and printed documents."""

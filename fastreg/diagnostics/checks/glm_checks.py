@@ -1,0 +1,112 @@
+"""Checks that only a generalised linear model needs."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fastreg.data.parts import Floats
+from fastreg.diagnostics.checks.evidence import Evidence
+from fastreg.diagnostics.checks.finding import ALPHA, Finding, figure, p_is, verdict
+from fastreg.diagnostics.fit_view import Block, Generalised
+
+_LARGEST_DISPERSION = 1.25  # standard errors are then 12% too small
+_LARGEST_MISCALIBRATION = 0.05
+_MOST_GROUPS, _FEWEST_EXPECTED = 10, 5.0
+
+
+def separation(generalised: Generalised) -> Finding:
+    if generalised.separated:
+        evidence = (
+            f"{', '.join(generalised.separated)} can predict some responses perfectly, so no "
+            "finite estimate exists."
+        )
+        remedy = "Merge or drop the levels or terms concerned, or use a penalty, as ridge() does."
+        return Finding(False, (evidence,), remedy)
+    if not generalised.converged:
+        evidence = "The fit did not converge to a point inside the family's range."
+        return Finding(False, (evidence,), "Try the family's default link.")
+    return Finding(True, ("The fit converged, and no term predicts the response perfectly.",))
+
+
+def dispersion(evidence: Evidence) -> Finding:
+    from scipy.special import chdtrc
+
+    subject, sample, generalised = evidence.subject, evidence.sample, evidence.subject.generalised
+    assert generalised is not None
+    if generalised.estimates_dispersion:
+        line = f"It is estimated as {figure(subject.dispersion)}, and the errors allow for that."
+        return Finding(True, (line,), effect=subject.dispersion)
+    is_binomial = generalised.family == "binomial"
+    has_one_trial = np.isin(sample.response, (0, 1)).all() and (sample.prior <= 1).all()
+    if generalised.is_binary or (is_binomial and has_one_trial):
+        return Finding(None, ("A binary response cannot show overdispersion.",))
+    ratio = evidence.scores.residual_powers[2] / subject.df_resid
+    # Small expected counts make the statistic vary more than chi-squared does.
+    variance = sample.prior * sample.mean * (1 - sample.mean * is_binomial)
+    kurtosis = max((1 / variance - 6 * is_binomial / sample.prior).mean(), 0.0)
+    df = subject.df_resid / (1 + kurtosis / 2)
+    pvalue = float(chdtrc(df, ratio * df))
+    line = f"Pearson's chi-squared over its df is {figure(ratio)} (limit 1.25), {p_is(pvalue)}."
+    remedy = (
+        f"Standard errors should be {figure(math.sqrt(ratio))} times as large. "
+        f"Use family='quasi{generalised.family}', or fit.robust()."
+    )
+    fails = pvalue < ALPHA and ratio > _LARGEST_DISPERSION
+    if fails and subject.robust:
+        return Finding(True, (line, "The robust errors allow for this."), "", pvalue, ratio)
+    return verdict(fails, [line], remedy, pvalue, ratio, _LARGEST_DISPERSION)
+
+
+def _group_sums(evidence: Evidence) -> Floats:
+    """Return the observed and expected totals, variance and weight, by tenth of the predictor."""
+    subject, shares = evidence.subject, np.arange(1, _MOST_GROUPS) / _MOST_GROUPS
+    edges = np.unique(np.quantile(evidence.sample.predictor, shares, method="lower"))
+
+    def use(block: Block) -> Floats:
+        assert block.observed is not None
+        observed, used = block.observed, slice(None) if block.used is None else block.used
+        groups = np.searchsorted(edges, block.predictor[used])
+        lines = observed.response, observed.mean, observed.variance, 1.0
+        return np.stack(
+            [np.bincount(groups, (observed.prior * line)[used], len(edges) + 1) for line in lines]
+        )
+
+    return subject.gather(use, np.add, leverage=False)
+
+
+def calibration(evidence: Evidence) -> Finding:
+    from scipy.special import chdtrc
+
+    subject, generalised = evidence.subject, evidence.subject.generalised
+    assert generalised is not None
+    is_count = not generalised.estimates_dispersion
+    groups = [np.zeros(4)]
+    for sums in _group_sums(evidence).T:  # a group that expects few events joins the next
+        if groups[-1][2] > _FEWEST_EXPECTED * is_count:
+            groups.append(np.zeros(4))
+        groups[-1] += sums
+    if len(groups) > 1 and groups[-1][2] <= _FEWEST_EXPECTED * is_count:
+        groups[-2:] = [groups[-2] + groups[-1]]
+    if len(groups) < 3:
+        return Finding(None, ("There are too few events or distinct predictions to group.",))
+    observed, expected, variance, weight = np.transpose(groups)
+    # Overdispersion is another check's business.
+    scale = subject.dispersion * max(evidence.scores.residual_powers[2] / subject.df_resid, 1.0)
+    squares = (observed - expected) ** 2 / (variance * scale)
+    df, worst = len(groups) - 2, int(squares.argmax())
+    pvalue = float(chdtrc(df, squares.sum()))
+    size = np.minimum(expected, weight - expected) if "binomial" in generalised.family else expected
+    if generalised.family == "gaussian":
+        size = weight * math.sqrt(subject.dispersion * subject.nobs / weight.sum())
+    effect = abs(observed - expected).sum() / size.sum()
+    lines = [
+        f"Hosmer-Lemeshow {figure(squares.sum())} on {df} df, {p_is(pvalue)}.",
+        f"In {len(groups)} groups by prediction, totals are off by {effect:.1%} (limit 5%).",
+        f"The worst group has a mean of {figure(observed[worst] / weight[worst])} where "
+        f"{figure(expected[worst] / weight[worst])} is predicted.",
+    ]
+    remedy = "Predictions are biased in parts of their range. Add curved terms, or change the link."
+    fails = pvalue < ALPHA and effect > _LARGEST_MISCALIBRATION
+    return verdict(fails, lines, remedy, pvalue, effect, _LARGEST_MISCALIBRATION)

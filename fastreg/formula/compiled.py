@@ -1,0 +1,141 @@
+"""A learnt formula, interpreted once into a plan for small tables.
+
+Arithmetic becomes the evaluator's own functions, chained. Whatever involves labels is asked of an
+ordinary evaluator when those labels are first met, and remembered.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.frames import Frame
+from fastreg.data.levels import places_among
+from fastreg.data.parts import Computed, Floats
+from fastreg.data.small_tables import Lookup, Plan
+from fastreg.data.storage import BOOLEAN, CATEGORY, NUMBER, TEXT
+from fastreg.formula.arithmetic import Numeric, Value, combine
+from fastreg.formula.evaluator import Evaluator
+from fastreg.formula.expressions import COMPARISONS, Call, Name, Node, columns_in, walk
+from fastreg.formula.layout import Axes, term_width
+from fastreg.formula.source import FormulaDesign
+from fastreg.formula.terms import Variable
+
+
+def _look_up(design: FormulaDesign, variable: Variable, table: dict[str, Any]) -> Floats:
+    """Return each row's number, or its place among the fit's levels; NaN if it has none."""
+    frame = Frame(table)
+    value = Evaluator(frame, {}, design.learnt, learning=False).evaluate(variable)
+    if isinstance(value, Numeric):
+        return value.rows(0, frame.n_rows)
+    places = np.array([*places_among(design.levels[variable], value.levels), -1])
+    return np.where(places < 0, np.nan, places)[value.codes]
+
+
+class _Compiler(Evaluator):
+    """Evaluates on a table of no rows, so that what is left is only how to read others."""
+
+    def __init__(self, design: FormulaDesign) -> None:
+        empty = {name: np.empty(0) for name in design.learnt.kinds}
+        super().__init__(Frame(empty), {}, design.learnt, learning=False)
+        self.lines: list[str | Lookup | None] = []
+        self.steps: list[tuple[int | slice, Callable[[int, int], Any]]] = []
+        self.current = threading.local()
+        self._design, self._met_labels = design, False
+        self._places: dict[Node, int] = {}
+
+    def _line(self, node: Node, source: str | Lookup, *, logical: bool = False) -> Numeric:
+        place = self._places[node] = len(self.lines)
+        self.lines.append(source)
+        current = self.current
+        line = Computed(lambda start, stop: current.lines[place])
+        return Numeric(line.compute, (line,), logical)
+
+    def _lookup(self, node: Node) -> Numeric:
+        compute = partial(_look_up, self._design, Variable(node, self._label))
+        return self._line(node, Lookup(columns_in(node), compute), logical=True)
+
+    def _column(self, column: Name) -> Value:
+        kind = self._learnt.kinds[column.name]
+        if kind == NUMBER:
+            return self._line(column, column.name)
+        return self._lookup(column) if kind == BOOLEAN else self._frame.factor(column.name)
+
+    def _by_level(self, *arguments: Any, **keywords: Any) -> Numeric:
+        self._met_labels = True
+        return super()._by_level(*arguments, **keywords)
+
+    def _call(self, call: Call) -> Value:
+        outer, self._met_labels = self._met_labels, False
+        value = super()._call(call)
+        met_labels, self._met_labels = self._met_labels, outer
+        return self._lookup(call) if met_labels else value
+
+    def place_of(self, variable: Variable) -> int:
+        """Return a variable's first line."""
+        value = self.evaluate(variable)
+        if variable.node in self._places:
+            return self._places[variable.node]
+        if isinstance(value, Numeric):
+            return self.store(value)
+        self._lookup(variable.node)
+        return len(self.lines) - 1
+
+    def store(self, value: Numeric) -> int:
+        first, read = len(self.lines), value.read
+        self.lines += [None] * (value.width or 1)
+        if value.width is None:
+            self.steps.append((first, read))
+        else:
+            self.steps.append((slice(first, len(self.lines)), lambda *rows: read(*rows).T))
+        return first
+
+
+def _products(axes: Axes, first: int, places: Mapping[Variable, int]) -> Iterator[list[int]]:
+    """Yield the operands of each product of a term's numbers, in the order of its columns."""
+    strides = [term_width(axes[:count]) for count in range(len(axes))]
+    choices = [range(axis.width if axis.levels is None else 1) for axis in reversed(axes)]
+    for choice in product(*choices):
+        picks = choice[::-1]
+        operands = [
+            [places[axis.variable] + pick, axis.contrasts, len(axis.levels or ()), stride, 0]
+            for axis, pick, stride in zip(axes, picks, strides, strict=True)
+        ]
+        operands[-1][-1] = first + int(np.dot(picks, strides))
+        yield from operands
+
+
+def compile_plan(design: FormulaDesign) -> Plan | None:
+    """Return None if the formula calls the user's functions, which may do anything."""
+    if design.learnt.row_wise:
+        return None
+    compiler, formula = _Compiler(design), design.formula
+    places = {variable: compiler.place_of(variable) for variable in formula.variables}
+    offset = None
+    if addends := [compiler.evaluate(variable) for variable in formula.offsets]:
+        offset = compiler.store(combine(lambda *lines: sum(lines), *addends))  # type: ignore[arg-type]
+    dense: list[list[int]] = []
+    coded: list[list[int]] = []
+    first = 1
+    for axes in design.axes:
+        has_factor = any(axis.levels is not None for axis in axes)
+        (coded if has_factor else dense).extend(_products(axes, first, places))
+        first += term_width(axes)
+    operands = np.array(dense + coded, np.int64).reshape(-1, 5)
+    labels = {name for name, kind in design.learnt.kinds.items() if kind in (TEXT, CATEGORY)}
+    compared = {
+        side.name
+        for variable in (*formula.variables, *formula.offsets)
+        for call in walk(variable.node)
+        if isinstance(call, Call) and call.function in COMPARISONS
+        for side in call.arguments
+        if isinstance(side, Name) and design.learnt.kinds[side.name] == NUMBER
+    }
+    return Plan(
+        compiler.lines, compiler.steps, compiler.current, operands, offset, labels, compared
+    )

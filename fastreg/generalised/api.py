@@ -1,0 +1,113 @@
+"""Generalised linear models: the entry point."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastreg.arguments import check_whole, explains_keywords
+from fastreg.core.family import Family
+from fastreg.core.inputs import Inputs
+from fastreg.core.training import Data, Options, Sample, Training
+from fastreg.data.arrays import ArrayDesign, ArraySource
+from fastreg.data.design import Columns, Functions
+from fastreg.data.parts import Array
+from fastreg.generalised.fitting import GeneralisedState, null_deviance, problem_of
+from fastreg.generalised.irls_passes import describe_response
+from fastreg.generalised.irls_single_call import SmallFit, try_small
+from fastreg.generalised.outcome import OutcomeData, glm_rows, open_outcome
+from fastreg.generalised.problem import MOST_ITERATIONS
+from fastreg.generalised.result import GeneralisedFit, fit_generalised
+from fastreg.kernels.glm.families import LOG
+from fastreg.kernels.glm.glm_single_call import COEF, STDERR
+
+
+@explains_keywords
+def glm(
+    X: Any,
+    y: Any = None,
+    *,
+    data: Any = None,
+    family: str = "gaussian",
+    link: str | None = None,
+    weights: Any = None,
+    offset: Any = None,
+    intercept: bool = True,
+    missing: str | None = None,
+    start: Any = None,
+    max_iter: int = MOST_ITERATIONS,
+    functions: Functions | None = None,
+    threads: int | None = None,
+) -> GeneralisedFit:
+    """Fit a generalised linear model by maximum likelihood: `glm(formula, data)` or `glm(X, y)`.
+
+    Args:
+        X: An R formula, or the predictors as an array, a frame or a sparse matrix.
+        y: The formula's data, or the response. A binomial one may be 0 and 1, booleans, two
+            labels, shares with the trials as `weights`, or columns of successes and failures.
+        data: The formula's data, if not given second.
+        family: "binomial", "poisson", "gamma", "gaussian", "quasibinomial" or "quasipoisson".
+        link: "logit", "probit", "cloglog", "log", "identity", "inverse" or "sqrt"; by default R's.
+        weights: Each row's prior weight, as a vector or a column's name.
+        offset: A known part of each linear predictor, as a vector or a column's name.
+        intercept: Whether (X, y) gets a constant column; a formula says `- 1` instead.
+        missing: "drop" or "raise". By default a formula drops incomplete rows and arrays raise.
+        start: Coefficients to try first, one for each column, the intercept first.
+        max_iter: The most steps to take.
+        functions: Functions that the formula may call, by name.
+        threads: By default, the cores that this process may use.
+    """
+    chosen = Family.named(family, link)
+    if (
+        type(X) is np.ndarray
+        and (intercept is True or intercept is False)
+        and data is functions is start is None
+        and max_iter is MOST_ITERATIONS
+        and (missing is None or missing in ("drop", "raise"))
+        and (threads is None or (type(threads) is int and threads > 0))
+        and (link_code := chosen.link_code) <= LOG
+        and (small := try_small(X, y, weights, offset, chosen.distribution, link_code, intercept))
+    ):
+        options = missing or "raise", threads, weights is not None, offset is not None
+        return _small_fit(small, X, y, weights, chosen, intercept, options)
+    max_iter = check_whole("max_iter", max_iter, 1)
+    inputs = Inputs(X, y, data, intercept, missing, functions)
+    outcome, event = open_outcome(chosen, inputs, weights, offset, threads)
+    return fit_generalised(outcome, max_iter, event, start)
+
+
+def _small_fit(
+    small: SmallFit,
+    X: Array,
+    y: Array,
+    weights: Array | None,
+    family: Family,
+    intercept: bool,
+    options: tuple[Any, ...],
+) -> GeneralisedFit:
+    """Wrap the small kernel's results, leaving all other work until it is asked for."""
+    n_rows, width = len(X), X.size // len(X)
+
+    def get_state() -> GeneralisedState:
+        response, prior, offset = (vector if len(vector) else None for vector in small.vectors)
+        bare = glm_rows(Columns(n_rows, [], response, offset), 1, prior, 1)
+        outcomes = describe_response(bare, family.distribution)
+        null = null_deviance(problem_of(bare, family, outcomes, intercept))
+        known = ArrayDesign.unnamed(width, intercept), Options(*options), Sample(n_rows), family
+        return GeneralisedState(*known, MOST_ITERATIONS, "", outcomes, null, small.estimate(width))
+
+    def get_training() -> Training:
+        offset = small.vectors[2] if len(small.vectors[2]) else None
+        data = OutcomeData(
+            Data(ArraySource(X, y, intercept), weights, offset, *options[:2]), family
+        )
+        training = Training(data, *data.bind())
+        training.rows.verify(small.checksum)
+        return training
+
+    named = slice(1 - intercept, width + 1)
+    coef, stderr = small.results[COEF, named], small.results[STDERR, named]
+    return GeneralisedFit(
+        coef, get_state, get_training, None if family.estimates_dispersion else stderr
+    )

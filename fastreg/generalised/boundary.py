@@ -1,0 +1,225 @@
+"""The best fit among those whose means all lie in the family's range: an interior-point method.
+
+A count of zero, or a share of 0 or 1, costs little when its mean reaches the edge of the range, so
+the optimum may lie there. Scoring then jams against the first such row. Here each of them gets a
+logarithmic barrier and a multiplier, and Newton's steps follow the optimum as the barriers fade.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg.data.design import Columns
+from fastreg.data.device import on_host
+from fastreg.data.parts import Floats, Mask, Values, take
+from fastreg.data.rows import Rows
+from fastreg.generalised.irls_passes import ARRAYS, Point, ScoreSums, score_rows
+from fastreg.generalised.problem import Curvature, Problem
+from fastreg.kernels.glm.families import (
+    BINOMIAL,
+    DISTRIBUTIONS,
+    GAUSSIAN,
+    IDENTITY,
+    LINKS,
+    LOG,
+    POISSON,
+    SQRT,
+)
+from fastreg.kernels.glm.scoring import INFORMATION, Model
+from fastreg.linalg.least_squares import UnsettledRankError, no_change, settle_basis
+from fastreg.linalg.solution import express
+from fastreg.passes.products import Change
+from fastreg.passes.rowwise import evaluate
+
+_FIRST_BARRIER, _LAST_BARRIER = 1e-2, 1e-12  # relative to a typical row's log-likelihood
+_FASTEST_FADE = 0.02
+_MARGIN = 1e-12  # of a predictor, kept from the edge so that rounding cannot cross it
+_FIRST_ROOM = 1e-2
+_TOUCHING = 1e-5  # a row that only just rests on the edge ends at the root of the last barrier
+_TOWARD_BARRIER, _TOWARD_POLE = 0.995, 0.8  # the most of its way that one step may go
+_WIDEST_MULTIPLE = 1e6  # by which a multiplier may differ from its barrier's pull
+_LARGEST_LOSS = 1e8
+_MOST_CUTS = 30
+
+Derivatives = Callable[[Floats, Floats], tuple[Floats, Floats]]
+
+
+def _log_binomial(y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+    odds = np.exp(eta) / -np.expm1(eta)
+    return y - (1 - y) * odds, (1 - y) * odds * (1 + odds)
+
+
+def _identity_binomial(y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+    up, down = y / eta, (1 - y) / (1 - eta)
+    return up - down, up / eta + down / (1 - eta)
+
+
+def _identity_poisson(y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+    return y / eta - 1, y / eta**2
+
+
+def _sqrt_poisson(y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+    return 2 * (y / eta - eta), 2 * (y / eta**2 + 1)
+
+
+def _sqrt_gaussian(y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+    return 2 * eta * (y - eta**2), np.maximum(6 * eta**2 - 2 * y, eta**2 / 10)
+
+
+# A row's score, and its observed information, made positive.
+_DERIVATIVES: dict[tuple[int, int], Derivatives] = {
+    (BINOMIAL, LOG): _log_binomial,
+    (BINOMIAL, IDENTITY): _identity_binomial,
+    (POISSON, IDENTITY): _identity_poisson,
+    (POISSON, SQRT): _sqrt_poisson,
+    (GAUSSIAN, SQRT): _sqrt_gaussian,
+}
+
+
+def _pair(problem: Problem) -> tuple[int, int]:
+    distribution, link, _ = problem.model
+    return BINOMIAL if problem.is_binomial else distribution, link
+
+
+def has_boundary(problem: Problem) -> bool:
+    """Say whether the likelihood can be greatest where a mean is about to leave its range."""
+    return _pair(problem) in _DERIVATIVES
+
+
+class Constrained(NamedTuple):
+    """Both vectors are by position, for the shifted columns."""
+
+    coef: Floats
+    last_step: Floats
+    n_iter: int
+    is_optimal: bool
+    touches: bool  # some mean is at the edge of the range
+
+
+def constrained_optimum(
+    problem: Problem, shift: Floats, coef: Floats, held: Mask, reach: Floats, max_iter: int
+) -> Constrained:
+    """Go from valid coefficients of the shifted columns, whose largest sizes are `reach`."""
+    if problem.rows.stream is not None:
+        problem.rows.stream.refuse("A fit that reaches the edge of its family's range")
+    with np.errstate(all="ignore"):
+        return _Barriers(problem, shift, coef, held, reach).run(max_iter)
+
+
+def _longest(room: Floats, change: Floats) -> float:
+    """Return the multiple of `change` that first uses up some positive room."""
+    fastest = -float((change / room).min(initial=0.0))
+    return 1 / fastest if fastest > 0 else np.inf
+
+
+class _Barriers:
+    """Vectors are of the rows that have weight; `_room` and `_pull` of those with a barrier."""
+
+    def __init__(
+        self, problem: Problem, shift: Floats, coef: Floats, held: Mask, reach: Floats
+    ) -> None:
+        rows, (low, high) = problem.rows, problem.valid_predictors
+        assert rows.response is not None
+        self._problem, self._held, self._coef = problem, held, coef
+        self._derivatives = _DERIVATIVES[_pair(problem)]
+        self._origin = Point(shift, no_change(len(coef)), np.zeros(len(coef)))
+        used = on_host(rows.used())
+        self._used = slice(None) if used.all() else used
+        self._y = y = self._vector(rows.response)
+        self._weights = np.ones_like(y) if rows.weights is None else self._vector(rows.weights)
+        self._eta = self._predictor(coef)
+        if rows.offset is not None:
+            self._eta += self._vector(rows.offset)
+
+        is_gaussian, unit = problem.model.distribution == GAUSSIAN, problem.unit
+        is_low = ((y <= 0) | is_gaussian) & np.isfinite(low)
+        self._barred = np.flatnonzero(is_low | ((y >= 1) & np.isfinite(high)))
+        self._inward = np.where(is_low[self._barred], 1.0, -1.0)
+        edges = np.where(self._inward > 0, low, high)
+        room = np.maximum(self._inward * (self._eta[self._barred] - edges), 1e-20 * unit)
+        margin = _MARGIN * max(unit, float(abs(coef) @ reach) / 100)
+        # Room is kept apart from the predictor, whose rounding would swamp it.
+        self._room = np.maximum(room - margin, room / 2)
+        self._typical = unit**4 if is_gaussian else problem.model.centre
+        self._heights = self._typical * self._weights[self._barred]
+        self._pull = _FIRST_BARRIER * self._heights / np.maximum(room, _FIRST_ROOM * unit)
+
+    def _vector(self, values: Values) -> Floats:
+        return np.asarray(on_host(take(values, 0, self._problem.rows.n_rows))[self._used], float)
+
+    def _predictor(self, coef: Floats) -> Floats:
+        return self._vector(evaluate(self._problem.rows, self._origin.shift, coef[None])[0])
+
+    def run(self, max_iter: int) -> Constrained:
+        barrier, step, n_iter, is_optimal = _FIRST_BARRIER, 0 * self._coef, 0, False
+        settled = _LAST_BARRIER * self._typical * float(self._weights.mean()) / 100
+        while n_iter < max_iter and not is_optimal:
+            try:
+                step, fall = self._newton(barrier)
+            except UnsettledRankError:
+                break
+            n_iter += 1
+            if not (length := self._advance(step, barrier)):
+                break
+            is_optimal = barrier == _LAST_BARRIER and fall < settled * max(len(self._y) / 100, 1)
+            gap = (self._pull * self._room).sum() / self._heights.sum() if len(self._room) else 0.0
+            barrier = max(min(barrier, gap * max(1 - length, _FASTEST_FADE)), _LAST_BARRIER)
+        touches = bool((self._room < _TOUCHING * self._problem.unit).any())
+        return Constrained(self._coef, step, n_iter, is_optimal, touches)
+
+    def _newton(self, barrier: float) -> tuple[Floats, float]:
+        """Return the step, by weighted least squares, and the fall in deviance that it promises."""
+        rows, barred = self._problem.rows, self._barred
+        score, bend = (self._weights * each for each in self._derivatives(self._y, self._eta))
+        score[barred] += self._inward * barrier * self._heights / self._room
+        bend[barred] += self._pull / self._room
+        response, weights = np.zeros((2, rows.n_rows))
+        response[self._used], weights[self._used] = np.where(bend > 0, score / bend, 0.0), bend
+        columns = Columns(rows.n_rows, rows.parts, response, None, rows.keep)
+        working, seen = Rows(columns, len(self._coef) - 1, weights, rows.threads), list[ScoreSums]()
+
+        def products_in(change: Change) -> Floats:
+            point = self._origin._replace(change=change)
+            seen.append(score_rows(working, Model(GAUSSIAN, IDENTITY, 0.0), point, INFORMATION))
+            return seen[-1].products
+
+        change, no_noise = self._origin.change, np.zeros(len(self._coef))
+        factor, change = settle_basis(products_in, change, no_noise, self._held, _LARGEST_LOSS)
+        self._origin = self._origin._replace(change=change)
+        step = Curvature(factor, seen[-1].reach).step(seen[-1].score)
+        return express(step[None], change)[0], float(step @ seen[-1].score)
+
+    def _merit(self, eta: Floats, room: Floats, barrier: float) -> float:
+        distribution, link, _ = self._problem.model
+        mean, rest, _ = LINKS[link].inverse(ARRAYS, eta)
+        deviance = DISTRIBUTIONS[distribution].deviance(ARRAYS, self._y, mean, rest)
+        relief = 2 * barrier * (self._heights * np.log(room)).sum()
+        return float((self._weights * deviance).sum() - relief)
+
+    def _advance(self, step: Floats, barrier: float) -> float:
+        """Take as much of the step as stays valid and helps, and return the share taken."""
+        eta, room, pull = self._eta, self._room, self._pull
+        low, high = self._problem.valid_predictors
+        move = self._predictor(step)
+        inward, free = self._inward * move[self._barred], move.copy()
+        free[self._barred] = np.where(inward > 0, move[self._barred], 0.0)
+        to_pole = min(_longest(eta - low, free), _longest(high - eta, -free))
+        length = min(1.0, _TOWARD_BARRIER * _longest(room, inward), _TOWARD_POLE * to_pole)
+        ceiling = self._merit(eta, room, barrier)
+        ceiling += 1e-13 * (abs(ceiling) + self._typical * self._problem.outcomes.weight)
+        for _ in range(_MOST_CUTS):
+            if self._merit(eta + length * move, room + length * inward, barrier) <= ceiling:
+                break
+            length /= 2
+        else:
+            return 0.0
+        self._coef = self._coef + length * step
+        self._eta, self._room = eta + length * move, room + length * inward
+        change = (barrier * self._heights - pull * inward) / room - pull
+        pull = pull + min(1.0, _TOWARD_BARRIER * _longest(pull, change)) * change
+        centred = barrier * self._heights / self._room
+        self._pull = np.clip(pull, centred / _WIDEST_MULTIPLE, centred * _WIDEST_MULTIPLE)
+        return length

@@ -1,0 +1,316 @@
+"""The passes of a GLM: over the response alone, once, and over all columns, each iteration.
+
+Here the rows' last column is the response itself, and `rows.offset` is added to the predictor.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.data.device import is_on_device
+from fastreg.data.factors import row_ranges
+from fastreg.data.moments import symmetric
+from fastreg.data.parts import Array, Floats, Mask, Values
+from fastreg.data.rows import Piece, Rows, kernel_vector
+from fastreg.kernels.glm import families, scoring
+from fastreg.kernels.glm.scoring import SCORE, Model, Sums, add_scores, add_scoring, tally_counts
+from fastreg.kernels.rows.chunk import BLOCK_ROWS, new_scratch, padded
+from fastreg.passes.driver import add_each, also_on_device, for_pieces, merged_by
+from fastreg.passes.products import Change, WorkingColumns
+from fastreg.passes.rowwise import tiled
+from fastreg.passes.screen import NotFiniteError
+from fastreg.passes.threads import run_in_order
+
+_RUNS = 48  # of consecutive rows, in a sample
+_RUNS_PER_TASK = 6
+TALLIED = 512  # whole numbers below this are counted, so that each needs its logarithms once
+_RANGES_PER_TASK = 4
+_DEVICE_ROWS = 2**23
+
+
+def _erfc(x: Floats) -> Floats:
+    from scipy.special import erfc
+
+    return erfc(x)
+
+
+# The primitives of kernels/families.py, for arrays.
+ARRAYS = SimpleNamespace(
+    erfc=_erfc,
+    **{
+        name: getattr(np, name)
+        for name in ("exp", "expm1", "log", "sqrt", "where", "minimum", "maximum", "sign")
+    },
+)
+
+
+class Point(NamedTuple):
+    """Coefficients of the working columns: the shifted ones after `change`. All by position."""
+
+    shift: Floats
+    change: Change
+    coef: Floats
+
+
+class ScoreSums(NamedTuple):
+    """The working columns' sums at a point. A pass for the score alone leaves the rest zero."""
+
+    score: Floats  # not finite if some mean is outside the family's range
+    products: Floats  # by working weight; the last column is the working residual
+    reach: Floats  # each column's largest size in a row that has weight
+    deviance: float
+    prior_weight: float
+
+
+def spans_of(vector: Array) -> list[tuple[int, int]]:
+    """Cut a vector into ranges whose temporaries stay in cache, or keep a GPU busy."""
+    if not is_on_device(vector):
+        return list(row_ranges(len(vector)))
+    starts = range(0, len(vector), _DEVICE_ROWS)
+    return [(start, min(start + _DEVICE_ROWS, len(vector))) for start in starts]
+
+
+def values_of_rows(family: tuple[int, int], y: Array, weights: Any, eta: Floats) -> Any:
+    """Return `families.row_values` for a distribution and a link, where the predictor lies."""
+    if is_on_device(eta):
+        from fastreg.generalised.gpu_irls import values_of_rows
+
+        return values_of_rows(family, y, weights, eta)
+    own, link = families.DISTRIBUTIONS[family[0]], families.LINKS[family[1]]
+    values = families.row_values(link.inverse, own.error, own.deviance)
+    with np.errstate(all="ignore"):
+        return values(ARRAYS, y.astype(float, copy=False), weights, eta)
+
+
+def pass_time(rows: Rows, wanted: int) -> float:
+    """Estimate the nanoseconds that a pass spends on each row."""
+    n_dense, n_entries = rows.n_dense, rows.entries_per_row
+    if rows.device is not None:
+        return n_dense * (0.006 + n_dense / 40_000)
+    reading = 1 + 0.6 * n_dense + 5 * n_entries
+    if wanted == SCORE:
+        return reading
+    return reading + n_dense**2 / 135 + n_entries * (2 + n_entries / 2 + n_dense / 8)
+
+
+def add_scorings(first: ScoreSums, second: ScoreSums) -> ScoreSums:
+    with np.errstate(over="ignore", invalid="ignore"):
+        total = ScoreSums(*add_each(first, second))
+    return total._replace(reach=np.maximum(first.reach, second.reach))
+
+
+@merged_by(add_scorings)
+@also_on_device("fastreg.generalised.gpu_irls")
+def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int = 1) -> ScoreSums:
+    """Add up what is `wanted` over all rows, or over evenly spaced runs of `one_in` so many."""
+    working, shift, slots, n_dense = None, rows.shift_by_slot(point.shift), rows.slots, rows.n_dense
+    if len(point.change.positions):
+        working = WorkingColumns(rows, point.shift, point.change)
+        shift, slots, n_dense = np.zeros(working.n_dense), working.slots, working.n_dense
+    size = padded(n_dense) + len(rows.sparse_positions)
+    coef = np.zeros(size)
+    coef[slots] = point.coef
+    shape = 1 if wanted == SCORE else size, size
+
+    def work(pieces: Iterator[Piece]) -> tuple[Sums, int]:
+        sums, checksum = Sums(np.zeros(shape), np.zeros(size), np.zeros(3)), 0
+        scratch = new_scratch(n_dense)
+        own_scratch = scratch if working is None else new_scratch(rows.n_dense)
+        for piece in pieces:
+            offset = kernel_vector(rows.offset, piece.chunk.start, piece.chunk.stop)
+            if working is not None:
+                lines, own_checksum = working.dense(piece, own_scratch)
+                piece = piece.with_dense(lines)
+            seen = add_scoring(piece.chunk, shift, coef, offset, model, wanted, scratch, sums)
+            checksum += seen if working is None else own_checksum
+        if sums.totals[scoring.PROBE]:
+            raise NotFiniteError
+        return sums, checksum
+
+    merged: list[Sums] = []
+    checksums: list[int] = []
+
+    def merge(result: tuple[Sums, int]) -> None:
+        sums, checksum = result
+        checksums.append(checksum)
+        if not merged:
+            return merged.append(sums)
+        with np.errstate(over="ignore", invalid="ignore"):
+            np.add(merged[0].gram, sums.gram, out=merged[0].gram)
+            np.add(merged[0].totals, sums.totals, out=merged[0].totals)
+        np.maximum(merged[0].reach, sums.reach, out=merged[0].reach)
+
+    if one_in == 1:
+        n_made = 0 if working is None else n_dense
+        time = pass_time(rows, wanted) + n_made**2 / 50
+        for_pieces(rows, work, merge, time, shape[0] * size, n_made)
+        rows.verify(sum(checksums))
+    else:
+        _for_sample(rows, work, merge, one_in)
+    gram, reach, totals = merged[0]
+    reach[0] = 1.0
+    products = gram[:, slots] if wanted == SCORE else symmetric(gram)[np.ix_(slots, slots)]
+    score = np.append(products[-1, :-1], 0.0)
+    deviance, prior_weight, _ = totals.tolist()
+    return ScoreSums(score, products, reach[slots], deviance, prior_weight)
+
+
+def score_lines(
+    rows: Rows, model: Model, shift: Floats, coefs: Floats, one_in: int = 1
+) -> tuple[Floats, Floats]:
+    """Return the score and the deviance at each line of coefficients of the shifted columns.
+
+    The family is binomial or Poisson, with its canonical link, and the rows are known to be finite.
+    `one_in` chooses the same rows as in `score_rows`.
+    """
+    lines, shift = tiled(rows.by_slot(coefs)), rows.shift_by_slot(shift)
+    scores, deviances, checksums = np.zeros_like(lines), np.zeros(len(lines)), []
+
+    def work(pieces: Iterator[Piece]) -> tuple[Floats, Floats, int]:
+        sums, checksum = (np.zeros_like(lines), np.zeros(len(lines))), 0
+        scratch = new_scratch(rows.n_dense)
+        for chunk, _ in pieces:
+            offset = kernel_vector(rows.offset, chunk.start, chunk.stop)
+            checksum += add_scores(chunk, shift, lines, offset, model.distribution, scratch, *sums)
+        return *sums, checksum
+
+    def merge(result: tuple[Floats, Floats, int]) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            np.add(scores, result[0], out=scores)
+            np.add(deviances, result[1], out=deviances)
+        checksums.append(result[2])
+
+    if one_in == 1:
+        for_pieces(rows, work, merge, pass_time(rows, SCORE) * (1 + len(lines) / 8), lines.size)
+        rows.verify(sum(checksums))
+    else:
+        _for_sample(rows, work, merge, one_in)
+    return scores[: len(coefs), rows.slots], deviances[: len(coefs)]
+
+
+def _for_sample(
+    rows: Rows, work: Callable[[Iterator[Piece]], Any], merge: Callable[[Any], None], one_in: int
+) -> None:
+    n_rows = rows.n_rows
+    n_blocks = max(n_rows // one_in // BLOCK_ROWS, 1)
+    n_runs = min(_RUNS, n_blocks)
+    length = n_blocks // n_runs * BLOCK_ROWS
+    starts = [(2 * run + 1) * (n_rows - length) // (2 * n_runs) for run in range(n_runs)]
+    runs = [(start, start + length) for start in starts]
+    tasks = [runs[first : first + _RUNS_PER_TASK] for first in range(0, n_runs, _RUNS_PER_TASK)]
+    run_in_order(tasks, lambda some: work(rows.piece(*run) for run in some), merge, rows.threads)
+
+
+class Outcomes(NamedTuple):
+    """A summary of the response in the rows that have weight."""
+
+    nobs: int
+    weight: float
+    mean: float
+    deviance: float  # about the mean
+    lowest: float
+    highest: float
+    fractional: bool  # False if all are small whole numbers
+    constant: float  # the part of the log-likelihood that depends on neither mean nor dispersion
+
+
+_NO_OUTCOMES = Outcomes(0, 0.0, np.nan, 0.0, np.nan, np.nan, False, 0.0)
+
+
+@also_on_device("fastreg.generalised.gpu_irls")
+def describe_response(rows: Rows, distribution: int, trials: Values | None = None) -> Outcomes:
+    """Summarise the response. A binomial row has `trials`, or else as many as its weight."""
+    parts: list[Outcomes] = []
+
+    def describe(start: int, stop: int) -> Outcomes:
+        columns = [
+            kernel_vector(values, start, stop) for values in (rows.response, rows.weights, trials)
+        ]
+        keep = None if rows.keep is None else rows.keep[start:stop]
+        return describe_range(distribution, columns, keep, _tally)
+
+    spans = list(row_ranges(rows.n_rows))
+    tasks = [spans[i : i + _RANGES_PER_TASK] for i in range(0, len(spans), _RANGES_PER_TASK)]
+    run_in_order(tasks, lambda task: [describe(*span) for span in task], parts.extend, rows.threads)
+    return merge_outcomes(distribution, parts)
+
+
+def _tally(y: Floats, weights: Floats) -> Floats | None:
+    sums = np.zeros((4, TALLIED))
+    return sums.sum(axis=0) if tally_counts(y, weights, sums) else None
+
+
+def merge_outcomes(distribution: int, parts: list[Outcomes]) -> Outcomes:
+    parts = [part for part in parts if part.nobs]
+    if len(parts) < 2:
+        return parts[0] if parts else _NO_OUTCOMES
+    nobs, weights, means, deviances, lowest, highest, fractional, constants = np.array(parts).T
+    mean, between = _spread(distribution, means, weights)
+    return Outcomes(
+        int(nobs.sum()), float(weights.sum()), mean, float(deviances.sum()) + between,
+        float(lowest.min()), float(highest.max()), bool(fractional.any()), float(constants.sum()),
+    )  # fmt: skip
+
+
+def _spread(distribution: int, y: Floats, weights: Floats) -> tuple[float, float]:
+    """Return the mean and the deviance about it. Deviances within and between groups add up."""
+    with np.errstate(all="ignore"):
+        mean = y[0] + (weights * (y - y[0])).sum() / weights.sum()
+        deviance = families.DISTRIBUTIONS[distribution].deviance(ARRAYS, y, mean, 1 - mean)
+        return float(mean), float((weights * deviance).sum())
+
+
+def describe_range(
+    distribution: int,
+    columns: list[Floats],
+    keep: Mask | None,
+    tally: Callable[[Floats, Floats], Floats | None],
+) -> Outcomes:
+    """Summarise some rows' y, weights and trials. The last two may be empty.
+
+    `tally(y, weights)` gives the weight of each whole number, or None if y has other values.
+    """
+    y, weights, trials = (c if keep is None or not len(c) else c[keep] for c in columns)
+    if len(weights):
+        if not (weights.min() >= 0 and weights.max() < np.inf and np.isfinite(y).all()):
+            raise NotFiniteError
+        if not weights.all():
+            y, weights, trials = (c[weights > 0] if len(c) else c for c in (y, weights, trials))
+    if not (nobs := len(y)):
+        return _NO_OUTCOMES
+    log_weights = np.log(weights).sum() if distribution == families.GAUSSIAN else 0.0
+    whole = (counts := tally(y, weights)) is not None
+    if counts is not None:
+        y, weights = np.flatnonzero(counts).astype(float), counts[counts > 0]
+    elif not len(weights):
+        weights = np.ones_like(y)
+    lowest, highest = float(y.min()), float(y.max())
+    if not np.isfinite([lowest, highest]).all():
+        raise NotFiniteError
+    with np.errstate(all="ignore"):
+        if distribution == families.GAUSSIAN:
+            constant = log_weights / 2
+        elif distribution == families.GAMMA:
+            constant = -(weights * np.log(y)).sum()
+        elif distribution == families.POISSON:
+            constant = (weights * _poisson_peak(y)).sum()
+        elif whole:
+            constant = 0.0
+        else:
+            n = trials if len(trials) else weights
+            peaks = _poisson_peak(n * y) + _poisson_peak(n * (1 - y)) - _poisson_peak(n)
+            constant = (weights / n * peaks).sum()
+    mean, deviance = _spread(distribution, y, weights)
+    total = float(weights.sum())
+    return Outcomes(nobs, total, mean, deviance, lowest, highest, not whole, float(constant))
+
+
+def _poisson_peak(count: Floats) -> Any:
+    """Return the log-probability of a Poisson count whose mean is that count."""
+    from scipy.special import gammaln, xlogy
+
+    return xlogy(count, count) - count - gammaln(count + 1)

@@ -1,0 +1,233 @@
+"""What the GLM solver is asked, and what it answers."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections import deque
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.data.moments import Moments
+from fastreg.data.parts import Floats, Mask
+from fastreg.data.rows import Rows
+from fastreg.generalised.irls_passes import ARRAYS, Outcomes, Point
+from fastreg.kernels.glm.families import (
+    BERNOULLI,
+    BINOMIAL,
+    CANONICAL_LINKS,
+    GAMMA,
+    GAUSSIAN,
+    IDENTITY,
+    INVERSE,
+    LINKS,
+    LOG,
+    POISSON,
+    SQRT,
+)
+from fastreg.kernels.glm.scoring import Model
+from fastreg.kernels.ols.orthogonalise import Factor
+from fastreg.kernels.ols.refine import shifted_dot
+from fastreg.linalg.cholesky import factorise, reciprocal
+from fastreg.linalg.least_squares import assemble
+from fastreg.linalg.solution import Solution, express
+from fastreg.passes.blas import matmul
+from fastreg.passes.products import Change
+
+MOST_ITERATIONS = 200
+
+
+def model_of(distribution: int, link: int, outcomes: Outcomes) -> Model:
+    """Choose the cheapest form of the family, and a central mean that is inside its range."""
+    centre = outcomes.mean
+    if distribution == BINOMIAL:
+        distribution = BINOMIAL if outcomes.fractional else BERNOULLI
+        if not 0 < centre < 1:
+            centre = (outcomes.nobs * centre + 0.5) / (outcomes.nobs + 1)
+    elif not (centre > 0 or (centre and link in (IDENTITY, INVERSE))):
+        centre = outcomes.highest if outcomes.highest > 0 else 1.0
+    return Model(distribution, link, centre)
+
+
+def null_point(model: Model, mean: Any, offset: Any, intercept: bool) -> tuple[float, float]:
+    """Return an intercept near the null model's for a canonical link, and the variance there."""
+    variance = mean if model.distribution == POISSON else mean * (1 - mean)
+    if not intercept:
+        return 0.0, variance if variance > 0 else 1.0
+    if not variance > 1e-14 * mean:
+        raise ValueError(
+            f"The response is constant, {mean:.0f}, in the rows of the path or of one of its "
+            "training folds, so the intercept has no finite estimate. Use more rows or other folds."
+        )
+    return float(LINKS[model.link].forward(ARRAYS, mean)) - offset, variance
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Rows whose last column is the response itself, and the model to fit to them."""
+
+    rows: Rows
+    model: Model
+    outcomes: Outcomes
+    intercept: bool
+    ceiling: float = math.inf  # a deviance that the fit is known to match or beat
+    max_iter: int = MOST_ITERATIONS
+    exact_weights: bool = True  # the last weights also give a dispersion, so they must be right
+
+    @property
+    def is_binomial(self) -> bool:
+        return self.model.distribution in (BERNOULLI, BINOMIAL)
+
+    @property
+    def is_canonical(self) -> bool:
+        """Say whether scoring is Newton's method, which doubles the digits at each step."""
+        return CANONICAL_LINKS[self.model.distribution] == self.model.link
+
+    @property
+    def is_logarithmic(self) -> bool:
+        """Say whether the predictor has no units, and takes a mean to 0 or 1 only at infinity."""
+        return self.model.link <= LOG
+
+    @property
+    def has_several_peaks(self) -> bool:
+        """Say whether the log-likelihood may not be concave."""
+        distribution, link, _ = self.model
+        if distribution == GAUSSIAN:
+            return link != IDENTITY
+        return (distribution, link) in ((GAMMA, IDENTITY), (GAMMA, SQRT), (POISSON, INVERSE))
+
+    @property
+    def valid_predictors(self) -> tuple[float, float]:
+        """The open interval of predictors whose means the family and the link allow."""
+        link = self.model.link
+        if self.is_binomial and link in (LOG, IDENTITY):
+            return (-math.inf, 0.0) if link == LOG else (0.0, 1.0)
+        is_free = self.is_logarithmic or (self.model.distribution == GAUSSIAN and link != SQRT)
+        return -math.inf if is_free else 0.0, math.inf
+
+    def predictor(self, mean: float) -> float:
+        with np.errstate(all="ignore"):
+            return float(LINKS[self.model.link].forward(ARRAYS, np.float64(mean)))
+
+    @property
+    def unit(self) -> float:
+        """The size of a predictor, against which steps are judged."""
+        if self.is_logarithmic:
+            return 1.0
+        outcomes, typical = self.outcomes, self.model.centre
+        if self.model.distribution == GAUSSIAN:
+            typical = math.hypot(outcomes.mean, math.sqrt(outcomes.deviance / outcomes.weight))
+        return self.predictor(typical or 1.0)
+
+
+class NoStartError(ValueError):
+    def __init__(self) -> None:
+        super().__init__(
+            "No starting coefficients were found that keep every mean inside the family's range. "
+            "Pass start=, or use the family's default link."
+        )
+
+
+class Ending(enum.Enum):
+    CONVERGED = "converged"
+    SEPARATED = "separated"
+    AT_BOUNDARY = "at boundary"
+    UNFINISHED = "unfinished"
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`solution` is for the working weights at `point`, a negligible step from the answer."""
+
+    solution: Solution
+    deviance: float
+    n_iter: int
+    ending: Ending
+    unsettled: Mask  # by position: the columns that separate, or that were still moving
+    point: Point
+    products: Floats  # of the working columns at `point`
+
+
+def is_finite(*values: Any) -> bool:
+    return all(np.isfinite(value).all() for value in values)
+
+
+def solution_at(point: Point, factor: Factor, moments: Moments, pearson: float) -> Solution:
+    """Describe the coefficients as a weighted least-squares fit, to the working response."""
+    factor.lower[-1, :-1] = matmul(point.coef[:-1], np.tril(factor.lower[:-1, :-1]))
+    factor.basis[-1, :-1] = -point.coef[:-1]
+    basis = express(factor.basis, point.change)
+    coef = 0.0 - basis[-1]
+    coef[0] = sum(shifted_dot(coef[0], coef, -point.shift))
+    return assemble(moments, factor, point.change, basis, coef[:-1], pearson)
+
+
+def moved(point: Point, step: Floats) -> Point:
+    return point._replace(coef=point.coef + step)
+
+
+def rebased(point: Point, change: Change) -> Point:
+    """Return the same predictor in the working columns of another change."""
+    coef = express(point.coef[None], point.change)[0].copy()
+    for position, direction in zip(change.positions[::-1], change.directions[::-1], strict=True):
+        coef[:position] -= coef[position] * direction[:position]
+    return Point(point.shift, change, coef)
+
+
+FIRST_RADIUS = 10.0  # how far a coefficient may first move a predictor that has no units
+_MOST_SECANTS = 12
+
+
+class Curvature(NamedTuple):
+    """An information matrix in factors, by position. Columns that are held get no step."""
+
+    factor: Factor
+    reach: Floats  # how far a unit of each coefficient moves a predictor, in the predictor's units
+
+    @classmethod
+    def ridged(cls, products: Floats, ridge: Floats, held: Mask, reach: Floats) -> Curvature:
+        return cls(factorise(products + np.diag(ridge), np.zeros(len(ridge)), held), reach)
+
+    def step(self, score: Floats) -> Floats:
+        lower, basis, _ = self.factor
+        inverse_lengths = reciprocal(lower.diagonal())
+        inverse_lengths[-1] = 0.0
+        return matmul(matmul(basis, score) * inverse_lengths * inverse_lengths, basis)
+
+    def size(self, step: Floats) -> float:
+        """Return the most that any one coefficient's step moves any row's predictor.
+
+        Unlike a change in deviance, this ignores units, and sees three rows among millions.
+        """
+        return float((abs(step) * self.reach).max())
+
+    def damped(self, products: Floats, score: Floats, held: Mask, radius: float) -> Floats:
+        """Return a step of about this size, which slows only the columns that would go further.
+
+        A small group can ask for a huge step, which the rest of the rows would hide.
+        """
+        ridge = abs(score) * self.reach / radius
+        return Curvature.ridged(products, ridge, held, self.reach).step(score)
+
+
+class Secants:
+    """Corrects a matrix that is not quite the curvature by how the score has changed (L-BFGS)."""
+
+    def __init__(self) -> None:
+        self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MOST_SECANTS)
+
+    def add(self, step: Floats, fall_in_score: Floats) -> None:
+        if (product := float(step @ fall_in_score)) > 0:
+            self._pairs.append((step, fall_in_score, product))
+
+    def step(self, curvature: Curvature, score: Floats) -> Floats:
+        shares = []
+        for step, fall, product in reversed(self._pairs):
+            shares.append(step @ score / product)
+            score = score - shares[-1] * fall
+        result = curvature.step(score)
+        for step, fall, product in self._pairs:
+            result += (shares.pop() - fall @ result / product) * step
+        return result

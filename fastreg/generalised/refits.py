@@ -1,0 +1,168 @@
+"""What takes more fits with some coefficients held: analysis of deviance and profile intervals."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from fastreg.data.parts import Floats, Mask
+from fastreg.exceptions import ConvergenceWarning, listed, warn
+from fastreg.generalised.irls import maximise_likelihood
+from fastreg.generalised.problem import Ending, NoStartError, Problem
+from fastreg.inference.estimates import table
+from fastreg.passes.blas import one_blas_thread
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from fastreg.generalised.result import GeneralisedFit
+
+_CLOSE = 1e-5  # a miss from which one secant step leaves next to nothing
+_NARROWEST = 1e-9  # of a bracket, relative to its place
+_MOST_REFITS = 80
+_FARTHEST = 1e4  # Wald margins, beyond which a limit counts as infinite
+
+
+class _Trial(NamedTuple):
+    multiple: float
+    miss: float  # √(rise in deviance / wanted rise) − 1; infinite if there was no fit
+    coef: Floats
+
+
+def profile_limit(
+    problem: Problem, coef: Floats, held: Mask, trend: Floats, deviance: float, rise: float
+) -> float:
+    """Return the multiple of `trend` at which the best deviance is higher by `rise`.
+
+    All are by position. `trend` moves one `held` coefficient to its Wald limit, and the others
+    as a quadratic deviance would. The limit is bracketed and found by safeguarded secant steps,
+    and counts only if a converged refit shows that rise. The answer is infinite if the deviance
+    never rises that far, and NaN if no refit shows where it does.
+    """
+
+    def refit(multiple: float, start: Floats) -> _Trial:
+        with suppress(NoStartError):
+            found = maximise_likelihood(problem, start, held)
+            miss = math.sqrt(max(found.deviance - deviance, 0.0) / rise) - 1
+            # Any fit that is good enough proves a point inside, converged or not.
+            if found.ending is not Ending.UNFINISHED or miss < -_CLOSE:
+                return _Trial(multiple, miss, found.solution.coef)
+        return _Trial(multiple, math.inf, coef)
+
+    inside = last = _Trial(0.0, -1.0, coef)
+    outside, multiple, direction = _Trial(math.inf, math.inf, coef), 1.0, trend
+    for _ in range(_MOST_REFITS):
+        trial = refit(multiple, inside.coef + (multiple - inside.multiple) * direction)
+        guess = math.nan
+        if math.isfinite(trial.miss) and trial.miss != last.miss:
+            guess = multiple - trial.miss * (multiple - last.multiple) / (trial.miss - last.miss)
+            last = trial
+        if abs(trial.miss) < _CLOSE:
+            return guess if abs(guess - multiple) < 100 * _CLOSE * multiple else multiple
+        if trial.miss > 0:
+            outside = trial
+        else:
+            if multiple - inside.multiple > 1e-4 * multiple:  # follow the profile's own slope
+                direction = (trial.coef - inside.coef) / (multiple - inside.multiple)
+                direction[held] = trend[held]
+            inside = trial
+        if outside.multiple - inside.multiple < _NARROWEST * inside.multiple:
+            # The deviance cannot jump, so the refit outside may have started badly.
+            again = refit(
+                outside.multiple, inside.coef + (outside.multiple - inside.multiple) * direction
+            )
+            if again.miss > 0:
+                return math.nan
+            inside, outside = again, _Trial(math.inf, math.inf, coef)
+        farthest = min(outside.multiple, 4 * multiple)
+        if not inside.multiple < guess < farthest:
+            guess = min((inside.multiple + outside.multiple) / 2, 4 * multiple)
+        if guess > _FARTHEST:
+            return math.inf
+        multiple = guess
+    return math.nan
+
+
+def start_without(fit: GeneralisedFit, dropped: Mask) -> Floats:
+    """Guess the coefficients if some were zero, as though the deviance were quadratic."""
+    coef, dropped = np.nan_to_num(fit.coef), dropped & ~np.isnan(fit.coef)
+    if not dropped.any():
+        return coef
+    loadings = fit._loadings()[:, int(not fit.intercept) :]
+    lengths = np.sqrt((loadings[:, dropped] ** 2).sum(axis=0))
+    with one_blas_thread():
+        effects = np.linalg.lstsq((loadings[:, dropped] / lengths).T, coef[dropped] / lengths)[0]
+        return np.where(dropped, 0.0, coef - effects @ loadings)
+
+
+def sequential_table(fit: GeneralisedFit) -> pd.DataFrame:
+    spans = fit._term_spans()
+    terms = [term for term, _ in spans]
+    df = np.array([span.stop - span.start for _, span in spans], np.int64)
+    df_resid = fit.nobs - np.array([span.stop for _, span in spans], np.int64)
+    deviance = np.array([fit.null_deviance, *_deviances_before(fit, spans[1:]), fit.deviance])
+    deviance = deviance[: len(spans) + 1]
+    fall = np.maximum(-np.diff(deviance), 0.0)
+    if fit._state.robust is None:
+        statistic, pvalue = fit._test_of_fall(fall, df)
+    else:
+        df, ratio, pvalue = fit._wald_by_term(terms)
+        statistic = ratio * df if fit._covariance.df == np.inf else ratio
+    columns = {"df": df, "deviance": fall, "df_resid": df_resid, "resid_deviance": deviance[1:]}
+    return table({**columns, "statistic": statistic, "pvalue": pvalue}, terms)
+
+
+def _deviances_before(fit: GeneralisedFit, spans: list[tuple[str, slice]]) -> list[float]:
+    """Fit the terms before each of these."""
+    if not spans:
+        return []
+    problem = fit._state.problem(fit._rows_for("anova()").rows)
+    problem = replace(problem, ceiling=np.fmin(fit.null_deviance, np.inf))
+    solution, loadings = fit._solution, fit._loadings()
+    deviances, unfinished = [], []
+    for term, span in spans:
+        held = ~solution.kept | (np.cumsum(solution.kept) > span.start)
+        # Effects are sequential, so the first ones make the fit of the first columns.
+        start = solution.effects[: span.start] @ loadings[: span.start]
+        estimate = maximise_likelihood(problem, start * ~held if fit.converged else None, held)
+        deviances.append(estimate.deviance)
+        if estimate.ending is Ending.UNFINISHED:
+            unfinished.append(term)
+    if unfinished:
+        warn(
+            f"The fit of the terms before {listed(unfinished)} did not converge.",
+            ConvergenceWarning,
+        )
+    return deviances
+
+
+def profile_interval(fit: GeneralisedFit, level: float) -> Floats:
+    from scipy.special import ndtri
+
+    wald = fit.conf_int(level)
+    if fit._state.robust is not None or not fit.converged:
+        cause = "ignores robust errors" if fit.converged else "needs a fit that converged"
+        cause += " inside the family's range" * fit.on_boundary
+        raise ValueError(f'A profile of the likelihood {cause}; use method="wald".')
+    problem = fit._state.problem(fit._rows_for("a profile").rows)
+    if not fit.dispersion > 0:
+        return wald
+    first, critical = int(not fit.intercept), -ndtri((1 - level) / 2)
+    coef, rise = fit._solution.coef, critical**2 * fit.dispersion
+    limits = np.full_like(wald, np.nan)
+    for j in np.flatnonzero(~np.isnan(fit.coef)):
+        held = ~fit._solution.kept
+        held[first + j] = True
+        trend = np.zeros(len(coef))
+        trend[first:] = np.nan_to_num(fit.cov[j]) * (critical / fit.stderr[j])
+        for side, sign in enumerate((-1, 1)):
+            multiple = profile_limit(problem, coef, held, sign * trend, fit.deviance, rise)
+            limits[j, side] = fit.coef[j] + sign * multiple * trend[first + j]
+    if len(lost := np.flatnonzero(np.isnan(limits).any(axis=1) & ~np.isnan(fit.coef))):
+        names = listed([fit.names[j] for j in lost])
+        warn(f"The profile of {names} could not be followed to its limit.", ConvergenceWarning)
+    return limits

@@ -1,0 +1,92 @@
+"""Proving that no finite estimate exists: a direction along which no row's fit gets worse."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fastreg.data.parts import Floats, Mask, take
+from fastreg.data.rows import Rows
+from fastreg.generalised.problem import Problem
+from fastreg.kernels.glm.families import LOG
+from fastreg.passes.driver import merged_by
+from fastreg.passes.rowwise import Quadratic, evaluate_pieces
+
+_NEGLIGIBLE = 1e-7  # of the largest part of a direction, or of the best row's gain
+_CANCELLED = 1e-9  # of the terms of a row's sum, below which the row does not move
+_FEW_COLUMNS = 1, 2, 3, 4, 6, 10, 20, 50
+
+
+def separating_columns(
+    problem: Problem, shift: Floats, reach: Floats, candidates: Sequence[Floats]
+) -> Mask | None:
+    """Return the columns of the first candidate that separates, by position, or None.
+
+    Candidates combine the shifted columns, whose largest sizes are `reach`.
+    """
+    for candidate in candidates:
+        parts = abs(candidate) * reach
+        direction = np.where(parts > _NEGLIGIBLE * parts.max(), candidate, 0.0)
+        loss, loss_past_rounding, gain = _extreme_moves(problem, shift, direction)
+        if gain > 0 and loss_past_rounding <= 0 and loss <= _NEGLIGIBLE * gain:
+            if loss < 0 and problem.is_binomial:
+                direction = _simplest(problem, shift, direction, parts)
+            return direction != 0
+    return None
+
+
+@merged_by(np.maximum)
+def _largest(
+    rows: Rows,
+    shift: Floats,
+    directions: Floats,
+    quadratic: Quadratic | None,
+    measure: Callable[[Floats, Floats], list[Floats]],
+) -> Floats:
+    """Return the maximum of each of `measure(y, lines)` over the rows that have weight."""
+    found: list[list[float]] = []
+
+    def largest(start: int, lines: Floats) -> list[float]:
+        used = ~np.isnan(lines[0])
+        if rows.weights is not None:
+            used &= take(rows.weights, start, start + len(used)) > 0
+        return [float(np.where(used, each, -np.inf).max()) for each in measure(lines[0], lines[1:])]
+
+    wanted = rows, shift, np.vstack([np.eye(1, len(shift), len(shift) - 1), directions]), quadratic
+    evaluate_pieces(*wanted, lambda piece, lines: largest(piece.chunk.start, lines), found.append)
+    return np.array(found).max(axis=0)
+
+
+def _extreme_moves(problem: Problem, shift: Floats, direction: Floats) -> Floats:
+    """Return the worst move of any row, the same less its rounding, and the best move."""
+    rows = problem.rows
+    highest = 1.0 if problem.is_binomial and problem.model.link != LOG else np.inf
+    dense = rows.dense_positions[direction[rows.dense_positions] != 0]
+    terms = np.zeros((len(dense), len(direction)))
+    terms[np.arange(len(dense)), dense] = direction[dense]
+    sparse = direction[rows.sparse_positions]
+    quadratic = Quadratic(terms, np.diag(sparse**2) if sparse.any() else None)
+
+    def measure(y: Floats, lines: Floats) -> list[Floats]:
+        move, terms_sq = lines
+        loss = np.where(y >= highest, -move, np.where(y <= 0, move, abs(move)))
+        return [loss, loss - _CANCELLED * np.sqrt(terms_sq), -loss]
+
+    return _largest(problem.rows, shift, direction[None], quadratic, measure)
+
+
+def _simplest(problem: Problem, shift: Floats, direction: Floats, parts: Floats) -> Floats:
+    """Drop the columns that complete separation does not need, for it pulls all of them along."""
+    order = np.argsort(-parts[1:]) + 1
+    trials = np.zeros((len(_FEW_COLUMNS) + 1, len(direction)))
+    for trial, count in zip(trials[1:], _FEW_COLUMNS, strict=True):
+        trial[order[:count]] = direction[order[:count]]
+
+    def measure(y: Floats, lines: Floats) -> list[Floats]:
+        return [*np.where(y <= 0, lines, -np.inf), *np.where(y > 0, -lines, -np.inf)]
+
+    failures, successes = _largest(problem.rows, shift, trials, None, measure).reshape(2, -1)
+    apart = failures + successes < 0 if problem.intercept else np.maximum(failures, successes) < 0
+    trials[:, 0] = direction[0]
+    return trials[apart.argmax()] if apart.any() else direction

@@ -1,0 +1,1 @@
+"""Covariances, tests and term searches, for any fit that has a solution."""

@@ -1,0 +1,118 @@
+"""Sums within clusters, and their cross-products."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastreg.data.levels import Level
+from fastreg.data.limits import memory_size
+from fastreg.data.parts import Floats, Integers
+from fastreg.data.rows import Piece, Rows
+from fastreg.data.streams.sources import check_one_type
+from fastreg.kernels.rows.chunk import new_scratch, padded
+from fastreg.kernels.rows.tallies import add_by_group, add_entries_by_group
+from fastreg.passes.driver import for_pieces, row_time
+from fastreg.passes.products import Change, WorkingColumns, mixed_products
+
+_Made = list[tuple[Piece, Floats, int]]
+
+
+class ClusterSums(NamedTuple):
+    """A line for each cluster."""
+
+    dense: Floats
+    entries: Any  # a sparse matrix of the other columns
+    slots: Integers  # of each position, among the columns of both
+
+    def products(self) -> Floats:
+        products = mixed_products(self.dense, self.entries if self.entries.shape[1] else None)
+        return products[np.ix_(self.slots, self.slots)]
+
+    def in_order(self) -> ClusterSums:
+        """Return them in a layout that does not depend on how the columns were stored."""
+        width = self.dense.shape[1]
+        is_sparse = self.slots >= width
+        return ClusterSums(
+            self.dense[:, self.slots[~is_sparse]],
+            self.entries[:, self.slots[is_sparse] - width],
+            np.argsort(np.argsort(is_sparse, kind="stable")),
+        )
+
+
+class LabelledSums(NamedTuple):
+    """The sums of some chunks of a stream, in parts that may have clusters in common."""
+
+    labels: list[Any]  # an array for each part
+    parts: list[ClusterSums]
+
+    @classmethod
+    def of(cls, labels: Sequence[Level], sums: ClusterSums) -> LabelledSums:
+        return cls([np.array(labels, object)], [sums.in_order()])
+
+    def __add__(self, other: Any) -> Any:
+        """Condense only when the lines have doubled, so that time stays linear in the chunks."""
+        total = LabelledSums(self.labels + other.labels, self.parts + other.parts)
+        lengths = list(map(len, total.labels))
+        return total.condensed() if lengths and sum(lengths) >= 2 * lengths[0] else total
+
+    def condensed(self) -> LabelledSums:
+        """Return one part, with one line for each cluster."""
+        import pandas as pd
+
+        check_one_type((labels[0] for labels in self.labels), "cluster")
+        codes, labels = pd.factorize(np.concatenate(self.labels))
+        if sum(part.dense.nbytes for part in self.parts) > memory_size() / 8:
+            raise ValueError(
+                f"cluster has at least {len(labels):,} values, whose sums do not fit in memory. "
+                "Use larger clusters."
+            )
+        adding = sparse.csr_array(
+            (np.ones(len(codes)), (codes, np.arange(len(codes)))), (len(labels), len(codes))
+        )
+        dense = adding @ np.vstack([part.dense for part in self.parts])
+        entries = adding @ sparse.vstack([part.entries for part in self.parts], format="csr")
+        return LabelledSums([labels], [ClusterSums(dense, entries, self.parts[0].slots)])
+
+
+def cluster_sums(
+    rows: Rows, shift: Floats, change: Change, factors: Floats, clusters: Integers
+) -> ClusterSums:
+    """Sum the working columns times `factors` in each cluster."""
+    working, n_clusters = WorkingColumns(rows, shift, change), int(clusters.max()) + 1
+    dense = np.zeros((n_clusters, padded(working.n_dense)))
+    entries: list[tuple[Floats, Integers, Integers]] = []
+    checksums: list[int] = []
+    shape = n_clusters, len(rows.sparse_positions)
+    # A cell for each cluster and column costs less than sorting, unless entries are fewer.
+    cells = np.zeros(shape) if math.prod(shape) <= rows.n_rows * rows.entries_per_row else None
+
+    def work(pieces: Iterator[Piece]) -> _Made:
+        scratch = new_scratch(rows.n_dense)
+        return [(piece, *working.dense(piece, scratch)) for piece in pieces]
+
+    def merge(made: _Made) -> None:
+        for (chunk, _), lines, checksum in made:
+            span = slice(chunk.start, chunk.stop)
+            add_by_group(lines, factors[span], clusters[span], dense)
+            checksums.append(checksum)
+            if len(chunk.entry_starts) and cells is not None:
+                add_entries_by_group(chunk, factors[span], clusters[span], cells)
+            elif len(chunk.entry_starts):
+                row = np.repeat(np.arange(chunk.start, chunk.stop), np.diff(chunk.entry_starts))
+                used = (chunk.entry_slots >= 0) & (factors[row] != 0)
+                row, column = row[used], chunk.entry_slots[used] - padded(rows.n_dense)
+                entries.append((chunk.entry_values[used] * factors[row], clusters[row], column))
+
+    for_pieces(rows, work, merge, row_time(rows, 50), made_per_row=working.n_dense)
+    rows.verify(sum(checksums))
+    if not entries:
+        return ClusterSums(
+            dense, sparse.csr_array(shape if cells is None else cells), working.slots
+        )
+    values, *places = map(np.concatenate, zip(*entries, strict=True))
+    return ClusterSums(dense, sparse.csr_array((values, places), shape), working.slots)

@@ -1,0 +1,157 @@
+"""The uncertainty of a solution's effects, from which that of everything else follows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.parts import Array, Floats, Mask
+from fastreg.data.rows import Rows
+from fastreg.linalg.solution import Solution
+from fastreg.passes.blas import matmul, one_blas_thread
+from fastreg.passes.rowwise import evaluate
+
+_NEGLIGIBLE = 1e-12  # a squared share of a direction that is only rounding
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """The effects have covariance `scale` times `meat`, or times the identity if that is None."""
+
+    scale: float
+    df: float  # of t and F statistics
+    meat: Floats | None = None
+    undefined: Floats | None = None  # unit directions along which `meat` says nothing
+    description: str = ""
+    least: float = 0.0  # a variance below this, for each unit of length, is only rounding
+    cluster: Array | str | None = None  # each row's code, or the column's name; for check()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds nothing for each row."""
+        return {**self.__dict__, "cluster": self.cluster if isinstance(self.cluster, str) else None}
+
+    def _involves_undefined(self, combinations: Floats) -> Mask:
+        if self.undefined is None:
+            return np.zeros(combinations.shape[1], bool)
+        along = (matmul(self.undefined, combinations) ** 2).sum(axis=0)
+        return along > _NEGLIGIBLE * (combinations**2).sum(axis=0)
+
+    def _weighted(self, combinations: Floats) -> Floats:
+        return combinations if self.meat is None else matmul(self.meat, combinations)
+
+    def _without_variance(self, combinations: Floats, variances: Floats) -> Mask:
+        """Mark the variances that are undefined, zero by construction, or lost to cancellation."""
+        if self.meat is None:
+            return np.zeros(len(variances), bool)
+        sizes = abs(combinations)
+        rounding = _NEGLIGIBLE * np.einsum("ij,ij->j", sizes, matmul(abs(self.meat), sizes))
+        is_lost = variances < self.scale * (rounding + self.least * (sizes**2).sum(axis=0))
+        return is_lost | self._involves_undefined(combinations)
+
+    def variances(self, combinations: Floats) -> Floats:
+        """Return the variance of each column's combination of the effects."""
+        result = self.scale * np.einsum("ij,ij->j", combinations, self._weighted(combinations))
+        return np.where(self._without_variance(combinations, result), np.nan, result)
+
+    def matrix(self, combinations: Floats) -> Floats:
+        result = self.scale * matmul(combinations.T, self._weighted(combinations))
+        undefined = self._without_variance(combinations, result.diagonal())
+        result[undefined] = result[:, undefined] = np.nan
+        return (result + result.T) / 2
+
+    def axes_below(self, variance: float) -> Floats:
+        """Return the unit directions, as columns, in which the effects vary less than this."""
+        with one_blas_thread():
+            variances, axes = np.linalg.eigh(self.meat)  # type: ignore[arg-type]
+        return axes[:, variances < variance]
+
+    def without(self, axes: Floats) -> Covariance:
+        """Return the covariance with no variance along these orthonormal columns."""
+        rest = np.eye(len(axes)) - matmul(axes, axes.T)
+        return replace(self, meat=matmul(matmul(rest, self._weighted(rest)), rest))
+
+    def wald(self, effects: Floats, axes: Floats, n_given: int = 0) -> float:
+        """Return Wald's F for the effects being zero along some orthonormal columns, `axes`.
+
+        That is zᵀV⁻¹z over its length, for z = axesᵀ effects. The statistic of the first
+        `n_given` axes alone is taken from it, which leaves the test of the rest.
+        """
+        count = axes.shape[1] - n_given
+        if not count or not np.isfinite(self.scale):
+            return np.nan
+        chosen = matmul(effects, axes)
+        if self.meat is not None:
+            if self._involves_undefined(axes).any():
+                return np.nan
+            with one_blas_thread():
+                variances = np.linalg.eigvalsh(block := axes.T @ self.meat @ axes)
+                if variances[0] <= max(_NEGLIGIBLE * variances[-1], self.least):
+                    return np.nan  # as with fewer clusters than effects
+                chosen = np.linalg.solve(np.linalg.cholesky(block), chosen)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return float((chosen[n_given:] ** 2).sum() / count / self.scale)
+
+    def row_variances(self, solution: Solution, rows: Rows) -> Floats:
+        """Return the variance of each row's prediction."""
+        plain = squared_lengths(solution, rows)
+        if self.meat is None:
+            return self.scale * plain
+        if not np.isfinite(self.scale):
+            return np.full(rows.n_rows, np.nan)
+        with one_blas_thread():
+            variances, axes = np.linalg.eigh(self.meat)
+        result = squared_lengths(solution, rows, (axes * np.sqrt(np.maximum(variances, 0.0))).T)
+        result[result < self.least * plain] = np.nan
+        if self.undefined is not None:
+            result[squared_lengths(solution, rows, self.undefined) > _NEGLIGIBLE * plain] = np.nan
+        return self.scale * result
+
+
+def squared_lengths(solution: Solution, rows: Rows, axes: Floats | None = None) -> Floats:
+    """Return each whitened row's squared length, which is its leverage for a unit weight.
+
+    With `axes`, the rows are first multiplied by them.
+    """
+    root = solution.whitening if axes is None else matmul(axes, solution.whitening)
+    no_directions = np.zeros((0, len(solution.shift)))
+    return evaluate(rows, solution.shift, no_directions, solution.quadratic(rows, root))[0]
+
+
+_IN_ALIAS = 1e-6  # the share of an aliased column that must lie along a direction to count
+
+
+class Hypotheses:
+    """Columns are by position in [1, predictors]. `get_gram` gives their shifted cross-products."""
+
+    def __init__(self, solution: Solution, get_gram: Callable[[], Floats]) -> None:
+        self._kept, self._loadings = solution.kept, solution.shifted(solution.whitening)[:, :-1]
+        self._aliased = np.flatnonzero(~solution.kept[1:]) + 1
+        self._aliases = np.zeros((len(solution.effects), 0))  # as unit vectors among the effects
+        if len(self._aliased):
+            with one_blas_thread():
+                coordinates = self._loadings @ get_gram()[:-1, self._aliased]
+            lengths = np.sqrt((coordinates**2).sum(axis=0))
+            self._aliases = coordinates / np.where(lengths > 0, lengths, 1.0)
+
+    def _beyond_others(self, columns: Mask) -> Floats:
+        """Return orthonormal axes for what these columns add to all the rest, aliased or not."""
+        loadings = self._loadings[:, columns & self._kept]
+        axes = np.linalg.qr(loadings / np.sqrt((loadings**2).sum(axis=0)))[0]
+        overlaps = axes.T @ self._aliases[:, ~columns[self._aliased]]
+        if not overlaps.size:
+            return axes
+        rotation, shares, _ = np.linalg.svd(overlaps)
+        return axes @ rotation[:, np.count_nonzero(shares > _IN_ALIAS) :]
+
+    def type_two(self, term: Mask, containing: Mask) -> tuple[Floats, int]:
+        """Return axes for a term and those that contain it, and how many come first for those."""
+        with one_blas_thread():
+            axes = self._beyond_others(term | containing)
+            if not containing.any():
+                return axes, 0
+            given = self._beyond_others(containing)
+            rotation = np.linalg.qr(axes.T @ given, mode="complete")[0]
+            return axes @ rotation, given.shape[1]

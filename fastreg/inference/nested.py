@@ -1,0 +1,121 @@
+"""Comparing nested fits."""
+
+from __future__ import annotations
+
+import math
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastreg.data.device import device_of, on_callers_stream
+from fastreg.data.rows import Rows
+from fastreg.generalised.result import GeneralisedFit
+from fastreg.inference.estimates import table
+from fastreg.kernels.ols.orthogonalise import EPSILON
+from fastreg.linalg.least_squares import solve
+from fastreg.linear.result import LinearFit
+from fastreg.passes.products import summarise
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CLOSE = 1e-8
+_NOT_NESTED = "neither model contains the other. Compare their aic instead"
+_NOT_SHOWN = (
+    "their columns do not show that one contains the other. If it does, restore their rows with "
+    "with_data()"
+)
+
+
+def anova(*fits: Any) -> pd.DataFrame:
+    """Test each fit against the one before it, using the largest fit's variance or dispersion.
+
+    The fits must be nested, and have the same response, rows and weights. One fit alone gives its
+    sequential table.
+    """
+    if not fits or not all(isinstance(fit, LinearFit | GeneralisedFit) for fit in fits):
+        raise TypeError("anova takes one or more fits, as in anova(small, large).")
+    is_linear = isinstance(fits[0], LinearFit)
+    if any(isinstance(fit, LinearFit) != is_linear for fit in fits):
+        raise TypeError("anova compares fits of one kind; make them all with lm or all with glm.")
+    if len(fits) == 1:
+        return fits[0].anova()
+    if any(fit._state.robust for fit in fits):
+        raise ValueError(
+            "Comparing deviances ignores robust errors. Compare the ordinary fits, or call "
+            ".anova() on the larger robust fit for Wald tests of its terms."
+        )
+    for number, pair in enumerate(pairwise(fits), 1):
+        small, large = sorted(pair, key=lambda fit: fit.rank)
+        why_not = _why_not_linear if is_linear else _why_not_generalised
+        if problem := _why_not_same_rows(small, large) or why_not(small, large):
+            raise ValueError(f"Fits {number} and {number + 1} cannot be compared: {problem}.")
+    largest = max(fits, key=lambda fit: fit.rank)
+    df_resid = np.array([fit.df_resid for fit in fits])
+    deviance = np.array([fit.deviance for fit in fits])
+    df, fall = -np.diff(df_resid, prepend=np.nan), -np.diff(deviance, prepend=np.nan)
+    statistic, pvalue = largest._test_of_fall(fall, df)
+    columns = {"df_resid": df_resid, "deviance": deviance, "df": df}
+    columns["sum_sq" if is_linear else "fall"] = fall
+    return table({**columns, "statistic": statistic, "pvalue": pvalue})
+
+
+def _why_not_same_rows(small: Any, large: Any) -> str:
+    if small._sample != large._sample or small.nobs != large.nobs:
+        return (
+            f"they use different rows ({small.nobs:,} and {large.nobs:,}). Drop the rows that "
+            "are incomplete for either model before fitting both"
+        )
+    return ""
+
+
+def _why_not_generalised(small: GeneralisedFit, large: GeneralisedFit) -> str:
+    if small._family != large._family:
+        return "they have different families or links. Compare their aic instead"
+    first, second = small._state.outcomes, large._state.outcomes
+    if not math.isclose(first.weight, second.weight, rel_tol=_CLOSE):
+        return "they have different weights"
+    if not np.allclose(first[2:6], second[2:6], rtol=_CLOSE, atol=0):
+        return "they have different responses"
+    if not (small._has_rows_in_memory and large._has_rows_in_memory):
+        is_worse = large.deviance > small.deviance + _CLOSE * (small.deviance + first.deviance)
+        is_named = getattr(small._design, "named", True)  # x0 may be any column
+        is_within = is_named and set(small.names) <= set(large.names)
+        return "" if is_within and not is_worse else _NOT_SHOWN
+    training = large._rows_for("anova")
+    rows, weights = training.rows, training.weights()
+    if ((small.response != large.response) & (weights > 0)).any():
+        return "they have different responses"
+    # The larger model must be able to make the difference between the two predictors.
+    gap = np.where(weights > 0, small.linear_predictor - large.linear_predictor, 0.0)
+    columns = training.data.source.bind(rows.keep)[1]._replace(response=gap, offset=None)
+    on_columns = Rows(columns, len(rows.slots) - 1, rows.weights, rows.threads)
+    moments = summarise(on_columns, large.intercept)
+    missed = solve(on_columns, moments, large.intercept, "auto").rss
+    rounding = 1e-20 * np.nansum(weights * large.linear_predictor**2)
+    return _NOT_NESTED if missed > 1e-12 * moments.norms[-1] ** 2 + rounding else ""
+
+
+def _why_not_linear(small: LinearFit, large: LinearFit) -> str:
+    first, second = small._state.moments, large._state.moments
+    if not math.isclose(first.total_weight, second.total_weight, rel_tol=_CLOSE):
+        return "they have different weights"
+    rounding = (100 * EPSILON * first.norms[-1]) ** 2
+    slack = _CLOSE * small.deviance + rounding + 2 * math.sqrt(small.deviance * rounding)
+    fall = small.deviance - large.deviance
+    if not (small._has_rows_in_memory and large._has_rows_in_memory):
+        if not first.part([0, -1]).matches(second.part([0, -1])):
+            return "their responses or offsets differ"
+        if fall < -slack or not set(small.names) <= set(large.names):
+            return _NOT_SHOWN
+        place = {name: j for j, name in enumerate(large.names, not large.intercept)}
+        shared = [0, *(place[name] for name in small.names[small.intercept :]), -1]
+        return "" if first.matches(second.part(shared)) else _NOT_SHOWN
+    weights = small._weights()
+    with on_callers_stream(device_of(weights)):
+        change = small.residuals - large.residuals
+        if np.nansum(weights * (change + small.fitted - large.fitted) ** 2) > slack:
+            return "they have different responses"
+        # The larger fit's residuals are orthogonal to all that it contains, so Pythagoras holds.
+        return _NOT_NESTED if abs(np.nansum(weights * change**2) - fall) > slack else ""

@@ -1,0 +1,137 @@
+"""A fit's coefficients and its summary table, laid out as R users know them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from fastreg.core.document import Document, Table, number, p_value
+from fastreg.core.records import Estimates, LinearEstimates
+from fastreg.data.device import is_on_device, on_host
+from fastreg.data.parts import Floats
+
+_STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
+_MOST_BRIEF_ROWS = 40
+_MANY_VALUES = 100
+
+
+def brief(heading: str, names: Sequence[str], coef: Floats) -> Document:
+    """Return the coefficients alone."""
+    shown = zip(names[:_MOST_BRIEF_ROWS], coef.tolist(), strict=False)
+    table = Table(("", "Estimate"), [(name, number(value, 5)) for name, value in shown])
+    more = [f"... and {len(names) - _MOST_BRIEF_ROWS:,} more"] * (len(names) > _MOST_BRIEF_ROWS)
+    return Document([[heading], [table, *more]])
+
+
+def _quartiles(values: Floats) -> Floats:
+    """Return the extremes and quartiles, reordering the values."""
+    shares = np.linspace(0, 1, 5)
+    if is_on_device(values) or len(values) < _MANY_VALUES:
+        return on_host(np.quantile(values, shares.tolist()))
+    # NumPy vectorises a partition only at one place at a time.
+    places = shares[1:4] * (len(values) - 1)
+    first, middle, last = places.astype(int) + 1
+    values.partition(middle)
+    values[:middle].partition(first)
+    values[middle:].partition(last - middle)
+    parts = np.split(values, [first, middle, last])
+    least, most = np.array([(part.min(), part.max()) for part in parts]).T
+    return np.array([least[0], *(most[:3] + places % 1 * (least[1:] - most[:3])), most[3]])
+
+
+def quartile_section(title: str, residuals: Floats) -> list[str | Table]:
+    """`residuals` may be reordered."""
+    quartiles = _quartiles(residuals)
+    header = ("Min", "1Q", "Median", "3Q", "Max")
+    return [f"{title}:", Table(header, [[number(value) for value in quartiles]], left=())]
+
+
+def coefficient_section(fit: Estimates, letter: str, errors: str) -> list[str | Table]:
+    """`letter` names the statistic, and `errors` describes robust standard errors."""
+    columns = (values.tolist() for values in (fit.coef, fit.stderr, fit.statistic, fit.pvalue))
+    rows = [
+        (name, number(coef, 5), number(stderr, 5), _statistic(statistic), p_value(p), _stars(p))
+        for name, coef, stderr, statistic, p in zip(fit.names, *columns, strict=True)
+    ]
+    title = "Coefficients:"
+    if errors:
+        title += f" (robust standard errors: {errors})"
+    if n_aliased := int(np.isnan(fit.coef).sum()):
+        title += f" ({n_aliased:,} not defined because of singularities)"
+    header = ("", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", "")
+    codes = " ".join(f"'{stars}' {level}" for level, stars in _STARS)
+    return [title, Table(header, rows, left=(0, 5)), "---", f"Signif. codes:  0 {codes} ' ' 1"]
+
+
+def _statistic(value: float) -> str:
+    return f"{value:.3f}" if abs(value) < 1e6 else number(value)
+
+
+def _stars(p: float) -> str:
+    return next((stars for level, stars in _STARS if p < level), "")
+
+
+def dropped_lines(n_dropped: int) -> list[str]:
+    rows = "row" if n_dropped == 1 else "rows"
+    return [f"  ({n_dropped:,} {rows} dropped for missing values)"] if n_dropped else []
+
+
+def linear_summary(
+    fit: LinearEstimates, quartiles: Sequence[str | Table], errors: str, notes: Sequence[str]
+) -> Document:
+    footer = [
+        f"Residual standard error: {number(fit.sigma)} on {fit.df_resid} degrees of freedom",
+        *dropped_lines(fit.n_dropped),
+    ]
+    test = fit.f_test
+    if isinstance(test.df, tuple) and test.df[0]:
+        kind = "Multiple" if fit.intercept else "Uncentred"
+        footer += [
+            f"{kind} R-squared: {number(fit.r2)},  Adjusted R-squared: {number(fit.adj_r2)}",
+            f"{'Wald ' if errors else ''}F-statistic: {number(test.statistic)} on {test.df[0]} "
+            f"and {test.df[1]} DF,  p-value: {p_value(test.pvalue)}",
+        ]
+    coefficients = coefficient_section(fit, "t", errors)
+    return Document([[f"Least squares: {fit.formula}"], quartiles, coefficients, footer, notes])
+
+
+class GeneralisedEstimates(Estimates, Protocol):
+    """A generalised linear model."""
+
+    family: str
+    deviance: float
+    null_deviance: float
+    n_iter: int
+
+    @property
+    def n_dropped(self) -> int: ...
+    @property
+    def df_null(self) -> int: ...
+    @property
+    def df_resid(self) -> int: ...
+    @property
+    def dispersion(self) -> float: ...
+    @property
+    def aic(self) -> float: ...
+
+
+def generalised_summary(
+    fit: GeneralisedEstimates,
+    heading: str,
+    quartiles: Sequence[str | Table],
+    letter: str,
+    errors: str,
+    notes: Sequence[str],
+) -> Document:
+    dispersion = "1" if fit.dispersion == 1 else number(fit.dispersion, 6)
+    footer = [
+        f"Dispersion of the {fit.family} family taken to be {dispersion}",
+        f"    Null deviance: {number(fit.null_deviance, 5)} on {fit.df_null} degrees of freedom",
+        f"Residual deviance: {number(fit.deviance, 5)} on {fit.df_resid} degrees of freedom",
+        *dropped_lines(fit.n_dropped),
+        f"AIC: {number(fit.aic, 5)}",
+        f"Iterations: {fit.n_iter}",
+    ]
+    return Document([[heading], quartiles, coefficient_section(fit, letter, errors), footer, notes])

@@ -1,0 +1,103 @@
+"""Joining a caller's compiled code to our kernels, and to this release of them.
+
+A kernel is called by a symbol, since numba would optimise a copy of it again for every caller.
+
+numba checks only a cached caller's own source file. So that code carries a stamp, which another
+release refuses to unpickle. numba takes the OSError for a file that has gone, and compiles afresh.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from llvmlite import binding
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, overload
+
+from fastreg.kernels.cache import VERSION
+
+_PACKAGE = Path(__file__).parents[1]
+_COMPILED_IN = "jit/__init__.py", "jit/linking.py", "jit/views.py"  # besides the kernels
+_SOURCES = b"".join(path.read_bytes() for name in _COMPILED_IN for path in _PACKAGE.glob(name))
+_RELEASE = VERSION + hashlib.sha256(_SOURCES).hexdigest()
+
+
+def _compiled(symbol: str) -> Any:
+    module, name = symbol.rsplit(".", 1)
+    (result,) = getattr(import_module(module), name).compile().overloads.values()
+    return result
+
+
+class Stamp:
+    """Making one, or unpickling it, defines its kernels' symbols.
+
+    Users' caches name this class, so it must never move.
+    """
+
+    def __init__(self, release: str, *symbols: str) -> None:
+        if release != _RELEASE:
+            raise FileNotFoundError("This code was compiled with another release of fastreg.")
+        self._arguments = release, *symbols
+        for symbol in symbols:
+            result = _compiled(symbol)
+            address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+            binding.add_symbol(symbol, address)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stamp, self._arguments
+
+    def __call__(self) -> None:
+        """numba calls whatever is in `reload_init`."""
+
+
+def _add_stamp(context: Any, *symbols: str) -> None:
+    # The first is unpickled before any module of ours is imported by a name that may have gone.
+    # Only the second is passed on by a function that itself came from a cache.
+    context.active_code_library._reload_init.add(Stamp(_RELEASE))
+    context.environment.consts.append(Stamp(_RELEASE, *symbols))
+
+
+def _either(in_python: Callable[..., Any], compiled: Any) -> Callable[..., Any]:
+    def call(*arguments: Any) -> Any:
+        return in_python(*arguments)
+
+    overload(call, strict=False)(lambda *arguments: lambda *arguments: compiled(arguments))
+    return call
+
+
+def linked(kernel: Any) -> Callable[..., Any]:
+    """Return a kernel as a function for Python and for the caller's compiled code."""
+    symbol = f"{kernel.__wrapped__.__module__}.{kernel.__wrapped__.__name__}"
+
+    def infer(_: Any, arguments: Any) -> Any:
+        returns, takes = (signature := _compiled(symbol).signature).return_type, signature.args
+
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            _add_stamp(context, symbol)
+            convention, given = context.call_conv, cgutils.unpack_tuple(builder, values[0])
+            kind = convention.get_function_type(returns, takes)
+            function = cgutils.get_or_insert_function(builder.module, kind, symbol)
+            status, result = convention.call_function(builder, function, returns, takes, given)
+            with cgutils.if_unlikely(builder, status.is_error):
+                convention.return_status_propagate(builder, status)
+            return result
+
+        return returns(types.Tuple(takes)), generate
+
+    return _either(kernel, intrinsic(infer))
+
+
+def _infer_stamp(_: Any, arguments: Any) -> Any:
+    def generate(context: Any, *_: Any) -> Any:
+        _add_stamp(context)
+        return context.get_dummy_value()
+
+    return types.none(arguments), generate
+
+
+stamp = _either(lambda: None, intrinsic(_infer_stamp))  # for code that calls no kernel

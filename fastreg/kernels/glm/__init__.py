@@ -1,0 +1,1 @@
+"""Kernels of generalised linear models."""

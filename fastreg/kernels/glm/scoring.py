@@ -1,0 +1,355 @@
+"""One iteration of a GLM, fused: predictor, mean, deviance and weights while a block is in cache.
+
+The block's last dense slot holds the response. For the information it is replaced by Pearson's
+residual and all slots are weighted, so the least-squares tiles give the score too.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from fastreg.kernels.elementary import Primitives
+from fastreg.kernels.glm.families import CANONICAL_LINKS, DISTRIBUTIONS, LINKS, POISSON
+from fastreg.kernels.jit import Matrix, ReadMatrix, ReadVector, Vector, inner, kernel
+from fastreg.kernels.rows.chunk import (
+    BLOCK_ROWS,
+    SPARE,
+    TILE,
+    WEIGHT,
+    Chunk,
+    Scratch,
+    entry_at,
+    entry_span,
+)
+from fastreg.kernels.rows.gram import add_dense, add_sparse, emit_tile
+from fastreg.kernels.rows.pack import emit_prefetch_share, pack
+from fastreg.kernels.rows.project import combine, combine_sparse
+from fastreg.kernels.simd import LANES, Code, Value, Variable, vectorised
+
+# What a pass adds up: the score alone; the information too; or that at means taken from y.
+SCORE, INFORMATION, START = range(3)
+
+# Places in `totals`. The probe is zero unless a predictor is not finite.
+DEVIANCE, PRIOR_WEIGHT, PROBE = range(3)
+
+# The block's spare lines, counted back from its end. A result replaces the line that it is from.
+_LINEAR, _MEAN, _REST, _SLOPE = range(SPARE, SPARE - TILE, -1)
+_SCORES = _MEAN
+_VECTORS = 4  # of rows at once, so that additions need not wait for each other
+
+
+class Model(NamedTuple):
+    """A place in DISTRIBUTIONS, a place in LINKS, and a mean that is valid for both."""
+
+    distribution: int
+    link: int
+    centre: float
+
+
+class Sums(NamedTuple):
+    """What a pass adds to, by slot. For SCORE, `gram` has one line, which gets the score."""
+
+    gram: Matrix
+    reach: Vector  # the largest size of each shifted column, in the rows that have weight
+    totals: Vector
+
+
+class _Lines:
+    """Reads and writes one vector of rows in the block's spare lines."""
+
+    def __init__(self, block: Any, row: Value) -> None:
+        self._block, self._row = block, row
+
+    def __getitem__(self, line: int) -> Value:
+        return self._block.load((self._block.shape[0] - line, self._row))
+
+    def __setitem__(self, line: int, value: Any) -> None:
+        vector = self._row.code.alike(value, self[line])[0]
+        self._block.store((self._block.shape[0] - line, self._row), vector)
+
+
+@vectorised()
+def _predict(code: Code, scratch: Any, count: Value, coef: Any, last: Value, fetch: Value) -> None:
+    """Combine the slots before `last`. If `fetch`, also prefetch half of the next block."""
+    block, step = scratch.block, _VECTORS * LANES
+    with code.loop(0, count, step) as row:
+        with code.when(fetch):
+            emit_prefetch_share(code, scratch.ahead, row / step, code.value(2 * BLOCK_ROWS // step))
+        sums = [Variable(code.splat(0.0)) for _ in range(_VECTORS)]
+        with code.loop(0, last) as slot:
+            for v, total in enumerate(sums):
+                values = block.load((slot, row + v * LANES))
+                total.value = code.math("fmuladd", coef[slot], values, total.value)
+        for v, total in enumerate(sums):
+            _Lines(block, row + v * LANES)[_LINEAR] = total.value
+
+
+@inner
+def add_offset(offset: ReadVector, count: int, present: ReadVector, linear: Vector) -> None:
+    for i in range(count):
+        linear[i] += offset[i] if present[i] else 0.0
+
+
+@inner
+def _predict_rest(
+    chunk: Chunk, first: int, count: int, coef: ReadVector, offset: ReadVector, block: Matrix
+) -> None:
+    """Add the offset and the sparse slots, for the chunk's rows from `first` on."""
+    linear, present = block[len(block) - _LINEAR], block[0]
+    if len(offset):
+        add_offset(offset[first:], count, present, linear)
+    if len(chunk.entry_starts):
+        for i in range(count):
+            total = 0.0
+            for at in range(*entry_span(chunk, first + i)):
+                slot, value = entry_at(chunk, at)
+                total += coef[slot] * value
+            linear[i] += total if present[i] else 0.0
+
+
+@vectorised()
+def _start_from_response(code: Code, block: Any, count: Value, model: Any, last: Value) -> None:
+    """Put a predictor that suits y alone in the MEAN line."""
+    xp = Primitives(code)
+    for case in code.cases(model.distribution, len(DISTRIBUTIONS)):
+        with code.loop(0, count, LANES) as row:
+            y = block.load((last, row))
+            _Lines(block, row)[_MEAN] = DISTRIBUTIONS[case].start(xp, y, model.centre)
+    for case in code.cases(model.link, len(LINKS)):
+        with code.loop(0, count, LANES) as row:
+            lines = _Lines(block, row)
+            lines[_MEAN] = LINKS[case].forward(xp, lines[_MEAN])
+
+
+@vectorised()
+def _invert_link(
+    code: Code, block: Any, count: Value, link: Value, starting: Value, totals: Any
+) -> None:
+    """Fill MEAN, REST and SLOPE, and leave in LINEAR how far the start is from the predictor."""
+    xp, probe = Primitives(code), Variable(code.splat(0.0))
+    source = block.shape[0] - code.select(starting, _MEAN, _LINEAR)
+    for case in code.cases(link, len(LINKS)):
+        with code.loop(0, count, LANES) as row:
+            lines, eta = _Lines(block, row), block.load((source, row))
+            probe.value += 0.0 * lines[_LINEAR]
+            lines[_LINEAR] = eta - lines[_LINEAR]
+            mean, lines[_REST], slope = LINKS[case].inverse(xp, eta)
+            if LINKS[case].above > -math.inf:
+                slope = xp.where(eta > LINKS[case].above, slope, math.nan)
+            lines[_MEAN], lines[_SLOPE] = mean, slope
+    totals[PROBE] += probe.value.fold()
+
+
+def _emit_score(xp: Primitives, case: int, y: Value, lines: _Lines) -> tuple[Value, Value]:
+    """Return the weighted slope over the variance, NaN at an invalid mean, and the residual."""
+    residual, variance = DISTRIBUTIONS[case].error(xp, y, lines[_MEAN], lines[_REST])
+    variance = y.code.alike(variance, y)[0]
+    return lines[WEIGHT] * xp.where(variance > 0.0, lines[_SLOPE] / variance, math.nan), residual
+
+
+@vectorised()
+def _score_rows(code: Code, block: Any, count: Value, distribution: Value, last: Value) -> None:
+    xp = Primitives(code)
+    for case in code.cases(distribution, len(DISTRIBUTIONS)):
+        with code.loop(0, count, LANES) as row:
+            lines = _Lines(block, row)
+            ratio, residual = _emit_score(xp, case, block.load((last, row)), lines)
+            lines[_SCORES] = xp.where(lines[WEIGHT] > 0.0, ratio * residual, 0.0)
+
+
+@vectorised()
+def _add_dense_score(code: Code, scratch: Any, count: Value, last: Value, score: Any) -> None:
+    """Add each slot's product with the scores, and prefetch the other half of the next block."""
+    block, n_tiles = scratch.block, (last + (TILE - 1)) / TILE
+    with code.loop(0, last, TILE) as first:
+        emit_prefetch_share(code, scratch.ahead, n_tiles + first / TILE, 2 * n_tiles)
+        sums = [Variable(code.splat(0.0)) for _ in range(TILE)]
+        with code.loop(0, count, LANES) as row:
+            scores = _Lines(block, row)[_SCORES]
+            for j, total in enumerate(sums):
+                values = block.load((first + j, row))
+                total.value = code.math("fmuladd", scores, values, total.value)
+        added = code.vector([total.value.fold() for total in sums])
+        score.store(first, score.load(first, TILE) + added)
+
+
+@inner
+def add_sparse_score(
+    chunk: Chunk, first: int, count: int, factors: ReadVector, score: Vector
+) -> None:
+    for i in range(count):
+        factor = factors[i]
+        if factor != 0.0:
+            for at in range(*entry_span(chunk, first + i)):
+                slot, value = entry_at(chunk, at)
+                score[slot] += factor * value
+
+
+@vectorised()
+def _weigh_rows(
+    code: Code, block: Any, count: Value, distribution: Value, last: Value, totals: Any
+) -> None:
+    """Put the root of the working weight in slot 0, and the weighted working residual in `last`."""
+    xp = Primitives(code)
+    deviance, prior_weight = Variable(code.splat(0.0)), Variable(code.splat(0.0))
+    for case in code.cases(distribution, len(DISTRIBUTIONS)):
+        with code.loop(0, count, LANES) as row:
+            lines, y = _Lines(block, row), block.load((last, row))
+            weight, slope = lines[WEIGHT], lines[_SLOPE]
+            own = DISTRIBUTIONS[case].deviance(xp, y, lines[_MEAN], lines[_REST])
+            deviance.value += xp.where(weight > 0.0, weight * own, 0.0)
+            prior_weight.value += weight
+            ratio, residual = _emit_score(xp, case, y, lines)
+            root = xp.where(weight > 0.0, xp.sqrt(ratio * slope), 0.0)
+            working = xp.where(root > 0.0, residual / slope + lines[_LINEAR], 0.0)
+            block.store((0, row), root)
+            block.store((last, row), root * working)
+    totals[DEVIANCE] += deviance.value.fold()
+    totals[PRIOR_WEIGHT] += prior_weight.value.fold()
+
+
+@vectorised()
+def _weigh_slots(code: Code, block: Any, count: Value, last: Value, reach: Any) -> None:
+    xp = Primitives(code)
+    with code.loop(1, last, TILE) as first:
+        # Past the last predictor, work on a spare line.
+        slots = [
+            code.select(first + j < last, first + j, block.shape[0] - _REST) for j in range(TILE)
+        ]
+        largest = [Variable(code.splat(0.0)) for _ in slots]
+        with code.loop(0, count, LANES) as row:
+            root = block.load((0, row))
+            columns = [block.load((slot, row)) for slot in slots]
+            for slot, values, size in zip(slots, columns, largest, strict=True):
+                size.value = xp.where(root > 0.0, xp.maximum(size.value, abs(values)), size.value)
+                block.store((slot, row), values * root)
+        for j, size in enumerate(largest):
+            with code.when(first + j < last):
+                reach[first + j] = xp.maximum(reach[first + j], size.value.fold(xp.maximum))
+
+
+@inner
+def _extend_sparse_reach(
+    chunk: Chunk, first: int, count: int, block: Matrix, reach: Vector
+) -> None:
+    for i in range(count):
+        if block[0, i] > 0.0:
+            for at in range(*entry_span(chunk, first + i)):
+                slot, value = entry_at(chunk, at)
+                if abs(value) > reach[slot]:
+                    reach[slot] = abs(value)
+
+
+@kernel
+def add_scoring(
+    chunk: Chunk,
+    shift: ReadVector,
+    coef: ReadVector,
+    offset: ReadVector,
+    model: Model,
+    wanted: int,
+    scratch: Scratch,
+    sums: Sums,
+) -> int:
+    """Add the chunk's part of what is `wanted` at `coef`, and return the chunk's hash.
+
+    `coef` multiplies the shifted slots. `offset` is for the chunk's rows, or empty. A mean
+    outside the family's range makes the score NaN.
+    """
+    block, last, checksum = scratch.block, chunk.n_dense - 1, 0
+    has_sparse = len(chunk.entry_starts) > 0
+    for row in range(chunk.start, chunk.stop, BLOCK_ROWS):
+        count, first = min(chunk.stop - row, BLOCK_ROWS), row - chunk.start
+        checksum += pack(chunk, row, shift, False, scratch)
+        _predict(scratch, count, coef, last, wanted == SCORE)
+        _predict_rest(chunk, first, count, coef, offset, block)
+        if wanted == START:
+            _start_from_response(block, count, model, last)
+        _invert_link(block, count, model.link, wanted == START, sums.totals)
+        if wanted == SCORE:
+            _score_rows(block, count, model.distribution, last)
+            _add_dense_score(scratch, count, last, sums.gram[0])
+            if has_sparse:
+                add_sparse_score(chunk, first, count, block[len(block) - _SCORES], sums.gram[0])
+            continue
+        _weigh_rows(block, count, model.distribution, last, sums.totals)
+        _weigh_slots(block, count, last, sums.reach)
+        add_dense(scratch, count, sums.gram)
+        if has_sparse:
+            add_sparse(chunk, first, 0, count, block, sums.gram)
+            _extend_sparse_reach(chunk, first, count, block, sums.reach)
+    return checksum
+
+
+@kernel
+def tally_counts(y: ReadVector, weights: ReadVector, sums: Matrix) -> bool:
+    """Add each weight, or 1, to the column of `sums` that y names, and say whether all y do.
+
+    Rows take the lines of `sums`, four of them, in turn: one would make each wait for the last.
+    """
+    for i in range(len(y)):
+        if not 0.0 <= y[i] < sums.shape[1] or int(y[i]) != y[i]:
+            return False
+        sums[i & 3, int(y[i])] += weights[i] if len(weights) else 1.0
+    return True
+
+
+@vectorised()
+def _respond(
+    code: Code, block: Any, count: Value, distribution: Value, last: Value, deviances: Any
+) -> None:
+    """Turn a tile of predictors in the spare lines into weighted residuals, adding up deviances."""
+    xp, n_lines = Primitives(code), block.shape[0]
+    for case in code.cases(distribution, POISSON + 1):
+        family, link = DISTRIBUTIONS[case], LINKS[CANONICAL_LINKS[case]]
+        with code.loop(0, TILE) as line:
+            total = Variable(code.splat(0.0))
+            with code.loop(0, count, LANES) as row:
+                y, weight = block.load((last, row)), block.load((n_lines - WEIGHT, row))
+                mean, rest, _ = link.inverse(xp, block.load((n_lines - SPARE + line, row)))
+                residual, _ = family.error(xp, y, mean, rest)
+                deviance = weight * family.deviance(xp, y, mean, rest)
+                total.value += xp.where(weight > 0.0, deviance, 0.0)
+                scores = xp.where(weight > 0.0, weight * residual, 0.0)
+                block.store((n_lines - SPARE + line, row), scores)
+            deviances[line] += total.value.fold()
+
+
+@vectorised()
+def _add_dense_scores(code: Code, block: Any, count: Value, last: Value, scores: Any) -> None:
+    with code.loop(0, last, TILE) as left:
+        emit_tile(code, block, count, scores, block.shape[0] - SPARE, left, code.value(0))
+
+
+@kernel
+def add_scores(
+    chunk: Chunk,
+    shift: ReadVector,
+    coefs: ReadMatrix,
+    offset: ReadVector,
+    distribution: int,
+    scratch: Scratch,
+    scores: Matrix,
+    deviances: Vector,
+) -> int:
+    """Add the chunk's score and deviance for each line of `coefs`, and return the chunk's hash.
+
+    The lines are a multiple of TILE, the family is binomial or Poisson, and the link is its own.
+    """
+    block, last, checksum = scratch.block, chunk.n_dense - 1, 0
+    spare, has_sparse = len(block) - SPARE, len(chunk.entry_starts) > 0
+    for row in range(chunk.start, chunk.stop, BLOCK_ROWS):
+        count, first = min(chunk.stop - row, BLOCK_ROWS), row - chunk.start
+        checksum += pack(chunk, row, shift, False, scratch)
+        for top in range(0, len(coefs), TILE):
+            combine(scratch, count, coefs, top, 0, last)
+            if has_sparse:
+                combine_sparse(chunk, first, count, coefs, top, block)
+            for line in range(TILE if len(offset) else 0):
+                add_offset(offset[first:], count, block[0], block[spare + line])
+            _respond(block, count, distribution, last, deviances[top:])
+            _add_dense_scores(block, count, last, scores[top:])
+            for line in range(TILE if has_sparse else 0):
+                add_sparse_score(chunk, first, count, block[spare + line], scores[top + line])
+    return checksum

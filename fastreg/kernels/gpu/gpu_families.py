@@ -1,0 +1,58 @@
+"""A GLM's working weight and residual for one row, from the families' own functions."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from fastreg.kernels.glm.families import DISTRIBUTIONS, LINKS, row_values
+from fastreg.kernels.gpu import scalars
+from fastreg.kernels.gpu.primitives import Launchable, device, launchable
+
+STARTING, CENTRE = range(2)  # in `settings`
+
+
+@functools.cache
+def responder(distribution: int, link: int) -> Any:
+    """Return `respond(eta, y, weight, settings)` for a row of positive weight.
+
+    It gives the working weight (NaN at an invalid mean), the working residual and the deviance.
+    """
+    own = DISTRIBUTIONS[distribution]
+    error, deviance, start = device(own.error), device(own.deviance), device(own.start)
+    inverse, forward = device(LINKS[link].inverse), device(LINKS[link].forward)
+    above = LINKS[link].above
+
+    @device
+    def respond(eta: float, y: float, weight: float, settings: Any) -> tuple[float, float, float]:
+        used, y = eta, np.float64(y)
+        if settings[STARTING]:
+            used = forward(scalars, start(scalars, y, settings[CENTRE]))
+        mean, rest, slope = inverse(scalars, used)
+        residual, variance = error(scalars, y, mean, rest)
+        working_weight = weight * (slope / variance) * slope
+        if not (variance > 0.0 and used > above):
+            working_weight = math.nan
+        working = residual / slope + (used - eta) if working_weight > 0.0 else 0.0
+        return working_weight, working, weight * deviance(scalars, y, mean, rest)
+
+    return respond
+
+
+@functools.cache
+def row_values_kernel(family: tuple[int, int]) -> Launchable:
+    own, link = DISTRIBUTIONS[family[0]], LINKS[family[1]]
+    values = device(row_values(device(link.inverse), device(own.error), device(own.deviance)))
+
+    @launchable(4, variant=family)
+    def fill_row_values(y: Any, weights: Any, eta: Any, out: Any) -> None:
+        """Fill a line of `out` for each of `row_values`."""
+        i = cuda.grid(1)
+        if i < len(eta):
+            found = values(scalars, np.float64(y[i]), np.float64(weights[i]), eta[i])
+            for line in range(len(found)):
+                out[line, i] = found[line]
+
+    return fill_row_values

@@ -1,0 +1,260 @@
+"""A fit for each group, whether its rows lie together or are scattered among the others'."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from fastreg.kernels.jit import (
+    Flags,
+    IntVector,
+    Matrix,
+    ReadIntVector,
+    ReadMatrix,
+    ReadVector,
+    Vector,
+    inner,
+    kernel,
+)
+from fastreg.kernels.ols.exact_sums import add_rows, clear, exact_origin
+from fastreg.kernels.ols.ols_batched import (
+    ORIGIN,
+    RANK,
+    Fits,
+    Problems,
+    problems_at,
+    problems_length,
+    record,
+    solve_long_sums,
+    solve_plain,
+    triangle,
+)
+from fastreg.kernels.ols.ols_single_call import AS_NEEDED, Run, run_at, run_length, solve_run
+from fastreg.kernels.rows.chunk import BLOCK_ROWS, SPARE, Chunk, Scratch
+from fastreg.kernels.rows.gram import add_products
+from fastreg.kernels.rows.pack import choose_shift, emit_prefetch_share, pack
+from fastreg.kernels.simd import LANES, Code, Value, Variable, transpose, vectorised
+from fastreg.kernels.workspace import LINE, first_line, integers_at
+
+Codes = Annotated[NDArray[np.int32], types.Array(types.int32, 1, "C")]
+ReadCodes = Annotated[NDArray[np.int32], types.Array(types.int32, 1, "C", readonly=True)]
+MOST_IN_LANES = 100  # columns
+
+
+def groups_length(size: int) -> int:
+    """Return the length of a workspace for any kernel here."""
+    in_lanes = problems_length(size, LANES) if size <= MOST_IN_LANES else 0
+    return LINE + run_length(size) + in_lanes + 3 * LANES
+
+
+@kernel
+def number_keys(keys: ReadIntVector, low: int, numbers: Codes, codes: Codes) -> None:
+    """Number the keys that occur from 1 in `numbers`, which starts as zeros, and code the rows."""
+    for key in keys:
+        numbers[np.uint64(key - low)] = 1
+    count = 0
+    for place in range(len(numbers)):
+        count += numbers[place]
+        numbers[place] *= count
+    for i in range(len(keys)):
+        codes[i] = numbers[np.uint64(keys[i] - low)] - 1
+
+
+@kernel
+def place_rows(codes: ReadCodes, wanted: Flags, starts: IntVector, places: IntVector) -> None:
+    """Put the rows of the wanted groups in order of group; other rows get the place -1.
+
+    `starts` is zeros, two more than the groups. All but its last become the groups' bounds.
+    """
+    for code in codes:
+        if code >= 0:
+            starts[code + 2] += wanted[code]
+    for group in range(2, len(starts)):
+        starts[group] += starts[group - 1]
+    for i in range(len(codes)):
+        places[i] = -1
+        if codes[i] >= 0 and wanted[codes[i]]:
+            places[i] = starts[codes[i] + 1]
+            starts[codes[i] + 1] += 1
+
+
+@inner
+def _add_up(rows: Chunk, run: Run, problems: Problems, lane: int) -> int:
+    """Give a lane the plain sums of some rows, and return their hash."""
+    size, results = rows.n_dense, run.results
+    shift, gram = results[0, :size], results[1 : 1 + results.shape[1]]
+    clear(results[: 1 + len(gram)])
+    if problems.intercept:
+        choose_shift(rows, run.scratch, shift)
+    checksum, problems.sums[triangle(size), lane], _ = add_products(rows, shift, run.scratch, gram)
+    for j in range(size):
+        problems.columns[ORIGIN * size + j, lane] = shift[j]
+        for k in range(j + 1):
+            problems.sums[triangle(j) + k, lane] = gram[j, k]
+    return checksum
+
+
+@inner
+def _run_of(chunk: Chunk, start: int, stop: int) -> Chunk:
+    return Chunk(
+        chunk.table, start, stop, chunk.n_dense, chunk.weighted,
+        chunk.keep[start - chunk.start : stop - chunk.start],
+        chunk.entry_starts, chunk.entry_slots, chunk.entry_values,
+    )  # fmt: skip
+
+
+@kernel
+def solve_runs(
+    chunk: Chunk,
+    starts: ReadIntVector,
+    fewest_rows: int,
+    rounding: Vector,
+    intercept: bool,
+    work: Vector,
+    fits: Fits,
+) -> int:
+    """Fit each run of a dense chunk that has at least so many rows, and return those rows' hash.
+
+    Unless they are very wide, runs are first tried side by side in plain arithmetic.
+    """
+    size, address, checksum, count = len(rounding), first_line(work), 0, 0
+    run, in_lanes = run_at(address, BLOCK_ROWS, rounding, intercept), size <= MOST_IN_LANES
+    address += 8 * run_length(size)
+    waiting = integers_at(address, 1, LANES)[0]
+    problems = problems_at(address + 8 * LANES, LANES, rounding, intercept)
+    if in_lanes:
+        clear(problems.sums)
+        clear(problems.columns)
+    for group in range(len(starts) - 1):
+        if starts[group + 1] - starts[group] >= fewest_rows:
+            rows = _run_of(chunk, starts[group], starts[group + 1])
+            if in_lanes:
+                checksum += _add_up(rows, run, problems, count)
+                waiting[count], count = group, count + 1
+            else:
+                checksum += solve_run(rows, AS_NEEDED, run)
+                record(run.problem, 0, fits, group)
+        if count == LANES or (count and group == len(starts) - 2):
+            doubts = solve_plain(problems, False)
+            for lane in range(count):
+                own = waiting[lane]
+                if doubts >> lane & 1 or problems.totals[RANK, lane] < 0:
+                    solve_run(_run_of(chunk, starts[own], starts[own + 1]), AS_NEEDED, run)
+                    record(run.problem, 0, fits, own)
+                else:
+                    record(problems, lane, fits, own)
+            count = 0
+    return checksum
+
+
+@inner
+def _set_origin(rows: ReadMatrix, problems: Problems, lane: int) -> None:
+    size = rows.shape[1]
+    for j in range(size):
+        low, high = math.inf, -math.inf
+        for i in range(len(rows) if j and problems.intercept else 0):
+            if rows[i, 0] > 0.0:
+                low, high = min(low, rows[i, j]), max(high, rows[i, j])
+        problems.columns[ORIGIN * size + j, lane] = exact_origin(low, high)
+
+
+@kernel
+def solve_short_runs(
+    table: ReadMatrix,
+    starts: ReadIntVector,
+    too_many_rows: int,
+    rounding: Vector,
+    intercept: bool,
+    work: Vector,
+    fits: Fits,
+) -> None:
+    """Fit the runs of a table that have some rows but not too many, one in each lane."""
+    problems = problems_at(first_line(work), LANES, rounding, intercept)
+    runs = integers_at(first_line(work) + 8 * problems_length(len(rounding), LANES), 3, LANES)
+    count, longest = 0, 0
+    for group in range(len(starts) - 1):
+        start, stop = starts[group], starts[group + 1]
+        if 0 < stop - start < too_many_rows:
+            runs[0, count], runs[1, count], runs[2, count] = start, stop, group
+            _set_origin(table[start:stop], problems, count)
+            count, longest = count + 1, max(longest, stop - start)
+        if count == LANES or (count and group == len(starts) - 2):
+            for lane in range(count, LANES):
+                runs[0, lane] = runs[1, lane] = 1
+                _set_origin(table[:0], problems, lane)
+            clear(problems.sums)
+            for step in range(longest):
+                add_rows(problems, table, runs, step, problems.sums, problems.sums)
+            solve_long_sums(problems)
+            for lane in range(count):
+                record(problems, lane, fits, runs[2, lane])
+            count, longest = 0, 0
+
+
+@vectorised()
+def _scatter_products(
+    code: Code, scratch: Any, count: Value, size: Value, codes: Any, offset: Value, cells: Any
+) -> None:
+    block, n_steps = scratch.block, (count + (LANES - 1)) / LANES
+    is_used, last = block.shape[0] - SPARE, offset + count - 1
+    with code.loop(0, count, LANES) as row:
+        emit_prefetch_share(code, scratch.ahead, row / LANES, n_steps)
+        block.store((is_used, row), code.select(block.load((0, row)) > 0.0, 1.0, 0.0))
+        rows = [code.math("smin", offset + row + lane, last) for lane in range(LANES)]
+        groups = [code.math("smax", codes[i].cast("sext", row.ir.type), 0) for i in rows]
+        j, k = Variable(code.value(0)), Variable(code.value(0))
+        with code.loop(0, cells.shape[1], LANES) as first:
+            products = []
+            for _ in range(LANES):  # the triangle's entries, and then the count
+                lines = (code.select(j.value < size, line.value, is_used) for line in (j, k))
+                a, b = (block.load((line, row)) for line in lines)
+                products.append(a * b)
+                ends_row = k.value.equals(j.value)
+                j.value += code.select(ends_row, 1, 0)
+                k.value = code.select(ends_row, 0, k.value + 1)
+            for group, entries in zip(groups, transpose(products), strict=True):
+                cells.store((group, first), cells.load((group, first)) + entries)
+
+
+@kernel
+def add_group_products(
+    chunk: Chunk, codes: ReadCodes, shift: ReadVector, scratch: Scratch, cells: Matrix
+) -> int:
+    """Add each dense row to its group's line of `Problems.sums`, and return the chunk's hash."""
+    checksum = 0
+    for row in range(chunk.start, chunk.stop, BLOCK_ROWS):
+        checksum += pack(chunk, row, shift, True, scratch)
+        count = min(chunk.stop - row, BLOCK_ROWS)
+        _scatter_products(scratch, count, chunk.n_dense, codes, row, cells)
+    return checksum
+
+
+@kernel
+def solve_cells(
+    cells: ReadMatrix,
+    shift: ReadVector,
+    rounding: Vector,
+    intercept: bool,
+    work: Vector,
+    fits: Fits,
+    doubtful: Flags,
+) -> None:
+    """Fit each group from its line of sums, and mark those whose rows must be read again."""
+    problems = problems_at(first_line(work), LANES, rounding, intercept)
+    clear(problems.sums)
+    for j in range(len(shift)):
+        for lane in range(LANES):
+            problems.columns[ORIGIN * len(shift) + j, lane] = shift[j]
+    for first in range(0, len(cells), LANES):
+        count = min(LANES, len(cells) - first)
+        for lane in range(count):
+            for entry in range(len(problems.sums)):
+                problems.sums[entry, lane] = cells[first + lane, entry]
+        doubts = solve_plain(problems, False)
+        for lane in range(count):
+            record(problems, lane, fits, first + lane)
+            doubtful[first + lane] = doubts >> lane & 1 or problems.totals[RANK, lane] < 0

@@ -1,0 +1,324 @@
+"""Least squares from cross-products, for as many problems at once as a vector has lanes.
+
+The same elimination is written in plain and in double length. Cross-products square the condition
+number, and double length squares the precision, so there nothing needs a return to the rows.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from numba import types
+
+from fastreg.kernels.double_double import emit_add_product, emit_two_product, emit_two_sum
+from fastreg.kernels.jit import Flags, IntVector, Matrix, Vector, anywhere, inner
+from fastreg.kernels.ols.orthogonalise import (
+    EPSILON,
+    ESTIMABLE,
+    LARGEST_GROWTH,
+    LARGEST_SUM_SQ,
+    SMALL_INPUT_LOSS,
+    SMALLEST_SUM_SQ,
+    SUSPECT_VIF,
+    UNRESOLVED_LOSS,
+)
+from fastreg.kernels.simd import LANES, Code, Value, Variable, vectorised
+from fastreg.kernels.workspace import floats_at, whole_lines
+
+# What is known of each column. ORIGIN was taken from it in the sums, and SHIFT in the basis.
+# SPREAD is its sum of squares after the constant, INVERSE the reciprocal of that after all the
+# earlier columns (zero if it is aliased), and VARIANCE that of its coefficient for unit noise.
+ORIGIN, SHIFT, NOISE, SPREAD, INVERSE, VARIANCE, COEF, STDERR, _SUM_SQ, PENDING, _KINDS = range(11)
+SIGMA, R2, NOBS, RANK, RSS, IN_RANGE, _TOTALS = range(7)
+N_STATISTICS = RANK + 1
+_LONG_ROUNDING = 1e3 * EPSILON**2  # of a sum in double length, at most
+_PERFECT = EPSILON**2  # a share of the squares below which what is left is only rounding
+
+Number = tuple[Value, ...]  # a high part, and in double length a low one
+
+
+class Problems(NamedTuple):
+    """A line holds a number for each problem: the high parts, and then the low parts."""
+
+    sums: Matrix  # the lower triangle of [1, predictors, response], then the number of rows
+    basis: Matrix  # a triangle too: row j combines the shifted columns into j's remainder
+    columns: Matrix  # line kind * size + j
+    totals: Matrix
+    rounding: Vector  # for each column, its noise as a share of its length
+    intercept: bool
+
+
+class Fits(NamedTuple):
+    """A line for each fit. A rank of -1 says that its sums were out of range, or not finite."""
+
+    coef: Matrix
+    stderr: Matrix
+    statistics: Matrix  # SIGMA, R2, NOBS and RANK
+    aliases: Matrix  # starts as zeros, for `note_alias`; its lines are empty if there is no factor
+    dummies: IntVector  # the positions of factors' columns
+    inflated: Flags  # by position: some fit with rows to spare kept it despite a huge VIF
+
+
+@anywhere
+def triangle(size: Any) -> Any:
+    """Count the entries of a triangle, which is also where row `size` of a larger one starts."""
+    return (size * (size + 1)) >> 1
+
+
+@anywhere
+def problems_length(size: int, lanes: int) -> int:
+    return whole_lines((2 * triangle(size) + 1 + _KINDS * size + _TOTALS) * 2 * lanes)
+
+
+@inner
+def problems_at(address: int, lanes: int, rounding: Vector, intercept: bool) -> Problems:
+    """Lay problems out in `problems_length` floats."""
+    size = len(rounding)
+    basis, columns = triangle(size) + 1, 2 * triangle(size) + 1
+    totals = columns + _KINDS * size
+    lines = floats_at(address, totals + _TOTALS, 2 * lanes)
+    return Problems(
+        lines[:basis], lines[basis:columns], lines[columns:totals], lines[totals:],
+        rounding, intercept,
+    )  # fmt: skip
+
+
+class Arithmetic:
+    """Writes operations on the lines of `Problems`, in plain or in double length."""
+
+    def __init__(self, code: Code, problems: Any, lanes: int, *, long: bool) -> None:
+        self.code, self.problems, self.lanes, self.long = code, problems, lanes, long
+        self.size, self.zero = problems.rounding.shape[0], code.splat(0.0, lanes)
+
+    def number(self, value: Value) -> Number:
+        return (value, self.zero)[: 1 + self.long]
+
+    def load(self, lines: Any, line: Any) -> Number:
+        parts = range(1 + self.long)
+        return tuple(lines.load((line, part * self.lanes), self.lanes) for part in parts)
+
+    def store(self, lines: Any, line: Any, number: Number) -> None:
+        for part, value in enumerate(number):
+            lines.store((line, part * self.lanes), value)
+
+    def high(self, lines: Any, line: Any) -> Value:
+        return lines.load((line, 0), self.lanes)
+
+    def __getitem__(self, place: tuple[int, Any]) -> Value:
+        return self.high(self.problems.columns, self.size * place[0] + place[1])
+
+    def __setitem__(self, place: tuple[int, Any], value: Value) -> None:
+        self.problems.columns.store((self.size * place[0] + place[1], 0), value)
+
+    def settled(self, number: Number) -> Number:
+        """Make the high part the rounded number. `plus` needs that of its factors."""
+        return emit_two_sum(self.code, *number) if self.long else number
+
+    def plus(self, total: Number, a: Number, b: Number) -> Number:
+        """Return total + a * b. A factor may lack its low part."""
+        if not self.long:
+            return (self.code.math("fmuladd", a[0], b[0], total[0]),)
+        high, low = emit_add_product(self.code, total[0], total[1], a[0], b[0])
+        for first, second in (a, b), (b, a):
+            if len(second) > 1:
+                low = self.code.math("fmuladd", first[0], second[1], low)
+        return high, low
+
+    def reciprocal(self, number: Number) -> Number:
+        high = 1.0 / number[0]
+        if not self.long:
+            return (high,)
+        product, error = emit_two_product(self.code, high, number[0])
+        return high, ((1.0 - product) - error - high * number[1]) * high
+
+    def larger(self, a: Value, b: Any) -> Value:
+        return self.code.select(a < b, b, a)
+
+
+def _start(on: Arithmetic, recentre: Value | None) -> None:
+    """Copy the sums to the basis. Those in double length can first be centred at no loss."""
+    code, problems = on.code, on.problems
+    long, sums = Arithmetic(code, problems, on.lanes, long=True), problems.sums
+    weight, in_range = long.settled(long.load(sums, 0)), Variable(on.zero + 1.0)
+    with code.loop(0, on.size) as j:
+        row, origin = triangle(j), on[ORIGIN, j]
+        first, square = long.load(sums, row), on.high(sums, row + j)
+        norm_sq = square + origin * (2.0 * first[0] + origin * weight[0])
+        on[NOISE, j] = code.math("sqrt", abs(norm_sq)) * problems.rounding[j]
+        is_fine = (square > SMALLEST_SUM_SQ) | (square.equals(0.0) & first[0].equals(0.0))
+        is_fine &= (square < LARGEST_SUM_SQ) & (norm_sq < math.inf)
+        in_range.value = code.select(is_fine, in_range.value, 0.0)
+        on[SHIFT, j] = origin
+        if recentre is not None:
+            moves = (weight[0] > 0.0) & (recentre & (j > 0))
+            on[PENDING, j] = move = code.select(moves, -(first[0] + first[1]) / weight[0], 0.0)
+            on[SHIFT, j], rest = origin - move, long.settled(long.plus(first, (move,), weight))[0]
+        with code.loop(0, j + 1) as k:
+            entry = long.load(sums, row + k)
+            if recentre is not None:
+                high, low = long.plus(entry, (move,), long.load(sums, triangle(k)))
+                entry = (high + code.math("fmuladd", on[PENDING, k], rest, low),)
+            on.store(problems.basis, row + k, entry)
+        on[_SUM_SQ, j] = abs(on.high(problems.basis, row + j))
+    on.store(problems.totals, IN_RANGE, (in_range.value,))
+    on.store(problems.totals, NOBS, (on.high(sums, triangle(on.size)),))
+
+
+def _eliminate(on: Arithmetic) -> Value:
+    """Turn the products into the basis, left to right. Return where plain digits are enough.
+
+    The rules for rank and loss are those of `orthogonalise`.
+    """
+    code, problems, last = on.code, on.problems, on.size - 1
+    basis, columns, pivot = problems.basis, problems.columns, on.size * PENDING
+    worst, is_enough = Variable(on.zero + 1.0), Variable(on.zero > 0.0)
+    with code.loop(0, on.size) as m:
+        with code.when(m.equals(1)), code.loop(1, on.size) as j:
+            on[SPREAD, j] = on.settled(on.load(basis, triangle(j) + j))[0]
+        row = triangle(m)
+        remainder = on.settled(on.load(basis, row + m))
+        on.store(basis, row + m, on.number(on.zero + 1.0))
+        spread_sq, noise = Variable(on.zero), Variable(on.zero)
+        with code.loop(0, m + 1) as k:
+            entry = on.settled(on.load(basis, row + k))
+            on.store(basis, row + k, entry)
+            on.store(columns, pivot + k, entry)
+            spread_sq.value += entry[0] * (entry[0] * on[_SUM_SQ, k])
+            noise.value += abs(entry[0]) * on[NOISE, k]
+        left = on.larger(remainder[0], 0.0)
+        visible = left if on.long else on.larger(left, spread_sq.value * (1 / UNRESOLVED_LOSS))
+        is_kept = (visible > noise.value * noise.value) & ((m > 0) | problems.intercept)
+        loss = code.select(spread_sq.value > 0.0, spread_sq.value / left, 1.0)
+        with code.when(m.equals(last)):
+            is_resolved = left > _PERFECT * spread_sq.value
+            on.store(problems.totals, RSS, (code.select(is_resolved, left, 0.0),))
+            growth_sq = loss * on.larger(loss, worst.value * on.high(problems.totals, NOBS))
+            is_enough.value = (worst.value <= SMALL_INPUT_LOSS) & (growth_sq <= LARGEST_GROWTH**2)
+        worst.value = code.select(is_kept, on.larger(worst.value, loss), worst.value)
+        inverse = tuple(code.select(is_kept, part, 0.0) for part in on.reciprocal(remainder))
+        on[INVERSE, m], negative = inverse[0], tuple(-part for part in inverse)
+        with code.loop(m + 1, on.size) as j:
+            row = triangle(j)
+            entry = on.settled(on.load(basis, row + m))
+            on.store(columns, pivot + j, entry)
+            on.store(basis, row + m, on.number(on.zero))
+            multiple = on.plus(on.number(on.zero), entry, negative)
+            with code.loop(0, j + 1) as k:
+                total = on.plus(on.load(basis, row + k), multiple, on.load(columns, pivot + k))
+                on.store(basis, row + k, total)
+    return is_enough.value
+
+
+def _conclude(on: Arithmetic) -> None:
+    """Find the coefficients, their errors and the statistics from the basis."""
+    code, problems, last = on.code, on.problems, on.size - 1
+    basis, totals, rank = problems.basis, problems.totals, Variable(on.zero)
+    with code.loop(0, on.size) as j:
+        row, inverse = triangle(j), code.select(j < last, on[INVERSE, j], 0.0)
+        lead = [Variable(part) for part in on.load(basis, row)]  # of the unshifted constant
+        on[VARIANCE, j] = on.zero
+        with code.loop(1, j + 1) as k:
+            entry = on.load(basis, row + k)
+            parts = on.plus(tuple(part.value for part in lead), entry, (-on[SHIFT, k],))
+            for variable, part in zip(lead, parts, strict=True):
+                variable.value = part
+            on[VARIANCE, k] += entry[0] * inverse * entry[0]
+        constant = on.settled(tuple(part.value for part in lead))[0]
+        on[VARIANCE, 0] += constant * inverse * constant
+        on[COEF, 0] = 0.0 - constant
+        rank.value += code.select(inverse > 0.0, 1.0, 0.0)
+    rounding = on[NOISE, last] * (EPSILON / 2 / problems.rounding[last])
+    floor = rounding * rounding + _LONG_ROUNDING * on.high(problems.sums, triangle(on.size) - 1)
+    varies, in_range = on[SPREAD, last] > floor, on.high(totals, IN_RANGE) > 0.0
+    df_resid = on.high(totals, NOBS) - rank.value
+    rss = code.select(varies & (df_resid > 0.0), on.high(totals, RSS), 0.0)
+    sigma = code.select(in_range, code.math("sqrt", rss / df_resid), math.nan)
+    r2 = code.select(varies & in_range, on.larger(1.0 - rss / on[SPREAD, last], 0.0), math.nan)
+    with code.loop(0, last) as j:
+        slope = code.select(varies, 0.0 - on.high(basis, triangle(last) + j), 0.0)
+        is_kept = in_range & (on[INVERSE, j] > 0.0)
+        on[COEF, j] = code.select(is_kept, code.select(j > 0, slope, on[COEF, 0]), math.nan)
+        on[STDERR, j] = code.select(is_kept, sigma * code.math("sqrt", on[VARIANCE, j]), math.nan)
+    ranks = code.select(in_range, rank.value, -1.0)
+    for line, value in (SIGMA, sigma), (R2, r2), (RANK, ranks), (RSS, rss):
+        on.store(totals, line, (value,))
+
+
+@vectorised(types.int64)
+def _solve_plain(code: Code, problems: Any, recentre: Value) -> Value:
+    on = Arithmetic(code, problems, LANES, long=False)
+    _start(on, recentre)
+    is_enough = _eliminate(on)
+    _conclude(on)
+    return code.select(is_enough, 0, code.splat(1) << code.lane_numbers()).fold()
+
+
+@vectorised()
+def _solve_long(code: Code, problems: Any) -> None:
+    on = Arithmetic(code, problems, LANES, long=True)
+    _start(on, None)
+    _eliminate(on)
+    _conclude(on)
+
+
+@vectorised()
+def eliminate_one(code: Code, problems: Any) -> None:
+    """Find the basis of a single problem, in double length."""
+    on = Arithmetic(code, problems, 1, long=True)
+    _start(on, None)
+    _eliminate(on)
+
+
+@vectorised()
+def conclude_one(code: Code, problems: Any) -> None:
+    _conclude(Arithmetic(code, problems, 1, long=True))
+
+
+@inner
+def solve_plain(problems: Problems, are_long: bool) -> int:
+    """Solve in plain arithmetic, and return a bit for each problem that needs more."""
+    return _solve_plain(problems, are_long and problems.intercept)
+
+
+@inner
+def solve_long_sums(problems: Problems) -> None:
+    """Solve problems whose sums are in double length, keeping to that only if one needs it."""
+    if solve_plain(problems, True):
+        _solve_long(problems)
+
+
+@anywhere
+def note_alias(alias: Any, shift: Any, norms: Any, position: int, out: Any) -> None:
+    """Add to `out` a multiple of the combination of [1, predictors] that is zero in a fit's rows.
+
+    `alias` gives it for the shifted columns, up to `position`; `norms` are in proportion to their
+    lengths. `out` lacks the constant's place if there is no intercept. The coefficients that it
+    involves cannot be estimated, nor the prediction of a row on which it is not zero.
+    """
+    first, constant, size = len(shift) - 1 - len(out), alias[0], 0.0
+    for k in range(1, position + 1):
+        constant, size = constant - alias[k] * shift[k], size + abs(alias[k]) * norms[k]
+    for k in range(first, position + 1):
+        entry = alias[k] if k else constant
+        if k == position or abs(entry) * norms[k] > ESTIMABLE * size:
+            out[k - first] += entry / math.sqrt(2.0 + position)  # uneven, so that none cancel
+
+
+@inner
+def record(problems: Problems, lane: int, fits: Fits, line: int) -> None:
+    size, first = len(problems.rounding), 1 - problems.intercept
+    for j in range(fits.coef.shape[1]):
+        fits.coef[line, j] = problems.columns[COEF * size + first + j, lane]
+        fits.stderr[line, j] = problems.columns[STDERR * size + first + j, lane]
+    for j in range(N_STATISTICS):
+        fits.statistics[line, j] = problems.totals[j, lane]
+    columns = problems.columns[:, lane]
+    if problems.totals[NOBS, lane] > problems.totals[RANK, lane] + 2:
+        for j in range(1, size - 1):
+            if columns[VARIANCE * size + j] * columns[SPREAD * size + j] > SUSPECT_VIF:
+                fits.inflated[j] = True
+    for j in fits.dummies:
+        if not columns[INVERSE * size + j] and problems.totals[RANK, lane] > 0:
+            alias, shift = problems.basis[triangle(j) :, lane], columns[SHIFT * size :][:size]
+            note_alias(alias, shift, columns[NOISE * size :], j, fits.aliases[line])

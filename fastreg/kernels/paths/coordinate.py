@@ -1,0 +1,129 @@
+"""What a penalty asks of one coefficient. Every path solver moves and stops by these rules."""
+
+import math
+from typing import NamedTuple
+
+from fastreg.kernels.jit import Matrix, ReadMatrix, ReadVector, Vector, inner, kernel, reduction
+
+EXACT_TOL = 1e-7  # the default for Newton's method
+LEAST_STONE = 1e-6  # of the largest λ; below it, no stepping stones are laid
+WEAK = 1e-5  # a penalty on a unit column that may leave nearly dependent ones undamped
+_ROUNDING = 2e-15
+_NEGLIGIBLE = -230.0  # the logarithm of a coefficient whose powers could overflow
+_MOST_STEPS = 100
+
+
+class Penalty(NamedTuple):
+    """lam * sum(sharp * |b|^power / power + smooth * b^2 / 2), and how closely to solve for it.
+
+    Scores are those of columns and a response of about unit length.
+    """
+
+    sharp: Vector
+    smooth: Vector
+    slack: Vector  # times lam, how far a score may be from its optimum
+    most_slack: float
+    power: float
+    positive: bool
+
+
+@kernel
+def entry_score(weight: float, power: float) -> float:
+    """Return the score beyond which a unit column leaves zero, for a power below 1."""
+    jump = (2 * weight * (1 - power) / power) ** (1 / (2 - power))
+    return jump * (2 - power) / (2 * (1 - power))
+
+
+@inner
+def _bridge_minimum(target: float, weight: float, power: float) -> float:
+    """Minimise (b - target)^2 / 2 + weight * b^power / power, for a positive target."""
+    log_size = math.log(target)
+    if power > 1.0:
+        log_size = min(log_size, math.log(target / weight) / (power - 1.0))
+    elif target <= entry_score(weight, power) * (1.0 + 1e-12):
+        return 0.0
+    # The derivative is convex in log(b), so Newton's method descends to its largest root.
+    for _ in range(_MOST_STEPS):
+        if log_size < _NEGLIGIBLE:
+            return 0.0
+        size, pull = math.exp(log_size), weight * math.exp((power - 1.0) * log_size)
+        step = (size + pull - target) / (size + (power - 1.0) * pull)
+        if not step > 1e-9:
+            return size * (1.0 - step)
+        log_size -= step
+    return math.exp(log_size)
+
+
+@inner
+def best_move(
+    penalty: Penalty, j: int, lam: float, coef: float, score: float, sum_sq: float
+) -> tuple[float, float]:
+    """Return the best value of coefficient j, and its miss: at most 1 if it is optimal enough.
+
+    `score` is its column times the residuals, and `sum_sq` that column's squared length.
+    """
+    target, weight = score + sum_sq * coef, lam * penalty.sharp[j]
+    curvature = sum_sq + lam * penalty.smooth[j]
+    size = max(target, 0.0) if penalty.positive else abs(target)
+    if penalty.power == 1.0 or weight == 0.0:
+        size = max(size - weight, 0.0) / curvature
+    elif size > 0.0:
+        size = _bridge_minimum(size / curvature, weight / curvature, penalty.power)
+    best = math.copysign(size, target) if size > 0.0 and sum_sq > 0.0 else 0.0
+    allowed = min(lam * penalty.slack[j], penalty.most_slack) + _ROUNDING * (1.0 + abs(target))
+    return best, abs(best - coef) * curvature / allowed
+
+
+@kernel
+def onward_ratio(penalty: Penalty, lambdas: ReadVector, k: int) -> float:
+    """Return how far to continue the last stretch of the path, as a guess at solution k.
+
+    A lasso path is straight until a column comes or goes. Zero means that there is no good guess.
+    """
+    if k < 2 or penalty.power < 1.0:
+        return 0.0
+    ratio = (lambdas[k] - lambdas[k - 1]) / (lambdas[k - 1] - lambdas[k - 2])
+    return ratio if 0.0 < ratio <= 1.01 else 0.0
+
+
+@kernel
+def worst_miss(
+    penalty: Penalty, lam: float, coef: ReadVector, score: ReadVector, sum_sq: ReadVector
+) -> float:
+    """Return the largest miss of any coefficient, moving none."""
+    worst = 0.0
+    for j in range(len(coef)):
+        miss = best_move(penalty, j, lam, coef[j], score[j], sum_sq[j])[1]
+        worst = worst if miss <= worst or math.isnan(worst) else miss
+    return worst
+
+
+@reduction
+def count_violations(
+    scores: ReadMatrix, reach: ReadVector, levels: ReadVector, positive: bool, counts: Vector
+) -> None:
+    """Count, for each line, the scores that times their column's reach exceed the line's level."""
+    for k in range(len(scores)):
+        count, level = 0.0, levels[k]
+        for j in range(len(reach)):
+            size = scores[k, j] if positive else abs(scores[k, j])
+            count += 1.0 if size * reach[j] > level else 0.0
+        counts[k] = count
+
+
+@reduction
+def ridge_sums(
+    lines: ReadMatrix, shares: ReadVector, spectrum: ReadMatrix, lambdas: ReadVector, out: Matrix
+) -> None:
+    """For each line t and λ, add up t * effect / d, and then t * t / d.
+
+    `spectrum` holds the effects, and the base and slope of d = base + λ * share * slope.
+    """
+    for i in range(len(lines)):
+        for k in range(len(lambdas)):
+            linear, square, lam = 0.0, 0.0, lambdas[k] * shares[i]
+            for j in range(lines.shape[1]):
+                ratio = lines[i, j] / (spectrum[1, j] + lam * spectrum[2, j])
+                linear += ratio * spectrum[0, j]
+                square += ratio * lines[i, j]
+            out[i, k], out[len(lines) + i, k] = linear, square

@@ -1,0 +1,214 @@
+"""Penalised least squares from cross-products.
+
+Coordinate moves let columns in. Among the columns that are in, the objective is quadratic, so
+Newton's step solves it however correlated they are. Where the kept factor is not exact, as when a
+ridge penalty changes, the steps are those of preconditioned conjugate gradients.
+"""
+
+import math
+from typing import NamedTuple
+
+from fastreg.kernels.jit import Matrix, ReadMatrix, ReadVector, Vector, inner, kernel
+from fastreg.kernels.paths.active_cholesky import (
+    SIZE,
+    WASTED,
+    Support,
+    match_support,
+    solve_support,
+)
+from fastreg.kernels.paths.coordinate import Penalty, best_move, onward_ratio
+from fastreg.kernels.vectors import GROUP, dot, subtract, subtract_lines
+
+N_WORK_LINES = 7
+_BENDS, _DOWNHILL, _DIRECTION, _CHANGE, _DIAGONAL, _SPREAD, _LAST_SCORE = range(N_WORK_LINES)
+_EAGER_ROUNDS, _MOST_ROUNDS = 10, 2000
+_NOISE = 1e-15  # of one cross-product
+_MOST_DAMPED = 1e-9  # the score that damping may hide before it counts as a miss
+_CACHED_COLUMNS = 512  # beyond which the time goes to fetching the cross-products
+
+
+class Iterate(NamedTuple):
+    """A point, which every move keeps true to: score = X'y - gram @ coef."""
+
+    coef: Vector
+    score: Vector
+    work: Matrix  # N_WORK_LINES, each as long as the support's
+
+
+@inner
+def _damping(point: Iterate, j: int) -> float:
+    """Return a ridge as small as rounding, without which a singular matrix may have no minimum."""
+    return _NOISE * math.sqrt(len(point.coef)) * point.work[_DIAGONAL, j]
+
+
+@inner
+def _measure(penalty: Penalty, lam: float, point: Iterate) -> tuple[float, float]:
+    """Return the worst miss among the coefficients that are not zero, and among the others."""
+    inside, outside = 0.0, 0.0
+    for j in range(len(point.coef)):
+        coef = point.coef[j]
+        score = point.score[j] - _damping(point, j) * coef
+        if coef != 0.0 or penalty.power != 1.0 or not abs(score) <= lam * penalty.sharp[j]:
+            miss = best_move(penalty, j, lam, coef, score, point.work[_DIAGONAL, j])[1]
+            if not math.isfinite(miss + score):
+                return math.inf, math.inf
+            if coef != 0.0:
+                inside = max(inside, miss)
+            else:
+                outside = max(outside, miss)
+    return inside, outside
+
+
+@inner
+def _sweep(
+    gram: ReadMatrix, penalty: Penalty, lam: float, least_miss: float, point: Iterate
+) -> None:
+    """Move the coefficients that miss by more than so much; for a lasso, only those at zero."""
+    coef, score = point.coef, point.score
+    for j in range(len(coef)):
+        if penalty.power != 1.0 or (coef[j] == 0.0 and abs(score[j]) > lam * penalty.sharp[j]):
+            best, miss = best_move(penalty, j, lam, coef[j], score[j], point.work[_DIAGONAL, j])
+            if miss > least_miss:
+                subtract(score, best - coef[j], gram[j])
+                coef[j] = best
+
+
+@inner
+def _pull_and_bend(penalty: Penalty, j: int, lam: float, coef: float) -> tuple[float, float]:
+    """Return the penalty's slope, and the curvature of a parabola that stays above it."""
+    pull, bend = math.copysign(lam * penalty.sharp[j], coef), lam * penalty.smooth[j]
+    if penalty.power != 1.0:
+        pull *= abs(coef) ** (penalty.power - 1.0)
+    return pull + bend * coef, bend + (pull / coef if penalty.power > 1.0 else 0.0)
+
+
+@inner
+def _find_change(gram: ReadMatrix, point: Iterate, support: Support) -> None:
+    """Find how the scores change along the direction, reading half of `gram` if that is less."""
+    size, width = support.counts[SIZE], len(point.coef)
+    direction, change = point.work[_DIRECTION, :size], point.work[_CHANGE, :width]
+    spread = point.work[_SPREAD, :width]
+    for j in range(width):
+        change[j] = spread[j] = 0.0
+    if width <= _CACHED_COLUMNS or 3 * size < 2 * width:
+        subtract_lines(change, 0, direction, gram, support.members)
+        return
+    for i in range(size):
+        spread[support.members[i]] += direction[i]
+    for first in range(0, width, GROUP):
+        stop = min(first + GROUP, width)
+        subtract_lines(change, stop, spread[first:stop], gram, support.numbers[first:stop])
+        for j in range(first, stop):
+            change[j] -= dot(spread[first:], gram[j, first:])
+
+
+@inner
+def _follow(gram: ReadMatrix, penalty: Penalty, point: Iterate, support: Support) -> float:
+    """Go downhill along the direction, leaving at zero each coefficient that reaches it.
+
+    Returns the length of the step that the first stretch asked for.
+    """
+    size, members, coef, work = support.counts[SIZE], support.members, point.coef, point.work
+    direction, downhill, bends = work[_DIRECTION, :size], work[_DOWNHILL], work[_BENDS]
+    change, first_length = work[_CHANGE, : len(coef)], 0.0
+    _find_change(gram, point, support)
+    for stretch in range(size):
+        slope, curvature, room, blocker = 0.0, 0.0, math.inf, -1
+        for i in range(size):
+            j, speed = members[i], direction[i]
+            slope += speed * downhill[i]
+            curvature += speed * (bends[j] * speed - change[j])
+            has_corner = penalty.positive or (penalty.power <= 1.0 and penalty.sharp[j] > 0.0)
+            if has_corner and speed * coef[j] < 0.0 and abs(coef[j]) < room * abs(speed):
+                room, blocker = -coef[j] / speed, i
+        length = slope / curvature if curvature > 0.0 else math.inf
+        first_length = first_length if stretch else length
+        step = min(length, room)
+        if not (slope > 0.0 and step < math.inf):
+            break
+        subtract(point.score, -step, change)
+        for i in range(size):
+            j, before = members[i], coef[members[i]]
+            coef[j] += step * direction[i]
+            downhill[i] += step * (change[j] - bends[j] * direction[i])
+            if abs(coef[j]) <= 1e-15 * abs(before):  # it tied with the blocker
+                coef[j] = 0.0
+        if length < room:
+            break
+        coef[members[blocker]] = 0.0
+        for i in range(size):
+            if coef[members[i]] == 0.0 and direction[i] != 0.0:
+                subtract(change, -direction[i], gram[members[i]])
+                direction[i] = 0.0
+    return first_length
+
+
+@inner
+def _minimise(
+    gram: ReadMatrix, penalty: Penalty, lam: float, point: Iterate, support: Support
+) -> float:
+    coef, work, last_fall = point.coef, point.work, 0.0
+    direction, downhill, newton = work[_DIRECTION], work[_DOWNHILL], support.lines[0]
+    for turn in range(_MOST_ROUNDS + 2 * len(coef)):
+        inside, outside = _measure(penalty, lam, point)
+        if not 1.0 < max(inside, outside) < math.inf:
+            return max(inside, outside)
+        # Letting columns in before the others have settled saves steps, but can zigzag.
+        if penalty.power != 1.0 or inside <= (outside if turn < _EAGER_ROUNDS else 1.0):
+            _sweep(gram, penalty, lam, 0.5 * (penalty.power <= 1.0), point)
+            last_fall = 0.0
+        for j in range(len(coef)):
+            if coef[j] != 0.0:
+                pull, bend = _pull_and_bend(penalty, j, lam, coef[j])
+                work[_BENDS, j] = bend + _damping(point, j)
+                work[_CHANGE, j] = point.score[j] - pull - _damping(point, j) * coef[j]
+        if match_support(support, gram, work[_BENDS], coef):
+            last_fall = 0.0
+        size, fall = support.counts[SIZE], 0.0
+        for i in range(size):
+            is_hole = support.inverse[i] == 0.0
+            downhill[i] = newton[i] = 0.0 if is_hole else work[_CHANGE, support.members[i]]
+        solve_support(support)
+        for i in range(size):
+            fall += newton[i] * downhill[i]
+        for i in range(size):
+            direction[i] = newton[i] + (fall / last_fall * direction[i] if last_fall else 0.0)
+        length = _follow(gram, penalty, point, support)
+        if last_fall or abs(length - 1.0) > 1e-3:
+            support.counts[WASTED] += 1
+        last_fall = fall
+    return max(_measure(penalty, lam, point))
+
+
+@inner
+def _carry_on(gram: ReadMatrix, ratio: float, last_coef: ReadVector, point: Iterate) -> None:
+    """Continue the path's last stretch `ratio` times as far, stopping coefficients at zero."""
+    coef, score, last_score = point.coef, point.score, point.work[_LAST_SCORE]
+    for j in range(len(coef)):
+        score[j], last_score[j] = score[j] + ratio * (score[j] - last_score[j]), score[j]
+    for j in range(len(coef) if ratio else 0):
+        guess = coef[j] + ratio * (coef[j] - last_coef[j])
+        coef[j] = guess if guess * coef[j] > 0.0 else 0.0
+        if guess != coef[j]:
+            subtract(score, -guess, gram[j])
+
+
+@kernel
+def trace_gram(
+    gram: ReadMatrix,
+    penalty: Penalty,
+    lambdas: ReadVector,
+    point: Iterate,
+    support: Support,
+    coefs: Matrix,
+    misses: Vector,
+) -> None:
+    """Move the point to the minimum at each λ in turn, and record it with its miss."""
+    for j in range(len(point.coef)):
+        point.work[_DIAGONAL, j] = gram[j, j]
+    for k in range(len(lambdas)):
+        _carry_on(gram, onward_ratio(penalty, lambdas, k), coefs[max(k - 2, 0)], point)
+        misses[k] = _minimise(gram, penalty, lambdas[k], point, support)
+        for j in range(len(point.coef)):
+            coefs[k, j] = point.coef[j]
+            misses[k] = max(misses[k], _damping(point, j) * abs(point.coef[j]) / _MOST_DAMPED)

@@ -1,0 +1,1 @@
+"""Kernels that read blocks of rows, whatever the model."""

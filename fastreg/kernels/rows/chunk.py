@@ -1,0 +1,77 @@
+"""What kernels know of the caller's rows, and the scratch space that they unpack them into."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from fastreg.kernels.jit import Flags, IntMatrix, IntVector, Matrix, Vector, anywhere
+from fastreg.kernels.simd import F64, I64, Code, Value, vectorised
+
+# Storage that kernels read where it lies. A dtype's position here is its code in a table.
+DTYPES = tuple(map(np.dtype, ("f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")))
+
+# A table has a line for each group of equally spaced columns, with strides in bytes.
+ADDRESS, ROW_STRIDE, COLUMN_STRIDE, WIDTH, DTYPE = range(5)
+
+TILE = 4  # columns on each side of a register tile
+BLOCK_ROWS = 256
+BLOCK_LENGTH = BLOCK_ROWS + 8  # the gap keeps columns out of each other's cache sets
+
+# Lines after a block's columns, counted back from its end. A tile's worth is spare for any use.
+KEYS, SCALE, WEIGHT = 1, 2, 3
+SPARE = WEIGHT + TILE
+
+
+class Chunk(NamedTuple):
+    """Rows `start` to `stop` of the data.
+
+    Columns are known by slot: 0 is the constant, the table's columns follow, and the sparse
+    columns begin at the next multiple of `TILE`.
+    """
+
+    table: IntMatrix  # addresses are those of row 0; the last line is the weights, if any
+    start: int
+    stop: int
+    n_dense: int  # with the constant
+    weighted: bool
+    keep: Flags  # for these rows; empty keeps all
+    entry_starts: IntVector  # the sparse columns of these rows in CSR form; empty if none
+    entry_slots: IntVector  # negative for no entry
+    entry_values: Vector
+
+
+class Scratch(NamedTuple):
+    """One thread's working space. It starts as zeros."""
+
+    block: Matrix  # a line of BLOCK_LENGTH for each dense slot, padded to TILE, then SPARE more
+    ahead: IntMatrix  # for each slot, a share of the next block to prefetch: address, step, count
+
+
+@anywhere
+def padded(n_slots: int) -> int:
+    return -(-n_slots // TILE) * TILE
+
+
+def new_scratch(n_dense: int) -> Scratch:
+    size = (padded(n_dense) + SPARE) * BLOCK_LENGTH
+    memory = np.zeros(size + 8)
+    start = -memory.ctypes.data % 64 // 8  # vectors must not straddle cache lines
+    block = memory[start : start + size].reshape(-1, BLOCK_LENGTH)
+    return Scratch(block, np.zeros((n_dense, 3), np.int64))
+
+
+@vectorised(types.UniTuple(types.uint64, 2))
+def entry_span(code: Code, chunk: Any, row: Value) -> tuple[Value, Value]:
+    """Return where the entries of a row, counted from the chunk's start, begin and end."""
+    return chunk.entry_starts[row], chunk.entry_starts[row + 1]
+
+
+@vectorised(types.Tuple((types.uint64, types.float64)))
+def entry_at(code: Code, chunk: Any, at: Value) -> tuple[Value, Value]:
+    """Return an entry's slot and value. Where there is none, they are the constant's and zero."""
+    slot = chunk.entry_slots[at]
+    mask = (slot >= 0).cast("sext", I64)
+    return slot & mask, (chunk.entry_values[at].cast("bitcast", I64) & mask).cast("bitcast", F64)

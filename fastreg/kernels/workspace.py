@@ -1,0 +1,49 @@
+"""Arrays laid out in one workspace, so that compiled callers need allocate nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+from numba.np.arrayobj import populate_array
+
+from fastreg.kernels.jit import anywhere
+from fastreg.kernels.simd import Code, Value, vectorised
+
+LINE = 8  # floats in a cache line; a workspace has one to spare, for alignment
+
+
+@anywhere
+def whole_lines(length: int) -> int:
+    return (length + LINE - 1) // LINE * LINE
+
+
+@anywhere
+def first_line(work: Any) -> int:
+    """Return the address of the workspace's first whole cache line."""
+    return 8 * whole_lines((types.int64(work.ctypes.data) + 7) // 8)
+
+
+def _matrix_maker(element: Any) -> Callable[..., Any]:
+    kind = types.Array(element, 2, "C")
+
+    def matrix_at(code: Code, address: Value, n_lines: Value, length: Value) -> Value:
+        array = code.context.make_array(kind)(code.context, code.builder)
+        item = code.value(element.bitwidth // 8 if element != types.boolean else 1)
+        populate_array(
+            array,
+            data=code.builder.inttoptr(address.ir, array.data.type),
+            shape=cgutils.pack_array(code.builder, [n_lines.ir, length.ir]),
+            strides=cgutils.pack_array(code.builder, [(length * item).ir, item.ir]),
+            itemsize=item.ir,
+            meminfo=None,
+        )
+        return Value(code, array._getvalue())
+
+    return vectorised(kind)(matrix_at)
+
+
+floats_at, integers_at, flags_at = map(_matrix_maker, (types.float64, types.int64, types.boolean))
+codes_at = _matrix_maker(types.int32)

@@ -1,0 +1,1 @@
+"""Least squares, Cholesky factors and ridges from a summary of the rows."""

@@ -1,0 +1,1 @@
+"""Least squares: one response or several, by group and by window."""

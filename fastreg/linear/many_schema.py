@@ -1,0 +1,145 @@
+"""Fits by group and by window in a file."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
+
+import numpy as np
+
+from fastreg.core.fields import Field, Json, floats, label
+from fastreg.core.saved_parts import read_setting, write_setting
+from fastreg.data.keys import own_keys
+from fastreg.data.levels import plain_level
+from fastreg.data.parts import Array
+from fastreg.kernels.ols.ols_batched import NOBS, R2, RANK, SIGMA, Fits
+from fastreg.linear.grouped import GroupedFit, GroupedState
+from fastreg.linear.many import ManyFits
+from fastreg.linear.rolling import RollingFit, RollingState
+
+_STATISTICS = [SIGMA, R2, NOBS, RANK]
+_KEY_TYPES = frozenset(
+    {"object", "bool", "float16", "float32", "float64"}
+    | {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
+)
+_NUMPY_TIME = re.compile(r"(datetime|timedelta)64\[\d{0,9}[a-zA-Z]{1,2}\]")
+# A zone is only ever a name or an offset: pandas would open a path after "dateutil/".
+_SPELT = re.compile(
+    r"date|(datetime|timedelta)64\[[mun]?s(, [A-Z][\w/+:-]*)?\]|period\[[\w-]+\]", re.ASCII
+)
+
+
+def _write_fits(fit: ManyFits) -> Json:
+    lines = {
+        "coef": floats(fit._fits.coef),
+        "stderr": floats(fit._fits.stderr),
+        "aliases": floats(fit._fits.aliases) if fit._has_absent_levels else None,
+        "statistics": floats(fit._fits.statistics[:, _STATISTICS]),
+    }
+    return write_setting(fit._design, fit._options, fit._sample) | lines
+
+
+def _read_fits(fit: Field) -> tuple[Any, ...]:
+    design, options, sample = read_setting(fit)
+    written, width = fit["statistics"].floats(-1, len(_STATISTICS)), len(design.names)
+    statistics = written.take(np.argsort(_STATISTICS), axis=1)
+    nobs, rank = statistics[:, NOBS], statistics[:, RANK]
+    are_counts = (nobs >= 0) & (nobs <= sample.n_rows) & (rank >= -1) & (rank <= width)
+    fit["statistics"].require(width and len(nobs) and are_counts.all(), "those of one or more fits")
+    coef, stderr = (fit[name].floats(len(nobs), width) for name in ("coef", "stderr"))
+    aliases = (
+        fit["aliases"].finite(len(nobs), width) if fit["aliases"] else np.zeros((len(nobs), 0))
+    )
+    return (
+        design,
+        options,
+        sample,
+        Fits(coef, stderr, statistics, aliases, np.zeros(0, np.int64), np.zeros(0, bool)),
+    )
+
+
+def _spellings(keys: Array) -> list[Any]:
+    """Return keys as numbers, or as text from which pandas makes them again."""
+
+    def spelling(key: Any) -> Any:
+        if isinstance(key, timedelta):
+            import pandas as pd
+
+            return str(pd.Timedelta(key))
+        is_zoned = isinstance(key, datetime) and key.tzinfo is not None
+        level = plain_level(key.astimezone(UTC) if is_zoned else key)
+        return str(level) if isinstance(level, str) else level
+
+    return list(map(spelling, own_keys(keys)))
+
+
+def _write_keys(keys: Array) -> Json:
+    if keys.dtype.type is np.longdouble:
+        keys = keys.astype(float)
+    if keys.dtype == object:
+        labels = _spellings(keys)
+        return {"type": _type_of(keys, labels), "labels": list(map(label, labels))}
+    values = keys.astype(np.int64) if keys.dtype.kind in "Mm" else keys
+    return {"type": keys.dtype.name, "labels": list(map(label, values.tolist()))}
+
+
+def _type_of(keys: Array, labels: list[Any]) -> str | None:
+    """Name any type by which objects other than text come back from their labels."""
+    if not isinstance(labels[0], str) or isinstance(keys[0], str):
+        return None
+    import pandas as pd
+
+    name = "date" if type(keys[0]) is date else str(pd.Index(keys.tolist()).dtype)
+    with suppress(ValueError, TypeError):
+        if _SPELT.fullmatch(name):
+            return name if _spellings(_objects(labels, name)) == labels else None
+    return None
+
+
+def _objects(labels: list[Any], name: str) -> Array:
+    if name == "date":
+        return np.array(list(map(date.fromisoformat, labels)), object)
+    import pandas as pd
+
+    return np.asarray(pd.Index(labels, dtype=name), object)
+
+
+def write_grouped(fit: GroupedFit) -> Json:
+    keys = list(map(_write_keys, fit._state.keys))
+    return _write_fits(fit) | {"by": list(fit._state.by), "keys": keys}
+
+
+def _read_keys(field: Field, count: int) -> Array:
+    labels = [item.label() for item in field["labels"].items(count)]
+    name = field["type"].text() if field["type"] else "object"
+    is_time = _NUMPY_TIME.fullmatch(name)
+    field["type"].require(name in _KEY_TYPES or is_time or _SPELT.fullmatch(name), "a type of key")
+    with suppress(ArithmeticError, ValueError, TypeError, KeyError), np.errstate(over="raise"):
+        if name in _KEY_TYPES:
+            found = (keys := np.array(labels, name)).tolist()
+        elif is_time and isinstance(labels[0], int):
+            keys = np.array(labels, np.int64).view(name)
+            found = keys[~np.isnat(keys)].astype(np.int64).tolist()
+        else:
+            found = _spellings(keys := _objects(labels, name))
+        if found == labels:
+            return keys
+    raise field["labels"].error(f"of the type {name}")
+
+
+def read_grouped(fit: Field) -> GroupedFit:
+    shared, by = _read_fits(fit), fit["by"].texts()
+    keys = tuple(_read_keys(field, len(shared[-1].coef)) for field in fit["keys"])
+    fit["keys"].require(keys and len(by) in (0, len(keys)), "a list for each variable")
+    return GroupedFit(GroupedState(*shared, by=by, keys=keys))  # type: ignore[misc]
+
+
+def write_rolling(fit: RollingFit) -> Json:
+    return _write_fits(fit) | {"window": fit.window, "min_periods": fit._state.min_periods}
+
+
+def read_rolling(fit: Field) -> RollingFit:
+    counts = (fit[name].whole(1) if fit[name] else None for name in ("window", "min_periods"))
+    return RollingFit(RollingState(*_read_fits(fit), *counts))

@@ -1,0 +1,438 @@
+"""Least squares with several responses."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastreg.arguments import is_whole
+from fastreg.core.document import Document, Table, number, p_value
+from fastreg.core.fit import Fit, predict_chunks
+from fastreg.core.inputs import Inputs, open_source, response_width, settle_options
+from fastreg.core.records import TestResult
+from fastreg.core.training import Data, Sample, Training, check_moments, checked_moments
+from fastreg.data.arrays import ArrayDesign, ArraySource
+from fastreg.data.design import Design, Source
+from fastreg.data.moments import Moments
+from fastreg.data.parts import Floats
+from fastreg.data.rows import Rows
+from fastreg.data.streams import as_stream, refuse_streams
+from fastreg.exceptions import OTHER_ROWS
+from fastreg.inference.estimates import TTests, f_tail, from_state_field, table
+from fastreg.inference.summary import dropped_lines
+from fastreg.kernels.ols.orthogonalise import EPSILON
+from fastreg.lazy import freeze, lazy
+from fastreg.linear.response_panels import (
+    Cross,
+    Panel,
+    Responses,
+    Solutions,
+    cross_products,
+    for_panels,
+    has_several_columns,
+    moments_of,
+    solve_responses,
+    summarise_responses,
+)
+from fastreg.linear.result import (
+    LinearFit,
+    LinearState,
+    from_state,
+    from_state_lazily,
+    log_likelihood,
+)
+from fastreg.passes.checksum import check_unchanged
+from fastreg.passes.products import moments_about
+from fastreg.passes.rowwise import evaluate
+from fastreg.passes.screen import NotFiniteError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SAME = 1e-10  # of two products, relative to the lengths in them
+
+
+@dataclass(frozen=True)
+class MultiResponseState:
+    """All that the fit knows, apart from its rows."""
+
+    shared: LinearState  # the fit to a response of zeros
+    responses: tuple[str, ...]
+    cross: Cross
+    solutions: Solutions
+
+
+def open_responses(inputs: Inputs) -> tuple[Source, str]:
+    """Like `open_source`, but the source is a `Responses` if there are several."""
+    X, y = inputs.X, inputs.y
+    if (stream := as_stream(inputs.table)) is not None:
+        source, missing = open_source(inputs, streams=True)
+        if response_width(source) > 1:
+            stream.refuse("A fit of several responses")
+        return source, missing
+    if isinstance(X, str) or not has_several_columns(y):
+        source, missing = open_source(inputs)
+        return _with_responses(source) if response_width(source) > 1 else source, missing
+    missing = settle_options(inputs)
+    return Responses.of_table(ArraySource(X, None, bool(inputs.intercept)), y), missing
+
+
+def _with_responses(source: Any) -> Responses:
+    names, columns = zip(*source.split_response(), strict=True)
+    return Responses(source, names, list(columns))
+
+
+def _design_for(design: Any, index: int, name: str) -> Design:
+    if isinstance(design, ArrayDesign):
+        return replace(design, response=name)
+    return design.for_response(index)
+
+
+def summarised(
+    responses: Responses, design: Design, rows: Rows
+) -> tuple[list[Panel], tuple[Moments, Cross]]:
+    """Make the first pass, and refuse responses of a size that one alone would be refused for."""
+    moments, panels = checked_moments(design, rows), responses.panels(rows)
+    cross = summarise_responses(panels, moments, design.intercept)
+    sum_sq = cross.products[:, -1]
+    varies = cross.products.any(axis=1) | (cross.shift != 0) & (abs(cross.shift) < 1e-140)
+    for index in {int(sum_sq.argmax()), int(np.where(varies, sum_sq, np.inf).argmin())}:
+        own = _design_for(design, index, responses.names[index])
+        check_moments(own, moments_of(index, moments, cross))
+    return panels, (moments, cross)
+
+
+def fit_responses(data: Data, solver: str) -> MultiResponseFit:
+    responses: Any = data.source
+    training, (panels, summary) = data.first_pass(lambda *bound: summarised(responses, *bound))
+    design, rows, (moments, cross) = training.design, training.rows, summary
+    solution, solutions = solve_responses(
+        responses, rows, panels, summary, design.intercept, solver
+    )
+    shared = LinearState(design, data.options, Sample.of(rows), solver, moments, solution)
+    state = MultiResponseState(shared, responses.names, cross, solutions)
+    fit = MultiResponseFit(state, training, panels)
+    fit._shared._warn()
+    return fit
+
+
+class MultiResponseFit(TTests, Fit):
+    """Least-squares fits of several responses to the same predictors, made by `lm`.
+
+    Results have a last axis for the responses. `fit[index]` or `fit[name]` is one's `LinearFit`.
+    """
+
+    _state: MultiResponseState
+    _panels: list[Panel]
+    _design, _options = from_state_field("shared.design"), from_state_field("shared.options")
+    _sample, _solutions = from_state_field("shared.sample"), from_state_field("solutions")
+
+    def __init__(
+        self,
+        state: MultiResponseState,
+        training: Training | None = None,
+        panels: list[Panel] | None = None,
+    ) -> None:
+        self.__dict__.update(_state=state, _training=training, _panels=panels)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MultiResponseFit, (self._state,)
+
+    @lazy
+    def _shared(self) -> LinearFit:
+        return from_state(self._state.shared)
+
+    @property
+    def _shift(self) -> Floats:
+        return self._shared._shift
+
+    @property
+    def responses(self) -> tuple[str, ...]:
+        """The responses' names."""
+        return self._state.responses
+
+    def __len__(self) -> int:
+        return len(self.responses)
+
+    def __iter__(self) -> Iterator[LinearFit]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, response: int | str) -> LinearFit:
+        """Return one response's fit, on the rows that all of them used."""
+        state, index = self._state, self._index_of(response)
+        moments = moments_of(index, state.shared.moments, state.cross)
+        own = replace(
+            state.shared,
+            design=_design_for(self._design, index, self.responses[index]),
+            moments=moments,
+            solution=state.solutions.of(index, state.shared.solution, moments.shift),
+        )
+        return from_state_lazily(own, lambda: self._training_of(index, own))
+
+    @lazy
+    def _places(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.responses)}
+
+    def _index_of(self, response: Any) -> int:
+        if isinstance(response, str):
+            if response not in self._places:
+                close = get_close_matches(response, self.responses[:10_000], 1) or self.responses
+                raise KeyError(f"There is no response {response!r}; one is named {close[0]!r}.")
+            return self._places[response]
+        if not is_whole(response):
+            raise TypeError(f"Choose a response by its position or its name, not {response!r}.")
+        if not -len(self) <= int(response) < len(self):
+            raise IndexError(f"There is no response {response}; the fit has {len(self):,}.")
+        return int(response) % len(self)
+
+    def _training_of(self, index: int, own: LinearState) -> Training | None:
+        if (training := self._training) is None:
+            return None
+        training.rows.check_readable()
+        responses: Any = training.data.source
+        if isinstance(own.design, ArrayDesign):
+            source = responses.source.with_response(responses.column(index), own.design)
+        else:
+            source = own.design.read(responses.frame, training=True)
+        data = training.data.with_source(source)
+        rows = data.bind(training.rows.keep)[1]
+        is_same = False
+        with suppress(NotFiniteError):
+            is_same = own.moments.matches(moments_about(rows, own.moments.shift))
+        if not is_same:  # the hash, which costs a whole panel, has the last word
+            check_unchanged(self._panels[index // self._panels[0].width].rows)
+        return Training(data, own.design, rows)
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used: complete in every response, and of positive weight."""
+        return self._shared.nobs
+
+    @property
+    def rank(self) -> int:
+        """The number of coefficients that are not aliased."""
+        return self._shared.rank
+
+    @property
+    def df_resid(self) -> int:
+        """The residual degrees of freedom."""
+        return self._shared.df_resid
+
+    def _by_name(self, by_position: Floats) -> Floats:
+        kept = self._state.shared.solution.kept
+        return np.where(kept[:, None], by_position, np.nan)[not self.intercept :]
+
+    @lazy
+    def coef(self) -> Floats:
+        """A row for each of `names`, and a column for each response."""
+        return self._by_name(self._solutions.coef.T)
+
+    @lazy
+    def stderr(self) -> Floats:
+        """The standard errors, aligned with `coef`."""
+        lengths = np.sqrt((self._shared._loadings() ** 2).sum(axis=0))
+        return self._by_name(np.outer(lengths, self.sigma))
+
+    @property
+    def _t_df(self) -> int:
+        return self.df_resid
+
+    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+        """Return the coefficients with their errors, tests and intervals, by response and name."""
+        import pandas as pd
+
+        columns = self._tidy_columns(level)
+        index = pd.MultiIndex.from_product([self.responses, self.names], names=["response", "name"])
+        return table({name: values.T.ravel() for name, values in columns.items()}).set_axis(index)
+
+    @lazy
+    def deviance(self) -> Floats:
+        """The weighted residual sums of squares."""
+        return self._solutions.rss * bool(self.df_resid)
+
+    @lazy
+    def sigma(self) -> Floats:
+        """The residual standard error."""
+        return np.sqrt(self.deviance / (self.df_resid or np.nan))
+
+    @lazy
+    def _sums_of_squares(self) -> Floats:
+        """The explained and the total ones; NaN where a response varies only by rounding."""
+        cross, weight = self._state.cross, self._state.shared.moments.total_weight
+        explained = (self._solutions.effects[:, self.intercept :] ** 2).sum(axis=1)
+        total = explained + self.deviance
+        means = cross.shift + cross.products[:, 0] / weight
+        is_constant = np.sqrt(total) <= EPSILON * abs(means) * math.sqrt(weight) / 2
+        return np.where(is_constant, np.nan, [explained, total])
+
+    @lazy
+    def r2(self) -> Floats:
+        """The share of variation explained."""
+        return self._sums_of_squares[0] / self._sums_of_squares[1]
+
+    @lazy
+    def adj_r2(self) -> Floats:
+        """R², adjusted for the degrees of freedom."""
+        return 1 - self.sigma**2 * (self.nobs - self.intercept) / self._sums_of_squares[1]
+
+    @lazy
+    def loglik(self) -> Floats:
+        """Each response's own; like `aic` and `bic`, it ignores their correlation."""
+        return log_likelihood(self.deviance, self._state.shared.moments)
+
+    @lazy
+    def aic(self) -> Floats:
+        """Akaike's criterion."""
+        return 2 * (self.rank + 1) - 2 * self.loglik
+
+    @lazy
+    def bic(self) -> Floats:
+        """Schwarz's Bayesian criterion."""
+        return math.log(self.nobs) * (self.rank + 1) - 2 * self.loglik
+
+    @lazy
+    def f_test(self) -> TestResult:
+        """Each response's test of all coefficients but the intercept."""
+        df = self.rank - self.intercept, self.df_resid
+        with np.errstate(divide="ignore", invalid="ignore"):
+            statistic = self._sums_of_squares[0] / (df[0] or np.nan) / self.sigma**2
+        pvalue = f_tail(statistic, *df)
+        freeze(statistic)
+        freeze(pvalue)
+        return TestResult(statistic, pvalue, df)
+
+    def _predict_rows(self, rows: Rows, new: Data | None = None) -> Floats:
+        offset = self._shared._linear_predictor(rows, new)  # which also checks new rows
+        directions = -self._solutions.residual_directions
+        directions[:, 0] += self._state.cross.shift
+        directions[:, -1] = 0.0
+        result = evaluate(rows, self._state.shared.solution.shift, directions)
+        if rows.offset is not None:
+            result += offset
+        return result.T
+
+    @lazy
+    def fitted(self) -> Floats:
+        """A row for each input row, NaN where it was dropped."""
+        return self._predict_rows(self._rows_for("fitted").rows)
+
+    @lazy
+    def residuals(self) -> Floats:
+        """The unweighted residuals of each input row, NaN where it was dropped."""
+        result = np.empty((len(self), self._rows_for("residuals").rows.n_rows))
+
+        def fill(panel: Panel) -> None:
+            leading = self._solutions.residual_directions[panel.chosen, :-1]
+            directions = np.hstack([leading, np.eye(panel.width)])
+            result[panel.chosen] = evaluate(panel.rows, self._shift_of(panel), directions)
+
+        for_panels(self._panels, fill)
+        return result.T
+
+    def _shift_of(self, panel: Panel) -> Floats:
+        state = self._state
+        return np.append(state.shared.moments.shift[:-1], state.cross.shift[panel.chosen])
+
+    def predict(self, new: Any, *, offset: Any = None) -> Floats:
+        """Return a row for each row of `new`, and a column for each response."""
+        if (stream := as_stream(new)) is not None:
+            return predict_chunks(self, "predict", stream, {"offset": offset})
+        data = self._new_data(new, offset)
+        return self._predict_rows(data.bind()[1], data)
+
+    def with_data(
+        self, data: Any, y: Any = None, *, weights: Any = None, offset: Any = None
+    ) -> MultiResponseFit:
+        """Return the fit with its training rows restored, after checking that they are the same.
+
+        Pass the data, or X and Y, and any weights or offset that were given as vectors.
+        """
+        refuse_streams("A fit of several responses", data)
+        state, options, known = self._state, self._options, self._state.shared.moments
+        if isinstance(self._design, ArrayDesign) and y is not None:
+            responses = Responses.of_table(self._design.read(data), y)
+        else:
+            responses = _with_responses(self._design.read(data, y, training=True))
+        if len(responses.names) != len(self):
+            raise ValueError(f"y has {len(responses.names):,} columns; the fit has {len(self):,}.")
+
+        def read(_: Design, rows: Rows) -> tuple[list[Panel], Moments, Floats]:
+            moments, panels = moments_about(rows, known.shift), responses.panels(rows)
+            parts = for_panels(panels, lambda panel: cross_products(panel, self._shift_of(panel)))
+            return panels, moments, np.vstack(parts)
+
+        vectors = options.recall("weights", weights), options.recall("offset", offset)
+        given = Data(responses, *vectors, options.missing, options.threads).about(self._shift)
+        training, (panels, moments, products) = given.first_pass(read)
+        lengths = np.sqrt(state.cross.products[:, -1:])
+        scales = lengths * np.sqrt(known.products.diagonal())
+        scales[:, -1:] = lengths**2
+        if not (
+            known.matches(moments)
+            and (abs(products - state.cross.products) <= _SAME * scales).all()
+        ):
+            raise ValueError(OTHER_ROWS)
+        shared = replace(state.shared, sample=Sample.of(training.rows))
+        return MultiResponseFit(replace(state, shared=shared), training, panels)
+
+    def summary(self) -> Document:
+        """Return the coefficients, and how well each response is fitted."""
+        test: Any = self.f_test
+        measures = self.sigma, self.r2, self.adj_r2, test.statistic, test.pvalue
+        return responses_summary(self._brief(), self.responses, measures, test.df, self.n_dropped)
+
+    def _brief(self) -> Document:
+        heading = f"Least squares, {len(self):,} responses: {self.formula}"
+        return responses_brief(heading, self.names, self.responses, self.coef)
+
+    def _refit(self, training: Training) -> None:
+        raise TypeError("This fit has several responses; validate one, such as fit[0].")
+
+
+_MOST_COLUMNS, _MOST_ROWS = 6, 40
+
+
+def _more(count: int, most: int, what: str) -> list[str]:
+    return [f"... and {count - most:,} more {what}"] * (count > most)
+
+
+def responses_brief(
+    heading: str, names: Sequence[str], responses: Sequence[str], coef: Floats
+) -> Document:
+    """Return the first coefficients of the first responses."""
+    shown = zip(names, coef[:_MOST_ROWS, :_MOST_COLUMNS].tolist(), strict=False)
+    rows = [(name, *(number(value, 5) for value in line)) for name, line in shown]
+    more = _more(len(names), _MOST_ROWS, "rows") + _more(len(responses), _MOST_COLUMNS, "responses")
+    return Document([[heading], [Table(("", *responses[:_MOST_COLUMNS]), rows), *more]])
+
+
+def responses_summary(
+    brief: Document,
+    responses: Sequence[str],
+    measures: Sequence[Floats],
+    df: tuple[int, int],
+    n_dropped: int,
+) -> Document:
+    """`measures` are sigma, R², adjusted R², F and its p-value."""
+    columns = (values[:_MOST_ROWS].tolist() for values in measures)
+    rows = [
+        (name, *map(number, values), p_value(p))
+        for name, *values, p in zip(responses, *columns, strict=False)
+    ]
+    header = ("", "Residual SE", "R-squared", "Adjusted", "F value", "Pr(>F)")
+    footer = [
+        f"Degrees of freedom: {df[0]} and {df[1]}",
+        *dropped_lines(n_dropped),
+        f"One response's whole table: fit[{responses[0]!r}].summary()",
+    ]
+    measured: list[str | Table] = [
+        Table(header, rows),
+        *_more(len(responses), _MOST_ROWS, "responses"),
+    ]
+    return Document([*brief.sections, measured, footer])

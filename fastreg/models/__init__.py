@@ -1,1 +1,0 @@
-"""Validate, solve, and wrap the answer in a frozen result."""

@@ -1,1 +1,0 @@
-"""What connects a fit to its diagnostics."""

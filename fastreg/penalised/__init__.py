@@ -1,0 +1,1 @@
+"""Lasso, ridge, elastic-net and bridge paths."""

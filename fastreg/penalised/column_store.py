@@ -1,0 +1,325 @@
+"""A design column by column, for models with too many columns for a summary.
+
+An array is used where it lies, and a sparse matrix stays sparse. Columns are numbered without the
+constant, and only complete rows are present.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.parts import Array, Coded, Dense, Floats, Integers, Part, Sparse, Values, take
+from fastreg.data.rows import Rows
+from fastreg.kernels.ols.orthogonalise import SMALLEST_SUM_SQ
+from fastreg.kernels.paths.active_cholesky import aligned_lines
+from fastreg.kernels.paths.column_products import (
+    N_COLUMNS,
+    N_VECTORS,
+    add_dense_products,
+    set_sparse_products,
+)
+from fastreg.kernels.paths.descent import Compressed
+from fastreg.passes.blas import matmul, one_blas_thread
+from fastreg.passes.screen import NotFiniteError
+from fastreg.passes.threads import run_in_order
+
+_DENSE_FROM = 0.15  # the share of non-zeros
+_WIDE = 2000  # columns, from which a block of rows no longer fits in cache
+_FAR = 1e4  # how many spreads from zero a column may lie before it is shifted
+_PANEL_VALUES, _LARGEST_PANEL, _PANELS = 2**18, 2**20, 16
+
+
+class ColumnStore:
+    """The predictors, each less its `shift`, which is zero unless that would cost digits."""
+
+    def __init__(self, matrix: Any, shift: Floats, threads: int) -> None:
+        self.matrix, self.shift, self.threads = matrix, shift, threads
+        self.n_rows, self.width = matrix.shape
+        self.is_sparse = not isinstance(matrix, np.ndarray)
+
+    def lines(self, columns: Integers) -> Floats:
+        """Return some columns, as the lines of a new array."""
+        if self.is_sparse:
+            return self.matrix[:, columns].T.toarray().astype(float, copy=False)
+        matrix = self.matrix
+        lines = matrix.take(columns, 1).T if matrix.flags.c_contiguous else matrix.T[columns]
+        return np.subtract(lines, self.shift[columns, None], dtype=float, order="C")
+
+    def _for_panels(
+        self, work: Callable[[slice], Any], merge: Callable[[Any], Any], fewest: int = 64
+    ) -> None:
+        """Call `work` on ranges of columns, and `merge` on its results in order."""
+
+        def run(parts: Iterator[slice]) -> Any:
+            with np.errstate(over="ignore", invalid="ignore"):
+                return work(next(parts, slice(0, 0)))
+
+        values = min(max(self.matrix.size / _PANELS, _PANEL_VALUES), _LARGEST_PANEL)
+        step = max(int(values * self.width / (self.matrix.size + 1)), fewest)
+        step = -(-self.width // (-(-self.width // step) or 1)) or 1  # as many panels, of one size
+        tasks = [[slice(j, min(j + step, self.width))] for j in range(0, self.width, step)]
+        with one_blas_thread():
+            run_in_order(tasks, run, merge, self.threads)
+
+    def _panel(self, part: slice) -> Floats:
+        panel = self.matrix[:, part]
+        if self.shift[part].any() or panel.dtype != float or 8 not in panel.strides:
+            return np.subtract(panel, self.shift[part], dtype=float)
+        return panel
+
+    def products(self, lines: Floats, *, squared: bool = False) -> Floats:
+        """Return each line times each column, or times its squares."""
+        result, groups = np.empty((len(lines), self.width)), []
+        if self.is_sparse or 1 < len(lines) <= N_VECTORS:  # BLAS spends its time on packing
+            for first in range(0, len(lines), N_VECTORS):
+                some = lines[first : first + N_VECTORS]
+                vectors = aligned_lines(self.n_rows, N_VECTORS)
+                vectors[:, : len(some)] = some.T
+                groups.append((vectors, result[first : first + N_VECTORS]))
+
+        def work(part: slice) -> None:
+            if self.is_sparse:
+                starts = self.matrix.indptr[part.start : part.stop + 1].astype(np.int64)
+                entries = slice(starts[0], starts[-1])
+                values, starts = self.matrix.data[entries], starts - starts[0]
+                rows = self.matrix.indices[entries].astype(np.int32, copy=False).view(np.uint32)
+            else:
+                values = self._panel(part)
+            values, width = values * values if squared else values, part.stop - part.start
+            if not groups:
+                np.matmul(lines, values, out=result[:, part])
+            for vectors, out in groups:
+                sums = aligned_lines(width + N_COLUMNS, N_VECTORS)
+                if self.is_sparse:
+                    set_sparse_products(values, starts, rows, vectors, sums)
+                else:
+                    table = np.array([values.ctypes.data, *values.strides, width, 0], np.int64)
+                    add_dense_products(table, vectors, sums)
+                out[:, part] = sums.T[: len(out), :width]
+
+        self._for_panels(work, lambda _: None)
+        return result
+
+    def moments(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Return the columns' means and variances for each line of weights, which sums to 1."""
+        with np.errstate(over="ignore"):
+            means, squares = self.products(weights), self.products(weights, squared=True)
+        if not np.isfinite(squares).all():
+            raise NotFiniteError
+        if (is_tiny := (squares < SMALLEST_SUM_SQ) & (means != 0)).any():
+            raise ValueError(
+                f"The values of column {is_tiny.any(axis=0).argmax()} (counting from 0) are too "
+                "small to square: their spread must be above about 1e-140. Rescale them."
+            )
+        variances = squares - means**2
+        step = max(_PANEL_VALUES // self.n_rows, 1)
+        for line, mean, variance, square in zip(weights, means, variances, squares, strict=True):
+            cancelled = np.flatnonzero(variance * _FAR < square)
+            for first in range(0, len(cancelled), step):
+                columns = cancelled[first : first + step]
+                mean[columns], variance[columns] = mean_and_variance(self.lines(columns), line)
+        return means, variances
+
+    def kernel(self, centres: Floats, scales: Floats) -> Floats:
+        """Return the products of the rows, with each column scaled.
+
+        Centring only keeps digits: a sparse matrix is left as it is.
+        """
+        if self.is_sparse:
+            scaled = self.matrix.multiply(scales).tocsr()
+            return (scaled @ scaled.T).toarray()
+        total = np.zeros((self.n_rows, self.n_rows))
+
+        def work(part: slice) -> Floats:
+            scaled = self._panel(part) - centres[part]
+            if (scales[part] != 1).any():
+                scaled *= scales[part]
+            return scaled @ scaled.T
+
+        self._for_panels(work, lambda part: np.add(total, part, out=total), 2 * self.n_rows)
+        return total
+
+
+def mean_and_variance(lines: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Take two passes over each line, from a value of it, so that a constant has no variance."""
+    origins = lines[:, weights.argmax()]
+    deviations = lines - origins[:, None]
+    leads = matmul(deviations, weights)
+    return origins + leads, matmul((deviations - leads[:, None]) ** 2, weights)
+
+
+class ChosenColumns:
+    """Some columns of a store, less `centres` and times `scales`."""
+
+    def __init__(self, store: ColumnStore, columns: Integers, centres: Floats, scales: Floats):
+        self._centres, self._scales = centres[columns], scales[columns]
+        if store.is_sparse:
+            self._lines = store.matrix[:, columns].T
+        else:
+            self._lines = store.lines(columns)
+            self._lines -= self._centres[:, None]
+            self._centres = np.zeros(len(columns))
+
+    def combine(self, coefs: Floats) -> Floats:
+        """Return each line of coefficients times the columns."""
+        coefs = coefs * self._scales
+        return matmul(coefs, self._lines) - matmul(coefs, self._centres)[:, None]
+
+    def gram(self, weights: Floats) -> Floats:
+        """Return the cross-products, for the weights whose means the centres are."""
+        if isinstance(self._lines, np.ndarray):
+            products = matmul(self._lines * weights, self._lines.T)
+        else:
+            products = (self._lines.multiply(weights) @ self._lines.T).toarray()
+        return (products - np.outer(self._centres, self._centres)) * np.outer(*[self._scales] * 2)
+
+    def compressed(self, weights: Floats) -> Compressed:
+        """Prepare for coordinate descent, where the scales give unit length under these weights."""
+        lines, roots, (width, n_rows) = self._lines, np.sqrt(weights), self._lines.shape
+        if isinstance(lines, np.ndarray):
+            values = (lines * roots * self._scales[:, None]).ravel()
+            starts, rows = np.arange(width + 1) * n_rows, np.zeros(0, np.uint32)
+        else:
+            starts, rows = lines.indptr.astype(np.int64), lines.indices.astype(np.uint32)
+            values = lines.data * np.repeat(self._scales, np.diff(starts))
+            values *= roots[0] if (roots == roots[0]).all() else roots[lines.indices]
+        return Compressed(values, starts, rows, self._centres * self._scales, np.sign(self._scales))
+
+
+def complete(rows: Rows, values: Values) -> Array:
+    """Return the complete rows of a vector or an array."""
+    whole = take(values, 0, rows.n_rows)
+    return whole if rows.keep is None else whole[rows.keep]
+
+
+def column_store(rows: Rows, centre: bool) -> ColumnStore:
+    """Gather the predictors. They may be shifted if `centre`, that is, if there is an intercept."""
+    width = len(rows.slots) - 1 - (rows.response is not None)
+    n_dense = sum(len(part.positions) for part in rows.parts if isinstance(part, Dense))
+    shift = np.zeros(width)
+    if n_dense + rows.entries_per_row < _DENSE_FROM * width:
+        matrix = _sparse_matrix(rows, width)
+        if centre and (is_full := np.diff(matrix.indptr) == matrix.shape[0]).any():
+            shift[is_full] = matrix.data[matrix.indptr[:-1][is_full]]
+            matrix.data = matrix.data - np.repeat(shift, np.diff(matrix.indptr))
+        return ColumnStore(matrix, shift, rows.threads)
+    matrix = dense_matrix(rows, width)
+    if centre:
+        sample = matrix[:: max(len(matrix) // 8, 1)].astype(float)
+        with np.errstate(invalid="ignore", over="ignore"):
+            spreads = np.ptp(sample, axis=0)
+            is_far = abs(sample[0]) > _FAR * np.where(spreads > 0, spreads, 1.0)
+        shift[is_far] = sample[0, is_far]
+    return ColumnStore(matrix, shift, rows.threads)
+
+
+def combine_few(rows: Rows, coefs: Floats) -> Floats | None:
+    """Return each line of coefficients times the rows, if it uses few columns of one wide array.
+
+    A row gets NaN if any of its values is not finite.
+    """
+    matrix: Any = rows.parts[0][0] if len(rows.parts) == len(rows.predictors) == 1 else None
+    if not isinstance(matrix, np.ndarray) or rows.keep is not None or rows.n_dense < _WIDE:
+        return None
+    coefs, constants = coefs[:, rows.predictors[0].positions], coefs[:, :1]
+    if 4 * len(used := np.flatnonzero(coefs.any(axis=0))) > matrix.shape[1]:
+        return None
+    coefs, result = coefs[:, used], np.empty((len(coefs), rows.n_rows))
+    step = max(_LARGEST_PANEL // (len(used) + 1), 1)
+    with np.errstate(invalid="ignore", over="ignore"):
+        for first in range(0, rows.n_rows, step):
+            panel = matrix[first : first + step]
+            starts = constants + 0 * panel.sum(axis=1, dtype=float)
+            result[:, first : first + step] = starts + matmul(coefs, panel[:, used].T)
+    return result
+
+
+def _block(rows: Rows, part: Part) -> tuple[Any, Integers]:
+    """Return a part's complete rows as a dense or sparse matrix, and its columns' numbers."""
+    if isinstance(part, Dense):
+        values = complete(rows, part.values)
+        return values.reshape(len(values), -1), part.positions - 1
+    if isinstance(part, Sparse):
+        return part.matrix if rows.keep is None else part.matrix[rows.keep], part.positions - 1
+    return _dummies(rows, part)
+
+
+def _dummies(rows: Rows, part: Coded) -> tuple[Any, Integers]:
+    from scipy.sparse import coo_array
+
+    codes = complete(rows, part.codes)
+    positions, column_of_code = np.unique(np.append(part.positions, -1), return_inverse=True)
+    values = np.ones(len(codes)) if part.values is None else complete(rows, part.values)
+    places = np.arange(len(codes)), column_of_code[codes]
+    matrix = coo_array((values.astype(float), places), shape=(len(codes), len(positions)))
+    return matrix.tocsc()[:, 1:], positions[1:] - 1
+
+
+def dense_matrix(rows: Rows, width: int) -> Array:
+    """Return the predictors of the complete rows, without a copy if they are one array."""
+    if len(rows.parts) == 1 and isinstance(rows.parts[0], Dense):
+        matrix, columns = _block(rows, rows.parts[0])
+        if np.array_equal(columns, np.arange(width)):
+            return matrix
+    lines = np.zeros((width, rows.n_rows if rows.keep is None else np.count_nonzero(rows.keep)))
+    for part in rows.parts:
+        block, columns = _block(rows, part)
+        lines[columns] = block.T if isinstance(block, np.ndarray) else block.T.toarray()
+    return lines.T
+
+
+def _sparse_matrix(rows: Rows, width: int) -> Any:
+    from scipy.sparse import csc_array, hstack
+
+    blocks, columns = zip(*(_block(rows, part) for part in rows.parts), strict=True)
+    blocks = tuple(csc_array(block, dtype=float) for block in blocks)
+    matrix = blocks[0] if len(blocks) == 1 else hstack(blocks, format="csc")
+    order = np.argsort(np.concatenate(columns))
+    return matrix if np.array_equal(order, np.arange(width)) else matrix[:, order]
+
+
+class Reweighted(ChosenColumns):
+    def __init__(self, store: ColumnStore, columns: Integers, centres: Floats, scales: Floats):
+        super().__init__(store, columns, centres, scales)
+        self.width = len(columns)
+        self._rooted: Floats | None = None  # kept, since fresh memory costs as much as filling it
+
+    @property
+    def n_values(self) -> int:
+        return int(self._lines.size)
+
+    def products(self, lines: Floats) -> Floats:
+        """Return each line times the constant and then each column."""
+        result = np.empty((len(lines), len(self._scales) + 1))
+        result[:, 0] = lines.sum(axis=1)
+        result[:, 1:] = (lines @ self._lines.T - result[:, :1] * self._centres) * self._scales
+        return result
+
+    def information(self, weights: Floats) -> Floats:
+        """Return the weighted cross-products of the constant and the columns."""
+        if isinstance(self._lines, np.ndarray):
+            if self._rooted is None:
+                self._rooted = np.empty((self.width + 1, len(weights)))
+            rooted = self._rooted
+            np.multiply(self._lines, np.sqrt(weights, out=rooted[0]), out=rooted[1:])
+            rooted[1:] *= self._scales[:, None]
+            return matmul(rooted, rooted.T)
+        products = (self._lines.multiply(weights) @ self._lines.T).toarray()
+        cross = np.outer(self._centres, self._lines @ weights - self._centres * weights.sum() / 2)
+        products -= cross + cross.T
+        result = np.empty((len(products) + 1, len(products) + 1))
+        result[0] = result[:, 0] = self.products(weights[None])[0]
+        np.multiply(products, np.outer(self._scales, self._scales), out=result[1:, 1:])
+        return result
+
+    def for_descent(self, weights: Floats, centre: bool) -> tuple[Compressed, Floats]:
+        """Prepare for coordinate descent under weights that sum to 1, and return their means."""
+        compressed, means = self.compressed(weights), self.products(weights[None])[0, 1:] * centre
+        centres = compressed.centres + means
+        running = np.append(compressed.values**2, 0.0)
+        sum_sq = np.add.reduceat(running, compressed.starts[:-1]) * (np.diff(compressed.starts) > 0)
+        sum_sq = np.maximum(sum_sq - centres**2, 1e-12 * sum_sq)
+        return compressed._replace(centres=centres, sum_sq=sum_sq), means

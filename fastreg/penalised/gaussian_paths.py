@@ -1,0 +1,118 @@
+"""Gaussian paths: from the summary if the data is tall, and otherwise from its columns."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fastreg.core.refitting import Scoring
+from fastreg.core.training import check_moments, checked_moments
+from fastreg.data.design import Design
+from fastreg.data.folds import Folds
+from fastreg.data.limits import memory_size
+from fastreg.data.moments import Moments
+from fastreg.data.parts import Floats
+from fastreg.data.rows import Rows
+from fastreg.passes.fold_moments import summarise_folds
+from fastreg.penalised.column_path import ColumnPaths
+from fastreg.penalised.gram_path import SummaryProblem, summary_df, trace_summary
+from fastreg.penalised.path_model import Traced
+from fastreg.penalised.penalty import FEWEST_FOLD_ROWS, Settings, Trace, check_fold_count
+from fastreg.penalised.refinement import Root
+
+_ALWAYS_SUMMARISED = 200  # columns
+_MOST_SUMMARISED = 8000
+_MOST_SUMMARISED_SPARSE = 2000
+_TINY_FOLDS = f"A path's cv with under {FEWEST_FOLD_ROWS} rows to a fold"
+
+
+@dataclass(frozen=True)
+class _Gaussian:
+    settings: Settings
+    intercept: bool
+    nobs: int
+    log_weights: float
+    null_deviance: float
+    family = "gaussian"
+
+    def criterion(self, deviance: Floats, n_coefs: Floats, price: float) -> Floats:
+        with np.errstate(divide="ignore"):
+            fit = self.nobs * (np.log(deviance / self.nobs) + math.log(math.tau) + 1)
+        return fit - self.log_weights + price * (n_coefs + 1)
+
+    def mean(self, predictor: Floats) -> Floats:
+        return predictor
+
+    def scoring(self, rows: Rows) -> Scoring:
+        assert rows.response is not None
+        return Scoring(rows.response, rows.weights)
+
+
+@dataclass(frozen=True)
+class SummaryModel(_Gaussian):
+    moments: Moments
+    root: Root | None  # if the path needed it
+    needs_rows = False
+
+    def _problem(self, rows: Rows | None, settings: Settings) -> SummaryProblem:
+        return SummaryProblem(self.moments, settings, self.intercept, lambda: rows, self.root)
+
+    def solve(self, rows: Any, lambdas: Floats) -> Trace:
+        return trace_summary(rows, self._problem(rows, self.settings.at(lambdas)), None)[0]
+
+    def df(self, rows: Any, trace: Trace) -> Floats:
+        return summary_df(self._problem(rows, self.settings), trace)
+
+
+@dataclass(frozen=True)
+class ColumnModel(_Gaussian):
+    needs_rows = True
+
+    def solve(self, rows: Any, lambdas: Floats) -> Trace:
+        return ColumnPaths(rows, self.settings.at(lambdas), self.intercept).trace(None)[0]
+
+    def df(self, rows: Any, trace: Trace) -> Floats:
+        return ColumnPaths(rows, self.settings, self.intercept).df(trace)
+
+
+def suits_summary(rows: Rows, width: int, n_cells: int) -> bool:
+    if 8 * width**2 * (8 + n_cells * (2 * rows.threads + 2)) > memory_size() / 2:
+        return False
+    if rows.device is not None or rows.stream is not None:
+        return width <= _MOST_SUMMARISED
+    is_sparse = 2 * rows.n_dense < width
+    widest = min(rows.n_rows, _MOST_SUMMARISED_SPARSE if is_sparse else _MOST_SUMMARISED)
+    return width <= max(widest, _ALWAYS_SUMMARISED)
+
+
+def trace_gaussian(design: Design, rows: Rows, settings: Settings, folds: Folds | None) -> Traced:
+    intercept, width = design.intercept, len(settings.factors)
+    n_cells = 0 if folds is None else sum(partition.n_cells for partition in folds.partitions)
+    if folds is not None and folds.is_loo and settings.is_ridge:
+        n_cells = 0  # it has a closed form
+    elif folds is not None:
+        check_fold_count(len(folds))
+    needs_row_errors = folds is not None and not folds.is_loo and folds.are_small(FEWEST_FOLD_ROWS)
+    if needs_row_errors or (rows.device is not None and folds is not None and folds.is_loo):
+        rows.require_host(_TINY_FOLDS)
+    if needs_row_errors or not suits_summary(rows, width, n_cells):
+        rows.require_host(f"A path over {width:,} columns")
+        paths = ColumnPaths(rows, settings, intercept)
+        model = ColumnModel(settings, intercept, *paths.totals())
+        return Traced(model, *paths.trace(folds))
+    summaries: Any = folds
+    if folds is not None and n_cells:
+        summaries = summarise_folds(rows, folds, centre=intercept)
+        moments = check_moments(design, summaries.total)
+        if not folds.is_loo and replace(folds, n_rows=rows.n_rows).are_small(FEWEST_FOLD_ROWS):
+            rows.require_host(_TINY_FOLDS)  # a stream's rows are counted only now
+    else:
+        moments = checked_moments(design, rows)
+    null_deviance = moments.centred_sum_sq[-1] if intercept else moments.products[-1, -1]
+    totals = moments.nobs, moments.log_weights, float(null_deviance)
+    problem = SummaryProblem(moments, settings, intercept, lambda: rows)
+    traced = trace_summary(rows, problem, summaries)
+    return Traced(SummaryModel(settings, intercept, *totals, moments, problem.root), *traced)

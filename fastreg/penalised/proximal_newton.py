@@ -1,0 +1,183 @@
+"""Penalised likelihood along a path, by the proximal Newton method.
+
+Each step minimises the penalty plus a quadratic model of the loss. The model's slope is always
+exact, so its optimality conditions certify the answer. Its curvature is taken again only when the
+steps lost to the old one have cost as much. Coefficients are those of standardised columns, with
+the intercept first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from fastreg.data.parts import Floats
+from fastreg.kernels.paths.active_cholesky import aligned_lines
+from fastreg.kernels.paths.coordinate import Penalty, onward_ratio
+from fastreg.kernels.paths.path_single_call import LEAST_CURVATURE
+from fastreg.penalised.penalty import HUGE
+from fastreg.penalised.warm_starts import GramSolver
+
+DEFAULT_TOL = 1e-5
+_MOST_ROUNDS = 200
+_USUAL_ROUNDS = 3  # that a fresh curvature needs
+_MOST_MIXED = 5
+
+
+class Quadratic(Protocol):
+    def trace(
+        self, coef: Floats, slope: Floats, penalty: Penalty, lambdas: Floats
+    ) -> tuple[Floats, Floats]:
+        """Return the minimum and its miss at each λ, for the model that has `slope` at `coef`."""
+
+
+class Loss(Protocol):
+    """Half the mean deviance, in units in which its curvature starts near 1."""
+
+    unit: float  # by which λ must be divided to match
+    at_once: int  # coefficient vectors that `measure` takes at little more than the cost of one
+    renewal: float  # the cost of `quadratic`, in rounds of measuring and solving
+    is_iterative: bool  # whether its quadratics are solved only roughly, and at some cost
+
+    def measure(self, coefs: Floats) -> tuple[Floats, Floats]:
+        """Return each line's slope, in the form that the quadratic takes, and its loss."""
+
+    def quadratic(self, coef: Floats) -> Quadratic: ...
+
+
+class GramQuadratic:
+    """A model made of the cross-products of [1, columns]. Its slopes are scores."""
+
+    def __init__(self, products: Floats, intercept: bool) -> None:
+        width = len(products) - 1
+        self._lead = 1 / products[0, 0] if intercept else 0.0
+        self._means = products[0, 1:] * self._lead
+        gram = aligned_lines(width, width)
+        square = np.outer(self._means, products[0, 1:], out=gram[:, :width])
+        np.subtract(products[1:, 1:], square, out=square)
+        diagonal = np.maximum(gram.diagonal(), LEAST_CURVATURE) * (products.diagonal()[1:] > 0)
+        gram[np.diag_indices(width)] = diagonal
+        self._solver = GramSolver(gram, np.zeros(width))
+
+    def trace(
+        self, coef: Floats, slope: Floats, penalty: Penalty, lambdas: Floats
+    ) -> tuple[Floats, Floats]:
+        solver, coefs = self._solver, np.empty((len(lambdas), len(coef)))
+        solver.coef[:], solver.score[:] = coef[1:], slope[1:] - self._means * slope[0]
+        coefs[:, 1:], misses = solver.solve(penalty, lambdas)
+        coefs[:, 0] = coef[0] + slope[0] * self._lead - (coefs[:, 1:] - coef[1:]) @ self._means
+        return coefs, misses
+
+
+class Iterates(NamedTuple):
+    """A line for each λ."""
+
+    coefs: Floats
+    slopes: Floats
+    losses: Floats
+    misses: Floats
+
+
+def _cost(penalty: Penalty, coefs: Floats) -> Floats:
+    slopes = coefs[:, 1:]
+    sizes = abs(slopes) if penalty.power == 1 else abs(slopes) ** penalty.power / penalty.power
+    return sizes @ penalty.sharp + (slopes * slopes) @ penalty.smooth / 2
+
+
+class _Mixer:
+    """Extrapolates one λ's steps to their limit (Anderson's method), while no sign changes."""
+
+    def __init__(self) -> None:
+        self._ends: list[Floats] = []
+        self._steps: list[Floats] = []
+
+    def improve(self, start: Floats, end: Floats) -> Floats:
+        signs = np.sign(end[1:])
+        if not np.array_equal(np.sign(start[1:]), signs):
+            self._ends, self._steps = [], []
+            return end
+        self._ends = [*self._ends[1 - _MOST_MIXED :], end]
+        self._steps = [*self._steps[1 - _MOST_MIXED :], end - start]
+        if len(self._ends) < 2:
+            return end
+        changes = self._steps[-1] - self._steps[:-1]
+        products = changes @ changes.T
+        products += np.diag(1e-10 * products.diagonal() + 1e-300)
+        mixed = end - np.linalg.solve(products, changes @ self._steps[-1]) @ (end - self._ends[:-1])
+        return mixed if np.array_equal(np.sign(mixed[1:]), signs) else end
+
+
+class Follower:
+    """Follows a path from `coef`, and stays at its last solution."""
+
+    def __init__(self, loss: Loss, coef: Floats, past: tuple[Floats, Floats] | None = None) -> None:
+        """`past` has the two λ that were last solved for, and the solution at the first of them."""
+        self._loss, self._quadratic = loss, loss.quadratic(coef)
+        self._past = (np.full(2, HUGE), coef) if past is None else past
+        self._last = Iterates(coef[None], *loss.measure(coef[None]), np.zeros(1))
+        self._wasted = 0.0
+
+    def follow(
+        self, penalty: Penalty, lambdas: Floats, advance: Callable[[float], None] | None = None
+    ) -> Iterates:
+        """Solve at each λ. `advance` is told what share of them each stretch settles."""
+        parts, count = [], self._loss.at_once
+        with np.errstate(over="ignore", invalid="ignore"):
+            for first in range(0, len(lambdas), count):
+                some = lambdas[first : first + count]
+                guesses = self._guess(penalty, some)
+                parts.append(self._solve(penalty, some / self._loss.unit, guesses))
+                self._past = np.array([self._past[0][1], some[-1]]), self._last.coefs[0]
+                self._last = Iterates(*(lines[-1:] for lines in parts[-1]))
+                if advance is not None:
+                    advance(len(parts[-1].misses) / len(lambdas))
+        return Iterates(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _guess(self, penalty: Penalty, lambdas: Floats) -> Floats:
+        """Follow the model to each λ; or, where that is dear, carry the path straight on to one."""
+        coef, slope = self._last.coefs[0], self._last.slopes[0]
+        if not self._loss.is_iterative:
+            return self._quadratic.trace(coef, slope, penalty, lambdas / self._loss.unit)[0]
+        known, before = self._past
+        guess = coef + onward_ratio(penalty, np.append(known, lambdas), 2) * (coef - before)
+        guess[1:] *= guess[1:] * coef[1:] > 0
+        return guess[None]
+
+    def _solve(self, penalty: Penalty, lambdas: Floats, trials: Floats) -> Iterates:
+        """Iterate at several λ together."""
+        best = Iterates(*(lines.repeat(len(lambdas), 0) for lines in self._last))
+        objectives = best.losses + lambdas * _cost(penalty, best.coefs[:1])
+        stiffness, moves = np.ones(len(lambdas)), np.full(len(lambdas), np.inf)
+        allowed = np.minimum(lambdas * penalty.slack.min(initial=np.inf), penalty.most_slack)
+        unsolved, mixers = np.arange(len(lambdas)), [_Mixer() for _ in lambdas]
+        for n_rounds in range(_MOST_ROUNDS):
+            slopes, losses = self._loss.measure(trials[unsolved])
+            found = losses + lambdas[unsolved] * _cost(penalty, trials[unsolved])
+            is_better = found <= objectives[unsolved] * (1 + 1e-12) + 1e-14
+            better, worse = unsolved[is_better], unsolved[~is_better]
+            best.coefs[better], best.slopes[better] = trials[better], slopes[is_better]
+            best.losses[better], objectives[better] = losses[is_better], found[is_better]
+            stiffness[better] = np.maximum(stiffness[better] / 2, 1.0)
+            stiffness[worse] *= 2 if n_rounds else 1
+            self._wasted += n_rounds >= _USUAL_ROUNDS
+            is_due = self._loss.is_iterative and not n_rounds
+            if len(worse) or is_due or self._wasted >= self._loss.renewal:
+                middle = worse[0] if len(worse) else unsolved[len(unsolved) // 2]
+                self._quadratic, self._wasted = self._loss.quadratic(best.coefs[middle]), 0.0
+                mixers = [_Mixer() for _ in lambdas]
+            for k in unsolved:
+                scaled = best.slopes[k] / stiffness[k], penalty, lambdas[k : k + 1] / stiffness[k]
+                (trials[k],), (best.misses[k],) = self._quadratic.trace(best.coefs[k], *scaled)
+            steps = abs(trials[unsolved] - best.coefs[unsolved])
+            sizes, before = steps.max(axis=1), moves[unsolved]
+            is_solved = ~steps[:, 1:].any(axis=1) & (sizes <= allowed[unsolved] + 1e-14)
+            is_solved |= (sizes >= before) & (sizes < 1e-10)  # only rounding is left
+            moves[unsolved], unsolved = sizes, unsolved[~is_solved]
+            if not len(unsolved):
+                return best
+            for k in () if self._loss.is_iterative else unsolved[stiffness[unsolved] == 1]:
+                trials[k] = mixers[k].improve(best.coefs[k], trials[k].copy())
+        best.misses[unsolved] = np.fmax(moves / (allowed + 1e-14), 2.0)[unsolved]
+        return best

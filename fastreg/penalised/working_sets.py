@@ -1,0 +1,278 @@
+"""Paths from the columns, by working sets.
+
+A path is solved for several λ at a time on the few columns that seem likely to enter. One product
+of all the columns with those residuals, and with every other fold's, then confirms the solutions
+or shows which columns were missed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from operator import methodcaller
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg.data.parts import Floats, Integers, Mask
+from fastreg.kernels.paths.active_cholesky import aligned_lines
+from fastreg.kernels.paths.coordinate import EXACT_TOL, Penalty, count_violations, entry_score
+from fastreg.linalg.cholesky import reciprocal
+from fastreg.passes.blas import matmul, one_blas_thread
+from fastreg.penalised.column_store import ChosenColumns, ColumnStore, mean_and_variance
+from fastreg.penalised.penalty import (
+    DESCENT_TOL,
+    HUGE,
+    Scaling,
+    Settings,
+    part_of,
+    unpenalised_only,
+)
+from fastreg.penalised.warm_starts import GramSolver, descend, on_threads
+
+_BATCH = 8  # λ between checks
+_LIKELY = 0.85  # a column's forecast score, over that at which it enters
+_NOISE = 1e-12  # in a score, over the largest at the start
+_FEWEST_CANDIDATES = 64
+_MOST_GRAM_COLUMNS = 3000
+_MOST_DENSIFIED = 2**21  # values of a sparse matrix
+
+
+class ColumnProblem:
+    """The columns and the response, standardised by weights that sum to 1.
+
+    `means` and `variances` are the store's under those weights. Rows of no weight are predicted.
+    """
+
+    def __init__(
+        self,
+        store: ColumnStore,
+        response: Floats,
+        weights: Floats,
+        moments: tuple[Floats, Floats],
+        settings: Settings,
+        intercept: bool,
+    ) -> None:
+        self.store, self.weights, self.settings = store, weights, settings
+        self.intercept = intercept
+        (mean,), (variance,) = mean_and_variance(response[None], weights)
+        self.constant = float(mean) * intercept
+        self.null_mean_sq = float(variance + (0.0 if intercept else mean**2))
+        scaling = Scaling.of(*moments, settings, intercept)
+        self.scaling = scaling._replace(unit=self.null_mean_sq**0.5 or 1.0)
+        self.target = (response - self.constant) / self.scaling.unit
+        self.penalty = settings.penalty(self.scaling)
+
+    def select(self, columns: Integers) -> ChosenColumns:
+        return ChosenColumns(self.store, columns, self.scaling.centres, self.scaling.inverse)
+
+    def lines(self, columns: Integers) -> Floats:
+        lines = self.store.lines(columns)
+        lines -= self.scaling.centres[columns, None]
+        lines *= self.scaling.inverse[columns, None]
+        return lines
+
+    def write_original(self, columns: Integers, coefs: Floats, out: Floats) -> None:
+        """Put the coefficients of some columns in lines of zeros, in the data's units."""
+        scaling = self.scaling
+        centres = scaling.centres[columns] + self.store.shift[columns]
+        part = scaling._replace(centres=centres, inverse=scaling.inverse[columns])
+        out[:, np.append(0, columns + 1)] = part.original(coefs, self.constant)
+
+
+class Solved(NamedTuple):
+    """Solutions at consecutive λ, on a working set."""
+
+    columns: Integers
+    coefs: Floats
+    residuals: Floats  # of every row, standardised and unweighted
+    misses: Floats
+
+    def only(self, lines: Mask | slice) -> Solved:
+        return Solved(self.columns, self.coefs[lines], self.residuals[lines], self.misses[lines])
+
+
+class _GramSet:
+    """A working set with its cross-products. New columns take the places of idle ones."""
+
+    def __init__(self, problem: ColumnProblem, room: int) -> None:
+        self._problem, self.room = problem, room
+        self._lines = np.empty((room, problem.store.n_rows))
+        self._solver = GramSolver(aligned_lines(room, room), np.zeros(room))
+        self._columns = np.zeros(0, np.int64)
+
+    def admit(self, wanted: Mask, priority: Floats) -> bool:
+        """Bring in the wanted columns, or say that there is no room for them."""
+        columns, is_new = self._columns, wanted.copy()
+        is_new[columns] = False
+        new = np.flatnonzero(is_new)
+        idle = np.flatnonzero(~wanted[columns] & ~self._solver.factored()[: len(columns)])
+        idle = idle[np.argsort(priority[columns[idle]], kind="stable")][: len(new)]
+        width = len(columns) + len(new) - len(idle)
+        if width > self.room:
+            return False
+        places = np.concatenate([idle, np.arange(len(columns), width)])
+        self._columns = np.resize(columns, width)
+        self._columns[places] = new
+        self._lines[places] = lines = self._problem.lines(new)
+        products = matmul(lines * self._problem.weights, self._lines[:width].T)
+        self._solver.gram[places, :width], self._solver.gram[:width, places] = products, products.T
+        return True
+
+    def solve(self, penalty: Penalty, lambdas: Floats, coef: Floats, residuals: Floats) -> Solved:
+        problem, solver, columns = self._problem, self._solver, self._columns
+        lines = self._lines[: len(columns)]
+        solver.coef[: len(columns)] = coef[columns]
+        solver.score[: len(columns)] = matmul(lines, residuals * problem.weights)
+        coefs, misses = solver.solve(part_of(penalty, columns), lambdas)
+        return Solved(columns, coefs, problem.target - matmul(coefs, lines), misses)
+
+
+class Tracker:
+    """One path in progress. `propose` and `review` take turns until it `is_done`."""
+
+    _solved: Solved  # the last proposal
+
+    def __init__(self, problem: ColumnProblem) -> None:
+        self.problem, store, penalty = problem, problem.store, problem.penalty
+        self._most_room = min(_MOST_GRAM_COLUMNS, store.width)
+        if store.is_sparse:
+            self._most_room = min(self._most_room, _MOST_DENSIFIED // store.n_rows)
+        room = min(2 * store.n_rows + 256, self._most_room)
+        self._gram_set: _GramSet | None = _GramSet(problem, room)
+
+        # A column stays at zero while its raw score, times its reach, is within λ's level.
+        self._exponent = 1 / (2 - min(penalty.power, 1.0))
+        entries = penalty.sharp**self._exponent
+        entries *= entry_score(1.0, penalty.power) if penalty.power < 1 else penalty.power == 1
+        self._always = (entries == 0) & (problem.scaling.inverse > 0)
+        self._reach = problem.scaling.inverse / np.where(entries > 0, entries, np.inf)
+
+        self._coefs = np.zeros((2, store.width))  # the last two solutions; the second is the start
+        self._residuals = problem.target
+        self._urgent = np.zeros(store.width)  # the columns that the start was solved without
+        self._stuck = False
+        self.position = 0
+
+    def null_residuals(self) -> Floats:
+        """Fit the unpenalised columns alone, and return a line of weighted residuals."""
+        penalty = self.problem.penalty
+        free = self._always & (penalty.sharp + penalty.smooth == 0)
+        if free.any():
+            self._known = np.full(2, HUGE)
+            solved = self._solve(free, self._urgent, unpenalised_only(penalty), np.array([HUGE]))
+            self._coefs[:, solved.columns], self._residuals = solved.coefs, solved.residuals[0]
+        return self._residuals[None] * self.problem.weights
+
+    def begin(
+        self, lambdas: Floats, null_scores: Floats, record: Callable[[int, Solved], None]
+    ) -> None:
+        """`record` gets the position and the solutions of each stretch that is confirmed."""
+        self._lambdas, self._record, self._known = lambdas, record, np.full(2, HUGE)
+        self._scores, self._slopes, self._scored_at = null_scores, 0.0, 0.0
+        inverse = self.problem.scaling.inverse
+        # Each column has its own floor, since unstandardised ones may differ by any factor.
+        self._floors = _NOISE * abs(null_scores * inverse).max(initial=0.0) * reciprocal(inverse)
+        self._noisy_level = (self._floors * self._reach).max(initial=0.0)
+
+    @property
+    def is_done(self) -> bool:
+        return self.position == len(self._lambdas)
+
+    def _levels(self, lambdas: Floats) -> Floats:
+        return lambdas**self._exponent + 1e-300
+
+    def _pressure(self, scores: Floats) -> Floats:
+        return (scores if self.problem.settings.positive else abs(scores)) * self._reach
+
+    def propose(self) -> Floats:
+        """Solve the next few λ on a working set, and return lines of weighted residuals."""
+        lambdas = self._lambdas[self.position : self.position + _BATCH]
+        forecast = self._pressure(self._scores + self._slopes * (lambdas[-1] - self._scored_at))
+        level = self._levels(lambdas[-1:])[0]
+        wanted = self._always | (self._coefs[1] != 0)
+        n_active = np.count_nonzero(wanted)
+        if self._stuck:  # the set only grows until it serves
+            wanted[self._solved.columns] = True
+        priority = np.where(self._urgent > 0, HUGE * self._urgent, forecast)
+        likely = np.flatnonzero((priority > _LIKELY * level) & ~wanted)
+        count = _FEWEST_CANDIDATES + (n_active // 2 if self._gram_set else 2 * n_active + 1000)
+        if len(likely) > count:
+            likely = likely[np.argpartition(priority[likely], -count)[-count:]]
+        wanted[likely] = True
+        self._solved = self._solve(wanted, priority, self.problem.penalty, lambdas)
+        return self._solved.residuals * self.problem.weights
+
+    def _solve(self, wanted: Mask, priority: Floats, penalty: Penalty, lambdas: Floats) -> Solved:
+        problem = self.problem
+        columns = np.flatnonzero(wanted)
+        while self._gram_set:
+            if self._gram_set.admit(wanted, priority):
+                return self._gram_set.solve(penalty, lambdas, self._coefs[1], self._residuals)
+            room = min(2 * len(columns), self._most_room)
+            self._gram_set = _GramSet(problem, room) if len(columns) <= room else None
+        selection, penalty = problem.select(columns), part_of(penalty, columns)
+        if problem.settings.tol is None:
+            looser = DESCENT_TOL / EXACT_TOL
+            penalty = penalty._replace(
+                slack=penalty.slack * looser, most_slack=penalty.most_slack * looser / 100
+            )
+        coefs, misses = descend(
+            selection.compressed(problem.weights),
+            self._residuals * np.sqrt(problem.weights),
+            penalty,
+            np.concatenate([self._known, lambdas]),
+            self._coefs[:, columns],
+        )
+        return Solved(columns, coefs, problem.target - selection.combine(coefs), misses)
+
+    def review(self, scores: Floats) -> None:
+        """Accept the proposed solutions up to the first that some other column would improve."""
+        solved, count, settings = self._solved, len(scores), self.problem.settings
+        lambdas = self._lambdas[self.position : self.position + count]
+        tol = settings.tol or (EXACT_TOL if self._gram_set else DESCENT_TOL)
+        levels, reach = self._levels(lambdas) * (1 + tol), self._reach.copy()
+        reach[solved.columns], violations = 0.0, np.empty(count)
+        if levels[-1] < self._noisy_level:
+            scores = np.where(abs(scores) > self._floors, scores, 0.0)
+        count_violations(scores, reach, levels, settings.positive, violations)
+        n_right = int(np.append(violations, 1).astype(bool).argmax())
+        if n_right:
+            self._record(self.position, solved.only(slice(n_right)))
+        self.position += n_right
+        self._stuck = not n_right
+
+        start = min(n_right, count - 1)
+        for line in range(max(start - 1, 0), start + 1):
+            if not self._stuck:
+                self._coefs[0], self._known[0] = self._coefs[1], self._known[1]
+            self._coefs[1], self._known[1] = 0.0, lambdas[line]
+            self._coefs[1, solved.columns] = solved.coefs[line]
+        self._residuals = solved.residuals[start]
+        self._urgent = np.zeros(len(reach))
+        if n_right < count:
+            pressure = self._pressure(scores[start])
+            self._urgent = np.where((pressure > levels[start]) & (reach > 0), pressure, 0.0)
+        self._scores, self._scored_at = scores[-1].copy(), lambdas[-1]
+        self._slopes = (scores[-1] - scores[0]) / ((lambdas[-1] - lambdas[0]) or np.inf)
+
+
+def null_scores(store: ColumnStore, trackers: Sequence[Tracker]) -> Floats:
+    """Return the store's products with the residuals of each tracker's null fit."""
+    return store.products(
+        np.vstack(on_threads(methodcaller("null_residuals"), trackers, store.threads))
+    )
+
+
+def finish(
+    store: ColumnStore, trackers: Sequence[Tracker], advance: Callable[[float], None]
+) -> None:
+    """Run paths that have begun, in step. `advance` is told of the λ that each round settles."""
+    with one_blas_thread():
+        while trackers := [tracker for tracker in trackers if not tracker.is_done]:
+            before = sum(tracker.position for tracker in trackers)
+            residuals = on_threads(Tracker.propose, trackers, store.threads)
+            scores = store.products(np.vstack(residuals))
+            shares = np.split(scores, np.cumsum([len(lines) for lines in residuals])[:-1])
+            pairs = list(zip(trackers, shares, strict=True))
+            on_threads(lambda pair: pair[0].review(pair[1]), pairs, store.threads)
+            advance(sum(tracker.position for tracker in trackers) - before)

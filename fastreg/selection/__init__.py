@@ -1,0 +1,1 @@
+"""Choosing, validating and comparing fits of any kind."""

@@ -1,0 +1,271 @@
+"""The best subset of columns for each size of model, and the choice of a size."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastreg.arguments import check_choice, check_whole, explains_keywords, is_whole
+from fastreg.core.document import Document
+from fastreg.core.fit import Printed, Saveable
+from fastreg.core.inputs import Inputs, open_source, require_one_response
+from fastreg.core.refitting import inner_folds, scoring_of
+from fastreg.core.training import Data, checked_moments
+from fastreg.data.design import Design, Functions
+from fastreg.data.folds import Folds
+from fastreg.data.parts import Floats, Mask
+from fastreg.exceptions import RankWarning, listed, warn
+from fastreg.formula.subset import column_names
+from fastreg.inference.candidates import least_squares_within
+from fastreg.inference.scope import Scope
+from fastreg.inference.stepping import Selection
+from fastreg.linear.result import LinearFit, from_state, solved
+from fastreg.selection.report import asterisk_table, number_table, subsets_figure
+from fastreg.selection.subset_search import METHODS, BySize, Plan, search_sizes
+from fastreg.selection.validation import describe, folds_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+_RULES = ("cv", "1se", "bic", "cp", "adj_r2")
+
+
+@explains_keywords
+def subsets(
+    X: Any,
+    y: Any = None,
+    *,
+    data: Any = None,
+    method: str = "exhaustive",
+    max_size: int | None = None,
+    force_in: str | Sequence[str] = (),
+    force_out: str | Sequence[str] = (),
+    cv: Any = None,
+    seed: int = 0,
+    repeats: int = 1,
+    groups: Any = None,
+    max_seconds: float = 3600,
+    weights: Any = None,
+    offset: Any = None,
+    intercept: bool = True,
+    missing: str | None = None,
+    functions: Functions | None = None,
+    threads: int | None = None,
+) -> Subsets:
+    """Find the best columns for each size of model, as `subsets(formula, data)` or `(X, y)`.
+
+    Columns move singly, the dummies of a factor too. Other arguments are as for `lm`.
+
+    Args:
+        method: "exhaustive", "forward" or "backward".
+        max_size: The most predictors in a model, counting those forced in. By default, all.
+        force_in: Names of columns or terms that every model has.
+        force_out: Names of those that no model has.
+        cv: Folds, as for `cross_validate`, like `seed`, `repeats` and `groups`. The search is
+            repeated in each.
+        max_seconds: An exhaustive search that is expected to take longer is refused.
+    """
+    check_choice("method", method, METHODS)
+    if not isinstance(max_seconds, Real) or not float(max_seconds) > 0:
+        raise ValueError(f"max_seconds must be a positive number, not {max_seconds!r}.")
+    if cv is None and (groups is not None or repeats != 1):
+        raise ValueError("groups= and repeats= go with cv=, such as cv=10.")
+    inputs = Inputs(X, y, data, intercept, missing, functions)
+    source, missing = open_source(inputs, streams=True)
+    require_one_response("subsets", source)
+    opened = Data(source, weights, offset, missing, threads)
+    if cv is not None and opened.stream is not None:
+        opened.stream.require_rereading("cv=")
+    training, moments = opened.first_pass(checked_moments)
+    full = from_state(solved(training, moments, "auto"), training)
+    plan = _plan(full._design, method, max_size, force_in, force_out, float(max_seconds))
+    folds = None
+    if cv is not None:
+        scoring = scoring_of(full, training)
+        folds = folds_of(cv, training, scoring, seed, repeats, groups)
+    scope = Scope(full, training, moments)
+    found = search_sizes(scope, plan, folds)
+    aliased = [full.names[j] for j in np.flatnonzero(np.isnan(full.coef))]
+    if aliased and method == "backward" and not len(force_out):
+        warn(
+            f"Backward selection starts without {listed(aliased)}: each is constant, empty or a "
+            "combination of earlier columns. The other methods consider them.",
+            RankWarning,
+        )
+    search = SubsetSearch(training.design, plan, "bic", folds)
+    heading = f"Best subsets by {method} search: {full.formula}"
+    return Subsets(heading, "" if folds is None else describe(folds), found, search, scope)
+
+
+def _plan(
+    design: Design, method: str, max_size: Any, force_in: Any, force_out: Any, max_seconds: float
+) -> Plan:
+    forced, barred = (
+        _columns(design, "force_in", force_in),
+        _columns(design, "force_out", force_out),
+    )
+    if (forced & barred).any():
+        name = column_names(design)[(forced & barred).argmax()]
+        raise ValueError(f"{name!r} is in both force_in and force_out; take it out of one.")
+    if barred.all():
+        raise ValueError(
+            "There are no predictors to choose from; give some that are not forced out."
+        )
+    least = max(int(forced.sum()), 1)
+    if max_size is None:
+        max_size = len(forced)
+    max_size = check_whole("max_size", max_size, least)
+    largest_rank = min(max_size, int((~barred).sum())) + design.intercept
+    positions = np.flatnonzero(np.append(design.intercept, forced))
+    return Plan(method, positions, np.append(False, ~forced & ~barred), largest_rank, max_seconds)
+
+
+def _columns(design: Design, argument: str, names: Any) -> Mask:
+    """Mark the predictors that are named, singly or by their term."""
+    columns = np.array(column_names(design), object)
+    terms = np.repeat(np.array(design.terms, object), design.term_widths)
+    result = np.zeros(len(columns), bool)
+    for name in [names] if isinstance(names, str) or not hasattr(names, "__iter__") else names:
+        if not isinstance(name, str) or not (named := (columns == name) | (terms == name)).any():
+            raise ValueError(
+                f"{argument} has {name!r}, which is not the name of a column or term. "
+                f"The columns are: {listed(columns.tolist())}."
+            )
+        result |= named
+    return result
+
+
+@dataclass(frozen=True, eq=False)
+class SubsetSearch:
+    """A search's settings, by which it can be repeated on other rows."""
+
+    design: Design
+    plan: Plan
+    rule: str | int
+    folds: Folds | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        folds = self.folds and self.folds.without_rows()
+        return SubsetSearch, (self.design, self.plan, self.rule, folds)
+
+    def needs_only_summary(self, scope: Scope) -> bool:
+        return True
+
+    def repeat(self, scope: Scope) -> LinearFit:
+        folds = inner_folds(self.folds, scope.training) if self.rule in ("cv", "1se") else None
+        found = search_sizes(scope, self.plan, folds)
+        size = (
+            found.best(self.rule) if isinstance(self.rule, str) else min(self.rule, found.sizes[-1])
+        )
+        return _fit_of(scope, found, size)
+
+
+def _fit_of(scope: Scope, found: BySize, size: int) -> LinearFit:
+    positions = np.flatnonzero(found.which[found.sizes.index(size)]) + 1
+    return least_squares_within(scope, scope.with_columns(positions))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Subsets(Printed, Saveable):
+    """The result of `subsets`. Its tables are by size: the number of predictors."""
+
+    _heading: str
+    _folds: str
+    _found: BySize
+    _search: SubsetSearch
+    _scope: Scope | Mapping[int, LinearFit]  # without the rows, some fits by size
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fits = {size: self._fit(size) for size in set(self._best().values())}
+        return Subsets, (self._heading, self._folds, self._found, self._search, fits)
+
+    def _table(self, columns: Mapping[str, Any]) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(dict(columns), pd.Index(self._found.sizes, name="size"))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The predictors."""
+        return column_names(self._search.design)
+
+    @property
+    def which(self) -> pd.DataFrame:
+        """Whether each model has each predictor."""
+        return self._table(dict(zip(self.names, self._found.which.T, strict=True)))
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """Each model's `rss`, `r2`, `adj_r2`, `cp` and `bic`, as R's leaps defines them."""
+        return self._table(self._found.criteria)
+
+    @property
+    def cv(self) -> pd.DataFrame | None:
+        """The mean and standard deviation of the folds' `rmse`, `cor2` and `mae`, given `cv=`."""
+        return self._table(self._found.held_out) if self._found.held_out else None
+
+    def select(self, rule: str | int | None = None) -> LinearFit:
+        """Return the fit that "cv", "1se", "bic", "cp" or "adj_r2" prefers, or that of a size.
+
+        The default is "cv" if there were folds, and otherwise "bic".
+        """
+        sizes = self._found.sizes
+        if rule is None:
+            rule = "cv" if self._folds else "bic"
+        if is_whole(rule):
+            size = rule = int(rule)
+            if size not in sizes:
+                raise ValueError(f"The sizes run from {sizes[0]} to {sizes[-1]}, not to {size}.")
+        else:
+            check_choice("rule", rule, _RULES)
+            size = self._found.best(str(rule))
+        description = f"{self._search.plan.method} subset selection"
+        return self._fit(size)._selected(Selection(description, replace(self._search, rule=rule)))
+
+    def _fit(self, size: int) -> LinearFit:
+        if isinstance(self._scope, Scope):
+            return _fit_of(self._scope, self._found, size)
+        if size not in self._scope:
+            raise ValueError(
+                "This result was saved without its rows, and keeps only the fits "
+                f"of sizes {sorted(self._scope)}. Select others before saving."
+            )
+        return self._scope[size]
+
+    def _best(self) -> dict[str, int]:
+        return {rule: self._found.best(rule) for rule in _RULES if self._found.answers(rule)}
+
+    def summary(self) -> Document:
+        """Return the asterisk table, the criteria, and the size that each prefers."""
+        found = self._found
+        best = ", ".join(f"{rule} {size}" for rule, size in self._best().items())
+        held_out = [
+            f"Held out, {self._folds}:",
+            *number_table("size", found.sizes, found.held_out, 7),
+        ]
+        return Document(
+            [
+                [self._heading],
+                asterisk_table(self.names, found.sizes, found.which),
+                number_table("size", found.sizes, found.criteria),
+                held_out if self._folds else [],
+                [f"Best size by {best}"] if best else [],
+            ]
+        )
+
+    def plot(self) -> Figure:
+        """Draw the criteria against size, and mark the best size by each."""
+        found, best = self._found, self._best()
+        curves: dict[str, tuple[Floats, Floats | None, int | None]] = {
+            "Residual sum of squares": (found.criteria["rss"], None, None)
+        }
+        if self._folds:
+            curves = {"Held-out RMSE": (found.held_out["rmse"], found.rmse_error, best["cv"])}
+        for rule, label in ("bic", "BIC"), ("cp", "Mallows' Cp"), ("adj_r2", "Adjusted R²"):
+            curves[label] = found.criteria[rule], None, best.get(rule)
+        return subsets_figure(found.sizes, curves)

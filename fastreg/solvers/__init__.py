@@ -1,1 +1,0 @@
-"""Which passes and kernels to run, and in what order."""

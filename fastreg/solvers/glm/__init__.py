@@ -1,1 +1,0 @@
-"""Maximum likelihood for generalised linear models."""

@@ -1,0 +1,160 @@
+"""A design's predictors as a tree sees them: a factor is one feature, not a set of dummies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastreg.data.design import Design
+from fastreg.data.levels import Level
+from fastreg.data.parts import Floats, Integers, Mask
+from fastreg.data.rows import Piece, Rows
+from fastreg.kernels.rows.chunk import BLOCK_ROWS, new_scratch
+from fastreg.kernels.trees import routing
+from fastreg.kernels.trees.routing import LINE, Layout, Routes, Terms, copy_features
+from fastreg.lazy import lazy
+from fastreg.passes.driver import for_pieces, row_time
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """Each feature is a number or a factor. The design has an intercept and no interactions."""
+
+    names: tuple[str, ...]
+    levels: tuple[tuple[Level, ...], ...]  # empty for a number
+    ordered: frozenset[int] = frozenset()  # the factors that are only ever cut in their own order
+
+    @classmethod
+    def of(cls, design: Design) -> Features:
+        names: list[str] = []
+        levels: list[tuple[Level, ...]] = []
+        ordered = []
+        columns, position = design.names, 1
+        axes: Any = getattr(design, "axes", None)
+        for place, (term, width) in enumerate(zip(design.terms, design.term_widths, strict=True)):
+            own = axes and axes[place][0].levels
+            if own and axes[place][0].variable in getattr(design, "ordered", ()):
+                ordered.append(len(names))
+            names += [term] if own or not axes else columns[position : position + width]
+            levels += [own] if own else [()] * width
+            position += width
+        return cls(tuple(names), tuple(levels), frozenset(ordered))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @lazy
+    def n_levels(self) -> Integers:
+        return np.array([len(own) for own in self.levels], np.int64)
+
+    @property
+    def is_factor(self) -> Mask:
+        return self.n_levels > 0
+
+    @property
+    def is_ordered(self) -> Mask:
+        return np.isin(np.arange(len(self)), list(self.ordered))
+
+    @lazy
+    def widths(self) -> Integers:
+        """How many of the design's columns each feature has."""
+        return np.maximum(self.n_levels - 1, 1)
+
+    @lazy
+    def positions(self) -> Integers:
+        """The place of each feature's first column in the design."""
+        return np.cumsum(self.widths) - self.widths + 1
+
+
+_ALL = np.zeros(0, np.int64)
+_STEP_TIME = 1.0  # nanoseconds for a row to go down one level
+
+
+def _layout(rows: Rows, features: Features, fills: Floats) -> Layout:
+    positions = features.positions
+    lines = rows.slots[positions]
+    is_made = lines >= rows.n_dense
+    n_lines = rows.n_dense + int(is_made.sum())
+    lines[is_made] = np.arange(rows.n_dense, n_lines)
+    owners = np.repeat(np.arange(len(features)), features.widths)
+    slots = rows.slots[1 : len(owners) + 1]
+    entry_lines, entry_scales = np.zeros(rows.n_slots, np.int64), np.zeros(rows.n_slots)
+    entry_lines[slots] = lines[owners]
+    entry_scales[slots] = np.arange(len(owners)) + 2 - positions[owners]
+    return Layout(lines, entry_lines, entry_scales, n_lines, fills, np.zeros(rows.n_slots))
+
+
+def read_features(rows: Rows, features: Features, fills: Floats, out: Floats) -> bool:
+    """Copy each feature into a line of `out`, and say whether all the values are finite.
+
+    `fills` replace each feature's missing values, unless it is empty.
+    """
+    layout, results = _layout(rows, features, fills), list[tuple[int, bool]]()
+
+    def work(pieces: Iterator[Piece]) -> list[tuple[int, bool]]:
+        scratch = new_scratch(layout.n_lines)
+        return [copy_features(p.chunk, layout, scratch, _ALL, out, p.chunk.start) for p in pieces]
+
+    for_pieces(rows, work, results.extend, row_time(rows, 0) + len(features))
+    rows.verify(sum(checksum for checksum, _ in results))
+    return all(is_finite for _, is_finite in results)
+
+
+def pick_values(
+    rows: Rows, features: Features, fills: Floats, wanted_rows: Integers, wanted_features: Integers
+) -> Floats:
+    """Return the value of each wanted feature in its wanted row."""
+    layout, result = _layout(rows, features, fills), np.empty(len(wanted_rows))
+    order = np.argsort(wanted_rows)
+    ordered = wanted_rows[order]
+
+    def work(pieces: Iterator[Piece]) -> None:
+        scratch = new_scratch(layout.n_lines)
+        for piece in pieces:
+            part = slice(*np.searchsorted(ordered, [piece.chunk.start, piece.chunk.stop]))
+            picked, places = np.unique(ordered[part], return_inverse=True)
+            if len(picked):
+                lines = np.empty((len(features), len(picked)))
+                copy_features(piece.chunk, layout, scratch, picked, lines, 0)
+                result[order[part]] = lines[wanted_features[order[part]], places]
+
+    if len(wanted_rows):
+        share = min(len(wanted_rows) / rows.n_rows, 1.0)
+        for_pieces(rows, work, lambda _: None, 0.2 + rows.made_per_row + 20 * share * len(features))
+    return result
+
+
+def follow(
+    rows: Rows,
+    features: Features,
+    fills: Floats,
+    routes: Routes,
+    terms: Terms,
+    equations: Floats,
+    depth: float,
+) -> Floats:
+    """Evaluate the equation of each row's leaf; NaN for a row that is left out or not finite.
+
+    The routes and terms know features by number. `depth` is that of a typical row.
+    """
+    layout, result, checksums = _layout(rows, features, fills), np.empty(rows.n_rows), list[int]()
+    routes = routes._replace(splits=routes.splits.copy())
+    routes.splits[:, LINE] = layout.lines[routes.splits[:, LINE]]
+    terms = terms._replace(lines=layout.lines[terms.lines])
+
+    def work(pieces: Iterator[Piece]) -> int:
+        space = new_scratch(layout.n_lines), np.empty((2, BLOCK_ROWS), np.int64)
+        return sum(
+            routing.predict(piece.chunk, layout, routes, terms, equations, *space, result)
+            for piece in pieces
+        )
+
+    time = row_time(rows, 0) + _STEP_TIME * (depth + len(terms.lines))
+    for_pieces(rows, work, checksums.append, time)
+    rows.verify(sum(checksums))
+    if rows.keep is not None:
+        result[~rows.keep] = np.nan
+    return result

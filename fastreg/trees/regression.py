@@ -1,0 +1,157 @@
+"""A regression tree with mean leaves."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastreg.core.document import Document, number
+from fastreg.core.refitting import FoldRecipe
+from fastreg.core.training import Training
+from fastreg.data.design import Design
+from fastreg.data.folds import Folds, read_folds
+from fastreg.data.rows import Rows
+from fastreg.inference.estimates import table
+from fastreg.progress import Progress
+from fastreg.selection.held_out import check_refit_count
+from fastreg.trees.pruning import Curve, Nest, Validator
+from fastreg.trees.report import cp_section, importance_section
+from fastreg.trees.result import Plan, Planted, SingleTreeFit, TreeState
+from fastreg.trees.sample import TreeSample
+from fastreg.trees.structure import Equations
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_USUAL_FOLDS = 10
+
+
+@dataclass(frozen=True)
+class Pruning:
+    """How a tree is pruned and, once it has been grown, how else it could be."""
+
+    floor: float
+    cp: float
+    rule: str = ""  # by which cross-validation chooses cp, if it does
+    recipe: FoldRecipe | None = None
+    nest: Nest | None = None
+    curve: Curve | None = None
+
+
+def check_cp(cp: Any) -> float:
+    if isinstance(cp, bool) or not isinstance(cp, Real) or not 0 <= float(cp) < np.inf:
+        raise ValueError(f"cp must be a number, zero or more, such as 0.01, not {cp!r}.")
+    return float(cp)
+
+
+def planted_at(nest: Nest, cp: float, width: int) -> Planted:
+    tree = nest.at(cp)
+    means = tree.shape.mean[tree.shape.leaves] * tree.unit
+    return Planted(tree, Equations.constant(means), np.zeros(width))
+
+
+def _validate(
+    design: Design, sample: TreeSample, plan: Plan, nest: Nest, folds: Folds
+) -> Curve | None:
+    """Return None if no fold has both rows to grow a tree on and rows to test it on."""
+    check_refit_count(folds)
+    validator = Validator(sample, plan.rules, nest)
+    is_used = np.zeros(sample.rows.n_rows, bool)
+    is_used[sample.used if len(sample.used) else slice(None)] = True
+    with Progress("Folds", len(folds)) as progress:
+        for train, test in folds.masks():
+            if (train & is_used).any() and (test & is_used).any():
+                rows = copy.copy(sample.rows)
+                rows.keep = train & is_used
+                validator.add(plan.sample(design, rows), test & is_used)
+            progress.advance()
+    return validator.curve() if validator.count else None
+
+
+def grow_tree(design: Design, rows: Rows, plan: Plan, *choices: Folds) -> TreeState:
+    """Grow a tree, and choose its cp on the first of these sets of folds that can serve."""
+    sample, pruning = plan.sample(design, rows), plan.settings
+    nest, curve, cp = Nest.grown(sample, plan.rules, pruning.floor), None, pruning.cp
+    for folds in choices:
+        if curve := _validate(design, sample, plan, nest, folds):
+            cp = float(nest.steps[curve.choose(pruning.rule)])
+            break
+    if choices and not curve:
+        raise ValueError("cv has no fold with usable rows both to grow a tree and to test it.")
+    plan = plan._replace(settings=replace(pruning, cp=cp, nest=nest, curve=curve))
+    return TreeState.of(design, sample, plan, planted_at(nest, cp, len(sample.features)))
+
+
+class TreeFit(SingleTreeFit):
+    """A regression tree, made by `tree`."""
+
+    _folds: Folds | None
+
+    def __init__(
+        self, state: TreeState, training: Training | None = None, folds: Folds | None = None
+    ) -> None:
+        super().__init__(state, training)
+        self.__dict__["_folds"] = folds
+
+    @property
+    def cp(self) -> float:
+        """The share of the root's squared error that each leaf has had to save."""
+        return self._state.settings.cp
+
+    @property
+    def _cp_columns(self) -> dict[str, Any]:
+        nest, curve = self._state.settings.nest, self._state.settings.curve
+        steps, risk = nest.steps, nest.tree.shape.risk
+        columns = {
+            "cp": steps,
+            "n_leaves": nest.over_leaves(np.ones(len(risk), np.int64), steps),
+            "error": nest.over_leaves(risk, steps) / (risk[0] or 1.0),
+        }
+        return columns | ({"cv_error": curve.error, "cv_se": curve.se} if curve else {})
+
+    @property
+    def cp_table(self) -> pd.DataFrame:
+        """The trees that pruning gives, with their squared errors as shares of the root's."""
+        return table(self._cp_columns)
+
+    def prune(self, cp: float) -> TreeFit:
+        """Return the tree that this cp gives, without growing it again."""
+        state, cp = self._state, check_cp(cp)
+        pruning = replace(state.settings, cp=cp, rule="")
+        if cp < pruning.floor:
+            raise ValueError(
+                f"cp must be at least {pruning.floor:g}, which the tree was grown with; "
+                f"for a larger tree, fit again with cp={cp:g}."
+            )
+        trees = (planted_at(pruning.nest, cp, len(state.features)),)
+        return TreeFit(replace(state, settings=pruning, trees=trees), self._training, self._folds)
+
+    @property
+    def _tuning_groups(self) -> Any:
+        recipe = self._state.settings.recipe
+        return self._folds.groups if self._folds else recipe and recipe.groups
+
+    def _refit(self, training: Training) -> TreeFit:
+        pruning, n_rows, choices = self._state.settings, training.rows.n_rows, []
+        if pruning.rule:
+            own = self._folds or pruning.recipe.folds(training)
+            # Shuffled folds serve if the outer fold leaves none of the fit's own.
+            count = min(max(len(own), 2), _USUAL_FOLDS, n_rows)
+            choices = [own, read_folds(count, n_rows, seed=pruning.recipe.seed + 1)]
+        plan, training = self._plan_for(training)
+        state = grow_tree(training.design, training.rows, plan, *choices)
+        return TreeFit(state, training, self._folds)
+
+    def _report(self, max_leaves: int, is_full: bool) -> Document:
+        pruning = self._state.settings
+        chosen = f", chosen by cross-validation ({pruning.rule})" * bool(pruning.rule)
+        heading = self._heading("Regression tree", f", cp = {number(self.cp, 3)}{chosen}")
+        sections = [heading, self._words.outline(max_leaves)]
+        if is_full:
+            sections.append(cp_section(self._cp_columns, self.n_leaves))
+            sections.append(importance_section(self._state.features.names, self._shares))
+        return Document(sections)
