@@ -36,7 +36,7 @@ def both_ways(monkeypatch, module, limit, fit):
             ("solve_small", "solve_dense"),
             lambda out: np.all(out),
         ),
-        irls_single_call: (irls_single_call.glm_single_call, ("solve_small_glm",), bool),
+        irls_single_call: (irls_single_call, ("solve_small_glm",), bool),
         path_solver: (path_single_call, ("follow_path",), lambda out: out[0] > 0),
     }[module]
     outcomes = []

@@ -1,52 +1,62 @@
-"""Families by name: the links and responses that each allows, and its likelihood."""
+"""A family with its link: means, deviances and likelihoods, for arrays wherever they lie."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastreg.arguments import check_choice
-from fastreg.data.device import device_of, on_callers_stream
-from fastreg.data.parts import Floats
+from fastreg.data.device import device_of, is_on_device, on_callers_stream
+from fastreg.data.factors import row_ranges
+from fastreg.data.parts import Array, Floats
 from fastreg.exceptions import warn
-from fastreg.generalised.irls_passes import ARRAYS, Outcomes, spans_of, values_of_rows
-from fastreg.kernels.glm.families import BINOMIAL, DISTRIBUTIONS, GAMMA, GAUSSIAN, LINKS, POISSON
+from fastreg.kernels.glm.families import DISTRIBUTIONS, FAMILIES, Family, KernelFamily, row_values
+from fastreg.kernels.glm.links import IDENTITY, INVERSE, LINKS, LOG
 from fastreg.kernels.rows.predict_few import invert_link
 from fastreg.lazy import lazy
 
-_LINK_CODES = {link.name: code for code, link in enumerate(LINKS)}
-_DISTRIBUTIONS = {
-    "binomial": BINOMIAL,
-    "poisson": POISSON,
-    "gamma": GAMMA,
-    "gaussian": GAUSSIAN,
-    "quasibinomial": BINOMIAL,
-    "quasipoisson": POISSON,
-}
+_DEVICE_ROWS = 2**23
 
 
-class _Rules(NamedTuple):
-    links: tuple[str, ...]  # the default first
+def _erfc(x: Floats) -> Floats:
+    from scipy.special import erfc
+
+    return erfc(x)
+
+
+# The primitives of families and links, for arrays.
+ARRAYS = SimpleNamespace(
+    erfc=_erfc,
+    **{
+        name: getattr(np, name)
+        for name in ("exp", "expm1", "log", "sqrt", "where", "minimum", "maximum", "sign")
+    },
+)
+
+
+def spans_of(vector: Array) -> list[tuple[int, int]]:
+    """Cut a vector into ranges whose temporaries stay in cache, or keep a GPU busy."""
+    if not is_on_device(vector):
+        return list(row_ranges(len(vector)))
+    starts = range(0, len(vector), _DEVICE_ROWS)
+    return [(start, min(start + _DEVICE_ROWS, len(vector))) for start in starts]
+
+
+class Outcomes(NamedTuple):
+    """A summary of the response in the rows that have weight."""
+
+    nobs: int
+    weight: float
+    mean: float
+    deviance: float  # about the mean
     lowest: float
     highest: float
-    requirement: str
-
-
-_RULES = {
-    BINOMIAL: _Rules(
-        ("logit", "probit", "cloglog", "log", "identity"),
-        0.0,
-        1.0,
-        "between 0 and 1. For counts, write cbind(successes, failures); for two codes, compare "
-        "with the event, as in y == 2",
-    ),
-    POISSON: _Rules(("log", "identity", "sqrt", "inverse"), 0.0, math.inf, "zero or more"),
-    GAMMA: _Rules(("inverse", "log", "identity", "sqrt"), math.ulp(0.0), math.inf, "above zero"),
-    GAUSSIAN: _Rules(("identity", "log", "inverse", "sqrt"), -math.inf, math.inf, "finite"),
-}
+    fractional: bool  # False if all are small whole numbers
+    constant: float  # the part of the log-likelihood that depends on neither mean nor dispersion
 
 
 class RowValues(NamedTuple):
@@ -60,45 +70,109 @@ class RowValues(NamedTuple):
     working_residual: Floats
 
 
-@dataclass(frozen=True)
-class Family:
-    name: str
-    link: str
+def family_named(name: str, link: str | None = None) -> LinkedFamily:
+    """Return a family with a link, by default its first. Equal ones are the same object."""
+    if type(name) is str and (link is None or type(link) is str) and (name, link) in _LINKED:
+        return _LINKED[name, link]
+    name = "gamma" if name == "Gamma" else name  # as R spells it
+    check_choice("family", name, FAMILIES)
+    if link is not None:
+        links = [LINKS[code].name for code in FAMILIES[name].links]
+        check_choice(f"link for the {name} family", link, links)
+    return _LINKED[name, link]
 
-    @classmethod
-    def named(cls, name: str, link: str | None = None) -> Family:
-        if type(name) is str and link is None and name in _DEFAULTS:
-            return _DEFAULTS[name]
-        name = "gamma" if name == "Gamma" else name  # as R spells it
-        check_choice("family", name, _DISTRIBUTIONS)
-        links = _RULES[_DISTRIBUTIONS[name]].links
-        if link is not None:
-            check_choice(f"link for the {name} family", link, links)
-        return cls(name, link or links[0])
+
+@dataclass(frozen=True, eq=False)
+class LinkedFamily(Family):
+    """A family's record, and all that follows from it under one of its links."""
+
+    link_code: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return family_named, (self.name, self.link)
 
     @property
-    def distribution(self) -> int:
-        return _DISTRIBUTIONS[self.name]
+    def link(self) -> str:
+        return LINKS[self.link_code].name
+
+    @property
+    def is_canonical(self) -> bool:
+        """Whether scoring is Newton's method, which doubles the digits at each step."""
+        return self.distribution.canonical_link == self.link_code
+
+    @property
+    def is_logarithmic(self) -> bool:
+        """Whether the predictor has no units, and takes a mean to 0 or 1 only at infinity."""
+        return self.link_code <= LOG
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether means may be negative, so that their size says nothing of their noise."""
+        return self.support.lowest < 0
+
+    @property
+    def deviance_has_units(self) -> bool:
+        """Whether a row's usual deviance must be learnt from the data, instead of being near 1."""
+        return not 1 <= self.variance_power <= 2
+
+    @property
+    def valid_predictors(self) -> tuple[float, float]:
+        """The open interval of predictors whose means the family and the link allow."""
+        if not self._can_leave_range:
+            return LINKS[self.link_code].above, math.inf
+        top = math.inf if self.link_code == INVERSE else self.predictor(self.support.highest)
+        return -math.inf if self.is_logarithmic else 0.0, top
 
     @lazy
-    def link_code(self) -> int:
-        return _LINK_CODES[self.link]
+    def _can_leave_range(self) -> bool:
+        is_bounded_above = self.link_code >= LOG and self.support.highest < math.inf
+        return is_bounded_above or (self.link_code in (IDENTITY, INVERSE) and not self.is_signed)
 
-    @property
-    def is_binomial(self) -> bool:
-        return self.distribution == BINOMIAL
-
-    @property
-    def estimates_dispersion(self) -> bool:
-        return self.name not in ("binomial", "poisson")
-
-    @property
-    def requirement(self) -> str:
-        return _RULES[self.distribution].requirement
+    def for_kernels(self, outcomes: Outcomes) -> KernelFamily:
+        """Choose the cheapest form of the family, and a central mean that is inside its range."""
+        centre = outcomes.mean
+        if self.is_classifier and not 0 < centre < 1:
+            centre = (outcomes.nobs * centre + 0.5) / (outcomes.nobs + 1)
+        elif not (centre > 0 or (centre and self.link_code in (IDENTITY, INVERSE))):
+            centre = outcomes.highest if outcomes.highest > 0 else 1.0
+        is_binary = not outcomes.fractional and (self.is_classifier or outcomes.highest <= 1)
+        code = DISTRIBUTIONS.index(self.binary if is_binary else self.distribution)
+        return KernelFamily(code, self.link_code, centre, self.parameter)
 
     def forbids(self, y: Any) -> Any:
-        rules = _RULES[self.distribution]
-        return (y < rules.lowest) | (y > rules.highest)
+        return (y < self.support.lowest) | (y > self.support.highest)
+
+    def predictor(self, mean: float) -> float:
+        """Apply the link, perhaps only roughly."""
+        with np.errstate(all="ignore"):
+            return float(LINKS[self.link_code].forward(ARRAYS, np.float64(mean)))
+
+    def variance(self, mean: Floats) -> Floats:
+        """Return V(μ), the variance at a unit weight and dispersion."""
+        return self.distribution.error(ARRAYS, mean, mean, 1 - mean, self.parameter)[1] + 0 * mean
+
+    def unit_deviance(self, y: Floats, mean: Any) -> Floats:
+        """Return each row's deviance for a unit weight."""
+        with np.errstate(all="ignore"):
+            return self.distribution.deviance(ARRAYS, y, mean, 1 - mean, self.parameter)
+
+    def loglik(self, deviance: Any, outcomes: Outcomes) -> Any:
+        """Return the log-likelihood as R has it, or NaN for a quasi family."""
+        if self.likelihood is None:
+            return math.nan
+        rest = self.likelihood.of_deviance(deviance, outcomes.nobs, outcomes.weight)
+        return outcomes.constant + rest
+
+    def rows(self, y: Floats, weights: Floats | float, eta: Floats) -> RowValues:
+        if is_on_device(eta):
+            from fastreg.passes.gpu.row_passes import values_of_rows  # needs the extra `gpu`
+
+            codes = DISTRIBUTIONS.index(self.distribution), self.link_code
+            return RowValues(*values_of_rows(codes, y, weights, eta, self.parameter))
+        values = row_values(LINKS[self.link_code].inverse, *self.distribution[:2])
+        with np.errstate(all="ignore"):
+            found = values(ARRAYS, y.astype(float, copy=False), weights, eta, self.parameter)
+        return RowValues(*found)
 
     def mean(self, eta: Floats) -> Floats:
         with on_callers_stream(device_of(eta)):
@@ -117,12 +191,6 @@ class Family:
                 part[:] = self.rows(part, 1.0, part).mean  # which depends on no response
         return eta
 
-    @lazy
-    def _can_leave_range(self) -> bool:
-        if self.is_binomial:
-            return self.link in ("log", "identity")
-        return self.distribution != GAUSSIAN and self.link in ("identity", "inverse")
-
     def predictions(self, eta: Floats) -> Floats:
         """Like `means_in_place`, for new rows: a mean outside the family's range is NaN."""
         mean = self.means_in_place(eta)
@@ -132,10 +200,11 @@ class Family:
             count = int(np.count_nonzero(outside := self.forbids(mean)))
             mean[outside] = np.nan
         if count:
+            safe = "logit" if self.is_classifier else "log"
             warn(
                 f"For {count:,} of the rows the {self.link} link gives a mean that the {self.name} "
                 "family does not allow, so their predictions are NaN. The model does not hold "
-                f"there; with link={'logit' if self.is_binomial else 'log'!r} every mean is valid."
+                f"there; with link={safe!r} every mean is valid."
             )
         return mean
 
@@ -143,8 +212,7 @@ class Family:
         """Carry a predictor and its limits over to the mean, within the family's range."""
         mean, limits = self.predictions(centre), self._mean_range(low, high)
         if self._can_leave_range:
-            rules = _RULES[self.distribution]
-            limits = (limit.clip(rules.lowest, rules.highest) + 0 * mean for limit in limits)  # type: ignore[assignment]
+            limits = (limit.clip(*self.support[:2]) + 0 * mean for limit in limits)  # type: ignore[assignment]
         return mean, *limits
 
     def _mean_range(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
@@ -155,35 +223,14 @@ class Family:
             return self.mean(low), self.mean(high)
         spans_pole = (low <= 0) & (high >= 0)
         least = self.mean(high)
-        if self.distribution == GAUSSIAN:
+        if self.is_signed:
             least = np.where(spans_pole, -np.inf, least)
         return least, np.where(spans_pole, np.inf, self.mean(low))
 
-    def unit_deviance(self, y: Floats, mean: Floats) -> Floats:
-        """Return each row's deviance for a unit weight."""
-        with np.errstate(all="ignore"):
-            return DISTRIBUTIONS[self.distribution].deviance(ARRAYS, y, mean, 1 - mean)
 
-    def rows(self, y: Floats, weights: Floats | float, eta: Floats) -> RowValues:
-        return RowValues(*values_of_rows((self.distribution, self.link_code), y, weights, eta))
-
-    def loglik(self, deviance: float, outcomes: Outcomes) -> float:
-        """Return the log-likelihood as R has it, with any dispersion taken from the deviance."""
-        if self.name.startswith("quasi"):
-            return math.nan
-        if not self.estimates_dispersion:
-            return outcomes.constant - deviance / 2
-        if not deviance:
-            return math.inf
-        if self.distribution == GAUSSIAN:
-            n = outcomes.nobs
-            return outcomes.constant - n / 2 * (math.log(math.tau * deviance / n) + 1)
-        shape = outcomes.weight / deviance
-        if shape < 1e4:
-            peak = shape * (math.log(shape) - 1) - math.lgamma(shape)
-        else:  # Stirling's series, where that would cancel
-            peak = math.log(shape / math.tau) / 2 - 1 / (12 * shape)
-        return outcomes.constant + outcomes.weight * (peak - 0.5)
-
-
-_DEFAULTS = {name: Family(name, _RULES[code].links[0]) for name, code in _DISTRIBUTIONS.items()}
+_LINKED: dict[tuple[str, str | None], LinkedFamily] = {
+    (name, LINKS[code].name): LinkedFamily(**vars(family), link_code=code)
+    for name, family in FAMILIES.items()
+    for code in family.links
+}
+_LINKED |= {(name, None): _LINKED[name, LINKS[own.links[0]].name] for name, own in FAMILIES.items()}

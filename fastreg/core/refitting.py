@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from fastreg.core.family import LinkedFamily
 from fastreg.core.training import Training
 from fastreg.data.folds import Folds, read_folds
 from fastreg.data.parts import Floats, Mask, Values, take
@@ -24,17 +24,12 @@ class Scoring(NamedTuple):
 
     observed: Values  # on the scale of the predictions
     weights: Values | None
-    family: str = "gaussian"
-    unit_deviance: Callable[[Floats, Floats], Floats] | None = None  # of observed and predicted
+    family: LinkedFamily | None = None  # which adds a deviance, and for two classes their scores
+    has_many_classes: bool = False  # observed and predicted values only number the classes
 
     @property
     def classifies(self) -> bool:
-        return self.family.endswith("binomial")
-
-    @property
-    def has_many_classes(self) -> bool:
-        """Whether observed and predicted values only number classes, and have no size."""
-        return self.family == "multinomial"
+        return self.family is not None and self.family.is_classifier
 
     def vectors(self, n_rows: int) -> tuple[Floats, Floats]:
         """Return the observed values and the weights of all rows."""

@@ -6,6 +6,7 @@ import math
 import sys
 from typing import Any
 
+from fastreg.core.family import Outcomes
 from fastreg.core.fields import Field, Json, floats, number, optional
 from fastreg.core.saved_formulas import read_formula, write_formula
 from fastreg.core.training import Options, Sample
@@ -14,7 +15,6 @@ from fastreg.data.design import Design
 from fastreg.data.folds import Folds, Partition
 from fastreg.data.moments import Moments
 from fastreg.formula.subset import SubsetDesign
-from fastreg.generalised.irls_passes import Outcomes
 
 
 def write_design(design: Any) -> Json:

@@ -33,14 +33,11 @@ def describe(fit: Any, purpose: str) -> Subject:
     if hasattr(fit, "family"):
         dispersion, degenerate = fit.dispersion, _generalised_degeneracy(fit)
         observe = partial(_observe, fit._family)
-        estimates, outcomes = fit._family.estimates_dispersion, fit._state.outcomes
-        is_binary = fit.family == "binomial" and not (
-            outcomes.fractional or training.data.has_counts
-        )
+        family, outcomes = fit._family, fit._state.outcomes
+        is_binary = family.is_classifier and family.fixed_dispersion
+        is_binary &= not (outcomes.fractional or training.data.has_counts)
         generalised = Generalised(
-            fit.family,
-            fit.link,
-            estimates,
+            family,
             fit.converged,
             fit.separated,
             observe,
@@ -93,7 +90,7 @@ def _generalised_degeneracy(fit: Any) -> str:
         return "The fit is on the boundary"
     if not fit.converged:
         return "Some estimates are not finite" if fit.separated else "The fit did not converge"
-    if not fit._family.estimates_dispersion:
+    if fit._family.fixed_dispersion:
         return "" if fit.deviance > _ROUNDING * total_weight(fit) else _PERFECT
     # Residuals this small beside the predictor are within the solver's tolerance.
     solution = fit._solution

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from fastreg.core.family import LinkedFamily
 from fastreg.data.design import Design, Source
 from fastreg.data.frames import read_factor, read_numbers
 from fastreg.data.parts import Floats, Integers, Mask, take
@@ -44,9 +45,7 @@ class Observed(NamedTuple):
 class Generalised:
     """How a generalised linear fit differs from least squares."""
 
-    family: str
-    link: str
-    estimates_dispersion: bool
+    family: LinkedFamily
     converged: bool
     separated: tuple[str, ...]  # terms
     observe: Callable[[Rows, Floats, int, int], Observed]  # from the predictor of some rows

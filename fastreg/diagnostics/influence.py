@@ -66,7 +66,7 @@ class Deletion:
             return self.rstandard / self.scale
         fall = block.deviance**2 + self.leverage * self.standard_pearson**2
         signed = np.sign(block.deviance) * np.sqrt(fall)
-        return signed / self.scale if generalised.estimates_dispersion else signed
+        return signed / self.scale if not generalised.family.fixed_dispersion else signed
 
     @lazy
     def pull(self) -> Floats:

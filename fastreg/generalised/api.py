@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 
 from fastreg.arguments import check_whole, explains_keywords
-from fastreg.core.family import Family
+from fastreg.core.family import LinkedFamily, family_named
 from fastreg.core.inputs import Inputs
 from fastreg.core.training import Data, Options, Sample, Training
 from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Columns, Functions
 from fastreg.data.parts import Array
-from fastreg.generalised.fitting import GeneralisedState, null_deviance, problem_of
+from fastreg.generalised.fitting import GeneralisedState, null_deviance
 from fastreg.generalised.irls_passes import describe_response
 from fastreg.generalised.irls_single_call import SmallFit, try_small
 from fastreg.generalised.outcome import OutcomeData, glm_rows, open_outcome
-from fastreg.generalised.problem import MOST_ITERATIONS
+from fastreg.generalised.problem import MOST_ITERATIONS, Problem
 from fastreg.generalised.result import GeneralisedFit, fit_generalised
-from fastreg.kernels.glm.families import LOG
 from fastreg.kernels.glm.glm_single_call import COEF, STDERR
+from fastreg.kernels.glm.links import LOG
 
 
 @explains_keywords
@@ -58,7 +58,7 @@ def glm(
         functions: Functions that the formula may call, by name.
         threads: By default, the cores that this process may use.
     """
-    chosen = Family.named(family, link)
+    chosen = family_named(family, link)
     if (
         type(X) is np.ndarray
         and (intercept is True or intercept is False)
@@ -66,8 +66,8 @@ def glm(
         and max_iter is MOST_ITERATIONS
         and (missing is None or missing in ("drop", "raise"))
         and (threads is None or (type(threads) is int and threads > 0))
-        and (link_code := chosen.link_code) <= LOG
-        and (small := try_small(X, y, weights, offset, chosen.distribution, link_code, intercept))
+        and chosen.link_code <= LOG
+        and (small := try_small(X, y, weights, offset, chosen, intercept))
     ):
         options = missing or "raise", threads, weights is not None, offset is not None
         return _small_fit(small, X, y, weights, chosen, intercept, options)
@@ -82,7 +82,7 @@ def _small_fit(
     X: Array,
     y: Array,
     weights: Array | None,
-    family: Family,
+    family: LinkedFamily,
     intercept: bool,
     options: tuple[Any, ...],
 ) -> GeneralisedFit:
@@ -92,8 +92,8 @@ def _small_fit(
     def get_state() -> GeneralisedState:
         response, prior, offset = (vector if len(vector) else None for vector in small.vectors)
         bare = glm_rows(Columns(n_rows, [], response, offset), 1, prior, 1)
-        outcomes = describe_response(bare, family.distribution)
-        null = null_deviance(problem_of(bare, family, outcomes, intercept))
+        outcomes = describe_response(bare, family)
+        null = null_deviance(Problem(bare, family, outcomes, intercept))
         known = ArrayDesign.unnamed(width, intercept), Options(*options), Sample(n_rows), family
         return GeneralisedState(*known, MOST_ITERATIONS, "", outcomes, null, small.estimate(width))
 
@@ -109,5 +109,5 @@ def _small_fit(
     named = slice(1 - intercept, width + 1)
     coef, stderr = small.results[COEF, named], small.results[STDERR, named]
     return GeneralisedFit(
-        coef, get_state, get_training, None if family.estimates_dispersion else stderr
+        coef, get_state, get_training, stderr if family.fixed_dispersion else None
     )

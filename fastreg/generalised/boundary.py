@@ -7,28 +7,20 @@ logarithmic barrier and a multiplier, and Newton's steps follow the optimum as t
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from fastreg.core.family import ARRAYS
 from fastreg.data.design import Columns
 from fastreg.data.device import on_host
 from fastreg.data.parts import Floats, Mask, Values, take
 from fastreg.data.rows import Rows
-from fastreg.generalised.irls_passes import ARRAYS, Point, ScoreSums, score_rows
+from fastreg.generalised.irls_passes import Point, ScoreSums, score_rows
 from fastreg.generalised.problem import Curvature, Problem
-from fastreg.kernels.glm.families import (
-    BINOMIAL,
-    DISTRIBUTIONS,
-    GAUSSIAN,
-    IDENTITY,
-    LINKS,
-    LOG,
-    POISSON,
-    SQRT,
-)
-from fastreg.kernels.glm.scoring import INFORMATION, Model
+from fastreg.kernels.glm.families import DISTRIBUTIONS, GAUSSIAN, KernelFamily
+from fastreg.kernels.glm.links import IDENTITY, LINKS
+from fastreg.kernels.glm.scoring import INFORMATION
 from fastreg.linalg.least_squares import UnsettledRankError, no_change, settle_basis
 from fastreg.linalg.solution import express
 from fastreg.passes.products import Change
@@ -43,50 +35,7 @@ _TOWARD_BARRIER, _TOWARD_POLE = 0.995, 0.8  # the most of its way that one step 
 _WIDEST_MULTIPLE = 1e6  # by which a multiplier may differ from its barrier's pull
 _LARGEST_LOSS = 1e8
 _MOST_CUTS = 30
-
-Derivatives = Callable[[Floats, Floats], tuple[Floats, Floats]]
-
-
-def _log_binomial(y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-    odds = np.exp(eta) / -np.expm1(eta)
-    return y - (1 - y) * odds, (1 - y) * odds * (1 + odds)
-
-
-def _identity_binomial(y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-    up, down = y / eta, (1 - y) / (1 - eta)
-    return up - down, up / eta + down / (1 - eta)
-
-
-def _identity_poisson(y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-    return y / eta - 1, y / eta**2
-
-
-def _sqrt_poisson(y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-    return 2 * (y / eta - eta), 2 * (y / eta**2 + 1)
-
-
-def _sqrt_gaussian(y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-    return 2 * eta * (y - eta**2), np.maximum(6 * eta**2 - 2 * y, eta**2 / 10)
-
-
-# A row's score, and its observed information, made positive.
-_DERIVATIVES: dict[tuple[int, int], Derivatives] = {
-    (BINOMIAL, LOG): _log_binomial,
-    (BINOMIAL, IDENTITY): _identity_binomial,
-    (POISSON, IDENTITY): _identity_poisson,
-    (POISSON, SQRT): _sqrt_poisson,
-    (GAUSSIAN, SQRT): _sqrt_gaussian,
-}
-
-
-def _pair(problem: Problem) -> tuple[int, int]:
-    distribution, link, _ = problem.model
-    return BINOMIAL if problem.is_binomial else distribution, link
-
-
-def has_boundary(problem: Problem) -> bool:
-    """Say whether the likelihood can be greatest where a mean is about to leave its range."""
-    return _pair(problem) in _DERIVATIVES
+_LEAST_SQUARES = KernelFamily(DISTRIBUTIONS.index(GAUSSIAN.distribution), IDENTITY, 0.0, 0.0)
 
 
 class Constrained(NamedTuple):
@@ -121,10 +70,10 @@ class _Barriers:
     def __init__(
         self, problem: Problem, shift: Floats, coef: Floats, held: Mask, reach: Floats
     ) -> None:
-        rows, (low, high) = problem.rows, problem.valid_predictors
+        rows, (low, high) = problem.rows, problem.family.valid_predictors
         assert rows.response is not None
         self._problem, self._held, self._coef = problem, held, coef
-        self._derivatives = _DERIVATIVES[_pair(problem)]
+        self._derivatives = problem.family.edges[problem.family.link_code]
         self._origin = Point(shift, no_change(len(coef)), np.zeros(len(coef)))
         used = on_host(rows.used())
         self._used = slice(None) if used.all() else used
@@ -134,8 +83,8 @@ class _Barriers:
         if rows.offset is not None:
             self._eta += self._vector(rows.offset)
 
-        is_gaussian, unit = problem.model.distribution == GAUSSIAN, problem.unit
-        is_low = ((y <= 0) | is_gaussian) & np.isfinite(low)
+        is_signed, unit = problem.family.is_signed, problem.unit
+        is_low = ((y <= 0) | is_signed) & np.isfinite(low)
         self._barred = np.flatnonzero(is_low | ((y >= 1) & np.isfinite(high)))
         self._inward = np.where(is_low[self._barred], 1.0, -1.0)
         edges = np.where(self._inward > 0, low, high)
@@ -143,7 +92,7 @@ class _Barriers:
         margin = _MARGIN * max(unit, float(abs(coef) @ reach) / 100)
         # Room is kept apart from the predictor, whose rounding would swamp it.
         self._room = np.maximum(room - margin, room / 2)
-        self._typical = unit**4 if is_gaussian else problem.model.centre
+        self._typical = unit**4 if is_signed else problem.model.centre
         self._heights = self._typical * self._weights[self._barred]
         self._pull = _FIRST_BARRIER * self._heights / np.maximum(room, _FIRST_ROOM * unit)
 
@@ -183,7 +132,7 @@ class _Barriers:
 
         def products_in(change: Change) -> Floats:
             point = self._origin._replace(change=change)
-            seen.append(score_rows(working, Model(GAUSSIAN, IDENTITY, 0.0), point, INFORMATION))
+            seen.append(score_rows(working, _LEAST_SQUARES, point, INFORMATION))
             return seen[-1].products
 
         change, no_noise = self._origin.change, np.zeros(len(self._coef))
@@ -193,16 +142,16 @@ class _Barriers:
         return express(step[None], change)[0], float(step @ seen[-1].score)
 
     def _merit(self, eta: Floats, room: Floats, barrier: float) -> float:
-        distribution, link, _ = self._problem.model
+        distribution, link, _, parameter = self._problem.model
         mean, rest, _ = LINKS[link].inverse(ARRAYS, eta)
-        deviance = DISTRIBUTIONS[distribution].deviance(ARRAYS, self._y, mean, rest)
+        deviance = DISTRIBUTIONS[distribution].deviance(ARRAYS, self._y, mean, rest, parameter)
         relief = 2 * barrier * (self._heights * np.log(room)).sum()
         return float((self._weights * deviance).sum() - relief)
 
     def _advance(self, step: Floats, barrier: float) -> float:
         """Take as much of the step as stays valid and helps, and return the share taken."""
         eta, room, pull = self._eta, self._room, self._pull
-        low, high = self._problem.valid_predictors
+        low, high = self._problem.family.valid_predictors
         move = self._predictor(step)
         inward, free = self._inward * move[self._barred], move.copy()
         free[self._barred] = np.where(inward > 0, move[self._barred], 0.0)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.core.family import Family
+from fastreg.core.family import LinkedFamily, Outcomes
 from fastreg.core.training import Options, Sample, checked_moments
 from fastreg.data.design import Design
 from fastreg.data.limits import check_summary_size
@@ -16,7 +16,7 @@ from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
 from fastreg.exceptions import ConvergenceWarning, SeparationWarning, listed, warn
 from fastreg.generalised.irls import maximise_likelihood
-from fastreg.generalised.irls_passes import Outcomes, Point, score_rows
+from fastreg.generalised.irls_passes import Point, score_rows
 from fastreg.generalised.irls_single_call import try_small_rows
 from fastreg.generalised.outcome import OutcomeData, without_predictors
 from fastreg.generalised.problem import (
@@ -25,7 +25,6 @@ from fastreg.generalised.problem import (
     Estimate,
     NoStartError,
     Problem,
-    model_of,
 )
 from fastreg.inference.covariance import Covariance
 from fastreg.inference.estimates import warn_of_dependence
@@ -40,7 +39,7 @@ class GeneralisedState:
     design: Design
     options: Options
     sample: Sample
-    family: Family
+    family: LinkedFamily
     max_iter: int
     event: str  # the label that counts as 1, if the response has labels
     outcomes: Outcomes
@@ -50,7 +49,9 @@ class GeneralisedState:
     selection: Any = None
 
     def problem(self, rows: Rows) -> Problem:
-        return problem_of(rows, self.family, self.outcomes, self.design.intercept, self.max_iter)
+        return Problem(
+            rows, self.family, self.outcomes, self.design.intercept, max_iter=self.max_iter
+        )
 
     @property
     def unsettled(self) -> dict[str, list[str]]:
@@ -102,15 +103,6 @@ class GeneralisedState:
             warn(self.trouble, SeparationWarning if is_separated else ConvergenceWarning)
 
 
-def problem_of(
-    rows: Rows, family: Family, outcomes: Outcomes, intercept: bool, max_iter: int = MOST_ITERATIONS
-) -> Problem:
-    model = model_of(family.distribution, family.link_code, outcomes)
-    return Problem(
-        rows, model, outcomes, intercept, math.inf, max_iter, family.estimates_dispersion
-    )
-
-
 def null_deviance(problem: Problem) -> float:
     """Return the deviance with no predictors: only the intercept, if any, and the offset."""
     rows = problem.rows
@@ -122,7 +114,7 @@ def null_deviance(problem: Problem) -> float:
         scoring = score_rows(bare, problem.model, origin, INFORMATION)
         return scoring.deviance if np.isfinite(scoring.score).all() else math.nan
     try:
-        return maximise_likelihood(Problem(bare, problem.model, problem.outcomes, True)).deviance
+        return maximise_likelihood(Problem(bare, problem.family, problem.outcomes, True)).deviance
     except NoStartError:
         return math.nan
 
@@ -139,16 +131,16 @@ def fit_rows(
     """Fit from `start`, by position. The response's summary and null deviance may be `known`."""
     check_summary_size(design.terms, design.term_widths)
     outcomes = known[0] if known else data.describe(design, rows)
-    problem = problem_of(rows, data.family, outcomes, design.intercept, max_iter)
+    problem = Problem(rows, data.family, outcomes, design.intercept, max_iter=max_iter)
     null = known[1] if known else null_deviance(problem)
     estimate, family = None, data.family
     # With a canonical link there is one optimum, wherever the search starts.
     if (
-        (start is None or problem.is_canonical)
+        (start is None or family.is_canonical)
         and max_iter == MOST_ITERATIONS
-        and problem.is_logarithmic
+        and family.is_logarithmic
     ):
-        estimate = try_small_rows(rows, family.distribution, family.link_code, design.intercept)
+        estimate = try_small_rows(rows, family, design.intercept)
     if estimate is None:
         estimate = maximise_likelihood(replace(problem, ceiling=np.fmin(null, math.inf)), start)
     if estimate.products.diagonal()[:-1].min() < _SMALLEST_SUM_SQ:

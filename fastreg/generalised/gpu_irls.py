@@ -8,27 +8,24 @@ from typing import Any
 import cupy
 import numpy as np
 
+from fastreg.core.family import LinkedFamily, Outcomes, spans_of
 from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
 from fastreg.generalised.irls_passes import (
     TALLIED,
-    Outcomes,
     Point,
     ScoreSums,
     add_scorings,
     describe_range,
     merge_outcomes,
-    spans_of,
 )
-from fastreg.kernels.glm.scoring import START, Model
-from fastreg.kernels.gpu.gpu_families import row_values_kernel
+from fastreg.kernels.glm.families import KernelFamily
+from fastreg.kernels.glm.scoring import START
 from fastreg.kernels.gpu.gpu_gram import COUNT, PROBE, TOTAL
-from fastreg.kernels.gpu.primitives import THREADS
 from fastreg.kernels.gpu.stage import DeviceChunk
 from fastreg.passes.gpu.launch import (
     chunk_of,
     is_narrow,
-    launch,
     new_hashes,
     verify,
     whole,
@@ -38,10 +35,12 @@ from fastreg.passes.gpu.row_passes import project_all
 from fastreg.passes.screen import NotFiniteError
 
 
-def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int = 1) -> ScoreSums:
+def score_rows(
+    rows: Rows, model: KernelFamily, point: Point, wanted: int, one_in: int = 1
+) -> ScoreSums:
     """Always add up the information: it costs little more here than the score alone."""
     chunk, hashes = whole(rows), new_hashes()
-    settings = cupy.asarray([float(wanted == START), model.centre])
+    settings = cupy.asarray([float(wanted == START), model.centre, model.parameter])
     glm = Scoring((model.distribution, model.link), cupy.asarray(point.coef), settings)
     if is_narrow(chunk) and not len(point.change.positions):
         glm = glm._replace(one_in=one_in)
@@ -81,14 +80,7 @@ def _score(chunk: DeviceChunk, shift: Floats, glm: Scoring, hashes: Any) -> Scor
     return ScoreSums(score, products, reach, float(tallies[TOTAL]), float(tallies[COUNT]))
 
 
-def values_of_rows(family: tuple[int, int], y: Any, weights: Any, eta: Any) -> Any:
-    out, weights = cupy.empty((6, len(eta))), cupy.broadcast_to(cupy.asarray(weights), eta.shape)
-    if len(eta):
-        launch(row_values_kernel(family), -(-len(eta) // THREADS), y, weights, eta, out)
-    return out
-
-
-def describe_response(rows: Rows, distribution: int, trials: Any = None) -> Outcomes:
+def describe_response(rows: Rows, family: LinkedFamily, trials: Any = None) -> Outcomes:
     vectors: list[Any] = [
         rows.response,
         rows.weights,
@@ -101,8 +93,8 @@ def describe_response(rows: Rows, distribution: int, trials: Any = None) -> Outc
             cupy.empty(0) if v is None else v[span].astype(float, copy=False) for v in vectors
         ]
         keep = None if (mask := rows.placed_keep) is None else mask[span]
-        parts.append(describe_range(distribution, columns, keep, _tally))
-    return merge_outcomes(distribution, parts)
+        parts.append(describe_range(family, columns, keep, _tally))
+    return merge_outcomes(family, parts)
 
 
 def _tally(y: Any, weights: Any) -> Floats | None:

@@ -16,7 +16,7 @@ import numpy as np
 
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask
-from fastreg.generalised.boundary import constrained_optimum, has_boundary
+from fastreg.generalised.boundary import constrained_optimum
 from fastreg.generalised.irls_passes import Point, ScoreSums, pass_time, score_rows
 from fastreg.generalised.problem import (
     FIRST_RADIUS,
@@ -33,8 +33,8 @@ from fastreg.generalised.problem import (
 )
 from fastreg.generalised.separation import separating_columns
 from fastreg.generalised.starts import feasible_start, reciprocal_start, rehearse
-from fastreg.kernels.glm.families import GAMMA, GAUSSIAN, INVERSE
 from fastreg.kernels.glm.glm_single_call import LAST_STEP
+from fastreg.kernels.glm.links import INVERSE
 from fastreg.kernels.glm.scoring import INFORMATION, SCORE, START
 from fastreg.kernels.ols.orthogonalise import ALIASED
 from fastreg.kernels.ols.refine import shifted_dot
@@ -83,10 +83,10 @@ def maximise_likelihood(
     climbed the wrong peak, it is run from other starts too, and the best fit is returned.
     """
     with np.errstate(over="ignore", invalid="ignore"):
-        search, best = _Search(problem, start, held), None
+        search, best, family = _Search(problem, start, held), None, problem.family
         with suppress(NoStartError):
             best = search.run()
-        if best is not None and not problem.has_several_peaks:
+        if best is not None and family.link_code in family.concave_links:
             return best
         size = len(problem.rows.slots) - 1
         held = (np.arange(size) < (not problem.intercept)) | (False if held is None else held)
@@ -101,7 +101,7 @@ def maximise_likelihood(
                         best = found
 
         improve(None if search.took_start else start)
-        if problem.model[:2] == (GAUSSIAN, INVERSE) and not problem.outcomes.lowest > 0:
+        if family.is_signed and family.link_code == INVERSE and not problem.outcomes.lowest > 0:
             improve(reciprocal_start(problem, fixed, held))
         if best is None:
             improve(feasible_start(problem, fixed, held))
@@ -120,7 +120,7 @@ class _Search:
 
     def __init__(self, problem: Problem, start: Floats | None, held: Mask | None) -> None:
         rows, size = problem.rows, len(problem.rows.slots)
-        self._problem, self._unit = problem, problem.unit
+        self._problem, self._family, self._unit = problem, problem.family, problem.unit
         self._held = np.zeros(size, bool) if held is None else np.append(held, False)
         self._held[0] |= not problem.intercept
         self._shift = np.zeros(size) if self._held[0] else first_shift(rows)
@@ -132,14 +132,15 @@ class _Search:
         )
         if rows.stream is not None:  # reading is the whole cost
             self._score_cost = 1.0
-        is_rough = time > _MANY_ROWS and problem.is_canonical and not problem.exact_weights
+        # An estimated dispersion comes from the last weights, so they must be right.
+        is_rough = time > _MANY_ROWS and self._family.is_canonical and self._family.fixed_dispersion
         self._tolerance = _LAST_STEP_ON_MANY_ROWS if is_rough else LAST_STEP
         self._n_iter, self._radius, self._growth = 0, FIRST_RADIUS, 4.0
         self._first: tuple[Moments, Floats] | None = None  # with the reach, of the shifted columns
 
     def run(self, *, insists: bool = False) -> Estimate:
         """If it `insists`, the search begins at the given start however poor, or not at all."""
-        first, is_bounded = None, has_boundary(self._problem)
+        first, is_bounded = None, self._family.link_code in self._family.edges
         ceiling = math.inf if insists else self._problem.ceiling * (1 + 1e-9)
         if self._start is not None:
             first = self._try(self._shifted(self._start), ceiling)
@@ -157,22 +158,22 @@ class _Search:
             point, scoring, curvature = here
             step = curvature.step(scoring.score)
             size, fall = curvature.size(step), float(step @ scoring.score)
-            if self._problem.model.distribution == GAMMA:  # small means have small predictors
+            if self._family.variance_power == 2:  # small means have small predictors
                 size = max(size, math.sqrt(abs(fall) / scoring.prior_weight))
             is_rounding = fall <= 1e-28 * self._magnitude(scoring) and size < 1e-3
             if size <= self._tolerance or is_rounding:
                 return _Stop(here, Ending.CONVERGED, step)
             runs_away = (
-                self._problem.is_logarithmic
+                self._family.is_logarithmic
                 and size > _RUNAWAY_STEP
                 and fall < 1e-3 * self._row_weight(scoring)
             )
             if runs_away and (columns := self._separating(here, step, fall)) is not None:
                 return _Stop(here, Ending.SEPARATED, step, columns)
-            there, is_slow = None, turn > _PLAIN_STEPS // 2 and not self._problem.is_canonical
+            there, is_slow = None, turn > _PLAIN_STEPS // 2 and not self._family.is_canonical
             is_jammed = may_jam and turn > 1 and self._is_near_boundary(point, Ending.UNFINISHED)
             if self._n_iter < self._problem.max_iter and not is_jammed:
-                rate = size * _LEFT_BY_NEWTON if self._problem.is_canonical else 0.5
+                rate = size * _LEFT_BY_NEWTON if self._family.is_canonical else 0.5
                 may_glide = size < 1 and not runs_away and not is_slow
                 if may_glide and self._scores_pay(size * rate, 2 * rate):
                     target = self._glide(point, scoring.score, curvature, rate)
@@ -188,7 +189,7 @@ class _Search:
                 there = self._extend(here, there)
             if there.point.change is not point.change:
                 secants = Secants()
-            elif self._n_iter > _PLAIN_STEPS and not self._problem.is_canonical:
+            elif self._n_iter > _PLAIN_STEPS and not self._family.is_canonical:
                 secants.add(there.point.coef - point.coef, scoring.score - there.scoring.score)
             here, turn = there, turn + 1
 
@@ -201,7 +202,7 @@ class _Search:
     def _row_weight(self, scoring: ScoreSums) -> float:
         """Return a typical row's part in the deviance, which does not vanish as means do."""
         problem = self._problem
-        if problem.model.distribution == GAUSSIAN:
+        if self._family.deviance_has_units:
             return (scoring.deviance + 1e-9 * problem.outcomes.deviance) / problem.outcomes.nobs
         return scoring.prior_weight / problem.outcomes.nobs
 
@@ -219,9 +220,9 @@ class _Search:
         null = self._shifted(np.zeros(len(self._held)) if start is None else start * self._held)
         is_plain = not null.coef.any() and problem.rows.offset is None and not self._held[0]
         if not self._held[0]:
-            null.coef[0] = problem.predictor(problem.model.centre)
+            null.coef[0] = problem.family.predictor(problem.model.centre)
         # A response of 0 and 1 says less about a row's mean than the overall share does.
-        wanted = INFORMATION if is_plain and problem.is_binomial else START
+        wanted = INFORMATION if is_plain and problem.family.is_classifier else START
         if rehearsal := rehearse(problem, null, wanted, self._held):
             point, curvature, error = rehearsal
             if self._scores_pay(error, error / 2):
@@ -236,13 +237,13 @@ class _Search:
             return first
         step = first.curvature.step(first.scoring.score)
         # From means that are far too high, such a search would come down a unit at a time.
-        creeps = problem.is_logarithmic and not problem.is_canonical
+        creeps = problem.family.is_logarithmic and not problem.family.is_canonical
         for share in 1.0, 0.5, 0.25, 0.0:  # toward the null model, until all means are valid
             highest = ceiling if share and creeps else math.inf
             if place := self._try(moved(first.point, share * step), highest):
                 return place
         if self._held[0]:  # the other columns may make a constant, as a factor's dummies do
-            constant = first.scoring.products[0] * problem.predictor(problem.model.centre)
+            constant = first.scoring.products[0] * problem.family.predictor(problem.model.centre)
             if place := self._try(moved(first.point, first.curvature.step(constant)), math.inf):
                 return place
         raise NoStartError
@@ -302,7 +303,7 @@ class _Search:
 
         Each step on the information in hand leaves `rate` of the error.
         """
-        if not self._problem.is_canonical:
+        if not self._family.is_canonical:
             return 2 * error > self._tolerance
         return self._score_cost + self._newton_passes(error * rate, rate) < self._newton_passes(
             error
@@ -325,7 +326,7 @@ class _Search:
         `rate` guesses the share of the error that a step leaves.
         """
         # Away from the canonical link, another information would do no better than this one.
-        patience, slowest = (0, _SLOWEST_GLIDE) if self._problem.is_canonical else (3, 0.7)
+        patience, slowest = (0, _SLOWEST_GLIDE) if self._family.is_canonical else (3, 0.7)
         secants, best = Secants(), point
         length = least = math.sqrt(abs(curvature.step(score) @ score))
         limit, longest = length / slowest**patience, 2.0
@@ -353,7 +354,7 @@ class _Search:
         """Take as much of the step as lowers the deviance."""
         point, scoring, curvature = here
         size = curvature.size(step)
-        if self._problem.is_logarithmic and size > self._radius:
+        if self._family.is_logarithmic and size > self._radius:
             step = curvature.damped(scoring.products, scoring.score, self._held, self._radius)
             self._radius, self._growth = self._radius * self._growth, self._growth * 2
         ceiling = math.inf if size < _SMALL_STEP else scoring.deviance + self._rounding(scoring)
@@ -410,7 +411,7 @@ class _Search:
         if not found.touches:
             return self._climb(there, False)
         step, separating = found.last_step, None
-        if problem.is_logarithmic and (abs(step) * reach).max() > _RUNAWAY_STEP:
+        if problem.family.is_logarithmic and (abs(step) * reach).max() > _RUNAWAY_STEP:
             separating = separating_columns(problem, shift, reach, [step])
         ending = Ending.AT_BOUNDARY if separating is None else Ending.SEPARATED
         return _Stop(there, ending, 0 * step, separating)

@@ -6,18 +6,18 @@ Here the rows' last column is the response itself, and `rows.offset` is added to
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.data.device import is_on_device
+from fastreg.core.family import LinkedFamily, Outcomes
 from fastreg.data.factors import row_ranges
 from fastreg.data.moments import symmetric
-from fastreg.data.parts import Array, Floats, Mask, Values
+from fastreg.data.parts import Floats, Mask, Values
 from fastreg.data.rows import Piece, Rows, kernel_vector
-from fastreg.kernels.glm import families, scoring
-from fastreg.kernels.glm.scoring import SCORE, Model, Sums, add_scores, add_scoring, tally_counts
+from fastreg.kernels.glm import scoring
+from fastreg.kernels.glm.families import KernelFamily
+from fastreg.kernels.glm.scoring import SCORE, Sums, add_scores, add_scoring, tally_counts
 from fastreg.kernels.rows.chunk import BLOCK_ROWS, new_scratch, padded
 from fastreg.passes.driver import add_each, also_on_device, for_pieces, merged_by
 from fastreg.passes.products import Change, WorkingColumns
@@ -29,23 +29,6 @@ _RUNS = 48  # of consecutive rows, in a sample
 _RUNS_PER_TASK = 6
 TALLIED = 512  # whole numbers below this are counted, so that each needs its logarithms once
 _RANGES_PER_TASK = 4
-_DEVICE_ROWS = 2**23
-
-
-def _erfc(x: Floats) -> Floats:
-    from scipy.special import erfc
-
-    return erfc(x)
-
-
-# The primitives of kernels/families.py, for arrays.
-ARRAYS = SimpleNamespace(
-    erfc=_erfc,
-    **{
-        name: getattr(np, name)
-        for name in ("exp", "expm1", "log", "sqrt", "where", "minimum", "maximum", "sign")
-    },
-)
 
 
 class Point(NamedTuple):
@@ -64,26 +47,6 @@ class ScoreSums(NamedTuple):
     reach: Floats  # each column's largest size in a row that has weight
     deviance: float
     prior_weight: float
-
-
-def spans_of(vector: Array) -> list[tuple[int, int]]:
-    """Cut a vector into ranges whose temporaries stay in cache, or keep a GPU busy."""
-    if not is_on_device(vector):
-        return list(row_ranges(len(vector)))
-    starts = range(0, len(vector), _DEVICE_ROWS)
-    return [(start, min(start + _DEVICE_ROWS, len(vector))) for start in starts]
-
-
-def values_of_rows(family: tuple[int, int], y: Array, weights: Any, eta: Floats) -> Any:
-    """Return `families.row_values` for a distribution and a link, where the predictor lies."""
-    if is_on_device(eta):
-        from fastreg.generalised.gpu_irls import values_of_rows
-
-        return values_of_rows(family, y, weights, eta)
-    own, link = families.DISTRIBUTIONS[family[0]], families.LINKS[family[1]]
-    values = families.row_values(link.inverse, own.error, own.deviance)
-    with np.errstate(all="ignore"):
-        return values(ARRAYS, y.astype(float, copy=False), weights, eta)
 
 
 def pass_time(rows: Rows, wanted: int) -> float:
@@ -105,7 +68,9 @@ def add_scorings(first: ScoreSums, second: ScoreSums) -> ScoreSums:
 
 @merged_by(add_scorings)
 @also_on_device("fastreg.generalised.gpu_irls")
-def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int = 1) -> ScoreSums:
+def score_rows(
+    rows: Rows, model: KernelFamily, point: Point, wanted: int, one_in: int = 1
+) -> ScoreSums:
     """Add up what is `wanted` over all rows, or over evenly spaced runs of `one_in` so many."""
     working, shift, slots, n_dense = None, rows.shift_by_slot(point.shift), rows.slots, rows.n_dense
     if len(point.change.positions):
@@ -160,11 +125,11 @@ def score_rows(rows: Rows, model: Model, point: Point, wanted: int, one_in: int 
 
 
 def score_lines(
-    rows: Rows, model: Model, shift: Floats, coefs: Floats, one_in: int = 1
+    rows: Rows, model: KernelFamily, shift: Floats, coefs: Floats, one_in: int = 1
 ) -> tuple[Floats, Floats]:
     """Return the score and the deviance at each line of coefficients of the shifted columns.
 
-    The family is binomial or Poisson, with its canonical link, and the rows are known to be finite.
+    The link is the canonical one, a logit or a logarithm, and the rows are known to be finite.
     `one_in` chooses the same rows as in `score_rows`.
     """
     lines, shift = tiled(rows.by_slot(coefs)), rows.shift_by_slot(shift)
@@ -175,7 +140,7 @@ def score_lines(
         scratch = new_scratch(rows.n_dense)
         for chunk, _ in pieces:
             offset = kernel_vector(rows.offset, chunk.start, chunk.stop)
-            checksum += add_scores(chunk, shift, lines, offset, model.distribution, scratch, *sums)
+            checksum += add_scores(chunk, shift, lines, offset, model, scratch, *sums)
         return *sums, checksum
 
     def merge(result: tuple[Floats, Floats, int]) -> None:
@@ -205,24 +170,11 @@ def _for_sample(
     run_in_order(tasks, lambda some: work(rows.piece(*run) for run in some), merge, rows.threads)
 
 
-class Outcomes(NamedTuple):
-    """A summary of the response in the rows that have weight."""
-
-    nobs: int
-    weight: float
-    mean: float
-    deviance: float  # about the mean
-    lowest: float
-    highest: float
-    fractional: bool  # False if all are small whole numbers
-    constant: float  # the part of the log-likelihood that depends on neither mean nor dispersion
-
-
 _NO_OUTCOMES = Outcomes(0, 0.0, np.nan, 0.0, np.nan, np.nan, False, 0.0)
 
 
 @also_on_device("fastreg.generalised.gpu_irls")
-def describe_response(rows: Rows, distribution: int, trials: Values | None = None) -> Outcomes:
+def describe_response(rows: Rows, family: LinkedFamily, trials: Values | None = None) -> Outcomes:
     """Summarise the response. A binomial row has `trials`, or else as many as its weight."""
     parts: list[Outcomes] = []
 
@@ -231,12 +183,12 @@ def describe_response(rows: Rows, distribution: int, trials: Values | None = Non
             kernel_vector(values, start, stop) for values in (rows.response, rows.weights, trials)
         ]
         keep = None if rows.keep is None else rows.keep[start:stop]
-        return describe_range(distribution, columns, keep, _tally)
+        return describe_range(family, columns, keep, _tally)
 
     spans = list(row_ranges(rows.n_rows))
     tasks = [spans[i : i + _RANGES_PER_TASK] for i in range(0, len(spans), _RANGES_PER_TASK)]
     run_in_order(tasks, lambda task: [describe(*span) for span in task], parts.extend, rows.threads)
-    return merge_outcomes(distribution, parts)
+    return merge_outcomes(family, parts)
 
 
 def _tally(y: Floats, weights: Floats) -> Floats | None:
@@ -244,28 +196,27 @@ def _tally(y: Floats, weights: Floats) -> Floats | None:
     return sums.sum(axis=0) if tally_counts(y, weights, sums) else None
 
 
-def merge_outcomes(distribution: int, parts: list[Outcomes]) -> Outcomes:
+def merge_outcomes(family: LinkedFamily, parts: list[Outcomes]) -> Outcomes:
     parts = [part for part in parts if part.nobs]
     if len(parts) < 2:
         return parts[0] if parts else _NO_OUTCOMES
     nobs, weights, means, deviances, lowest, highest, fractional, constants = np.array(parts).T
-    mean, between = _spread(distribution, means, weights)
+    mean, between = _spread(family, means, weights)
     return Outcomes(
         int(nobs.sum()), float(weights.sum()), mean, float(deviances.sum()) + between,
         float(lowest.min()), float(highest.max()), bool(fractional.any()), float(constants.sum()),
     )  # fmt: skip
 
 
-def _spread(distribution: int, y: Floats, weights: Floats) -> tuple[float, float]:
+def _spread(family: LinkedFamily, y: Floats, weights: Floats) -> tuple[float, float]:
     """Return the mean and the deviance about it. Deviances within and between groups add up."""
     with np.errstate(all="ignore"):
         mean = y[0] + (weights * (y - y[0])).sum() / weights.sum()
-        deviance = families.DISTRIBUTIONS[distribution].deviance(ARRAYS, y, mean, 1 - mean)
-        return float(mean), float((weights * deviance).sum())
+        return float(mean), float((weights * family.unit_deviance(y, mean)).sum())
 
 
 def describe_range(
-    distribution: int,
+    family: LinkedFamily,
     columns: list[Floats],
     keep: Mask | None,
     tally: Callable[[Floats, Floats], Floats | None],
@@ -282,35 +233,20 @@ def describe_range(
             y, weights, trials = (c[weights > 0] if len(c) else c for c in (y, weights, trials))
     if not (nobs := len(y)):
         return _NO_OUTCOMES
-    log_weights = np.log(weights).sum() if distribution == families.GAUSSIAN else 0.0
+    likelihood = family.likelihood
+    constant = np.log(weights).sum() / 2 if likelihood and likelihood.has_precisions else 0.0
     whole = (counts := tally(y, weights)) is not None
     if counts is not None:
         y, weights = np.flatnonzero(counts).astype(float), counts[counts > 0]
+        trials = y[:0]
     elif not len(weights):
         weights = np.ones_like(y)
     lowest, highest = float(y.min()), float(y.max())
     if not np.isfinite([lowest, highest]).all():
         raise NotFiniteError
     with np.errstate(all="ignore"):
-        if distribution == families.GAUSSIAN:
-            constant = log_weights / 2
-        elif distribution == families.GAMMA:
-            constant = -(weights * np.log(y)).sum()
-        elif distribution == families.POISSON:
-            constant = (weights * _poisson_peak(y)).sum()
-        elif whole:
-            constant = 0.0
-        else:
-            n = trials if len(trials) else weights
-            peaks = _poisson_peak(n * y) + _poisson_peak(n * (1 - y)) - _poisson_peak(n)
-            constant = (weights / n * peaks).sum()
-    mean, deviance = _spread(distribution, y, weights)
+        constant += likelihood.constant(y, weights, trials, family.parameter) if likelihood else 0
+
+    mean, deviance = _spread(family, y, weights)
     total = float(weights.sum())
     return Outcomes(nobs, total, mean, deviance, lowest, highest, not whole, float(constant))
-
-
-def _poisson_peak(count: Floats) -> Any:
-    """Return the log-probability of a Poisson count whose mean is that count."""
-    from scipy.special import gammaln, xlogy
-
-    return xlogy(count, count) - count - gammaln(count + 1)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg.core.family import LinkedFamily
 from fastreg.data.moments import Moments, symmetric
 from fastreg.data.parts import Array, Floats, take
 from fastreg.data.rows import NO_FLAGS, NO_FLOATS, Rows
 from fastreg.generalised.irls_passes import Point
 from fastreg.generalised.problem import Ending, Estimate, solution_at
+from fastreg.kernels.glm.families import DISTRIBUTIONS
 from fastreg.kernels.glm.glm_single_call import (
     LOSS,
     N_ITER,
@@ -55,11 +59,19 @@ class SmallFit(NamedTuple):
         )
 
 
+@cache
+def _rules(family: LinkedFamily) -> Floats:
+    """Describe a family to the kernel, which starts from the logarithms of positive means."""
+    codes = map(DISTRIBUTIONS.index, (family.distribution, family.binary))
+    lowest = math.ulp(0.0) if family.is_signed else family.support.lowest
+    return np.array([*codes, family.link_code, family.parameter, lowest, family.support.highest])
+
+
 def _is_small(n_rows: int, size: int) -> bool:
     return 2 < size <= n_rows <= _MOST_ROWS and n_rows * size * size <= _MOST_PRODUCTS
 
 
-def try_small_rows(rows: Rows, distribution: int, link: int, intercept: bool) -> Estimate | None:
+def try_small_rows(rows: Rows, family: LinkedFamily, intercept: bool) -> Estimate | None:
     """Do as `try_small` does, on a copy of any dense columns."""
     if not (rows.is_dense_in_memory and _is_small(rows.n_rows, len(rows.slots))):
         return None
@@ -73,7 +85,7 @@ def try_small_rows(rows: Rows, distribution: int, link: int, intercept: bool) ->
         None if values is None else take(values, 0, n_rows)[kept]
         for values in (rows.response, rows.weights, rows.offset)
     )
-    if (small := try_small(X[kept], y, weights, offset, distribution, link, intercept)) is None:
+    if (small := try_small(X[kept], y, weights, offset, family, intercept)) is None:
         return None
     if rows.keep is None:
         rows.verify(small.checksum)
@@ -83,7 +95,7 @@ def try_small_rows(rows: Rows, distribution: int, link: int, intercept: bool) ->
 
 
 def try_small(
-    X: Array, y: Any, weights: Any, offset: Any, distribution: int, link: int, intercept: bool
+    X: Array, y: Any, weights: Any, offset: Any, family: LinkedFamily, intercept: bool
 ) -> SmallFit | None:
     """Fit with a link that has no units, or return None if the general way is needed."""
     if X.ndim == 1:
@@ -108,8 +120,7 @@ def try_small(
         vectors[0],
         vectors[1],
         vectors[2],
-        distribution,
-        link,
+        _rules(family),
         intercept,
         NO_FLAGS,
         np.zeros((TABLE_LINES + size, 5), np.int64),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.core.family import Family
+from fastreg.core.family import LinkedFamily, Outcomes
 from fastreg.core.fit import Fit
 from fastreg.core.inputs import (
     Inputs,
@@ -32,7 +32,7 @@ from fastreg.data.streams import StreamFrame, as_stream
 from fastreg.data.streams.sources import StreamSource
 from fastreg.exceptions import NO_WEIGHT, warn
 from fastreg.formula.subset import base_source
-from fastreg.generalised.irls_passes import Outcomes, describe_response, merge_outcomes
+from fastreg.generalised.irls_passes import describe_response, merge_outcomes
 from fastreg.passes.driver import over_chunks
 from fastreg.passes.screen import NotFiniteError
 
@@ -64,13 +64,13 @@ def _stored(values: Values, n_rows: int) -> Floats:
 class OutcomeData(Data):
     """Binds a GLM's rows. Counts of successes become shares, and their trials join the weights."""
 
-    def __init__(self, data: Data, family: Family, failures: Values | None = None) -> None:
+    def __init__(self, data: Data, family: LinkedFamily, failures: Values | None = None) -> None:
         """`failures` is the second column of an (X, y) response. A formula has its own."""
         self.__dict__.update(data.__dict__)
         self.family, self.failures = family, failures
         self.trials: Floats | None = None
         width = response_width(self.source) + (failures is not None)
-        if width > 1 + family.is_binomial:
+        if width > 1 + family.is_classifier:
             raise ValueError(
                 f"The response has {width} columns. A GLM takes one, or for the binomial family "
                 "two: successes and failures."
@@ -125,14 +125,14 @@ class OutcomeData(Data):
 
     def describe(self, design: Design, rows: Rows) -> Outcomes:
         """Summarise the response, and refuse one that the family does not allow."""
-        distribution, name = self.family.distribution, design.response
+        family, name = self.family, design.response
         if rows.stream is None:
             outcomes = self._describe(name, rows)
         else:
             outcomes = over_chunks(
                 rows,
                 lambda chunk: chunk.data._describe(name, chunk),
-                lambda *parts: merge_outcomes(distribution, list(parts)),
+                lambda *parts: merge_outcomes(family, list(parts)),
             )
         if not outcomes.nobs:
             raise ValueError(NO_WEIGHT)
@@ -140,7 +140,7 @@ class OutcomeData(Data):
 
     def _describe(self, name: str, rows: Rows) -> Outcomes:
         family = self.family
-        outcomes = describe_response(rows, family.distribution, self.trials)
+        outcomes = describe_response(rows, family, self.trials)
         if outcomes.nobs and (family.forbids(outcomes.lowest) or family.forbids(outcomes.highest)):
             assert rows.response is not None
             y = on_host(take(rows.response, 0, rows.n_rows))
@@ -153,7 +153,7 @@ class OutcomeData(Data):
                 raise NotFiniteError
             row = int(wrong.argmax())
             found = "has a negative count" if self.has_counts else f"is {y[row]:g}"
-            need = "made of counts" if self.has_counts else family.requirement
+            need = "made of counts" if self.has_counts else family.support.requirement
             if name in getattr(self.source.frame, "events", ()):
                 found, need = "has a third label", "one of two"
             raise ValueError(
@@ -227,14 +227,14 @@ def _read_failures(failures: Any, source: Source) -> Values | None:
 
 
 def open_outcome(
-    family: Family, inputs: Inputs, weights: Any, offset: Any, threads: int | None
+    family: LinkedFamily, inputs: Inputs, weights: Any, offset: Any, threads: int | None
 ) -> tuple[OutcomeData, str]:
     """Open the data, and also return any label of the event."""
     failures = events = None
     if (stream := as_stream(inputs.table)) is not None:
         stream.require_rereading("A GLM")
-        source, missing = open_source(inputs, streams=True, marks_events=family.is_binomial)
-    elif family.is_binomial:
+        source, missing = open_source(inputs, streams=True, marks_events=family.is_classifier)
+    elif family.is_classifier:
         source, missing, failures, events = _open_binomial(inputs)
     else:
         source, missing = open_source(inputs)
@@ -242,23 +242,23 @@ def open_outcome(
     return data, event_in(data, events)
 
 
-def with_labels(family: Family, design: Design, data: Any) -> Any:
+def with_labels(family: LinkedFamily, design: Design, data: Any) -> Any:
     """Let a formula read its response from other data as it did in the fit."""
     is_formula = hasattr(design, "formula") and getattr(design, "array_design", None) is None
-    if not (family.is_binomial and is_formula):
+    if not (family.is_classifier and is_formula):
         return data
     stream = as_stream(data)
     return EventFrame(data) if stream is None else StreamFrame(stream, marks_events=True)
 
 
 def reopen_outcome(
-    fit: Fit, family: Family, data: Any, y: Any, weights: Any, offset: Any
+    fit: Fit, family: LinkedFamily, data: Any, y: Any, weights: Any, offset: Any
 ) -> OutcomeData:
     """Open what is said to be a fit's training data."""
     failures = events = None
     if y is None:
         data = with_labels(family, fit._design, data)
-    elif family.is_binomial and as_stream(data) is None:
+    elif family.is_classifier and as_stream(data) is None:
         y, failures, events = _split_response(data, y)
     given = fit._training_data(data, y, weights, offset)
     event_in(given, events)

@@ -10,26 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg.core.family import ARRAYS, LinkedFamily, Outcomes
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask
 from fastreg.data.rows import Rows
-from fastreg.generalised.irls_passes import ARRAYS, Outcomes, Point
+from fastreg.generalised.irls_passes import Point
 from fastreg.kernels.glm.families import (
-    BERNOULLI,
-    BINOMIAL,
-    CANONICAL_LINKS,
-    GAMMA,
-    GAUSSIAN,
-    IDENTITY,
-    INVERSE,
-    LINKS,
-    LOG,
-    POISSON,
-    SQRT,
+    DISTRIBUTIONS,
+    KernelFamily,
 )
-from fastreg.kernels.glm.scoring import Model
+from fastreg.kernels.glm.links import LINKS
 from fastreg.kernels.ols.orthogonalise import Factor
 from fastreg.kernels.ols.refine import shifted_dot
+from fastreg.lazy import lazy
 from fastreg.linalg.cholesky import factorise, reciprocal
 from fastreg.linalg.least_squares import assemble
 from fastreg.linalg.solution import Solution, express
@@ -39,21 +32,10 @@ from fastreg.passes.products import Change
 MOST_ITERATIONS = 200
 
 
-def model_of(distribution: int, link: int, outcomes: Outcomes) -> Model:
-    """Choose the cheapest form of the family, and a central mean that is inside its range."""
-    centre = outcomes.mean
-    if distribution == BINOMIAL:
-        distribution = BINOMIAL if outcomes.fractional else BERNOULLI
-        if not 0 < centre < 1:
-            centre = (outcomes.nobs * centre + 0.5) / (outcomes.nobs + 1)
-    elif not (centre > 0 or (centre and link in (IDENTITY, INVERSE))):
-        centre = outcomes.highest if outcomes.highest > 0 else 1.0
-    return Model(distribution, link, centre)
-
-
-def null_point(model: Model, mean: Any, offset: Any, intercept: bool) -> tuple[float, float]:
+def null_point(model: KernelFamily, mean: Any, offset: Any, intercept: bool) -> tuple[float, float]:
     """Return an intercept near the null model's for a canonical link, and the variance there."""
-    variance = mean if model.distribution == POISSON else mean * (1 - mean)
+    error = DISTRIBUTIONS[model.distribution].error
+    variance = error(ARRAYS, mean, mean, 1 - mean, model.parameter)[1]
     if not intercept:
         return 0.0, variance if variance > 0 else 1.0
     if not variance > 1e-14 * mean:
@@ -69,57 +51,25 @@ class Problem:
     """Rows whose last column is the response itself, and the model to fit to them."""
 
     rows: Rows
-    model: Model
+    family: LinkedFamily
     outcomes: Outcomes
     intercept: bool
     ceiling: float = math.inf  # a deviance that the fit is known to match or beat
     max_iter: int = MOST_ITERATIONS
-    exact_weights: bool = True  # the last weights also give a dispersion, so they must be right
 
-    @property
-    def is_binomial(self) -> bool:
-        return self.model.distribution in (BERNOULLI, BINOMIAL)
-
-    @property
-    def is_canonical(self) -> bool:
-        """Say whether scoring is Newton's method, which doubles the digits at each step."""
-        return CANONICAL_LINKS[self.model.distribution] == self.model.link
-
-    @property
-    def is_logarithmic(self) -> bool:
-        """Say whether the predictor has no units, and takes a mean to 0 or 1 only at infinity."""
-        return self.model.link <= LOG
-
-    @property
-    def has_several_peaks(self) -> bool:
-        """Say whether the log-likelihood may not be concave."""
-        distribution, link, _ = self.model
-        if distribution == GAUSSIAN:
-            return link != IDENTITY
-        return (distribution, link) in ((GAMMA, IDENTITY), (GAMMA, SQRT), (POISSON, INVERSE))
-
-    @property
-    def valid_predictors(self) -> tuple[float, float]:
-        """The open interval of predictors whose means the family and the link allow."""
-        link = self.model.link
-        if self.is_binomial and link in (LOG, IDENTITY):
-            return (-math.inf, 0.0) if link == LOG else (0.0, 1.0)
-        is_free = self.is_logarithmic or (self.model.distribution == GAUSSIAN and link != SQRT)
-        return -math.inf if is_free else 0.0, math.inf
-
-    def predictor(self, mean: float) -> float:
-        with np.errstate(all="ignore"):
-            return float(LINKS[self.model.link].forward(ARRAYS, np.float64(mean)))
+    @lazy
+    def model(self) -> KernelFamily:
+        return self.family.for_kernels(self.outcomes)
 
     @property
     def unit(self) -> float:
         """The size of a predictor, against which steps are judged."""
-        if self.is_logarithmic:
+        if self.family.is_logarithmic:
             return 1.0
         outcomes, typical = self.outcomes, self.model.centre
-        if self.model.distribution == GAUSSIAN:
+        if self.family.is_signed:
             typical = math.hypot(outcomes.mean, math.sqrt(outcomes.deviance / outcomes.weight))
-        return self.predictor(typical or 1.0)
+        return self.family.predictor(typical or 1.0)
 
 
 class NoStartError(ValueError):

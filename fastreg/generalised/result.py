@@ -12,7 +12,7 @@ import numpy as np
 
 from fastreg.arguments import check_choice
 from fastreg.core.document import Document
-from fastreg.core.family import Family
+from fastreg.core.family import LinkedFamily, spans_of
 from fastreg.core.fit import per_row, predict_chunks
 from fastreg.core.refitting import Scoring
 from fastreg.core.training import Sample, Training
@@ -24,7 +24,7 @@ from fastreg.data.rows import Rows
 from fastreg.data.streams import as_stream
 from fastreg.exceptions import OTHER_ROWS
 from fastreg.generalised.fitting import GeneralisedState, fit_rows
-from fastreg.generalised.irls_passes import score_rows, spans_of
+from fastreg.generalised.irls_passes import score_rows
 from fastreg.generalised.outcome import OutcomeData, event_in, reopen_outcome, with_labels
 from fastreg.generalised.problem import Ending, NoStartError
 from fastreg.generalised.refits import profile_interval, sequential_table, start_without
@@ -89,7 +89,7 @@ class GeneralisedFit(InferentialFit):
     """
 
     _state: GeneralisedState
-    _family: Family = from_state_field("family")
+    _family: LinkedFamily = from_state_field("family")
     _solution = from_state_field("estimate.solution")
 
     family: str = from_state_field("family.name")
@@ -98,7 +98,10 @@ class GeneralisedFit(InferentialFit):
     deviance: float = from_state_field("estimate.deviance")
     null_deviance: float = from_state_field("null_deviance")
     n_iter: int = from_state_field("estimate.n_iter")
-    _estimates_dispersion: bool = from_state_field("family.estimates_dispersion")
+
+    @property
+    def _estimates_dispersion(self) -> bool:
+        return not self._family.fixed_dispersion
 
     @lazy
     def _covariance(self) -> Covariance:
@@ -110,7 +113,7 @@ class GeneralisedFit(InferentialFit):
     def _vanished(self) -> float:
         """A robust variance that only the vanishing residuals of separated rows could give."""
         outcomes = self._state.outcomes
-        typical = outcomes.deviance if self.family == "gaussian" else outcomes.weight
+        typical = outcomes.deviance if self._family.deviance_has_units else outcomes.weight
         return _VANISHED * typical / self.nobs * bool(self.separated)
 
     def _gram(self) -> Floats:
@@ -155,12 +158,12 @@ class GeneralisedFit(InferentialFit):
 
     @property
     def _df_of_tests(self) -> float:
-        return self.df_resid if self._family.estimates_dispersion else math.inf
+        return self.df_resid if self._estimates_dispersion else math.inf
 
     @property
     def dispersion(self) -> float:
         """1 for the binomial and Poisson families; else Pearson's χ² over `df_resid`."""
-        if not self._family.estimates_dispersion:
+        if self._family.fixed_dispersion:
             return 1.0
         return self._solution.rss / self.df_resid if self.df_resid else math.nan
 
@@ -172,12 +175,12 @@ class GeneralisedFit(InferentialFit):
     @property
     def aic(self) -> float:
         """Akaike's criterion."""
-        return 2 * (self.rank + self._family.estimates_dispersion) - 2 * self.loglik
+        return 2 * (self.rank + self._estimates_dispersion) - 2 * self.loglik
 
     @property
     def bic(self) -> float:
         """Schwarz's Bayesian criterion."""
-        n_parameters = self.rank + self._family.estimates_dispersion
+        n_parameters = self.rank + self._estimates_dispersion
         return math.log(self.nobs) * n_parameters - 2 * self.loglik
 
     @property
@@ -202,7 +205,7 @@ class GeneralisedFit(InferentialFit):
         return self._linear_predictor(self._rows_for("a result for each row").rows)
 
     def _by_row(self, member: str) -> Floats:
-        """Return a member of `Family.rows` for every row."""
+        """Return a member of `LinkedFamily.rows` for every row."""
         eta, rows = self.linear_predictor, self._rows_for("a result for each row").rows
         response = rows.response
         assert response is not None
@@ -407,7 +410,7 @@ class GeneralisedFit(InferentialFit):
     def _scoring(self) -> Scoring:
         rows = self._rows_for("scoring").rows
         assert rows.response is not None
-        return Scoring(rows.response, rows.weights, self.family, self._family.unit_deviance)
+        return Scoring(rows.response, rows.weights, self._family)
 
     def _selected(self, selection: Any) -> GeneralisedFit:
         return from_state(replace(self._state, selection=selection), self._training)

@@ -9,7 +9,7 @@ import numpy as np
 from fastreg.data.parts import Floats, Mask, take
 from fastreg.data.rows import Rows
 from fastreg.generalised.problem import Problem
-from fastreg.kernels.glm.families import LOG
+from fastreg.kernels.glm.links import LOG
 from fastreg.passes.driver import merged_by
 from fastreg.passes.rowwise import Quadratic, evaluate_pieces
 
@@ -30,7 +30,7 @@ def separating_columns(
         direction = np.where(parts > _NEGLIGIBLE * parts.max(), candidate, 0.0)
         loss, loss_past_rounding, gain = _extreme_moves(problem, shift, direction)
         if gain > 0 and loss_past_rounding <= 0 and loss <= _NEGLIGIBLE * gain:
-            if loss < 0 and problem.is_binomial:
+            if loss < 0 and problem.family.is_classifier:
                 direction = _simplest(problem, shift, direction, parts)
             return direction != 0
     return None
@@ -61,7 +61,7 @@ def _largest(
 def _extreme_moves(problem: Problem, shift: Floats, direction: Floats) -> Floats:
     """Return the worst move of any row, the same less its rounding, and the best move."""
     rows = problem.rows
-    highest = 1.0 if problem.is_binomial and problem.model.link != LOG else np.inf
+    highest = 1.0 if problem.family.is_classifier and problem.family.link_code != LOG else np.inf
     dense = rows.dense_positions[direction[rows.dense_positions] != 0]
     terms = np.zeros((len(dense), len(direction)))
     terms[np.arange(len(dense)), dense] = direction[dense]

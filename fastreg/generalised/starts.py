@@ -13,7 +13,6 @@ from fastreg.data.parts import Computed, Floats, Mask, take
 from fastreg.data.rows import Rows
 from fastreg.generalised.irls_passes import Point, pass_time, score_rows
 from fastreg.generalised.problem import FIRST_RADIUS, Curvature, Problem, is_finite
-from fastreg.kernels.glm.families import GAUSSIAN, IDENTITY
 from fastreg.kernels.glm.scoring import INFORMATION, START
 from fastreg.passes.driver import on_first_chunk, over_chunks
 from fastreg.passes.products import first_shift, summarise
@@ -31,7 +30,7 @@ def feasible_start(problem: Problem, fixed: Floats, held: Mask) -> Floats | None
     solved on a working set of rows, to which each round adds those that violate it most
     (Kelley's cutting planes). The `held` coefficients stay as in `fixed`.
     """
-    rows, (low, high), coef = problem.rows, problem.valid_predictors, fixed * held
+    rows, (low, high), coef = problem.rows, problem.family.valid_predictors, fixed * held
     if rows.device is not None or (low, high) == (-np.inf, np.inf):
         return None
     shift = np.zeros(len(held)) if held[0] else first_shift(rows)[:-1]
@@ -138,7 +137,9 @@ class Rehearsal(NamedTuple):
 def rehearse(problem: Problem, cold: Point, wanted: int, held: Mask) -> Rehearsal | None:
     """Fit ever larger samples from `cold`, where the first pass adds up what is `wanted`."""
     rows, result = problem.rows, None
-    if problem.model[:2] == (GAUSSIAN, IDENTITY):  # one step is exact from anywhere
+    if (
+        problem.family.is_canonical and not problem.family.variance_power
+    ):  # one step is exact from anywhere
         return None
     if rows.stream is not None:  # a sample of every chunk would cost a whole pass
         return on_first_chunk(

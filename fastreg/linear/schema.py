@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.core import saved_parts as shared
-from fastreg.core.family import Family
+from fastreg.core.family import family_named
 from fastreg.core.fields import Field, Json, floats, marked, number, optional
 from fastreg.data.arrays import ArrayDesign
 from fastreg.data.parts import Floats
@@ -191,7 +191,7 @@ def read_glm(fit: Field) -> generalised.GeneralisedFit:
         design=design,
         options=options,
         sample=sample,
-        family=Family.named(fit["family"].text(), fit["link"].text()),
+        family=family_named(fit["family"].text(), fit["link"].text()),
         max_iter=fit["max_iter"].whole(1, math.inf),
         event=fit["event"].text(),
         outcomes=shared.read_outcomes(fit["outcomes"]),

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, TypedDict, Unpack
 
 from fastreg.arguments import check_choice, check_flag, no_argument
-from fastreg.core.family import Family
+from fastreg.core.family import family_named
 from fastreg.core.inputs import Inputs, open_source, require_one_response
 from fastreg.core.training import Data
 from fastreg.data.design import Design, Functions
@@ -24,7 +24,7 @@ from fastreg.penalised.options import (
     read_factors,
     read_lambdas,
 )
-from fastreg.penalised.path_model import FAMILIES, Traced
+from fastreg.penalised.path_model import PATH_FAMILIES, Traced
 from fastreg.penalised.penalty import Settings
 from fastreg.penalised.result import PenalisedPath, make_path, tracer_of
 
@@ -106,7 +106,7 @@ def _fit(
     if unknown := options.keys() - PathOptions.__optional_keys__:
         raise no_argument(name, min(unknown), PathOptions.__annotations__)
     get, family = options.get, options.get("family", "gaussian")
-    check_choice("family", family, FAMILIES)
+    check_choice("family", family, PATH_FAMILIES)
     tol, ratio = get("tol"), get("lambda_min_ratio")
     checked: dict[str, Any] = {
         "standardize": check_flag("standardize", get("standardize", True)),
@@ -125,7 +125,7 @@ def _fit(
     elif (stream := as_stream(inputs.table)) is not None:
         stream.refuse(f"A {family} path")
     else:
-        data, _ = open_outcome(Family.named(family), inputs, *vectors, get("threads"))
+        data, _ = open_outcome(family_named(family), inputs, *vectors, get("threads"))
     folds = _read_folds(data, options)
 
     def run(design: Design, rows: Rows) -> tuple[Settings, Traced]:

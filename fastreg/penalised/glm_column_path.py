@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastreg.core.family import ARRAYS
 from fastreg.data.design import Columns
 from fastreg.data.parts import Dense, Floats, Integers, Mask
 from fastreg.data.rows import Rows
-from fastreg.generalised.irls_passes import ARRAYS
 from fastreg.generalised.problem import null_point
-from fastreg.kernels.glm.families import DISTRIBUTIONS, LINKS
-from fastreg.kernels.glm.scoring import Model
+from fastreg.kernels.glm.families import DISTRIBUTIONS, KernelFamily
+from fastreg.kernels.glm.links import LINKS
 from fastreg.kernels.paths.coordinate import Penalty, worst_miss
 from fastreg.linalg.ridge import effective_df
 from fastreg.passes.blas import matmul, one_blas_thread
@@ -46,7 +46,7 @@ class GlmProblem(ColumnProblem):
     def __init__(
         self,
         store: ColumnStore,
-        model: Model,
+        model: KernelFamily,
         vectors: tuple[Floats, Floats, Floats],
         moments: tuple[Floats, Floats],
         settings: Settings,
@@ -70,7 +70,8 @@ class GlmProblem(ColumnProblem):
         with np.errstate(all="ignore"):
             eta = np.minimum(eta, _LARGEST_PREDICTOR)
             mean, rest, _ = LINKS[self.model.link].inverse(ARRAYS, eta)
-            return *family.error(ARRAYS, y, mean, rest), family.deviance(ARRAYS, y, mean, rest)
+            at = ARRAYS, y, mean, rest, self.model.parameter
+            return *family.error(*at), family.deviance(*at)
 
 
 class WorkingLoss:
@@ -203,7 +204,9 @@ Advance = Callable[[float], None]
 class ColumnPath:
     """The complete rows by column, and the problem that they pose."""
 
-    def __init__(self, rows: Rows, model: Model, settings: Settings, intercept: bool) -> None:
+    def __init__(
+        self, rows: Rows, model: KernelFamily, settings: Settings, intercept: bool
+    ) -> None:
         assert rows.response is not None
         self._model, self._settings, self._intercept = model, settings, intercept
         self.response = y = complete(rows, rows.response).astype(float)

@@ -9,7 +9,7 @@ from itertools import islice
 
 import numpy as np
 
-from fastreg.core.family import Family
+from fastreg.core.family import LinkedFamily, Outcomes
 from fastreg.core.refitting import Scoring
 from fastreg.core.training import checked_moments
 from fastreg.data.design import Design
@@ -17,12 +17,11 @@ from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats, Mask, take
 from fastreg.data.rows import Piece, Rows
 from fastreg.exceptions import SeparationWarning, listed, warn
-from fastreg.generalised.fitting import null_deviance, problem_of
+from fastreg.generalised.fitting import null_deviance
 from fastreg.generalised.irls import maximise_likelihood
-from fastreg.generalised.irls_passes import Outcomes
 from fastreg.generalised.outcome import OutcomeData
 from fastreg.generalised.problem import Ending, Problem
-from fastreg.kernels.glm.scoring import Model
+from fastreg.kernels.glm.families import KernelFamily
 from fastreg.passes.fold_moments import check_training
 from fastreg.passes.products import summarise
 from fastreg.passes.rowwise import evaluate_pieces
@@ -56,7 +55,7 @@ def _suits_rows(rows: Rows, width: int) -> bool:
     return width <= (_MOST_BY_ROWS if is_tall else min(_ALWAYS_BY_ROWS, rows.n_rows))
 
 
-def _path_on(rows: Rows, model: Model, settings: Settings, intercept: bool) -> Path:
+def _path_on(rows: Rows, model: KernelFamily, settings: Settings, intercept: bool) -> Path:
     if not _suits_rows(rows, len(settings.factors)):
         return ColumnPath(rows, model, settings, intercept)
     return RowPath(rows, model, summarise(rows, intercept), settings, intercept)
@@ -66,8 +65,8 @@ def _path_on(rows: Rows, model: Model, settings: Settings, intercept: bool) -> P
 class GeneralisedModel:
     settings: Settings
     intercept: bool
-    named: Family
-    model: Model
+    named: LinkedFamily
+    model: KernelFamily
     outcomes: Outcomes
     null_deviance: float
     needs_rows = True
@@ -102,18 +101,18 @@ class GeneralisedModel:
         )
 
     def criterion(self, deviance: Floats, n_coefs: Floats, price: float) -> Floats:
-        return deviance - 2 * self.outcomes.constant + price * n_coefs
+        return -2 * self.named.loglik(deviance, self.outcomes) + price * n_coefs
 
     def mean(self, predictor: Floats) -> Floats:
         return self.named.mean(predictor)
 
     def scoring(self, rows: Rows) -> Scoring:
         assert rows.response is not None
-        return Scoring(rows.response, rows.weights, self.family, self.named.unit_deviance)
+        return Scoring(rows.response, rows.weights, self.named)
 
     def held_out_deviances(self, y: Floats, predictors: Floats) -> Floats:
         mean = self.mean(predictors)
-        if self.named.is_binomial:
+        if self.named.is_classifier:
             mean = mean.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
         return self.named.unit_deviance(y, mean)
 
@@ -122,7 +121,7 @@ def trace_generalised(
     data: OutcomeData, design: Design, rows: Rows, settings: Settings, folds: Folds | None
 ) -> Traced:
     outcomes, intercept = data.describe(design, rows), design.intercept
-    problem = problem_of(rows, data.family, outcomes, intercept)
+    problem = Problem(rows, data.family, outcomes, intercept)
     check_fold_count(len(folds or ()))
     path: Path
     if _suits_rows(rows, len(settings.factors)):

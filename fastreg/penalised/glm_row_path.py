@@ -13,7 +13,8 @@ from fastreg.data.parts import Floats, Integers, Mask, take
 from fastreg.data.rows import Rows, kernel_vector
 from fastreg.generalised.irls_passes import Point, ScoreSums, pass_time, score_lines, score_rows
 from fastreg.generalised.problem import null_point
-from fastreg.kernels.glm.scoring import INFORMATION, Model, Sums
+from fastreg.kernels.glm.families import KernelFamily
+from fastreg.kernels.glm.scoring import INFORMATION, Sums
 from fastreg.kernels.paths import path_single_call
 from fastreg.kernels.paths.active_cholesky import aligned_lines, new_support
 from fastreg.kernels.paths.coordinate import Penalty
@@ -43,7 +44,7 @@ def is_small(rows: Rows) -> bool:
 
 
 def describe_loss(
-    rows: Rows, model: Model, shift: Floats, leads: Floats, inverse: Floats, divisor: float,
+    rows: Rows, model: KernelFamily, shift: Floats, leads: Floats, inverse: Floats, divisor: float,
     intercept: bool,
 ) -> path_single_call.Loss:  # fmt: skip
     offset, slots = kernel_vector(rows.offset, 0, rows.n_rows).copy(), rows.slots[1:-1].copy()
@@ -115,7 +116,7 @@ class RowPath:
     _one_in = 1  # a copy may see only a sample of the rows
 
     def __init__(
-        self, rows: Rows, model: Model, moments: Moments, settings: Settings, intercept: bool
+        self, rows: Rows, model: KernelFamily, moments: Moments, settings: Settings, intercept: bool
     ) -> None:
         self._rows, self._model, self._intercept = rows, model, intercept
         self._settings = replace(settings, tol=settings.tol or DEFAULT_TOL)

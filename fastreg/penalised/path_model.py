@@ -55,4 +55,4 @@ class Traced(NamedTuple):
 TracePath = Callable[[Design, Rows, Settings, Folds | None], Traced]
 
 
-FAMILIES = "gaussian", "binomial", "poisson"
+PATH_FAMILIES = "gaussian", "binomial", "poisson"

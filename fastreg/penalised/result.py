@@ -12,7 +12,7 @@ import numpy as np
 
 from fastreg.arguments import check_choice
 from fastreg.core.document import Document, number
-from fastreg.core.family import Family
+from fastreg.core.family import LinkedFamily, family_named
 from fastreg.core.fit import Fit, per_row, predict_chunks
 from fastreg.core.refitting import Scoring, inner_folds
 from fastreg.core.training import Data, Options, Sample, Training, with_offset
@@ -165,7 +165,7 @@ class PenalisedResult(Fit):
             given = self._training_data(data, y, weights, offset)
         else:
             refuse_streams(f"A {self.family} path", data)
-            given = reopen_outcome(self, Family.named(self.family), data, y, weights, offset)
+            given = reopen_outcome(self, family_named(self.family), data, y, weights, offset)
         state, model = self._state, self._state.model
         if isinstance(model, SummaryModel):
             known, given = model.moments, given.about(model.moments.shift)
@@ -195,7 +195,7 @@ class PenalisedResult(Fit):
         if not np.isfinite(mean[kept] + y[kept] + weights[kept]).all():
             raise NotFiniteError
         y, weights, mean = (vector[rows.used()] for vector in (y, weights, mean))
-        deviances = scoring.unit_deviance(y, mean) if scoring.unit_deviance else (y - mean) ** 2
+        deviances = scoring.family.unit_deviance(y, mean) if scoring.family else (y - mean) ** 2
         miss = abs((weights * deviances).sum() - trace.deviance[-1])
         return len(y) == self.nobs and bool(miss <= _SAME_DEVIANCE * self.null_deviance)
 
@@ -438,8 +438,8 @@ class PenalisedFit(PenalisedResult):
         return FewRows(self._design, self._options.offset, np.array([np.zeros_like(coef), coef]))
 
     @lazy
-    def _family(self) -> Family | None:
-        return None if self.family == "gaussian" else Family.named(self.family)
+    def _family(self) -> LinkedFamily | None:
+        return None if self.family == "gaussian" else family_named(self.family)
 
     def summary(self) -> Document:
         """Return λ, the share of deviance explained, and every coefficient that is not zero."""

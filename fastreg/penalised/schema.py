@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from fastreg.core import saved_parts as shared
-from fastreg.core.family import Family
+from fastreg.core.family import family_named
 from fastreg.core.fields import Field, Json, floats, marked, number, optional
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats
-from fastreg.generalised.problem import model_of
 from fastreg.penalised.gaussian_paths import ColumnModel, SummaryModel
 from fastreg.penalised.glm_paths import GeneralisedModel
 from fastreg.penalised.options import MOST_LAMBDAS, read_lambdas
@@ -78,8 +77,8 @@ def _read_model(fit: Field, settings: Settings, intercept: bool) -> PathModel:
     name, width = fit["family"].choice(("gaussian", "binomial", "poisson")), len(settings.factors)
     null_deviance = fit["null_deviance"].number()
     if name != "gaussian":
-        family, outcomes = Family.named(name), shared.read_outcomes(fit["outcomes"])
-        model = model_of(family.distribution, family.link_code, outcomes)
+        family, outcomes = family_named(name), shared.read_outcomes(fit["outcomes"])
+        model = family.for_kernels(outcomes)
         return GeneralisedModel(settings, intercept, family, model, outcomes, null_deviance)
     if not fit["moments"]:
         totals = fit["nobs"].whole(1), fit["log_weights"].number(), null_deviance

@@ -20,6 +20,7 @@ from fastreg.data.parts import Floats, Mask
 from fastreg.exceptions import diverting_warnings
 from fastreg.generalised.api import glm
 from fastreg.inference.estimates import table
+from fastreg.kernels.glm.families import GAUSSIAN
 from fastreg.linear.api import lm
 from fastreg.metrics import check_threshold
 from fastreg.progress import Progress
@@ -147,7 +148,7 @@ def _estimators_ground(estimators: Iterable[Any], y: Any) -> _Ground:
     has_two = np.nanmax(numbers) == 1
     null = glm(nothing, numbers, family="binomial") if has_two else lm(nothing, numbers)
     ground, name = _common_ground({"y": null}), getattr(y, "name", None)
-    scoring = ground.scoring if has_two else ground.scoring._replace(family="multinomial")
+    scoring = ground.scoring if has_two else ground.scoring._replace(has_many_classes=True)
     return ground._replace(scoring=scoring, response=name if isinstance(name, str) else "y")
 
 
@@ -189,8 +190,9 @@ def _common_ground(fits: Mapping[Any, Any]) -> _Ground:
     if not is_weighted:
         notes.append("The fits have different weights, so the scores are unweighted.")
     # A deviance is shown if those fits that have one agree on it.
-    families = {s.family.removeprefix("quasi"): s for s in scorings if s.family != "gaussian"}
-    judge = next(iter(families.values())) if len(families) == 1 else Scoring(observed[0], None)
+    others = [s for s in scorings if s.family and s.family.distribution != GAUSSIAN.distribution]
+    kinds = {(s.family.distribution, s.family.parameter) for s in others if s.family}
+    judge = others[0] if len(kinds) == 1 else scorings[0]._replace(family=None)
     scoring = judge._replace(
         observed=observed[0], weights=scorings[0].weights if is_weighted else None
     )

@@ -63,7 +63,7 @@ class Tally(NamedTuple):
             errors.append(
                 errors_by_fold(scoring.observed, predicted, scoring.weights, folds, n_folds)
             )
-            if scoring.unit_deviance is None:
+            if scoring.family is None:
                 continue
             observed = kernel_vector(scoring.observed, 0, len(folds))
             used, weights = folds >= 0, None
@@ -77,7 +77,7 @@ class Tally(NamedTuple):
             with np.errstate(all="ignore"):  # another kind of fit may predict outside the range
                 for start, stop in row_ranges(len(folds)):
                     span = slice(start, stop)
-                    losses[span] = scoring.unit_deviance(observed[span], predicted[span])
+                    losses[span] = scoring.family.unit_deviance(observed[span], predicted[span])
                 if weights is not None:
                     losses *= weights
             deviances.append(np.bincount(folds, losses, n_folds))
@@ -109,7 +109,7 @@ def score(parts: Iterable[HeldOut], scoring: Scoring, threshold: float) -> Score
         return _score_classes(parts, scoring)
     rounds, predictions = iter(parts), MeanPrediction()
     first = next(rounds)
-    if first.is_by_row and scoring.unit_deviance is None:
+    if first.is_by_row and scoring.family is None:
         return _score_rows(first.folds, first.predicted, scoring)
     tally = Tally.of(map(predictions.add, chain([first], rounds)), scoring)
     return tally.scores(threshold, predictions.result())

@@ -84,7 +84,7 @@ def step(
 def _check_criterion(fit: Any, criterion: str) -> None:
     if criterion == "adj_r2" and not isinstance(fit, LinearFit):
         raise ValueError("criterion='adj_r2' is for least squares; use 'aic', 'bic' or 'pvalue'.")
-    if criterion != "pvalue" and getattr(fit, "family", "").startswith("quasi"):
+    if criterion != "pvalue" and not isinstance(fit, LinearFit) and not fit._family.likelihood:
         raise ValueError(
             f"The {fit.family} family has no likelihood, so no {criterion}; use criterion='pvalue'."
         )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastreg.core.document import Document
-from fastreg.core.family import Family
+from fastreg.core.family import family_named
 from fastreg.core.fit import predict_chunks
 from fastreg.core.refitting import Scoring
 from fastreg.core.training import Training, screened
@@ -126,9 +126,8 @@ class ModelTreeClassifier(TreesFit):
         rows = self._rows_for("scoring").rows
         assert rows.response is not None
         if len(self.classes) > 2:
-            return Scoring(rows.response, rows.weights, "multinomial")
-        deviance = Family.named("binomial").unit_deviance
-        return Scoring(rows.response, rows.weights, "binomial", deviance)
+            return Scoring(rows.response, rows.weights, has_many_classes=True)
+        return Scoring(rows.response, rows.weights, family_named("binomial"))
 
     @property
     def _wordings(self) -> list[Wording]:

@@ -119,4 +119,7 @@ def test_source_for_chosen_terms():
     x, g, z, both = source.formula.terms
     assert x.members < both.members
     assert not z.members < both.members
-    assert source.with_terms([both, g]).bind(None)[0].terms == ("g", "g:x")
+    assert source.with_formula(source.formula.with_terms([both, g])).bind(None)[0].terms == (
+        "g",
+        "g:x",
+    )

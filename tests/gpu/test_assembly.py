@@ -40,7 +40,7 @@ kernels = [
     (gpu_project.project_kernel(layout(14)), (chunk, vector, vector, whole, int, matrix, whole)),
     (copying.pack, (chunk, vector, matrix, whole)),
     (gpu_refine.add_gradient, (chunk, vector, array(ndim=4), matrix, vector, whole)),
-    (gpu_families.row_values_kernel((1, 2)), (array("?"), vector, vector, matrix)),
+    (gpu_families.row_values_kernel((1, 2)), (array("?"), vector, vector, vector, matrix)),
     (copying.deal_rows, (int, array("i8", 3))),
 ]
 assembly.assembly = functools.cache(assembly.assembly)

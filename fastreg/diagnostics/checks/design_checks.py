@@ -23,7 +23,8 @@ _LARGEST_VIF, _STRONG_CORRELATION = 10.0, 0.7
 def sample_size(subject: Subject, evidence: Evidence | None) -> Finding:
     n, slopes = subject.nobs, max(subject.rank - subject.design.intercept, 1)
     size, informative = counted(n), float(n)
-    if evidence is not None and subject.generalised and subject.generalised.family == "binomial":
+    family = subject.generalised and subject.generalised.family
+    if evidence is not None and family and family.is_classifier and family.fixed_dispersion:
         events, n = evidence.counts.events, round(evidence.counts.trials)
         informative = min(events, evidence.counts.trials - events)
         size = f"{counted(n, 'trial')} with {informative:,.0f} of the rarer outcome"

@@ -57,7 +57,7 @@ class Evidence:
 
         self.subject, self.order, self.whole = subject, order, whole
         generalised, n = subject.generalised, subject.n_judged
-        is_known = generalised is not None and not generalised.estimates_dispersion
+        is_known = generalised is not None and generalised.family.fixed_dispersion
         self.outlier_df = np.inf if is_known else subject.df_resid - 1
         self.outlier_limit = -float(stdtrit(self.outlier_df, ALPHA / (2 * n)))
         # A squared distance is (n - 1) / n times (leverage * total weight / weight - 1).

@@ -10,6 +10,7 @@ from fastreg.data.parts import Floats
 from fastreg.diagnostics.checks.evidence import Evidence
 from fastreg.diagnostics.checks.finding import ALPHA, Finding, figure, p_is, verdict
 from fastreg.diagnostics.fit_view import Block, Generalised
+from fastreg.kernels.glm.families import FAMILIES
 
 _LARGEST_DISPERSION = 1.25  # standard errors are then 12% too small
 _LARGEST_MISCALIBRATION = 0.05
@@ -35,23 +36,25 @@ def dispersion(evidence: Evidence) -> Finding:
 
     subject, sample, generalised = evidence.subject, evidence.sample, evidence.subject.generalised
     assert generalised is not None
-    if generalised.estimates_dispersion:
+    if not (family := generalised.family).fixed_dispersion:
         line = f"It is estimated as {figure(subject.dispersion)}, and the errors allow for that."
         return Finding(True, (line,), effect=subject.dispersion)
-    is_binomial = generalised.family == "binomial"
     has_one_trial = np.isin(sample.response, (0, 1)).all() and (sample.prior <= 1).all()
-    if generalised.is_binary or (is_binomial and has_one_trial):
+    if generalised.is_binary or (family.is_classifier and has_one_trial):
         return Finding(None, ("A binary response cannot show overdispersion.",))
     ratio = evidence.scores.residual_powers[2] / subject.df_resid
     # Small expected counts make the statistic vary more than chi-squared does.
-    variance = sample.prior * sample.mean * (1 - sample.mean * is_binomial)
-    kurtosis = max((1 / variance - 6 * is_binomial / sample.prior).mean(), 0.0)
+    # The excess kurtosis is (V'² + V V'') / (w V), and these differences are exact for a quadratic.
+    below, at, above = (family.variance(sample.mean * share) for share in (0.5, 1.0, 1.5))
+    slope, bend = (above - below) / sample.mean, 4 * (above - 2 * at + below) / sample.mean**2
+    kurtosis = max(((slope**2 / at + bend) / sample.prior).mean(), 0.0)
     df = subject.df_resid / (1 + kurtosis / 2)
     pvalue = float(chdtrc(df, ratio * df))
     line = f"Pearson's chi-squared over its df is {figure(ratio)} (limit 1.25), {p_is(pvalue)}."
+    quasi = f"family='quasi{family.name}', or " * (f"quasi{family.name}" in FAMILIES)
     remedy = (
         f"Standard errors should be {figure(math.sqrt(ratio))} times as large. "
-        f"Use family='quasi{generalised.family}', or fit.robust()."
+        f"Use {quasi}fit.robust()."
     )
     fails = pvalue < ALPHA and ratio > _LARGEST_DISPERSION
     if fails and subject.robust:
@@ -81,7 +84,8 @@ def calibration(evidence: Evidence) -> Finding:
 
     subject, generalised = evidence.subject, evidence.subject.generalised
     assert generalised is not None
-    is_count = not generalised.estimates_dispersion
+    family = generalised.family
+    is_count = family.fixed_dispersion
     groups = [np.zeros(4)]
     for sums in _group_sums(evidence).T:  # a group that expects few events joins the next
         if groups[-1][2] > _FEWEST_EXPECTED * is_count:
@@ -97,8 +101,8 @@ def calibration(evidence: Evidence) -> Finding:
     squares = (observed - expected) ** 2 / (variance * scale)
     df, worst = len(groups) - 2, int(squares.argmax())
     pvalue = float(chdtrc(df, squares.sum()))
-    size = np.minimum(expected, weight - expected) if "binomial" in generalised.family else expected
-    if generalised.family == "gaussian":
+    size = np.minimum(expected, weight - expected) if family.is_classifier else expected
+    if family.is_signed:
         size = weight * math.sqrt(subject.dispersion * subject.nobs / weight.sum())
     effect = abs(observed - expected).sum() / size.sum()
     lines = [

@@ -99,7 +99,7 @@ def linearity(evidence: Evidence) -> Finding:
         if written := _written(subject.design, term):
             remedy = f"Add a squared term, I({written}^2), or transform {term}."
     elif subject.generalised is not None:
-        remedy = f"Try another link than {subject.generalised.link}, or add interactions."
+        remedy = f"Try another link than {subject.generalised.family.link}, or add interactions."
     if (logged := _log_advice(evidence)) and scores.variance_grows:
         remedy += f" Modelling {logged} may also straighten it."
     return verdict(failed is not None, lines, remedy, pvalue, excess / base, _LARGEST_MISSED_SHARE)

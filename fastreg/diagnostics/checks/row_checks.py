@@ -11,10 +11,10 @@ from fastreg.diagnostics.checks.evidence import DISTANT, FAR, Evidence
 from fastreg.diagnostics.checks.finding import ALPHA, Finding, by_chance, counted, p_is, verdict
 from fastreg.diagnostics.fit_view import Subject
 from fastreg.diagnostics.survey import N_WORST, Records
+from fastreg.kernels.glm.families import gamma_tails
 
 _CLEARLY_BEYOND = 1.25  # times Bonferroni's limit
 _LARGEST_OUTLYING_SHARE = 0.01  # of the deviance
-_SKEWED = "gamma", "quasipoisson"
 _APART = 8.0  # times the third largest residual, which even a lognormal or Pareto tail seldom gives
 _OUTLIER_REMEDY = (
     "Check those rows for mistakes. If they are real, report the fit with and without."
@@ -33,16 +33,17 @@ def _skewed_tails(subject: Subject, rows: Records, others: Floats) -> Floats:
     shape = _shapes(subject, rows) / others
     ratio = rows.response / rows.mean
     above, below = special.gammaincc(shape, shape * ratio), special.gammainc(shape, shape * ratio)
-    if subject.generalised is not None and subject.generalised.family != "gamma":
+    if subject.generalised is not None and not subject.generalised.family.forbids(0.0):
         below = np.maximum(below, np.exp(-shape))  # counts and losses may well be zero
     tails = np.where(ratio > 1, above, below).clip(1e-300, 0.5)
     return -special.ndtri(tails) * np.sign(ratio - 1) / np.sqrt(1 - rows.leverage)
 
 
 def _shapes(subject: Subject, rows: Records) -> Floats:
-    """Return each row's squared mean over its variance, in a gamma or quasi-Poisson model."""
-    is_gamma = subject.generalised is not None and subject.generalised.family == "gamma"
-    return rows.prior * (1.0 if is_gamma else rows.mean) / subject.dispersion
+    """Return each row's squared mean over its variance."""
+    assert subject.generalised is not None
+    variance = subject.generalised.family.variance(rows.mean)
+    return rows.prior * (rows.mean / variance * rows.mean) / subject.dispersion
 
 
 def _skewed_outliers(evidence: Evidence) -> Finding:
@@ -77,7 +78,7 @@ def outliers(evidence: Evidence) -> Finding:
     from scipy.special import stdtr
 
     subject, counts, rstudent = evidence.subject, evidence.counts, evidence.extremes.rstudent
-    if subject.generalised is not None and subject.generalised.family in _SKEWED:
+    if subject.generalised is not None and subject.generalised.family.tails is gamma_tails:
         return _skewed_outliers(evidence)
     if subject.generalised is not None:  # one step of deletion can use up all the deviance
         rstudent = np.where(np.isinf(rstudent), evidence.extremes.standard, rstudent)
@@ -103,33 +104,17 @@ def _chance_beyond(subject: Subject, rows: Records, cooks_distance: float) -> Fl
     from scipy import special
 
     h, df, generalised = rows.leverage, subject.df_resid, subject.generalised
-    family = "gaussian" if generalised is None else generalised.family
     chances: tuple[Floats, ...]
     counts = np.maximum(rows.prior, 1.0) if subject.counts_rows else 1.0
     rows = rows._replace(prior=rows.prior / counts)
     with np.errstate(all="ignore"):
         standard_sq = np.where(h < 1, cooks_distance * subject.rank * (1 - h) / h, np.inf)
-        reach, total = np.sqrt(standard_sq * (1 - h)) * (1 - 1e-9), rows.prior * rows.mean
-        if family == "binomial":
-            reach *= np.sqrt(total * (1 - rows.mean))
-            low, high = np.floor(total - reach) + 1, np.ceil(total + reach)
-            below = special.betainc(rows.prior - low + 1, low, 1 - rows.mean)
-            chances = below, special.betainc(high, rows.prior - high + 1, rows.mean)
-        elif family == "poisson":
-            reach *= np.sqrt(total)
-            chances = (
-                special.pdtr(np.floor(total - reach), total),
-                special.gammainc(np.ceil(total + reach), total),
-            )
-        elif family in _SKEWED:
-            shape = _shapes(subject, rows)
-            reach *= np.sqrt(shape)
-            chances = (
-                special.gammainc(shape, shape - reach),
-                special.gammaincc(shape, shape + reach),
-            )
-        else:
+        if generalised is None or (tails := generalised.family.tails) is None:
             chances = (special.betainc((df - 1) / 2, 0.5, 1 - standard_sq / df),)
+        else:
+            variance = subject.dispersion * generalised.family.variance(rows.mean) / rows.prior
+            distance = np.sqrt(standard_sq * (1 - h) * variance) * (1 - 1e-9)
+            chances = tails(rows.mean, rows.prior, variance, distance)
     return counts * np.nansum(chances, axis=0)  # a limit outside the range cannot be passed
 
 

@@ -1,151 +1,78 @@
-"""Families and links as scalar mathematics.
+"""Every family of generalised linear model, each as one record in FAMILIES.
 
-Each function uses only operators and the primitives of `xp`: exp, expm1, log, sqrt, erfc, where,
-minimum and maximum. None branches or calls another, so one source serves vector instructions,
-NumPy arrays and a GPU's scalars. Kernels know a family or a link by its place in the tuples below.
-
-A link's inverse returns the mean, one minus the mean, and the mean's derivative. The second is
-computed by itself, since subtraction would leave no digits in the upper tail. Tails stop near
-1e-200, where a weight can still be divided by.
+Nothing else in the package tests which family it has: it asks the record. Functions that take `xp`
+are scalar mathematics under the rules of links.py, and are compiled. The others run in NumPy.
 """
 
+from __future__ import annotations
+
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
 
-Inverse = tuple[Any, Any, Any]
+import numpy as np
+from numpy.typing import NDArray
 
-_FARTHEST = 460.0
-_FARTHEST_NORMAL = 30.0
-_LOG_OF_FARTHEST = math.log(_FARTHEST)
-_ROOT_OF_HALF = math.sqrt(0.5)
-_NORMAL_PEAK = 1 / math.sqrt(math.tau)
-_LOGITS_PER_PROBIT = 1.9
+from fastreg.kernels.glm.links import CLOGLOG, IDENTITY, INVERSE, LOG, LOGIT, PROBIT, SQRT, Inverse
 
-
-def inverse_of_logit(xp: Any, eta: Any) -> Inverse:
-    odds = xp.exp(-xp.minimum(abs(eta), _FARTHEST))
-    larger = 1.0 / (1.0 + odds)
-    smaller = odds * larger
-    mean, rest = xp.where(eta < 0.0, smaller, larger), xp.where(eta < 0.0, larger, smaller)
-    return mean, rest, smaller * larger
+Floats = NDArray[np.float64]
 
 
-def inverse_of_probit(xp: Any, eta: Any) -> Inverse:
-    distance = xp.minimum(abs(eta), _FARTHEST_NORMAL)
-    smaller = 0.5 * xp.erfc(distance * _ROOT_OF_HALF)
-    larger = 1.0 - smaller
-    mean, rest = xp.where(eta < 0.0, smaller, larger), xp.where(eta < 0.0, larger, smaller)
-    return mean, rest, _NORMAL_PEAK * xp.exp(-0.5 * distance * distance)
+class Distribution(NamedTuple):
+    """What kernels compile. `rest` is 1 − μ, and `parameter` is the family's, given at run time."""
+
+    # (xp, y, mean, rest, parameter) → y − μ and V(μ), which is positive just where μ is valid
+    error: Callable[[Any, Any, Any, Any, Any], tuple[Any, Any]]
+    # (xp, y, mean, rest, parameter) → the unit deviance
+    deviance: Callable[[Any, Any, Any, Any, Any], Any]
+    # (xp, y, centre) → a valid mean near y, given one that suits all rows
+    start: Callable[[Any, Any, Any], Any]
+    canonical_link: int | None  # under which Fisher scoring is Newton's method, if LINKS has it
 
 
-def inverse_of_cloglog(xp: Any, eta: Any) -> Inverse:
-    hazard = xp.exp(xp.minimum(xp.maximum(eta, -_FARTHEST), _LOG_OF_FARTHEST))
-    rest = xp.exp(-hazard)
-    return -xp.expm1(-hazard), rest, hazard * rest
+class Support(NamedTuple):
+    """The closed interval of valid responses, and how an error describes it."""
+
+    lowest: float
+    highest: float
+    requirement: str
 
 
-def inverse_of_log(xp: Any, eta: Any) -> Inverse:
-    mean = xp.exp(xp.maximum(eta, -_FARTHEST))
-    return mean, 1.0 - mean, mean
+class Likelihood(NamedTuple):
+    """The log-likelihood is `constant` summed over the rows, plus `of_deviance`."""
+
+    # (y, weights, trials, parameter) → Σ of the terms that have neither mean nor dispersion. Equal
+    # responses may have been merged, with their weights added; `trials` is then empty.
+    constant: Callable[[Floats, Floats, Floats, float], float]
+    # (deviance, nobs, total weight) → the rest, with any dispersion taken from the deviance as in R
+    of_deviance: Callable[[float, int, float], float]
+    has_precisions: bool  # weights divide variances rather than count rows, which adds Σ log(w) / 2
 
 
-def inverse_of_identity(xp: Any, eta: Any) -> Inverse:
-    return eta, 1.0 - eta, 1.0
+# (y, η) → a row's score and its observed information, made positive
+Derivatives = Callable[[Floats, Floats], tuple[Floats, Floats]]
+# (mean, weight, variance, distance) → the chances of a response that far below and above its mean
+Tails = Callable[[Floats, Floats, Floats, Floats], tuple[Floats, Floats]]
 
 
-def inverse_of_reciprocal(xp: Any, eta: Any) -> Inverse:
-    mean = 1.0 / eta
-    return mean, 1.0 - mean, -mean * mean
+@dataclass(frozen=True, eq=False)
+class Family:
+    """No member has a default, so a new family inherits no other's behaviour by accident."""
 
-
-def inverse_of_sqrt(xp: Any, eta: Any) -> Inverse:
-    return eta * eta, 1.0 - eta * eta, 2.0 * eta
-
-
-def logit(xp: Any, mean: Any) -> Any:
-    return xp.log(mean / (1.0 - mean))
-
-
-def rough_probit(xp: Any, mean: Any) -> Any:
-    return xp.log(mean / (1.0 - mean)) / _LOGITS_PER_PROBIT
-
-
-def cloglog(xp: Any, mean: Any) -> Any:
-    return xp.log(-xp.log(1.0 - mean))
-
-
-def log(xp: Any, mean: Any) -> Any:
-    return xp.log(mean)
-
-
-def identity(xp: Any, mean: Any) -> Any:
-    return mean
-
-
-def reciprocal(xp: Any, mean: Any) -> Any:
-    return 1.0 / mean
-
-
-def sqrt(xp: Any, mean: Any) -> Any:
-    return xp.sqrt(mean)
-
-
-class Link(NamedTuple):
     name: str
-    inverse: Callable[[Any, Any], Inverse]
-    forward: Callable[[Any, Any], Any]  # only for starting values, so it may be rough
-    above: float = -math.inf  # what a valid predictor exceeds
-
-
-LOGIT, PROBIT, CLOGLOG, LOG, IDENTITY, INVERSE, SQRT = range(7)  # those up to LOG have no units
-LINKS = (
-    Link("logit", inverse_of_logit, logit),
-    Link("probit", inverse_of_probit, rough_probit),
-    Link("cloglog", inverse_of_cloglog, cloglog),
-    Link("log", inverse_of_log, log),
-    Link("identity", inverse_of_identity, identity),
-    Link("inverse", inverse_of_reciprocal, reciprocal),
-    Link("sqrt", inverse_of_sqrt, sqrt, above=0.0),
-)
-
-
-def binomial_error(xp: Any, y: Any, mean: Any, rest: Any) -> tuple[Any, Any]:
-    return y * rest - (1.0 - y) * mean, mean * rest
-
-
-def poisson_error(xp: Any, y: Any, mean: Any, rest: Any) -> tuple[Any, Any]:
-    return y - mean, mean
-
-
-def gamma_error(xp: Any, y: Any, mean: Any, rest: Any) -> tuple[Any, Any]:
-    return y - mean, mean * abs(mean)
-
-
-def gaussian_error(xp: Any, y: Any, mean: Any, rest: Any) -> tuple[Any, Any]:
-    return y - mean, 1.0
-
-
-def bernoulli_deviance(xp: Any, y: Any, mean: Any, rest: Any) -> Any:
-    return -2.0 * xp.log(xp.where(y > 0.0, mean, rest))
-
-
-def binomial_deviance(xp: Any, y: Any, mean: Any, rest: Any) -> Any:
-    successes = y * xp.log(xp.where(y > 0.0, y / mean, 1.0))
-    return 2.0 * (successes + (1.0 - y) * xp.log(xp.where(y < 1.0, (1.0 - y) / rest, 1.0)))
-
-
-def poisson_deviance(xp: Any, y: Any, mean: Any, rest: Any) -> Any:
-    return 2.0 * (y * xp.log(xp.where(y > 0.0, y / mean, 1.0)) - (y - mean))
-
-
-def gamma_deviance(xp: Any, y: Any, mean: Any, rest: Any) -> Any:
-    ratio = y / mean
-    return 2.0 * ((ratio - 1.0) - xp.log(ratio))
-
-
-def gaussian_deviance(xp: Any, y: Any, mean: Any, rest: Any) -> Any:
-    return (y - mean) * (y - mean)
+    distribution: Distribution
+    binary: Distribution  # the same, or a cheaper form for when every response is 0 or 1
+    parameter: float  # such as a negative binomial's θ; zero if there is none
+    support: Support
+    links: tuple[int, ...]  # the default first
+    concave_links: tuple[int, ...]  # under the others, IRLS is run from several starts
+    edges: Mapping[int, Derivatives]  # by each link whose optimum can have a mean at its bound
+    variance_power: float  # p, where V(μ) behaves as μᵖ near zero
+    is_classifier: bool  # responses are shares of events, which labels or two counts may give
+    fixed_dispersion: bool  # at 1, so that tests use z and χ²
+    likelihood: Likelihood | None  # None for a quasi family
+    tails: Tails | None  # by which check() judges single rows; None takes residuals as normal
 
 
 def halfway_start(xp: Any, y: Any, centre: Any) -> Any:
@@ -156,24 +83,250 @@ def own_start(xp: Any, y: Any, centre: Any) -> Any:
     return xp.where(y > 0.0, y, centre)
 
 
-class Distribution(NamedTuple):
-    """`error` gives y less the mean, and the variance, which is positive if the mean is valid."""
-
-    error: Callable[[Any, Any, Any, Any], tuple[Any, Any]]
-    deviance: Callable[[Any, Any, Any, Any], Any]
-    start: Callable[[Any, Any, Any], Any]  # a valid mean near y, given one that suits all rows
+def at_unit_dispersion(deviance: float, nobs: int, weight: float) -> float:
+    return -deviance / 2
 
 
-# Bernoulli is the binomial with only 0 and 1, which saves a logarithm.
-BERNOULLI, BINOMIAL, POISSON, GAMMA, GAUSSIAN = range(5)
-CANONICAL_LINKS = LOGIT, LOGIT, LOG, INVERSE, IDENTITY
-DISTRIBUTIONS = (
-    Distribution(binomial_error, bernoulli_deviance, halfway_start),
-    Distribution(binomial_error, binomial_deviance, halfway_start),
-    Distribution(poisson_error, poisson_deviance, halfway_start),
-    Distribution(gamma_error, gamma_deviance, own_start),
-    Distribution(gaussian_error, gaussian_deviance, own_start),
+def _poisson_peak(count: Floats) -> Floats:
+    """Return the log-probability of a Poisson count whose mean is that count."""
+    from scipy.special import gammaln, xlogy
+
+    return xlogy(count, count) - count - gammaln(count + 1)
+
+
+def gamma_tails(
+    mean: Floats, weight: Floats, variance: Floats, distance: Floats
+) -> tuple[Floats, Floats]:
+    """Return the tails of the gamma distribution that has this mean and variance."""
+    from scipy.special import gammainc, gammaincc
+
+    shape, ratio = mean * mean / variance, distance / mean
+    return gammainc(shape, shape * (1 - ratio)), gammaincc(shape, shape * (1 + ratio))
+
+
+# Binomial: V(μ) = μ(1 − μ)
+
+
+def binomial_error(xp: Any, y: Any, mean: Any, rest: Any, _: Any) -> tuple[Any, Any]:
+    return y * rest - (1.0 - y) * mean, mean * rest
+
+
+def binomial_deviance(xp: Any, y: Any, mean: Any, rest: Any, _: Any) -> Any:
+    successes = y * xp.log(xp.where(y > 0.0, y / mean, 1.0))
+    return 2.0 * (successes + (1.0 - y) * xp.log(xp.where(y < 1.0, (1.0 - y) / rest, 1.0)))
+
+
+def bernoulli_deviance(xp: Any, y: Any, mean: Any, rest: Any, _: Any) -> Any:
+    return -2.0 * xp.log(xp.where(y > 0.0, mean, rest))
+
+
+def _binomial_constant(y: Floats, weights: Floats, trials: Floats, _: float) -> float:
+    if len(y) <= 2 and not (y % 1).any():  # zeros and ones, which need no SciPy
+        return 0.0
+    n = trials if len(trials) else weights
+    peaks = _poisson_peak(n * y) + _poisson_peak(n * (1 - y)) - _poisson_peak(n)
+    return (weights / n * peaks).sum()
+
+
+def _binomial_tails(
+    mean: Floats, trials: Floats, variance: Floats, distance: Floats
+) -> tuple[Floats, Floats]:
+    from scipy.special import betainc
+
+    low, high = np.floor(trials * (mean - distance)) + 1, np.ceil(trials * (mean + distance))
+    return betainc(trials - low + 1, low, 1 - mean), betainc(high, trials - high + 1, mean)
+
+
+def _log_binomial(y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+    odds = np.exp(eta) / -np.expm1(eta)
+    return y - (1 - y) * odds, (1 - y) * odds * (1 + odds)
+
+
+def _identity_binomial(y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+    up, down = y / eta, (1 - y) / (1 - eta)
+    return up - down, up / eta + down / (1 - eta)
+
+
+BINOMIAL = Family(
+    name="binomial",
+    distribution=Distribution(binomial_error, binomial_deviance, halfway_start, LOGIT),
+    binary=Distribution(binomial_error, bernoulli_deviance, halfway_start, LOGIT),
+    parameter=0.0,
+    support=Support(
+        0.0,
+        1.0,
+        "between 0 and 1. For counts, write cbind(successes, failures); for two codes, compare "
+        "with the event, as in y == 2",
+    ),
+    links=(LOGIT, PROBIT, CLOGLOG, LOG, IDENTITY),
+    concave_links=(LOGIT, PROBIT, CLOGLOG, LOG, IDENTITY),
+    edges={LOG: _log_binomial, IDENTITY: _identity_binomial},
+    variance_power=1.0,
+    is_classifier=True,
+    fixed_dispersion=True,
+    likelihood=Likelihood(_binomial_constant, at_unit_dispersion, has_precisions=False),
+    tails=_binomial_tails,
 )
+
+
+# Poisson: V(μ) = μ
+
+
+def poisson_error(xp: Any, y: Any, mean: Any, rest: Any, _: Any) -> tuple[Any, Any]:
+    return y - mean, mean
+
+
+def poisson_deviance(xp: Any, y: Any, mean: Any, rest: Any, _: Any) -> Any:
+    return 2.0 * (y * xp.log(xp.where(y > 0.0, y / mean, 1.0)) - (y - mean))
+
+
+def _poisson_constant(y: Floats, weights: Floats, trials: Floats, _: float) -> float:
+    return (weights * _poisson_peak(y)).sum()
+
+
+def _poisson_tails(
+    mean: Floats, weight: Floats, variance: Floats, distance: Floats
+) -> tuple[Floats, Floats]:
+    from scipy.special import gammainc, pdtr
+
+    low, high = np.floor(weight * (mean - distance)), np.ceil(weight * (mean + distance))
+    return pdtr(low, weight * mean), gammainc(high, weight * mean)
+
+
+def _identity_poisson(y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+    return y / eta - 1, y / eta**2
+
+
+def _sqrt_poisson(y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+    return 2 * (y / eta - eta), 2 * (y / eta**2 + 1)
+
+
+POISSON = Family(
+    name="poisson",
+    distribution=(_poisson := Distribution(poisson_error, poisson_deviance, halfway_start, LOG)),
+    binary=_poisson,
+    parameter=0.0,
+    support=Support(0.0, math.inf, "zero or more"),
+    links=(LOG, IDENTITY, SQRT, INVERSE),
+    concave_links=(LOG, IDENTITY, SQRT),
+    edges={IDENTITY: _identity_poisson, SQRT: _sqrt_poisson},
+    variance_power=1.0,
+    is_classifier=False,
+    fixed_dispersion=True,
+    likelihood=Likelihood(_poisson_constant, at_unit_dispersion, has_precisions=False),
+    tails=_poisson_tails,
+)
+
+
+# Gamma: V(μ) = μ²
+
+
+def gamma_error(xp: Any, y: Any, mean: Any, rest: Any, _: Any) -> tuple[Any, Any]:
+    return y - mean, mean * abs(mean)
+
+
+def gamma_deviance(xp: Any, y: Any, mean: Any, rest: Any, _: Any) -> Any:
+    ratio = y / mean
+    return 2.0 * ((ratio - 1.0) - xp.log(ratio))
+
+
+def _gamma_constant(y: Floats, weights: Floats, trials: Floats, _: float) -> float:
+    return -(weights * np.log(y)).sum()
+
+
+def _gamma_of_deviance(deviance: float, nobs: int, weight: float) -> float:
+    if not deviance:
+        return math.inf
+    if (shape := weight / deviance) < 1e4:
+        peak = shape * (math.log(shape) - 1) - math.lgamma(shape)
+    else:  # Stirling's series, where that would cancel
+        peak = math.log(shape / math.tau) / 2 - 1 / (12 * shape)
+    return weight * (peak - 0.5)
+
+
+GAMMA = Family(
+    name="gamma",
+    distribution=(_gamma := Distribution(gamma_error, gamma_deviance, own_start, INVERSE)),
+    binary=_gamma,
+    parameter=0.0,
+    support=Support(math.ulp(0.0), math.inf, "above zero"),
+    links=(INVERSE, LOG, IDENTITY, SQRT),
+    concave_links=(INVERSE, LOG),
+    edges={},
+    variance_power=2.0,
+    is_classifier=False,
+    fixed_dispersion=False,
+    likelihood=Likelihood(_gamma_constant, _gamma_of_deviance, has_precisions=False),
+    tails=gamma_tails,
+)
+
+
+# Gaussian: V(μ) = 1
+
+
+def gaussian_error(xp: Any, y: Any, mean: Any, rest: Any, _: Any) -> tuple[Any, Any]:
+    return y - mean, 1.0
+
+
+def gaussian_deviance(xp: Any, y: Any, mean: Any, rest: Any, _: Any) -> Any:
+    return (y - mean) * (y - mean)
+
+
+def _gaussian_of_deviance(deviance: float, nobs: int, weight: float) -> float:
+    return -nobs / 2 * (math.log(math.tau * deviance / nobs) + 1) if deviance else math.inf
+
+
+def _sqrt_gaussian(y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+    return 2 * eta * (y - eta**2), np.maximum(6 * eta**2 - 2 * y, eta**2 / 10)
+
+
+GAUSSIAN = Family(
+    name="gaussian",
+    distribution=(_normal := Distribution(gaussian_error, gaussian_deviance, own_start, IDENTITY)),
+    binary=_normal,
+    parameter=0.0,
+    support=Support(-math.inf, math.inf, "finite"),
+    links=(IDENTITY, LOG, INVERSE, SQRT),
+    concave_links=(IDENTITY,),
+    edges={SQRT: _sqrt_gaussian},
+    variance_power=0.0,
+    is_classifier=False,
+    fixed_dispersion=False,
+    likelihood=Likelihood(lambda *_: 0.0, _gaussian_of_deviance, has_precisions=True),
+    tails=None,
+)
+
+
+def _quasi(family: Family, tails: Tails | None) -> Family:
+    name = f"quasi{family.name}"
+    return replace(family, name=name, fixed_dispersion=False, likelihood=None, tails=tails)
+
+
+FAMILIES = {
+    family.name: family
+    for family in (
+        BINOMIAL,
+        POISSON,
+        GAMMA,
+        GAUSSIAN,
+        _quasi(BINOMIAL, None),
+        _quasi(POISSON, gamma_tails),
+    )
+}
+FamilyName = Literal["binomial", "poisson", "gamma", "gaussian", "quasibinomial", "quasipoisson"]
+# Kernels know a distribution by its place here. No file holds that number.
+DISTRIBUTIONS = tuple(
+    dict.fromkeys(each for own in FAMILIES.values() for each in (own.binary, own.distribution))
+)
+
+
+class KernelFamily(NamedTuple):
+    """A place in DISTRIBUTIONS, a place in LINKS, a mean that suits both, and any parameter."""
+
+    distribution: int
+    link: int
+    centre: float
+    parameter: float
 
 
 def row_values(
@@ -185,10 +338,10 @@ def row_values(
     It also asks `xp` for sign.
     """
 
-    def values(xp: Any, y: Any, weight: Any, eta: Any) -> tuple[Any, ...]:
+    def values(xp: Any, y: Any, weight: Any, eta: Any, parameter: Any) -> tuple[Any, ...]:
         mean, rest, slope = inverse(xp, eta)
-        residual, variance = error(xp, y, mean, rest)
-        size = xp.sqrt(xp.maximum(weight * deviance(xp, y, mean, rest), 0.0))
+        residual, variance = error(xp, y, mean, rest, parameter)
+        size = xp.sqrt(xp.maximum(weight * deviance(xp, y, mean, rest, parameter), 0.0))
         variance = variance + 0.0 * eta
         return (
             mean,

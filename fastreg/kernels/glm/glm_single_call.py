@@ -2,8 +2,8 @@
 
 import math
 
-from fastreg.kernels.glm.families import BERNOULLI, BINOMIAL, GAMMA, POISSON
-from fastreg.kernels.glm.scoring import DEVIANCE, INFORMATION, START, Model, Sums, add_scoring
+from fastreg.kernels.glm.families import KernelFamily
+from fastreg.kernels.glm.scoring import DEVIANCE, INFORMATION, START, Sums, add_scoring
 from fastreg.kernels.jit import (
     Flags,
     IntMatrix,
@@ -31,6 +31,9 @@ from fastreg.kernels.rows.pack import choose_shift
 COEF, STDERR, SHIFT, POINT, STEP, LOSS, SCALARS, _REACH, _SUM_SQ, _TOLERANCE, SQUARES = range(11)
 N_ITER = 3  # in the SCALARS line, after a pass's totals
 
+# Places in `rules`, which describes the family.
+DISTRIBUTION, BINARY, LINK, PARAMETER, LOWEST, HIGHEST = range(6)
+
 LAST_STEP = 1e-9
 _LONGEST_STEP = 10.0
 _LARGEST_LOSS = 1e5
@@ -38,17 +41,17 @@ _MOST_STEPS = 24
 
 
 @inner
-def _read_response(y: ReadVector, weights: ReadVector, distribution: int, link: int) -> Model:
-    """Return the model, whose centre is NaN if the response is not an ordinary one."""
-    total, weight, is_valid, is_whole = 0.0, 0.0, True, True
+def _read_response(y: ReadVector, weights: ReadVector, rules: ReadVector) -> KernelFamily:
+    """Return the family, whose centre is NaN if the response is not an ordinary one."""
+    total, weight, is_valid, is_binary = 0.0, 0.0, True, True
     for i in range(len(y)):
         share = weights[i] if len(weights) else 1.0
         total, weight = total + share * y[i], weight + share
-        is_valid &= (share > 0.0) & (y[i] > 0.0 if distribution >= GAMMA else y[i] >= 0.0)
-        is_valid &= (y[i] <= 1.0) | (distribution >= POISSON)
-        is_whole &= (y[i] == 0.0) | (y[i] == 1.0)
-    cheapest = BERNOULLI if distribution == BINOMIAL and is_whole else distribution
-    return Model(cheapest, link, total / weight if is_valid else math.nan)
+        is_valid &= (share > 0.0) & (y[i] >= rules[LOWEST]) & (y[i] <= rules[HIGHEST])
+        is_binary &= (y[i] == 0.0) | (y[i] == 1.0)
+    codes = int(rules[BINARY if is_binary else DISTRIBUTION]), int(rules[LINK])
+    centre = total / weight if is_valid else math.nan
+    return KernelFamily(codes[0], codes[1], centre, rules[PARAMETER])
 
 
 @inner
@@ -99,8 +102,7 @@ def solve_small_glm(
     y: ReadVector,
     weights: ReadVector,
     offset: ReadVector,
-    distribution: int,
-    link: int,
+    rules: ReadVector,
     intercept: bool,
     no_flags: Flags,
     tables: IntMatrix,
@@ -121,7 +123,7 @@ def solve_small_glm(
     chunk = Chunk(table, 0, len(y), size, weighted, no_flags, none, none, results[0][:0])
     scratch, model = (
         Scratch(block, tables[TABLE_LINES:]),
-        _read_response(y, weights, distribution, link),
+        _read_response(y, weights, rules),
     )
     squares = results[SQUARES:]
     gram, factor = (

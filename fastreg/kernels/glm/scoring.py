@@ -10,7 +10,8 @@ import math
 from typing import Any, NamedTuple
 
 from fastreg.kernels.elementary import Primitives
-from fastreg.kernels.glm.families import CANONICAL_LINKS, DISTRIBUTIONS, LINKS, POISSON
+from fastreg.kernels.glm.families import DISTRIBUTIONS, KernelFamily
+from fastreg.kernels.glm.links import LINKS, LOG
 from fastreg.kernels.jit import Matrix, ReadMatrix, ReadVector, Vector, inner, kernel
 from fastreg.kernels.rows.chunk import (
     BLOCK_ROWS,
@@ -37,14 +38,6 @@ DEVIANCE, PRIOR_WEIGHT, PROBE = range(3)
 _LINEAR, _MEAN, _REST, _SLOPE = range(SPARE, SPARE - TILE, -1)
 _SCORES = _MEAN
 _VECTORS = 4  # of rows at once, so that additions need not wait for each other
-
-
-class Model(NamedTuple):
-    """A place in DISTRIBUTIONS, a place in LINKS, and a mean that is valid for both."""
-
-    distribution: int
-    link: int
-    centre: float
 
 
 class Sums(NamedTuple):
@@ -141,20 +134,22 @@ def _invert_link(
     totals[PROBE] += probe.value.fold()
 
 
-def _emit_score(xp: Primitives, case: int, y: Value, lines: _Lines) -> tuple[Value, Value]:
+def _emit_score(
+    xp: Primitives, case: int, y: Value, lines: _Lines, parameter: Value
+) -> tuple[Value, Value]:
     """Return the weighted slope over the variance, NaN at an invalid mean, and the residual."""
-    residual, variance = DISTRIBUTIONS[case].error(xp, y, lines[_MEAN], lines[_REST])
+    residual, variance = DISTRIBUTIONS[case].error(xp, y, lines[_MEAN], lines[_REST], parameter)
     variance = y.code.alike(variance, y)[0]
     return lines[WEIGHT] * xp.where(variance > 0.0, lines[_SLOPE] / variance, math.nan), residual
 
 
 @vectorised()
-def _score_rows(code: Code, block: Any, count: Value, distribution: Value, last: Value) -> None:
+def _score_rows(code: Code, block: Any, count: Value, model: Any, last: Value) -> None:
     xp = Primitives(code)
-    for case in code.cases(distribution, len(DISTRIBUTIONS)):
+    for case in code.cases(model.distribution, len(DISTRIBUTIONS)):
         with code.loop(0, count, LANES) as row:
             lines = _Lines(block, row)
-            ratio, residual = _emit_score(xp, case, block.load((last, row)), lines)
+            ratio, residual = _emit_score(xp, case, block.load((last, row)), lines, model.parameter)
             lines[_SCORES] = xp.where(lines[WEIGHT] > 0.0, ratio * residual, 0.0)
 
 
@@ -187,20 +182,18 @@ def add_sparse_score(
 
 
 @vectorised()
-def _weigh_rows(
-    code: Code, block: Any, count: Value, distribution: Value, last: Value, totals: Any
-) -> None:
+def _weigh_rows(code: Code, block: Any, count: Value, model: Any, last: Value, totals: Any) -> None:
     """Put the root of the working weight in slot 0, and the weighted working residual in `last`."""
     xp = Primitives(code)
     deviance, prior_weight = Variable(code.splat(0.0)), Variable(code.splat(0.0))
-    for case in code.cases(distribution, len(DISTRIBUTIONS)):
+    for case in code.cases(model.distribution, len(DISTRIBUTIONS)):
         with code.loop(0, count, LANES) as row:
             lines, y = _Lines(block, row), block.load((last, row))
             weight, slope = lines[WEIGHT], lines[_SLOPE]
-            own = DISTRIBUTIONS[case].deviance(xp, y, lines[_MEAN], lines[_REST])
+            own = DISTRIBUTIONS[case].deviance(xp, y, lines[_MEAN], lines[_REST], model.parameter)
             deviance.value += xp.where(weight > 0.0, weight * own, 0.0)
             prior_weight.value += weight
-            ratio, residual = _emit_score(xp, case, y, lines)
+            ratio, residual = _emit_score(xp, case, y, lines, model.parameter)
             root = xp.where(weight > 0.0, xp.sqrt(ratio * slope), 0.0)
             working = xp.where(root > 0.0, residual / slope + lines[_LINEAR], 0.0)
             block.store((0, row), root)
@@ -247,7 +240,7 @@ def add_scoring(
     shift: ReadVector,
     coef: ReadVector,
     offset: ReadVector,
-    model: Model,
+    model: KernelFamily,
     wanted: int,
     scratch: Scratch,
     sums: Sums,
@@ -268,12 +261,12 @@ def add_scoring(
             _start_from_response(block, count, model, last)
         _invert_link(block, count, model.link, wanted == START, sums.totals)
         if wanted == SCORE:
-            _score_rows(block, count, model.distribution, last)
+            _score_rows(block, count, model, last)
             _add_dense_score(scratch, count, last, sums.gram[0])
             if has_sparse:
                 add_sparse_score(chunk, first, count, block[len(block) - _SCORES], sums.gram[0])
             continue
-        _weigh_rows(block, count, model.distribution, last, sums.totals)
+        _weigh_rows(block, count, model, last, sums.totals)
         _weigh_slots(block, count, last, sums.reach)
         add_dense(scratch, count, sums.gram)
         if has_sparse:
@@ -296,20 +289,20 @@ def tally_counts(y: ReadVector, weights: ReadVector, sums: Matrix) -> bool:
 
 
 @vectorised()
-def _respond(
-    code: Code, block: Any, count: Value, distribution: Value, last: Value, deviances: Any
-) -> None:
+def _respond(code: Code, block: Any, count: Value, model: Any, last: Value, deviances: Any) -> None:
     """Turn a tile of predictors in the spare lines into weighted residuals, adding up deviances."""
     xp, n_lines = Primitives(code), block.shape[0]
-    for case in code.cases(distribution, POISSON + 1):
-        family, link = DISTRIBUTIONS[case], LINKS[CANONICAL_LINKS[case]]
+    for case in code.cases(model.distribution, len(DISTRIBUTIONS)):
+        if (canonical := DISTRIBUTIONS[case].canonical_link) is None or canonical > LOG:
+            continue
+        family, link = DISTRIBUTIONS[case], LINKS[canonical]
         with code.loop(0, TILE) as line:
             total = Variable(code.splat(0.0))
             with code.loop(0, count, LANES) as row:
                 y, weight = block.load((last, row)), block.load((n_lines - WEIGHT, row))
                 mean, rest, _ = link.inverse(xp, block.load((n_lines - SPARE + line, row)))
-                residual, _ = family.error(xp, y, mean, rest)
-                deviance = weight * family.deviance(xp, y, mean, rest)
+                residual, _ = family.error(xp, y, mean, rest, model.parameter)
+                deviance = weight * family.deviance(xp, y, mean, rest, model.parameter)
                 total.value += xp.where(weight > 0.0, deviance, 0.0)
                 scores = xp.where(weight > 0.0, weight * residual, 0.0)
                 block.store((n_lines - SPARE + line, row), scores)
@@ -328,14 +321,14 @@ def add_scores(
     shift: ReadVector,
     coefs: ReadMatrix,
     offset: ReadVector,
-    distribution: int,
+    model: KernelFamily,
     scratch: Scratch,
     scores: Matrix,
     deviances: Vector,
 ) -> int:
     """Add the chunk's score and deviance for each line of `coefs`, and return the chunk's hash.
 
-    The lines are a multiple of TILE, the family is binomial or Poisson, and the link is its own.
+    The lines are a multiple of TILE, and the link is the canonical one, a logit or a logarithm.
     """
     block, last, checksum = scratch.block, chunk.n_dense - 1, 0
     spare, has_sparse = len(block) - SPARE, len(chunk.entry_starts) > 0
@@ -348,7 +341,7 @@ def add_scores(
                 combine_sparse(chunk, first, count, coefs, top, block)
             for line in range(TILE if len(offset) else 0):
                 add_offset(offset[first:], count, block[0], block[spare + line])
-            _respond(block, count, distribution, last, deviances[top:])
+            _respond(block, count, model, last, deviances[top:])
             _add_dense_scores(block, count, last, scores[top:])
             for line in range(TILE if has_sparse else 0):
                 add_sparse_score(chunk, first, count, block[spare + line], scores[top + line])

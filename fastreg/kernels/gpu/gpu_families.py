@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from fastreg.kernels.glm.families import DISTRIBUTIONS, LINKS, row_values
+from fastreg.kernels.glm.families import DISTRIBUTIONS, row_values
+from fastreg.kernels.glm.links import LINKS
 from fastreg.kernels.gpu import scalars
 from fastreg.kernels.gpu.primitives import Launchable, device, launchable
 
-STARTING, CENTRE = range(2)  # in `settings`
+STARTING, CENTRE, PARAMETER = range(3)  # in `settings`
 
 
 @functools.cache
@@ -31,12 +32,16 @@ def responder(distribution: int, link: int) -> Any:
         if settings[STARTING]:
             used = forward(scalars, start(scalars, y, settings[CENTRE]))
         mean, rest, slope = inverse(scalars, used)
-        residual, variance = error(scalars, y, mean, rest)
+        residual, variance = error(scalars, y, mean, rest, settings[PARAMETER])
         working_weight = weight * (slope / variance) * slope
         if not (variance > 0.0 and used > above):
             working_weight = math.nan
         working = residual / slope + (used - eta) if working_weight > 0.0 else 0.0
-        return working_weight, working, weight * deviance(scalars, y, mean, rest)
+        return (
+            working_weight,
+            working,
+            weight * deviance(scalars, y, mean, rest, settings[PARAMETER]),
+        )
 
     return respond
 
@@ -47,11 +52,11 @@ def row_values_kernel(family: tuple[int, int]) -> Launchable:
     values = device(row_values(device(link.inverse), device(own.error), device(own.deviance)))
 
     @launchable(4, variant=family)
-    def fill_row_values(y: Any, weights: Any, eta: Any, out: Any) -> None:
+    def fill_row_values(y: Any, weights: Any, eta: Any, parameter: Any, out: Any) -> None:
         """Fill a line of `out` for each of `row_values`."""
         i = cuda.grid(1)
         if i < len(eta):
-            found = values(scalars, np.float64(y[i]), np.float64(weights[i]), eta[i])
+            found = values(scalars, np.float64(y[i]), np.float64(weights[i]), eta[i], parameter[0])
             for line in range(len(found)):
                 out[line, i] = found[line]
 

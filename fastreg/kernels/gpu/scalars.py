@@ -1,4 +1,4 @@
-"""The primitives that `kernels.families` asks of its namespace, for a GPU's scalars."""
+"""The primitives that families and links ask of their namespace, for a GPU's scalars."""
 
 import math
 from typing import Any

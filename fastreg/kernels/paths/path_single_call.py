@@ -7,7 +7,8 @@ so cheap here that each one takes the curvature anew.
 import math
 from typing import NamedTuple
 
-from fastreg.kernels.glm.scoring import DEVIANCE, INFORMATION, Model, Sums, add_scoring
+from fastreg.kernels.glm.families import KernelFamily
+from fastreg.kernels.glm.scoring import DEVIANCE, INFORMATION, Sums, add_scoring
 from fastreg.kernels.jit import IntVector, Matrix, ReadVector, Vector, inner, kernel
 from fastreg.kernels.paths.active_cholesky import Support
 from fastreg.kernels.paths.coordinate import Penalty
@@ -21,7 +22,7 @@ _MOST_ROUNDS = 12
 class Loss(NamedTuple):
     """Half the deviance over `divisor`. A column is shifted, less its lead, times `inverse`."""
 
-    model: Model
+    model: KernelFamily
     shift: Vector  # by slot
     offset: Vector
     slots: IntVector  # of the predictors

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from numba import types
 
 from fastreg.kernels.elementary import Primitives
-from fastreg.kernels.glm.families import LINKS
+from fastreg.kernels.glm.links import LINKS
 from fastreg.kernels.jit import (
     IntMatrix,
     IntVector,

@@ -11,6 +11,7 @@ import numpy as np
 from fastreg.data.parts import Floats
 from fastreg.data.rows import Piece, Rows
 from fastreg.kernels.gpu.copying import pack
+from fastreg.kernels.gpu.gpu_families import row_values_kernel
 from fastreg.kernels.gpu.gpu_project import GROUP, project_kernel
 from fastreg.kernels.gpu.gpu_refine import add_gradient
 from fastreg.kernels.gpu.primitives import THREADS, WARP
@@ -167,3 +168,13 @@ def exact_gradient(rows: Rows, direction: Floats) -> tuple[Floats, float]:
     parts, sums_sq = _gradient(whole(rows), direction, cupy.empty(0), hashes)
     verify(rows, hashes)
     return parts.get(), float(sums_sq.sum())
+
+
+def values_of_rows(
+    family: tuple[int, int], y: Any, weights: Any, eta: Any, parameter: float
+) -> Any:
+    out, weights = cupy.empty((6, len(eta))), cupy.broadcast_to(cupy.asarray(weights), eta.shape)
+    if len(eta):
+        arguments = y, weights, eta, cupy.asarray([parameter]), out
+        launch(row_values_kernel(family), -(-len(eta) // THREADS), *arguments)
+    return out
