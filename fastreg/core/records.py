@@ -60,7 +60,7 @@ class TestResult:
         return TestResult(math.nan, math.nan, note=reason)
 
 
-class Estimates(Protocol):
+class Coefficients(Protocol):
     """A table of coefficients."""
 
     @property
@@ -75,7 +75,7 @@ class Estimates(Protocol):
     def pvalue(self) -> Floats: ...
 
 
-class LinearEstimates(Estimates, Protocol):
+class LinearCoefficients(Coefficients, Protocol):
     """A least-squares fit."""
 
     @property

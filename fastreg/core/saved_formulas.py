@@ -184,7 +184,7 @@ def read_formula(field: Field, array_design: ArrayDesign | None) -> FormulaDesig
     return design
 
 
-class _Rehearsal(Evaluator):
+class _DryRun(Evaluator):
     """Evaluates on no rows, which shows each expression's type and width."""
 
     def __init__(self, learnt: Learnt) -> None:
@@ -202,7 +202,7 @@ class _Rehearsal(Evaluator):
 
 def _check_variables(field: Field, design: FormulaDesign, whole: Sequence[Axis]) -> None:
     """Check what can be without the user's functions. Their results are checked on each use."""
-    rehearsal, kinds = _Rehearsal(design.learnt), design.learnt.kinds
+    rehearsal, kinds = _DryRun(design.learnt), design.learnt.kinds
     for axis in *whole, *(Axis(offset, None, None, False) for offset in design.formula.offsets):
         node = axis.variable.node
         field["columns"].require(all(name in kinds for name in columns_in(node)), "complete")

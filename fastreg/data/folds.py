@@ -87,6 +87,14 @@ class Partition:
         return train, test
 
 
+class Split(NamedTuple):
+    """One fold's training rows and held-out rows, marked among all input rows."""
+
+    number: int
+    train: Mask
+    test: Mask
+
+
 @dataclass(frozen=True, eq=False)
 class Folds:
     """The folds of all the partitions, in order. Repeated folds need a partition for each round."""
@@ -127,6 +135,20 @@ class Folds:
             for fold in partition:
                 train, test = partition.roles(fold)
                 yield train[cells], test[cells]
+
+    def splits(self, used: Mask) -> Iterator[Split]:
+        """Give the folds that hold out some of the `used` rows, on those rows alone."""
+        for number, (train, test) in enumerate(self.masks()):
+            if (test := test & used).any():
+                self.check_training(number, int(np.count_nonzero(train := train & used)))
+                yield Split(number, train, test)
+
+    def check_training(self, number: int, nobs: int) -> None:
+        if not nobs:
+            raise ValueError(
+                f"cv leaves fold {self.labels[number]!r} nothing to train on: its other rows are "
+                "incomplete or have zero weight. Use other folds."
+            )
 
 
 def read_folds(

@@ -58,7 +58,7 @@ class Lookup:
         return list(map(found.__getitem__, rows))
 
 
-class Plan(NamedTuple):
+class TablePlan(NamedTuple):
     """How a design is made from lines, which are numbered in the order of `lines`."""
 
     lines: Sequence[str | Lookup | None]  # a column of numbers, a lookup, or room for a step
@@ -73,7 +73,7 @@ class Plan(NamedTuple):
 class PlanReader:
     """Carries out a plan on small tables."""
 
-    def __init__(self, plan: Plan, most_values: int) -> None:
+    def __init__(self, plan: TablePlan, most_values: int) -> None:
         """A plan that only takes columns as they are may read as many as `most_values`."""
         self.plan = plan
         self._numbered = [at for at, line in enumerate(plan.lines) if isinstance(line, str)]
@@ -201,9 +201,9 @@ def _frame_columns(
     raise TypeError("The table is of another kind.")
 
 
-def plan_columns(names: Sequence[str]) -> Plan:
+def plan_columns(names: Sequence[str]) -> TablePlan:
     """Plan a design that has these columns of numbers as they are."""
     operands = np.zeros((len(names), POSITION + 1), np.int64)
     operands[:, LINE] = np.arange(len(names))
     operands[:, POSITION] = operands[:, LINE] + 1
-    return Plan(names, (), threading.local(), operands)
+    return TablePlan(names, (), threading.local(), operands)

@@ -11,8 +11,8 @@ import numpy as np
 from fastreg.arguments import check_choice
 from fastreg.core.records import TestResult
 from fastreg.data.parts import take
-from fastreg.diagnostics.fit_view import subject_of
-from fastreg.diagnostics.score_tests import Scores, refit
+from fastreg.diagnostics.fit_view import fit_view
+from fastreg.diagnostics.score_tests import ScoreTests, refit
 from fastreg.diagnostics.serial import serial_correlation, serial_in_stream
 
 
@@ -30,33 +30,33 @@ def durbin_watson(fit: Any, *, order_by: Any = None, alternative: str = "greater
     `order_by` is a vector or a column's name. The p-value is exact below 100 rows.
     """
     _check_alternative(alternative)
-    subject = subject_of(fit, "durbin_watson", streams=True)
-    if (stream := subject.rows.stream) is not None and order_by is not None:
+    view = fit_view(fit, "durbin_watson", streams=True)
+    if (stream := view.rows.stream) is not None and order_by is not None:
         stream.refuse("order_by")
-    order = subject.ordered(order_by) if stream is None else None
-    if subject.degenerate:
-        return TestResult.undefined(f"{subject.degenerate}.")
-    if subject.df_resid < 2:
+    order = view.ordered(order_by) if stream is None else None
+    if view.degenerate:
+        return TestResult.undefined(f"{view.degenerate}.")
+    if view.df_resid < 2:
         return TestResult.undefined("The test needs two residual degrees of freedom.")
-    serial = serial_in_stream(subject) if order is None else serial_correlation(subject, order)
+    serial = serial_in_stream(view) if order is None else serial_correlation(view, order)
     statistic, lower, upper, note = serial
     return TestResult(statistic, _pvalue(lower, upper, alternative), note=note)
 
 
 def breusch_pagan(fit: Any) -> TestResult:
     """Test whether the residual variance depends on the predictors (Koenker's studentised form)."""
-    subject = subject_of(fit, "breusch_pagan", streams=True)
-    if subject.degenerate:
-        return TestResult.undefined(f"{subject.degenerate}.")
-    return Scores.of(subject).breusch_pagan().test
+    view = fit_view(fit, "breusch_pagan", streams=True)
+    if view.degenerate:
+        return TestResult.undefined(f"{view.degenerate}.")
+    return ScoreTests.of(view).breusch_pagan().test
 
 
 def reset(fit: Any) -> TestResult:
     """Test whether the square and cube of the fitted values improve the fit (Ramsey's RESET)."""
-    subject = subject_of(fit, "reset", streams=True)
-    if subject.degenerate:
-        return TestResult.undefined(f"{subject.degenerate}.")
-    return Scores.of(subject).reset().test
+    view = fit_view(fit, "reset", streams=True)
+    if view.degenerate:
+        return TestResult.undefined(f"{view.degenerate}.")
+    return ScoreTests.of(view).reset().test
 
 
 def goldfeld_quandt(
@@ -80,10 +80,10 @@ def goldfeld_quandt(
             "point and fraction are shares of the rows, and must leave some on each side, but "
             f"they are {point!r} and {fraction!r}."
         )
-    subject = subject_of(fit, "goldfeld_quandt")
-    rows, order = subject.rows, subject.ordered(order_by)
-    if subject.degenerate:
-        return TestResult.undefined(f"{subject.degenerate}.")
+    view = fit_view(fit, "goldfeld_quandt")
+    rows, order = view.rows, view.ordered(order_by)
+    if view.degenerate:
+        return TestResult.undefined(f"{view.degenerate}.")
     stop = math.floor((point - fraction / 2) * len(order))
     start = math.ceil((point + fraction / 2) * len(order) + 0.01) - 1
     given = None if rows.weights is None else take(rows.weights, 0, rows.n_rows)
@@ -91,7 +91,7 @@ def goldfeld_quandt(
     for part in order[start:], order[:stop]:
         weights = np.zeros(rows.n_rows)
         weights[part] = 1.0 if given is None else given[part]
-        rss, rank = refit(subject, weights)
+        rss, rank = refit(view, weights)
         if len(part) <= rank:
             return TestResult.undefined("Each part needs more rows than coefficients.")
         df.append(len(part) - rank)

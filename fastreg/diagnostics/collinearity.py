@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Spread:
+class Correlations:
     """Weighted, and about the means if there is an intercept. Aliased columns are left out."""
 
     def __init__(self, solution: Solution) -> None:
@@ -39,11 +39,11 @@ class Spread:
         self.lengths: Floats = np.sqrt(np.einsum("ij,ij->i", self.root, self.root))
         self.means: Floats = root[1:, 0] / root[0, 0] if first else np.zeros(len(kept))  # shifted
 
-    def part(self, columns: Integers) -> Spread:
+    def part(self, columns: Integers) -> Correlations:
         """Return the spread of the columns at these places in `positions`, without the others."""
         from scipy.linalg.lapack import dtrtri
 
-        part = object.__new__(Spread)
+        part = object.__new__(Correlations)
         part.positions, part.lengths, part.means = (
             self.positions[columns],
             self.lengths[columns],
@@ -104,7 +104,9 @@ def term_numbers(design: Design) -> Integers:
     return np.repeat(np.arange(-1, len(design.terms)), (1, *design.term_widths))
 
 
-def inflation(design: Design, solution: Solution, spread: Spread, total_weight: float) -> Inflation:
+def inflation(
+    design: Design, solution: Solution, spread: Correlations, total_weight: float
+) -> Inflation:
     """Return each term's generalised VIF, and mark those in an exact dependence."""
     terms, widths = term_numbers(design), np.array(design.term_widths, np.int64)
     in_alias = ~solution.kept
@@ -116,7 +118,7 @@ def inflation(design: Design, solution: Solution, spread: Spread, total_weight: 
     return Inflation(design.terms, generalised_vif(design, spread, ~dependent), widths, dependent)
 
 
-def generalised_vif(design: Design, spread: Spread, wanted: Mask) -> Floats:
+def generalised_vif(design: Design, spread: Correlations, wanted: Mask) -> Floats:
     """Return Fox and Monette's GVIF of the wanted terms, among the spread's columns; else NaN.
 
     It is the determinant of a term's block of the cross-products, times that of their inverse. For

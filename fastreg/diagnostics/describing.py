@@ -11,7 +11,7 @@ import numpy as np
 from fastreg.data.device import on_host
 from fastreg.data.parts import Floats, take
 from fastreg.data.rows import Rows
-from fastreg.diagnostics.fit_view import Generalised, Observed, Subject
+from fastreg.diagnostics.fit_view import FitView, Generalised, Observed
 from fastreg.kernels.ols.orthogonalise import EPSILON
 from fastreg.passes.driver import on_first_chunk
 
@@ -25,7 +25,7 @@ def total_weight(fit: Any) -> float:
     return fit._total_working_weight if hasattr(fit, "family") else fit._state.moments.total_weight
 
 
-def describe(fit: Any, purpose: str) -> Subject:
+def view_of(fit: Any, purpose: str) -> FitView:
     """The result does not refer to the fit, so that neither keeps the other alive."""
     training, generalised = fit._rows_for(purpose), None
     if training.rows.stream is not None:
@@ -46,7 +46,7 @@ def describe(fit: Any, purpose: str) -> Subject:
         )
     else:
         dispersion, degenerate = fit.sigma**2, _linear_degeneracy(fit, training.rows)
-    return Subject(
+    return FitView(
         design=fit._design,
         source=training.data.source,
         rows=training.rows,

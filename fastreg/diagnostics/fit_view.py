@@ -19,12 +19,12 @@ from fastreg.data.frames import read_factor, read_numbers
 from fastreg.data.parts import Floats, Integers, Mask, take
 from fastreg.data.rows import Piece, Rows
 from fastreg.data.storage import DATE, as_column
-from fastreg.diagnostics.collinearity import Spread
+from fastreg.diagnostics.collinearity import Correlations
 from fastreg.lazy import lazy
 from fastreg.linalg.solution import Solution
 from fastreg.passes.blas import matmul
 from fastreg.passes.driver import over_chunks
-from fastreg.passes.rowwise import Quadratic, evaluate_pieces
+from fastreg.passes.rowwise import QuadraticForm, evaluate_pieces
 
 T = TypeVar("T")
 
@@ -56,7 +56,7 @@ class Generalised:
 class Block(NamedTuple):
     """Successive rows. On those that the fit did not use, weights and residuals are zero."""
 
-    subject: Subject  # whose rows are in memory
+    view: FitView  # whose rows are in memory
     piece: Piece
     used: Mask | None  # None if all are
     weight: Floats
@@ -79,7 +79,7 @@ class Block(NamedTuple):
 
     def for_one_of_each(self) -> Block:
         """Return the residuals and leverage of one of the rows that each weight counts."""
-        if not self.subject.counts_rows or self.observed is None:
+        if not self.view.counts_rows or self.observed is None:
             return self
         counts = np.fmax(self.observed.prior, 1.0)
         pearson, deviance = self.pearson / np.sqrt(counts), self.deviance / np.sqrt(counts)
@@ -88,16 +88,16 @@ class Block(NamedTuple):
     @property
     def first_row(self) -> int:
         """Among all rows, of which the subject's may be one chunk."""
-        return self.subject.rows.first_row + self.piece.chunk.start
+        return self.view.rows.first_row + self.piece.chunk.start
 
     @property
     def predictor(self) -> Floats:
         """The linear predictor, with its offset."""
-        return self.subject.predictor(self.trend, self.span)
+        return self.view.predictor(self.trend, self.span)
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class FitView:
     design: Design
     source: Source
     rows: Rows
@@ -116,13 +116,13 @@ class Subject:
         """A task that is sent to a worker finds its source there."""
         return {**self.__dict__, "source": None, "cluster": None}
 
-    def on(self, rows: Rows) -> Subject:
+    def on(self, rows: Rows) -> FitView:
         """Return the same fit, with the rows of one chunk of its stream."""
         if rows is self.rows:
             return self
-        subject = copy.copy(self)
-        subject.__dict__.update(rows=rows, source=rows.data.source)
-        return subject
+        view = copy.copy(self)
+        view.__dict__.update(rows=rows, source=rows.data.source)
+        return view
 
     @lazy
     def _uses_every_row(self) -> bool:
@@ -148,8 +148,8 @@ class Subject:
         return self.n_judged - self.rank
 
     @lazy
-    def spread(self) -> Spread:
-        return Spread(self.solution)
+    def spread(self) -> Correlations:
+        return Correlations(self.solution)
 
     @lazy
     def explained(self) -> float:
@@ -168,7 +168,7 @@ class Subject:
         ).sum() - direction[0]
 
     @lazy
-    def _quadratic(self) -> Quadratic:
+    def _quadratic(self) -> QuadraticForm:
         # Longest lines first, to share a tile with the directions, which read every column.
         return self.solution.quadratic(self.rows, self.solution.whitening[::-1])
 
@@ -311,17 +311,17 @@ def is_fit(value: Any) -> bool:
     return hasattr(value, "_rows_for")
 
 
-def subject_of(
+def fit_view(
     fit: Any, purpose: str, *, generalised: bool = False, streams: bool = False
-) -> Subject:
+) -> FitView:
     """Return a fit's record. A generalised fit, or a stream's, is refused unless allowed."""
-    if not hasattr(fit, "_subject_for"):
+    if not hasattr(fit, "_view_for"):
         makers = "lm or glm" if generalised else "lm"
         raise TypeError(f"{purpose} needs a fit made by {makers}, not {type(fit).__name__}.")
-    subject: Subject = fit._subject_for(purpose, streams=streams)
-    if subject.generalised is not None and not generalised:
+    view: FitView = fit._view_for(purpose, streams=streams)
+    if view.generalised is not None and not generalised:
         raise TypeError(
             f"{purpose} tests an assumption of least squares, which a generalised linear model "
             "does not make. Use fit.check()."
         )
-    return subject
+    return view

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastreg.data.device import on_host
 from fastreg.data.parts import Floats, Integers
-from fastreg.diagnostics.fit_view import Block, Subject
+from fastreg.diagnostics.fit_view import Block, FitView
 from fastreg.kernels.ols.orthogonalise import FULL_LEVERAGE
 from fastreg.lazy import lazy
 from fastreg.passes.blas import matmul
@@ -20,15 +20,15 @@ _RESOLVED = 1e-12  # the least share of the deviance that subtraction can still 
 class Deletion:
     """The measures of a block's rows. All but the leverage are NaN where that is 1."""
 
-    def __init__(self, subject: Subject, block: Block) -> None:
-        self._subject, self._block = subject, block
+    def __init__(self, view: FitView, block: Block) -> None:
+        self._view, self._block = view, block
         self.leverage = block.leverage
         self.variance = 1 - block.leverage  # of a residual
         if block.leverage.max() > FULL_LEVERAGE:
             alone = block.leverage > FULL_LEVERAGE
             self.leverage = np.where(alone, 1.0, block.leverage)
             self.variance[alone] = np.nan
-        if subject.degenerate:
+        if view.degenerate:
             self.variance[:] = np.nan
 
     @lazy
@@ -46,22 +46,22 @@ class Deletion:
         result = self._block.pearson / self.variance
         result *= result
         result *= self.leverage
-        result *= np.divide(1.0, self._subject.rank)
+        result *= np.divide(1.0, self._view.rank)
         return result
 
     @lazy
     def scale(self) -> Floats:
         """The residual scale without each row; zero if the others fit perfectly."""
-        subject = self._subject
-        if subject.degenerate or subject.df_resid < 2:
+        view = self._view
+        if view.degenerate or view.df_resid < 2:
             return self.variance * np.nan
-        total = subject.deviance / subject.dispersion
+        total = view.deviance / view.dispersion
         rest = total - self.rstandard**2
-        return np.sqrt(np.where(rest <= _RESOLVED * total, 0.0, rest) / (subject.df_resid - 1))
+        return np.sqrt(np.where(rest <= _RESOLVED * total, 0.0, rest) / (view.df_resid - 1))
 
     @lazy
     def rstudent(self) -> Floats:
-        block, generalised = self._block, self._subject.generalised
+        block, generalised = self._block, self._view.generalised
         if generalised is None:
             return self.rstandard / self.scale
         fall = block.deviance**2 + self.leverage * self.standard_pearson**2
@@ -78,12 +78,12 @@ class Deletion:
         return self.pull * np.sqrt(self.leverage)
 
 
-def measures(subject: Subject, names: Sequence[str]) -> tuple[Floats, list[str]]:
+def measures(view: FitView, names: Sequence[str]) -> tuple[Floats, list[str]]:
     """Return a line for each named measure, and why any used row has NaN."""
-    return _per_row(subject, lambda _, row: [getattr(row, name) for name in names], len(names))
+    return _per_row(view, lambda _, row: [getattr(row, name) for name in names], len(names))
 
 
-def most_influential(subject: Subject, count: int, by: str) -> Floats:
+def most_influential(view: FitView, count: int, by: str) -> Floats:
     """Return a column for each of the rows that are largest `by` a measure, in size.
 
     It has the row's place, and then its `MEASURES`.
@@ -96,10 +96,10 @@ def most_influential(subject: Subject, count: int, by: str) -> Floats:
         return places[np.argsort(-sizes[places], kind="stable")[:count]]
 
     def take(block: Block) -> Floats:
-        deletion = Deletion(subject, block)
+        deletion = Deletion(view, block)
         sizes = np.fmax(abs(getattr(deletion, by)), -1.0)
         places = largest(sizes if block.used is None else np.where(block.used, sizes, -1.0))
-        few = Deletion(subject, block.part(places)) if len(places) else deletion
+        few = Deletion(view, block.part(places)) if len(places) else deletion
         values = [getattr(few, name)[: len(places)] for name in MEASURES]
         return on_host(np.stack([places + block.first_row, *values]))
 
@@ -107,13 +107,13 @@ def most_influential(subject: Subject, count: int, by: str) -> Floats:
         table = np.hstack(tables)
         return table[:, largest(abs(table[line]))]
 
-    table = subject.gather(take, merge)
+    table = view.gather(take, merge)
     return np.where(np.isinf(table), np.nan, table)
 
 
-def dfbetas(subject: Subject) -> tuple[Floats, list[str]]:
+def dfbetas(view: FitView) -> tuple[Floats, list[str]]:
     """Return the change in each coefficient, in standard errors, with a line for each name."""
-    solution, first = subject.solution, int(not subject.design.intercept)
+    solution, first = view.solution, int(not view.design.intercept)
     loadings = solution.unshifted(solution.whitening)[:, first:]
     with np.errstate(invalid="ignore"):
         loadings = loadings / np.sqrt(np.einsum("ij,ij->j", loadings, loadings))
@@ -125,11 +125,11 @@ def dfbetas(subject: Subject) -> tuple[Floats, list[str]]:
         pull = np.where(np.isinf(pull), np.nan, pull)
         return [pull * (next(lines) if is_kept else np.nan) for is_kept in kept]
 
-    return _per_row(subject, formulas, len(kept), directions)
+    return _per_row(view, formulas, len(kept), directions)
 
 
 def _per_row(
-    subject: Subject,
+    view: FitView,
     formulas: Callable[[Block, Deletion], list[Floats]],
     n_lines: int,
     directions: Floats | None = None,
@@ -138,7 +138,7 @@ def _per_row(
     dominant: list[int] = []
 
     def checked(block: Block) -> list[Floats]:
-        deletion = Deletion(subject, block)
+        deletion = Deletion(view, block)
         lines = formulas(block, deletion)
         if deletion.leverage is not block.leverage:
             alone.extend((np.flatnonzero(deletion.leverage == 1) + block.span.start).tolist())
@@ -147,25 +147,25 @@ def _per_row(
             lines = [np.where(np.isinf(line), np.nan, line) for line in lines]
         return lines
 
-    result = subject.per_row(checked, n_lines, directions=directions)
-    if subject.degenerate:
-        return result, [f"{subject.degenerate}, so only the leverage is defined."]
+    result = view.per_row(checked, n_lines, directions=directions)
+    if view.degenerate:
+        return result, [f"{view.degenerate}, so only the leverage is defined."]
     reasons = []
     if alone:
         reasons.append(
-            f"Leverage is 1 in {name_rows(subject, sorted(alone))}: the fit passes through such a "
+            f"Leverage is 1 in {name_rows(view, sorted(alone))}: the fit passes through such a "
             "row whatever its response, so its other measures are NaN."
         )
     undefined = "so rstudent, dffits and dfbetas are NaN"
     if dominant:
-        rows = name_rows(subject, sorted(dominant))
+        rows = name_rows(view, sorted(dominant))
         reasons.append(f"Beside {rows} the other residuals are nothing, {undefined} there.")
-    if subject.df_resid == 1:
+    if view.df_resid == 1:
         reasons.append(f"Leaving out a row leaves no degree of freedom, {undefined}.")
     return result, reasons
 
 
-def name_rows(subject: Subject, rows: Sequence[int], most: int = 5) -> str:
+def name_rows(view: FitView, rows: Sequence[int], most: int = 5) -> str:
     more = f" and {len(rows) - most:,} more" if len(rows) > most else ""
-    labels = ", ".join(str(subject.label(row)) for row in rows[:most])
+    labels = ", ".join(str(view.label(row)) for row in rows[:most])
     return f"row{'s' * (len(rows) > 1)} {labels}{more}"

@@ -13,7 +13,7 @@ from fastreg.data.device import on_host
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats
 from fastreg.diagnostics.checks.finding import counted
-from fastreg.diagnostics.fit_view import Subject
+from fastreg.diagnostics.fit_view import FitView
 from fastreg.diagnostics.influence import MEASURES, dfbetas, measures, most_influential
 from fastreg.diagnostics.survey import survey
 from fastreg.exceptions import warn
@@ -29,10 +29,10 @@ class Influence:
     Rows that were dropped or have zero weight get NaN. Any other NaN is explained by a warning.
     """
 
-    _subject: Subject | None
+    _view: FitView | None
 
-    def __init__(self, subject: Subject) -> None:
-        self.__dict__["_subject"] = subject
+    def __init__(self, view: FitView) -> None:
+        self.__dict__["_view"] = view
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"Influence is immutable, so {name} cannot be set.")
@@ -44,15 +44,15 @@ class Influence:
         self._compute(*MEASURES)
         return {
             **self.__dict__,
-            "_subject": None,
+            "_view": None,
             "_document": self._document,
             "_index": self._index,
         }
 
-    def _rows(self) -> Subject:
-        if self._subject is None:
+    def _rows(self) -> FitView:
+        if self._view is None:
             raise ValueError("This was saved without the fit's rows; use dfbetas before saving it.")
-        return self._subject
+        return self._view
 
     def _compute(self, *names: str) -> None:
         if needed := [name for name in names if name not in self.__dict__]:
@@ -64,13 +64,13 @@ class Influence:
 
     @property
     def _is_streamed(self) -> bool:
-        return self._subject is not None and self._subject.rows.stream is not None
+        return self._view is not None and self._view.rows.stream is not None
 
     def _lazily(self, compute: Callable[[Influence], Any], like: Any) -> Any:
         """Return what `compute` makes of each chunk of a stream."""
-        subject: Any = self._rows()
-        subject.prepare()
-        return subject.rows.lazily(lambda chunk: compute(Influence(subject.on(chunk))), like)
+        view: Any = self._rows()
+        view.prepare()
+        return view.rows.lazily(lambda chunk: compute(Influence(view.on(chunk))), like)
 
     def _measure(self, name: str) -> Floats:
         if self._is_streamed:
@@ -106,25 +106,25 @@ class Influence:
     @lazy
     def dfbetas(self) -> Floats:
         """How far each row moves each coefficient, in standard errors: a column for each name."""
-        subject = self._rows()
+        view = self._rows()
         if self._is_streamed:
-            return self._lazily(lambda own: own.dfbetas, np.zeros((0, len(subject.design.names))))
-        if (needed := 8 * subject.rows.n_rows * len(subject.design.names)) > memory_size() / 2:
+            return self._lazily(lambda own: own.dfbetas, np.zeros((0, len(view.design.names))))
+        if (needed := 8 * view.rows.n_rows * len(view.design.names)) > memory_size() / 2:
             raise ValueError(
                 f"dfbetas needs {needed / 1e9:,.1f} GB for this fit, over half of the memory. "
                 "cooks_distance sums up the same changes in one value for each row."
             )
-        lines, reasons = dfbetas(subject)
+        lines, reasons = dfbetas(view)
         for reason in reasons:
             warn(reason)
         return lines.T
 
     @lazy
     def _index(self) -> Any:
-        rows = (subject := self._rows()).rows
+        rows = (view := self._rows()).rows
         if rows.batch is not None:
             return range(rows.first_row, rows.first_row + rows.n_rows)
-        return getattr(subject.source.frame, "index", None)
+        return getattr(view.source.frame, "index", None)
 
     def table(self) -> pd.DataFrame:
         """Return all measures but dfbetas, by row label."""
@@ -144,27 +144,25 @@ class Influence:
 
         check_choice("by", by, MEASURES)
         check_whole("count", count, 1)
-        subject = self._subject
-        if subject is None:
+        view = self._view
+        if view is None:
             table = self.table()
             return table.iloc[table[by].abs().reset_index(drop=True).dropna().nlargest(count).index]
-        rows, *values = most_influential(subject, int(count), by)
-        return pd.DataFrame(
-            dict(zip(MEASURES, values, strict=True)), list(map(subject.label, rows))
-        )
+        rows, *values = most_influential(view, int(count), by)
+        return pd.DataFrame(dict(zip(MEASURES, values, strict=True)), list(map(view.label, rows)))
 
     @lazy
     def _document(self) -> Document:
-        subject = self._rows()
-        heading = f"Influence of {counted(subject.nobs)} on {subject.design}"
-        if subject.degenerate:
-            return Document([[heading, f"{subject.degenerate}, so only the leverage is defined."]])
-        if subject.rows.device is not None:
+        view = self._rows()
+        heading = f"Influence of {counted(view.nobs)} on {view.design}"
+        if view.degenerate:
+            return Document([[heading, f"{view.degenerate}, so only the leverage is defined."]])
+        if view.rows.device is not None:
             return Document([[heading]])
-        rows = survey(subject, 0)[1]
+        rows = survey(view, 0)[1]
         values = np.column_stack([rows.cooks_distance, rows.leverage, rows.rstudent])
         cells = [
-            (str(subject.label(rows.row[i])), *map(number, values[i]))
+            (str(view.label(rows.row[i])), *map(number, values[i]))
             for i in rows.worst(rows.cooks_distance)
         ]
         header = "Worst rows", "cooks_distance", "leverage", "rstudent"

@@ -17,7 +17,7 @@ from fastreg.data.parts import Floats, Mask
 from fastreg.data.rows import Piece, Rows
 from fastreg.data.streams import Batch, Stream, as_stream, refuse_streams
 from fastreg.data.streams.sources import StreamArraySource
-from fastreg.diagnostics.collinearity import Spread, inflation
+from fastreg.diagnostics.collinearity import Correlations, inflation
 from fastreg.diagnostics.fit_view import is_fit
 from fastreg.exceptions import listed, warn
 from fastreg.kernels.ols.orthogonalise import SMALLEST_SUM_SQ
@@ -142,7 +142,9 @@ def vif(X: Any, *, missing: str = "raise", threads: int | None = None) -> pd.Dat
         return X.vif()
     table = _Table(X, missing, threads)
     solution = table.solution
-    return inflation(table.design, solution, Spread(solution), table.moments.total_weight).table()
+    return inflation(
+        table.design, solution, Correlations(solution), table.moments.total_weight
+    ).table()
 
 
 def cor(X: Any, *, missing: str = "raise", threads: int | None = None) -> pd.DataFrame:
@@ -169,7 +171,7 @@ def kappa(X: Any, *, missing: str = "raise", threads: int | None = None) -> floa
         names = listed(table.design.terms, aliased)
         warn(f"kappa is infinite: {names} is constant or a combination of earlier columns.")
         return math.inf
-    return Spread(table.solution).kappa(np.arange(len(aliased)))
+    return Correlations(table.solution).kappa(np.arange(len(aliased)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastreg.core.records import TestResult
 from fastreg.data.parts import Floats, Integers
-from fastreg.diagnostics.fit_view import Block, Subject, is_fit, subject_of
+from fastreg.diagnostics.fit_view import Block, FitView, fit_view, is_fit
 from fastreg.diagnostics.vectors import present, standardised, values_of
 
 ROYSTON_UP_TO = 5000  # values; his p-value drifts toward 1 beyond
@@ -133,18 +133,18 @@ def jarque_bera(x: Any) -> TestResult:
         return moment_test(np.array([len(scores), scores.sum(), squares.sum(), *higher]))[0]
 
     if is_fit(x) and x._rows_for("jarque_bera").rows.stream is not None:
-        return _jarque_bera_in_stream(subject_of(x, "jarque_bera", generalised=True, streams=True))
+        return _jarque_bera_in_stream(fit_view(x, "jarque_bera", generalised=True, streams=True))
     return _test(x, "jarque_bera", 3, run)
 
 
-def _jarque_bera_in_stream(subject: Subject) -> TestResult:
+def _jarque_bera_in_stream(view: FitView) -> TestResult:
     def use(block: Block) -> Floats:
         residuals = block.deviance if block.used is None else block.deviance[block.used]
         return np.vander(residuals, 5, increasing=True).sum(axis=0)
 
-    if subject.degenerate:
-        return TestResult.undefined(f"{subject.degenerate}.")
-    powers = subject.gather(use, add, leverage=False)
+    if view.degenerate:
+        return TestResult.undefined(f"{view.degenerate}.")
+    powers = view.gather(use, add, leverage=False)
     if not has_shape(powers):
         return TestResult.undefined("There are too few distinct residuals to judge.")
     return moment_test(powers)[0]

@@ -12,7 +12,7 @@ import numpy as np
 from fastreg.core.records import TestResult
 from fastreg.data.parts import Computed, Floats, Mask
 from fastreg.data.rows import Piece, Rows
-from fastreg.diagnostics.fit_view import Block, Subject
+from fastreg.diagnostics.fit_view import Block, FitView
 from fastreg.kernels.rows.chunk import new_scratch
 from fastreg.kernels.rows.tallies import N_POWERS, add_power_sums
 from fastreg.lazy import lazy
@@ -65,22 +65,22 @@ class Gain(NamedTuple):
     excess: float = math.nan
 
 
-class Scores:
+class ScoreTests:
     """Give it the sum of every block's `take` through `add`."""
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject, spread = subject, subject.spread
-        self._scales = np.zeros(len(subject.solution.shift))
+    def __init__(self, view: FitView) -> None:
+        self._view, spread = view, view.spread
+        self._scales = np.zeros(len(view.solution.shift))
         self._scales[0] = 1.0
-        self._scales[spread.positions] = math.sqrt(subject.total_weight) / spread.lengths
+        self._scales[spread.positions] = math.sqrt(view.total_weight) / spread.lengths
         # A trend that is only rounding must not be blown up to look like one.
-        self._has_trend = subject.explained > 1e-20 * subject.deviance
-        self._trend_scale = math.sqrt(subject.total_weight / (subject.explained or math.inf))
-        self._middle = subject.rows.n_rows / 2
+        self._has_trend = view.explained > 1e-20 * view.deviance
+        self._trend_scale = math.sqrt(view.total_weight / (view.explained or math.inf))
+        self._middle = view.rows.n_rows / 2
         self._sums: Any = 0.0
 
     def take(self, block: Block) -> Floats:
-        subject, size = block.subject, len(block.trend)
+        view, size = block.view, len(block.trend)
         # In one allocation, which the allocator then keeps instead of returning it to the system.
         lines = np.empty_like(block.trend, shape=(9, size))
         vectors, extra = lines[:TREND], lines[TREND:]
@@ -93,16 +93,16 @@ class Scores:
         np.subtract(block.pearson**2, vectors[_ONE], out=vectors[_EXCESS])
         np.multiply(block.weight, extra[TREND] ** 2, out=vectors[_SQUARE])
         np.multiply(vectors[_SQUARE], extra[TREND], out=vectors[_CUBE])
-        shift = subject.solution.shift
-        return power_sums(subject.rows, block.piece, shift, self._scales, extra, vectors, _SQUARE)
+        shift = view.solution.shift
+        return power_sums(view.rows, block.piece, shift, self._scales, extra, vectors, _SQUARE)
 
     def add(self, sums: Floats) -> None:
         self._sums = self._sums + sums
 
     @classmethod
-    def of(cls, subject: Subject) -> Scores:
-        result = cls(subject)
-        result.add(subject.gather(result.take, np.add, leverage=False))
+    def of(cls, view: FitView) -> ScoreTests:
+        result = cls(view)
+        result.add(view.gather(result.take, np.add, leverage=False))
         return result
 
     @property
@@ -118,7 +118,7 @@ class Scores:
     def _f_test(self, gain: float, df: int, n_tried: int = 1) -> Gain:
         from scipy.special import fdtrc
 
-        df_rest, total = self._subject.df_resid - df, self.residual_powers[2]
+        df_rest, total = self._view.df_resid - df, self.residual_powers[2]
         if df_rest < 1:
             return Gain(TestResult.undefined("There are too few rows to add a term."))
         rest = max(total - gain, 0.0) / df_rest
@@ -128,7 +128,7 @@ class Scores:
 
     def reset(self) -> Gain:
         """Add the square and the cube of the fitted values."""
-        solution, sums = self._subject.solution, self._sums
+        solution, sums = self._view.solution, self._sums
         crossed = np.column_stack([self._against_columns(k) for k in (_SQUARE, _CUBE)])
         known = matmul(solution.shifted(solution.whitening), crossed)
         own = sums[_SQUARE:, 2:4, TREND]
@@ -148,7 +148,7 @@ class Scores:
         A square is adjusted only for its own column, so the gain is a lower bound.
         """
         weights, scores = self._sums[[_WEIGHT, _SCORE]][..., positions]
-        gains, is_new = _gains(weights, scores, centre=self._subject.design.intercept)
+        gains, is_new = _gains(weights, scores, centre=self._view.design.intercept)
         if not is_new[1].any():
             return None
         best = int(gains[1].argmax())
@@ -174,9 +174,9 @@ class Scores:
 
     def breusch_pagan(self) -> Gain:
         """Regress the squared residuals on a constant and the design, without weights."""
-        subject, solution = self._subject, self._subject.solution
-        if subject.rows.weights is not None or not subject.design.intercept:
-            solution = _unweighted(subject)
+        view, solution = self._view, self._view.solution
+        if view.rows.weights is not None or not view.design.intercept:
+            solution = _unweighted(view)
         whitening = solution.shifted(solution.whitening)[1:]
         gain = (matmul(whitening, self._against_columns(_EXCESS)) ** 2).sum()
         return self._chi_square(gain, len(whitening))
@@ -211,30 +211,30 @@ def _gains(weights: Floats, values: Floats, *, centre: bool) -> tuple[Floats, Ma
         return np.where(is_new, [first**2 / a, (second - first * b / a) ** 2 / c], 0.0), is_new
 
 
-def _unweighted(subject: Subject) -> Solution:
+def _unweighted(view: FitView) -> Solution:
     """Return the solution with a whitening of [1, kept columns] for equal weights."""
-    solution = subject.solution
+    solution = view.solution
 
     def products_of(rows: Rows) -> Floats:
         used = Computed(lambda *span: rows.used(*span).astype(float))
         return changed_products(rows, solution.shift, solution.change, used)
 
-    products = over_chunks(subject.rows, products_of, add)
+    products = over_chunks(view.rows, products_of, add)
     factor = factorise(products, np.zeros(len(products)), np.r_[False, ~solution.kept[1:], False])
     lengths = factor.lower.diagonal()[:-1]
     return replace(solution, whitening=factor.basis[:-1][lengths > 0] / lengths[lengths > 0, None])
 
 
-def refit(subject: Subject, weights: Floats) -> tuple[float, int]:
+def refit(view: FitView, weights: Floats) -> tuple[float, int]:
     """Return the residual sum of squares and the rank of a fit with other weights.
 
     The residuals stand in for the response, so that no digits cancel.
     """
-    solution, last = subject.solution, len(subject.solution.shift) - 1
+    solution, last = view.solution, len(view.solution.shift) - 1
     positions, directions = solution.change
     change = Change(
         np.append(positions, last), np.vstack([directions, solution.residual_direction])
     )
-    products = changed_products(subject.rows, solution.shift, change, weights)
+    products = changed_products(view.rows, solution.shift, change, weights)
     lengths = factorise(products, np.zeros(last + 1), np.r_[~solution.kept, False]).lower.diagonal()
     return float(lengths[-1] ** 2), int(np.count_nonzero(lengths[:-1]))

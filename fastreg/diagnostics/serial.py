@@ -11,7 +11,7 @@ from fastreg.data.frames import read_factor
 from fastreg.data.parts import Floats, Integers
 from fastreg.data.rows import Rows
 from fastreg.data.streams.sources import factor_in
-from fastreg.diagnostics.fit_view import Block, Subject
+from fastreg.diagnostics.fit_view import Block, FitView
 from fastreg.diagnostics.score_tests import power_sums
 from fastreg.passes.blas import matmul, one_blas_thread
 from fastreg.passes.driver import add_each, over_chunks
@@ -34,30 +34,30 @@ def from_normal(statistic: float, mean: float, variance: float, note: str) -> Se
     return Serial(statistic, math.erfc(-z) / 2, math.erfc(z) / 2, note)
 
 
-def serial_correlation(subject: Subject, order: Integers) -> Serial:
+def serial_correlation(view: FitView, order: Integers) -> Serial:
     """Test the weighted residuals in this order. There must be two degrees of freedom."""
     from fastreg.diagnostics.differences import difference_products
 
-    residuals, solution = subject.residuals()[order], subject.solution
+    residuals, solution = view.residuals()[order], view.solution
     statistic = float((np.diff(residuals) ** 2).sum() / (residuals**2).sum())
-    if subject.nobs < _EXACT_BELOW:
-        return _exact(subject, order, statistic)
-    products = difference_products(subject.rows, solution.shift, solution.change, order)
+    if view.nobs < _EXACT_BELOW:
+        return _exact(view, order, statistic)
+    products = difference_products(view.rows, solution.shift, solution.change, order)
     first, second = (matmul(matmul(solution.whitening, p), solution.whitening.T) for p in products)
-    return _approximate(subject, statistic, first, second)
+    return _approximate(view, statistic, first, second)
 
 
-def serial_in_stream(subject: Subject) -> Serial:
+def serial_in_stream(view: FitView) -> Serial:
     """Like `serial_correlation`, in the order of a stream's rows."""
-    solution, rows = subject.solution, subject.rows
-    if subject.nobs < _EXACT_BELOW:
-        subject = subject.on(rows.collected())  # type: ignore[attr-defined]
-        return serial_correlation(subject, subject.ordered(None))
+    solution, rows = view.solution, view.rows
+    if view.nobs < _EXACT_BELOW:
+        view = view.on(rows.collected())  # type: ignore[attr-defined]
+        return serial_correlation(view, view.ordered(None))
     whitening = solution.shifted(solution.whitening)
-    run = subject.gather(_Run.of, _joined, leverage=False, directions=whitening)
+    run = view.gather(_Run.of, _joined, leverage=False, directions=whitening)
     assert run is not None
     statistic = float(run.first[0, 0]) / run.sum_sq
-    return _approximate(subject, statistic, run.first[1:, 1:], run.second[1:, 1:])
+    return _approximate(view, statistic, run.first[1:, 1:], run.second[1:, 1:])
 
 
 class _Run(NamedTuple):
@@ -101,28 +101,28 @@ def _joined(run: _Run | None, later: _Run | None) -> _Run | None:
     )
 
 
-def _approximate(subject: Subject, statistic: float, first: Floats, second: Floats) -> Serial:
+def _approximate(view: FitView, statistic: float, first: Floats, second: Floats) -> Serial:
     """`first` and `second` are the products of those differences of the whitened rows."""
     # The traces of the numerator's matrix and of its square, on the space of the residuals.
-    n, df = subject.nobs, subject.df_resid
+    n, df = view.nobs, view.df_resid
     trace = 2 * (n - 1) - np.trace(first)
     trace_of_square = 2 * (3 * n - 4) - 2 * np.trace(second) + (first**2).sum()
     variance = 2 * (trace_of_square - trace**2 / df) / (df * (df + 2))
     return from_normal(statistic, float(trace / df), float(variance), "normal approximation")
 
 
-def _exact(subject: Subject, order: Integers, statistic: float) -> Serial:
-    solution = subject.solution
-    basis = subject.per_row(
+def _exact(view: FitView, order: Integers, statistic: float) -> Serial:
+    solution = view.solution
+    basis = view.per_row(
         lambda block: list(block.extra * np.sqrt(block.weight)),
-        subject.rank,
+        view.rank,
         leverage=False,
         directions=solution.shifted(solution.whitening),
     )[:, order]
     with one_blas_thread():
-        complement = np.linalg.qr(basis.T, mode="complete")[0][:, subject.rank :]
+        complement = np.linalg.qr(basis.T, mode="complete")[0][:, view.rank :]
         values = np.linalg.svd(np.diff(complement, axis=0), compute_uv=False) ** 2
-    multiples = np.pad(values, (0, subject.df_resid - len(values))) - statistic
+    multiples = np.pad(values, (0, view.df_resid - len(values))) - statistic
     return Serial(statistic, _chance_negative(multiples), _chance_negative(-multiples), "exact")
 
 
@@ -145,7 +145,7 @@ def _chance_negative(multiples: Floats) -> float:
     return min(float((values.real * np.cosh(u)).sum() * width * step / math.pi), 1.0)
 
 
-def breusch_godfrey(subject: Subject, order: Integers | None) -> tuple[float, float]:
+def breusch_godfrey(view: FitView, order: Integers | None) -> tuple[float, float]:
     """Return the R² of the residuals on the design and LAGS lags of their own, and its p-value.
 
     n·R² is χ² on LAGS degrees of freedom, even beside a lagged response (Breusch 1978, Godfrey
@@ -154,7 +154,7 @@ def breusch_godfrey(subject: Subject, order: Integers | None) -> tuple[float, fl
     from scipy.special import chdtrc
 
     def sums_of(rows: Rows) -> list[Floats]:
-        own = subject.on(rows)
+        own = view.on(rows)
         places = own.ordered(None) if order is None else order
         residuals, lines = own.residuals()[places], np.zeros((LAGS + 1, rows.n_rows))
         for lag, line in enumerate(lines):
@@ -167,20 +167,20 @@ def breusch_godfrey(subject: Subject, order: Integers | None) -> tuple[float, fl
 
         return [matmul(lines, lines.T), own.gather(against_columns, np.add, leverage=False)]
 
-    subject.prepare(leverage=False)
-    products, crossed = over_chunks(subject.rows, sums_of, add_each)
-    known = matmul(crossed, subject.solution.shifted(subject.solution.whitening).T)
+    view.prepare(leverage=False)
+    products, crossed = over_chunks(view.rows, sums_of, add_each)
+    known = matmul(crossed, view.solution.shifted(view.solution.whitening).T)
     unexplained, with_lags = products[1:, 1:] - known @ known.T, products[0, 1:]
     r2 = with_lags @ np.linalg.lstsq(unexplained, with_lags, 1e-9)[0] / products[0, 0]
-    return float(r2), float(chdtrc(LAGS, subject.nobs * r2))
+    return float(r2), float(chdtrc(LAGS, view.nobs * r2))
 
 
-def across_clusters(subject: Subject, order: Integers | None) -> tuple[int, float]:
+def across_clusters(view: FitView, order: Integers | None) -> tuple[int, float]:
     """Count the neighbours that lie in different clusters, and correlate their residuals."""
-    cluster = subject.cluster
+    cluster = view.cluster
 
     def sums_of(rows: Rows) -> Floats:
-        own = subject.on(rows)
+        own = view.on(rows)
         places = own.ordered(None) if order is None else order
         if rows.batch is None:
             codes = read_factor(cluster, "cluster", rows.n_rows, own.source.frame).codes[places]
@@ -190,8 +190,8 @@ def across_clusters(subject: Subject, order: Integers | None) -> tuple[int, floa
         first, second = residuals[:-1][apart], residuals[1:][apart]
         return np.array([len(first), (first * second).sum(), (first**2 + second**2).sum() / 2])
 
-    rows: Any = subject.rows
-    subject.prepare(leverage=False)
+    rows: Any = view.rows
+    view.prepare(leverage=False)
     count, products, squares = (
         sums_of(rows) if rows.stream is None else rows.reduce(sums_of, np.add, False, {cluster})
     )

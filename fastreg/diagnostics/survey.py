@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.data.parts import Floats, Integers
-from fastreg.diagnostics.fit_view import Block, Subject
+from fastreg.diagnostics.fit_view import Block, FitView
 from fastreg.diagnostics.influence import Deletion
 
 N_WORST = 3
@@ -96,8 +96,8 @@ class Surveyed(NamedTuple):
 
 
 class Survey:
-    def __init__(self, subject: Subject, sample_size: int) -> None:
-        self._sampled = sample_rows(subject.rows.n_rows, subject.nobs, sample_size)
+    def __init__(self, view: FitView, sample_size: int) -> None:
+        self._sampled = sample_rows(view.rows.n_rows, view.nobs, sample_size)
 
     def take(self, block: Block, deletion: Deletion) -> Surveyed:
         """Return the block's sampled rows, and those that may be extreme among all rows."""
@@ -129,8 +129,8 @@ class Survey:
         return Surveyed([table[:, : len(sampled)]], [table[:, len(sampled) :]])
 
 
-def survey(subject: Subject, sample_size: int) -> tuple[Records, Records]:
+def survey(view: FitView, sample_size: int) -> tuple[Records, Records]:
     """Return a sample of the rows, and the extreme ones."""
-    take = Survey(subject, sample_size).take
-    found = subject.gather(lambda block: take(block, Deletion(subject, block)), Surveyed.then)
+    take = Survey(view, sample_size).take
+    found = view.gather(lambda block: take(block, Deletion(view, block)), Surveyed.then)
     return found.sample(), found.extremes()

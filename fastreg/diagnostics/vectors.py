@@ -15,7 +15,7 @@ from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.frames import Frame, is_frame, read_numbers
 from fastreg.data.parts import Floats, Mask, take
 from fastreg.data.streams import computed, refuse_streams
-from fastreg.diagnostics.fit_view import is_fit, subject_of
+from fastreg.diagnostics.fit_view import fit_view, is_fit
 from fastreg.exceptions import warn
 
 
@@ -51,12 +51,12 @@ def standardised(values: Floats) -> Floats | None:
     return result
 
 
-def values_of(subject: Any, purpose: str) -> tuple[Floats, str]:
+def values_of(view: Any, purpose: str) -> tuple[Floats, str]:
     """Return a vector's values or a fit's weighted residuals, and why they mean nothing, if so."""
-    if not is_fit(subject):
-        refuse_streams(purpose, subject := computed(subject))
-        return read_vector(subject, "x"), ""
-    fit = subject_of(subject, purpose, generalised=True)
+    if not is_fit(view):
+        refuse_streams(purpose, view := computed(view))
+        return read_vector(view, "x"), ""
+    fit = fit_view(view, purpose, generalised=True)
     unit = 1.0 if fit.degenerate else math.sqrt(fit.dispersion)
     return fit.residuals() * unit, fit.degenerate
 

@@ -17,7 +17,7 @@ import numpy as np
 from fastreg.data.frames import Frame
 from fastreg.data.levels import places_among
 from fastreg.data.parts import Computed, Floats
-from fastreg.data.small_tables import Lookup, Plan
+from fastreg.data.small_tables import Lookup, TablePlan
 from fastreg.data.storage import BOOLEAN, CATEGORY, NUMBER, TEXT
 from fastreg.formula.arithmetic import Numeric, Value, combine
 from fastreg.formula.evaluator import Evaluator
@@ -110,7 +110,7 @@ def _products(axes: Axes, first: int, places: Mapping[Variable, int]) -> Iterato
         yield from operands
 
 
-def compile_plan(design: FormulaDesign) -> Plan | None:
+def compile_plan(design: FormulaDesign) -> TablePlan | None:
     """Return None if the formula calls the user's functions, which may do anything."""
     if design.learnt.row_wise:
         return None
@@ -136,6 +136,6 @@ def compile_plan(design: FormulaDesign) -> Plan | None:
         for side in call.arguments
         if isinstance(side, Name) and design.learnt.kinds[side.name] == NUMBER
     }
-    return Plan(
+    return TablePlan(
         compiler.lines, compiler.steps, compiler.current, operands, offset, labels, compared
     )

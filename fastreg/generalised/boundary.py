@@ -33,7 +33,7 @@ _FIRST_ROOM = 1e-2
 _TOUCHING = 1e-5  # a row that only just rests on the edge ends at the root of the last barrier
 _TOWARD_BARRIER, _TOWARD_POLE = 0.995, 0.8  # the most of its way that one step may go
 _WIDEST_MULTIPLE = 1e6  # by which a multiplier may differ from its barrier's pull
-_LARGEST_LOSS = 1e8
+_LARGEST_GROWTH = 1e8
 _MOST_CUTS = 30
 _LEAST_SQUARES = KernelFamily(DISTRIBUTIONS.index(GAUSSIAN.distribution), IDENTITY, 0.0, 0.0)
 
@@ -136,7 +136,7 @@ class _Barriers:
             return seen[-1].products
 
         change, no_noise = self._origin.change, np.zeros(len(self._coef))
-        factor, change = settle_basis(products_in, change, no_noise, self._held, _LARGEST_LOSS)
+        factor, change = settle_basis(products_in, change, no_noise, self._held, _LARGEST_GROWTH)
         self._origin = self._origin._replace(change=change)
         step = Curvature(factor, seen[-1].reach).step(seen[-1].score)
         return express(step[None], change)[0], float(step @ seen[-1].score)

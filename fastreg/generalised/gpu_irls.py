@@ -30,7 +30,7 @@ from fastreg.passes.gpu.launch import (
     verify,
     whole,
 )
-from fastreg.passes.gpu.product_passes import Scoring, add_up, changed_lines
+from fastreg.passes.gpu.product_passes import IrlsStep, add_up, changed_lines
 from fastreg.passes.gpu.row_passes import project_all
 from fastreg.passes.screen import NotFiniteError
 
@@ -41,7 +41,7 @@ def score_rows(
     """Always add up the information: it costs little more here than the score alone."""
     chunk, hashes = whole(rows), new_hashes()
     settings = cupy.asarray([float(wanted == START), model.centre, model.parameter])
-    glm = Scoring((model.distribution, model.link), cupy.asarray(point.coef), settings)
+    glm = IrlsStep((model.distribution, model.link), cupy.asarray(point.coef), settings)
     if is_narrow(chunk) and not len(point.change.positions):
         glm = glm._replace(one_in=one_in)
     elif one_in > 1:  # kernels with different tiles must agree on the sample
@@ -66,7 +66,7 @@ def _vectors(chunk: DeviceChunk, span: slice) -> dict[str, Any]:
     return {name: getattr(chunk, name)[span] for name in ("y", "weights", "offset", "keep")}
 
 
-def _score(chunk: DeviceChunk, shift: Floats, glm: Scoring, hashes: Any) -> ScoreSums:
+def _score(chunk: DeviceChunk, shift: Floats, glm: IrlsStep, hashes: Any) -> ScoreSums:
     if not is_narrow(chunk):
         [eta] = project_all(chunk, shift, np.append(glm.coef.get()[:-1], 0.0)[None], None, hashes)
         eta += chunk.offset if len(chunk.offset) else 0.0

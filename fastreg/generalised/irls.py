@@ -32,7 +32,7 @@ from fastreg.generalised.problem import (
     solution_at,
 )
 from fastreg.generalised.separation import separating_columns
-from fastreg.generalised.starts import feasible_start, reciprocal_start, rehearse
+from fastreg.generalised.starts import feasible_start, reciprocal_start, subsample_start
 from fastreg.kernels.glm.glm_single_call import LAST_STEP
 from fastreg.kernels.glm.links import INVERSE
 from fastreg.kernels.glm.scoring import INFORMATION, SCORE, START
@@ -54,7 +54,7 @@ _NEAR_BOUNDARY = 1e-6, 1e-3  # for a search that has converged, and one that sti
 _MANY_ROWS = 1e6  # nanoseconds in a pass
 _OVERHEAD = 1e5  # nanoseconds of Python in an iteration
 _LEFT_BY_NEWTON = 0.25  # times a step's squared size
-_LARGEST_LOSS = 1e5
+_LARGEST_GROWTH = 1e5
 _MOST_CUTS = 25
 _PLAIN_STEPS = 12  # after which the information has proved unlike the curvature
 _SLOWEST_GLIDE = 0.3
@@ -223,8 +223,8 @@ class _Search:
             null.coef[0] = problem.family.predictor(problem.model.centre)
         # A response of 0 and 1 says less about a row's mean than the overall share does.
         wanted = INFORMATION if is_plain and problem.family.is_classifier else START
-        if rehearsal := rehearse(problem, null, wanted, self._held):
-            point, curvature, error = rehearsal
+        if sampled := subsample_start(problem, null, wanted, self._held):
+            point, curvature, error = sampled
             if self._scores_pay(error, error / 2):
                 point = self._glide(point, self._pass(point, SCORE).score, curvature, error / 2)
             if place := self._try(point, ceiling):
@@ -281,12 +281,12 @@ class _Search:
 
         device = self._problem.rows.device
         factor, _ = settle_basis(
-            products_in, point.change, noise, self._held, _LARGEST_LOSS, None, device
+            products_in, point.change, noise, self._held, _LARGEST_GROWTH, None, device
         )
         return _Place(*seen[-1], Curvature(factor, seen[-1][1].reach / self._unit))
 
     def _newly_aliased(self, place: _Place) -> Mask:
-        return np.append(place.curvature.factor.loss[:-1] == ALIASED, False) & ~self._held
+        return np.append(place.curvature.factor.growth[:-1] == ALIASED, False) & ~self._held
 
     def _settle_rank(self, point: Point, scoring: ScoreSums, wanted: int) -> _Place:
         """Factor the first information, and hold the aliased columns at zero from now on."""

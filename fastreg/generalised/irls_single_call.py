@@ -16,7 +16,7 @@ from fastreg.generalised.irls_passes import Point
 from fastreg.generalised.problem import Ending, Estimate, solution_at
 from fastreg.kernels.glm.families import DISTRIBUTIONS
 from fastreg.kernels.glm.glm_single_call import (
-    LOSS,
+    GROWTH,
     N_ITER,
     POINT,
     SCALARS,
@@ -27,7 +27,7 @@ from fastreg.kernels.glm.glm_single_call import (
 )
 from fastreg.kernels.glm.scoring import DEVIANCE
 from fastreg.kernels.ols.ols_single_call import TABLE_LINES
-from fastreg.kernels.ols.orthogonalise import Factor
+from fastreg.kernels.ols.orthogonalise import Cholesky
 from fastreg.kernels.rows.chunk import BLOCK_LENGTH, SPARE, padded
 from fastreg.linalg.least_squares import no_change
 from fastreg.passes.products import moments_about
@@ -51,7 +51,7 @@ class SmallFit(NamedTuple):
         moments = Moments(symmetric(gram), point.shift, len(self.vectors[0]), 0.0)
         fall = float(lower[-1, :-1] @ lower[-1, :-1])
         deviance, pearson = (max(total - fall, 0.0) for total in (totals[DEVIANCE], gram[-1, -1]))
-        factor = Factor(lower, basis, lines[LOSS])
+        factor = Cholesky(lower, basis, lines[GROWTH])
         solution = solution_at(answer, factor, moments, float(pearson))
         n_iter, settled = round(totals[N_ITER]), np.zeros(size, bool)
         return Estimate(

@@ -20,7 +20,7 @@ from fastreg.kernels.glm.families import (
     KernelFamily,
 )
 from fastreg.kernels.glm.links import LINKS
-from fastreg.kernels.ols.orthogonalise import Factor
+from fastreg.kernels.ols.orthogonalise import Cholesky
 from fastreg.kernels.ols.refine import shifted_dot
 from fastreg.lazy import lazy
 from fastreg.linalg.cholesky import factorise, reciprocal
@@ -104,7 +104,7 @@ def is_finite(*values: Any) -> bool:
     return all(np.isfinite(value).all() for value in values)
 
 
-def solution_at(point: Point, factor: Factor, moments: Moments, pearson: float) -> Solution:
+def solution_at(point: Point, factor: Cholesky, moments: Moments, pearson: float) -> Solution:
     """Describe the coefficients as a weighted least-squares fit, to the working response."""
     factor.lower[-1, :-1] = matmul(point.coef[:-1], np.tril(factor.lower[:-1, :-1]))
     factor.basis[-1, :-1] = -point.coef[:-1]
@@ -133,7 +133,7 @@ _MOST_SECANTS = 12
 class Curvature(NamedTuple):
     """An information matrix in factors, by position. Columns that are held get no step."""
 
-    factor: Factor
+    factor: Cholesky
     reach: Floats  # how far a unit of each coefficient moves a predictor, in the predictor's units
 
     @classmethod

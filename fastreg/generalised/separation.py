@@ -11,7 +11,7 @@ from fastreg.data.rows import Rows
 from fastreg.generalised.problem import Problem
 from fastreg.kernels.glm.links import LOG
 from fastreg.passes.driver import merged_by
-from fastreg.passes.rowwise import Quadratic, evaluate_pieces
+from fastreg.passes.rowwise import QuadraticForm, evaluate_pieces
 
 _NEGLIGIBLE = 1e-7  # of the largest part of a direction, or of the best row's gain
 _CANCELLED = 1e-9  # of the terms of a row's sum, below which the row does not move
@@ -41,7 +41,7 @@ def _largest(
     rows: Rows,
     shift: Floats,
     directions: Floats,
-    quadratic: Quadratic | None,
+    quadratic: QuadraticForm | None,
     measure: Callable[[Floats, Floats], list[Floats]],
 ) -> Floats:
     """Return the maximum of each of `measure(y, lines)` over the rows that have weight."""
@@ -66,7 +66,7 @@ def _extreme_moves(problem: Problem, shift: Floats, direction: Floats) -> Floats
     terms = np.zeros((len(dense), len(direction)))
     terms[np.arange(len(dense)), dense] = direction[dense]
     sparse = direction[rows.sparse_positions]
-    quadratic = Quadratic(terms, np.diag(sparse**2) if sparse.any() else None)
+    quadratic = QuadraticForm(terms, np.diag(sparse**2) if sparse.any() else None)
 
     def measure(y: Floats, lines: Floats) -> list[Floats]:
         move, terms_sq = lines

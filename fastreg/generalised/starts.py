@@ -128,13 +128,15 @@ _NOISIEST = 0.4  # error of a typical predictor, beyond which a sample says too 
 _PRIOR_ROWS = 0.5  # pull each coefficient toward zero, lest a rare level separate the sample
 
 
-class Rehearsal(NamedTuple):
+class SubsampleStart(NamedTuple):
     point: Point
     curvature: Curvature  # scaled to all rows
     error: float  # of a typical predictor
 
 
-def rehearse(problem: Problem, cold: Point, wanted: int, held: Mask) -> Rehearsal | None:
+def subsample_start(
+    problem: Problem, cold: Point, wanted: int, held: Mask
+) -> SubsampleStart | None:
     """Fit ever larger samples from `cold`, where the first pass adds up what is `wanted`."""
     rows, result = problem.rows, None
     if (
@@ -156,7 +158,7 @@ def rehearse(problem: Problem, cold: Point, wanted: int, held: Mask) -> Rehearsa
 @np.errstate(over="ignore", invalid="ignore")
 def _fit_sample(
     problem: Problem, point: Point, wanted: int, held: Mask, one_in: int
-) -> Rehearsal | None:
+) -> SubsampleStart | None:
     unit, outcomes = problem.unit, problem.outcomes
     for _ in range(_MOST_STEPS):
         sample = score_rows(problem.rows, problem.model, point, wanted, one_in)
@@ -177,7 +179,7 @@ def _fit_sample(
                 return None
             # A step's square is about what it leaves undone.
             if step @ score / information < noise / 2 and curvature.size(step) < 2:
-                return Rehearsal(point._replace(coef=point.coef + step), curvature, noise)
+                return SubsampleStart(point._replace(coef=point.coef + step), curvature, noise)
             if curvature.size(step) > FIRST_RADIUS:
                 step = curvature.damped(products, score, held, FIRST_RADIUS)
         point, wanted = point._replace(coef=point.coef + step), INFORMATION

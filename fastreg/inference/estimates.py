@@ -20,10 +20,10 @@ from fastreg.data.parts import Array, Floats
 from fastreg.data.rows import Rows
 from fastreg.diagnostics.checks import run_checks
 from fastreg.diagnostics.checks.finding import CheckReport
-from fastreg.diagnostics.collinearity import Spread, inflation, term_numbers
-from fastreg.diagnostics.describing import describe, total_weight
+from fastreg.diagnostics.collinearity import Correlations, inflation, term_numbers
+from fastreg.diagnostics.describing import total_weight, view_of
 from fastreg.diagnostics.figures.panels import four_panels
-from fastreg.diagnostics.fit_view import Subject
+from fastreg.diagnostics.fit_view import FitView
 from fastreg.diagnostics.measures import Influence
 from fastreg.exceptions import RankWarning, listed, warn
 from fastreg.inference.covariance import Covariance, Hypotheses
@@ -91,14 +91,14 @@ class Diagnosable(Fit):
 
     _solution: Solution
 
-    def _subject_for(self, purpose: str, *, streams: bool = False) -> Subject:
+    def _view_for(self, purpose: str, *, streams: bool = False) -> FitView:
         if (rows := self._rows_for(purpose).rows).stream is None or not streams:
             rows.require_host(purpose)
-        return describe(self, purpose)
+        return view_of(self, purpose)
 
     @lazy
     def _influence(self) -> Influence:
-        return Influence(describe(self, "influence()"))
+        return Influence(view_of(self, "influence()"))
 
     def influence(self) -> Influence:
         """Return each row's leverage, Cook's distance and other deletion measures."""
@@ -110,19 +110,19 @@ class Diagnosable(Fit):
         `se_factor`, the VIF to the power 1/(2 df), is comparable among terms. No rows are needed.
         """
         solution = self._solution
-        return inflation(self._design, solution, Spread(solution), total_weight(self)).table()
+        return inflation(self._design, solution, Correlations(solution), total_weight(self)).table()
 
     def check(self, *, order_by: Any = None) -> CheckReport:
         """Judge every assumption, by the size of a departure as well as by its p-value.
 
         `order_by`, a vector or a column's name, is the order in which to test independence.
         """
-        subject = self._subject_for("check()", streams=True)
-        return CheckReport(self.formula, run_checks(subject, order_by))
+        view = self._view_for("check()", streams=True)
+        return CheckReport(self.formula, run_checks(view, order_by))
 
     def plot(self) -> Figure:
         """Draw R's four diagnostic panels. Many rows are drawn as a density."""
-        return four_panels(self._subject_for("plot()", streams=True))
+        return four_panels(self._view_for("plot()", streams=True))
 
 
 def table(columns: dict[str, Any], index: Sequence[str] | None = None) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from fastreg.core.document import Document, Table, number, p_value
-from fastreg.core.records import Estimates, LinearEstimates
+from fastreg.core.records import Coefficients, LinearCoefficients
 from fastreg.data.device import is_on_device, on_host
 from fastreg.data.parts import Floats
 
@@ -48,7 +48,7 @@ def quartile_section(title: str, residuals: Floats) -> list[str | Table]:
     return [f"{title}:", Table(header, [[number(value) for value in quartiles]], left=())]
 
 
-def coefficient_section(fit: Estimates, letter: str, errors: str) -> list[str | Table]:
+def coefficient_section(fit: Coefficients, letter: str, errors: str) -> list[str | Table]:
     """`letter` names the statistic, and `errors` describes robust standard errors."""
     columns = (values.tolist() for values in (fit.coef, fit.stderr, fit.statistic, fit.pvalue))
     rows = [
@@ -79,7 +79,7 @@ def dropped_lines(n_dropped: int) -> list[str]:
 
 
 def linear_summary(
-    fit: LinearEstimates, quartiles: Sequence[str | Table], errors: str, notes: Sequence[str]
+    fit: LinearCoefficients, quartiles: Sequence[str | Table], errors: str, notes: Sequence[str]
 ) -> Document:
     footer = [
         f"Residual standard error: {number(fit.sigma)} on {fit.df_resid} degrees of freedom",
@@ -97,7 +97,7 @@ def linear_summary(
     return Document([[f"Least squares: {fit.formula}"], quartiles, coefficients, footer, notes])
 
 
-class GeneralisedEstimates(Estimates, Protocol):
+class GeneralisedEstimates(Coefficients, Protocol):
     """A generalised linear model."""
 
     family: str

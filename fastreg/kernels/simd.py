@@ -111,7 +111,7 @@ class Value:
         return Value(self.code, self.code.builder.extract_element(self.ir, I32(index)))
 
 
-class Variable:
+class Register:
     """A value that changes in a loop or a branch. LLVM keeps it in a register."""
 
     def __init__(self, initial: Value) -> None:
@@ -223,7 +223,7 @@ class Code:
     @contextlib.contextmanager
     def loop(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
         builder = self.builder
-        index = Variable(self.value(start))
+        index = Register(self.value(start))
         test, body, done = (builder.append_basic_block(name) for name in ("test", "body", "done"))
         builder.branch(test)
         builder.position_at_end(test)

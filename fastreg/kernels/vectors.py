@@ -9,7 +9,7 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from fastreg.kernels.simd import LANES, Code, Value, Variable, vectorised
+from fastreg.kernels.simd import LANES, Code, Register, Value, vectorised
 
 RowNumbers = Annotated[NDArray[np.uint32], types.Array(types.uint32, 1, "C")]
 ReadRowNumbers = Annotated[NDArray[np.uint32], types.Array(types.uint32, 1, "C", readonly=True)]
@@ -30,13 +30,13 @@ def _steps(code: Code, start: Value, stop: Value) -> Iterator[tuple[Value, int]]
 @vectorised(types.float64)
 def dot(code: Code, left: Any, right: Any) -> Value:
     """Multiply `left` by as many values of `right`."""
-    chains = [Variable(code.splat(0.0)) for _ in range(_CHAINS)]
+    chains = [Register(code.splat(0.0)) for _ in range(_CHAINS)]
     whole = left.shape[0] & -(_CHAINS * LANES)
     with code.loop(0, whole, _CHAINS * LANES) as i:
         for chain, total in enumerate(chains):
             at = i + chain * LANES
             total.value = code.math("fmuladd", left.load(at), right.load(at), total.value)
-    rest = {LANES: chains[0], 1: Variable(code.splat(0.0, 1))}
+    rest = {LANES: chains[0], 1: Register(code.splat(0.0, 1))}
     for i, lanes in _steps(code, whole, left.shape[0]):
         operands = left.load(i, lanes), right.load(i, lanes), rest[lanes].value
         rest[lanes].value = code.math("fmuladd", *operands)

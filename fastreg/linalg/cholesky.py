@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.parts import Floats, Mask
-from fastreg.kernels.ols.orthogonalise import ALIASED, Factor, judge_columns, orthogonalise
+from fastreg.kernels.ols.orthogonalise import ALIASED, Cholesky, judge_columns, orthogonalise
 from fastreg.passes.blas import matmul, one_blas_thread
 
 _ONE_PANEL = 160
@@ -14,7 +14,7 @@ _PANEL, _RUN_PANEL = 64, 24
 _STRIP = 8 * _PANEL  # of a triangle, multiplied at once so that its zeros are mostly skipped
 
 
-def factorise(products: Floats, tolerance: Floats, aliased: Mask, device: Any = None) -> Factor:
+def factorise(products: Floats, tolerance: Floats, aliased: Mask, device: Any = None) -> Cholesky:
     """Make the columns orthogonal, left to right, passing over those known to be `aliased`.
 
     A GPU that holds the rows also takes a large matrix, unless that has a doubtful column.
@@ -23,11 +23,11 @@ def factorise(products: Floats, tolerance: Floats, aliased: Mask, device: Any = 
     if device is not None and size >= _ON_DEVICE_FROM and not aliased.any():
         from fastreg.passes.gpu.cholesky import cholesky
 
-        factor = Factor(*cholesky(products, device), np.zeros(size))
+        factor = Cholesky(*cholesky(products, device), np.zeros(size))
         judge_columns(factor, sum_sq, tolerance)
         if (factor.lower.diagonal() > 0).all():
             return factor
-    factor = Factor(products.copy(), np.zeros((size, size)), np.where(aliased, ALIASED, 0.0))
+    factor = Cholesky(products.copy(), np.zeros((size, size)), np.where(aliased, ALIASED, 0.0))
     run = _orthogonal_run(products) if size > _ONE_PANEL else range(0)
     _eliminate(factor, sum_sq, tolerance, range(run.start))
     _eliminate_run(factor, sum_sq, tolerance, run)
@@ -35,7 +35,7 @@ def factorise(products: Floats, tolerance: Floats, aliased: Mask, device: Any = 
     return factor
 
 
-def _eliminate(factor: Factor, sum_sq: Floats, tolerance: Floats, columns: range) -> None:
+def _eliminate(factor: Cholesky, sum_sq: Floats, tolerance: Floats, columns: range) -> None:
     lower, basis, _ = factor
     width = _PANEL if len(lower) > _ONE_PANEL else _ONE_PANEL
     for first in columns[::width]:
@@ -64,7 +64,7 @@ def _orthogonal_run(products: Floats) -> range:
     return range(start, start + length) if length > max(_ONE_PANEL, 2 * start) else range(0)
 
 
-def _eliminate_run(factor: Factor, sum_sq: Floats, tolerance: Floats, run: range) -> None:
+def _eliminate_run(factor: Cholesky, sum_sq: Floats, tolerance: Floats, run: range) -> None:
     """Like `_eliminate`, in time that grows only as the square of the number of columns.
 
     These overlap only through the few columns before them. So all that is eliminated from one is

@@ -21,9 +21,9 @@ from fastreg.kernels.ols.orthogonalise import (
     EPSILON,
     ESTIMABLE,
     SMALL_INPUT,
-    SMALL_INPUT_LOSS,
+    SMALL_INPUT_GROWTH,
     SUSPECT_VIF,
-    Factor,
+    Cholesky,
 )
 from fastreg.kernels.ols.refine import shifted_dot, take_step
 from fastreg.linalg.cholesky import factorise, reciprocal
@@ -42,16 +42,16 @@ class UnsettledRankError(ValueError):
 
 
 class _Care(NamedTuple):
-    largest_loss: float  # that the normal equations may have
+    largest_growth: float  # that the normal equations may have
     error: float  # relative, allowed in the coefficients and the residual sum of squares
 
 
 _CARE = {
     "normal": _Care(1e8, 2e-8),
     "auto": _Care(1e5, 5e-11),
-    "qr": _Care(SMALL_INPUT_LOSS, 1e-13),
+    "qr": _Care(SMALL_INPUT_GROWTH, 1e-13),
 }
-_SMALL_INPUT_CARE = _Care(SMALL_INPUT_LOSS, EPSILON / 2)
+_SMALL_INPUT_CARE = _Care(SMALL_INPUT_GROWTH, EPSILON / 2)
 _ONE_PASS_CARE = _Care(1e6, 2e-9)  # where the alternative is to give no answer
 SOLVERS = tuple(_CARE)
 
@@ -74,20 +74,22 @@ class Accuracy:
     """
 
     def __init__(
-        self, rows: Rows, moments: Moments, factor: Factor, basis: Floats, solver: str
+        self, rows: Rows, moments: Moments, factor: Cholesky, basis: Floats, solver: str
     ) -> None:
         self._care, self._nobs = _care_for(rows, len(basis), solver), moments.nobs
         inverse_lengths = reciprocal(factor.lower.diagonal()[:-1])
         sum_sq = moments.products.diagonal().copy()
         self.spreads = np.sqrt(np.einsum("ij,ij,j->i", basis, basis, sum_sq))
         self._amplification = max((self.spreads[:-1] * inverse_lengths).max(), 1.0)
-        self._contraction = EPSILON * (max(factor.loss[:-1].max(), 0.0) + self._amplification)
+        self._contraction = EPSILON * (max(factor.growth[:-1].max(), 0.0) + self._amplification)
         self._sensitivity = _coefficient_lengths(basis, inverse_lengths, moments.shift)
 
     def of_products(self, spread: Any, rss: Any) -> tuple[Any, Any]:
         """Return the error of the normal equations, and whether their `rss` will do."""
         care, amplification = self._care, self._amplification
-        is_right = (EPSILON * spread**2 < care.error * rss) & (amplification**2 < care.largest_loss)
+        is_right = (EPSILON * spread**2 < care.error * rss) & (
+            amplification**2 < care.largest_growth
+        )
         return EPSILON * amplification * spread, is_right
 
     def of_step(self, fall: Any, rss: Any) -> tuple[Any, Any]:
@@ -106,7 +108,7 @@ def solve(
     moments: Moments,
     intercept: bool,
     solver: str,
-    factored: tuple[Factor, Change] | None = None,
+    factored: tuple[Cholesky, Change] | None = None,
 ) -> Solution:
     """Solve for the coefficients. `factored` is the result of `orthogonal_columns`, if at hand."""
     size, shift = len(moments.shift), moments.shift
@@ -142,7 +144,7 @@ def column_noise(moments: Moments) -> Floats:
 
 def orthogonal_columns(
     rows: Rows, moments: Moments, intercept: bool, solver: str = "auto"
-) -> tuple[Factor, Change]:
+) -> tuple[Cholesky, Change]:
     """Factor the columns, in a basis that tells their rank and keeps the solver's digits."""
     size = len(moments.shift)
 
@@ -156,7 +158,7 @@ def orthogonal_columns(
         no_change(size),
         column_noise(moments),
         np.arange(size) < (not intercept),
-        _care_for(rows, size, solver).largest_loss,
+        _care_for(rows, size, solver).largest_growth,
         rows.dense_positions[1:] if solver == "qr" else None,
         rows.device,
     )
@@ -167,10 +169,10 @@ def settle_basis(
     change: Change,
     noise: Floats,
     excluded: Mask,
-    largest_loss: float,
+    largest_growth: float,
     forced: Integers | None = None,
     device: Any = None,
-) -> tuple[Factor, Change]:
+) -> tuple[Cholesky, Change]:
     """Change basis until the cross-products tell the rank and lose few enough digits.
 
     The `excluded` columns are passed over, and the `forced` ones are changed in any case.
@@ -180,15 +182,15 @@ def settle_basis(
         tolerance = noise.copy()
         tolerance[change.positions] = matmul(abs(change.directions), noise)
         factor = factorise(products, tolerance, aliased, device)
-        aliased[:-1] = factor.loss[:-1] == ALIASED
+        aliased[:-1] = factor.growth[:-1] == ALIASED
         if _relies_on(change, aliased):
             change = no_change(size)
             products = products_in(change)
             continue
-        doubtful = factor.loss > _WORTH_CHANGING
+        doubtful = factor.growth > _WORTH_CHANGING
         if forced is not None and not len(change.positions):
             doubtful[forced] = True
-        elif factor.loss[:-1].max() <= largest_loss:
+        elif factor.growth[:-1].max() <= largest_growth:
             return factor, change
         doubtful[aliased] = doubtful[-1] = False
         if not doubtful.any():
@@ -209,7 +211,7 @@ def _relies_on(change: Change, aliased: Mask) -> bool:
 
 def assemble(
     moments: Moments,
-    factor: Factor,
+    factor: Cholesky,
     change: Change,
     basis: Floats,
     coef: Floats,
@@ -235,7 +237,7 @@ def assemble(
     )
 
 
-def _inflated(moments: Moments, factor: Factor, basis: Floats) -> tuple[int, ...]:
+def _inflated(moments: Moments, factor: Cholesky, basis: Floats) -> tuple[int, ...]:
     """Return the positions of the kept columns whose VIF suggests a rounded dependence."""
     weights = reciprocal(factor.lower.diagonal()[:-1]) ** 2
     variances = np.einsum("ij,ij,i->j", basis[:-1, 1:-1], basis[:-1, 1:-1], weights)

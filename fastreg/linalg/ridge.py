@@ -65,17 +65,17 @@ def eigen_beside(matrix: Floats, taken: Floats) -> tuple[Floats, Floats]:
     return values[count:], vectors[:, count:]
 
 
-def whiten(gram: Floats, bends: Floats) -> Floats:
+def whiten(gram: Floats, curvatures: Floats) -> Floats:
     """Return lines whose products with each other invert gram + diag(bends), but for aliases."""
     if not len(gram):
         return gram
-    factor = factorise(gram + np.diag(bends), np.zeros(len(gram)), gram.diagonal() <= 0)
+    factor = factorise(gram + np.diag(curvatures), np.zeros(len(gram)), gram.diagonal() <= 0)
     lengths = factor.lower.diagonal()
     return factor.basis[lengths > 0] / lengths[lengths > 0, None]
 
 
 def spectra_of_gram(
-    whiten_with: Callable[[Floats], Floats], scores: Floats, smooth: Floats, lambdas: Floats
+    whiten_with: Callable[[Floats], Floats], scores: Floats, l2: Floats, lambdas: Floats
 ) -> Iterator[Spectrum]:
     """Diagonalise gram + λ * diag(smooth), once for each band of the descending λ.
 
@@ -87,32 +87,30 @@ def spectra_of_gram(
         count = np.count_nonzero(lambdas >= lambdas[0] * _BAND)
         band, lambdas = lambdas[:count], lambdas[count:]
         middle = np.sqrt(band[0]) * np.sqrt(band[-1])
-        whitening = whiten_with(middle * smooth)
-        roots = whitening * np.sqrt(middle * smooth)
+        whitening = whiten_with(middle * l2)
+        roots = whitening * np.sqrt(middle * l2)
         shares, vectors = eigen(matmul(roots, roots.T))
         basis, shares = matmul(vectors.T, whitening), shares.clip(0.0, 1.0)
         yield Spectrum(basis, matmul(basis, scores), 1 - shares, shares / (middle or 1.0), band)
 
 
-def ridge_coefs(
-    gram: Floats, scores: Floats, smooth: Floats, lambdas: Floats
-) -> tuple[Floats, Mask]:
+def ridge_coefs(gram: Floats, scores: Floats, l2: Floats, lambdas: Floats) -> tuple[Floats, Mask]:
     """Return the solutions, and mark those that fail their equations."""
-    spectra = spectra_of_gram(partial(whiten, gram), scores, smooth, lambdas)
+    spectra = spectra_of_gram(partial(whiten, gram), scores, l2, lambdas)
     coefs = np.vstack([each.coefs() for each in spectra])
     # A coefficient that is shrunk to almost nothing gets its own digits from its own equation.
-    bends, left = lambdas[:, None] * smooth, scores - matmul(coefs, gram)
-    np.divide(left, bends, out=coefs, where=bends > _TINY_FROM)
-    return coefs, abs(left - bends * coefs).max(axis=1, initial=0.0) > _LARGEST_MISS
+    curvatures, left = lambdas[:, None] * l2, scores - matmul(coefs, gram)
+    np.divide(left, curvatures, out=coefs, where=curvatures > _TINY_FROM)
+    return coefs, abs(left - curvatures * coefs).max(axis=1, initial=0.0) > _LARGEST_MISS
 
 
-def effective_df(gram: Floats, bends: Floats) -> float:
+def effective_df(gram: Floats, curvatures: Floats) -> float:
     """Return the trace of gram / (gram + diag(bends))."""
-    return whitened_df(whiten(gram, bends), bends)
+    return whitened_df(whiten(gram, curvatures), curvatures)
 
 
-def whitened_df(whitening: Floats, bends: Floats) -> float:
-    return len(whitening) - float(matmul(whitening**2, bends).sum())
+def whitened_df(whitening: Floats, curvatures: Floats) -> float:
+    return len(whitening) - float(matmul(whitening**2, curvatures).sum())
 
 
 class KernelRidge:

@@ -10,7 +10,7 @@ from fastreg.data.parts import Floats, Mask
 from fastreg.data.rows import Rows
 from fastreg.passes.blas import matmul, one_blas_thread
 from fastreg.passes.products import Change
-from fastreg.passes.rowwise import Quadratic
+from fastreg.passes.rowwise import QuadraticForm
 
 
 @dataclass(frozen=True)
@@ -42,23 +42,23 @@ class Solution:
         result[:, 0] -= matmul(result, self.shift[:-1])
         return result
 
-    def quadratic(self, rows: Rows, root: Floats) -> Quadratic:
+    def quadratic(self, rows: Rows, root: Floats) -> QuadraticForm:
         """Plan the squared length of `root` @ a row's working columns.
 
         A rotation leaves few lines that involve the dense columns. The rest is a form in the
         sparse ones, so a row costs the same however many levels a factor has.
         """
         if not len(rows.sparse_positions):
-            return Quadratic(self.shifted(root))
+            return QuadraticForm(self.shifted(root))
         sparse = ~np.isin(rows.sparse_positions, self.change.positions)
         dense = np.setdiff1d(np.arange(len(self.shift) - 1), rows.sparse_positions[sparse])
         if len(dense) >= len(root) or not sparse.any():
-            return Quadratic(self.shifted(root))
+            return QuadraticForm(self.shifted(root))
         with one_blas_thread():
             rotation = np.linalg.qr(root[:, dense])[0]
             leading = rotation.T @ root
             rest = (root - rotation @ leading)[:, rows.sparse_positions] * sparse
-            return Quadratic(self.shifted(leading), rest.T @ rest)
+            return QuadraticForm(self.shifted(leading), rest.T @ rest)
 
 
 def express(combinations: Floats, change: Change) -> Floats:

@@ -250,7 +250,7 @@ def solve_windows(rows: Rows, window: int | None, intercept: bool, strict: bool)
         n_between = window // block_rows - 1
         n_tail_rows = window - 1 - n_between * block_rows
     origin = exact_origins(rows) if intercept else np.zeros(size)
-    plan = windows.Plan(block_rows, n_tail_rows, origin, _rounding(rows), intercept)
+    plan = windows.WindowLayout(block_rows, n_tail_rows, origin, _rounding(rows), intercept)
     n_blocks, length = -(-n_rows // block_rows), windows.windows_length(size, block_rows)
     batch_time = LANES * block_rows * (40 + size**2 / 2 + size**3 / 40)
     bounds = _bounds(n_blocks, LANES * max(int(2 * _TASK_TIME / batch_time), 1))

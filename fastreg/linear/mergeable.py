@@ -125,8 +125,8 @@ def _dependences(source: Moments) -> list[str]:
     sums, names = source._sums, source.names
     size, spreads = len(sums.shift), np.sqrt(sums.centred_sum_sq[1:-1])
     factor = factorise(sums.products, np.zeros(size), np.zeros(size, bool))
-    loss, found = factor.loss[1:-1], []
-    for j in np.flatnonzero(((loss > _DEPENDENT) | (loss == ALIASED)) & (spreads > 0)):
+    growth, found = factor.growth[1:-1], []
+    for j in np.flatnonzero(((growth > _DEPENDENT) | (growth == ALIASED)) & (spreads > 0)):
         shares = abs(factor.basis[j + 1, 1 : j + 1]) * spreads[:j] / spreads[j]
         if others := listed(names, shares > _DEPENDENT**-0.5):
             found.append(f"{names[j]} depends exactly or nearly on ({others})")

@@ -17,7 +17,7 @@ from fastreg.data.moments import Moments
 from fastreg.data.parts import Array, Computed, Dense, Floats, Mask, Values, take
 from fastreg.data.rows import Piece, Rows
 from fastreg.data.storage import is_instance
-from fastreg.kernels.ols.orthogonalise import SHIFT_LOSS, SHIFT_TRIES
+from fastreg.kernels.ols.orthogonalise import SHIFT_GROWTH, SHIFT_TRIES
 from fastreg.kernels.ols.refine import add_gradients
 from fastreg.kernels.rows.chunk import new_scratch, padded
 from fastreg.kernels.rows.gram import add_cross_products, take_steps, unshift_directions
@@ -239,7 +239,7 @@ def summarise_panel(panel: Panel, leading: Floats, total_weight: float, centre: 
     products = cross_products(panel, np.append(leading, shift))
     for _ in range(SHIFT_TRIES if centre else 0):
         leads, sum_sq = products[:, 0] / total_weight, products[:, -1]
-        if not (lost := sum_sq / SHIFT_LOSS > sum_sq - leads * products[:, 0]).any():
+        if not (lost := sum_sq / SHIFT_GROWTH > sum_sq - leads * products[:, 0]).any():
             break
         shift = shift + leads * lost
         products = cross_products(panel, np.append(leading, shift))

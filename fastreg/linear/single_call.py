@@ -8,7 +8,7 @@ from fastreg.data.moments import Moments, symmetric
 from fastreg.data.parts import Array, Floats
 from fastreg.data.rows import NO_FLAGS, NO_FLOATS, Rows
 from fastreg.kernels.ols import ols_single_call
-from fastreg.kernels.ols.orthogonalise import SMALL_INPUT, Factor
+from fastreg.kernels.ols.orthogonalise import SMALL_INPUT, Cholesky
 from fastreg.kernels.rows.chunk import BLOCK_LENGTH, SPARE, new_scratch, padded
 from fastreg.linalg.least_squares import assemble, no_change
 from fastreg.linalg.solution import Solution
@@ -93,7 +93,7 @@ def unpack_small(results: Floats, n_predictors: int) -> tuple[Moments, Solution]
     )
     moments = Moments(symmetric(gram), results[ols_single_call.SHIFT, :size], nobs, log_weights)
     factor, coef = (
-        Factor(lower, basis, results[ols_single_call.LOSS, :size]),
+        Cholesky(lower, basis, results[ols_single_call.GROWTH, :size]),
         results[ols_single_call.COEF, : size - 1],
     )
     return moments, assemble(

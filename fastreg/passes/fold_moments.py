@@ -121,17 +121,9 @@ class FoldMoments:
                 held_out = _sum_of(cells, test)
                 training = _sum_of(cells, train) if others is None else next(others)
                 if held_out.nobs:
-                    check_training(self.folds, number, training.nobs)
+                    self.folds.check_training(number, training.nobs)
                     yield FoldSummary(number, partition, fold, training, held_out)
                 number += 1
-
-
-def check_training(folds: Folds, number: int, nobs: int) -> None:
-    if not nobs:
-        raise ValueError(
-            f"cv leaves fold {folds.labels[number]!r} nothing to train on: its other rows are "
-            "incomplete or have zero weight. Use other folds."
-        )
 
 
 def _sum_of(cells: Sequence[Moments], chosen: Any) -> Moments:

@@ -11,7 +11,7 @@ from fastreg.data.design import Design
 from fastreg.data.frames import is_frame
 from fastreg.data.parts import Floats
 from fastreg.data.rows import NO_FLOATS
-from fastreg.data.small_tables import MOST_ROWS, Plan, PlanReader, plan_columns
+from fastreg.data.small_tables import MOST_ROWS, PlanReader, TablePlan, plan_columns
 from fastreg.formula.compiled import compile_plan
 from fastreg.formula.subset import SubsetDesign
 from fastreg.kernels.rows.predict_few import (
@@ -72,7 +72,9 @@ class Few:
     def _fill_from_matrix(self, X: Floats, offset: Floats, result: Floats) -> bool:
         raise NotImplementedError
 
-    def _fill_from_lines(self, lines: Floats, plan: Plan, offset: Floats, result: Floats) -> bool:
+    def _fill_from_lines(
+        self, lines: Floats, plan: TablePlan, offset: Floats, result: Floats
+    ) -> bool:
         raise NotImplementedError
 
     @lazy
@@ -130,7 +132,9 @@ class FewRows(Few):
     def _fill_from_matrix(self, X: Floats, offset: Floats, result: Floats) -> bool:
         return predict_matrix(X, self._model, offset, result)
 
-    def _fill_from_lines(self, lines: Floats, plan: Plan, offset: Floats, result: Floats) -> bool:
+    def _fill_from_lines(
+        self, lines: Floats, plan: TablePlan, offset: Floats, result: Floats
+    ) -> bool:
         if self._reader is not None and self._reader.is_matrix:
             return predict_matrix(lines[: len(plan.operands)].T, self._model, offset, result)
         return predict_products(lines, plan.operands, self._model, offset, result)
@@ -151,7 +155,9 @@ class FewLeaves(Few):
         arguments: Any = X.T, self._columns, *self._tree, offset, result
         return predict_leaves(*arguments)
 
-    def _fill_from_lines(self, lines: Floats, plan: Plan, offset: Floats, result: Floats) -> bool:
+    def _fill_from_lines(
+        self, lines: Floats, plan: TablePlan, offset: Floats, result: Floats
+    ) -> bool:
         places = plan.operands[:, LINE].take(plan.operands[:, POSITION].argsort())
         arguments: Any = lines, places, *self._tree, offset, result
         return predict_leaves(*arguments)

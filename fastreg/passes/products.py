@@ -11,7 +11,7 @@ import numpy as np
 from fastreg.data.moments import Moments, symmetric
 from fastreg.data.parts import Floats, Integers, Values, take
 from fastreg.data.rows import NO_FLOATS, Piece, Rows
-from fastreg.kernels.ols.orthogonalise import SHIFT_LOSS, SHIFT_TRIES
+from fastreg.kernels.ols.orthogonalise import SHIFT_GROWTH, SHIFT_TRIES
 from fastreg.kernels.ols.refine import add_gradient, shifted_dot
 from fastreg.kernels.rows.chunk import Scratch, new_scratch, padded
 from fastreg.kernels.rows.gram import add_products
@@ -121,7 +121,7 @@ def summarise(
     moments = about(rows, first_shift(rows) if centre else np.zeros(len(rows.slots)))
     dense = rows.dense_positions[1:]
     for _ in range(SHIFT_TRIES if centre and moments.nobs else 0):
-        lost = (moments.products.diagonal() / SHIFT_LOSS > moments.centred_sum_sq)[dense]
+        lost = (moments.products.diagonal() / SHIFT_GROWTH > moments.centred_sum_sq)[dense]
         if not lost.any():
             break
         shift = moments.shift.copy()

@@ -18,7 +18,7 @@ from fastreg.passes.driver import also_on_device, for_pieces, over_chunks, row_t
 T = TypeVar("T")
 
 
-class Quadratic(NamedTuple):
+class QuadraticForm(NamedTuple):
     """The squared length of `root` @ a shifted row, plus a form in the row's sparse columns."""
 
     root: Floats
@@ -36,7 +36,7 @@ class _Projection:
     """Directions and a quadratic, laid out for the kernel."""
 
     def __init__(
-        self, rows: Rows, shift: Floats, directions: Floats, quadratic: Quadratic | None
+        self, rows: Rows, shift: Floats, directions: Floats, quadratic: QuadraticForm | None
     ) -> None:
         stacked = directions if quadratic is None else np.vstack([directions, quadratic.root])
         self._stacked, self._shift = tiled(rows.by_slot(stacked)), rows.shift_by_slot(shift)
@@ -58,7 +58,7 @@ class _Projection:
 
 @also_on_device("fastreg.passes.gpu.row_passes")
 def evaluate(
-    rows: Rows, shift: Floats, directions: Floats, quadratic: Quadratic | None = None
+    rows: Rows, shift: Floats, directions: Floats, quadratic: QuadraticForm | None = None
 ) -> Floats:
     """Return a line for each direction times the shifted rows, then one for the quadratic.
 
@@ -82,7 +82,7 @@ def evaluate_pieces(
     rows: Rows,
     shift: Floats,
     directions: Floats,
-    quadratic: Quadratic | None,
+    quadratic: QuadraticForm | None,
     use: Callable[[Piece, Floats], T],
     merge: Callable[[T], None],
 ) -> None:

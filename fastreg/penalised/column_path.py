@@ -16,13 +16,12 @@ from fastreg.data.rows import Rows
 from fastreg.exceptions import NO_WEIGHT
 from fastreg.linalg.ridge import KernelRidge, effective_df
 from fastreg.passes.blas import matmul
-from fastreg.passes.fold_moments import check_training
 from fastreg.passes.screen import NotFiniteError
 from fastreg.penalised.column_store import column_store, complete
 from fastreg.penalised.freedom import degrees_of_freedom, ranks, twin_numbers
 from fastreg.penalised.penalty import (
     FEWEST_FOLD_ROWS,
-    Curve,
+    CvCurve,
     FoldLoss,
     Settings,
     Trace,
@@ -46,7 +45,7 @@ class _Outcome:
         self, problem: ColumnProblem, weights: Floats, coefs: Floats, *, by_row: bool = False
     ) -> None:
         """`coefs` has a line of zeros for each λ, which is empty if they are not wanted."""
-        self.problem, self.coefs, self.misses = problem, coefs, np.zeros(len(coefs))
+        self.problem, self.coefs, self.violations = problem, coefs, np.zeros(len(coefs))
         self._scored = np.flatnonzero(weights)
         self._row_weights = weights[self._scored]
         self._weights = self._row_weights if by_row else self._row_weights.sum(keepdims=True)
@@ -54,15 +53,17 @@ class _Outcome:
 
     def losses(self) -> list[FoldLoss]:
         """Return the mean squared error of all the rows, or of each."""
-        return [(*pair, self.misses) for pair in zip(self._losses.T, self._weights, strict=True)]
+        return [
+            (*pair, self.violations) for pair in zip(self._losses.T, self._weights, strict=True)
+        ]
 
     def record(self, first: int, solved: Solved) -> None:
-        lines = slice(first, first + len(solved.misses))
+        lines = slice(first, first + len(solved.violations))
         squares = solved.residuals.take(self._scored, axis=1) ** 2
         if len(self._weights) == 1:
             squares = matmul(squares, self._row_weights[:, None]) / self._weights
         self._losses[lines] = squares * self.problem.scaling.unit**2
-        self.misses[lines] = solved.misses
+        self.violations[lines] = solved.violations
         if self.coefs.size:
             self.problem.write_original(solved.columns, solved.coefs, self.coefs[lines])
 
@@ -70,7 +71,7 @@ class _Outcome:
         """Return a `record` for a longer grid, in which ours are the `given` λ."""
 
         def record(first: int, solved: Solved) -> None:
-            lines = slice(first, first + len(solved.misses))
+            lines = slice(first, first + len(solved.violations))
             solved = solved.only(given[lines])
             _refine(self.problem, lambdas[lines][given[lines]], solved)
             self.record(int(given[:first].sum()), solved)
@@ -80,7 +81,7 @@ class _Outcome:
 
 def _refine(problem: ColumnProblem, lambdas: Floats, solved: Solved) -> None:
     """Settle in place the solutions that rounding may have moved."""
-    columns, coefs, residuals, misses = solved
+    columns, coefs, residuals, violations = solved
     penalty, used = part_of(problem.penalty, columns), problem.scaling.inverse[columns] > 0
 
     def gram_of(places: Integers) -> Floats:
@@ -92,12 +93,12 @@ def _refine(problem: ColumnProblem, lambdas: Floats, solved: Solved) -> None:
     if not (found := doubts(gram_of, penalty, used, lambdas, coefs, most_columns)):
         return
     if len(columns) * max(len(columns), problem.store.n_rows) > LARGEST_DECOMPOSED**2:
-        misses[list(found)] = np.maximum(misses[list(found)], list(found.values()))
+        violations[list(found)] = np.maximum(violations[list(found)], list(found.values()))
         return
     lines, roots = problem.lines(columns), np.sqrt(problem.weights)
     root = Root(lines * roots, problem.target * roots)
     for k in found:
-        misses[k] = settle(root, penalty, lambdas[k], coefs[k])
+        violations[k] = settle(root, penalty, lambdas[k], coefs[k])
         residuals[k] = problem.target - matmul(coefs[k], lines)
 
 
@@ -134,9 +135,9 @@ class ColumnPaths:
         used = self._weights[self._weights > 0]
         return len(used), float(np.log(used).sum()), float(used.sum() * self._whole.null_mean_sq)
 
-    def trace(self, folds: Folds | None) -> tuple[Trace, Curve | None]:
+    def trace(self, folds: Folds | None) -> tuple[Trace, CvCurve | None]:
         trace, losses = self.solve(folds, folds is not None and folds.are_small(FEWEST_FOLD_ROWS))
-        return trace, None if folds is None else Curve.of(losses)
+        return trace, None if folds is None else CvCurve.of(losses)
 
     def solve(self, folds: Folds | None, by_row: bool) -> tuple[Trace, list[FoldLoss]]:
         """Return the path, and the held-out losses of each fold or of each of its rows."""
@@ -166,8 +167,8 @@ class ColumnPaths:
                 self._follow(waiting, progress)
                 losses += [loss for each in held_out for loss in each.losses()]
             self._follow(waiting, progress)
-        ((mean_sq, weight, misses),) = outcome.losses()
-        return Trace(lambdas, outcome.coefs, mean_sq * weight, misses), losses
+        ((mean_sq, weight, violations),) = outcome.losses()
+        return Trace(lambdas, outcome.coefs, mean_sq * weight, violations), losses
 
     def _follow(self, waiting: list[Any], progress: Progress) -> None:
         """Run the waiting paths in step, and empty the list."""
@@ -183,7 +184,7 @@ class ColumnPaths:
             for number, masks in enumerate(folds.masks()):
                 train, test = (complete(self._rows, mask) & (self._weights > 0) for mask in masks)
                 if test.any():
-                    check_training(folds, number, int(train.sum()))
+                    folds.check_training(number, int(train.sum()))
                     yield self._weights * train, test
 
         check_fold_count(len(folds))
@@ -199,25 +200,28 @@ class ColumnPaths:
     def _left_out_losses(self, ridge: KernelRidge) -> list[FoldLoss]:
         """Use the closed form, or give none if a row alone decides an unpenalised coefficient."""
         squares = (ridge.left_out_errors() * self._whole.scaling.unit) ** 2
-        pairs, no_misses = zip(squares, self._weights[ridge.used], strict=True), 0 * self._lambdas
-        return [(*pair, no_misses) for pair in pairs] if np.isfinite(squares).all() else []
+        pairs, no_violations = (
+            zip(squares, self._weights[ridge.used], strict=True),
+            0 * self._lambdas,
+        )
+        return [(*pair, no_violations) for pair in pairs] if np.isfinite(squares).all() else []
 
     def _solve_ridge(self, outcome: _Outcome, progress: Progress) -> KernelRidge | None:
         """Fill in a ridge path from one decomposition, if that is affordable and accurate."""
         problem, store = outcome.problem, self._store
         if not self._decomposes:
             return None
-        smooth, inverse = problem.penalty.smooth, problem.scaling.inverse
-        ridge, free = _kernel_ridge(problem, np.flatnonzero(inverse), smooth, self._lambdas)
+        l2, inverse = problem.penalty.l2, problem.scaling.inverse
+        ridge, free = _kernel_ridge(problem, np.flatnonzero(inverse), l2, self._lambdas)
         if not ridge.is_accurate:
             return None
         shares, fixed_coefs, residuals = ridge.solve()
         coefs = np.zeros((len(shares), 0))
         if outcome.coefs.size:
             coefs = store.products(shares)
-            coefs *= inverse / np.where(smooth > 0, smooth, np.inf)
+            coefs *= inverse / np.where(l2 > 0, l2, np.inf)
             coefs[:, free] = fixed_coefs[:, : len(free)]
-        outcome.record(0, Solved(np.arange(store.width), coefs, residuals, outcome.misses))
+        outcome.record(0, Solved(np.arange(store.width), coefs, residuals, outcome.violations))
         progress.advance()
         return ridge
 
@@ -225,17 +229,17 @@ class ColumnPaths:
         """Return the effective degrees of freedom, or NaN where that needs too large a matrix."""
         whole, store = self._whole, self._store
 
-        def by_kernel(columns: Integers, bends: Floats, lambdas: Floats) -> Floats:
-            ridge, _ = _kernel_ridge(whole, columns, bends, lambdas)
+        def by_kernel(columns: Integers, curvatures: Floats, lambdas: Floats) -> Floats:
+            ridge, _ = _kernel_ridge(whole, columns, curvatures, lambdas)
             return ridge.spectrum.df() + ridge.n_fixed - self._intercept
 
-        def trace_of(columns: Integers, bends: Floats) -> float:
+        def trace_of(columns: Integers, curvatures: Floats) -> float:
             if min(len(columns), store.n_rows) > LARGEST_DECOMPOSED:
                 return np.nan
             if len(columns) <= min(3 * store.n_rows, LARGEST_DECOMPOSED):
-                return effective_df(whole.select(columns).gram(whole.weights), bends)
+                return effective_df(whole.select(columns).gram(whole.weights), curvatures)
             spread = np.zeros(store.width)
-            spread[columns] = bends
+            spread[columns] = curvatures
             return float(by_kernel(columns, spread, np.ones(1))[0])
 
         if self._settings.counts_df:
@@ -244,19 +248,19 @@ class ColumnPaths:
             return ranks(trace.coefs[:, 1:] != 0, trace_of, most, twins)
         if self._settings.is_ridge and store.n_rows <= LARGEST_DECOMPOSED:
             columns = np.flatnonzero(whole.scaling.inverse)
-            return by_kernel(columns, whole.penalty.smooth, np.maximum(trace.lambdas, 1e-300))
+            return by_kernel(columns, whole.penalty.l2, np.maximum(trace.lambdas, 1e-300))
         coefs = whole.scaling.standardised(trace.coefs)
         return degrees_of_freedom(whole.penalty, trace.lambdas, coefs, trace_of)
 
 
 def _kernel_ridge(
-    problem: ColumnProblem, columns: Integers, bends: Floats, lambdas: Floats
+    problem: ColumnProblem, columns: Integers, curvatures: Floats, lambdas: Floats
 ) -> tuple[KernelRidge, Integers]:
     """Decompose a ridge on some columns, and say which of them are unpenalised."""
     store, scaling = problem.store, problem.scaling
-    free, penalised = columns[bends[columns] == 0], columns[bends[columns] > 0]
+    free, penalised = columns[curvatures[columns] == 0], columns[curvatures[columns] > 0]
     scales = np.zeros(store.width)
-    scales[penalised] = scaling.inverse[penalised] / np.sqrt(bends[penalised])
+    scales[penalised] = scaling.inverse[penalised] / np.sqrt(curvatures[penalised])
     fixed = np.vstack([problem.lines(free), np.ones((int(problem.intercept), store.n_rows))])
     kernel = store.kernel(scaling.centres, scales)
     return KernelRidge(kernel, fixed, problem.target, problem.weights, lambdas), free

@@ -24,11 +24,11 @@ def degrees_of_freedom(penalty: Penalty, lambdas: Floats, coefs: Floats, trace: 
     result = np.zeros(len(coefs))
     for k in np.flatnonzero(coefs.any(axis=1)):
         columns = np.flatnonzero(coefs[k])
-        bends = penalty.smooth[columns]
+        curvatures = penalty.l2[columns]
         if penalty.power > 1:
             curvatures = (penalty.power - 1) * abs(coefs[k, columns]) ** (penalty.power - 2)
-            bends = penalty.sharp[columns] * curvatures
-        result[k] = trace(columns, lambdas[k] * bends)
+            curvatures = penalty.l1[columns] * curvatures
+        result[k] = trace(columns, lambdas[k] * curvatures)
     return result
 
 

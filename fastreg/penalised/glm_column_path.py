@@ -14,7 +14,7 @@ from fastreg.data.rows import Rows
 from fastreg.generalised.problem import null_point
 from fastreg.kernels.glm.families import DISTRIBUTIONS, KernelFamily
 from fastreg.kernels.glm.links import LINKS
-from fastreg.kernels.paths.coordinate import Penalty, worst_miss
+from fastreg.kernels.paths.coordinate import Penalty, kkt_violation
 from fastreg.linalg.ridge import effective_df
 from fastreg.passes.blas import matmul, one_blas_thread
 from fastreg.passes.screen import NotFiniteError
@@ -118,16 +118,20 @@ class _ColumnQuadratic:
         lead = slope.sum() / self._total * self._intercept
         weighted, lam = slope / self._total - lead * self._shares, float(lambdas[0] / self._total)
         scores, slopes = self._columns.products(weighted[None])[0, 1:], coef[None, 1:]
-        misses = np.array([worst_miss(penalty, lam, coef[1:], scores, self._compressed.sum_sq)])
-        if not misses[0] <= 1:
+        violations = np.array(
+            [kkt_violation(penalty, lam, coef[1:], scores, self._compressed.sum_sq)]
+        )
+        if not violations[0] <= 1:
             # The model is only as good as this step is short, so a long one is solved roughly.
-            share = max(misses[0] * _FORCING, 0.5)
+            share = max(violations[0] * _FORCING, 0.5)
             rough = penalty._replace(
                 slack=penalty.slack * share, most_slack=penalty.most_slack * share
             )
             residuals, stops = weighted * self._inverse_roots, np.full(3, lam)
             slopes, _ = descend(self._compressed, residuals, rough, stops, slopes.repeat(2, 0))
-        return np.column_stack([coef[0] + lead - (slopes - coef[1:]) @ self._means, slopes]), misses
+        return np.column_stack(
+            [coef[0] + lead - (slopes - coef[1:]) @ self._means, slopes]
+        ), violations
 
 
 class GlmTracker(Tracker):
@@ -141,7 +145,7 @@ class GlmTracker(Tracker):
 
     def null_residuals(self) -> Floats:
         penalty, self._known = self.problem.penalty, np.full(2, HUGE)
-        free = self._always & (penalty.sharp + penalty.smooth == 0)
+        free = self._always & (penalty.l1 + penalty.l2 == 0)
         solved = self._solve(free, self._urgent, unpenalised_only(penalty), np.array([HUGE]))
         self._coefs[:, solved.columns] = solved.coefs
         return solved.residuals * self.problem.weights
@@ -159,7 +163,7 @@ class GlmTracker(Tracker):
         intercepts = self.intercepts[(self._proposed == self._known[:, None]).argmax(axis=1)]
         before, start = np.column_stack([intercepts, self._coefs[:, columns]])
         follower = Follower(loss, start, (self._known.copy(), before))
-        coefs, _, _, misses = follower.follow(penalty, lambdas)
+        coefs, _, _, violations = follower.follow(penalty, lambdas)
         self._proposed, self.intercepts, self.predictors = (
             lambdas,
             coefs[:, 0],
@@ -168,20 +172,23 @@ class GlmTracker(Tracker):
         residuals = problem.respond(self.predictors)[0]
         # What the tolerance leaves of their mean would be multiplied by the columns' own.
         residuals -= (residuals @ problem.weights)[:, None] * problem.intercept
-        return Solved(columns, coefs[:, 1:], residuals, misses)
+        return Solved(columns, coefs[:, 1:], residuals, violations)
 
 
 class Recorder:
     """Gathers one path's predictors on some rows, and perhaps its coefficients."""
 
     def __init__(self, problem: GlmProblem, scored: Mask, count: int, keeps_coefs: bool) -> None:
-        self.problem, self.scored, self.misses = problem, scored, np.zeros(count)
+        self.problem, self.scored, self.violations = problem, scored, np.zeros(count)
         self.predictors = np.empty((count, np.count_nonzero(scored)))
         self.coefs = np.zeros((count * keeps_coefs, problem.store.width + 1))
 
     def record(self, first: int, solved: Solved, intercepts: Floats, predictors: Floats) -> None:
-        lines = slice(first, first + len(solved.misses))
-        self.predictors[lines], self.misses[lines] = predictors[:, self.scored], solved.misses
+        lines = slice(first, first + len(solved.violations))
+        self.predictors[lines], self.violations[lines] = (
+            predictors[:, self.scored],
+            solved.violations,
+        )
         if len(self.coefs):
             self.problem.write_original(solved.columns, solved.coefs, self.coefs[lines])
             self.coefs[lines, 0] += intercepts
@@ -190,7 +197,7 @@ class Recorder:
         """Return a tracker's `record` for a longer grid, in which ours are the `given` λ."""
 
         def record(first: int, solved: Solved) -> None:
-            is_ours = given[first : first + len(solved.misses)]
+            is_ours = given[first : first + len(solved.violations)]
             lines = np.flatnonzero(is_ours)
             found = tracker.intercepts[lines], tracker.predictors[lines]
             self.record(int(given[:first].sum()), solved.only(is_ours), *found)
@@ -252,7 +259,7 @@ class ColumnPath:
         recorder = Recorder(whole, np.ones(len(used), bool), len(lambdas), keeps_coefs=True)
         self._follow([recorder], [tracker], scores, advance)
         deviances = whole.respond(recorder.predictors)[2][:, used] @ self.weights[used]
-        return Trace(lambdas, recorder.coefs, deviances, recorder.misses)
+        return Trace(lambdas, recorder.coefs, deviances, recorder.violations)
 
     def held_out(self, splits: Sequence[tuple[Mask, Mask]], advance: Advance) -> list[Recorder]:
         """After `trace`, follow its λ on each split's training rows, and predict its test rows."""
@@ -281,12 +288,12 @@ class ColumnPath:
             tracker.begin(lambdas, line, recorder.listen_to(tracker, given))
         finish(store, trackers, lambda count: advance(count / len(lambdas)))
 
-    def null_freedom(self, columns: Integers, bends: Floats) -> float:
+    def null_freedom(self, columns: Integers, curvatures: Floats) -> float:
         """Return the effective number of these columns under the rows' own weights."""
         products = self._whole.reweighted(columns).information(self._whole.weights)
-        return self._freedom(products, bends)
+        return self._freedom(products, curvatures)
 
-    def freedom(self, coef: Floats, columns: Integers, bends: Floats) -> float:
+    def freedom(self, coef: Floats, columns: Integers, curvatures: Floats) -> float:
         """Return the effective number of these columns at a solution in the data's units.
 
         It is NaN if that would take too large a matrix.
@@ -299,17 +306,19 @@ class ColumnPath:
         eta = selection.combine(scaling.standardised(coef)[None, columns])[0] + constant
         weights = whole.respond(eta)[1] * whole.weights
         if len(columns) > store.n_rows:
-            free, scales = columns[bends == 0], np.zeros(store.width)
-            scales[columns[bends > 0]] = (bends.max() / bends[bends > 0]) ** 0.5
+            free, scales = columns[curvatures == 0], np.zeros(store.width)
+            scales[columns[curvatures > 0]] = (curvatures.max() / curvatures[curvatures > 0]) ** 0.5
             if self._kernel is None or not np.allclose(self._kernel[0], scales, 1e-12, 0):
                 self._kernel = scales, _row_space(whole, scales)[0]  # a ridge needs only one
             selection = _with_free_columns(whole, self._kernel[1], free)
-            bends = np.append(np.full(len(self._kernel[1]), bends.max()), np.zeros(len(free)))
-        return self._freedom(selection.information(weights), bends)
+            curvatures = np.append(
+                np.full(len(self._kernel[1]), curvatures.max()), np.zeros(len(free))
+            )
+        return self._freedom(selection.information(weights), curvatures)
 
-    def _freedom(self, products: Floats, bends: Floats) -> float:
+    def _freedom(self, products: Floats, curvatures: Floats) -> float:
         sums = products[0, 1:] * self._intercept
-        return effective_df(products[1:, 1:] - np.outer(sums, sums / products[0, 0]), bends)
+        return effective_df(products[1:, 1:] - np.outer(sums, sums / products[0, 0]), curvatures)
 
 
 def _row_space(problem: GlmProblem, scales: Floats) -> tuple[Floats, Floats]:
@@ -337,9 +346,9 @@ def _with_free_columns(problem: GlmProblem, lines: Floats, free: Integers) -> Re
 def _ridge_in_row_space(recorder: Recorder, lambdas: Floats, given: Mask, advance: Advance) -> None:
     """A ridge's coefficients combine the rows, so a rotation leaves few to solve for."""
     problem = recorder.problem
-    store, scaling, smooth = problem.store, problem.scaling, problem.penalty.smooth
-    free = np.flatnonzero((smooth == 0) & (scaling.inverse > 0))
-    scales = (scaling.inverse > 0) / np.sqrt(np.where(smooth > 0, smooth, np.inf))
+    store, scaling, l2 = problem.store, problem.scaling, problem.penalty.l2
+    free = np.flatnonzero((l2 == 0) & (scaling.inverse > 0))
+    scales = (scaling.inverse > 0) / np.sqrt(np.where(l2 > 0, l2, np.inf))
     lines, to_shares = _row_space(problem, scales)
     loss = WorkingLoss(problem, _with_free_columns(problem, lines, free), by_gram=True)
     is_penalised = np.append(np.ones(len(lines)), np.zeros(len(free)))
@@ -349,12 +358,14 @@ def _ridge_in_row_space(recorder: Recorder, lambdas: Floats, given: Mask, advanc
     )
     with one_blas_thread():
         follower = Follower(loss, np.append(problem.start, 0 * is_penalised))
-        rotated, _, _, misses = (each[given] for each in follower.follow(penalty, lambdas, advance))
+        rotated, _, _, violations = (
+            each[given] for each in follower.follow(penalty, lambdas, advance)
+        )
     coefs = np.zeros((len(rotated), 0))
     if len(recorder.coefs):
         shares = matmul(rotated[:, 1 : len(lines) + 1], to_shares)
         coefs = store.products(shares) - np.outer(shares.sum(axis=1), scaling.centres)
         coefs *= scaling.inverse * scales**2
         coefs[:, free] = rotated[:, len(lines) + 1 :]
-    solved = Solved(np.arange(store.width), coefs, coefs, misses)
+    solved = Solved(np.arange(store.width), coefs, coefs, violations)
     recorder.record(0, solved, rotated[:, 0], loss.predictors(rotated))

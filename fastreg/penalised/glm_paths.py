@@ -22,7 +22,6 @@ from fastreg.generalised.irls import maximise_likelihood
 from fastreg.generalised.outcome import OutcomeData
 from fastreg.generalised.problem import Ending, Problem
 from fastreg.kernels.glm.families import KernelFamily
-from fastreg.passes.fold_moments import check_training
 from fastreg.passes.products import summarise
 from fastreg.passes.rowwise import evaluate_pieces
 from fastreg.penalised.column_store import complete
@@ -33,7 +32,7 @@ from fastreg.penalised.path_model import Traced
 from fastreg.penalised.penalty import (
     FEWEST_FOLD_ROWS,
     MOST_FOLDS,
-    Curve,
+    CvCurve,
     FoldLoss,
     Settings,
     Trace,
@@ -143,12 +142,12 @@ def trace_generalised(
         else:
             scored = _score_by_columns(model, rows, path, splits, progress)
         losses: list[FoldLoss] = []
-        for deviances, weights, misses in scored:
+        for deviances, weights, violations in scored:
             if folds.are_small(FEWEST_FOLD_ROWS):
-                losses += [(*pair, misses) for pair in zip(deviances.T, weights, strict=True)]
+                losses += [(*pair, violations) for pair in zip(deviances.T, weights, strict=True)]
             else:
-                losses.append((np.average(deviances, 1, weights), weights.sum(), misses))
-        return Traced(model, trace, Curve.of(losses))
+                losses.append((np.average(deviances, 1, weights), weights.sum(), violations))
+        return Traced(model, trace, CvCurve.of(losses))
 
 
 def _warn_of_separation(
@@ -174,7 +173,7 @@ def _splits(rows: Rows, folds: Folds) -> Iterator[Split]:
     used = rows.used()
     for number, (train, test) in enumerate(folds.masks()):
         if (test & used).any():
-            check_training(folds, number, int((train & used).sum()))
+            folds.check_training(number, int((train & used).sum()))
             yield train & used, test & used
 
 
@@ -202,7 +201,7 @@ def _score_by_rows(
 
     evaluate_pieces(rows, np.zeros(trace.coefs.shape[1]), trace.coefs, None, use, parts.append)
     deviances, weights = zip(*parts, strict=True)
-    return np.hstack(deviances), np.hstack(weights), trace.misses
+    return np.hstack(deviances), np.hstack(weights), trace.violations
 
 
 def _score_by_columns(
@@ -216,4 +215,4 @@ def _score_by_columns(
         narrowed = [(complete(rows, train), complete(rows, test)) for train, test in some]
         for fold in path.held_out(narrowed, progress.advance):
             deviances = model.held_out_deviances(path.response[fold.scored], fold.predictors)
-            yield deviances, path.weights[fold.scored], fold.misses
+            yield deviances, path.weights[fold.scored], fold.violations

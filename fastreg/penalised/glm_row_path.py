@@ -16,7 +16,7 @@ from fastreg.generalised.problem import null_point
 from fastreg.kernels.glm.families import KernelFamily
 from fastreg.kernels.glm.scoring import INFORMATION, Sums
 from fastreg.kernels.paths import path_single_call
-from fastreg.kernels.paths.active_cholesky import aligned_lines, new_support
+from fastreg.kernels.paths.active_cholesky import aligned_lines, new_active_set
 from fastreg.kernels.paths.coordinate import Penalty
 from fastreg.kernels.paths.gram_lasso import N_WORK_LINES, Iterate
 from fastreg.kernels.rows.chunk import new_scratch
@@ -46,9 +46,9 @@ def is_small(rows: Rows) -> bool:
 def describe_loss(
     rows: Rows, model: KernelFamily, shift: Floats, leads: Floats, inverse: Floats, divisor: float,
     intercept: bool,
-) -> path_single_call.Loss:  # fmt: skip
+) -> path_single_call.PathLoss:  # fmt: skip
     offset, slots = kernel_vector(rows.offset, 0, rows.n_rows).copy(), rows.slots[1:-1].copy()
-    return path_single_call.Loss(
+    return path_single_call.PathLoss(
         model, rows.shift_by_slot(shift), offset, slots, leads, inverse, divisor, intercept
     )
 
@@ -57,11 +57,11 @@ class SmallFollower:
     """Does as a `Follower` does, and leaves to one any λ from the first that needs more care."""
 
     def __init__(
-        self, loss: Loss, coef: Floats, rows: Rows, described: path_single_call.Loss
+        self, loss: Loss, coef: Floats, rows: Rows, described: path_single_call.PathLoss
     ) -> None:
         self._loss, self._coef, self._rows, self._described = loss, coef, rows, described
         self._piece, width = rows.piece(0, rows.n_rows), len(coef) - 1
-        support, size = new_support(width), rows.n_slots
+        support, size = new_active_set(width), rows.n_slots
         work = aligned_lines(N_WORK_LINES, len(support.members))
         self._room = path_single_call.Room(
             new_scratch(rows.n_dense),
@@ -177,9 +177,11 @@ class RowPath:
         return SmallFollower(self, start, self._rows, described)
 
     def trace(self, advance: Callable[[float], None] | None = None) -> Trace:
-        lambdas, (coefs, _, losses, misses) = self._leap(advance) or self._walk(advance)
+        lambdas, (coefs, _, losses, violations) = self._leap(advance) or self._walk(advance)
         deviances = losses * (2 * self._weight * self.unit)
-        return Trace(lambdas, self.scaling.original(coefs[:, 1:], coefs[:, 0]), deviances, misses)
+        return Trace(
+            lambdas, self.scaling.original(coefs[:, 1:], coefs[:, 0]), deviances, violations
+        )
 
     def _sample(self) -> RowPath | None:
         """Return the same loss on some of the rows, if they are enough and far fewer."""
@@ -191,12 +193,12 @@ class RowPath:
         sample._weight = sample._scoring(self._null).prior_weight
         return sample if 2 * sample._weight * sample._one_in > self._weight else None
 
-    def _rehearsed(self, sample: RowPath, start: Floats, lam: Floats) -> Floats:
+    def _from_subsample(self, sample: RowPath, start: Floats, lam: Floats) -> Floats:
         """Return a better start from the sample, unless it proves to be unlike the other rows."""
         loose = self.penalty._replace(slack=np.full(len(self._leads), HUGE), most_slack=_SAMPLE_TOL)
-        (coef,), _, (expected,), (miss,) = Follower(sample, start).follow(loose, lam)
+        (coef,), _, (expected,), (violation,) = Follower(sample, start).follow(loose, lam)
         (slope,), (loss,) = self.measure(coef[None])
-        if not (miss <= 1 and loss <= 2 * expected + 1):
+        if not (violation <= 1 and loss <= 2 * expected + 1):
             return start
         (better,), _ = sample.quadratic(coef).trace(coef, slope, self.penalty, lam / self.unit)
         return better if abs(better - coef).max() < _TRUSTED_STEP else coef
@@ -212,9 +214,9 @@ class RowPath:
             return None
         sample, start, parts = self._sample(), self._null, []
         for lam in lambdas[:, None]:
-            start = start if sample is None else self._rehearsed(sample, start, lam)
+            start = start if sample is None else self._from_subsample(sample, start, lam)
             parts.append(self._follower(start).follow(self.penalty, lam))
-            if not parts[-1].misses[0] <= 1:
+            if not parts[-1].violations[0] <= 1:
                 return None
             start = parts[-1].coefs[0]
         if advance is not None:
@@ -231,21 +233,21 @@ class RowPath:
         solved = follower.follow(penalty, stones, advance)
         return lambdas, Iterates(*(lines[given] for lines in solved))
 
-    def freedom(self, coef: Floats, columns: Integers, bends: Floats) -> float:
+    def freedom(self, coef: Floats, columns: Integers, curvatures: Floats) -> float:
         """Return the effective number of these columns at a solution in the data's units."""
         constant = coef[0] + coef[1:] @ self.scaling.centres
         products = self._information(np.append(constant, self.scaling.standardised(coef)))
-        return self._freedom(products, columns, bends)
+        return self._freedom(products, columns, curvatures)
 
-    def null_freedom(self, columns: Integers, bends: Floats) -> float:
+    def null_freedom(self, columns: Integers, curvatures: Floats) -> float:
         """Return the effective number of these columns under the null model's weights."""
-        return self._freedom(self._null_information, columns, bends)
+        return self._freedom(self._null_information, columns, curvatures)
 
     @lazy
     def _null_information(self) -> Floats:
         return self._information(self._null)
 
-    def _freedom(self, products: Floats, columns: Integers, bends: Floats) -> float:
+    def _freedom(self, products: Floats, columns: Integers, curvatures: Floats) -> float:
         sums = products[0, columns + 1] * self._intercept
         gram = products[np.ix_(columns + 1, columns + 1)] - np.outer(sums, sums / products[0, 0])
-        return effective_df(gram, bends)
+        return effective_df(gram, curvatures)

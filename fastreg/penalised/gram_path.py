@@ -36,7 +36,7 @@ from fastreg.passes.fold_moments import (
 from fastreg.penalised.freedom import degrees_of_freedom, ranks
 from fastreg.penalised.penalty import (
     HUGE,
-    Curve,
+    CvCurve,
     FoldLoss,
     Scaling,
     Settings,
@@ -105,7 +105,7 @@ class SummaryProblem:
 
     def _null_fit(self) -> GramSolver:
         solver = GramSolver(self._lines, self.scores)
-        if not (self.penalty.sharp + self.penalty.smooth).all():
+        if not (self.penalty.l1 + self.penalty.l2).all():
             solver.solve(unpenalised_only(self.penalty), np.array([HUGE]))
         return solver
 
@@ -118,17 +118,17 @@ class SummaryProblem:
 
     def solve(self, lambdas: Floats, advance: Callable[[float], None]) -> tuple[Floats, Floats]:
         """Return standardised coefficients and misses by λ. `advance` is told the share done."""
-        coefs, misses = self._solve_products(lambdas, advance)
+        coefs, violations = self._solve_products(lambdas, advance)
         root, found = self.root, self.doubts(lambdas, coefs)
         if self.root is not root and abs(coefs).max() > _FAR:
             return self.solve(lambdas, lambda _: None)
-        for k, miss in found.items():
+        for k, violation in found.items():
             if self.root is None:
-                misses[k] = max(misses[k], miss)
+                violations[k] = max(violations[k], violation)
             else:
-                misses[k] = settle(self.root, self.penalty, lambdas[k], coefs[k])
-                misses[k] = max(misses[k], _blur(self.root, lambdas[k]))
-        return coefs, misses
+                violations[k] = settle(self.root, self.penalty, lambdas[k], coefs[k])
+                violations[k] = max(violations[k], _blur(self.root, lambdas[k]))
+        return coefs, violations
 
     def doubts(self, lambdas: Floats, coefs: Floats) -> dict[int, float]:
         """Return the `doubts` of these solutions. If there are any, find the root, given rows."""
@@ -156,16 +156,16 @@ class SummaryProblem:
         self.gram[:] = matmul(root.lines, root.lines.T)
         self.scores = matmul(root.lines, root.target)
 
-    def whiten(self, columns: Integers, bends: Floats) -> Floats:
+    def whiten(self, columns: Integers, curvatures: Floats) -> Floats:
         """Whiten some columns' products plus diag(bends), by the root if there is one."""
         if self.root is None:
-            return whiten(self._gram_of(columns), bends)
-        whitening, is_lost = self.root.whiten(columns, bends)
+            return whiten(self._gram_of(columns), curvatures)
+        whitening, is_lost = self.root.whiten(columns, curvatures)
         return whitening[~is_lost]
 
     def spectra(self, lambdas: Floats) -> Iterator[Spectrum]:
         whiten_with = partial(self.whiten, np.arange(len(self.scores)))
-        for spectrum in spectra_of_gram(whiten_with, self.scores, self.penalty.smooth, lambdas):
+        for spectrum in spectra_of_gram(whiten_with, self.scores, self.penalty.l2, lambdas):
             if self.root is not None:  # beside a tiny λ, the Gram's rounding would count as data
                 base = (matmul(spectrum.basis, self.root.lines) ** 2).sum(axis=1)
                 spectrum = spectrum._replace(base=base)
@@ -176,12 +176,12 @@ class SummaryProblem:
     ) -> tuple[Floats, Floats]:
         if not self.settings.is_ridge:
             return self._descend(lambdas, advance)
-        coefs, doubtful = ridge_coefs(self.gram, self.scores, self.penalty.smooth, lambdas)
-        misses = np.zeros(len(lambdas))
+        coefs, doubtful = ridge_coefs(self.gram, self.scores, self.penalty.l2, lambdas)
+        violations = np.zeros(len(lambdas))
         if doubtful.any():
-            coefs[doubtful], misses[doubtful] = self._descend(lambdas[doubtful], lambda _: None)
+            coefs[doubtful], violations[doubtful] = self._descend(lambdas[doubtful], lambda _: None)
         advance(1.0)
-        return coefs, misses
+        return coefs, violations
 
     def _descend(self, lambdas: Floats, advance: Callable[[float], None]) -> tuple[Floats, Floats]:
         solver = self._null_fit()
@@ -191,8 +191,8 @@ class SummaryProblem:
         for first in range(0, len(lambdas), step):
             results.append(solver.solve(self.penalty, lambdas[first : first + step]))
             advance(len(results[-1][1]) / len(lambdas))
-        coefs, misses = map(np.concatenate, zip(*results, strict=True))
-        return coefs[given], misses[given]
+        coefs, violations = map(np.concatenate, zip(*results, strict=True))
+        return coefs[given], violations[given]
 
     def original(self, coefs: Floats) -> Floats:
         return self.scaling.original(coefs, self.constant)
@@ -211,14 +211,14 @@ _FOLDS_AT_ONCE = 2**25  # values in the summaries of the folds that wait for a t
 
 def trace_summary(
     rows: Rows | None, problem: SummaryProblem, folds: FoldMoments | Folds | None
-) -> tuple[Trace, Curve | None]:
+) -> tuple[Trace, CvCurve | None]:
     """Solve the path. `folds` have their summaries, unless they leave one out of a ridge."""
     moments, lambdas = problem.moments, problem.grid()
     n_folds = len(folds.folds) if isinstance(folds, FoldMoments) else 0
     with Progress("Path", 1 + n_folds) as progress:
-        coefs, misses = problem.solve(lambdas, progress.advance)
+        coefs, violations = problem.solve(lambdas, progress.advance)
         deviance = sum_sq(rows, moments, problem.residual_directions(coefs))
-        trace = Trace(lambdas, problem.original(coefs), deviance, misses)
+        trace = Trace(lambdas, problem.original(coefs), deviance, violations)
         if rows is None or folds is None:
             return trace, None
         if isinstance(folds, Folds):
@@ -226,7 +226,7 @@ def trace_summary(
                 return trace, curve
             check_fold_count(len(folds))
             folds = fold_moments(rows, folds, moments.shift)
-        return trace, Curve.of(fold_losses(rows, problem, lambdas, folds, progress))
+        return trace, CvCurve.of(fold_losses(rows, problem, lambdas, folds, progress))
 
 
 def fold_losses(
@@ -235,9 +235,9 @@ def fold_losses(
     def score(summary: FoldSummary) -> FoldLoss:
         get_rows = partial(training_rows, rows, summary)
         problem = SummaryProblem(summary.train, whole.settings, whole.intercept, get_rows)
-        coefs, misses = problem.solve(lambdas, progress.advance)
+        coefs, violations = problem.solve(lambdas, progress.advance)
         errors = held_out_sum_sq(rows, summary, problem.residual_directions(coefs))
-        return errors / summary.test.total_weight, summary.test.total_weight, misses
+        return errors / summary.test.total_weight, summary.test.total_weight, violations
 
     threads = rows.threads if len(whole.scores) >= _THREADED_FROM else 1
     at_once = max(min(_FOLDS_AT_ONCE // whole.moments.products.size, 1000), threads)
@@ -248,7 +248,7 @@ def fold_losses(
     return results
 
 
-def _leave_one_out(rows: Rows, problem: SummaryProblem, lambdas: Floats) -> Curve | None:
+def _leave_one_out(rows: Rows, problem: SummaryProblem, lambdas: Floats) -> CvCurve | None:
     """Use the closed form, unless some row alone decides an unpenalised coefficient."""
     if problem.moments.nobs < 2:
         return None
@@ -257,7 +257,7 @@ def _leave_one_out(rows: Rows, problem: SummaryProblem, lambdas: Floats) -> Curv
     if not np.isfinite(mean).all():
         return None
     se = np.sqrt((mean_sq - mean**2).clip(0) / (problem.moments.nobs - 1))
-    return Curve(mean * problem.scaling.unit**2, se * problem.scaling.unit**2, np.zeros(len(se)))
+    return CvCurve(mean * problem.scaling.unit**2, se * problem.scaling.unit**2, np.zeros(len(se)))
 
 
 def _left_out_moments(rows: Rows, problem: SummaryProblem, spectrum: Spectrum) -> Floats:
@@ -287,8 +287,8 @@ def summary_df(problem: SummaryProblem, trace: Trace) -> Floats:
     if problem.settings.is_ridge:
         return np.concatenate([spectrum.df() for spectrum in problem.spectra(trace.lambdas)])
 
-    def trace_of(columns: Integers, bends: Floats) -> float:
-        return whitened_df(problem.whiten(columns, bends), bends)
+    def trace_of(columns: Integers, curvatures: Floats) -> float:
+        return whitened_df(problem.whiten(columns, curvatures), curvatures)
 
     if problem.settings.counts_df:
         return ranks(coefs != 0, trace_of, problem.moments.nobs)

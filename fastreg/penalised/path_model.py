@@ -10,7 +10,7 @@ from fastreg.data.design import Design
 from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
-from fastreg.penalised.penalty import Curve, Settings, Trace
+from fastreg.penalised.penalty import CvCurve, Settings, Trace
 
 
 class PathModel(Protocol):
@@ -48,7 +48,7 @@ class PathModel(Protocol):
 class Traced(NamedTuple):
     model: PathModel
     trace: Trace
-    curve: Curve | None
+    curve: CvCurve | None
 
 
 # Runs as a first pass: it raises NotFiniteError at a missing value, and is then called again.

@@ -77,14 +77,14 @@ class Settings:
         factors = np.where(used, self.factors, 1.0)
         lengths = np.where(used, scaling.inverse * (scaling.spreads if self.standardize else 1), 1)
         response = unit if self.standardize else 1.0
-        sharp = factors * (lengths * (unit / response)) ** power * (response / unit / unit)
-        smooth = factors * lengths**2 / response
-        sharp, smooth = self.l1_ratio * sharp, (1 - self.l1_ratio) * smooth
+        l1 = factors * (lengths * (unit / response)) ** power * (response / unit / unit)
+        l2 = factors * lengths**2 / response
+        l1, l2 = self.l1_ratio * l1, (1 - self.l1_ratio) * l2
         # What a penalty pulls with, at a coefficient as small as those at the top of a grid.
-        strength = sharp * _LEAST_L1_RATIO ** max(power - 1, 0) + smooth * _LEAST_L1_RATIO
+        strength = l1 * _LEAST_L1_RATIO ** max(power - 1, 0) + l2 * _LEAST_L1_RATIO
         strength[strength == 0] = strength.min(where=strength > 0, initial=HUGE)
         tol = EXACT_TOL if self.tol is None else self.tol
-        return Penalty(sharp, smooth, tol * strength, tol, power, self.positive)
+        return Penalty(l1, l2, tol * strength, tol, power, self.positive)
 
     def grid(self, penalty: Penalty, scores: Floats, is_wide: bool) -> Floats:
         """Return the given λ, or else a grid from `largest_lambda` down."""
@@ -112,9 +112,9 @@ class Settings:
         Where no column is ever zero, it is the λ that shrinks them about a thousandfold.
         """
         if self.l1_ratio:
-            weights = penalty.sharp * max(_LEAST_L1_RATIO / self.l1_ratio, 1.0)
+            weights = penalty.l1 * max(_LEAST_L1_RATIO / self.l1_ratio, 1.0)
         else:
-            weights = penalty.smooth * _LEAST_L1_RATIO
+            weights = penalty.l2 * _LEAST_L1_RATIO
         sizes, power = abs(scores), self.power
         if sizes.max(initial=0.0) < 1e-14:  # rounding
             return 0.0
@@ -127,15 +127,13 @@ class Settings:
 
 def unpenalised_only(penalty: Penalty) -> Penalty:
     """Return a penalty whose solution at `HUGE` is the null fit, to the last digit."""
-    zeros = np.zeros_like(penalty.sharp)
-    return Penalty(
-        np.sign(penalty.sharp + penalty.smooth), zeros, zeros, 0.0, 1.0, penalty.positive
-    )
+    zeros = np.zeros_like(penalty.l1)
+    return Penalty(np.sign(penalty.l1 + penalty.l2), zeros, zeros, 0.0, 1.0, penalty.positive)
 
 
 def part_of(penalty: Penalty, columns: Integers) -> Penalty:
-    sharp, smooth, slack = (vector[columns] for vector in penalty[:3])
-    return penalty._replace(sharp=sharp, smooth=smooth, slack=slack)
+    l1, l2, slack = (vector[columns] for vector in penalty[:3])
+    return penalty._replace(l1=l1, l2=l2, slack=slack)
 
 
 def with_stepping_stones(lambdas: Floats, start: float) -> tuple[Floats, Mask]:
@@ -175,7 +173,7 @@ class Trace(NamedTuple):
     lambdas: Floats
     coefs: Floats  # in the data's units; the first of each line is the intercept, or zero
     deviance: Floats
-    misses: Floats  # above 1 where the tolerance was not reached
+    violations: Floats  # above 1 where the tolerance was not reached
 
     @property
     def n_slopes(self) -> Floats:
@@ -183,20 +181,20 @@ class Trace(NamedTuple):
         return np.count_nonzero(self.coefs[:, 1:], axis=1).astype(float)
 
 
-class Curve(NamedTuple):
+class CvCurve(NamedTuple):
     """Held-out loss by λ."""
 
     mean: Floats
     se: Floats
-    misses: Floats  # the worst of any fold
+    violations: Floats  # the worst of any fold
 
     @classmethod
-    def of(cls, folds: Sequence[FoldLoss]) -> Curve:
+    def of(cls, folds: Sequence[FoldLoss]) -> CvCurve:
         if not folds:
             raise ValueError("cv holds out no row that is complete and has positive weight.")
-        losses, weights, misses = map(np.array, zip(*folds, strict=True))
+        losses, weights, violations = map(np.array, zip(*folds, strict=True))
         mean = np.average(losses, 0, weights)
         unit = np.where(mean > 0, mean, 1.0)  # the squares of losses could leave the range
         spread = np.average(((losses - mean) / unit) ** 2, 0, weights)
         se = unit * np.sqrt(spread / ((len(weights) - 1) or np.nan))
-        return cls(mean, se, misses.max(axis=0))
+        return cls(mean, se, violations.max(axis=0))

@@ -66,9 +66,9 @@ class GramQuadratic:
     ) -> tuple[Floats, Floats]:
         solver, coefs = self._solver, np.empty((len(lambdas), len(coef)))
         solver.coef[:], solver.score[:] = coef[1:], slope[1:] - self._means * slope[0]
-        coefs[:, 1:], misses = solver.solve(penalty, lambdas)
+        coefs[:, 1:], violations = solver.solve(penalty, lambdas)
         coefs[:, 0] = coef[0] + slope[0] * self._lead - (coefs[:, 1:] - coef[1:]) @ self._means
-        return coefs, misses
+        return coefs, violations
 
 
 class Iterates(NamedTuple):
@@ -77,13 +77,13 @@ class Iterates(NamedTuple):
     coefs: Floats
     slopes: Floats
     losses: Floats
-    misses: Floats
+    violations: Floats
 
 
 def _cost(penalty: Penalty, coefs: Floats) -> Floats:
     slopes = coefs[:, 1:]
     sizes = abs(slopes) if penalty.power == 1 else abs(slopes) ** penalty.power / penalty.power
-    return sizes @ penalty.sharp + (slopes * slopes) @ penalty.smooth / 2
+    return sizes @ penalty.l1 + (slopes * slopes) @ penalty.l2 / 2
 
 
 class _Mixer:
@@ -132,7 +132,7 @@ class Follower:
                 self._past = np.array([self._past[0][1], some[-1]]), self._last.coefs[0]
                 self._last = Iterates(*(lines[-1:] for lines in parts[-1]))
                 if advance is not None:
-                    advance(len(parts[-1].misses) / len(lambdas))
+                    advance(len(parts[-1].violations) / len(lambdas))
         return Iterates(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _guess(self, penalty: Penalty, lambdas: Floats) -> Floats:
@@ -169,7 +169,7 @@ class Follower:
                 mixers = [_Mixer() for _ in lambdas]
             for k in unsolved:
                 scaled = best.slopes[k] / stiffness[k], penalty, lambdas[k : k + 1] / stiffness[k]
-                (trials[k],), (best.misses[k],) = self._quadratic.trace(best.coefs[k], *scaled)
+                (trials[k],), (best.violations[k],) = self._quadratic.trace(best.coefs[k], *scaled)
             steps = abs(trials[unsolved] - best.coefs[unsolved])
             sizes, before = steps.max(axis=1), moves[unsolved]
             is_solved = ~steps[:, 1:].any(axis=1) & (sizes <= allowed[unsolved] + 1e-14)
@@ -179,5 +179,5 @@ class Follower:
                 return best
             for k in () if self._loss.is_iterative else unsolved[stiffness[unsolved] == 1]:
                 trials[k] = mixers[k].improve(best.coefs[k], trials[k].copy())
-        best.misses[unsolved] = np.fmax(moves / (allowed + 1e-14), 2.0)[unsolved]
+        best.violations[unsolved] = np.fmax(moves / (allowed + 1e-14), 2.0)[unsolved]
         return best

@@ -18,9 +18,9 @@ from fastreg.linalg.ridge import whiten
 from fastreg.passes.blas import matmul, one_blas_thread
 
 # A loss is how many times the rounding of the cross-products grows in a solution.
-_LARGEST_LOSS = 1e6  # that is left as it is
-_MISSED_LOSS = 1e10  # that counts as a miss, if there is no root to settle it
-_USABLE_LOSS = 1e12  # from which the cross-products no longer point the way
+_LARGEST_GROWTH = 1e6  # that is left as it is
+_MISSED_GROWTH = 1e10  # that counts as a miss, if there is no root to settle it
+_USABLE_GROWTH = 1e12  # from which the cross-products no longer point the way
 _HOLDING, _RUN_OFF = 1e-9, 1e3  # a penalty on a unit column, and a coefficient of one
 _NOISE = 1e-13  # in a score
 _LEAST_SIZE = 1e-12  # a singular value; below it, columns count as dependent
@@ -34,22 +34,22 @@ class Root(NamedTuple):
     lines: Floats
     target: Floats
 
-    def whiten(self, columns: Integers, bends: Floats) -> tuple[Floats, Mask]:
+    def whiten(self, columns: Integers, curvatures: Floats) -> tuple[Floats, Mask]:
         """Like `whiten`, but keep the directions that are lost in rounding, and mark them."""
         lines = self.lines[columns]
         gram = matmul(lines, lines.T)
-        factor = factorise(gram + np.diag(bends), np.zeros(len(gram)), gram.diagonal() <= 0)
+        factor = factorise(gram + np.diag(curvatures), np.zeros(len(gram)), gram.diagonal() <= 0)
         sizes, directions = factor.lower.diagonal().copy(), factor.basis
         is_lost = sizes == 0
         lost = directions[is_lost]
         sizes[is_lost] = _LEAST_SIZE * np.sqrt((lost**2).sum(axis=1))
-        left_sq = (matmul(lost, lines) ** 2).sum(axis=1) + matmul(lost**2, bends)
+        left_sq = (matmul(lost, lines) ** 2).sum(axis=1) + matmul(lost**2, curvatures)
         whitening = directions / sizes[:, None]
         # Plain aliases need no singular values.
-        if _growth(whitening[~is_lost]) < _USABLE_LOSS and (left_sq < sizes[is_lost] ** 2).all():
+        if _growth(whitening[~is_lost]) < _USABLE_GROWTH and (left_sq < sizes[is_lost] ** 2).all():
             return whitening, is_lost
-        lengths = np.sqrt(1 + bends)
-        stacked = np.vstack([lines.T, np.diag(np.sqrt(bends))]) / lengths
+        lengths = np.sqrt(1 + curvatures)
+        stacked = np.vstack([lines.T, np.diag(np.sqrt(curvatures))]) / lengths
         with one_blas_thread():
             _, sizes, vectors = np.linalg.svd(np.linalg.qr(stacked, "r"))
         return vectors / lengths / sizes.clip(_LEAST_SIZE)[:, None], sizes < _LEAST_SIZE
@@ -75,30 +75,30 @@ def doubts(
 
     More than `most_columns` columns with a weak penalty have no one solution, and are left.
     """
-    strengths, found = np.where(used, penalty.sharp + penalty.smooth, np.nan), {}
+    strengths, found = np.where(used, penalty.l1 + penalty.l2, np.nan), {}
     least = strengths.min(where=used, initial=1e100)
     for k in np.flatnonzero(lambdas * least < WEAK)[::-1].tolist():
-        is_free = (coefs[k] != 0) | (lambdas[k] * penalty.sharp < _NOISE)
+        is_free = (coefs[k] != 0) | (lambdas[k] * penalty.l1 < _NOISE)
         weak = np.flatnonzero(is_free & (lambdas[k] * strengths < WEAK))
         if len(weak) > most_columns:
             continue
-        whitening = whiten(gram_of(weak), lambdas[k] * penalty.smooth[weak])
+        whitening = whiten(gram_of(weak), lambdas[k] * penalty.l2[weak])
         # A lasso's corners hold columns that are as good as dependent, unless they have run off.
-        is_held = (lambdas[k] * penalty.sharp[weak] > _HOLDING).all() and (
+        is_held = (lambdas[k] * penalty.l1[weak] > _HOLDING).all() and (
             abs(coefs[k]) < _RUN_OFF
         ).all()
         loss = _growth(whitening) if is_held else _loss(whitening)
-        if loss < _LARGEST_LOSS:
+        if loss < _LARGEST_GROWTH:
             break  # and larger λ are safer still
-        found[k] = loss / _MISSED_LOSS
+        found[k] = loss / _MISSED_GROWTH
     return found
 
 
 def settle(root: Root, penalty: Penalty, lam: float, coef: Floats) -> float:
     """Move a solution to the minimum in place, by active-set Newton steps, and return its miss."""
-    sharp, smooth, power = lam * penalty.sharp, lam * penalty.smooth, penalty.power
-    has_corner = penalty.positive | ((sharp > 0) & (power <= 1))
-    may_enter = (sharp == 0) | (power == 1)
+    l1, l2, power = lam * penalty.l1, lam * penalty.l2, penalty.power
+    has_corner = penalty.positive | ((l1 > 0) & (power <= 1))
+    may_enter = (l1 == 0) | (power == 1)
     signs, length, whitening = np.sign(coef), np.inf, None
     signs[(signs == 0) & may_enter & ~has_corner & root.lines.any(axis=1)] = 1.0
     # Residuals are carried along: made afresh, large coefficients would drown them in rounding.
@@ -106,21 +106,21 @@ def settle(root: Root, penalty: Penalty, lam: float, coef: Floats) -> float:
     for _ in range(_MOST_TURNS):
         scores = matmul(root.lines, residuals)
         if length < _SETTLED:
-            excess = ((scores if penalty.positive else abs(scores)) - sharp) * may_enter
+            excess = ((scores if penalty.positive else abs(scores)) - l1) * may_enter
             excess[signs != 0] = 0.0
             if excess[best := excess.argmax()] <= _NOISE / 10:
                 return float(EPSILON * abs(coef).sum() / _MISSED)
             signs[best], whitening = np.sign(scores[best]), None
         columns = np.flatnonzero(signs)
-        old, bends, pulls = coef[columns], smooth[columns], (sharp * signs)[columns]
+        old, curvatures, pulls = coef[columns], l2[columns], (l1 * signs)[columns]
         if power != 1:
             magnitudes = abs(old) + (old == 0)
-            pulls = np.sign(old) * sharp[columns] * magnitudes ** (power - 1)
-        downhill = scores[columns] - bends * old - pulls
+            pulls = np.sign(old) * l1[columns] * magnitudes ** (power - 1)
+        downhill = scores[columns] - curvatures * old - pulls
         if power > 1:  # the parabola that stays above the penalty
-            bends = bends + abs(pulls) / magnitudes
+            curvatures = curvatures + abs(pulls) / magnitudes
         if whitening is None or (power > 1 and lam):
-            whitening, is_lost = root.whiten(columns, bends)
+            whitening, is_lost = root.whiten(columns, curvatures)
         effects = matmul(whitening, downhill)
         effects[is_lost & (abs(effects) < _NOISE / _LEAST_SIZE)] = 0.0
         step, length = matmul(effects, whitening), float(np.sqrt(effects @ effects))

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastreg.core.canvas import DATA, GUIDE, MODEL, literal, new_figure
 from fastreg.core.document import Document, Table, number
-from fastreg.penalised.penalty import Curve, Trace
+from fastreg.penalised.penalty import CvCurve, Trace
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,7 +25,7 @@ def path_report(
     heading: str,
     trace: Trace,
     null_deviance: float,
-    curve: Curve | None,
+    curve: CvCurve | None,
     choices: Mapping[str, int],
 ) -> Document:
     """Return evenly spaced λ, and those that cross-validation chooses."""
@@ -67,7 +67,11 @@ _MOST_DRAWN = 500
 
 
 def path_figure(
-    title: str, names: Sequence[str], trace: Trace, curve: Curve | None, choices: Mapping[str, int]
+    title: str,
+    names: Sequence[str],
+    trace: Trace,
+    curve: CvCurve | None,
+    choices: Mapping[str, int],
 ) -> Figure:
     n_panels, lambdas = 1 if curve is None else 2, trace.lambdas
     figure, panels = new_figure(1, n_panels, size=(2.4 + 4.4 * n_panels, 4.4))

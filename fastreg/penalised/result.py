@@ -35,7 +35,7 @@ from fastreg.penalised.gaussian_paths import SummaryModel, trace_gaussian
 from fastreg.penalised.glm_paths import trace_generalised
 from fastreg.penalised.options import read_lambdas
 from fastreg.penalised.path_model import PathModel, Traced, TracePath
-from fastreg.penalised.penalty import Curve, Settings, Trace
+from fastreg.penalised.penalty import CvCurve, Settings, Trace
 from fastreg.penalised.report import fit_report, path_figure, path_report
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class PathState:
     settings: Settings
     model: PathModel
     trace: Trace
-    curve: Curve | None
+    curve: CvCurve | None
     df: Floats | None = None  # filled in when the rows that it needs are left behind
 
 
@@ -196,27 +196,29 @@ class PenalisedResult(Fit):
             raise NotFiniteError
         y, weights, mean = (vector[rows.used()] for vector in (y, weights, mean))
         deviances = scoring.family.unit_deviance(y, mean) if scoring.family else (y - mean) ** 2
-        miss = abs((weights * deviances).sum() - trace.deviance[-1])
-        return len(y) == self.nobs and bool(miss <= _SAME_DEVIANCE * self.null_deviance)
+        violation = abs((weights * deviances).sum() - trace.deviance[-1])
+        return len(y) == self.nobs and bool(violation <= _SAME_DEVIANCE * self.null_deviance)
 
 
 def make_path(
     training: Training, settings: Settings, folds: Folds | None, traced: Traced
 ) -> PenalisedPath:
-    _warn_of_misses(traced.trace.lambdas, traced.trace.misses, "The path")
+    _warn_of_violations(traced.trace.lambdas, traced.trace.violations, "The path")
     if traced.curve is not None:
-        _warn_of_misses(traced.trace.lambdas, traced.curve.misses, "A fold of the cross-validation")
+        _warn_of_violations(
+            traced.trace.lambdas, traced.curve.violations, "A fold of the cross-validation"
+        )
     sample = (Sample.sealed if traced.model.needs_rows else Sample.of)(training.rows)
     known = training.design, training.data.options, sample, settings
     return PenalisedPath(PathState(*known, *traced), training, folds)
 
 
-def _warn_of_misses(lambdas: Floats, misses: Floats, subject: str) -> None:
-    if not (reached := misses <= 1).all():
+def _warn_of_violations(lambdas: Floats, violations: Floats, subject: str) -> None:
+    if not (reached := violations <= 1).all():
         warn(
             f"{subject} missed its tolerance at λ = "
             f"{listed([number(lam) for lam in lambdas[~reached]])}, by up to "
-            f"{number(misses.max(), 2)} times. Use larger lambdas or a larger tol, or remove "
+            f"{number(violations.max(), 2)} times. Use larger lambdas or a larger tol, or remove "
             "columns that are nearly dependent.",
             ConvergenceWarning,
         )
@@ -321,7 +323,7 @@ class PenalisedPath(PenalisedResult):
         if state.settings.power < 1:  # a local minimum depends on the way to it
             lambdas = np.append(self.lambdas[self.lambdas > lambdas[0]], lambdas)
         trace = state.model.solve(rows, lambdas)
-        _warn_of_misses(trace.lambdas[-1:], trace.misses[-1:], "The fit")
+        _warn_of_violations(trace.lambdas[-1:], trace.violations[-1:], "The fit")
         path = PenalisedPath(replace(state, trace=trace, df=None), self._training, self._folds)
         return path._fit_at(len(lambdas) - 1, None)
 

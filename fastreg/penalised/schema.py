@@ -16,7 +16,7 @@ from fastreg.penalised.gaussian_paths import ColumnModel, SummaryModel
 from fastreg.penalised.glm_paths import GeneralisedModel
 from fastreg.penalised.options import MOST_LAMBDAS, read_lambdas
 from fastreg.penalised.path_model import PathModel
-from fastreg.penalised.penalty import Curve, Settings, Trace
+from fastreg.penalised.penalty import CvCurve, Settings, Trace
 from fastreg.penalised.refinement import Root
 from fastreg.penalised.result import PathState, PenalisedFit, PenalisedPath
 
@@ -90,8 +90,8 @@ def _read_model(fit: Field, settings: Settings, intercept: bool) -> PathModel:
     return SummaryModel(settings, intercept, *totals, moments, root)
 
 
-def _write_curve(curve: Curve) -> Json:
-    return {"mean": floats(curve.mean), "se": floats(curve.se), "misses": floats(curve.misses)}
+def _write_curve(curve: CvCurve) -> Json:
+    return {"mean": floats(curve.mean), "se": floats(curve.se), "misses": floats(curve.violations)}
 
 
 def write_path(path: PenalisedPath | PenalisedFit) -> Json:
@@ -104,7 +104,7 @@ def write_path(path: PenalisedPath | PenalisedFit) -> Json:
         "used": marked(used),
         "coefs": floats(trace.coefs[:, used]),
         "deviance": floats(trace.deviance),
-        "misses": floats(trace.misses),
+        "misses": floats(trace.violations),
         "df": optional(floats, state.df),
         "cv": optional(_write_curve, state.curve),
         "folds": shared.write_folds(path._folds),
@@ -121,7 +121,9 @@ def _read_state(fit: Field) -> PathState:
     coefs[:, used] = fit["coefs"].floats(count, int(used.sum()))
     cv, curve = fit["cv"], None
     if cv:
-        curve = Curve(cv["mean"].floats(count), cv["se"].floats(count), cv["misses"].floats(count))
+        curve = CvCurve(
+            cv["mean"].floats(count), cv["se"].floats(count), cv["misses"].floats(count)
+        )
     return PathState(
         design=design,
         options=options,

@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from fastreg.data.parts import Floats, Mask
-from fastreg.kernels.paths.active_cholesky import aligned_lines, new_support
+from fastreg.kernels.paths.active_cholesky import aligned_lines, new_active_set
 from fastreg.kernels.paths.coordinate import Penalty, onward_ratio
 from fastreg.kernels.paths.descent import MEMORY, Compressed, Descent, carry_on, minimise_columns
 from fastreg.kernels.paths.gram_lasso import N_WORK_LINES, Iterate, trace_gram
@@ -35,7 +35,7 @@ class GramSolver:
     def __init__(self, gram: Floats, score: Floats, coef: Floats | None = None) -> None:
         self.gram, self.score = np.ascontiguousarray(gram), score.copy()
         self.coef = np.zeros(len(score)) if coef is None else coef.copy()
-        self._support = new_support(len(score))
+        self._support = new_active_set(len(score))
         self._work = aligned_lines(N_WORK_LINES, len(self._support.members))
 
     def factored(self) -> Mask:
@@ -44,11 +44,11 @@ class GramSolver:
 
     def solve(self, penalty: Penalty, lambdas: Floats) -> tuple[Floats, Floats]:
         """Return the coefficients and the miss at each λ, for the columns that `penalty` has."""
-        width = len(penalty.sharp)
-        coefs, misses = np.empty((len(lambdas), width)), np.empty(len(lambdas))
+        width = len(penalty.l1)
+        coefs, violations = np.empty((len(lambdas), width)), np.empty(len(lambdas))
         point = Iterate(self.coef[:width], self.score[:width], self._work)
-        trace_gram(self.gram, penalty, lambdas, point, self._support, coefs, misses)
-        return coefs, misses
+        trace_gram(self.gram, penalty, lambdas, point, self._support, coefs, violations)
+        return coefs, violations
 
 
 def descend(
@@ -60,7 +60,7 @@ def descend(
     the second, times the roots of the weights; with an intercept, their weighted mean is zero.
     """
     width, n_rows = starts.shape[1], len(residuals)
-    coefs, misses = np.empty((len(lambdas), width)), np.empty(len(lambdas))
+    coefs, violations = np.empty((len(lambdas), width)), np.empty(len(lambdas))
     coefs[:2] = starts
     point = Descent(
         coef=coefs[1].copy(),
@@ -74,11 +74,11 @@ def descend(
     for k in range(2, len(lambdas)):
         carry_on(columns, onward_ratio(penalty, lambdas, k), coefs[k - 2], point)
         for _ in range(_MOST_CYCLES // n_cycles):
-            misses[k] = minimise_columns(columns, penalty, float(lambdas[k]), n_cycles, point)
-            if not 1 < misses[k] < np.inf:
+            violations[k] = minimise_columns(columns, penalty, float(lambdas[k]), n_cycles, point)
+            if not 1 < violations[k] < np.inf:
                 break
         coefs[k] = point.coef
-    return coefs[2:], misses[2:]
+    return coefs[2:], violations[2:]
 
 
 def on_threads(work: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:

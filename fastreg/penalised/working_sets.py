@@ -85,10 +85,12 @@ class Solved(NamedTuple):
     columns: Integers
     coefs: Floats
     residuals: Floats  # of every row, standardised and unweighted
-    misses: Floats
+    violations: Floats
 
     def only(self, lines: Mask | slice) -> Solved:
-        return Solved(self.columns, self.coefs[lines], self.residuals[lines], self.misses[lines])
+        return Solved(
+            self.columns, self.coefs[lines], self.residuals[lines], self.violations[lines]
+        )
 
 
 class _GramSet:
@@ -123,8 +125,8 @@ class _GramSet:
         lines = self._lines[: len(columns)]
         solver.coef[: len(columns)] = coef[columns]
         solver.score[: len(columns)] = matmul(lines, residuals * problem.weights)
-        coefs, misses = solver.solve(part_of(penalty, columns), lambdas)
-        return Solved(columns, coefs, problem.target - matmul(coefs, lines), misses)
+        coefs, violations = solver.solve(part_of(penalty, columns), lambdas)
+        return Solved(columns, coefs, problem.target - matmul(coefs, lines), violations)
 
 
 class Tracker:
@@ -142,7 +144,7 @@ class Tracker:
 
         # A column stays at zero while its raw score, times its reach, is within λ's level.
         self._exponent = 1 / (2 - min(penalty.power, 1.0))
-        entries = penalty.sharp**self._exponent
+        entries = penalty.l1**self._exponent
         entries *= entry_score(1.0, penalty.power) if penalty.power < 1 else penalty.power == 1
         self._always = (entries == 0) & (problem.scaling.inverse > 0)
         self._reach = problem.scaling.inverse / np.where(entries > 0, entries, np.inf)
@@ -156,7 +158,7 @@ class Tracker:
     def null_residuals(self) -> Floats:
         """Fit the unpenalised columns alone, and return a line of weighted residuals."""
         penalty = self.problem.penalty
-        free = self._always & (penalty.sharp + penalty.smooth == 0)
+        free = self._always & (penalty.l1 + penalty.l2 == 0)
         if free.any():
             self._known = np.full(2, HUGE)
             solved = self._solve(free, self._urgent, unpenalised_only(penalty), np.array([HUGE]))
@@ -216,14 +218,14 @@ class Tracker:
             penalty = penalty._replace(
                 slack=penalty.slack * looser, most_slack=penalty.most_slack * looser / 100
             )
-        coefs, misses = descend(
+        coefs, violations = descend(
             selection.compressed(problem.weights),
             self._residuals * np.sqrt(problem.weights),
             penalty,
             np.concatenate([self._known, lambdas]),
             self._coefs[:, columns],
         )
-        return Solved(columns, coefs, problem.target - selection.combine(coefs), misses)
+        return Solved(columns, coefs, problem.target - selection.combine(coefs), violations)
 
     def review(self, scores: Floats) -> None:
         """Accept the proposed solutions up to the first that some other column would improve."""

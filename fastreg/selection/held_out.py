@@ -22,7 +22,6 @@ from fastreg.passes.checksum import check_unchanged
 from fastreg.passes.fold_errors import Round, held_out_predictions, rounds
 from fastreg.passes.fold_moments import (
     FoldMoments,
-    check_training,
     fold_moments,
     in_cells,
     summarise_folds,
@@ -117,7 +116,7 @@ def by_refitting(
             for number in range(round_.n_folds):
                 train, test = next(masks)[0], labels == number
                 if test.any():
-                    check_training(folds, round_.first + number, int((train & counts).sum()))
+                    folds.check_training(round_.first + number, int((train & counts).sum()))
                     predicted[test] = predict(train, test, doubts)
                 progress.advance()
             yield HeldOut(round_.first, round_.n_folds, labels, predicted)
@@ -228,7 +227,7 @@ def fold_lines(scope: Scope, folds: Folds) -> FoldLines | None:
 def _leave_one_out(scope: Scope, fit: LinearFit, folds: Folds) -> Iterator[HeldOut]:
     """Divide each residual by one less its leverage, or refit where that is nearly zero."""
     rows, doubts = scope.training.rows, Doubts(fit)
-    check_training(folds, 0, fit.nobs - 1)
+    folds.check_training(0, fit.nobs - 1)
     leverage = scope.training.weights() * squared_lengths(fit._solution, rows)
     with np.errstate(divide="ignore", invalid="ignore"):
         predicted = fit.fitted - fit.residuals * leverage / (1 - leverage)

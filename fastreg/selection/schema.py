@@ -16,7 +16,7 @@ from fastreg.inference.scope import Scope
 from fastreg.inference.stepping import Selection, Step
 from fastreg.linear.schema import read_linear, write_linear
 from fastreg.selection.stepwise import Stepwise
-from fastreg.selection.subset_search import BySize, Plan
+from fastreg.selection.subset_search import BySize, SubsetOptions
 from fastreg.selection.subsets import Subsets, SubsetSearch
 
 _CRITERIA = "aic", "bic", "adj_r2", "pvalue"
@@ -121,7 +121,7 @@ def read_subset_search(field: Field) -> SubsetSearch:
     forced, movable = field["forced"].rising(1, width), field["movable"].mask(width + 1)
     field["movable"].require(not movable[[0, *forced]].any(), "predictors that are not forced")
     max_size = field["max_size"].whole(max(len(forced), 1), len(forced) + int(movable.sum()))
-    plan = Plan(
+    plan = SubsetOptions(
         method=field["method"].choice(("exhaustive", "forward", "backward")),
         forced=np.append(np.zeros(int(design.intercept), np.int64), forced),
         movable=movable,

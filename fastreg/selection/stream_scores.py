@@ -16,7 +16,7 @@ from fastreg.inference.scope import Scope
 from fastreg.metrics import BinaryOutcomes
 from fastreg.passes.driver import over_chunks
 from fastreg.passes.fold_errors import Round, rounds
-from fastreg.passes.fold_moments import check_training, in_cells, occupied_cells
+from fastreg.passes.fold_moments import in_cells, occupied_cells
 from fastreg.progress import Progress
 from fastreg.selection.held_out import (
     Doubts,
@@ -70,7 +70,7 @@ def _refits(scope: Scope, folds: Folds) -> dict[int, _Refit]:
             for fold in partition:
                 train, test = partition.roles(fold)
                 if occupied[test].any():
-                    check_training(folds, number, int(occupied[train].sum()))
+                    folds.check_training(number, int(occupied[train].sum()))
                     with doubts.gathering():
                         fit = repeat(scope.in_fold(in_cells(rows, partition, train)))
                         doubts.inspect(fit)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import sys
 from collections.abc import Callable, Iterator
@@ -36,7 +37,7 @@ _FORECAST = 1e8
 _MARGIN = 1.01  # on an eigenvalue, for the rounding in an inverse
 
 
-class Plan(NamedTuple):
+class SubsetOptions(NamedTuple):
     """What to search for. Columns are by position in [1, predictors]."""
 
     method: str
@@ -47,7 +48,7 @@ class Plan(NamedTuple):
 
 
 def best_subsets(
-    coordinates: Coordinates, plan: Plan, advance: Callable[[float], None] = lambda _: None
+    coordinates: Coordinates, plan: SubsetOptions, advance: Callable[[float], None] = lambda _: None
 ) -> Sizes:
     """Return a model for each rank that can be reached; the others have infinite `rss`.
 
@@ -62,13 +63,13 @@ def best_subsets(
     return sizes
 
 
-def _forward(coordinates: Coordinates, plan: Plan, sizes: Sizes) -> Search:
+def _forward(coordinates: Coordinates, plan: SubsetOptions, sizes: Sizes) -> Search:
     search = new_search(coordinates, plan.forced)
     walk(search, plan.movable, max(len(sizes.rss) - 1, search.rank[0]), sizes)
     return search
 
 
-def _backward(coordinates: Coordinates, plan: Plan, sizes: Sizes) -> int:
+def _backward(coordinates: Coordinates, plan: SubsetOptions, sizes: Sizes) -> int:
     """Return how many columns left, which is all the movable ones that are not aliased."""
     search = new_search(coordinates, np.append(plan.forced, np.flatnonzero(plan.movable)))
     first_rank = int(search.rank[0])
@@ -77,7 +78,7 @@ def _backward(coordinates: Coordinates, plan: Plan, sizes: Sizes) -> int:
 
 
 def _branch_and_bound(
-    coordinates: Coordinates, plan: Plan, sizes: Sizes, advance: Callable[[float], None]
+    coordinates: Coordinates, plan: SubsetOptions, sizes: Sizes, advance: Callable[[float], None]
 ) -> None:
     # The greedy models are the first records, and the best of their columns are branched on first.
     search, backward = (
@@ -110,7 +111,7 @@ def _branch_and_bound(
 
 def _new_tree(
     search: Search, free: Integers, n_ranks: int, *, is_singular: bool
-) -> exhaustive.Tree:
+) -> exhaustive.BranchStack:
     n_forced, n_free = int(search.rank[0]), len(free)
     n_levels = n_ranks - n_forced
     if 16 * (n_levels + 1) * n_free**2 > memory_size() / 2:
@@ -127,7 +128,7 @@ def _new_tree(
     chosen, level = search.active.copy(), np.zeros(1, np.int64)
     work, order = np.zeros((n_free + 4, n_free + 1)), np.zeros(n_free, np.int64)
     prices = NO_FLOATS if is_singular else _prices(triangles[0, :, :-1], free)
-    return exhaustive.Tree(
+    return exhaustive.BranchStack(
         triangles, names, source, first, bound, chosen, n_forced, level, work, order, prices
     )
 
@@ -150,7 +151,7 @@ def _prices(triangle: Floats, free: Integers) -> Floats:
 
 
 def _explore(
-    tree: exhaustive.Tree,
+    tree: exhaustive.BranchStack,
     search: Search,
     sizes: Sizes,
     max_seconds: float,
@@ -160,7 +161,7 @@ def _explore(
     spent, expected, done = 0.0, math.inf, 0.0
     while tree.level[0] >= 0:
         if spent >= _BEFORE_FORECAST and expected == math.inf:
-            probe = exhaustive.Tree(*(np.copy(part) if np.ndim(part) else part for part in tree))  # type: ignore[arg-type]
+            probe = copy.deepcopy(tree)
             probe.bound[0] = root_bound
             expected = exhaustive.forecast(probe, search, sizes, _FORECAST)
             if expected > 1e9 * max_seconds:
@@ -223,7 +224,7 @@ class BySize:
         return self.sizes[np.argmax(losses <= losses[best] + slack)]
 
 
-def search_sizes(scope: Scope, plan: Plan, folds: Folds | None) -> BySize:
+def search_sizes(scope: Scope, plan: SubsetOptions, folds: Folds | None) -> BySize:
     intercept, n_searches = scope.design.intercept, 1 + len(folds or ())
     plan = plan._replace(max_seconds=plan.max_seconds / n_searches)
     if folds is not None:
@@ -250,7 +251,7 @@ def search_sizes(scope: Scope, plan: Plan, folds: Folds | None) -> BySize:
 
 
 def _criteria(
-    scope: Scope, coordinates: Coordinates, plan: Plan, ranks: Integers, rss: Floats
+    scope: Scope, coordinates: Coordinates, plan: SubsetOptions, ranks: Integers, rss: Floats
 ) -> dict[str, Floats]:
     n, intercept = scope.moments.nobs, scope.design.intercept
     response = coordinates.lines[-1, int(intercept) :]
@@ -274,7 +275,11 @@ def _criteria(
 
 
 def _held_out(
-    scope: Scope, plan: Plan, folds: Folds, ranks: Integers, advance: Callable[[float], None]
+    scope: Scope,
+    plan: SubsetOptions,
+    folds: Folds,
+    ranks: Integers,
+    advance: Callable[[float], None],
 ) -> Errors:
     """Search each fold's training rows, and score every size on its other rows."""
     rows, shift = scope.training.rows, scope.moments.shift

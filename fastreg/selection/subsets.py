@@ -25,7 +25,7 @@ from fastreg.inference.scope import Scope
 from fastreg.inference.stepping import Selection
 from fastreg.linear.result import LinearFit, from_state, solved
 from fastreg.selection.report import asterisk_table, number_table, subsets_figure
-from fastreg.selection.subset_search import METHODS, BySize, Plan, search_sizes
+from fastreg.selection.subset_search import METHODS, BySize, SubsetOptions, search_sizes
 from fastreg.selection.validation import describe, folds_of
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ def subsets(
 
 def _plan(
     design: Design, method: str, max_size: Any, force_in: Any, force_out: Any, max_seconds: float
-) -> Plan:
+) -> SubsetOptions:
     forced, barred = (
         _columns(design, "force_in", force_in),
         _columns(design, "force_out", force_out),
@@ -122,7 +122,9 @@ def _plan(
     max_size = check_whole("max_size", max_size, least)
     largest_rank = min(max_size, int((~barred).sum())) + design.intercept
     positions = np.flatnonzero(np.append(design.intercept, forced))
-    return Plan(method, positions, np.append(False, ~forced & ~barred), largest_rank, max_seconds)
+    return SubsetOptions(
+        method, positions, np.append(False, ~forced & ~barred), largest_rank, max_seconds
+    )
 
 
 def _columns(design: Design, argument: str, names: Any) -> Mask:
@@ -145,7 +147,7 @@ class SubsetSearch:
     """A search's settings, by which it can be repeated on other rows."""
 
     design: Design
-    plan: Plan
+    plan: SubsetOptions
     rule: str | int
     folds: Folds | None
 

@@ -15,7 +15,7 @@ from fastreg.selection.validation import folds_for
 from fastreg.trees.classes import ModelTreeClassifier, grow_classifier
 from fastreg.trees.reading import open_data
 from fastreg.trees.regression import Pruning, TreeFit, check_cp, grow_tree
-from fastreg.trees.result import Modelling, ModelTreeFit, Plan, check_count, grow_model_tree
+from fastreg.trees.result import Modelling, ModelTreeFit, TreeOptions, check_count, grow_model_tree
 
 # Each criterion's impurity, and the least share of a node's rows on either side of a threshold.
 CRITERIA = {"sse": (SSE, 0.0), "sdr": (SDR, 0.0), "balanced": (ROOT_SDR, 0.2)}
@@ -83,7 +83,7 @@ def tree(
         scoring = Scoring(opened.bind()[1].response, None)  # type: ignore[arg-type]
         folds = [folds_for(cv, source.n_rows, source.frame, scoring, seed, 1, groups)]
         pruning = Pruning(cp, cp, rule, FoldRecipe.of(cv, groups, seed))
-    plan = Plan(opened.options, reading, rules, pruning or Pruning(cp, cp))
+    plan = TreeOptions(opened.options, reading, rules, pruning or Pruning(cp, cp))
     training, state = opened.first_pass(lambda design, rows: grow_tree(design, rows, plan, *folds))
     return TreeFit(state, training, *folds)
 
@@ -133,7 +133,7 @@ def model_tree(
     source, missing, reading = open_data(inputs, wanted)
     opened = reading.data(source, weights, offset, missing, threads)
     modelling = Modelling(bool(prune), bool(smooth), float(extrapolation))
-    plan = Plan(opened.options, reading, rules, modelling)
+    plan = TreeOptions(opened.options, reading, rules, modelling)
     grow = grow_classifier if reading.classes else grow_model_tree
     training, state = opened.first_pass(lambda design, rows: grow(design, rows, plan))
     return (ModelTreeClassifier if reading.classes else ModelTreeFit)(state, training)

@@ -21,7 +21,7 @@ from fastreg.lazy import lazy
 from fastreg.progress import Progress
 from fastreg.trees.reading import Classes
 from fastreg.trees.report import Wording, importance_section, tree_figure
-from fastreg.trees.result import Plan, TreesFit, TreeState, check_count, plant
+from fastreg.trees.result import TreeOptions, TreesFit, TreeState, check_count, plant
 from fastreg.trees.sample import TreeSample
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def _normalised(scores: list[Any]) -> Floats:
     return np.ascontiguousarray((lines / lines.sum(axis=0)).T)
 
 
-def grow_classifier(design: Design, rows: Rows, plan: Plan) -> TreeState:
+def grow_classifier(design: Design, rows: Rows, plan: TreeOptions) -> TreeState:
     if rows.offset is not None:
         raise ValueError("An offset cannot be added to classes; leave it out.")
     sample, numbers, trees = plan.sample(design, rows), _modelled(plan.reading.classes), []

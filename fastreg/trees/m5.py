@@ -9,7 +9,7 @@ import numpy as np
 
 from fastreg.data.parts import Floats, Integers
 from fastreg.data.rows import NO_FLOATS
-from fastreg.kernels.ols.orthogonalise import Factor
+from fastreg.kernels.ols.orthogonalise import Cholesky
 from fastreg.kernels.ols.qr_update import Search
 from fastreg.kernels.trees import equations as kernels
 from fastreg.kernels.trees.equations import EXTRA_LINES, PLENTY_OF_ROWS, Bench, Models, Nodes
@@ -164,7 +164,7 @@ def _new_bench(width: int) -> Bench:
     loss, peaks, mirror, sum_sq, tolerance = np.zeros((5, width))
     active, place, rank, candidates, members = np.zeros((5, width), np.int64)
     search = Search(lower, NO_FLOATS, columns, duals, peaks, active, place, rank, mirror)
-    return Bench(Factor(lower, basis, loss), search, candidates, members, sum_sq, tolerance)
+    return Bench(Cholesky(lower, basis, loss), search, candidates, members, sum_sq, tolerance)
 
 
 def _fit_nodes(nodes: Nodes, shape: Shape, threads: int) -> Models:

@@ -63,7 +63,7 @@ class Nest:
         return totals[np.searchsorted(self.prices[splits], cps, side="right")]
 
 
-class Curve(NamedTuple):
+class PruningCurve(NamedTuple):
     """The held-out squared error at each step, and its standard error, over the root's."""
 
     error: Floats
@@ -101,13 +101,13 @@ class Validator:
         self._sums += nest.over_leaves(losses, self._cps * ratio)
         self._weight, self.count = self._weight + weights.sum(), self.count + len(weights)
 
-    def curve(self) -> Curve:
+    def curve(self) -> PruningCurve:
         total, squares = self._sums.T
         spread = np.sqrt(np.maximum(squares - total**2 / self.count, 0.0))
         risk = self._variance * self._weight or 1.0
         # Rows that are held out several times are still only so many rows.
         repeats = max(self.count / self._sample.size, 1.0)
-        return Curve(total / risk, spread * np.sqrt(repeats) / risk)
+        return PruningCurve(total / risk, spread * np.sqrt(repeats) / risk)
 
 
 def _total_weight(sample: TreeSample) -> float:

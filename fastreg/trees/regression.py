@@ -18,9 +18,9 @@ from fastreg.data.rows import Rows
 from fastreg.inference.estimates import table
 from fastreg.progress import Progress
 from fastreg.selection.held_out import check_refit_count
-from fastreg.trees.pruning import Curve, Nest, Validator
+from fastreg.trees.pruning import Nest, PruningCurve, Validator
 from fastreg.trees.report import cp_section, importance_section
-from fastreg.trees.result import Plan, Planted, SingleTreeFit, TreeState
+from fastreg.trees.result import Planted, SingleTreeFit, TreeOptions, TreeState
 from fastreg.trees.sample import TreeSample
 from fastreg.trees.structure import Equations
 
@@ -39,7 +39,7 @@ class Pruning:
     rule: str = ""  # by which cross-validation chooses cp, if it does
     recipe: FoldRecipe | None = None
     nest: Nest | None = None
-    curve: Curve | None = None
+    curve: PruningCurve | None = None
 
 
 def check_cp(cp: Any) -> float:
@@ -55,8 +55,8 @@ def planted_at(nest: Nest, cp: float, width: int) -> Planted:
 
 
 def _validate(
-    design: Design, sample: TreeSample, plan: Plan, nest: Nest, folds: Folds
-) -> Curve | None:
+    design: Design, sample: TreeSample, plan: TreeOptions, nest: Nest, folds: Folds
+) -> PruningCurve | None:
     """Return None if no fold has both rows to grow a tree on and rows to test it on."""
     check_refit_count(folds)
     validator = Validator(sample, plan.rules, nest)
@@ -72,7 +72,7 @@ def _validate(
     return validator.curve() if validator.count else None
 
 
-def grow_tree(design: Design, rows: Rows, plan: Plan, *choices: Folds) -> TreeState:
+def grow_tree(design: Design, rows: Rows, plan: TreeOptions, *choices: Folds) -> TreeState:
     """Grow a tree, and choose its cp on the first of these sets of folds that can serve."""
     sample, pruning = plan.sample(design, rows), plan.settings
     nest, curve, cp = Nest.grown(sample, plan.rules, pruning.floor), None, pruning.cp

@@ -58,17 +58,19 @@ class TreeState:
     trees: tuple[Planted, ...]
 
     @classmethod
-    def of(cls, design: Design, sample: TreeSample, plan: Plan, *trees: Planted) -> TreeState:
+    def of(
+        cls, design: Design, sample: TreeSample, plan: TreeOptions, *trees: Planted
+    ) -> TreeState:
         options, reading, rules, settings = plan
         used, features, fills = Sample.sealed(sample.rows), sample.features, sample.fills
         return cls(design, options, used, reading, features, fills, rules, settings, trees)
 
     @property
-    def plan(self) -> Plan:
-        return Plan(self.options, self.reading, self.rules, self.settings)
+    def plan(self) -> TreeOptions:
+        return TreeOptions(self.options, self.reading, self.rules, self.settings)
 
 
-class Plan(NamedTuple):
+class TreeOptions(NamedTuple):
     """How to fit a tree to any rows."""
 
     options: Options
@@ -151,7 +153,7 @@ class TreesFit(Fit):
         data = reading.data(source, None, options.recall("offset", offset), "drop", options.threads)
         return data, data.bind()[1]
 
-    def _plan_for(self, training: Training) -> tuple[Plan, Training]:
+    def _plan_for(self, training: Training) -> tuple[TreeOptions, Training]:
         """Prepare a refit, so that it learns nothing from the rows that are left out."""
         reading, training = self._state.reading.learnt_from(training)
         return self._state.plan._replace(reading=reading), training
@@ -284,11 +286,11 @@ class Modelling(NamedTuple):
     extrapolation: float
 
 
-def plant(sample: TreeSample, plan: Plan) -> Planted:
+def plant(sample: TreeSample, plan: TreeOptions) -> Planted:
     return Planted(*fit_model_tree(sample, plan.rules, *plan.settings))
 
 
-def grow_model_tree(design: Design, rows: Rows, plan: Plan) -> TreeState:
+def grow_model_tree(design: Design, rows: Rows, plan: TreeOptions) -> TreeState:
     sample = plan.sample(design, rows)
     return TreeState.of(design, sample, plan, plant(sample, plan))
 

@@ -17,7 +17,7 @@ from fastreg.kernels.trees.routing import Terms
 from fastreg.trees.api import CRITERIA, read_rules
 from fastreg.trees.classes import ModelTreeClassifier
 from fastreg.trees.features import Features
-from fastreg.trees.pruning import Curve, Nest
+from fastreg.trees.pruning import Nest, PruningCurve
 from fastreg.trees.reading import Reading
 from fastreg.trees.regression import Pruning, TreeFit, planted_at
 from fastreg.trees.report import GAP_SHARE, precise
@@ -195,7 +195,7 @@ def read_tree(fit: Field) -> TreeFit:
     tree, cp = _read_nodes(fit["nodes"], members["features"]), fit["cp"].between(floor)
     nest, curve = Nest(tree, fit["prices"].finite(len(tree.shape.right)), floor), None
     if cv := fit["cv"]:
-        curve = Curve(cv["error"].floats(len(nest.steps)), cv["se"].floats(len(nest.steps)))
+        curve = PruningCurve(cv["error"].floats(len(nest.steps)), cv["se"].floats(len(nest.steps)))
     rule = fit["rule"].choice(("min", "1se")) if fit["rule"] else ""
     recipe = _read_recipe(fit["folds"]) if rule or fit["folds"] else None
     trees = (planted_at(nest, cp, len(members["features"])),)

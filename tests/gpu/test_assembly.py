@@ -11,7 +11,7 @@ os.environ.update(NUMBA_ENABLE_CUDASIM="0", NUMBA_CACHE_DIR={cache!r})
 
 import numpy as np
 from fastreg.kernels.gpu import assembly, copying, gpu_families, gpu_gram, gpu_project, gpu_refine
-from fastreg.kernels.gpu.stage import Layout
+from fastreg.kernels.gpu.stage import TileLayout
 from numba import cuda
 
 
@@ -27,7 +27,7 @@ def array(dtype="f8", ndim=1):
 
 
 def layout(n_columns):
-    return Layout(n_columns, np.dtype("f8"), {row_major}, {row_major}, True, {capability}[0])
+    return TileLayout(n_columns, np.dtype("f8"), {row_major}, {row_major}, True, {capability}[0])
 
 
 vector, matrix, whole = array(), array(ndim=2), array("i8")

@@ -14,7 +14,7 @@ from fastreg.data.parts import Coded, Dense
 from fastreg.data.rows import Rows
 from fastreg.kernels.rows.chunk import DTYPES
 from fastreg.passes.products import moments_about
-from fastreg.passes.rowwise import Quadratic, evaluate, exact_gradient
+from fastreg.passes.rowwise import QuadraticForm, evaluate, exact_gradient
 
 LAYOUTS = {
     "C": np.ascontiguousarray,
@@ -79,7 +79,7 @@ def test_combinations_and_their_squares(problem):
     size = Z.shape[1]
     directions = np.random.default_rng(2).normal(size=(size, size))
     root = np.tril(directions)
-    result = evaluate(rows, np.zeros(size), directions[:3], Quadratic(root))
+    result = evaluate(rows, np.zeros(size), directions[:3], QuadraticForm(root))
     expected = np.vstack([directions[:3] @ Z.T, ((root @ Z.T) ** 2).sum(axis=0)])
     assert_allclose(result, np.where(rows.keep, expected, np.nan), atol=1e-11)
 

@@ -33,7 +33,7 @@ def sample(rng, family, n=120, p=8, density=1.0):
     return (X + 3 * (density == 1)) * rng.lognormal(0, 1, p), y * 1.0
 
 
-def worst_miss(path, X, y, l1_ratio=1.0, weights=None, offset=0.0, factors=1.0, positive=False):
+def kkt_violation(path, X, y, l1_ratio=1.0, weights=None, offset=0.0, factors=1.0, positive=False):
     """Return the largest violation of glmnet's conditions, as a share of λ."""
     weights = np.ones(len(y)) if weights is None else weights
     weights = weights / weights.sum()
@@ -44,8 +44,8 @@ def worst_miss(path, X, y, l1_ratio=1.0, weights=None, offset=0.0, factors=1.0, 
     centred = X - (weights @ X) * path.intercept
     scores = residuals @ centred / spreads / lambdas - (1 - l1_ratio) * factors * slopes * spreads
     beyond = (scores if positive else abs(scores)) - l1_ratio * factors
-    misses = np.where(slopes, abs(scores - l1_ratio * factors * np.sign(slopes)), beyond)
-    return max(misses.max(), abs(residuals.sum(axis=1) / path.lambdas).max() * path.intercept)
+    violations = np.where(slopes, abs(scores - l1_ratio * factors * np.sign(slopes)), beyond)
+    return max(violations.max(), abs(residuals.sum(axis=1) / path.lambdas).max() * path.intercept)
 
 
 @FAMILIES
@@ -56,7 +56,7 @@ def test_optimality_with_weights_offset_and_factors(route, rng, family, l1_ratio
     factors = np.array([1, 0, 2, 1, 1, 0.5, 1.5, 1])
     options = {"n_lambdas": 12, "tol": 1e-8, "penalty_factor": factors, **known}
     path = fr.elastic_net(X, y, family=family, l1_ratio=l1_ratio, **options)
-    assert worst_miss(path, X, y, l1_ratio, factors=factors, **known) < 1e-6
+    assert kkt_violation(path, X, y, l1_ratio, factors=factors, **known) < 1e-6
     if l1_ratio:
         assert np.count_nonzero(path.coefs[0, 1:]) == 1 < np.count_nonzero(path.coefs[1, 1:])
 
@@ -66,7 +66,7 @@ def test_optimality_with_weights_offset_and_factors(route, rng, family, l1_ratio
 def test_without_intercept_or_with_positive_slopes(route, rng, family, options):
     X, y = sample(rng, family, density=0.6)
     path = fr.lasso(X, y, family=family, n_lambdas=10, tol=1e-8, **options)
-    assert worst_miss(path, X, y, positive="positive" in options) < 1e-6
+    assert kkt_violation(path, X, y, positive="positive" in options) < 1e-6
 
 
 @FAMILIES
@@ -79,14 +79,14 @@ def test_more_columns_than_rows(rng, family, l1_ratio, density):
     given = X if density == 1 else sparse.csr_array(X)
     options = {"l1_ratio": l1_ratio, "n_lambdas": 20, "penalty_factor": factors}
     path = fr.elastic_net(given, y, family=family, **options)
-    assert worst_miss(path, X, y, l1_ratio, factors=factors) < 1e-4
+    assert kkt_violation(path, X, y, l1_ratio, factors=factors) < 1e-4
 
 
 def test_descent_reaches_its_default_tolerance_near_separation(rng, monkeypatch):
     monkeypatch.setattr(working_sets, "_MOST_GRAM_COLUMNS", 2)
     X, y = sample(rng, "binomial", 300, 700, density=0.03)
     X = X[:, X.any(axis=0)]
-    assert worst_miss(fr.lasso(sparse.csc_array(X), y, family="binomial"), X, y) < 1.1e-3
+    assert kkt_violation(fr.lasso(sparse.csc_array(X), y, family="binomial"), X, y) < 1.1e-3
 
 
 def test_sparse_matrix_gives_the_dense_answer(route, rng):
@@ -111,7 +111,7 @@ def test_no_penalty_is_the_maximum_likelihood_fit(route, rng, family):
 def test_huge_counts(route, rng):
     X = rng.normal(size=(100, 5))
     y = rng.poisson(1e8 * np.exp(X[:, 0])) * 1.0
-    assert worst_miss(fr.lasso(X, y, family="poisson", n_lambdas=10, tol=1e-8), X, y) < 1e-6
+    assert kkt_violation(fr.lasso(X, y, family="poisson", n_lambdas=10, tol=1e-8), X, y) < 1e-6
 
 
 @pytest.mark.parametrize("power", [0.5, 1.5])

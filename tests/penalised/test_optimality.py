@@ -21,7 +21,7 @@ def awkward(seed, n, p, correlation):
     return X, y, rng
 
 
-def worst_miss(path, X, y, *, l1_ratio=1.0, power=1.0, weights=None, **options):
+def kkt_violation(path, X, y, *, l1_ratio=1.0, power=1.0, weights=None, **options):
     """Return the largest violation, as a share of λ or of the largest possible score."""
     w = np.ones(len(y)) if weights is None else weights
     w, intercept = w / w.sum(), options.get("intercept", True)
@@ -43,12 +43,12 @@ def worst_miss(path, X, y, *, l1_ratio=1.0, power=1.0, weights=None, **options):
         pull = lam * v * l1_ratio * scales**power * c ** (1 - power)
         inside = abs(scores - pull * np.sign(b) * np.where(b, abs(b), 1) ** (power - 1))
         outside = (scores if positive else abs(scores)) - pull * (power <= 1)
-        misses = np.where(b, inside, outside * (power >= 1))
+        violations = np.where(b, inside, outside * (power >= 1))
         if power > 1:  # the slope is so steep near zero that only a bracket has meaning
             ends = b + np.outer([-1e-8, 1e-8], unit / np.where(lengths, lengths, 1))
             low, high = pull * np.sign(ends) * abs(ends) ** (power - 1)
-            misses = np.maximum(low - scores, scores - high)
-        worst = max(worst, (misses / np.where(lengths, lengths * unit, np.inf)).max())
+            violations = np.maximum(low - scores, scores - high)
+        worst = max(worst, (violations / np.where(lengths, lengths * unit, np.inf)).max())
     return worst
 
 
@@ -70,7 +70,7 @@ def test_elastic_net_is_optimal(route, seed, shape, correlation, l1_ratio, flags
     options["penalty_factor"] = np.r_[0, rng.uniform(0.2, 3, shape[1] - 1)] if factored else None
     grid = {"n_lambdas": 20, "lambda_min_ratio": 0.01 if route == "descent" else 1e-4}
     path = fr.elastic_net(X, y, l1_ratio=l1_ratio, tol=1e-8, **grid, **options)
-    assert worst_miss(path, X, y, l1_ratio=l1_ratio, **options) < 2e-8
+    assert kkt_violation(path, X, y, l1_ratio=l1_ratio, **options) < 2e-8
 
 
 @examples
@@ -84,7 +84,7 @@ def test_bridge_is_stationary(route, seed, shape, power, standardize):
     X, y, _ = awkward(seed, *shape, 0.5)
     grid = {"n_lambdas": 12, "lambda_min_ratio": 0.003}
     path = fr.bridge(X, y, power=power, standardize=standardize, tol=1e-9, **grid)
-    assert worst_miss(path, X, y, power=power, standardize=standardize) < 1e-6
+    assert kkt_violation(path, X, y, power=power, standardize=standardize) < 1e-6
     assert power > 1 or (not path.coefs[0, 1:].any() and path.coefs[1, 1:].any())
 
 
@@ -97,14 +97,14 @@ def test_sparse_input_is_optimal(shape, l1_ratio):
     X, weights = X.tocsc(), rng.uniform(0, 2, shape[0])
     y = X[:, :40] @ rng.normal(size=40) + 0.3 * rng.normal(size=shape[0])
     path = fr.elastic_net(X, y, l1_ratio=l1_ratio, weights=weights, n_lambdas=4, tol=1e-7)
-    assert worst_miss(path, X.toarray(), y, l1_ratio=l1_ratio, weights=weights) < 2e-7
+    assert kkt_violation(path, X.toarray(), y, l1_ratio=l1_ratio, weights=weights) < 2e-7
 
 
 def test_raw_powers_are_solved_and_no_penalty_is_least_squares(route):
     rng = np.random.default_rng(1)
     x = rng.uniform(size=80)
     X, y = x[:, None] ** np.arange(1, 4 if route == "descent" else 11), np.sin(6 * x) + x**9
-    assert worst_miss(fr.lasso(X, y, lambda_min_ratio=1e-7, tol=1e-7), X, y) < 1e-7
+    assert kkt_violation(fr.lasso(X, y, lambda_min_ratio=1e-7, tol=1e-7), X, y) < 1e-7
     for method in fr.lasso, fr.ridge:
         assert_allclose(method(X[:, :3], y, lambdas=[0]).coefs[0], fr.lm(X[:, :3], y).coef, 1e-8)
 
@@ -139,4 +139,4 @@ def test_singular_problems_settle_as_the_penalty_vanishes(rng, l1_ratio):
     for X in low_rank + 1e-4 * rng.normal(size=(80, 400)), np.tile(low_rank[:, :50], 10):
         y = X[:, 0] + rng.normal(size=len(X))
         path = fr.elastic_net(X, y, l1_ratio=l1_ratio, lambdas=[1e-6, 0])
-        assert worst_miss(path, X, y, l1_ratio=l1_ratio) < 2e-9
+        assert kkt_violation(path, X, y, l1_ratio=l1_ratio) < 2e-9

@@ -12,7 +12,7 @@ from fastreg.data.parts import Integers, Mask
 from fastreg.diagnostics.checks.evidence import Evidence
 from fastreg.diagnostics.checks.finding import Finding, counted, figure, verdict
 from fastreg.diagnostics.collinearity import generalised_vif, inflation, term_numbers
-from fastreg.diagnostics.fit_view import Subject
+from fastreg.diagnostics.fit_view import FitView
 from fastreg.exceptions import listed
 from fastreg.formula.expressions import Call, walk
 
@@ -20,10 +20,10 @@ _FEWEST_ROWS, _FEWEST_PER_SLOPE = 30, 5
 _LARGEST_VIF, _STRONG_CORRELATION = 10.0, 0.7
 
 
-def sample_size(subject: Subject, evidence: Evidence | None) -> Finding:
-    n, slopes = subject.nobs, max(subject.rank - subject.design.intercept, 1)
+def sample_size(view: FitView, evidence: Evidence | None) -> Finding:
+    n, slopes = view.nobs, max(view.rank - view.design.intercept, 1)
     size, informative = counted(n), float(n)
-    family = subject.generalised and subject.generalised.family
+    family = view.generalised and view.generalised.family
     if evidence is not None and family and family.is_classifier and family.fixed_dispersion:
         events, n = evidence.counts.events, round(evidence.counts.trials)
         informative = min(events, evidence.counts.trials - events)
@@ -40,28 +40,28 @@ def sample_size(subject: Subject, evidence: Evidence | None) -> Finding:
     return verdict(fails, [line], remedy, math.nan, informative / slopes)
 
 
-def no_residuals(subject: Subject) -> Finding:
+def no_residuals(view: FitView) -> Finding:
     remedy = "Check that the response varies, and that no predictor is computed from it."
-    if not subject.df_resid:
+    if not view.df_resid:
         remedy = "Fit fewer terms, or collect more rows."
-    return Finding(False, (f"{subject.degenerate}, so the residuals cannot be judged.",), remedy)
+    return Finding(False, (f"{view.degenerate}, so the residuals cannot be judged.",), remedy)
 
 
-def single_columns(subject: Subject) -> Integers:
+def single_columns(view: FitView) -> Integers:
     """Return the places, among the spread's columns, of those that are a whole term."""
-    owners = term_numbers(subject.design)[subject.spread.positions]
-    return np.flatnonzero(np.array(subject.design.term_widths, int)[owners] == 1)
+    owners = term_numbers(view.design)[view.spread.positions]
+    return np.flatnonzero(np.array(view.design.term_widths, int)[owners] == 1)
 
 
-def term_at(subject: Subject, position: int) -> str:
-    return subject.design.terms[term_numbers(subject.design)[position]]
+def term_at(view: FitView, position: int) -> str:
+    return view.design.terms[term_numbers(view.design)[position]]
 
 
-def collinearity(subject: Subject) -> Finding:
-    design = subject.design
-    found = inflation(design, subject.solution, subject.spread, subject.total_weight)
+def collinearity(view: FitView) -> Finding:
+    design = view.design
+    found = inflation(design, view.solution, view.spread, view.total_weight)
     if found.dependent.any():
-        aliased = listed(design.names, ~subject.solution.kept[not design.intercept :])
+        aliased = listed(design.names, ~view.solution.kept[not design.intercept :])
         evidence = (
             f"Columns of {listed(design.terms, found.dependent)} are constant, empty or "
             "exactly dependent, so their VIF is undefined."
@@ -70,10 +70,10 @@ def collinearity(subject: Subject) -> Finding:
     is_main, vif = _main_effects(design), found.vif
     if is_main.sum() < 2:
         return Finding(True, ("There are no two main effects to be collinear.",), effect=1.0)
-    columns = single_columns(subject)
+    columns = single_columns(view)
     if not is_main.all():
-        of_main = is_main[term_numbers(design)[subject.spread.positions]]
-        vif = generalised_vif(design, subject.spread.part(np.flatnonzero(of_main)), is_main)
+        of_main = is_main[term_numbers(design)[view.spread.positions]]
+        vif = generalised_vif(design, view.spread.part(np.flatnonzero(of_main)), is_main)
         columns = columns[of_main[columns]]
     factors = np.nan_to_num(vif ** (1 / found.df))
     worst = int(factors.argmax())
@@ -87,7 +87,7 @@ def collinearity(subject: Subject) -> Finding:
     if not is_main.all():
         lines.append(f"Not counted, as made from other terms: {listed(design.terms, ~is_main)}.")
     if len(columns) > 1:
-        lines += _pairwise(subject, columns)
+        lines += _pairwise(view, columns)
     if not design.intercept:
         lines.append("With no intercept these are taken about zero, not about the means.")
     remedy = (
@@ -97,11 +97,11 @@ def collinearity(subject: Subject) -> Finding:
     return verdict(high.any(), lines, remedy, math.nan, factors[worst])
 
 
-def _pairwise(subject: Subject, columns: Integers) -> list[str]:
-    spread = subject.spread
+def _pairwise(view: FitView, columns: Integers) -> list[str]:
+    spread = view.spread
     below = np.tril(spread.correlations(columns), -1)
     pair = np.unravel_index(abs(below).argmax(), below.shape) if below.any() else (1, 0)
-    second, first = (term_at(subject, spread.positions[columns[j]]) for j in pair)
+    second, first = (term_at(view, spread.positions[columns[j]]) for j in pair)
     n_strong = int(np.count_nonzero(abs(below) > _STRONG_CORRELATION))
     return [
         f"{counted(n_strong, 'pair')} with |r| > 0.7; the strongest is {first} and {second} "

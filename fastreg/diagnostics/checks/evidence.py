@@ -9,9 +9,9 @@ import numpy as np
 
 from fastreg.data.parts import Floats, Integers
 from fastreg.diagnostics.checks.finding import ALPHA
-from fastreg.diagnostics.fit_view import Block, Subject
+from fastreg.diagnostics.fit_view import Block, FitView
 from fastreg.diagnostics.influence import Deletion
-from fastreg.diagnostics.score_tests import Scores
+from fastreg.diagnostics.score_tests import ScoreTests
 from fastreg.diagnostics.serial import LAGS
 from fastreg.diagnostics.survey import Survey, Surveyed
 from fastreg.passes.driver import add_each
@@ -51,20 +51,20 @@ class _Taken(NamedTuple):
 
 
 class Evidence:
-    def __init__(self, subject: Subject, order: Integers | None, whole: Subject) -> None:
+    def __init__(self, view: FitView, order: Integers | None, whole: FitView) -> None:
         """`whole` is the subject itself, or that of the stream which it was collected from."""
         from scipy.special import chdtri, stdtrit
 
-        self.subject, self.order, self.whole = subject, order, whole
-        generalised, n = subject.generalised, subject.n_judged
+        self.view, self.order, self.whole = view, order, whole
+        generalised, n = view.generalised, view.n_judged
         is_known = generalised is not None and generalised.family.fixed_dispersion
-        self.outlier_df = np.inf if is_known else subject.df_resid - 1
+        self.outlier_df = np.inf if is_known else view.df_resid - 1
         self.outlier_limit = -float(stdtrit(self.outlier_df, ALPHA / (2 * n)))
         # A squared distance is (n - 1) / n times (leverage * total weight / weight - 1).
-        distance = chdtri(subject.rank - 1, DISTANT) * n / (n - 1)
-        self._distant_leverage = (distance + 1) / subject.total_weight
-        self.scores, self._survey = Scores(subject), Survey(subject, _SAMPLE_SIZE)
-        taken = subject.gather(self._take, _Taken.then)
+        distance = chdtri(view.rank - 1, DISTANT) * n / (n - 1)
+        self._distant_leverage = (distance + 1) / view.total_weight
+        self.scores, self._survey = ScoreTests(view), Survey(view, _SAMPLE_SIZE)
+        taken = view.gather(self._take, _Taken.then)
         self.scores.add(taken.sums)
         self.sample, self.extremes = taken.rows.sample(), taken.rows.extremes()
         self.counts = Counts(*taken.counts)
@@ -72,7 +72,7 @@ class Evidence:
     def _take(self, block: Block) -> _Taken:
         sums, deletion = (
             self.scores.take(block),
-            Deletion(self.subject, single := block.for_one_of_each()),
+            Deletion(self.view, single := block.for_one_of_each()),
         )
         size = abs(deletion.rstudent)
         outlying = single.deviance[size > self.outlier_limit]
@@ -87,7 +87,7 @@ class Evidence:
             np.count_nonzero(size > FAR),
             len(outlying),
             (outlying**2).sum(),
-            np.count_nonzero(deletion.cooks_distance > 4 / self.subject.n_judged),
+            np.count_nonzero(deletion.cooks_distance > 4 / self.view.n_judged),
             np.count_nonzero(block.leverage > self._distant_leverage * block.weight),
             np.count_nonzero(deletion.leverage == 1),
             events,
@@ -101,4 +101,4 @@ class Evidence:
     def name_worst(self, values: Floats) -> str:
         """List the extreme rows with the largest of these values, whatever their sign."""
         places, rows = self.extremes.worst(abs(values)), self.extremes.row
-        return ", ".join(f"{self.subject.label(rows[i])} ({values[i]:.3g})" for i in places)
+        return ", ".join(f"{self.view.label(rows[i])} ({values[i]:.3g})" for i in places)

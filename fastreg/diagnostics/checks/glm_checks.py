@@ -34,21 +34,21 @@ def separation(generalised: Generalised) -> Finding:
 def dispersion(evidence: Evidence) -> Finding:
     from scipy.special import chdtrc
 
-    subject, sample, generalised = evidence.subject, evidence.sample, evidence.subject.generalised
+    view, sample, generalised = evidence.view, evidence.sample, evidence.view.generalised
     assert generalised is not None
     if not (family := generalised.family).fixed_dispersion:
-        line = f"It is estimated as {figure(subject.dispersion)}, and the errors allow for that."
-        return Finding(True, (line,), effect=subject.dispersion)
+        line = f"It is estimated as {figure(view.dispersion)}, and the errors allow for that."
+        return Finding(True, (line,), effect=view.dispersion)
     has_one_trial = np.isin(sample.response, (0, 1)).all() and (sample.prior <= 1).all()
     if generalised.is_binary or (family.is_classifier and has_one_trial):
         return Finding(None, ("A binary response cannot show overdispersion.",))
-    ratio = evidence.scores.residual_powers[2] / subject.df_resid
+    ratio = evidence.scores.residual_powers[2] / view.df_resid
     # Small expected counts make the statistic vary more than chi-squared does.
     # The excess kurtosis is (V'² + V V'') / (w V), and these differences are exact for a quadratic.
     below, at, above = (family.variance(sample.mean * share) for share in (0.5, 1.0, 1.5))
     slope, bend = (above - below) / sample.mean, 4 * (above - 2 * at + below) / sample.mean**2
     kurtosis = max(((slope**2 / at + bend) / sample.prior).mean(), 0.0)
-    df = subject.df_resid / (1 + kurtosis / 2)
+    df = view.df_resid / (1 + kurtosis / 2)
     pvalue = float(chdtrc(df, ratio * df))
     line = f"Pearson's chi-squared over its df is {figure(ratio)} (limit 1.25), {p_is(pvalue)}."
     quasi = f"family='quasi{family.name}', or " * (f"quasi{family.name}" in FAMILIES)
@@ -57,14 +57,14 @@ def dispersion(evidence: Evidence) -> Finding:
         f"Use {quasi}fit.robust()."
     )
     fails = pvalue < ALPHA and ratio > _LARGEST_DISPERSION
-    if fails and subject.robust:
+    if fails and view.robust:
         return Finding(True, (line, "The robust errors allow for this."), "", pvalue, ratio)
     return verdict(fails, [line], remedy, pvalue, ratio, _LARGEST_DISPERSION)
 
 
 def _group_sums(evidence: Evidence) -> Floats:
     """Return the observed and expected totals, variance and weight, by tenth of the predictor."""
-    subject, shares = evidence.subject, np.arange(1, _MOST_GROUPS) / _MOST_GROUPS
+    view, shares = evidence.view, np.arange(1, _MOST_GROUPS) / _MOST_GROUPS
     edges = np.unique(np.quantile(evidence.sample.predictor, shares, method="lower"))
 
     def use(block: Block) -> Floats:
@@ -76,13 +76,13 @@ def _group_sums(evidence: Evidence) -> Floats:
             [np.bincount(groups, (observed.prior * line)[used], len(edges) + 1) for line in lines]
         )
 
-    return subject.gather(use, np.add, leverage=False)
+    return view.gather(use, np.add, leverage=False)
 
 
 def calibration(evidence: Evidence) -> Finding:
     from scipy.special import chdtrc
 
-    subject, generalised = evidence.subject, evidence.subject.generalised
+    view, generalised = evidence.view, evidence.view.generalised
     assert generalised is not None
     family = generalised.family
     is_count = family.fixed_dispersion
@@ -97,13 +97,13 @@ def calibration(evidence: Evidence) -> Finding:
         return Finding(None, ("There are too few events or distinct predictions to group.",))
     observed, expected, variance, weight = np.transpose(groups)
     # Overdispersion is another check's business.
-    scale = subject.dispersion * max(evidence.scores.residual_powers[2] / subject.df_resid, 1.0)
+    scale = view.dispersion * max(evidence.scores.residual_powers[2] / view.df_resid, 1.0)
     squares = (observed - expected) ** 2 / (variance * scale)
     df, worst = len(groups) - 2, int(squares.argmax())
     pvalue = float(chdtrc(df, squares.sum()))
     size = np.minimum(expected, weight - expected) if family.is_classifier else expected
     if family.is_signed:
-        size = weight * math.sqrt(subject.dispersion * subject.nobs / weight.sum())
+        size = weight * math.sqrt(view.dispersion * view.nobs / weight.sum())
     effect = abs(observed - expected).sum() / size.sum()
     lines = [
         f"Hosmer-Lemeshow {figure(squares.sum())} on {df} df, {p_is(pvalue)}.",

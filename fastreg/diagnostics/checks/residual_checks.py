@@ -11,7 +11,7 @@ from fastreg.data.design import Design
 from fastreg.diagnostics.checks.design_checks import single_columns, term_at
 from fastreg.diagnostics.checks.evidence import Evidence
 from fastreg.diagnostics.checks.finding import ALPHA, Finding, figure, p_is, verdict
-from fastreg.diagnostics.fit_view import Subject
+from fastreg.diagnostics.fit_view import FitView
 from fastreg.diagnostics.normality import ROYSTON_UP_TO, has_shape, moment_test, shapiro_wilk
 from fastreg.diagnostics.score_tests import ORDER, TREND, Gain
 from fastreg.diagnostics.serial import (
@@ -34,12 +34,12 @@ _MANY_ROWS, _MANY_PER_COLUMN = 20_000, 200
 _MOST_HELD = 2**24  # values of a stream that may be brought into memory
 
 
-def needs_every_row(subject: Subject) -> bool:
+def needs_every_row(view: FitView) -> bool:
     """Say whether the rows are so few that the large-sample tests will not do."""
-    rows = subject.rows
+    rows = view.rows
     if rows.stream is not None and rows.n_rows * (rows.n_dense + rows.entries_per_row) > _MOST_HELD:
         return False
-    return subject.nobs <= max(_MANY_ROWS, _MANY_PER_COLUMN * subject.rank)
+    return view.nobs <= max(_MANY_ROWS, _MANY_PER_COLUMN * view.rank)
 
 
 def _strongest(gains: list[Gain], least_excess: float) -> tuple[Gain | None, float, float]:
@@ -66,53 +66,53 @@ def _written(design: Design, label: str) -> str:
 
 def _log_advice(evidence: Evidence) -> str:
     """Suggest a logarithm where there is one: rounding must not pass for a positive value."""
-    subject = evidence.subject
-    response = subject.design.response
+    view = evidence.view
+    response = view.design.response
     is_positive = evidence.extremes.response.min() > 1e-9 * abs(evidence.extremes.residual).max()
-    if subject.generalised is not None or not is_positive or re.match("log(?![a-z])", response):
+    if view.generalised is not None or not is_positive or re.match("log(?![a-z])", response):
         return ""
-    return f"log({_written(subject.design, response)})"
+    return f"log({_written(view.design, response)})"
 
 
 def linearity(evidence: Evidence) -> Finding:
-    subject, scores = evidence.subject, evidence.scores
+    view, scores = evidence.view, evidence.scores
     reset, lines = scores.reset(), []
     gains = [reset] if reset.test.df else []
     if gains:
-        name = "RESET" if subject.generalised is None else "Powers of the linear predictor:"
+        name = "RESET" if view.generalised is None else "Powers of the linear predictor:"
         lines.append(f"{name} F = {figure(reset.test.statistic)}, {p_is(reset.test.pvalue)}.")
     square, term = None, ""
-    found = scores.curvature(subject.spread.positions[single_columns(subject)])
+    found = scores.curvature(view.spread.positions[single_columns(view)])
     if found and found[1].test.df:
-        square, term = found[1], term_at(subject, found[0])
+        square, term = found[1], term_at(view, found[0])
         gains.append(square)
         lines.append(f"The most curved column is {term}, adjusted {p_is(square.test.pvalue)}.")
     if not gains:
-        return Finding(True if subject.df_resid > 2 else None, (reset.test.note,))
-    total, explained = scores.residual_powers[2], subject.explained / subject.dispersion
+        return Finding(True if view.df_resid > 2 else None, (reset.test.note,))
+    total, explained = scores.residual_powers[2], view.explained / view.dispersion
     # Against a weak signal, even a small share of the noise distorts the picture.
     base, of = (explained, "explained") if 0 < explained < total else (total, "residual")
     failed, pvalue, excess = _strongest(gains, _LARGEST_MISSED_SHARE * base)
     lines.append(f"A curve would add {excess / base:.1%} of the {of} variation (limit 1%).")
     remedy = "Add interactions or squared terms."
     if square and failed and square.test.pvalue < ALPHA and square.excess > failed.excess / 2:
-        if written := _written(subject.design, term):
+        if written := _written(view.design, term):
             remedy = f"Add a squared term, I({written}^2), or transform {term}."
-    elif subject.generalised is not None:
-        remedy = f"Try another link than {subject.generalised.family.link}, or add interactions."
+    elif view.generalised is not None:
+        remedy = f"Try another link than {view.generalised.family.link}, or add interactions."
     if (logged := _log_advice(evidence)) and scores.variance_grows:
         remedy += f" Modelling {logged} may also straighten it."
     return verdict(failed is not None, lines, remedy, pvalue, excess / base, _LARGEST_MISSED_SHARE)
 
 
 def normality(evidence: Evidence) -> Finding:
-    subject, powers = evidence.subject, evidence.scores.residual_powers
-    if subject.df_resid < 3 or not has_shape(powers):
+    view, powers = evidence.view, evidence.scores.residual_powers
+    if view.df_resid < 3 or not has_shape(powers):
         return Finding(None, ("There are too few distinct residuals to judge.",))
     test, skewness, kurtosis = moment_test(powers)
     name = f"Jarque-Bera {figure(test.statistic)}"
-    if subject.nobs <= ROYSTON_UP_TO and subject.rows.stream is None:
-        test = shapiro_wilk(present(subject.residuals()))
+    if view.nobs <= ROYSTON_UP_TO and view.rows.stream is None:
+        test = shapiro_wilk(present(view.residuals()))
         name = f"Shapiro-Wilk W = {test.statistic:.3f}"
     lines = [
         f"{name}, {p_is(test.pvalue)}.",
@@ -123,7 +123,7 @@ def normality(evidence: Evidence) -> Finding:
     if skewness > _LARGEST_SKEWNESS:
         logged = _log_advice(evidence)
         remedy = f"Model {logged}." if logged else "Transform the response to shorten its tail."
-    if subject.df_resid >= 200:
+    if view.df_resid >= 200:
         remedy += " With this many rows the coefficients' tests hold; prediction intervals do not."
     return verdict(test.pvalue < ALPHA and effect > 1, lines, remedy, test.pvalue, effect, 1)
 
@@ -146,14 +146,14 @@ def _clusters_allow(evidence: Evidence) -> tuple[bool, str]:
 
 
 def independence(evidence: Evidence) -> Finding:
-    subject, order = evidence.subject, evidence.order
-    if subject.df_resid < 2:
+    view, order = evidence.view, evidence.order
+    if view.df_resid < 2:
         return Finding(None, ("The test needs two residual degrees of freedom.",))
-    if is_large := order is None and not needs_every_row(subject):
+    if is_large := order is None and not needs_every_row(view):
         statistic = evidence.counts.steps / evidence.scores.residual_powers[2]
-        serial = from_normal(statistic, 2.0, 4 / subject.nobs, "large-sample")
+        serial = from_normal(statistic, 2.0, 4 / view.nobs, "large-sample")
     else:
-        serial = serial_correlation(subject, subject.ordered(None) if order is None else order)
+        serial = serial_correlation(view, view.ordered(None) if order is None else order)
     pvalue = min(2 * serial.lower, 2 * serial.upper, 1.0)
     lines = [
         f"Durbin-Watson {serial.statistic:.2f} (limits 1.5 to 2.5) in "
@@ -163,8 +163,8 @@ def independence(evidence: Evidence) -> Finding:
     fails = pvalue < ALPHA and abs(effect) > _LARGEST_CORRELATION
     # A lagged response hides correlation from Durbin and Watson, but leaves a trace of it.
     trace = np.hypot.reduce(evidence.counts.lagged) / evidence.scores.residual_powers[2]
-    if subject.df_resid > 2 * LAGS and (not is_large or trace > _LARGEST_CORRELATION / 10):
-        r2, lags_pvalue = breusch_godfrey(subject, order)
+    if view.df_resid > 2 * LAGS and (not is_large or trace > _LARGEST_CORRELATION / 10):
+        r2, lags_pvalue = breusch_godfrey(view, order)
         correlation = math.sqrt(max(r2, 0.0))
         lines.append(
             f"Breusch-Godfrey: {LAGS} lags have a correlation of {correlation:.2f} with the "
@@ -172,7 +172,7 @@ def independence(evidence: Evidence) -> Finding:
         )
         if not fails and lags_pvalue < ALPHA / 2 and correlation > _LARGEST_CORRELATION:
             fails, pvalue, effect = True, lags_pvalue, correlation
-    if fails and "cluster" in subject.robust:
+    if fails and "cluster" in view.robust:
         is_allowed, line = _clusters_allow(evidence)
         lines.append(line)
         if is_allowed:
@@ -185,9 +185,9 @@ def independence(evidence: Evidence) -> Finding:
 
 
 def equal_variance(evidence: Evidence) -> Finding:
-    subject, scores = evidence.subject, evidence.scores
+    view, scores = evidence.view, evidence.scores
     overall = scores.breusch_pagan()
-    columns = subject.spread.positions[single_columns(subject)]
+    columns = view.spread.positions[single_columns(view)]
     position, along = scores.variance_along(np.r_[TREND, ORDER, columns])
     gains = [gain for gain in (overall, along) if gain.test.df]
     if not gains:
@@ -201,11 +201,11 @@ def equal_variance(evidence: Evidence) -> Finding:
         lines.append(f"Breusch-Pagan {statistic} on {df} df, {p_is(overall.test.pvalue)}.")
     if along.test.df:
         names = {TREND: "the fitted values", ORDER: "row order"}
-        name = names.get(position) or term_at(subject, position)
+        name = names.get(position) or term_at(view, position)
         lines.append(f"It changes most with {name}, adjusted {p_is(along.test.pvalue)}.")
     lines.append(f"The variance differs among rows by {effect:.0%} of its mean (limit 20%).")
-    if failed and subject.robust:
-        lines.append(f"The robust errors ({subject.robust}) allow for this.")
+    if failed and view.robust:
+        lines.append(f"The robust errors ({view.robust}) allow for this.")
         return Finding(True, tuple(lines), "", pvalue, effect)
     logged = _log_advice(evidence) if scores.variance_grows else ""
     remedy = f"Use robust errors, fit.robust(), or {f'model {logged}' if logged else 'weights'}."

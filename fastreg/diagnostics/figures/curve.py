@@ -11,7 +11,7 @@ from fastreg.core.canvas import MODEL, literal, new_figure
 from fastreg.data.parts import Floats, Integers, Mask, Values, take
 from fastreg.data.storage import BOOLEAN, NUMBER
 from fastreg.diagnostics.figures.cloud import MOST_POINTS, draw_cloud, halo, limits
-from fastreg.diagnostics.fit_view import Subject, subject_of
+from fastreg.diagnostics.fit_view import FitView, fit_view
 from fastreg.diagnostics.survey import sample_rows
 from fastreg.formula.expressions import columns_in
 
@@ -25,7 +25,7 @@ class Line(NamedTuple):
     bands: Mapping[str, tuple[Floats, Floats]]  # by label, the narrowest first
 
 
-class Curve(NamedTuple):
+class FittedCurve(NamedTuple):
     x_name: str
     y_name: str
     x: Floats  # of the data, NaN on rows that the fit did not use
@@ -35,7 +35,7 @@ class Curve(NamedTuple):
     held: Mapping[str, str]  # the value at which each other variable is held
 
 
-def curve_figure(curve: Curve) -> Figure:
+def curve_figure(curve: FittedCurve) -> Figure:
     figure, (axes,) = new_figure(size=(7, 4.8))
     alone = len(curve.lines) == 1
     one_cloud = alone or len(curve.x) > MOST_POINTS
@@ -67,8 +67,8 @@ _SAMPLE_SIZE = 5000  # rows from which typical values are taken
 class _Variables:
     """The columns of the caller's data that a model reads."""
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject, self._frame, design = subject, subject.source.frame, subject.design
+    def __init__(self, view: FitView) -> None:
+        self._view, self._frame, design = view, view.source.frame, view.design
         self.names, factors, offsets = list(design.terms), set(), set()
         if formula := getattr(design, "formula", None):
             read = {v: columns_in(v.node) for v in (*formula.variables, *formula.offsets)}
@@ -82,10 +82,10 @@ class _Variables:
         self.numeric = [name for name in self.names if name not in factors | offsets]
 
     def numbers(self, name: str) -> Floats:
-        n_rows = self._subject.rows.n_rows
+        n_rows = self._view.rows.n_rows
         if self._frame is not None:
             return np.asarray(take(self._frame.numbers(name), 0, n_rows), float)
-        X, j = self._subject.source.numbers["X"], self.names.index(name)
+        X, j = self._view.source.numbers["X"], self.names.index(name)
         step = n_rows if isinstance(X, np.ndarray) else max(2**20 // len(self.names), 1)
         parts = (take(X, i, min(i + step, n_rows))[:, j].copy() for i in range(0, n_rows, step))
         return np.concatenate(list(parts), dtype=float)
@@ -94,7 +94,7 @@ class _Variables:
         """Return a number's median, or a factor's most common level."""
         kind = NUMBER if self._frame is None else self._frame.column(name).kind
         if name not in self._factors or kind == NUMBER:
-            X = self._subject.source.numbers.get("X")
+            X = self._view.source.numbers.get("X")
             is_array = self._frame is None and isinstance(X, np.ndarray)
             values = X[rows, self.names.index(name)] if is_array else self.numbers(name)[rows]  # type: ignore[index]
             return float(np.nanquantile(values.astype(float), 0.5, method="lower"))
@@ -118,9 +118,9 @@ def _median(values: Values, n_rows: int, rows: Integers) -> float:
     return float(np.median(take(values, 0, n_rows)[rows]))
 
 
-def fitted_curve(fit: Any, x: str | None, by: str | None, level: float) -> Curve:
-    subject = subject_of(fit, "plots.fitted", generalised=True)
-    variables, rows, n_rows = _Variables(subject), subject.rows, subject.rows.n_rows
+def fitted_curve(fit: Any, x: str | None, by: str | None, level: float) -> FittedCurve:
+    view = fit_view(fit, "plots.fitted", generalised=True)
+    variables, rows, n_rows = _Variables(view), view.rows, view.rows.n_rows
     if not variables.numeric:
         raise ValueError("The model has no numeric predictor; try plots.boxplot(y, by=group).")
     if x is None:
@@ -130,8 +130,8 @@ def fitted_curve(fit: Any, x: str | None, by: str | None, level: float) -> Curve
         raise ValueError(f"x must name a numeric predictor, such as {known}, not {x!r}.")
     if by == x:
         raise ValueError(f"x and by are both {x!r}; name two columns.")
-    used = subject.rows.used()
-    sampled = sample_rows(n_rows, subject.nobs, _SAMPLE_SIZE)
+    used = view.rows.used()
+    sampled = sample_rows(n_rows, view.nobs, _SAMPLE_SIZE)
     sampled = sampled[used[sampled]]
     across = np.where(used, variables.numbers(x), np.nan)
     grid = np.linspace(*limits(across), _GRID_POINTS)
@@ -142,7 +142,7 @@ def fitted_curve(fit: Any, x: str | None, by: str | None, level: float) -> Curve
         offset = _median(fit._training.data._vectors["offset"], n_rows, sampled)
         options["offset"], held["offset"] = np.full(len(grid), offset), offset
     kinds = ["confidence"]
-    if subject.generalised is None and rows.weights is None:
+    if view.generalised is None and rows.weights is None:
         kinds.append("prediction")
 
     def line(group: Mask | slice, new: dict[str, Any]) -> Line:
@@ -162,9 +162,9 @@ def fitted_curve(fit: Any, x: str | None, by: str | None, level: float) -> Curve
         }
         del held[by]
     assert rows.response is not None
-    return Curve(
+    return FittedCurve(
         x,
-        subject.design.response,
+        view.design.response,
         across,
         np.where(used, take(rows.response, 0, n_rows), np.nan).astype(float, copy=False),
         grid,

@@ -20,7 +20,7 @@ from fastreg.diagnostics.figures.cloud import (
     lowess,
     normal_scores,
 )
-from fastreg.diagnostics.fit_view import Block, Subject
+from fastreg.diagnostics.fit_view import Block, FitView
 from fastreg.diagnostics.influence import Deletion
 from fastreg.diagnostics.survey import Records, survey
 from fastreg.passes.driver import add_each, over_chunks
@@ -48,28 +48,28 @@ def _pairs_of(rows: Records, is_balanced: bool) -> _Pairs:
     return _pairs(rows.predictor, rows.residual, rows.standard, rows.leverage, is_balanced)
 
 
-def four_panels(subject: Subject) -> Figure:
+def four_panels(view: FitView) -> Figure:
     figure, panels = new_figure(2, 2, size=(10, 7.6))
-    _write_titles(subject, figure, panels)
-    if subject.degenerate:
+    _write_titles(view, figure, panels)
+    if view.degenerate:
         for axes in panels:
-            note = f"{subject.degenerate},\nso the residuals mean nothing."
+            note = f"{view.degenerate},\nso the residuals mean nothing."
             axes.text(0.5, 0.5, note, ha="center", va="center", transform=axes.transAxes)
         return figure
 
-    sample, extremes = survey(subject, _SAMPLE_SIZE)
+    sample, extremes = survey(view, _SAMPLE_SIZE)
     is_balanced = bool(np.ptp(extremes.leverage) <= 1e-9 * extremes.leverage.max())
     ordered = np.sort(sample.standard[~np.isnan(sample.standard)])
     ranked = ordered, np.arange(1.0, len(ordered) + 1), len(ordered)
-    if subject.nobs > MOST_POINTS:
-        ranked = _draw_densities(subject, extremes, panels, is_balanced)
+    if view.nobs > MOST_POINTS:
+        ranked = _draw_densities(view, extremes, panels, is_balanced)
     draw_qq(panels[1], *ranked, ordered)
     for axes, (x, y) in zip(panels, _pairs_of(sample, is_balanced), strict=True):
         if axes is not panels[1]:
             known = ~np.isnan(x + y)
-            if subject.nobs <= MOST_POINTS:
+            if view.nobs <= MOST_POINTS:
                 draw_points(axes, x[known], y[known])
-            curve = lowess(x[known], y[known], 3 if subject.generalised is None else 0)
+            curve = lowess(x[known], y[known], 3 if view.generalised is None else 0)
             axes.plot(*curve, color=MODEL, linewidth=1.5, path_effects=halo(3))
     for axes in panels[0], panels[3]:
         axes.axhline(0, color=GUIDE, linewidth=0.8, linestyle=":")
@@ -78,13 +78,13 @@ def four_panels(subject: Subject) -> Figure:
         label = f"{panels[0].get_xlabel()} (every leverage is {extremes.leverage[0]:.3g})"
         panels[3].set_xlabel(label)
     else:
-        _draw_contours(panels[3], subject, extremes)
-    _label_extremes(subject, extremes, _pairs_of(extremes, is_balanced), panels, ranked[2])
+        _draw_contours(panels[3], view, extremes)
+    _label_extremes(view, extremes, _pairs_of(extremes, is_balanced), panels, ranked[2])
     return figure
 
 
-def _write_titles(subject: Subject, figure: Figure, panels: list[Any]) -> None:
-    is_linear = subject.generalised is None
+def _write_titles(view: FitView, figure: Figure, panels: list[Any]) -> None:
+    is_linear = view.generalised is None
     fitted = "Fitted values" if is_linear else "Linear predictor"
     residuals = "residuals" if is_linear else "Pearson residuals"
     standard = f"Standardised {residuals}"
@@ -98,17 +98,17 @@ def _write_titles(subject: Subject, figure: Figure, panels: list[Any]) -> None:
         axes.set(xlabel=x, ylabel=y)
         axes.set_title(title, loc="left", fontsize="medium", fontweight="bold")
     panels[3].ticklabel_format(axis="x", scilimits=(-3, 3))
-    figure.suptitle(f"{literal(subject.design, 80)}   ({subject.nobs:,} rows)")
+    figure.suptitle(f"{literal(view.design, 80)}   ({view.nobs:,} rows)")
 
 
 def _draw_densities(
-    subject: Subject, extremes: Records, panels: list[Any], is_balanced: bool
+    view: FitView, extremes: Records, panels: list[Any], is_balanced: bool
 ) -> tuple[Floats, Floats, int]:
     """Draw three panels, and return the ranked values for the fourth."""
     ends = [(limits(x), limits(y)) for x, y in _pairs_of(extremes, is_balanced)]
 
     def use(block: Block) -> _Pairs:
-        deletion, predictor = Deletion(subject, block), block.predictor
+        deletion, predictor = Deletion(view, block), block.predictor
         standard = deletion.standard_pearson
         pairs = _pairs(predictor, block.residual, standard, deletion.leverage, is_balanced)
         return pairs if block.used is None else [(x[block.used], y[block.used]) for x, y in pairs]
@@ -125,10 +125,10 @@ def _draw_densities(
             for grid, pair in zip(grids, pairs, strict=True):
                 grid.add(*pair)
 
-        subject.on(rows).scan(use, merge)
+        view.on(rows).scan(use, merge)
         return grids
 
-    grids = over_chunks(subject.rows, count, add_each)
+    grids = over_chunks(view.rows, count, add_each)
     quantiles: Quantiles = grids[1]
     for grid, axes in zip(grids, panels, strict=True):
         if grid is not quantiles:
@@ -136,15 +136,15 @@ def _draw_densities(
     return quantiles.ranked()
 
 
-def _draw_contours(axes: Any, subject: Subject, extremes: Records) -> None:
+def _draw_contours(axes: Any, view: FitView, extremes: Records) -> None:
     """Draw Cook's distances of 0.5 and 1, and of 4/n, which is in sight at any size."""
     right = 1.08 * limits(np.r_[0.0, extremes.leverage[extremes.leverage < 1]])[1]
     bottom, top = axes.get_ylim()
     axes.set(xlim=(-0.02 * right, right), ylim=(bottom - 0.04 * (top - bottom), top))
     leverage = np.geomspace(right / 1e4, min(right, 1.0), 400)
-    levels = [(0.5, "0.5", "--"), (1.0, "1", "-."), (4 / subject.nobs, "4/n", ":")]
+    levels = [(0.5, "0.5", "--"), (1.0, "1", "-."), (4 / view.nobs, "4/n", ":")]
     for level, name, style in levels:
-        curve = np.sqrt(level * subject.rank * (1 - leverage) / leverage)
+        curve = np.sqrt(level * view.rank * (1 - leverage) / leverage)
         label = f"Cook's distance {name}" if curve[-1] < max(top, -bottom) else None
         for sign in 1, -1:
             axes.plot(leverage, sign * curve, style, color="#d98e04", linewidth=1.2, label=label)
@@ -152,16 +152,14 @@ def _draw_contours(axes: Any, subject: Subject, extremes: Records) -> None:
     if axes.get_legend_handles_labels()[0]:
         axes.legend(loc="lower left", fontsize="x-small", edgecolor="none", borderaxespad=0.2)
     if len(alone := extremes.row[extremes.leverage == 1]):
-        axes.set_xlabel(f"Leverage (not shown where it is 1, as in row {_name(subject, alone[0])})")
+        axes.set_xlabel(f"Leverage (not shown where it is 1, as in row {_name(view, alone[0])})")
 
 
-def _name(subject: Subject, row: float) -> str:
-    return literal(subject.label(int(row)), 20)
+def _name(view: FitView, row: float) -> str:
+    return literal(view.label(int(row)), 20)
 
 
-def _label_extremes(
-    subject: Subject, rows: Records, pairs: _Pairs, panels: list[Any], n: int
-) -> None:
+def _label_extremes(view: FitView, rows: Records, pairs: _Pairs, panels: list[Any], n: int) -> None:
     standard = rows.standard
     # Every row beyond one of the worst few is among the worst itself, so their ranks are known.
     order = np.argsort(np.argsort(standard))
@@ -180,7 +178,7 @@ def _label_extremes(
                     up = min(up, other_up - 0.04)
             placed.append((across, up))
             axes.annotate(
-                _name(subject, rows.row[i]),
+                _name(view, rows.row[i]),
                 (x[i], y[i]),
                 (across + (0.012 if across < 0.5 else -0.012), up),
                 textcoords="axes fraction",

@@ -19,7 +19,7 @@ from fastreg.kernels.ols.orthogonalise import (
     ALIASED,
     LARGEST_SUM_SQ,
     SMALLEST_SUM_SQ,
-    Factor,
+    Cholesky,
     orthogonalise,
 )
 from fastreg.kernels.rows import chunk as layout
@@ -28,7 +28,7 @@ from fastreg.kernels.rows.pack import choose_shift
 
 # `results` has a line for each of these, then three squares: information, `lower` and `basis`.
 # STDERR is for a dispersion of 1, and POINT is one STEP short of the answer.
-COEF, STDERR, SHIFT, POINT, STEP, LOSS, SCALARS, _REACH, _SUM_SQ, _TOLERANCE, SQUARES = range(11)
+COEF, STDERR, SHIFT, POINT, STEP, GROWTH, SCALARS, _REACH, _SUM_SQ, _TOLERANCE, SQUARES = range(11)
 N_ITER = 3  # in the SCALARS line, after a pass's totals
 
 # Places in `rules`, which describes the family.
@@ -36,7 +36,7 @@ DISTRIBUTION, BINARY, LINK, PARAMETER, LOWEST, HIGHEST = range(6)
 
 LAST_STEP = 1e-9
 _LONGEST_STEP = 10.0
-_LARGEST_LOSS = 1e5
+_LARGEST_GROWTH = 1e5
 _MOST_STEPS = 24
 
 
@@ -55,7 +55,7 @@ def _read_response(y: ReadVector, weights: ReadVector, rules: ReadVector) -> Ker
 
 
 @inner
-def _find_step(gram: Matrix, factor: Factor, size: int, results: Matrix) -> float:
+def _find_step(gram: Matrix, factor: Cholesky, size: int, results: Matrix) -> float:
     """Factor the information, and return the size of the step, or NaN if it needs more care."""
     sum_sq, noise, step, shift = (
         results[_SUM_SQ],
@@ -72,7 +72,9 @@ def _find_step(gram: Matrix, factor: Factor, size: int, results: Matrix) -> floa
     longest = 0.0
     for j in range(size - 1):
         step[j] = -factor.basis[size - 1, j]
-        is_sound = 0.0 < factor.loss[j] <= _LARGEST_LOSS or (j == 0 and factor.loss[0] == ALIASED)
+        is_sound = 0.0 < factor.growth[j] <= _LARGEST_GROWTH or (
+            j == 0 and factor.growth[0] == ALIASED
+        )
         if not (is_sound and SMALLEST_SUM_SQ < sum_sq[j] < LARGEST_SUM_SQ and step[j] == step[j]):
             return math.nan
         longest = max(longest, abs(step[j]) * (results[_REACH, j] if j else 1.0))
@@ -80,7 +82,7 @@ def _find_step(gram: Matrix, factor: Factor, size: int, results: Matrix) -> floa
 
 
 @inner
-def _report(factor: Factor, size: int, results: Matrix) -> None:
+def _report(factor: Cholesky, size: int, results: Matrix) -> None:
     """Fill in the unshifted coefficients and their standard errors."""
     coef, stderr, shift = results[COEF], results[STDERR], results[SHIFT]
     for j in range(size - 1):
@@ -128,7 +130,7 @@ def solve_small_glm(
     squares = results[SQUARES:]
     gram, factor = (
         squares[:width],
-        Factor(squares[width : 2 * width], squares[2 * width :], results[LOSS]),
+        Cholesky(squares[width : 2 * width], squares[2 * width :], results[GROWTH]),
     )
     shift, point, totals = results[SHIFT], results[POINT], results[SCALARS]
     if intercept:
@@ -137,7 +139,7 @@ def solve_small_glm(
 
     for n_iter in range(_MOST_STEPS):
         for j in range(size):
-            factor.loss[j] = 0.0 if j or intercept else ALIASED
+            factor.growth[j] = 0.0 if j or intercept else ALIASED
             for k in range(width):
                 gram[j, k] = 0.0
         totals[DEVIANCE], wanted = 0.0, INFORMATION if n_iter else START

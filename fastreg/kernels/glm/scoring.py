@@ -26,7 +26,7 @@ from fastreg.kernels.rows.chunk import (
 from fastreg.kernels.rows.gram import add_dense, add_sparse, emit_tile
 from fastreg.kernels.rows.pack import emit_prefetch_share, pack
 from fastreg.kernels.rows.project import combine, combine_sparse
-from fastreg.kernels.simd import LANES, Code, Value, Variable, vectorised
+from fastreg.kernels.simd import LANES, Code, Register, Value, vectorised
 
 # What a pass adds up: the score alone; the information too; or that at means taken from y.
 SCORE, INFORMATION, START = range(3)
@@ -69,7 +69,7 @@ def _predict(code: Code, scratch: Any, count: Value, coef: Any, last: Value, fet
     with code.loop(0, count, step) as row:
         with code.when(fetch):
             emit_prefetch_share(code, scratch.ahead, row / step, code.value(2 * BLOCK_ROWS // step))
-        sums = [Variable(code.splat(0.0)) for _ in range(_VECTORS)]
+        sums = [Register(code.splat(0.0)) for _ in range(_VECTORS)]
         with code.loop(0, last) as slot:
             for v, total in enumerate(sums):
                 values = block.load((slot, row + v * LANES))
@@ -120,7 +120,7 @@ def _invert_link(
     code: Code, block: Any, count: Value, link: Value, starting: Value, totals: Any
 ) -> None:
     """Fill MEAN, REST and SLOPE, and leave in LINEAR how far the start is from the predictor."""
-    xp, probe = Primitives(code), Variable(code.splat(0.0))
+    xp, probe = Primitives(code), Register(code.splat(0.0))
     source = block.shape[0] - code.select(starting, _MEAN, _LINEAR)
     for case in code.cases(link, len(LINKS)):
         with code.loop(0, count, LANES) as row:
@@ -159,7 +159,7 @@ def _add_dense_score(code: Code, scratch: Any, count: Value, last: Value, score:
     block, n_tiles = scratch.block, (last + (TILE - 1)) / TILE
     with code.loop(0, last, TILE) as first:
         emit_prefetch_share(code, scratch.ahead, n_tiles + first / TILE, 2 * n_tiles)
-        sums = [Variable(code.splat(0.0)) for _ in range(TILE)]
+        sums = [Register(code.splat(0.0)) for _ in range(TILE)]
         with code.loop(0, count, LANES) as row:
             scores = _Lines(block, row)[_SCORES]
             for j, total in enumerate(sums):
@@ -185,7 +185,7 @@ def add_sparse_score(
 def _weigh_rows(code: Code, block: Any, count: Value, model: Any, last: Value, totals: Any) -> None:
     """Put the root of the working weight in slot 0, and the weighted working residual in `last`."""
     xp = Primitives(code)
-    deviance, prior_weight = Variable(code.splat(0.0)), Variable(code.splat(0.0))
+    deviance, prior_weight = Register(code.splat(0.0)), Register(code.splat(0.0))
     for case in code.cases(model.distribution, len(DISTRIBUTIONS)):
         with code.loop(0, count, LANES) as row:
             lines, y = _Lines(block, row), block.load((last, row))
@@ -210,7 +210,7 @@ def _weigh_slots(code: Code, block: Any, count: Value, last: Value, reach: Any) 
         slots = [
             code.select(first + j < last, first + j, block.shape[0] - _REST) for j in range(TILE)
         ]
-        largest = [Variable(code.splat(0.0)) for _ in slots]
+        largest = [Register(code.splat(0.0)) for _ in slots]
         with code.loop(0, count, LANES) as row:
             root = block.load((0, row))
             columns = [block.load((slot, row)) for slot in slots]
@@ -297,7 +297,7 @@ def _respond(code: Code, block: Any, count: Value, model: Any, last: Value, devi
             continue
         family, link = DISTRIBUTIONS[case], LINKS[canonical]
         with code.loop(0, TILE) as line:
-            total = Variable(code.splat(0.0))
+            total = Register(code.splat(0.0))
             with code.loop(0, count, LANES) as row:
                 y, weight = block.load((last, row)), block.load((n_lines - WEIGHT, row))
                 mean, rest, _ = link.inverse(xp, block.load((n_lines - SPARE + line, row)))

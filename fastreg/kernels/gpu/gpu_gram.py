@@ -25,7 +25,7 @@ from fastreg.kernels.gpu.stage import (
     SQUARE,
     WIDEST,
     DeviceChunk,
-    Layout,
+    TileLayout,
     checked_weight,
     hash_of_vectors,
     read_vectors,
@@ -52,7 +52,7 @@ def _as_given(eta: float, y: float, weight: float, settings: Any) -> tuple[float
 
 
 @functools.cache
-def products_kernel(layout: Layout, family: tuple[int, int] | None = None) -> Launchable:
+def products_kernel(layout: TileLayout, family: tuple[int, int] | None = None) -> Launchable:
     """Return the kernel for this layout. It takes `one_in` so many tiles of rows.
 
     For least squares, COUNT is of the positive weights and TOTAL sums their logarithms.
@@ -211,7 +211,7 @@ def padded_panel(panel: int) -> int:
 
 
 @functools.cache
-def crossed_kernel(layout: Layout) -> Launchable:
+def crossed_kernel(layout: TileLayout) -> Launchable:
     """Return the kernel for a layout whose columns are two panels of one width.
 
     `columns` and `shifts` are those of each pair of panels, end to end. Blocks take the pairs in

@@ -23,7 +23,7 @@ from fastreg.kernels.gpu.primitives import (
 from fastreg.kernels.gpu.stage import (
     SQUARE,
     DeviceChunk,
-    Layout,
+    TileLayout,
     hash_of_vectors,
     read_vectors,
     stager,
@@ -33,7 +33,7 @@ GROUP = 16  # directions that a warp takes at once
 
 
 @functools.cache
-def project_kernel(layout: Layout) -> Launchable:
+def project_kernel(layout: TileLayout) -> Launchable:
     """Return the kernel for this layout.
 
     `directions` is flat: by group, run of four columns, half of the group, column and direction.

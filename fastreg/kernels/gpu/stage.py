@@ -38,7 +38,7 @@ class DeviceChunk(NamedTuple):
     first_column: int  # among all, if these are a panel
 
 
-class Layout(NamedTuple):
+class TileLayout(NamedTuple):
     """What a kernel is compiled for, and the shape of its tile of rows in shared memory."""
 
     n_columns: int  # of X
@@ -135,7 +135,7 @@ class Stager(NamedTuple):
 
 
 @functools.cache
-def stager(layout: Layout, in_registers: bool = False) -> Stager:
+def stager(layout: TileLayout, in_registers: bool = False) -> Stager:
     n_columns, row_major, plain = layout.n_columns, layout.row_major, layout.plain
     n_rows, (row_step, column_step) = layout.n_rows, layout.steps
     # Threads lie along the axis on which X is contiguous, and sweep down the other.

@@ -24,7 +24,7 @@ from fastreg.kernels.ols.ols_batched import ORIGIN, PENDING, Arithmetic, Problem
 from fastreg.kernels.rows.chunk import BLOCK_ROWS, SPARE, WEIGHT, Chunk, Scratch
 from fastreg.kernels.rows.gram import tally_weights
 from fastreg.kernels.rows.pack import pack
-from fastreg.kernels.simd import LANES, Code, Value, Variable, vectorised
+from fastreg.kernels.simd import LANES, Code, Register, Value, vectorised
 
 
 @kernel
@@ -75,7 +75,7 @@ def fill_table(
 @vectorised()
 def _widen_to_block(code: Code, block: Any, count: Value, low: Any, high: Any) -> None:
     with code.loop(1, low.shape[0]) as slot:
-        least, most = Variable(code.splat(low[slot])), Variable(code.splat(high[slot]))
+        least, most = Register(code.splat(low[slot])), Register(code.splat(high[slot]))
         with code.loop(0, count, LANES) as row:
             value, is_used = (
                 block.load((slot, row)),
@@ -112,7 +112,7 @@ def _add_block(code: Code, problems: Any, block: Any, count: Value) -> None:
             for part, value in enumerate(emit_two_product(code, block.load((j, row)), weight)):
                 block.store((spare + part, row), value)
         with code.loop(0, j + 1) as k:
-            high, low = Variable(on.zero), Variable(on.zero)
+            high, low = Register(on.zero), Register(on.zero)
             with code.loop(0, count, LANES) as row:
                 weighted = block.load((spare, row)), block.load((spare + 1, row))
                 values = (block.load((k, row)),)

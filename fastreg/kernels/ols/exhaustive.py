@@ -21,7 +21,7 @@ _MOST_SORTED = 128  # columns; more would hold up a forecast, and Ctrl-C
 _SORT_FROM = 11  # sizes still open under a node, from which sorting its columns pays
 
 
-class Tree(NamedTuple):
+class BranchStack(NamedTuple):
     """A search that can pause. Level k has chosen k columns after the forced ones."""
 
     triangles: Matrices  # the response is the last column; 0 is the root, and level k owns k + 1
@@ -50,7 +50,7 @@ def _absorb(source: Matrix, carry: Vector, first: int, out: Matrix) -> None:
 
 
 @inner
-def _leave_out_first(tree: Tree, level: int) -> None:
+def _leave_out_first(tree: BranchStack, level: int) -> None:
     source, first, n_free = tree.source[level], tree.first[level], tree.names.shape[1]
     triangle, carry = tree.triangles[source], tree.work[n_free]
     for column in range(first + 1, n_free + 1):
@@ -63,7 +63,7 @@ def _leave_out_first(tree: Tree, level: int) -> None:
 
 
 @inner
-def _sort(tree: Tree, level: int) -> None:
+def _sort(tree: BranchStack, level: int) -> None:
     """Put first the free columns that would be missed most, which makes the bounds tight."""
     source, first, n_free = tree.source[level], tree.first[level], tree.names.shape[1]
     triangle, out, work, order = (
@@ -104,7 +104,7 @@ def _sort(tree: Tree, level: int) -> None:
 
 
 @inner
-def _offer(tree: Tree, search: Search, rank: int, rss: float, sizes: Sizes) -> None:
+def _offer(tree: BranchStack, search: Search, rank: int, rss: float, sizes: Sizes) -> None:
     """Keep the first `rank` chosen columns if they are the best so far, and independent."""
     if len(search.noise) and rss < sizes.rss[rank] * (1 - TIE):
         rebuild(search, tree.chosen[:rank])
@@ -116,7 +116,7 @@ def _offer(tree: Tree, search: Search, rank: int, rss: float, sizes: Sizes) -> N
 
 
 @inner
-def _try_each_last(tree: Tree, search: Search, level: int, sizes: Sizes) -> None:
+def _try_each_last(tree: BranchStack, search: Search, level: int, sizes: Sizes) -> None:
     source, first, n_free = tree.source[level], tree.first[level], tree.names.shape[1]
     triangle, rank = tree.triangles[source], tree.n_forced + level + 1
     overlaps, lengths_sq, response = (
@@ -146,7 +146,7 @@ def _try_each_last(tree: Tree, search: Search, level: int, sizes: Sizes) -> None
 
 
 @inner
-def _least_costs(tree: Tree, level: int) -> None:
+def _least_costs(tree: BranchStack, level: int) -> None:
     """Write, in falling order, the least that leaving out each free column could cost."""
     source, first, n_free = tree.source[level], tree.first[level], tree.names.shape[1]
     triangle, coef, costs = tree.triangles[source], tree.work[n_free + 1], tree.work[n_free + 2]
@@ -161,7 +161,7 @@ def _least_costs(tree: Tree, level: int) -> None:
 
 
 @inner
-def _open_sizes(tree: Tree, level: int, sizes: Sizes) -> int:
+def _open_sizes(tree: BranchStack, level: int, sizes: Sizes) -> int:
     """Return the most columns that could join this node and still set a record."""
     rank, first, n_free = tree.n_forced + level, tree.first[level], tree.names.shape[1]
     count, bound = min(n_free - first, len(sizes.rss) - 1 - rank), tree.bound[level]
@@ -180,14 +180,14 @@ def _open_sizes(tree: Tree, level: int, sizes: Sizes) -> int:
 
 
 @inner
-def _node_time(tree: Tree, level: int) -> float:
+def _node_time(tree: BranchStack, level: int) -> float:
     """Rough nanoseconds for a visit."""
     n_free = tree.names.shape[1] - tree.first[level]
     return 30 + n_free * (25 + n_free / 4)
 
 
 @inner
-def _arrange(tree: Tree, level: int, n_open: int) -> float:
+def _arrange(tree: BranchStack, level: int, n_open: int) -> float:
     """Sort the node's columns if that pays, and return the time taken."""
     n_free = tree.names.shape[1] - tree.first[level]
     if n_open < _SORT_FROM or n_free > _MOST_SORTED or not len(tree.prices):
@@ -197,7 +197,7 @@ def _arrange(tree: Tree, level: int, n_open: int) -> float:
 
 
 @inner
-def _take_first(tree: Tree, search: Search, level: int, sizes: Sizes) -> bool:
+def _take_first(tree: BranchStack, search: Search, level: int, sizes: Sizes) -> bool:
     """Make the node one level down, unless the first free column adds nothing."""
     source, first = tree.source[level], tree.first[level]
     column = tree.names[source, first]
@@ -212,7 +212,7 @@ def _take_first(tree: Tree, search: Search, level: int, sizes: Sizes) -> bool:
 
 
 @kernel
-def explore(tree: Tree, search: Search, sizes: Sizes, budget: float) -> float:
+def explore(tree: BranchStack, search: Search, sizes: Sizes, budget: float) -> float:
     """Search on for about `budget` nanoseconds, and return those spent."""
     level, spent = tree.level[0], 0.0
     while level >= 0 and spent < budget:
@@ -232,7 +232,7 @@ def explore(tree: Tree, search: Search, sizes: Sizes, budget: float) -> float:
 
 
 @kernel
-def forecast(tree: Tree, search: Search, sizes: Sizes, budget: float) -> float:
+def forecast(tree: BranchStack, search: Search, sizes: Sizes, budget: float) -> float:
     """Estimate the nanoseconds of the whole search from random descents, as Knuth proposed."""
     root_bound, total, spent, n_descents, n_draws = tree.bound[0], 0.0, 0.0, 0, 0
     while spent < budget:

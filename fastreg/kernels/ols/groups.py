@@ -37,7 +37,7 @@ from fastreg.kernels.ols.ols_single_call import AS_NEEDED, Run, run_at, run_leng
 from fastreg.kernels.rows.chunk import BLOCK_ROWS, SPARE, Chunk, Scratch
 from fastreg.kernels.rows.gram import add_products
 from fastreg.kernels.rows.pack import choose_shift, emit_prefetch_share, pack
-from fastreg.kernels.simd import LANES, Code, Value, Variable, transpose, vectorised
+from fastreg.kernels.simd import LANES, Code, Register, Value, transpose, vectorised
 from fastreg.kernels.workspace import LINE, first_line, integers_at
 
 Codes = Annotated[NDArray[np.int32], types.Array(types.int32, 1, "C")]
@@ -206,7 +206,7 @@ def _scatter_products(
         block.store((is_used, row), code.select(block.load((0, row)) > 0.0, 1.0, 0.0))
         rows = [code.math("smin", offset + row + lane, last) for lane in range(LANES)]
         groups = [code.math("smax", codes[i].cast("sext", row.ir.type), 0) for i in rows]
-        j, k = Variable(code.value(0)), Variable(code.value(0))
+        j, k = Register(code.value(0)), Register(code.value(0))
         with code.loop(0, cells.shape[1], LANES) as first:
             products = []
             for _ in range(LANES):  # the triangle's entries, and then the count

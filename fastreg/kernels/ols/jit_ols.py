@@ -26,7 +26,7 @@ from fastreg.kernels.ols.orthogonalise import ALIAS_TOLERANCE, EPSILON, FULL_LEV
 from fastreg.kernels.rows import chunk as layout
 from fastreg.kernels.rows.chunk import BLOCK_ROWS, SPARE, WEIGHT, Chunk
 from fastreg.kernels.rows.pack import pack
-from fastreg.kernels.simd import LANES, Code, Value, Variable, vectorised
+from fastreg.kernels.simd import LANES, Code, Register, Value, vectorised
 from fastreg.kernels.workspace import (
     LINE,
     first_line,
@@ -150,9 +150,9 @@ def _measure_block(code: Code, problem: Any, block: Any, count: Value, first: Va
     """Find each row's remainders on the columns from `first` on: its leverage, and its residual."""
     on, n_lines = Arithmetic(code, problem, LANES, long=True), block.shape[0]
     with code.loop(0, count, LANES) as row:
-        leverage = Variable(on.zero)
+        leverage = Register(on.zero)
         with code.loop(first, on.size) as j:
-            high, low = Variable(on.zero), Variable(on.zero)
+            high, low = Register(on.zero), Register(on.zero)
             with code.loop(0, j + 1) as k:
                 entry = tuple(problem.basis[triangle(j) + k, part] for part in range(2))
                 high.value, low.value = on.plus(

@@ -18,12 +18,12 @@ from fastreg.kernels.ols.orthogonalise import (
     ESTIMABLE,
     LARGEST_GROWTH,
     LARGEST_SUM_SQ,
-    SMALL_INPUT_LOSS,
+    SMALL_INPUT_GROWTH,
     SMALLEST_SUM_SQ,
     SUSPECT_VIF,
-    UNRESOLVED_LOSS,
+    UNRESOLVED_GROWTH,
 )
-from fastreg.kernels.simd import LANES, Code, Value, Variable, vectorised
+from fastreg.kernels.simd import LANES, Code, Register, Value, vectorised
 from fastreg.kernels.workspace import floats_at, whole_lines
 
 # What is known of each column. ORIGIN was taken from it in the sums, and SHIFT in the basis.
@@ -140,7 +140,7 @@ def _start(on: Arithmetic, recentre: Value | None) -> None:
     """Copy the sums to the basis. Those in double length can first be centred at no loss."""
     code, problems = on.code, on.problems
     long, sums = Arithmetic(code, problems, on.lanes, long=True), problems.sums
-    weight, in_range = long.settled(long.load(sums, 0)), Variable(on.zero + 1.0)
+    weight, in_range = long.settled(long.load(sums, 0)), Register(on.zero + 1.0)
     with code.loop(0, on.size) as j:
         row, origin = triangle(j), on[ORIGIN, j]
         first, square = long.load(sums, row), on.high(sums, row + j)
@@ -172,14 +172,14 @@ def _eliminate(on: Arithmetic) -> Value:
     """
     code, problems, last = on.code, on.problems, on.size - 1
     basis, columns, pivot = problems.basis, problems.columns, on.size * PENDING
-    worst, is_enough = Variable(on.zero + 1.0), Variable(on.zero > 0.0)
+    worst, is_enough = Register(on.zero + 1.0), Register(on.zero > 0.0)
     with code.loop(0, on.size) as m:
         with code.when(m.equals(1)), code.loop(1, on.size) as j:
             on[SPREAD, j] = on.settled(on.load(basis, triangle(j) + j))[0]
         row = triangle(m)
         remainder = on.settled(on.load(basis, row + m))
         on.store(basis, row + m, on.number(on.zero + 1.0))
-        spread_sq, noise = Variable(on.zero), Variable(on.zero)
+        spread_sq, noise = Register(on.zero), Register(on.zero)
         with code.loop(0, m + 1) as k:
             entry = on.settled(on.load(basis, row + k))
             on.store(basis, row + k, entry)
@@ -187,15 +187,15 @@ def _eliminate(on: Arithmetic) -> Value:
             spread_sq.value += entry[0] * (entry[0] * on[_SUM_SQ, k])
             noise.value += abs(entry[0]) * on[NOISE, k]
         left = on.larger(remainder[0], 0.0)
-        visible = left if on.long else on.larger(left, spread_sq.value * (1 / UNRESOLVED_LOSS))
+        visible = left if on.long else on.larger(left, spread_sq.value * (1 / UNRESOLVED_GROWTH))
         is_kept = (visible > noise.value * noise.value) & ((m > 0) | problems.intercept)
-        loss = code.select(spread_sq.value > 0.0, spread_sq.value / left, 1.0)
+        growth = code.select(spread_sq.value > 0.0, spread_sq.value / left, 1.0)
         with code.when(m.equals(last)):
             is_resolved = left > _PERFECT * spread_sq.value
             on.store(problems.totals, RSS, (code.select(is_resolved, left, 0.0),))
-            growth_sq = loss * on.larger(loss, worst.value * on.high(problems.totals, NOBS))
-            is_enough.value = (worst.value <= SMALL_INPUT_LOSS) & (growth_sq <= LARGEST_GROWTH**2)
-        worst.value = code.select(is_kept, on.larger(worst.value, loss), worst.value)
+            growth_sq = growth * on.larger(growth, worst.value * on.high(problems.totals, NOBS))
+            is_enough.value = (worst.value <= SMALL_INPUT_GROWTH) & (growth_sq <= LARGEST_GROWTH**2)
+        worst.value = code.select(is_kept, on.larger(worst.value, growth), worst.value)
         inverse = tuple(code.select(is_kept, part, 0.0) for part in on.reciprocal(remainder))
         on[INVERSE, m], negative = inverse[0], tuple(-part for part in inverse)
         with code.loop(m + 1, on.size) as j:
@@ -213,10 +213,10 @@ def _eliminate(on: Arithmetic) -> Value:
 def _conclude(on: Arithmetic) -> None:
     """Find the coefficients, their errors and the statistics from the basis."""
     code, problems, last = on.code, on.problems, on.size - 1
-    basis, totals, rank = problems.basis, problems.totals, Variable(on.zero)
+    basis, totals, rank = problems.basis, problems.totals, Register(on.zero)
     with code.loop(0, on.size) as j:
         row, inverse = triangle(j), code.select(j < last, on[INVERSE, j], 0.0)
-        lead = [Variable(part) for part in on.load(basis, row)]  # of the unshifted constant
+        lead = [Register(part) for part in on.load(basis, row)]  # of the unshifted constant
         on[VARIANCE, j] = on.zero
         with code.loop(1, j + 1) as k:
             entry = on.load(basis, row + k)

@@ -25,8 +25,8 @@ from fastreg.kernels.ols.orthogonalise import (
     ALIAS_TOLERANCE,
     ALIASED,
     LARGEST_GROWTH,
-    SMALL_INPUT_LOSS,
-    Factor,
+    SMALL_INPUT_GROWTH,
+    Cholesky,
     orthogonalise,
 )
 from fastreg.kernels.ols.refine import add_gradient, shifted_dot, take_step
@@ -37,7 +37,7 @@ from fastreg.kernels.rows.pack import choose_shift
 from fastreg.kernels.workspace import floats_at, integers_at, whole_lines
 
 # `results` has a line for each of these, then three squares: cross-products, `lower` and `basis`.
-COEF, SHIFT, SCALARS, _DIRECTION, _ZEROS, _SUM_SQ, _TOLERANCE, LOSS, _GRADIENT = range(9)
+COEF, SHIFT, SCALARS, _DIRECTION, _ZEROS, _SUM_SQ, _TOLERANCE, GROWTH, _GRADIENT = range(9)
 _WORK = _GRADIENT + 2
 SQUARES = _WORK + 2
 RSS, N_POSITIVE, LOG_WEIGHTS = range(3)  # in the SCALARS line
@@ -90,7 +90,7 @@ def _solve_products(
     """Fill `results`, which start as zeros. Return the hash, and whether the rows behaved well."""
     size, last, width = chunk.n_dense, chunk.n_dense - 1, results.shape[1]
     shift, direction, scalars = results[SHIFT][:size], results[_DIRECTION][:size], results[SCALARS]
-    sum_sq, tolerance, loss = results[_SUM_SQ], results[_TOLERANCE], results[LOSS]
+    sum_sq, tolerance, growth = results[_SUM_SQ], results[_TOLERANCE], results[GROWTH]
     gram = results[SQUARES : SQUARES + width]
     lower = results[SQUARES + width : SQUARES + 2 * width]
     basis = results[SQUARES + 2 * width :]
@@ -98,7 +98,7 @@ def _solve_products(
     if intercept:
         choose_shift(chunk, scratch, shift)
     else:
-        loss[0] = ALIASED
+        growth[0] = ALIASED
     checksum, scalars[N_POSITIVE], scalars[LOG_WEIGHTS] = add_products(chunk, shift, scratch, gram)
     for j in range(size):
         sum_sq[j] = gram[j, j]
@@ -109,16 +109,16 @@ def _solve_products(
         tolerance[j] *= ALIAS_TOLERANCE
         for k in range(j + 1):
             lower[j, k] = gram[j, k]
-    orthogonalise(Factor(lower, basis, loss), sum_sq, tolerance, 0, size)
+    orthogonalise(Cholesky(lower, basis, growth), sum_sq, tolerance, 0, size)
     worst = 1.0
     for j in range(1 - intercept, last):
-        if not 0.0 < loss[j] <= SMALL_INPUT_LOSS:
+        if not 0.0 < growth[j] <= SMALL_INPUT_GROWTH:
             return checksum, False
-        worst = max(worst, loss[j])
+        worst = max(worst, growth[j])
     if refine == NO_RESPONSE:
         return checksum, True
     centred = sum_sq[last] - lower[last, 0] ** 2
-    if loss[last] == ALIASED or sum_sq[last] > _POOR_SHIFT * centred:
+    if growth[last] == ALIASED or sum_sq[last] > _POOR_SHIFT * centred:
         return checksum, False
 
     for j in range(size):
@@ -126,7 +126,7 @@ def _solve_products(
     direction[0] = -shifted_dot(-direction[0], direction, shift)[0]
     scalars[RSS] = lower[last, last] ** 2
     # Rounding grows this much in the sum of squares, and in a coefficient over its standard error.
-    growth = max(loss[last], math.sqrt(worst * loss[last] * (chunk.stop - chunk.start)))
+    growth = max(growth[last], math.sqrt(worst * growth[last] * (chunk.stop - chunk.start)))
     if refine == ALWAYS or growth > LARGEST_GROWTH:
         gradient, no_floats = results[_GRADIENT:_WORK], results[0][:0]
         rss = add_gradient(chunk, results[_ZEROS], direction, scratch, gradient, no_floats)[1]

@@ -9,8 +9,8 @@ EPSILON = 2.0**-52
 ALIAS_TOLERANCE = 100 * EPSILON  # of a remainder, relative to the columns that it came from
 
 # A loss is how many times rounding errors in the cross-products grow in a column's remainder.
-UNRESOLVED_LOSS = 1e-3 / EPSILON  # from here on, the remainder is mostly noise
-SMALL_INPUT_LOSS = 1e3  # leaves 13 digits, which cost nothing when there are few rows
+UNRESOLVED_GROWTH = 1e-3 / EPSILON  # from here on, the remainder is mostly noise
+SMALL_INPUT_GROWTH = 1e3  # leaves 13 digits, which cost nothing when there are few rows
 SMALL_INPUT = 5e5  # rows times squared columns, below which another pass costs next to nothing
 LARGEST_GROWTH = 5e4  # of rounding in an answer that is not refined; leaves 11 digits
 ESTIMABLE = 1e-7  # how closely a new row must repeat an alias, relative to the columns in it
@@ -18,7 +18,7 @@ SUSPECT_VIF = 1e10  # from here on, a column is likely to be others' combination
 FULL_LEVERAGE = 1 - 1e-10  # anything above is 1 but for rounding
 ALIASED = -1.0  # in place of a loss
 SMALLEST_SUM_SQ, LARGEST_SUM_SQ = 1e-280, 1e280  # beyond these, a variance has no float64
-SHIFT_LOSS = 1e3  # how far a poor shift may inflate a sum of squares before we start again
+SHIFT_GROWTH = 1e3  # how far a poor shift may inflate a sum of squares before we start again
 SHIFT_TRIES = 6
 _CONSTANT = 1e-14  # of a mean square, the share that rounding alone could leave as variance
 
@@ -30,24 +30,24 @@ def variance_of(mean_sq: Any, mean: Any) -> Any:
     return abs(variance) * (variance > _CONSTANT * mean_sq)
 
 
-class Factor(NamedTuple):
+class Cholesky(NamedTuple):
     """Columns made orthogonal, left to right. The last column is the response."""
 
     lower: Matrix  # the Cholesky factor; zero in the place of an aliased or unresolved column
     basis: Matrix  # unit lower triangular: line j combines the columns into j's remainder
-    loss: Vector
+    growth: Vector
 
 
 @reduction
 def orthogonalise(
-    factor: Factor, sum_sq: ReadVector, tolerance: ReadVector, first: int, stop: int
+    factor: Cholesky, sum_sq: ReadVector, tolerance: ReadVector, first: int, stop: int
 ) -> None:
     """Factor columns `first` to `stop`, from which the earlier ones are already eliminated.
 
-    On entry `lower` holds cross-products, whose original diagonal is `sum_sq`, and `loss` marks
+    On entry `lower` holds cross-products, whose original diagonal is `sum_sq`, and `growth` marks
     the columns known to be aliased. `tolerance` is the size of each column's own noise.
     """
-    lower, basis, loss = factor.lower, factor.basis, factor.loss
+    lower, basis, growth = factor.lower, factor.basis, factor.growth
     for j in range(first, stop):
         line, direction = lower[j, first:], basis[j]
         remainder_sq = lower[j, j]
@@ -70,18 +70,18 @@ def orthogonalise(
             spread_sq += direction[k] * (direction[k] * sum_sq[k])
             noise += abs(direction[k]) * tolerance[k]
         remainder_sq = max(remainder_sq, 0.0)
-        least_visible = spread_sq / UNRESOLVED_LOSS
-        if loss[j] == ALIASED or math.sqrt(max(remainder_sq, least_visible)) <= noise:
-            loss[j], lower[j, j] = ALIASED, 0.0
+        least_visible = spread_sq / UNRESOLVED_GROWTH
+        if growth[j] == ALIASED or math.sqrt(max(remainder_sq, least_visible)) <= noise:
+            growth[j], lower[j, j] = ALIASED, 0.0
         elif remainder_sq <= least_visible:
-            loss[j], lower[j, j] = UNRESOLVED_LOSS, 0.0
+            growth[j], lower[j, j] = UNRESOLVED_GROWTH, 0.0
         else:
-            loss[j], lower[j, j] = spread_sq / remainder_sq, math.sqrt(remainder_sq)
+            growth[j], lower[j, j] = spread_sq / remainder_sq, math.sqrt(remainder_sq)
 
 
 @kernel
-def judge_columns(factor: Factor, sum_sq: ReadVector, tolerance: ReadVector) -> None:
-    """Fill in `loss`, and zero the diagonal of each column that is aliased or unresolved."""
+def judge_columns(factor: Cholesky, sum_sq: ReadVector, tolerance: ReadVector) -> None:
+    """Fill in `growth`, and zero the diagonal of each column that is aliased or unresolved."""
     for j in range(len(sum_sq)):
         factor.lower[j, j] *= factor.lower[j, j]
         orthogonalise(factor, sum_sq, tolerance, j, j + 1)

@@ -25,7 +25,7 @@ from fastreg.kernels.rows.chunk import (
     entry_span,
 )
 from fastreg.kernels.rows.pack import emit_prefetch_share, pack
-from fastreg.kernels.simd import LANES, Code, Value, Variable, vectorised
+from fastreg.kernels.simd import LANES, Code, Register, Value, vectorised
 
 # The block's spare lines, counted back from its end.
 _HIGH, _LOW, _RESIDUAL = SPARE, SPARE - 1, SPARE - 2
@@ -37,10 +37,10 @@ def _weigh_residuals(
 ) -> Value:
     """Add the dense slots to the residuals, multiply by the weights, and sum the squares."""
     block, n_lines = scratch.block, scratch.block.shape[0]
-    squares = Variable(code.splat(0.0))
+    squares = Register(code.splat(0.0))
     with code.loop(0, count, LANES) as row:
         emit_prefetch_share(code, scratch.ahead, row / LANES, code.value(BLOCK_ROWS // LANES))
-        high, low = (Variable(block.load((n_lines - line, row))) for line in (_HIGH, _LOW))
+        high, low = (Register(block.load((n_lines - line, row))) for line in (_HIGH, _LOW))
         with code.loop(0, n_dense) as slot:
             factors = block.load((slot, row)), direction[slot]
             high.value, low.value = emit_add_product(code, high.value, low.value, *factors)
@@ -60,7 +60,7 @@ def _add_dense_gradient(
 ) -> None:
     n_lines = block.shape[0]
     with code.loop(0, n_dense) as slot:
-        high, low = Variable(code.splat(0.0)), Variable(code.splat(0.0))
+        high, low = Register(code.splat(0.0)), Register(code.splat(0.0))
         with code.loop(0, count, LANES) as row:
             x, residual = block.load((slot, row)), block.load((n_lines - _HIGH, row))
             error = code.math("fmuladd", x, block.load((n_lines - _LOW, row)), low.value)

@@ -35,7 +35,7 @@ from fastreg.kernels.simd import LANES, Code, vectorised
 from fastreg.kernels.workspace import LINE, first_line, floats_at, integers_at
 
 
-class Plan(NamedTuple):
+class WindowLayout(NamedTuple):
     block_rows: int
     n_tail_rows: int  # in the first window of a block
     origin: Vector
@@ -50,7 +50,7 @@ def windows_length(size: int, block_rows: int) -> int:
 
 
 @inner
-def _lay_out(plan: Plan, work: Vector) -> tuple[Problems, IntMatrix, Matrix]:
+def _lay_out(plan: WindowLayout, work: Vector) -> tuple[Problems, IntMatrix, Matrix]:
     """Return the problems, the lanes' runs, and room for a block's worth of sums and one more."""
     size, address = len(plan.origin), first_line(work)
     problems = problems_at(address, LANES, plan.rounding, plan.intercept)
@@ -70,7 +70,7 @@ def _point_at(runs: IntMatrix, first_block: int, block_rows: int, table: ReadMat
 
 
 @kernel
-def sum_blocks(table: ReadMatrix, plan: Plan, work: Vector, blocks: Matrix) -> None:
+def sum_blocks(table: ReadMatrix, plan: WindowLayout, work: Vector, blocks: Matrix) -> None:
     """Give each block a line of sums: the high parts, then the low parts."""
     problems, runs, _ = _lay_out(plan, work)
     sums = problems.sums
@@ -123,7 +123,7 @@ def solve_windows(
     tails: ReadMatrix,
     between: ReadMatrix,
     heads: ReadMatrix,
-    plan: Plan,
+    plan: WindowLayout,
     work: Vector,
     fits: Fits,
     first_step: int,

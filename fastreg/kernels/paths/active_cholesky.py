@@ -18,7 +18,7 @@ BATCH = 16  # columns that enter in one trip through the factor
 _LEAST_PIVOT = 1e-15
 
 
-class Support(NamedTuple):
+class ActiveSet(NamedTuple):
     upper: Matrix  # above the diagonal
     inverse: Vector  # of the diagonal; zero in a hole
     members: IntVector  # the column in each place
@@ -36,16 +36,16 @@ def aligned_lines(n_lines: int, length: int) -> Matrix:
     return memory[start : start + n_lines * length].reshape(n_lines, length)
 
 
-def new_support(n_columns: int) -> Support:
+def new_active_set(n_columns: int) -> ActiveSet:
     room = n_columns + n_columns // 8
     lines = aligned_lines(room + BATCH + 1, room)
     members, places = np.zeros(room, np.int64), np.full(n_columns, -1, np.int64)
     counts, numbers = np.zeros(3, np.int64), np.arange(room, dtype=np.int64)
-    return Support(lines[:room], lines[room], members, places, counts, numbers, lines[room + 1 :])
+    return ActiveSet(lines[:room], lines[room], members, places, counts, numbers, lines[room + 1 :])
 
 
 @inner
-def _solve_forward(support: Support, lines: Matrix) -> None:
+def _solve_forward(support: ActiveSet, lines: Matrix) -> None:
     upper, size = support.upper, support.counts[SIZE]
     for first in range(0, size, GROUP):
         stop = min(first + GROUP, size)
@@ -60,7 +60,7 @@ def _solve_forward(support: Support, lines: Matrix) -> None:
 
 
 @inner
-def solve_support(support: Support) -> None:
+def solve_support(support: ActiveSet) -> None:
     """Multiply the first scratch line by the inverse of the factored matrix."""
     _solve_forward(support, support.lines[:1])
     line, size = support.lines[0], support.counts[SIZE]
@@ -70,7 +70,7 @@ def solve_support(support: Support) -> None:
 
 
 @inner
-def _remove(support: Support, place: int) -> None:
+def _remove(support: ActiveSet, place: int) -> None:
     """Rotate a line of the factor into those below it."""
     upper, inverse, size = support.upper, support.inverse, support.counts[SIZE]
     line = upper[place]
@@ -85,7 +85,7 @@ def _remove(support: Support, place: int) -> None:
 
 
 @inner
-def _close_holes(support: Support) -> None:
+def _close_holes(support: ActiveSet) -> None:
     upper, old_places, size = support.upper, support.numbers, 0
     for i in range(support.counts[SIZE]):
         if support.inverse[i] != 0.0:
@@ -101,7 +101,7 @@ def _close_holes(support: Support) -> None:
 
 
 @inner
-def _append(support: Support, gram: ReadMatrix, bends: ReadVector, count: int) -> None:
+def _append(support: ActiveSet, gram: ReadMatrix, curvatures: ReadVector, count: int) -> None:
     """Factor the `count` members that follow those in use."""
     lines, members, size = support.lines, support.members, support.counts[SIZE]
     for k in range(count):
@@ -113,7 +113,7 @@ def _append(support: Support, gram: ReadMatrix, bends: ReadVector, count: int) -
         line, place = lines[k], size + k
         for i in range(size, place):
             line[i] = (line[i] - dot(line[:i], lines[i - size])) * support.inverse[i]
-        remainder = line[place] + bends[members[place]] - dot(line[:place], line)
+        remainder = line[place] + curvatures[members[place]] - dot(line[:place], line)
         support.inverse[place] = 1.0 / math.sqrt(max(abs(remainder), _LEAST_PIVOT * line[place]))
         support.places[members[place]] = place
     for i in range(size + count):
@@ -123,7 +123,9 @@ def _append(support: Support, gram: ReadMatrix, bends: ReadVector, count: int) -
 
 
 @inner
-def match_support(support: Support, gram: ReadMatrix, bends: ReadVector, coef: ReadVector) -> bool:
+def match_support(
+    support: ActiveSet, gram: ReadMatrix, curvatures: ReadVector, coef: ReadVector
+) -> bool:
     """Make the factor that of gram + diag(bends) where `coef` is not zero; say if it changed.
 
     Columns that stay keep the products that they entered with, so the factor may grow inexact.
@@ -149,6 +151,6 @@ def match_support(support: Support, gram: ReadMatrix, bends: ReadVector, coef: R
             support.members[counts[SIZE] + count] = j
             count, changed = count + 1, True
         if count == BATCH or (count and j == len(coef) - 1):
-            _append(support, gram, bends, count)
+            _append(support, gram, curvatures, count)
             count = 0
     return changed

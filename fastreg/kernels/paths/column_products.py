@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from fastreg.kernels.jit import IntVector, Matrix, ReadMatrix, ReadVector, kernel
-from fastreg.kernels.simd import F64, LANES, Code, Value, Variable, vectorised
+from fastreg.kernels.simd import F64, LANES, Code, Register, Value, vectorised
 from fastreg.kernels.vectors import ReadRowNumbers
 
 N_VECTORS = 8
@@ -23,7 +23,7 @@ def _add_dense(
     address, row_stride, column_stride, width = (table[i] for i in range(4))
     with code.loop(0, width, N_COLUMNS) as first:
         columns = [code.math("smin", first + k, width - 1) for k in range(N_COLUMNS)]
-        sums = [Variable(out.load((first + k, 0), N_VECTORS)) for k in range(N_COLUMNS)]
+        sums = [Register(out.load((first + k, 0), N_VECTORS)) for k in range(N_COLUMNS)]
         with code.loop(first_row, stop_row) as row:
             line, base = vectors.load((row, 0), N_VECTORS), address + row * row_stride
             code.prefetch(base + first * column_stride + ahead + row * table[4])
@@ -51,7 +51,7 @@ def add_dense_products(table: IntVector, vectors: ReadMatrix, out: Matrix) -> No
 @vectorised()
 def _set_sparse(code: Code, values: Any, starts: Any, rows: Any, vectors: Any, out: Any) -> None:
     with code.loop(0, starts.shape[0] - 1) as column:
-        total = Variable(code.splat(0.0, N_VECTORS))
+        total = Register(code.splat(0.0, N_VECTORS))
         with code.loop(starts[column], starts[column + 1]) as at:
             line = vectors.load((rows[at].cast("zext", at.ir.type), 0), N_VECTORS)
             total.value = code.math("fmuladd", values[at], line, total.value)

@@ -19,8 +19,8 @@ class Penalty(NamedTuple):
     Scores are those of columns and a response of about unit length.
     """
 
-    sharp: Vector
-    smooth: Vector
+    l1: Vector
+    l2: Vector
     slack: Vector  # times lam, how far a score may be from its optimum
     most_slack: float
     power: float
@@ -62,8 +62,8 @@ def best_move(
 
     `score` is its column times the residuals, and `sum_sq` that column's squared length.
     """
-    target, weight = score + sum_sq * coef, lam * penalty.sharp[j]
-    curvature = sum_sq + lam * penalty.smooth[j]
+    target, weight = score + sum_sq * coef, lam * penalty.l1[j]
+    curvature = sum_sq + lam * penalty.l2[j]
     size = max(target, 0.0) if penalty.positive else abs(target)
     if penalty.power == 1.0 or weight == 0.0:
         size = max(size - weight, 0.0) / curvature
@@ -87,14 +87,14 @@ def onward_ratio(penalty: Penalty, lambdas: ReadVector, k: int) -> float:
 
 
 @kernel
-def worst_miss(
+def kkt_violation(
     penalty: Penalty, lam: float, coef: ReadVector, score: ReadVector, sum_sq: ReadVector
 ) -> float:
     """Return the largest miss of any coefficient, moving none."""
     worst = 0.0
     for j in range(len(coef)):
-        miss = best_move(penalty, j, lam, coef[j], score[j], sum_sq[j])[1]
-        worst = worst if miss <= worst or math.isnan(worst) else miss
+        violation = best_move(penalty, j, lam, coef[j], score[j], sum_sq[j])[1]
+        worst = worst if violation <= worst or math.isnan(worst) else violation
     return worst
 
 

@@ -66,9 +66,9 @@ def _sweep(
         else:
             for at in range(start, stop):
                 score += values[at] * residuals[rows[at]]
-        best, miss = best_move(penalty, j, lam, coef, score, columns.sum_sq[j])
-        worst = max(worst, miss)
-        if miss > (0.0 if relax else 1.0):
+        best, violation = best_move(penalty, j, lam, coef, score, columns.sum_sq[j])
+        worst = max(worst, violation)
+        if violation > (0.0 if relax else 1.0):
             further = coef + relax * (best - coef)
             _move(columns, j, further if relax and further * best > 0.0 else best, point)
     return worst
@@ -134,12 +134,12 @@ def _extrapolate(
         j = point.active[k]
         before, after = coef[j], past[MEMORY, k]
         past[MEMORY, k], coef[j] = before, after
-        if before * after <= 0.0 and (penalty.positive or penalty.sharp[j] > 0.0):
+        if before * after <= 0.0 and (penalty.positive or penalty.l1[j] > 0.0):
             _move(columns, j, 0.0, point)
         growth = abs(coef[j]) - abs(before)
         if penalty.power != 1.0:
             growth = (abs(coef[j]) ** penalty.power - abs(before) ** penalty.power) / penalty.power
-        rise += penalty.sharp[j] * growth + penalty.smooth[j] * (coef[j] ** 2 - before**2) / 2
+        rise += penalty.l1[j] * growth + penalty.l2[j] * (coef[j] ** 2 - before**2) / 2
     old, n_rows = point.past_residuals[MEMORY], len(residuals) - 1
     growth = dot(residuals[:n_rows], residuals) - dot(old[:n_rows], old)
     if not 2 * lam * rise + growth - (residuals[n_rows] ** 2 - old[n_rows] ** 2) < 0.0:

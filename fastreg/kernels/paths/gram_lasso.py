@@ -12,7 +12,7 @@ from fastreg.kernels.jit import Matrix, ReadMatrix, ReadVector, Vector, inner, k
 from fastreg.kernels.paths.active_cholesky import (
     SIZE,
     WASTED,
-    Support,
+    ActiveSet,
     match_support,
     solve_support,
 )
@@ -48,14 +48,14 @@ def _measure(penalty: Penalty, lam: float, point: Iterate) -> tuple[float, float
     for j in range(len(point.coef)):
         coef = point.coef[j]
         score = point.score[j] - _damping(point, j) * coef
-        if coef != 0.0 or penalty.power != 1.0 or not abs(score) <= lam * penalty.sharp[j]:
-            miss = best_move(penalty, j, lam, coef, score, point.work[_DIAGONAL, j])[1]
-            if not math.isfinite(miss + score):
+        if coef != 0.0 or penalty.power != 1.0 or not abs(score) <= lam * penalty.l1[j]:
+            violation = best_move(penalty, j, lam, coef, score, point.work[_DIAGONAL, j])[1]
+            if not math.isfinite(violation + score):
                 return math.inf, math.inf
             if coef != 0.0:
-                inside = max(inside, miss)
+                inside = max(inside, violation)
             else:
-                outside = max(outside, miss)
+                outside = max(outside, violation)
     return inside, outside
 
 
@@ -66,9 +66,11 @@ def _sweep(
     """Move the coefficients that miss by more than so much; for a lasso, only those at zero."""
     coef, score = point.coef, point.score
     for j in range(len(coef)):
-        if penalty.power != 1.0 or (coef[j] == 0.0 and abs(score[j]) > lam * penalty.sharp[j]):
-            best, miss = best_move(penalty, j, lam, coef[j], score[j], point.work[_DIAGONAL, j])
-            if miss > least_miss:
+        if penalty.power != 1.0 or (coef[j] == 0.0 and abs(score[j]) > lam * penalty.l1[j]):
+            best, violation = best_move(
+                penalty, j, lam, coef[j], score[j], point.work[_DIAGONAL, j]
+            )
+            if violation > least_miss:
                 subtract(score, best - coef[j], gram[j])
                 coef[j] = best
 
@@ -76,14 +78,14 @@ def _sweep(
 @inner
 def _pull_and_bend(penalty: Penalty, j: int, lam: float, coef: float) -> tuple[float, float]:
     """Return the penalty's slope, and the curvature of a parabola that stays above it."""
-    pull, bend = math.copysign(lam * penalty.sharp[j], coef), lam * penalty.smooth[j]
+    pull, bend = math.copysign(lam * penalty.l1[j], coef), lam * penalty.l2[j]
     if penalty.power != 1.0:
         pull *= abs(coef) ** (penalty.power - 1.0)
     return pull + bend * coef, bend + (pull / coef if penalty.power > 1.0 else 0.0)
 
 
 @inner
-def _find_change(gram: ReadMatrix, point: Iterate, support: Support) -> None:
+def _find_change(gram: ReadMatrix, point: Iterate, support: ActiveSet) -> None:
     """Find how the scores change along the direction, reading half of `gram` if that is less."""
     size, width = support.counts[SIZE], len(point.coef)
     direction, change = point.work[_DIRECTION, :size], point.work[_CHANGE, :width]
@@ -103,13 +105,13 @@ def _find_change(gram: ReadMatrix, point: Iterate, support: Support) -> None:
 
 
 @inner
-def _follow(gram: ReadMatrix, penalty: Penalty, point: Iterate, support: Support) -> float:
+def _follow(gram: ReadMatrix, penalty: Penalty, point: Iterate, support: ActiveSet) -> float:
     """Go downhill along the direction, leaving at zero each coefficient that reaches it.
 
     Returns the length of the step that the first stretch asked for.
     """
     size, members, coef, work = support.counts[SIZE], support.members, point.coef, point.work
-    direction, downhill, bends = work[_DIRECTION, :size], work[_DOWNHILL], work[_BENDS]
+    direction, downhill, curvatures = work[_DIRECTION, :size], work[_DOWNHILL], work[_BENDS]
     change, first_length = work[_CHANGE, : len(coef)], 0.0
     _find_change(gram, point, support)
     for stretch in range(size):
@@ -117,8 +119,8 @@ def _follow(gram: ReadMatrix, penalty: Penalty, point: Iterate, support: Support
         for i in range(size):
             j, speed = members[i], direction[i]
             slope += speed * downhill[i]
-            curvature += speed * (bends[j] * speed - change[j])
-            has_corner = penalty.positive or (penalty.power <= 1.0 and penalty.sharp[j] > 0.0)
+            curvature += speed * (curvatures[j] * speed - change[j])
+            has_corner = penalty.positive or (penalty.power <= 1.0 and penalty.l1[j] > 0.0)
             if has_corner and speed * coef[j] < 0.0 and abs(coef[j]) < room * abs(speed):
                 room, blocker = -coef[j] / speed, i
         length = slope / curvature if curvature > 0.0 else math.inf
@@ -130,7 +132,7 @@ def _follow(gram: ReadMatrix, penalty: Penalty, point: Iterate, support: Support
         for i in range(size):
             j, before = members[i], coef[members[i]]
             coef[j] += step * direction[i]
-            downhill[i] += step * (change[j] - bends[j] * direction[i])
+            downhill[i] += step * (change[j] - curvatures[j] * direction[i])
             if abs(coef[j]) <= 1e-15 * abs(before):  # it tied with the blocker
                 coef[j] = 0.0
         if length < room:
@@ -145,7 +147,7 @@ def _follow(gram: ReadMatrix, penalty: Penalty, point: Iterate, support: Support
 
 @inner
 def _minimise(
-    gram: ReadMatrix, penalty: Penalty, lam: float, point: Iterate, support: Support
+    gram: ReadMatrix, penalty: Penalty, lam: float, point: Iterate, support: ActiveSet
 ) -> float:
     coef, work, last_fall = point.coef, point.work, 0.0
     direction, downhill, newton = work[_DIRECTION], work[_DOWNHILL], support.lines[0]
@@ -199,16 +201,18 @@ def trace_gram(
     penalty: Penalty,
     lambdas: ReadVector,
     point: Iterate,
-    support: Support,
+    support: ActiveSet,
     coefs: Matrix,
-    misses: Vector,
+    violations: Vector,
 ) -> None:
     """Move the point to the minimum at each λ in turn, and record it with its miss."""
     for j in range(len(point.coef)):
         point.work[_DIAGONAL, j] = gram[j, j]
     for k in range(len(lambdas)):
         _carry_on(gram, onward_ratio(penalty, lambdas, k), coefs[max(k - 2, 0)], point)
-        misses[k] = _minimise(gram, penalty, lambdas[k], point, support)
+        violations[k] = _minimise(gram, penalty, lambdas[k], point, support)
         for j in range(len(point.coef)):
             coefs[k, j] = point.coef[j]
-            misses[k] = max(misses[k], _damping(point, j) * abs(point.coef[j]) / _MOST_DAMPED)
+            violations[k] = max(
+                violations[k], _damping(point, j) * abs(point.coef[j]) / _MOST_DAMPED
+            )

@@ -12,12 +12,12 @@ from fastreg.kernels.ols.ols_batched import INVERSE, Problems, eliminate_one, tr
 from fastreg.kernels.ols.ols_single_call import SQUARES
 from fastreg.kernels.ols.orthogonalise import (
     LARGEST_SUM_SQ,
-    SHIFT_LOSS,
+    SHIFT_GROWTH,
     SHIFT_TRIES,
     SMALLEST_SUM_SQ,
     variance_of,
 )
-from fastreg.kernels.paths.active_cholesky import BATCH, Support
+from fastreg.kernels.paths.active_cholesky import BATCH, ActiveSet
 from fastreg.kernels.paths.coordinate import EXACT_TOL, LEAST_STONE, WEAK, Penalty
 from fastreg.kernels.paths.gram_lasso import N_WORK_LINES, Iterate, trace_gram
 from fastreg.kernels.rows.chunk import WIDTH
@@ -64,7 +64,7 @@ def _summarise(job: Job, lines: Matrix) -> None:
             variance = variance_of(square, lead)
             lines[_MEAN, j - 1], lines[_SPREAD, j - 1] = shift[j] + lead, math.sqrt(variance)
             if job.run.problem.intercept:
-                if square > SHIFT_LOSS * variance:
+                if square > SHIFT_GROWTH * variance:
                     shift[j], is_poor = shift[j] + lead, True
                 lines[_LEAD, j - 1], square = lead, variance
             lines[_SCALE, j - 1] = 1.0 / math.sqrt(square) if square else 0.0
@@ -88,27 +88,27 @@ def _descend(job: Job, products: Matrix, lam: float, lines: Matrix) -> float:
     gram, integers = others[:room], integers_at(job.rest + lines.nbytes, _INTEGER_LINES, room)
     for j in range(room):
         integers[0, j], integers[1, j], integers[2, j], integers[3, j] = 0, -1, 0, j
-    support = Support(
+    support = ActiveSet(
         others[room : 2 * room], lines[_INVERSE], integers[0], integers[1], integers[2],
         integers[3], others[2 * room :],
     )  # fmt: skip
-    point, sharp = Iterate(lines[_COEF, :width], lines[_SCORE, :width], work), lines[_SHARP, :width]
+    point, l1 = Iterate(lines[_COEF, :width], lines[_SCORE, :width], work), lines[_SHARP, :width]
     _standardise(products, width, lines, point.score)
     largest, weakest = 0.0, math.inf
     for j in range(width):
         _standardise(products, j, lines, gram[j, :width])
-        if sharp[j]:
-            largest, weakest = max(largest, abs(point.score[j]) / sharp[j]), min(weakest, sharp[j])
+        if l1[j]:
+            largest, weakest = max(largest, abs(point.score[j]) / l1[j]), min(weakest, l1[j])
     for j in range(width):
-        lines[_SLACK, j] = EXACT_TOL * (sharp[j] or min(weakest, 1e100))
-    penalty = Penalty(sharp, lines[_SMOOTH], lines[_SLACK], EXACT_TOL, 1.0, False)
-    stone, miss, found = lines[_SCALARS, :1], lines[_SCALARS, 1:2], lines[_FOUND : _FOUND + 1]
+        lines[_SLACK, j] = EXACT_TOL * (l1[j] or min(weakest, 1e100))
+    penalty = Penalty(l1, lines[_SMOOTH], lines[_SLACK], EXACT_TOL, 1.0, False)
+    stone, violation, found = lines[_SCALARS, :1], lines[_SCALARS, 1:2], lines[_FOUND : _FOUND + 1]
     stone[0] = largest
     while True:
         stone[0] = max(stone[0] * _STRIDE if stone[0] > largest * LEAST_STONE else lam, lam)
-        trace_gram(gram, penalty, stone, point, support, found, miss)
+        trace_gram(gram, penalty, stone, point, support, found, violation)
         if stone[0] == lam:
-            return miss[0]
+            return violation[0]
 
 
 @inner

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fastreg.kernels.glm.families import KernelFamily
 from fastreg.kernels.glm.scoring import DEVIANCE, INFORMATION, Sums, add_scoring
 from fastreg.kernels.jit import IntVector, Matrix, ReadVector, Vector, inner, kernel
-from fastreg.kernels.paths.active_cholesky import Support
+from fastreg.kernels.paths.active_cholesky import ActiveSet
 from fastreg.kernels.paths.coordinate import Penalty
 from fastreg.kernels.paths.gram_lasso import Iterate, trace_gram
 from fastreg.kernels.rows.chunk import Chunk, Scratch
@@ -19,7 +19,7 @@ LEAST_CURVATURE = 1e-12
 _MOST_ROUNDS = 12
 
 
-class Loss(NamedTuple):
+class PathLoss(NamedTuple):
     """Half the deviance over `divisor`. A column is shifted, less its lead, times `inverse`."""
 
     model: KernelFamily
@@ -40,7 +40,7 @@ class Room(NamedTuple):
     by_slot: Vector
     gram: Matrix  # of the standardised columns, centred under the working weights
     point: Iterate
-    support: Support
+    support: ActiveSet
 
 
 class Answers(NamedTuple):
@@ -49,7 +49,7 @@ class Answers(NamedTuple):
     coefs: Matrix
     slopes: Matrix
     losses: Vector
-    misses: Vector
+    violations: Vector
 
 
 @inner
@@ -58,7 +58,7 @@ def _product(products: Matrix, first: int, second: int) -> float:
 
 
 @inner
-def _measure(chunk: Chunk, loss: Loss, coef: Vector, room: Room, slope: Vector) -> int:
+def _measure(chunk: Chunk, loss: PathLoss, coef: Vector, room: Room, slope: Vector) -> int:
     """Fill in the slope and the curvature at `coef`, and return the rows' hash."""
     products, by_slot, inverse, slots = room.sums.gram, room.by_slot, loss.inverse, loss.slots
     by_slot[0], room.sums.totals[DEVIANCE] = coef[0], 0.0
@@ -89,8 +89,8 @@ def _measure(chunk: Chunk, loss: Loss, coef: Vector, room: Room, slope: Vector) 
 
 @inner
 def _step(
-    loss: Loss, penalty: Penalty, lam: ReadVector, coef: Vector, slope: Vector, room: Room,
-    trial: Matrix, miss: Vector,
+    loss: PathLoss, penalty: Penalty, lam: ReadVector, coef: Vector, slope: Vector, room: Room,
+    trial: Matrix, violation: Vector,
 ) -> float:  # fmt: skip
     """Put the model's minimum in `trial`'s one line, and return the longest move but the first."""
     products, point = room.sums.gram, room.point
@@ -100,7 +100,7 @@ def _step(
         room.by_slot[loss.slots[j]] = mean if loss.intercept else 0.0
         point.coef[j] = coef[j + 1]
         point.score[j] = slope[j + 1] - room.by_slot[loss.slots[j]] * slope[0]
-    trace_gram(room.gram, penalty, lam, point, room.support, trial, miss)
+    trace_gram(room.gram, penalty, lam, point, room.support, trial, violation)
     constant, longest = coef[0] + slope[0] * lead, 0.0
     for j in range(len(loss.slots)):
         trial[0, j + 1] = point.coef[j]
@@ -113,14 +113,14 @@ def _step(
 @inner
 def _cost(penalty: Penalty, coef: Vector) -> float:
     total = 0.0
-    for j in range(len(penalty.sharp)):
-        total += penalty.sharp[j] * abs(coef[j + 1]) + penalty.smooth[j] * coef[j + 1] ** 2 / 2
+    for j in range(len(penalty.l1)):
+        total += penalty.l1[j] * abs(coef[j + 1]) + penalty.l2[j] * coef[j + 1] ** 2 / 2
     return total
 
 
 @kernel
 def follow_path(
-    chunk: Chunk, loss: Loss, penalty: Penalty, lambdas: ReadVector, least_slack: float,
+    chunk: Chunk, loss: PathLoss, penalty: Penalty, lambdas: ReadVector, least_slack: float,
     start: Matrix, room: Room, answers: Answers,
 ) -> tuple[int, int]:  # fmt: skip
     """Go from the point in `start`, which is overwritten, to each λ in turn, for a power of 1.
@@ -129,7 +129,7 @@ def follow_path(
     """
     trial, value, checksum = start[0], math.inf, 0
     for k in range(len(lambdas)):
-        coef, slope, miss = answers.coefs[k], answers.slopes[k], answers.misses[k : k + 1]
+        coef, slope, violation = answers.coefs[k], answers.slopes[k], answers.violations[k : k + 1]
         lam, objective, before = lambdas[k : k + 1], math.inf, math.inf
         allowed = min(lam[0] * least_slack, penalty.most_slack) + 1e-14
         for n_rounds in range(_MOST_ROUNDS + 1):
@@ -143,9 +143,9 @@ def follow_path(
             found = value + lam[0] * _cost(penalty, coef)
             if n_rounds == _MOST_ROUNDS or not found <= objective * (1 + 1e-12) + 1e-14:
                 return k, checksum
-            longest = _step(loss, penalty, lam, coef, slope, room, start, miss)
+            longest = _step(loss, penalty, lam, coef, slope, room, start, violation)
             size = max(longest, abs(trial[0] - coef[0]))
-            if not (miss[0] <= 1.0 and math.isfinite(trial[0])):
+            if not (violation[0] <= 1.0 and math.isfinite(trial[0])):
                 return k, checksum
             if (longest == 0.0 and size <= allowed) or before <= size < 1e-10:
                 break

@@ -28,8 +28,8 @@ from fastreg.kernels.simd import (
     LANES,
     REGISTERS,
     Code,
+    Register,
     Value,
-    Variable,
     lane_sums,
     vectorised,
 )
@@ -45,7 +45,7 @@ def emit_tile(
     diagonal = left is top
     for first in range(0, TILE, _TILE_ROWS):
         cells = [(i, j) for i in range(first, first + _TILE_ROWS) for j in range(TILE)]
-        sums = {cell: Variable(code.splat(0.0)) for cell in cells}
+        sums = {cell: Register(code.splat(0.0)) for cell in cells}
         with code.loop(0, count, LANES) as row:
             for (i, j), total in sums.items():
                 if j <= i or not diagonal:
@@ -64,7 +64,7 @@ def add_dense(code: Code, scratch: Any, count: Value, gram: Any) -> None:
     """Add the lower triangle, prefetching evenly between the tiles."""
     block, size = scratch.block, scratch.block.shape[0] - SPARE
     n_tiles = (size + TILE) * size / (2 * TILE * TILE)
-    turn = Variable(code.value(0))
+    turn = Register(code.value(0))
     with (
         code.loop(0, size, _PANEL) as panel,
         code.loop(panel, size, TILE) as top,
@@ -116,8 +116,8 @@ def add_row(
 @vectorised(types.UniTuple(types.float64, 3))
 def tally_weights(code: Code, block: Any, count: Value) -> tuple[Value, ...]:
     """Count the positive weights, and give their product as a mantissa and an exponent."""
-    n_positive, exponent = Variable(code.splat(0.0)), Variable(code.splat(0))
-    mantissa = Variable(code.splat(1.0))
+    n_positive, exponent = Register(code.splat(0.0)), Register(code.splat(0))
+    mantissa = Register(code.splat(1.0))
     with code.loop(0, count, LANES) as row:
         weight = block.load((block.shape[0] - WEIGHT, row))
         bits = code.select(weight > 0.0, weight, 1.0).cast("bitcast", INTEGERS)
@@ -158,13 +158,13 @@ def _add_dense_cross(
 ) -> None:
     block, size = scratch.block, scratch.block.shape[0] - SPARE
     first, n_tops = n_leading & -TILE, (n_leading + (TILE - 1)) / TILE
-    n_tiles, turn = (size - first) / TILE * n_tops, Variable(code.value(0))
+    n_tiles, turn = (size - first) / TILE * n_tops, Register(code.value(0))
     with code.loop(first, size, TILE) as left:
         with code.loop(0, n_leading, TILE) as top:
             emit_prefetch_share(code, scratch.ahead, turn.value, n_tiles)
             turn.value += 1
             emit_tile(code, block, count, cross, top, left, top)
-        sums = [Variable(code.splat(0.0)) for _ in range(TILE)]
+        sums = [Register(code.splat(0.0)) for _ in range(TILE)]
         with code.loop(0, count, LANES) as row:
             for j, total in enumerate(sums):
                 values = block.load((left + j, row))

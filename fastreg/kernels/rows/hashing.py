@@ -22,15 +22,15 @@ from fastreg.kernels.rows.chunk import (
     entry_span,
 )
 from fastreg.kernels.rows.pack import emit_hash, emit_slot_hash, hash_entry, pack
-from fastreg.kernels.simd import INTEGERS, LANES, Code, Value, Variable, vectorised
+from fastreg.kernels.simd import INTEGERS, LANES, Code, Register, Value, vectorised
 from fastreg.kernels.vectors import ReadRowNumbers
 
 
 @vectorised(types.int64)
 def _hash_block(code: Code, block: Any, count: Value, n_dense: Value) -> Value:
-    n_lines, total = block.shape[0], Variable(code.splat(0))
+    n_lines, total = block.shape[0], Register(code.splat(0))
     with code.loop(0, n_dense) as slot:
-        line, own = code.select(slot.equals(0), n_lines - WEIGHT, slot), Variable(code.splat(0))
+        line, own = code.select(slot.equals(0), n_lines - WEIGHT, slot), Register(code.splat(0))
         with code.loop(0, count, LANES) as row:
             value, key = block.load((line, row)), block.load((n_lines - KEYS, row))
             bits = code.select(abs(value) > 0.0, value, abs(value)).cast("bitcast", INTEGERS)

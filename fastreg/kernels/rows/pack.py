@@ -30,8 +30,8 @@ from fastreg.kernels.simd import (
     INTEGERS,
     LANES,
     Code,
+    Register,
     Value,
-    Variable,
     transpose,
     vectorised,
 )
@@ -90,7 +90,7 @@ class _Group:
         for dtype_code, dtype in enumerate(DTYPES):
             is_this = self.dtype.equals(dtype_code)
             self.item_size = code.select(is_this, dtype.itemsize, self.item_size)
-        self.checksum = Variable(code.splat(0))
+        self.checksum = Register(code.splat(0))
 
     def address_of(self, row: Any, column: Any) -> Value:
         return self.address + row * self.row_stride + column * self.column_stride
@@ -109,7 +109,7 @@ class _Group:
 
     def pack_column(self, column: Value, slot: Value, shift: Value, done: Value) -> None:
         """Pack a column's rows from `done` on."""
-        code, column_hash = self.code, Variable(self.code.splat(0))
+        code, column_hash = self.code, Register(self.code.splat(0))
         line = code.select(slot.equals(0), self.block.shape[0] - WEIGHT, slot)
         whole = code.select(self.row_stride.equals(self.item_size), self.count & -LANES, done)
         # Equally aligned columns push each other out of the near caches, so fetch the next again.
@@ -139,8 +139,8 @@ class _Group:
         """Pack rows up to `stop` of a row-major group, by transposing squares in registers."""
         code = self.code
         with code.loop(0, self.width, LANES) as column:
-            hashes = [Variable(code.splat(0)) for _ in range(LANES)]
-            loaded = [Variable(code.splat(0.0)) for _ in range(LANES)]
+            hashes = [Register(code.splat(0)) for _ in range(LANES)]
+            loaded = [Register(code.splat(0.0)) for _ in range(LANES)]
             with code.loop(0, stop, LANES) as row:
                 for i in range(_EARLY_ROWS):
                     code.prefetch(self.address_of(row + (BLOCK_ROWS + i), column))
@@ -210,7 +210,7 @@ def _set_scales(code: Code, block: Any, count: Value, weighted: Value, weigh: Va
     """Fill the constant's line. A negative weight becomes NaN, which the results reveal."""
     n_lines = block.shape[0]
     with code.loop(0, count, LANES) as row:
-        scale = Variable(block.load((n_lines - SCALE, row)))
+        scale = Register(block.load((n_lines - SCALE, row)))
         with code.when(weighted & weigh):
             root = code.math("sqrt", block.load((n_lines - WEIGHT, row)))
             scale.value = code.select(scale.value.equals(_LEFT_OUT), _LEFT_OUT, root)
@@ -278,13 +278,13 @@ def _find_middles(code: Code, block: Any, count: Value, n_dense: Value, middles:
         return code.select(a < b, a, b)
 
     with code.loop(1, n_dense) as slot:
-        total, total_weight = Variable(code.splat(0.0)), Variable(code.splat(0.0))
+        total, total_weight = Register(code.splat(0.0)), Register(code.splat(0.0))
         with code.loop(0, count, LANES) as row:
             weight = block.load((block.shape[0] - WEIGHT, row))
             total.value += weight * block.load((slot, row))
             total_weight.value += weight
         mean = total.value.fold() / total_weight.value.fold()
-        gap, middle = Variable(code.splat(1e308)), Variable(code.splat(0.0))
+        gap, middle = Register(code.splat(1e308)), Register(code.splat(0.0))
         with code.loop(0, count, LANES) as row:
             value, weight = block.load((slot, row)), block.load((block.shape[0] - WEIGHT, row))
             is_nearer = (weight > 0.0) & (abs(value - mean) < gap.value)

@@ -24,7 +24,7 @@ from fastreg.kernels.jit import (
     inner,
     kernel,
 )
-from fastreg.kernels.simd import FLOATS, LANES, Code, Value, Variable, transpose, vectorised
+from fastreg.kernels.simd import FLOATS, LANES, Code, Register, Value, transpose, vectorised
 from fastreg.kernels.trees import routing
 
 # The lines of a model, by position. Only a fit with aliased columns has the last.
@@ -65,7 +65,7 @@ def _total_in_lanes(code: Code, X: Any, model: Any, line: Value, out: Any) -> Va
     by_columns, by_rows = down.equals(8), across.equals(8) & (down > 8)
     # A square may read past its row's end, so it must not reach the last rows.
     safe = code.select(by_rows, code.math("smax", n_rows - LANES // 2, 0), 0)
-    stop, total = code.select(by_columns, n_rows, safe) & -LANES, Variable(code.splat(0.0))
+    stop, total = code.select(by_columns, n_rows, safe) & -LANES, Register(code.splat(0.0))
 
     def add(j: Value, values: Value) -> None:
         shifted = values - model[SHIFT, j + 1]

@@ -19,7 +19,7 @@ from fastreg.kernels.rows.chunk import (
     padded,
 )
 from fastreg.kernels.rows.pack import FINE, emit_prefetch, pack
-from fastreg.kernels.simd import LANES, REGISTERS, Code, Value, Variable, vectorised
+from fastreg.kernels.simd import LANES, REGISTERS, Code, Register, Value, vectorised
 
 _VECTORS = REGISTERS // (2 * TILE)  # of rows at once; the sums take half of the registers
 _SQUARES = KEYS  # a block's keys are spent once it is packed
@@ -46,13 +46,13 @@ def _combine_tile(
     block, step = scratch.block, _VECTORS * LANES
     spare, squares = block.shape[0] - SPARE, block.shape[0] - _SQUARES
     n_steps, whole = (count + (step - 1)) / step, scratch.ahead.shape[0] << FINE
-    fetched, last = Variable(done * whole / work), (done + end - begin) * whole / work
+    fetched, last = Register(done * whole / work), (done + end - begin) * whole / work
     share = (last - fetched.value + n_steps - 1) / n_steps
     with code.loop(0, count, step) as row:
         following = code.math("smin", fetched.value + share, last)
         emit_prefetch(code, scratch.ahead, fetched.value, following)
         fetched.value = following
-        sums = {(i, v): Variable(code.splat(0.0)) for i in range(TILE) for v in range(_VECTORS)}
+        sums = {(i, v): Register(code.splat(0.0)) for i in range(TILE) for v in range(_VECTORS)}
         with code.loop(begin, end) as slot:
             for (i, v), total in sums.items():
                 values = block.load((slot, row + v * LANES))

@@ -22,7 +22,7 @@ from fastreg.kernels.jit import (
     inner,
     kernel,
 )
-from fastreg.kernels.ols.orthogonalise import Factor, orthogonalise
+from fastreg.kernels.ols.orthogonalise import Cholesky, orthogonalise
 from fastreg.kernels.ols.qr_update import Search, dot, leave, rebuild, residual_sum_sq
 from fastreg.kernels.trees.routing import Terms, term_value
 
@@ -60,7 +60,7 @@ class Models(NamedTuple):
 class Bench(NamedTuple):
     """One thread's space for a least-squares problem."""
 
-    factor: Factor
+    factor: Cholesky
     search: Search
     candidates: IntVector
     members: IntVector
@@ -133,7 +133,7 @@ def _factorise(summary: Matrix, size: int, bench: Bench) -> None:
         for k in range(len(line)):
             factor.lower[j, k] = line[bench.candidates[k]] if k <= j else 0.0
             factor.basis[j, k] = 0.0
-        bench.sum_sq[j], factor.loss[j] = factor.lower[j, j], 0.0
+        bench.sum_sq[j], factor.growth[j] = factor.lower[j, j], 0.0
         bench.tolerance[j] = _ALIAS_TOLERANCE * math.sqrt(bench.sum_sq[j]) * (j < size - 1)
     orthogonalise(factor, bench.sum_sq, bench.tolerance, 0, size)
 

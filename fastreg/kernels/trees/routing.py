@@ -18,7 +18,7 @@ from fastreg.kernels.jit import (
 )
 from fastreg.kernels.rows.chunk import BLOCK_ROWS, SPARE, Chunk, Scratch
 from fastreg.kernels.rows.pack import emit_prefetch_share, pack
-from fastreg.kernels.simd import I64, LANES, Code, Value, Variable, vectorised
+from fastreg.kernels.simd import I64, LANES, Code, Register, Value, vectorised
 
 TAINT = SPARE  # the line, counted back from a block's end, that is NaN for an unusable row
 
@@ -37,7 +37,7 @@ class Layout(NamedTuple):
 @vectorised()
 def _taint(code: Code, block: Any, lines: Any, count: Value) -> None:
     with code.loop(0, count, LANES) as row:
-        total = Variable(code.splat(0.0))
+        total = Register(code.splat(0.0))
         with code.loop(0, lines.shape[0]) as feature:
             total.value += block.load((lines[feature], row)) * 0.0
         block.store((block.shape[0] - TAINT, row), total.value)
@@ -126,7 +126,7 @@ def term_value(value: float, centre: float, start: int, indicators: ReadVector) 
 
 def _is_listed(code: Code, routes: Any, split: Value, level: Value) -> Value:
     """Search a split's levels by halving."""
-    first, last = Variable(routes.splits[split, FIRST_LEVEL]), routes.splits[split, LAST_LEVEL]
+    first, last = Register(routes.splits[split, FIRST_LEVEL]), routes.splits[split, LAST_LEVEL]
     n_steps = routes.splits[split, N_HALVINGS]
     with code.loop(0, n_steps) as step:
         ahead = code.math("smin", first.value + (code.value(1) << (n_steps - step - 1)), last)
@@ -140,12 +140,12 @@ def _descend(code: Code, routes: Any, block: Any, walkers: Any, count: Value) ->
 
     The rows do not depend on each other, so the CPU overlaps them, and no branch is a guess.
     """
-    n_waiting = Variable(code.value(0))
+    n_waiting = Register(code.value(0))
     with code.loop(0, count) as at:
         row = walkers[0, at]
         split = walkers[1, row]
         value, threshold = block[routes.splits[split, LINE], row], routes.thresholds[split]
-        goes_right = Variable(value >= threshold)
+        goes_right = Register(value >= threshold)
         with code.when(~threshold.equals(threshold)):
             goes_right.value = _is_listed(code, routes, split, value.cast("fptosi", I64))
         child = routes.splits[split, goes_right.value.cast("zext", I64) + LEFT]

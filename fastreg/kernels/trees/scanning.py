@@ -18,8 +18,8 @@ from fastreg.kernels.simd import (
     INTEGERS,
     LANES,
     Code,
+    Register,
     Value,
-    Variable,
     vectorised,
 )
 from fastreg.kernels.trees.sorting import ROW_BITS, ROW_MASK
@@ -110,13 +110,13 @@ def gain_of(
     code: Code, criterion: Value, node: Any, weight: Value, total: Value, squares: Value
 ) -> Value:
     """Return the gain of a cut whose left side has these sums, or zero if it is only rounding."""
-    gain = Variable(code.value(0.0))
+    gain = Register(code.value(0.0))
     for case in code.cases(criterion, ROOT_SDR + 1):
         gain.value = _Scorer(code, case, node).gain(weight, total, squares)
     return gain.value
 
 
-def _running(code: Code, values: Value, before: Variable) -> Value:
+def _running(code: Code, values: Value, before: Register) -> Value:
     """Return the cumulative sums of a vector, continuing from `before`, which is moved on."""
     step = 1
     while step < LANES:
@@ -144,11 +144,11 @@ def best_cut(
     """
     start, stop = (node[field].cast("fptosi", I64) for field in (START, STOP))
     mean, first, last = node[MEAN], start + fewest, stop - fewest
-    best, place = Variable(code.splat(node[GAIN])), Variable(code.splat(0))
+    best, place = Register(code.splat(node[GAIN])), Register(code.splat(0))
     is_weighted = (lists.weights.shape[0] > 0).cast("zext", I64)
     for case in code.cases(criterion * 2 + is_weighted, 2 * ROOT_SDR + 2):
         scorer = _Scorer(code, case // 2, node)
-        weights, totals, squares = (Variable(code.splat(0.0)) for _ in range(3))
+        weights, totals, squares = (Register(code.splat(0.0)) for _ in range(3))
         counts = (code.lane_numbers() + 1).cast("sitofp", FLOATS)
         with code.loop(start, last, LANES) as at:
             code.prefetch(lists.response.address((feature, at)) + _PREFETCHED_BYTES)
@@ -192,7 +192,7 @@ def divide(code: Code, lists: Any, feature: Value, start: Value, stop: Value, wo
     is_weighted = (lists.weights.shape[0] > 0).cast("zext", I64)
     for case in code.cases(is_weighted, 2):
         lines = list(zip(lists[: 2 + case], work, strict=False))
-        n_right, whole = Variable(code.value(0)), start
+        n_right, whole = Register(code.value(0)), start
         # Where a vector is stored depends on the last one's sides, so look up several at once.
         for step in (_LOOK_AHEAD, LANES) if LANES == 8 else ():
             first, whole = whole, whole + ((stop - whole) & -step)

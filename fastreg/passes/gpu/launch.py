@@ -13,7 +13,7 @@ from fastreg.data.parts import Floats, Integers
 from fastreg.data.rows import Rows
 from fastreg.kernels.gpu.assembly import flatten, machine_code
 from fastreg.kernels.gpu.primitives import THREADS, Launchable
-from fastreg.kernels.gpu.stage import WIDEST, DeviceChunk, Layout
+from fastreg.kernels.gpu.stage import WIDEST, DeviceChunk, TileLayout
 
 _SCRATCH_SHARE = 16  # a piece's temporaries take this fraction of X's bytes, within two limits
 _LEAST_SCRATCH, _MOST_SCRATCH = 2**20, 2**26  # values
@@ -30,10 +30,10 @@ def _hardware(device_id: int) -> tuple[int, int]:
     return int(device.compute_capability[:-1]), device.attributes["MultiProcessorCount"]
 
 
-def layout_of(chunk: DeviceChunk) -> Layout:
+def layout_of(chunk: DeviceChunk) -> TileLayout:
     X, capability = chunk.X, _hardware(chunk.X.device.id)[0]
     row_major = min(X.shape) > 1 and abs(X.strides[0]) > abs(X.strides[1])
-    layout = Layout(
+    layout = TileLayout(
         len(chunk.columns), X.dtype, row_major, False, len(chunk.weights) > 0, capability
     )
     is_whole = not (len(chunk.keep) or len(chunk.listed))

@@ -49,7 +49,7 @@ _WAVES = 8  # of blocks, so that few processors are idle in the last
 _LEAST_TILES = 64  # for a block, to be worth its square of results
 
 
-class Sums(NamedTuple):
+class DeviceSums(NamedTuple):
     """As `products_kernel` describes them."""
 
     products: Floats
@@ -57,7 +57,7 @@ class Sums(NamedTuple):
     reach: Floats
 
 
-class Scoring(NamedTuple):
+class IrlsStep(NamedTuple):
     """That kernel's arguments for a GLM."""
 
     family: tuple[int, int] | None = None
@@ -67,7 +67,7 @@ class Scoring(NamedTuple):
     working: Any = NO_VALUES
 
 
-_LEAST_SQUARES = Scoring()
+_LEAST_SQUARES = IrlsStep()
 
 
 @functools.cache
@@ -82,8 +82,8 @@ def _places(width: int) -> Integers:
 
 
 def add_narrow(
-    chunk: DeviceChunk, shift: Floats, hashes: Any, glm: Scoring = _LEAST_SQUARES, n_cells: int = 1
-) -> list[Sums]:
+    chunk: DeviceChunk, shift: Floats, hashes: Any, glm: IrlsStep = _LEAST_SQUARES, n_cells: int = 1
+) -> list[DeviceSums]:
     """Return the sums of each of `n_cells`, to which the tiles of rows belong in turn."""
     layout, size = layout_of(chunk), size_of(chunk)
     kernel, (side, n_squares) = products_kernel(layout, glm.family), squares_of(layout.width)
@@ -97,10 +97,12 @@ def add_narrow(
         reach = out[:, :, REACH * THREADS :][:, :, : 4 * size].max(axis=0).get()
     products = sums[:, SQUARES * THREADS :].take(_places(layout.width)[:size, :size], axis=1)
     tallies = sums[:, : REACH * THREADS].reshape(n_cells, -1, THREADS).sum(axis=2)
-    return list(map(Sums, products, tallies, reach.reshape(n_cells, size, 4).max(axis=2)))
+    return list(map(DeviceSums, products, tallies, reach.reshape(n_cells, size, 4).max(axis=2)))
 
 
-def add_up(chunk: DeviceChunk, shift: Floats, hashes: Any, glm: Scoring = _LEAST_SQUARES) -> Sums:
+def add_up(
+    chunk: DeviceChunk, shift: Floats, hashes: Any, glm: IrlsStep = _LEAST_SQUARES
+) -> DeviceSums:
     """Return the sums of any number of columns. A wide GLM's whole predictor is in its offset."""
     if is_narrow(chunk):
         return add_narrow(chunk, shift, hashes, glm)[0]
@@ -111,7 +113,7 @@ def add_up(chunk: DeviceChunk, shift: Floats, hashes: Any, glm: Scoring = _LEAST
     products, reach = _between_panels(weighted, shift), np.zeros(size_of(chunk))
     for positions, sums in parts:
         products[np.ix_(positions, positions)], reach[positions] = sums.products, sums.reach
-    return Sums(products, sums.tallies, reach)
+    return DeviceSums(products, sums.tallies, reach)
 
 
 def _between_panels(chunk: DeviceChunk, shift: Floats) -> Floats:
@@ -139,7 +141,7 @@ def _between_panels(chunk: DeviceChunk, shift: Floats) -> Floats:
     return matrix_to_host(products[: size_of(chunk), : size_of(chunk)])
 
 
-def as_moments(sums: Sums, shift: Floats) -> Moments:
+def as_moments(sums: DeviceSums, shift: Floats) -> Moments:
     if not np.isfinite(sums.products.diagonal()).all():
         raise NotFiniteError
     return Moments(sums.products, shift, round(sums.tallies[COUNT]), float(sums.tallies[TOTAL]))

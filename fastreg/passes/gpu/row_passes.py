@@ -29,7 +29,7 @@ from fastreg.passes.gpu.launch import (
     verify,
     whole,
 )
-from fastreg.passes.rowwise import Quadratic
+from fastreg.passes.rowwise import QuadraticForm
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ class Projection:
         chunk: DeviceChunk,
         shift: Floats,
         directions: Floats,
-        quadratic: Quadratic | None = None,
+        quadratic: QuadraticForm | None = None,
     ) -> None:
         self._shift, self._n_linear = cupy.asarray(shift), len(directions)
         self.n_lines, size = len(directions) + (quadratic is not None), size_of(chunk)
@@ -102,7 +102,11 @@ class Projection:
 
 
 def project_all(
-    chunk: DeviceChunk, shift: Floats, directions: Floats, quadratic: Quadratic | None, hashes: Any
+    chunk: DeviceChunk,
+    shift: Floats,
+    directions: Floats,
+    quadratic: QuadraticForm | None,
+    hashes: Any,
 ) -> Any:
     """Return a `Projection`'s lines. For a few directions, wide data needs no packing."""
     if is_narrow(chunk) or quadratic is not None or len(directions) > GROUP:
@@ -117,7 +121,7 @@ def project_all(
 
 
 def evaluate(
-    rows: Rows, shift: Floats, directions: Floats, quadratic: Quadratic | None = None
+    rows: Rows, shift: Floats, directions: Floats, quadratic: QuadraticForm | None = None
 ) -> Any:
     chunk, hashes = whole(rows), new_hashes()
     lines = project_all(chunk, shift, directions, quadratic, hashes)
@@ -129,7 +133,7 @@ def evaluate_pieces(
     rows: Rows,
     shift: Floats,
     directions: Floats,
-    quadratic: Quadratic | None,
+    quadratic: QuadraticForm | None,
     use: Callable[[Piece, Any], T],
     merge: Callable[[T], None],
 ) -> None:

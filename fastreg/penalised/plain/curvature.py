@@ -30,43 +30,43 @@ Inverse = Callable[[Floats, Floats], Floats]  # takes a slope, and each class's 
 
 
 class Objective(NamedTuple):
-    """The loss, plus `sharp` times the slopes' sizes and `smooth` times half their squares."""
+    """The loss, plus `l1` times the slopes' sizes and `l2` times half their squares."""
 
     loss: Likelihood
-    sharp: float
-    smooth: float
+    l1: float
+    l2: float
     intercept: bool
 
     def measure(self, coefs: Floats) -> Measured:
         """Return the whole value, and the slope of its smooth part."""
         (value, slope, variances), slopes = self.loss.measure(coefs), coefs[:, 1:]
-        slope[:, 1:] += self.smooth * slopes
+        slope[:, 1:] += self.l2 * slopes
         if not self.intercept:
             slope[:, 0] = 0.0
-        if self.sharp:
-            value += self.sharp * abs(slopes).sum()
-        return Measured(value + self.smooth * float(np.vdot(slopes, slopes)) / 2, slope, variances)
+        if self.l1:
+            value += self.l1 * abs(slopes).sum()
+        return Measured(value + self.l2 * float(np.vdot(slopes, slopes)) / 2, slope, variances)
 
     def curvature(self, coefs: Floats) -> Floats:
         """Return the second derivatives, made positive along the moves that change nothing."""
         (n_lines, size), products = coefs.shape, self.loss.curvature(coefs)
         if n_lines > 1:  # only an L1 penalty gains by adding the same slope to every class
-            shared = 1 if self.sharp else size
+            shared = 1 if self.l1 else size
             blocks = products.reshape(n_lines, size, n_lines, size)[:, :shared, :, :shared]
             blocks += np.einsum("kikj->ij", blocks)[:, None] / n_lines**2
         if not self.intercept:
             products[::size] = products[:, ::size] = 0.0
         diagonal = products.diagonal() * (1 + _DAMPING)
-        diagonal.reshape(coefs.shape)[:, 1:] += self.smooth
+        diagonal.reshape(coefs.shape)[:, 1:] += self.l2
         products.flat[:: coefs.size + 1] = np.where(diagonal > 0, diagonal, 1.0)
         return products
 
 
-def _by_class(smooth: float, base: Floats, slope: Floats | float, basis: Floats | None) -> Inverse:
+def _by_class(l2: float, base: Floats, slope: Floats | float, basis: Floats | None) -> Inverse:
     def inverse(line: Floats, variances: Floats) -> Floats:
         variances = np.maximum(variances, _LEAST_VARIANCE)[:, None]
         scores = line[:, 1:] if basis is None else line[:, 1:] @ basis.T
-        scores = scores / (variances * base + smooth * slope)
+        scores = scores / (variances * base + l2 * slope)
         return np.hstack([line[:, :1] / variances, scores if basis is None else scores @ basis])
 
     return inverse
@@ -74,20 +74,20 @@ def _by_class(smooth: float, base: Floats, slope: Floats | float, basis: Floats 
 
 def uncorrelated(objective: Objective) -> Inverse:
     squares = objective.loss.squares
-    return _by_class(objective.smooth, np.where(squares > 0, squares, np.inf), 1.0, None)
+    return _by_class(objective.l2, np.where(squares > 0, squares, np.inf), 1.0, None)
 
 
 def correlated(objective: Objective, gram: Floats) -> Inverse:
-    ones, smooth = np.ones(len(gram)), objective.smooth
-    spectrum = next(spectra_of_gram(partial(whiten, gram), ones, ones, np.array([smooth])))
-    return _by_class(smooth, spectrum.base, spectrum.slope, spectrum.basis)
+    ones, l2 = np.ones(len(gram)), objective.l2
+    spectrum = next(spectra_of_gram(partial(whiten, gram), ones, ones, np.array([l2])))
+    return _by_class(l2, spectrum.base, spectrum.slope, spectrum.basis)
 
 
 class Limited:
     """L-BFGS. Under an L1 penalty, it moves only the slopes that are or should not be zero."""
 
     def __init__(self, objective: Objective, inverse: Inverse) -> None:
-        self._sharp, self._inverse = objective.sharp, inverse
+        self._sharp, self._inverse = objective.l1, inverse
         self._history: deque[tuple[Floats, Floats]] = deque(maxlen=_MEMORY)
         self._signs: Floats | None = None
 
@@ -145,16 +145,14 @@ class Proximal:
 
     def __init__(self, objective: Objective, products: Floats, unit: float) -> None:
         """`unit` is the size of the loss."""
-        size, self._sharp, self._unit = len(products), objective.sharp, unit
+        size, self._sharp, self._unit = len(products), objective.l1, unit
         self._scales = np.sqrt(unit / products.diagonal())
         lines = aligned_lines(size, size)
         self._gram = lines[:, :size]
         np.multiply(products, np.outer(self._scales, self._scales / unit), out=self._gram)
         self._solver = GramSolver(lines, np.zeros(size))
-        sharp = (
-            self._sharp * self._scales / unit * (np.arange(size) % (objective.loss.width + 1) > 0)
-        )
-        self._penalty = Penalty(sharp, np.zeros(size), np.full(size, _SLACK), _SLACK, 1.0, False)
+        l1 = self._sharp * self._scales / unit * (np.arange(size) % (objective.loss.width + 1) > 0)
+        self._penalty = Penalty(l1, np.zeros(size), np.full(size, _SLACK), _SLACK, 1.0, False)
 
     def learn(self, step: Floats, change: Floats) -> None:
         step, change = step.ravel() / self._scales, change.ravel() * self._scales / self._unit
@@ -180,7 +178,7 @@ class Proximal:
 def exact(objective: Objective, coefs: Floats, unit: float) -> Limited | Proximal | None:
     """Return a model that starts from the second derivatives here, unless they have no factor."""
     products = objective.curvature(coefs)
-    if objective.sharp:
+    if objective.l1:
         return Proximal(objective, products, unit)
     factor, failed = lapack.dpotrf(products.T, overwrite_a=True, clean=False)
 

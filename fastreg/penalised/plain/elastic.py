@@ -45,8 +45,8 @@ class FromSummary:
     def solve(self, settings: Settings) -> tuple[Floats, Floats]:
         """Return the coefficients and the miss at each λ."""
         problem = self._problem(settings)
-        coefs, misses = problem.solve(problem.grid(), lambda _: None)
-        return problem.original(coefs), misses
+        coefs, violations = problem.solve(problem.grid(), lambda _: None)
+        return problem.original(coefs), violations
 
     def validate(self, settings: Settings) -> list[FoldLoss]:
         problem, folds = self._problem(settings), self._folds
@@ -70,7 +70,7 @@ class FromColumns:
 
     def solve(self, settings: Settings) -> tuple[Floats, Floats]:
         trace = ColumnPaths(self._rows, settings, self._intercept).solve(None, False)[0]
-        return trace.coefs, trace.misses
+        return trace.coefs, trace.violations
 
     def validate(self, settings: Settings) -> list[FoldLoss]:
         return ColumnPaths(self._rows, settings, self._intercept).solve(self._folds, False)[1]
@@ -92,18 +92,16 @@ class FromColumns:
         return Slope(store.products(weighted[None])[0], float(matmul(weighted, residuals)))
 
 
-def duality_gap(slopes: Floats, at: Slope, sharp: float, smooth: float, positive: bool) -> float:
+def duality_gap(slopes: Floats, at: Slope, l1: float, l2: float, positive: bool) -> float:
     """Bound how far the objective is above its least, by the residuals scaled to be feasible."""
-    scores = at.scores - smooth * slopes
-    if not sharp:
+    scores = at.scores - l2 * slopes
+    if not l1:
         left = np.where(positive & (slopes == 0), scores.clip(0.0), scores)
-        return float(matmul(left, left) / (2 * smooth or 1.0))
+        return float(matmul(left, left) / (2 * l2 or 1.0))
     largest = float((scores if positive else abs(scores)).max())
-    scale = sharp / max(largest, sharp)
-    squares = at.mean_sq + smooth * matmul(slopes, slopes)
-    gap = (
-        squares * (1 - scale) ** 2 / 2 + sharp * abs(slopes).sum() - scale * matmul(slopes, scores)
-    )
+    scale = l1 / max(largest, l1)
+    squares = at.mean_sq + l2 * matmul(slopes, slopes)
+    gap = squares * (1 - scale) ** 2 / 2 + l1 * abs(slopes).sum() - scale * matmul(slopes, scores)
     return max(float(gap), 0.0)
 
 
@@ -150,8 +148,8 @@ def _solver(given: Predictors, y: Array, folds: Folds | None) -> FromSummary | F
     return FromSummary(rows, check_moments(given.design, summaries.total), summaries, intercept)
 
 
-def _warn_of_misses(alphas: Floats, misses: Floats) -> None:
-    if not (reached := misses <= 1).all():
+def _warn_of_violations(alphas: Floats, violations: Floats) -> None:
+    if not (reached := violations <= 1).all():
         warn(
             f"The fit missed its tolerance at alpha={alphas[reached.argmin()]:.4g}. Use a larger "
             "alpha, or remove columns that are nearly dependent.",
@@ -163,8 +161,8 @@ def _solve(
     solver: FromSummary | FromColumns, width: int, alpha: float, net: Net
 ) -> tuple[Floats, float]:
     lambdas = np.array([alpha], float)
-    (coef,), misses = solver.solve(net.settings(width, lambdas))
-    _warn_of_misses(lambdas, misses)
+    (coef,), violations = solver.solve(net.settings(width, lambdas))
+    _warn_of_violations(lambdas, violations)
     penalty = alpha * net.l1_ratio, alpha * (1 - net.l1_ratio), net.positive
     return coef, duality_gap(coef[1:], solver.slope(coef[1:]), *penalty)
 
@@ -200,7 +198,7 @@ def choose_net(
     for net, grid in zip(nets, grids, strict=True):
         if len(losses := solver.validate(net.settings(given.width, grid))) < len(folds):
             raise ValueError("cv has a fold whose held-out rows all have zero weight; use others.")
-        _warn_of_misses(grid, np.max([loss[2] for loss in losses], axis=0))
+        _warn_of_violations(grid, np.max([loss[2] for loss in losses], axis=0))
         errors.append(np.column_stack([loss[0] for loss in losses]))
     best = np.unravel_index(np.mean(errors, axis=2).argmin(), grids.shape)
     net, alpha = nets[best[0]], float(grids[best])

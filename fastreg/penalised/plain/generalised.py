@@ -27,10 +27,10 @@ def _with_intercept(given: Predictors, coef: Floats) -> Floats:
     return np.append([0.0] * (not given.intercept), np.nan_to_num(coef))[None]
 
 
-def _suits_path(given: Predictors, y: Array, family: str, sharp: float) -> bool:
+def _suits_path(given: Predictors, y: Array, family: str, l1: float) -> bool:
     """A path's working sets pay where an L1 penalty must leave most of the columns out."""
     is_wide = given.width > max(_WIDEST_WITHOUT_PATH, given.n_rows) and not given.is_sparse
-    if not (sharp and is_wide and family != "multinomial"):
+    if not (l1 and is_wide and family != "multinomial"):
         return False
     return bool(np.ptp(y[given.all_weights > _LEAST_WEIGHT * given.total_weight]))
 

@@ -96,7 +96,7 @@ def _descend(
         spent += times.measure
         if spent >= times.exact:
             model, spent, get_gram = exact(objective, coefs, unit) or model, 0.0, None
-        elif spent >= times.gram and get_gram and not objective.sharp:
+        elif spent >= times.gram and get_gram and not objective.l1:
             model, get_gram = Limited(objective, correlated(objective, get_gram())), None
         step, fall = model.propose(coefs, at)
         if not is_settled:
@@ -148,7 +148,7 @@ def minimise(objective: Objective, tol: float, get_gram: Callable[[], Floats]) -
     """
     loss = objective.loss
     if _Times.of(loss).exact < _QUICK:  # with no penalty, separated classes never get there
-        tol = min(tol, _QUICK_TOL if objective.sharp or objective.smooth else 1000 * _QUICK_TOL)
+        tol = min(tol, _QUICK_TOL if objective.l1 or objective.l2 else 1000 * _QUICK_TOL)
     with one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
         if (found := _from_sample(objective, tol)) is None:
             loss.centre(objective.intercept)
