@@ -5,8 +5,8 @@ Here the rows' last column is the response itself, and `rows.offset` is added to
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,18 +15,21 @@ from fastreg.data.factors import row_ranges
 from fastreg.data.moments import symmetric
 from fastreg.data.parts import Floats, Mask, Values
 from fastreg.data.rows import Piece, Rows, kernel_vector
-from fastreg.kernels.glm import scoring
 from fastreg.kernels.glm.families import KernelFamily
-from fastreg.kernels.glm.scoring import SCORE, Sums, add_scores, add_scoring, tally_counts
-from fastreg.kernels.rows.chunk import BLOCK_ROWS, new_scratch, padded
-from fastreg.passes.driver import add_each, also_on_device, for_pieces, merged_by
+from fastreg.kernels.glm.scoring import PROBE, SCORE, Sums, add_scores, add_scoring, tally_counts
+from fastreg.kernels.rows.chunk import Scratch, padded
+from fastreg.passes.driver import (
+    Cost,
+    add_each,
+    add_in_place,
+    reduce_rows,
+    row_pass,
+)
 from fastreg.passes.products import Change, WorkingColumns
 from fastreg.passes.rowwise import tiled
 from fastreg.passes.screen import NotFiniteError
 from fastreg.passes.threads import run_in_order
 
-_RUNS = 48  # of consecutive rows, in a sample
-_RUNS_PER_TASK = 6
 TALLIED = 512  # whole numbers below this are counted, so that each needs its logarithms once
 _RANGES_PER_TASK = 4
 
@@ -66,8 +69,7 @@ def add_scorings(first: ScoreSums, second: ScoreSums) -> ScoreSums:
     return total._replace(reach=np.maximum(first.reach, second.reach))
 
 
-@merged_by(add_scorings)
-@also_on_device("fastreg.generalised.gpu_irls")
+@row_pass(add_scorings, twin="fastreg.generalised.gpu_irls")
 def score_rows(
     rows: Rows, model: KernelFamily, point: Point, wanted: int, one_in: int = 1
 ) -> ScoreSums:
@@ -81,42 +83,27 @@ def score_rows(
     coef[slots] = point.coef
     shape = 1 if wanted == SCORE else size, size
 
-    def work(pieces: Iterator[Piece]) -> tuple[Sums, int]:
-        sums, checksum = Sums(np.zeros(shape), np.zeros(size), np.zeros(3)), 0
-        scratch = new_scratch(n_dense)
-        own_scratch = scratch if working is None else new_scratch(rows.n_dense)
-        for piece in pieces:
-            offset = kernel_vector(rows.offset, piece.chunk.start, piece.chunk.stop)
-            if working is not None:
-                lines, own_checksum = working.dense(piece, own_scratch)
-                piece = piece.with_dense(lines)
-            seen = add_scoring(piece.chunk, shift, coef, offset, model, wanted, scratch, sums)
-            checksum += seen if working is None else own_checksum
-        if sums.totals[scoring.PROBE]:
+    def add_piece(piece: Piece, scratch: Scratch, sums: Sums) -> int:
+        offset = kernel_vector(rows.offset, piece.chunk.start, piece.chunk.stop)
+        checksum = add_scoring(piece.chunk, shift, coef, offset, model, wanted, scratch, sums)
+        if sums.totals[PROBE]:
             raise NotFiniteError
-        return sums, checksum
+        return checksum
 
-    merged: list[Sums] = []
-    checksums: list[int] = []
+    def merge(total: Sums, part: Sums) -> None:
+        add_in_place((total.gram, total.totals), (part.gram, part.totals))
+        np.maximum(total.reach, part.reach, out=total.reach)
 
-    def merge(result: tuple[Sums, int]) -> None:
-        sums, checksum = result
-        checksums.append(checksum)
-        if not merged:
-            return merged.append(sums)
-        with np.errstate(over="ignore", invalid="ignore"):
-            np.add(merged[0].gram, sums.gram, out=merged[0].gram)
-            np.add(merged[0].totals, sums.totals, out=merged[0].totals)
-        np.maximum(merged[0].reach, sums.reach, out=merged[0].reach)
-
-    if one_in == 1:
-        n_made = 0 if working is None else n_dense
-        time = pass_time(rows, wanted) + n_made**2 / 50
-        for_pieces(rows, work, merge, time, shape[0] * size, n_made)
-        rows.verify(sum(checksums))
-    else:
-        _for_sample(rows, work, merge, one_in)
-    gram, reach, totals = merged[0]
+    n_made = 0 if working is None else n_dense
+    gram, reach, totals = reduce_rows(
+        rows,
+        Cost(pass_time(rows, wanted) + n_made**2 / 50, shape[0] * size, n_made),
+        lambda: Sums(np.zeros(shape), np.zeros(size), np.zeros(3)),
+        add_piece,
+        merge,
+        recombined=working,
+        one_in=one_in,
+    )
     reach[0] = 1.0
     products = gram[:, slots] if wanted == SCORE else symmetric(gram)[np.ix_(slots, slots)]
     score = np.append(products[-1, :-1], 0.0)
@@ -133,47 +120,25 @@ def score_lines(
     `one_in` chooses the same rows as in `score_rows`.
     """
     lines, shift = tiled(rows.by_slot(coefs)), rows.shift_by_slot(shift)
-    scores, deviances, checksums = np.zeros_like(lines), np.zeros(len(lines)), []
 
-    def work(pieces: Iterator[Piece]) -> tuple[Floats, Floats, int]:
-        sums, checksum = (np.zeros_like(lines), np.zeros(len(lines))), 0
-        scratch = new_scratch(rows.n_dense)
-        for chunk, _ in pieces:
-            offset = kernel_vector(rows.offset, chunk.start, chunk.stop)
-            checksum += add_scores(chunk, shift, lines, offset, model, scratch, *sums)
-        return *sums, checksum
+    def add_piece(piece: Piece, scratch: Scratch, sums: tuple[Floats, Floats]) -> int:
+        offset = kernel_vector(rows.offset, piece.chunk.start, piece.chunk.stop)
+        return add_scores(piece.chunk, shift, lines, offset, model, scratch, *sums)
 
-    def merge(result: tuple[Floats, Floats, int]) -> None:
-        with np.errstate(over="ignore", invalid="ignore"):
-            np.add(scores, result[0], out=scores)
-            np.add(deviances, result[1], out=deviances)
-        checksums.append(result[2])
-
-    if one_in == 1:
-        for_pieces(rows, work, merge, pass_time(rows, SCORE) * (1 + len(lines) / 8), lines.size)
-        rows.verify(sum(checksums))
-    else:
-        _for_sample(rows, work, merge, one_in)
+    scores, deviances = reduce_rows(
+        rows,
+        Cost(pass_time(rows, SCORE) * (1 + len(lines) / 8), lines.size),
+        lambda: (np.zeros_like(lines), np.zeros(len(lines))),
+        add_piece,
+        one_in=one_in,
+    )
     return scores[: len(coefs), rows.slots], deviances[: len(coefs)]
-
-
-def _for_sample(
-    rows: Rows, work: Callable[[Iterator[Piece]], Any], merge: Callable[[Any], None], one_in: int
-) -> None:
-    n_rows = rows.n_rows
-    n_blocks = max(n_rows // one_in // BLOCK_ROWS, 1)
-    n_runs = min(_RUNS, n_blocks)
-    length = n_blocks // n_runs * BLOCK_ROWS
-    starts = [(2 * run + 1) * (n_rows - length) // (2 * n_runs) for run in range(n_runs)]
-    runs = [(start, start + length) for start in starts]
-    tasks = [runs[first : first + _RUNS_PER_TASK] for first in range(0, n_runs, _RUNS_PER_TASK)]
-    run_in_order(tasks, lambda some: work(rows.piece(*run) for run in some), merge, rows.threads)
 
 
 _NO_OUTCOMES = Outcomes(0, 0.0, np.nan, 0.0, np.nan, np.nan, False, 0.0)
 
 
-@also_on_device("fastreg.generalised.gpu_irls")
+@row_pass(twin="fastreg.generalised.gpu_irls")
 def describe_response(rows: Rows, family: LinkedFamily, trials: Values | None = None) -> Outcomes:
     """Summarise the response. A binomial row has `trials`, or else as many as its weight."""
     parts: list[Outcomes] = []

@@ -10,7 +10,7 @@ from fastreg.data.parts import Floats, Mask, take
 from fastreg.data.rows import Rows
 from fastreg.generalised.problem import Problem
 from fastreg.kernels.glm.links import LOG
-from fastreg.passes.driver import merged_by
+from fastreg.passes.driver import row_pass
 from fastreg.passes.rowwise import QuadraticForm, evaluate_pieces
 
 _NEGLIGIBLE = 1e-7  # of the largest part of a direction, or of the best row's gain
@@ -36,7 +36,7 @@ def separating_columns(
     return None
 
 
-@merged_by(np.maximum)
+@row_pass(np.maximum)
 def _largest(
     rows: Rows,
     shift: Floats,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +14,10 @@ from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats, Integers
 from fastreg.data.rows import Piece, Rows
 from fastreg.data.streams.sources import check_one_type
-from fastreg.kernels.rows.chunk import new_scratch, padded
+from fastreg.kernels.rows.chunk import Scratch, padded
 from fastreg.kernels.rows.tallies import add_by_group, add_entries_by_group
-from fastreg.passes.driver import for_pieces, row_time
+from fastreg.passes.driver import Cost, map_rows, row_time
 from fastreg.passes.products import Change, WorkingColumns, mixed_products
-
-_Made = list[tuple[Piece, Floats, int]]
 
 
 class ClusterSums(NamedTuple):
@@ -86,30 +84,27 @@ def cluster_sums(
     working, n_clusters = WorkingColumns(rows, shift, change), int(clusters.max()) + 1
     dense = np.zeros((n_clusters, padded(working.n_dense)))
     entries: list[tuple[Floats, Integers, Integers]] = []
-    checksums: list[int] = []
     shape = n_clusters, len(rows.sparse_positions)
     # A cell for each cluster and column costs less than sorting, unless entries are fewer.
     cells = np.zeros(shape) if math.prod(shape) <= rows.n_rows * rows.entries_per_row else None
 
-    def work(pieces: Iterator[Piece]) -> _Made:
-        scratch = new_scratch(rows.n_dense)
-        return [(piece, *working.dense(piece, scratch)) for piece in pieces]
+    def work(piece: Piece, scratch: Scratch) -> tuple[int, tuple[Piece, Floats]]:
+        columns, checksum = working.dense(piece, scratch)
+        return checksum, (piece, columns)
 
-    def merge(made: _Made) -> None:
-        for (chunk, _), lines, checksum in made:
-            span = slice(chunk.start, chunk.stop)
-            add_by_group(lines, factors[span], clusters[span], dense)
-            checksums.append(checksum)
-            if len(chunk.entry_starts) and cells is not None:
-                add_entries_by_group(chunk, factors[span], clusters[span], cells)
-            elif len(chunk.entry_starts):
-                row = np.repeat(np.arange(chunk.start, chunk.stop), np.diff(chunk.entry_starts))
-                used = (chunk.entry_slots >= 0) & (factors[row] != 0)
-                row, column = row[used], chunk.entry_slots[used] - padded(rows.n_dense)
-                entries.append((chunk.entry_values[used] * factors[row], clusters[row], column))
+    def add_piece(made: tuple[Piece, Floats]) -> None:
+        (chunk, _), columns = made
+        span = slice(chunk.start, chunk.stop)
+        add_by_group(columns, factors[span], clusters[span], dense)
+        if len(chunk.entry_starts) and cells is not None:
+            add_entries_by_group(chunk, factors[span], clusters[span], cells)
+        elif len(chunk.entry_starts):
+            row = np.repeat(np.arange(chunk.start, chunk.stop), np.diff(chunk.entry_starts))
+            used = (chunk.entry_slots >= 0) & (factors[row] != 0)
+            row, column = row[used], chunk.entry_slots[used] - padded(rows.n_dense)
+            entries.append((chunk.entry_values[used] * factors[row], clusters[row], column))
 
-    for_pieces(rows, work, merge, row_time(rows, 50), made_per_row=working.n_dense)
-    rows.verify(sum(checksums))
+    map_rows(rows, Cost(row_time(rows, 50), made_per_row=working.n_dense), work, add_piece)
     if not entries:
         return ClusterSums(
             dense, sparse.csr_array(shape if cells is None else cells), working.slots

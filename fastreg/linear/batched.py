@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -39,13 +38,13 @@ from fastreg.kernels.ols.orthogonalise import (
     LARGEST_SUM_SQ,
     SMALLEST_SUM_SQ,
 )
-from fastreg.kernels.rows.chunk import new_scratch
+from fastreg.kernels.rows.chunk import Scratch
 from fastreg.kernels.simd import LANES
 from fastreg.kernels.workspace import whole_lines
 from fastreg.linalg.least_squares import orthogonal_columns, solve
 from fastreg.linalg.solution import express
 from fastreg.passes.checksum import check_unchanged
-from fastreg.passes.driver import for_pieces, row_time
+from fastreg.passes.driver import Cost, reduce_rows, row_time
 from fastreg.passes.products import first_shift, summarise
 from fastreg.passes.screen import NotFiniteError
 from fastreg.passes.tables import Tabulator, exact_origins, piece_of, rearranged, rows_at
@@ -169,27 +168,18 @@ def _solve_scattered(
     size, rounding = len(rows.slots), _rounding(rows)
     shift = first_shift(rows) if intercept else np.zeros(size)
     shape = len(groups), whole_lines(triangle(size) + 1)
-    totals: list[Any] = []
 
-    def work(pieces: Iterator[Piece]) -> tuple[Floats, int]:
-        scratch, memory = new_scratch(size), np.zeros(shape[0] * shape[1] + 8)
-        cells = memory[-memory.ctypes.data % 64 // 8 :][: len(memory) - 8].reshape(shape)
-        add = add_group_products
-        return cells, sum(add(p.chunk, groups.codes, shift, scratch, cells) for p in pieces)
+    def new_cells() -> Floats:
+        memory = np.zeros(shape[0] * shape[1] + 8)
+        return memory[-memory.ctypes.data % 64 // 8 :][: len(memory) - 8].reshape(shape)
 
-    def merge(result: tuple[Floats, int]) -> None:
-        with np.errstate(over="ignore", invalid="ignore"):
-            totals[:] = (
-                (np.add(totals[0], result[0], totals[0]), totals[1] + result[1])
-                if totals
-                else result
-            )
+    def add_piece(piece: Piece, scratch: Scratch, cells: Floats) -> int:
+        return add_group_products(piece.chunk, groups.codes, shift, scratch, cells)
 
-    for_pieces(rows, work, merge, row_time(rows, 5 * size), shape[0] * shape[1] // 2)
-    cells, checksum = totals
+    cost = Cost(row_time(rows, 5 * size), shape[0] * shape[1] // 2)
+    cells = reduce_rows(rows, cost, new_cells, add_piece)
     if strict and np.isnan(cells.max()):
         raise NotFiniteError
-    rows.verify(checksum)
 
     def solve_span(first: int, stop: int) -> int:
         space, part = np.empty(groups_length(size)), _part(fits, first, stop)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,12 +19,12 @@ from fastreg.data.rows import Piece, Rows
 from fastreg.data.storage import is_instance
 from fastreg.kernels.ols.orthogonalise import SHIFT_GROWTH, SHIFT_TRIES
 from fastreg.kernels.ols.refine import add_gradients
-from fastreg.kernels.rows.chunk import new_scratch, padded
+from fastreg.kernels.rows.chunk import Scratch, padded
 from fastreg.kernels.rows.gram import add_cross_products, take_steps, unshift_directions
 from fastreg.linalg.least_squares import MOST_STEPS, Accuracy, assemble, orthogonal_columns
 from fastreg.linalg.solution import Solution, express
 from fastreg.passes.blas import matmul
-from fastreg.passes.driver import for_pieces, row_time
+from fastreg.passes.driver import Cost, reduce_rows, row_time
 from fastreg.passes.products import Change, WorkingColumns, first_shift
 from fastreg.passes.screen import NotFiniteError
 from fastreg.passes.threads import run_in_order
@@ -200,34 +200,25 @@ def cross_products(panel: Panel, shift: Floats, change: Change | None = None) ->
         n_dense, slots, shift_by_slot = working.n_dense, working.slots, np.zeros(working.n_dense)
     n_leading, n_sparse = n_dense - width, len(rows.sparse_positions)
     n_lines = padded(n_dense) + n_sparse if n_sparse else padded(n_leading)
-    total, checksums = np.zeros((width, panel.first + 1)), []
 
-    def work(pieces: Iterator[Piece]) -> tuple[Floats, int]:
-        sums, checksum = np.zeros((n_lines + 1, padded(n_dense))), 0
-        scratch = new_scratch(n_dense)
-        space = shift_by_slot, n_leading, scratch, sums, sums[-1]
-        if working is None:
-            checksum = sum(add_cross_products(piece.chunk, *space) for piece in pieces)
-        else:
-            unchanged = new_scratch(rows.n_dense)
-            for piece in pieces:
-                lines, piece_checksum = working.dense(piece, unchanged)
-                add_cross_products(piece.with_dense(lines).chunk, *space)
-                checksum += piece_checksum
+    def add_piece(piece: Piece, scratch: Scratch, sums: Floats) -> int:
+        checksum = add_cross_products(
+            piece.chunk, shift_by_slot, n_leading, scratch, sums, sums[-1]
+        )
         if not np.isfinite(sums[-1, n_leading:n_dense]).all():
             raise NotFiniteError
-        return sums[np.append(slots[: panel.first], -1), n_leading:n_dense].T, checksum
-
-    def merge(result: tuple[Floats, int]) -> None:
-        with np.errstate(over="ignore", invalid="ignore"):
-            np.add(total, result[0], out=total)
-        checksums.append(result[1])
+        return checksum
 
     n_made = 0 if working is None else n_dense
     time = row_time(rows, n_leading + n_made) + rows.entries_per_row * width
-    for_pieces(rows, work, merge, time, n_lines * n_dense + 256 * n_dense, n_made)
-    rows.verify(sum(checksums))
-    return total
+    total = reduce_rows(
+        rows,
+        Cost(time, n_lines * n_dense + 256 * n_dense, n_made),
+        lambda: np.zeros((n_lines + 1, padded(n_dense))),
+        add_piece,
+        recombined=working,
+    )
+    return np.ascontiguousarray(total[np.append(slots[: panel.first], -1), n_leading:n_dense].T)
 
 
 def summarise_panel(panel: Panel, leading: Floats, total_weight: float, centre: bool) -> Cross:
@@ -251,19 +242,20 @@ def exact_gradients(panel: Panel, directions: Floats) -> tuple[Floats, Floats]:
     rows, width = panel.rows, panel.width
     lines, zeros = rows.by_slot(directions[:, :-1]), np.zeros(rows.n_slots)
     n_leading, slots = rows.n_dense - width, rows.slots[: panel.first]
-    results: list[tuple[Floats, Floats, int]] = []
 
-    def work(pieces: Iterator[Piece]) -> tuple[Floats, Floats, int]:
-        sums = np.zeros((2 * width, rows.n_slots)), np.zeros(width)
-        space = zeros, n_leading, lines, new_scratch(rows.n_dense), *sums
-        checksum = sum(add_gradients(piece.chunk, *space) for piece in pieces)
-        return sums[0][:, slots].reshape(width, 2, -1), sums[1], checksum
+    def add_piece(piece: Piece, scratch: Scratch, sums: list[tuple[Floats, Floats]]) -> int:
+        return add_gradients(piece.chunk, zeros, n_leading, lines, scratch, *sums[0])
 
-    time = width * (1 + n_leading / 2 + 10 * rows.entries_per_row)
-    for_pieces(rows, work, results.append, time, 20 * lines.size)
-    gradients, sums_sq, checksums = zip(*results, strict=True)
-    rows.verify(sum(checksums))
-    return np.ascontiguousarray(np.concatenate(gradients, axis=1)), np.sum(sums_sq, axis=0)
+    parts = reduce_rows(
+        rows,
+        Cost(width * (1 + n_leading / 2 + 10 * rows.entries_per_row), 20 * lines.size),
+        lambda: [(np.zeros((2 * width, rows.n_slots)), np.zeros(width))],
+        add_piece,
+        list.extend,
+    )
+    gradients = [gradient[:, slots].reshape(width, 2, -1) for gradient, _ in parts]
+    sums_sq = np.sum([sum_sq for _, sum_sq in parts], axis=0)
+    return np.ascontiguousarray(np.concatenate(gradients, axis=1)), sums_sq
 
 
 @dataclass(frozen=True)

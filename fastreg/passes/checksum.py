@@ -6,7 +6,6 @@ Most passes make the checksum as they go, and hand it to `Rows.verify`.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
@@ -14,11 +13,10 @@ import numpy as np
 from fastreg.data.design import Columns
 from fastreg.data.device import on_callers_stream
 from fastreg.data.parts import Sparse, Values, take
-from fastreg.data.rows import Piece, Rows
+from fastreg.data.rows import Rows
 from fastreg.exceptions import CHANGED
-from fastreg.kernels.rows.chunk import new_scratch
 from fastreg.kernels.rows.hashing import hash_compressed, hash_rows
-from fastreg.passes.driver import for_pieces, row_time
+from fastreg.passes.driver import Cost, map_rows, row_time
 from fastreg.passes.rowwise import evaluate
 
 
@@ -38,26 +36,23 @@ def check_unchanged(rows: Rows) -> None:
 
 def hash_values(rows: Rows) -> int:
     """Verify the checksum, and return a hash that is the same for these values in any container."""
-    hashes: list[tuple[int, int]] = []
     part = rows.parts[0] if len(rows.parts) == 1 else None
     if isinstance(part, Sparse) and part.matrix.format == "csc" and rows.keep is None:
         rows.check_readable()
         matrix = part.matrix  # as it is: a pass would first copy it by row
         starts, places = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
         entries = matrix.data.astype(float, copy=False), starts, places.view(np.uint32)
-        hashes.append(hash_compressed(*entries, rows.slots[part.positions]))
+        checksum, of_entries = hash_compressed(*entries, rows.slots[part.positions])
         rest = Rows(Columns(rows.n_rows, [], rows.target), 1, rows.weights, rows.threads)
-    else:
-        rest = rows
-    zeros = np.zeros(rest.n_dense)
-
-    def work(pieces: Iterator[Piece]) -> list[tuple[int, int]]:
-        scratch = new_scratch(rest.n_dense)
-        return [hash_rows(piece.chunk, zeros, scratch) for piece in pieces]
-
-    for_pieces(rest, work, hashes.extend, row_time(rest, 10))
-    rows.verify(sum(checksum for checksum, _ in hashes))
-    return sum(of_values for _, of_values in hashes) % 2**64
+        of_rest = hash_values(rest)
+        rows.verify(checksum + (rest.checksum or 0))
+        return (of_entries + of_rest) % 2**64
+    zeros, hashes = np.zeros(rows.n_dense), list[int]()
+    cost = Cost(row_time(rows, 10))
+    map_rows(
+        rows, cost, lambda piece, scratch: hash_rows(piece.chunk, zeros, scratch), hashes.append
+    )
+    return sum(hashes) % 2**64
 
 
 def _is_same(rows: Rows, first: Values | None, second: Values | None) -> bool:

@@ -11,8 +11,13 @@ from fastreg.data.folds import Fold, Folds, Partition
 from fastreg.data.parts import Floats, Integers, Values, take
 from fastreg.data.rows import Piece, Rows, kernel_vector
 from fastreg.kernels.rows import scoring_folds
-from fastreg.kernels.rows.chunk import new_scratch
-from fastreg.passes.driver import also_on_device, for_pieces, merged_by, row_time
+from fastreg.kernels.rows.chunk import Scratch
+from fastreg.passes.driver import (
+    Cost,
+    map_rows,
+    row_pass,
+    row_time,
+)
 
 _ROWS_PER_SUM = 2**15  # shorter sums round less, and depend less on their first row
 
@@ -182,25 +187,21 @@ def _predict(
         np.ascontiguousarray(rows.by_slot(coef).transpose(0, 2, 1)),
         rows.shift_by_slot(shift),
     )
-    results: list[tuple[int, Floats | None]] = []
+    results: list[Floats | None] = []
 
-    def work(pieces: Iterator[Piece]) -> list[tuple[int, Floats | None]]:
-        scratch, made = new_scratch(rows.n_dense), []
-        for piece in pieces:
-            start, stop = piece.chunk.start, piece.chunk.stop
-            folds, predicted = round_.folds(rows, start, stop), np.zeros((stop - start, n_models))
-            if rows.offset is not None:
-                predicted += take(rows.offset, start, stop)[:, None]
-            checksum = scoring_folds.predict_by_fold(
-                piece.chunk, folds, shift, coef, scratch, predicted
-            )
-            made.append((checksum, use(start, predicted, folds)))
-        return made
+    def work(piece: Piece, scratch: Scratch) -> tuple[int, Floats | None]:
+        start, stop = piece.chunk.start, piece.chunk.stop
+        folds, predicted = round_.folds(rows, start, stop), np.zeros((stop - start, n_models))
+        if rows.offset is not None:
+            predicted += take(rows.offset, start, stop)[:, None]
+        checksum = scoring_folds.predict_by_fold(
+            piece.chunk, folds, shift, coef, scratch, predicted
+        )
+        return checksum, use(start, predicted, folds)
 
-    time = row_time(rows, 25 + 4 * n_models)
-    for_pieces(rows, work, results.extend, time, n_folds * n_models, n_models + 1)
-    rows.verify(sum(checksum for checksum, _ in results))
-    return [result for _, result in results]
+    cost = Cost(row_time(rows, 25 + 4 * n_models), n_folds * n_models, n_models + 1)
+    map_rows(rows, cost, work, results.append)
+    return results
 
 
 def held_out_predictions(rows: Rows, round_: Round, shift: Floats, coef: Floats) -> Floats:
@@ -218,8 +219,7 @@ def held_out_predictions(rows: Rows, round_: Round, shift: Floats, coef: Floats)
     return result
 
 
-@merged_by(Errors.merged)
-@also_on_device("fastreg.passes.gpu.fold_passes")
+@row_pass(Errors.merged, twin="fastreg.passes.gpu.fold_passes")
 def held_out_errors(rows: Rows, round_: Round, shift: Floats, coef: Floats) -> Errors:
     """Score several models in each fold, without keeping their predictions.
 

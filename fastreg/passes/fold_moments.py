@@ -17,15 +17,15 @@ from fastreg.data.parts import Floats, Mask, take
 from fastreg.data.rows import Piece, Rows
 from fastreg.data.streams.stream import InCells
 from fastreg.kernels.ols.orthogonalise import EPSILON
-from fastreg.kernels.rows.chunk import Scratch, new_scratch
+from fastreg.kernels.rows.chunk import Scratch
 from fastreg.kernels.rows.fold_gram import CellSums, Waiting, add_cell_products, new_waiting
 from fastreg.passes.blas import matmul
 from fastreg.passes.driver import (
+    Cost,
     add_each,
-    also_on_device,
-    for_pieces,
-    merged_by,
     over_chunks,
+    reduce_rows,
+    row_pass,
     row_time,
 )
 from fastreg.passes.products import summarise
@@ -47,43 +47,33 @@ def check_room(rows: Rows, n_cells: int, n_copies: int) -> None:
         )
 
 
-@also_on_device("fastreg.passes.gpu.fold_passes")
+@row_pass(twin="fastreg.passes.gpu.fold_passes")
 def cell_moments(rows: Rows, partition: Partition, shift: Floats) -> list[Moments]:
     """Return the moments of each cell's rows about `shift`."""
     n_cells, size = partition.n_cells, rows.n_slots
     check_room(rows, n_cells, 2 * rows.threads + 2)
     shift_by_slot, partition = rows.shift_by_slot(shift), partition.on(rows.batch)
-    spare: list[tuple[Scratch, Waiting]] = []  # fresh memory costs more than it takes to fill
-    totals: list[CellSums] = []
-    checksums: list[int] = []
+    spare: list[Waiting] = []  # fresh memory costs more than it takes to fill
 
-    def work(pieces: Iterator[Piece]) -> tuple[CellSums, int]:
+    def add_piece(piece: Piece, scratch: Scratch, sums: CellSums) -> int:
         try:
-            space = spare.pop()
+            waiting = spare.pop()
         except IndexError:
-            space = new_scratch(rows.n_dense), new_waiting(n_cells, rows.n_dense)
-        sums, checksum = CellSums(np.zeros((n_cells, size, size)), np.zeros((n_cells, 2))), 0
-        for piece in pieces:
-            cells = partition.cells(piece.chunk.start, piece.chunk.stop)
-            checksum += add_cell_products(piece.chunk, cells, shift_by_slot, *space, sums)
+            waiting = new_waiting(n_cells, rows.n_dense)
+        cells = partition.cells(piece.chunk.start, piece.chunk.stop)
+        checksum = add_cell_products(piece.chunk, cells, shift_by_slot, scratch, waiting, sums)
         if not np.isfinite(sums.grams.diagonal(0, 1, 2)).all():
             raise NotFiniteError
-        spare.append(space)
-        return sums, checksum
-
-    def merge(result: tuple[CellSums, int]) -> None:
-        checksums.append(result[1])
-        if not totals:
-            totals.append(result[0])
-            return
-        with np.errstate(over="ignore", invalid="ignore"):
-            for total, part in zip(totals[0], result[0], strict=True):
-                total += part
+        spare.append(waiting)
+        return checksum
 
     time = row_time(rows, (rows.n_dense + rows.entries_per_row) / 2 + 15)
-    for_pieces(rows, work, merge, time, 2 * n_cells * size * size)
-    rows.verify(sum(checksums))
-    grams, tallies = totals[0]
+    grams, tallies = reduce_rows(
+        rows,
+        Cost(time, 2 * n_cells * size * size),
+        lambda: CellSums(np.zeros((n_cells, size, size)), np.zeros((n_cells, 2))),
+        add_piece,
+    )
     lower = np.maximum.outer(rows.slots, rows.slots) * size + np.minimum.outer(
         rows.slots, rows.slots
     )
@@ -147,12 +137,12 @@ def _add_cells(first: _ByCell, second: _ByCell) -> _ByCell:
     return list(map(add_each, *moved))
 
 
-@merged_by(_add_cells, finds_gaps=True)
+@row_pass(_add_cells, finds_gaps=True)
 def _cells_about(rows: Rows, partitions: Sequence[Partition], shift: Floats) -> _ByCell:
     return [cell_moments(rows, partition, shift) for partition in partitions]
 
 
-@merged_by(_add_cells, finds_gaps=True)
+@row_pass(_add_cells, finds_gaps=True)
 def _first_cells(rows: Rows, partitions: Sequence[Partition], centre: bool) -> _ByCell:
     cells: _ByCell = []
 
@@ -219,13 +209,13 @@ def sum_sq(
     return result.clip(0.0)
 
 
-@also_on_device("fastreg.passes.gpu.fold_passes")
+@row_pass(twin="fastreg.passes.gpu.fold_passes")
 def sum_sq_of_rows(rows: Rows, shift: Floats, directions: Floats, cells: Cells | None) -> Floats:
     """The pass behind `sum_sq`."""
     return sum_over_rows(rows, shift, directions, lambda v, w: (v * v * w).sum(axis=1), cells)
 
 
-@merged_by(add)
+@row_pass(add)
 def sum_over_rows(
     rows: Rows,
     shift: Floats,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from operator import add
 from typing import Any, NamedTuple
 
@@ -19,11 +19,11 @@ from fastreg.kernels.rows.pack import SHIFT_ROWS, choose_shift
 from fastreg.kernels.rows.project import project
 from fastreg.passes.blas import matmul
 from fastreg.passes.driver import (
-    also_on_device,
-    for_pieces,
-    merged_by,
+    Cost,
     on_first_chunk,
     over_chunks,
+    reduce_rows,
+    row_pass,
     row_time,
 )
 from fastreg.passes.rowwise import tiled
@@ -39,65 +39,14 @@ class Change(NamedTuple):
     directions: Floats
 
 
-class _Sums:
-    def __init__(self, size: int) -> None:
-        self.gram = np.zeros((size, size))
-        self.checksum, self.n_positive, self.log_weights = 0, 0.0, 0.0
-
-    def add(self, checksum: int, n_positive: float, log_weights: float) -> None:
-        self.checksum += checksum
-        self.n_positive += n_positive
-        self.log_weights += log_weights
-
-
-def _add_up(
-    rows: Rows, slots: Integers, work: Callable[[Iterator[Piece], _Sums], None], n_made: int = 0
-) -> _Sums:
-    """Run `work` on all tasks, and return sums whose `gram` is by position.
-
-    `n_made` counts the dense slots, if `work` makes its own.
-    """
-    size = padded(n_made or rows.n_dense) + len(rows.sparse_positions)
-    totals: list[_Sums] = []
-
-    def run(pieces: Iterator[Piece]) -> _Sums:
-        sums = _Sums(size)
-        work(pieces, sums)
-        if not np.isfinite(sums.gram.diagonal()).all():
-            raise NotFiniteError
-        return sums
-
-    def merge(sums: _Sums) -> None:
-        if totals:
-            with np.errstate(over="ignore", invalid="ignore"):
-                totals[0].gram += sums.gram
-            totals[0].add(sums.checksum, sums.n_positive, sums.log_weights)
-        else:
-            totals.append(sums)
-
-    time = row_time(rows, (rows.n_dense + rows.entries_per_row) / 2 + n_made) + n_made**2 / 100
-    for_pieces(rows, run, merge, time, size * size, n_made)
-    total = totals[0]
-    rows.verify(total.checksum)
-    total.gram = symmetric(total.gram).take(slots, 0).take(slots, 1)
-    return total
-
-
-@merged_by(add, finds_gaps=True)
-@also_on_device("fastreg.passes.gpu.product_passes")
+@row_pass(add, finds_gaps=True, twin="fastreg.passes.gpu.product_passes")
 def moments_about(rows: Rows, shift: Floats) -> Moments:
-    shift_by_slot = rows.shift_by_slot(shift)
-
-    def work(pieces: Iterator[Piece], sums: _Sums) -> None:
-        scratch = new_scratch(rows.n_dense)
-        for piece in pieces:
-            sums.add(*add_products(piece.chunk, shift_by_slot, scratch, sums.gram))
-
-    total = _add_up(rows, rows.slots, work)
-    return Moments(total.gram, shift, round(total.n_positive), total.log_weights)
+    """Return Σ w (z − shift)(z − shift)ᵀ, for z = [1, predictors, response]."""
+    gram, n_positive, log_weights = _gram(rows, rows.shift_by_slot(shift))
+    return Moments(gram, shift, round(n_positive), log_weights)
 
 
-@also_on_device("fastreg.passes.gpu.product_passes")
+@row_pass(twin="fastreg.passes.gpu.product_passes")
 def first_shift(rows: Rows) -> Floats:
     """Return a point near the mean of the first rows, and zero for the sparse columns."""
     if rows.stream is not None:
@@ -168,26 +117,13 @@ class WorkingColumns:
         return lines, checksum
 
 
-@merged_by(np.add)
-@also_on_device("fastreg.passes.gpu.product_passes")
+@row_pass(np.add, twin="fastreg.passes.gpu.product_passes")
 def changed_products(
     rows: Rows, shift: Floats, change: Change, weights: Values | None = None
 ) -> Floats:
-    """Return the cross-products after a change of basis, with other weights if given."""
+    """Return the Gram matrix after a change of basis, with other weights if given."""
     working = WorkingColumns(rows, shift, change)
-    zeros = np.zeros(working.n_dense)
-
-    def work(pieces: Iterator[Piece], sums: _Sums) -> None:
-        scratch, working_scratch = new_scratch(rows.n_dense), new_scratch(working.n_dense)
-        for piece in pieces:
-            lines, checksum = working.dense(piece, scratch)
-            changed = piece.with_dense(lines)
-            if weights is not None:
-                changed = changed.with_weights(take(weights, piece.chunk.start, piece.chunk.stop))
-            add_products(changed.chunk, zeros, working_scratch, sums.gram)
-            sums.checksum += checksum
-
-    return _add_up(rows, working.slots, work, working.n_dense).gram
+    return _gram(rows, np.zeros(working.n_dense), working, weights)[0]
 
 
 def mixed_products(dense: Floats, entries: Any = None) -> Floats:
@@ -197,3 +133,31 @@ def mixed_products(dense: Floats, entries: Any = None) -> Floats:
         return products
     cross = entries.T @ dense
     return np.block([[products, cross.T], [cross, (entries.T @ entries).toarray()]])
+
+
+def _gram(
+    rows: Rows, shift: Floats, working: WorkingColumns | None = None, weights: Values | None = None
+) -> tuple[Floats, float, float]:
+    """Return the Gram matrix, the count of positive weights, and Σ log w. `shift` is by slot."""
+    slots, n_made = (rows.slots, 0) if working is None else (working.slots, working.n_dense)
+    size = padded(n_made or rows.n_dense) + len(rows.sparse_positions)
+
+    def add_piece(piece: Piece, scratch: Scratch, sums: tuple[Floats, Floats]) -> int:
+        if weights is not None:
+            piece = piece.with_weights(take(weights, piece.chunk.start, piece.chunk.stop))
+        gram, tallies = sums
+        checksum, *counted = add_products(piece.chunk, shift, scratch, gram)
+        if not np.isfinite(gram.diagonal()).all():
+            raise NotFiniteError
+        tallies += counted
+        return checksum
+
+    time = row_time(rows, (rows.n_dense + rows.entries_per_row) / 2 + n_made) + n_made**2 / 100
+    gram, tallies = reduce_rows(
+        rows,
+        Cost(time, size * size, n_made),
+        lambda: (np.zeros((size, size)), np.zeros(2)),
+        add_piece,
+        recombined=working,
+    )
+    return symmetric(gram).take(slots, 0).take(slots, 1), float(tallies[0]), float(tallies[1])

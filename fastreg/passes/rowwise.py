@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -11,9 +11,17 @@ import numpy as np
 from fastreg.data.parts import Floats
 from fastreg.data.rows import NO_FLOATS, Piece, Rows
 from fastreg.kernels.ols.refine import add_gradient
-from fastreg.kernels.rows.chunk import Chunk, Scratch, new_scratch, padded
+from fastreg.kernels.rows.chunk import Chunk, Scratch, padded
 from fastreg.kernels.rows.project import add_sparse_forms, project
-from fastreg.passes.driver import also_on_device, for_pieces, over_chunks, row_time
+from fastreg.passes.driver import (
+    Cost,
+    fill_rows,
+    map_rows,
+    over_chunks,
+    reduce_rows,
+    row_pass,
+    row_time,
+)
 
 T = TypeVar("T")
 
@@ -56,7 +64,7 @@ class _Projection:
         return checksum
 
 
-@also_on_device("fastreg.passes.gpu.row_passes")
+@row_pass(twin="fastreg.passes.gpu.row_passes")
 def evaluate(
     rows: Rows, shift: Floats, directions: Floats, quadratic: QuadraticForm | None = None
 ) -> Floats:
@@ -66,18 +74,15 @@ def evaluate(
     """
     projection = _Projection(rows, shift, directions, quadratic)
     result = np.empty((projection.n_lines, rows.n_rows))
-    checksums: list[int] = []
 
-    def work(pieces: Iterator[Piece]) -> int:
-        scratch = new_scratch(rows.n_dense)
-        return sum(projection.fill(p.chunk, scratch, result, p.chunk.start) for p in pieces)
+    def fill(piece: Piece, scratch: Scratch) -> int:
+        return projection.fill(piece.chunk, scratch, result, piece.chunk.start)
 
-    for_pieces(rows, work, checksums.append, projection.time)
-    rows.verify(sum(checksums))
+    fill_rows(rows, Cost(projection.time), fill)
     return result
 
 
-@also_on_device("fastreg.passes.gpu.row_passes")
+@row_pass(twin="fastreg.passes.gpu.row_passes")
 def evaluate_pieces(
     rows: Rows,
     shift: Floats,
@@ -91,25 +96,15 @@ def evaluate_pieces(
     `use` runs in any thread, and `merge` gets its results in row order.
     """
     projection = _Projection(rows, shift, directions, quadratic)
-    checksums: list[int] = []
 
-    def work(pieces: Iterator[Piece]) -> list[tuple[int, T]]:
-        scratch, results = new_scratch(rows.n_dense), []
-        for piece in pieces:
-            lines = np.empty((projection.n_lines, piece.chunk.stop - piece.chunk.start))
-            results.append((projection.fill(piece.chunk, scratch, lines, 0), use(piece, lines)))
-        return results
+    def work(piece: Piece, scratch: Scratch) -> tuple[int, T]:
+        lines = np.empty((projection.n_lines, piece.chunk.stop - piece.chunk.start))
+        return projection.fill(piece.chunk, scratch, lines, 0), use(piece, lines)
 
-    def merge_task(results: list[tuple[int, T]]) -> None:
-        for checksum, result in results:
-            checksums.append(checksum)
-            merge(result)
-
-    for_pieces(rows, work, merge_task, projection.time, made_per_row=projection.n_lines + 2)
-    rows.verify(sum(checksums))
+    map_rows(rows, Cost(projection.time, made_per_row=projection.n_lines + 2), work, merge)
 
 
-@also_on_device("fastreg.passes.gpu.row_passes")
+@row_pass(twin="fastreg.passes.gpu.row_passes")
 def exact_gradient(rows: Rows, direction: Floats) -> tuple[Floats, float]:
     """Return the gradient and the weighted sum of squares of `direction` @ the unshifted rows.
 
@@ -118,20 +113,20 @@ def exact_gradient(rows: Rows, direction: Floats) -> tuple[Floats, float]:
     if rows.stream is not None:
         return over_chunks(rows, lambda chunk: _added(exact_gradient(chunk, direction)), _added)
     direction, zeros = rows.by_slot(direction), np.zeros(rows.n_slots)
-    results: list[tuple[Floats, int, float]] = []
 
-    def work(pieces: Iterator[Piece]) -> tuple[Floats, int, float]:
-        scratch, gradient = new_scratch(rows.n_dense), np.zeros((2, rows.n_slots))
-        sums = [
-            add_gradient(piece.chunk, zeros, direction, scratch, gradient, NO_FLOATS)
-            for piece in pieces
-        ]
-        return gradient[:, rows.slots], sum(s[0] for s in sums), sum(s[1] for s in sums)
+    def add_piece(piece: Piece, scratch: Scratch, sums: list[tuple[Floats, Floats]]) -> int:
+        gradient, total = sums[0]
+        checksum, sum_sq = add_gradient(piece.chunk, zeros, direction, scratch, gradient, NO_FLOATS)
+        total += sum_sq
+        return checksum
 
-    for_pieces(rows, work, results.append, row_time(rows, 20), 2 * rows.n_slots)
-    gradients, checksums, sums_sq = zip(*results, strict=True)
-    rows.verify(sum(checksums))
-    return np.ascontiguousarray(np.vstack(gradients)), float(np.sum(sums_sq))
+    # Each task's gradient is kept apart, since adding them would round.
+    cost, shape = Cost(row_time(rows, 20), 2 * rows.n_slots), (2, rows.n_slots)
+    parts = reduce_rows(
+        rows, cost, lambda: [(np.zeros(shape), np.zeros(1))], add_piece, list.extend
+    )
+    gradients, sums_sq = zip(*parts, strict=True)
+    return np.vstack(gradients).take(rows.slots, 1), float(np.sum(sums_sq))
 
 
 def _added(*gradients: tuple[Floats, float]) -> tuple[Floats, float]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,46 +12,44 @@ from fastreg.data.parts import Coded, Computed, Floats, Integers, Part, Sparse, 
 from fastreg.data.rows import NO_FLAGS, NO_FLOATS, Piece, Rows
 from fastreg.kernels.ols.exact_sums import exact_origin, fill_table, find_ranges
 from fastreg.kernels.ols.orthogonalise import ESTIMABLE
-from fastreg.kernels.rows.chunk import Chunk, new_scratch
-from fastreg.passes.driver import for_pieces, row_time
+from fastreg.kernels.rows.chunk import Chunk, Scratch, new_scratch
+from fastreg.passes.driver import Cost, fill_rows, map_rows, row_time
 
 _IN_ORDER = np.zeros(0, np.int64)
 
 
 class Tabulator:
-    """One thread's means of making tables. It adds up the hash of all that it reads."""
+    """Makes tables. `table` is for one thread, and adds up the checksum of all that it reads."""
 
     def __init__(self, rows: Rows) -> None:
         self._rows, self._scratch, self.checksum = rows, new_scratch(rows.n_dense), 0
         self._zeros, self._positions = np.zeros(rows.n_slots), np.zeros(rows.n_slots, np.int64)
         self._positions[rows.slots] = np.arange(len(rows.slots))
 
-    def fill(self, piece: Piece, table: Floats, places: Integers = _IN_ORDER) -> None:
-        self.checksum += fill_table(
-            piece.chunk, self._zeros, self._positions, places, self._scratch, table
-        )
+    def fill(
+        self, piece: Piece, scratch: Scratch, table: Floats, places: Integers = _IN_ORDER
+    ) -> int:
+        """Return the piece's checksum. Any thread may call this, with scratch space of its own."""
+        return fill_table(piece.chunk, self._zeros, self._positions, places, scratch, table)
 
     def table(self, start: int, stop: int) -> Floats:
         """Return these rows. Any before the first row are zeros."""
         table, n_before = np.empty((stop - start, len(self._rows.slots))), max(-start, 0)
         table[:n_before] = 0.0
         if stop > 0:
-            self.fill(self._rows.piece(start + n_before, stop), table[n_before:])
+            piece = self._rows.piece(start + n_before, stop)
+            self.checksum += self.fill(piece, self._scratch, table[n_before:])
         return table
 
 
 def rearranged(rows: Rows, places: Integers, n_lines: int) -> Floats:
     """Return a table in which each row has its place, unless that is negative."""
-    table, checksums = np.empty((n_lines, len(rows.slots))), list[int]()
+    table, tabulator = np.empty((n_lines, len(rows.slots))), Tabulator(rows)
 
-    def work(pieces: Iterator[Piece]) -> int:
-        tabulator = Tabulator(rows)
-        for piece in pieces:
-            tabulator.fill(piece, table, places[piece.chunk.start : piece.chunk.stop])
-        return tabulator.checksum
+    def fill(piece: Piece, scratch: Scratch) -> int:
+        return tabulator.fill(piece, scratch, table, places[piece.chunk.start : piece.chunk.stop])
 
-    for_pieces(rows, work, checksums.append, row_time(rows, 100))
-    rows.verify(sum(checksums))
+    fill_rows(rows, Cost(row_time(rows, 100)), fill)
     return table
 
 
@@ -98,14 +95,11 @@ def exact_origins(rows: Rows) -> Floats:
     """Return, by position, a point near the data that can be taken from every row exactly."""
     zeros, ranges = np.zeros(rows.n_dense), list[Floats]()
 
-    def work(pieces: Iterator[Piece]) -> list[Floats]:
-        scratch, found = new_scratch(rows.n_dense), []
-        for piece in pieces:
-            found.append(np.empty((2, rows.n_dense)))
-            find_ranges(piece.chunk, zeros, scratch, *found[-1])
-        return found
+    def work(piece: Piece, scratch: Scratch) -> tuple[int, Floats]:
+        found = np.empty((2, rows.n_dense))
+        return find_ranges(piece.chunk, zeros, scratch, found[0], found[1]), found
 
-    for_pieces(rows, work, ranges.extend, row_time(rows, 10))
+    map_rows(rows, Cost(row_time(rows, 10)), work, ranges.append)
     lows, highs = np.stack(ranges, axis=1)
     origins = np.zeros(len(rows.slots))
     origins[rows.dense_positions] = list(map(exact_origin, lows.min(axis=0), highs.max(axis=0)))
@@ -120,31 +114,25 @@ def combine_rows(
     NaN counts as zero, unless the whole line is NaN. `coef` may lack the constant's column. Rows
     that are left out get NaN, as do those on which their line of `aliases` is not zero.
     """
-    result, checksums = np.empty(rows.n_rows), list[int]()
+    result, tabulator = np.empty(rows.n_rows), Tabulator(rows)
     stop = len(rows.slots) - (rows.response is not None)
 
-    def work(pieces: Iterator[Piece]) -> int:
-        tabulator = Tabulator(rows)
-        for piece in pieces:
-            span = slice(piece.chunk.start, piece.chunk.stop)
-            table = np.empty((span.stop - span.start, len(rows.slots)))
-            tabulator.fill(piece, table)
-            table[:, 0] = 1.0
-            own = coef[span] if lines is None else coef.take(lines[span], axis=0)
-            if (is_aliased := np.isnan(own)).any():
-                own = np.where(is_aliased & ~is_aliased.all(axis=1, keepdims=True), 0.0, own)
-            table = table[:, stop - own.shape[1] : stop]
-            result[span] = np.einsum("ij,ij->i", table, own)
-            if aliases is not None and lines is not None:
-                with np.errstate(invalid="ignore"):
-                    parts = table * aliases.take(lines[span], axis=0)
-                    result[span][abs(parts.sum(axis=1)) > ESTIMABLE * abs(parts).sum(axis=1)] = (
-                        np.nan
-                    )
-        return tabulator.checksum
+    def fill(piece: Piece, scratch: Scratch) -> int:
+        span = slice(piece.chunk.start, piece.chunk.stop)
+        table = np.empty((span.stop - span.start, len(rows.slots)))
+        checksum, table[:, 0] = tabulator.fill(piece, scratch, table), 1.0
+        own = coef[span] if lines is None else coef.take(lines[span], axis=0)
+        if (is_aliased := np.isnan(own)).any():
+            own = np.where(is_aliased & ~is_aliased.all(axis=1, keepdims=True), 0.0, own)
+        table = table[:, stop - own.shape[1] : stop]
+        result[span] = np.einsum("ij,ij->i", table, own)
+        if aliases is not None and lines is not None:
+            with np.errstate(invalid="ignore"):
+                parts = table * aliases.take(lines[span], axis=0)
+                result[span][abs(parts.sum(axis=1)) > ESTIMABLE * abs(parts).sum(axis=1)] = np.nan
+        return checksum
 
-    for_pieces(rows, work, checksums.append, row_time(rows, 100), made_per_row=2 * stop)
-    rows.verify(sum(checksums))
+    fill_rows(rows, Cost(row_time(rows, 100), made_per_row=2 * stop), fill)
     if rows.keep is not None:
         result[~rows.keep] = np.nan
     return result

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +12,11 @@ from fastreg.data.design import Design
 from fastreg.data.levels import Level
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.data.rows import Piece, Rows
-from fastreg.kernels.rows.chunk import BLOCK_ROWS, new_scratch
+from fastreg.kernels.rows.chunk import BLOCK_ROWS, Scratch
 from fastreg.kernels.trees import routing
 from fastreg.kernels.trees.routing import LINE, Layout, Routes, Terms, copy_features
 from fastreg.lazy import lazy
-from fastreg.passes.driver import for_pieces, row_time
+from fastreg.passes.driver import Cost, fill_rows, map_rows, row_time
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,15 +92,14 @@ def read_features(rows: Rows, features: Features, fills: Floats, out: Floats) ->
 
     `fills` replace each feature's missing values, unless it is empty.
     """
-    layout, results = _layout(rows, features, fills), list[tuple[int, bool]]()
+    layout, are_finite = _layout(rows, features, fills), list[bool]()
 
-    def work(pieces: Iterator[Piece]) -> list[tuple[int, bool]]:
-        scratch = new_scratch(layout.n_lines)
-        return [copy_features(p.chunk, layout, scratch, _ALL, out, p.chunk.start) for p in pieces]
+    def work(piece: Piece, scratch: Scratch) -> tuple[int, bool]:
+        return copy_features(piece.chunk, layout, scratch, _ALL, out, piece.chunk.start)
 
-    for_pieces(rows, work, results.extend, row_time(rows, 0) + len(features))
-    rows.verify(sum(checksum for checksum, _ in results))
-    return all(is_finite for _, is_finite in results)
+    cost = Cost(row_time(rows, 0) + len(features))
+    map_rows(rows, cost, work, are_finite.append, n_dense=layout.n_lines)
+    return all(are_finite)
 
 
 def pick_values(
@@ -111,19 +110,21 @@ def pick_values(
     order = np.argsort(wanted_rows)
     ordered = wanted_rows[order]
 
-    def work(pieces: Iterator[Piece]) -> None:
-        scratch = new_scratch(layout.n_lines)
-        for piece in pieces:
-            part = slice(*np.searchsorted(ordered, [piece.chunk.start, piece.chunk.stop]))
-            picked, places = np.unique(ordered[part], return_inverse=True)
-            if len(picked):
-                lines = np.empty((len(features), len(picked)))
-                copy_features(piece.chunk, layout, scratch, picked, lines, 0)
-                result[order[part]] = lines[wanted_features[order[part]], places]
+    def fill(piece: Piece, scratch: Scratch) -> int:
+        part = slice(*np.searchsorted(ordered, [piece.chunk.start, piece.chunk.stop]))
+        picked, places = np.unique(ordered[part], return_inverse=True)
+        if len(picked):
+            lines = np.empty((len(features), len(picked)))
+            copy_features(piece.chunk, layout, scratch, picked, lines, 0)
+            result[order[part]] = lines[wanted_features[order[part]], places]
+        return 0
 
     if len(wanted_rows):
         share = min(len(wanted_rows) / rows.n_rows, 1.0)
-        for_pieces(rows, work, lambda _: None, 0.2 + rows.made_per_row + 20 * share * len(features))
+        cost = Cost(0.2 + rows.made_per_row + 20 * share * len(features))
+        unchecked = copy.copy(rows)  # a few rows give no checksum
+        unchecked.checksum = None
+        fill_rows(unchecked, cost, fill, n_dense=layout.n_lines)
     return result
 
 
@@ -140,21 +141,17 @@ def follow(
 
     The routes and terms know features by number. `depth` is that of a typical row.
     """
-    layout, result, checksums = _layout(rows, features, fills), np.empty(rows.n_rows), list[int]()
+    layout, result = _layout(rows, features, fills), np.empty(rows.n_rows)
     routes = routes._replace(splits=routes.splits.copy())
     routes.splits[:, LINE] = layout.lines[routes.splits[:, LINE]]
     terms = terms._replace(lines=layout.lines[terms.lines])
 
-    def work(pieces: Iterator[Piece]) -> int:
-        space = new_scratch(layout.n_lines), np.empty((2, BLOCK_ROWS), np.int64)
-        return sum(
-            routing.predict(piece.chunk, layout, routes, terms, equations, *space, result)
-            for piece in pieces
-        )
+    def fill(piece: Piece, scratch: Scratch) -> int:
+        space = scratch, np.empty((2, BLOCK_ROWS), np.int64)
+        return routing.predict(piece.chunk, layout, routes, terms, equations, *space, result)
 
-    time = row_time(rows, 0) + _STEP_TIME * (depth + len(terms.lines))
-    for_pieces(rows, work, checksums.append, time)
-    rows.verify(sum(checksums))
+    cost = Cost(row_time(rows, 0) + _STEP_TIME * (depth + len(terms.lines)))
+    fill_rows(rows, cost, fill, n_dense=layout.n_lines)
     if rows.keep is not None:
         result[~rows.keep] = np.nan
     return result
