@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -36,6 +36,8 @@ class ArrayDesign:
     intercept: bool
     named: bool  # by a frame, rather than x0, x1, ...
     response: str = "y"
+
+    formula: ClassVar[None] = None
 
     @classmethod
     def unnamed(cls, width: int, intercept: bool) -> ArrayDesign:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,6 +25,8 @@ class SubsetDesign:
     base: Design
     positions: tuple[int, ...]  # among the base's [1, predictors], rising
     drops_rows: bool = False  # perhaps for a gap in a column that was not chosen
+
+    formula: ClassVar[None] = None
 
     @property
     def intercept(self) -> bool:
