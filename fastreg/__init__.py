@@ -15,7 +15,6 @@ from fastreg.diagnostics.measures import Influence
 from fastreg.exceptions import ConvergenceWarning, FitWarning, RankWarning, SeparationWarning
 from fastreg.generalised.api import glm
 from fastreg.generalised.result import GeneralisedFit
-from fastreg.inference.nested import anova
 from fastreg.kernels.warmup import warmup
 from fastreg.linear.api import lm
 from fastreg.linear.grouped import GroupedFit, lm_by
@@ -26,6 +25,7 @@ from fastreg.linear.rolling import RollingFit, lm_rolling
 from fastreg.penalised.api import bridge, elastic_net, lasso, ridge
 from fastreg.penalised.result import PenalisedFit, PenalisedPath
 from fastreg.selection.comparison import Comparison, compare
+from fastreg.selection.nested import anova
 from fastreg.selection.splitting import train_test_split
 from fastreg.selection.stepwise import step
 from fastreg.selection.subsets import Subsets, subsets

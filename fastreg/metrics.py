@@ -12,10 +12,11 @@ from __future__ import annotations
 
 import math
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict, Unpack
 
 import numpy as np
 
+from fastreg.annotations import Missing, VectorLike
 from fastreg.arguments import check_missing
 from fastreg.data.factors import row_ranges
 from fastreg.data.frames import Frame
@@ -41,52 +42,108 @@ __all__ = [
 ]
 
 
-def rmse(actual: Any, predicted: Any, *, weights: Any = None, missing: str = "raise") -> float:
+class ClassOptions(TypedDict, total=False):
+    """The keywords of every score of classes."""
+
+    positive: object
+    weights: VectorLike | None
+    missing: Missing
+
+
+def rmse(
+    actual: VectorLike,
+    predicted: VectorLike,
+    *,
+    weights: VectorLike | None = None,
+    missing: Missing = "raise",
+) -> float:
     """The root of the mean squared error."""
     return math.sqrt(_mean_loss(np.square, actual, predicted, weights, missing))
 
 
-def mae(actual: Any, predicted: Any, *, weights: Any = None, missing: str = "raise") -> float:
+def mae(
+    actual: VectorLike,
+    predicted: VectorLike,
+    *,
+    weights: VectorLike | None = None,
+    missing: Missing = "raise",
+) -> float:
     """The mean absolute error."""
     return _mean_loss(np.abs, actual, predicted, weights, missing)
 
 
-def r2(actual: Any, predicted: Any, *, weights: Any = None, missing: str = "raise") -> float:
+def r2(
+    actual: VectorLike,
+    predicted: VectorLike,
+    *,
+    weights: VectorLike | None = None,
+    missing: Missing = "raise",
+) -> float:
     """One less the squared error over that of the mean of `actual`. It can be negative."""
     return float(_errors(actual, predicted, weights, missing).r2)
 
 
-def cor2(actual: Any, predicted: Any, *, weights: Any = None, missing: str = "raise") -> float:
+def cor2(
+    actual: VectorLike,
+    predicted: VectorLike,
+    *,
+    weights: VectorLike | None = None,
+    missing: Missing = "raise",
+) -> float:
     """The squared correlation, which caret calls R-squared. It ignores bias and scale."""
     return float(_errors(actual, predicted, weights, missing).cor2)
 
 
-def precision(actual: Any, predicted: Any, *, threshold: float = 0.5, **options: Any) -> float:
+def precision(
+    actual: VectorLike,
+    predicted: VectorLike,
+    *,
+    threshold: float = 0.5,
+    **options: Unpack[ClassOptions],
+) -> float:
     """The share of the predicted events that happened. A probability above `threshold` is one."""
     return _outcomes(actual, predicted, **options).calls(threshold).precision
 
 
-def recall(actual: Any, predicted: Any, *, threshold: float = 0.5, **options: Any) -> float:
+def recall(
+    actual: VectorLike,
+    predicted: VectorLike,
+    *,
+    threshold: float = 0.5,
+    **options: Unpack[ClassOptions],
+) -> float:
     """The share of the events that were predicted."""
     return _outcomes(actual, predicted, **options).calls(threshold).recall
 
 
-def sensitivity(actual: Any, predicted: Any, *, threshold: float = 0.5, **options: Any) -> float:
+def sensitivity(
+    actual: VectorLike,
+    predicted: VectorLike,
+    *,
+    threshold: float = 0.5,
+    **options: Unpack[ClassOptions],
+) -> float:
     """Another name for `recall`."""
     return recall(actual, predicted, threshold=threshold, **options)
 
 
-def specificity(actual: Any, predicted: Any, *, threshold: float = 0.5, **options: Any) -> float:
+def specificity(
+    actual: VectorLike,
+    predicted: VectorLike,
+    *,
+    threshold: float = 0.5,
+    **options: Unpack[ClassOptions],
+) -> float:
     """The share of the other outcomes that were not predicted to be events."""
     return _outcomes(actual, predicted, **options).calls(threshold).specificity
 
 
-def auc(actual: Any, predicted: Any, **options: Any) -> float:
+def auc(actual: VectorLike, predicted: VectorLike, **options: Unpack[ClassOptions]) -> float:
     """The chance that an event scores above a non-event; a tie counts half. Any scores will do."""
     return _outcomes(actual, predicted, **options).auc()
 
 
-def log_loss(actual: Any, predicted: Any, **options: Any) -> float:
+def log_loss(actual: VectorLike, predicted: VectorLike, **options: Unpack[ClassOptions]) -> float:
     """The mean negative log-likelihood; infinite if what was given no chance happened."""
     return _outcomes(actual, predicted, **options).log_loss()
 

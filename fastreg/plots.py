@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from fastreg.annotations import TableLike, VectorLike
+from fastreg.core.fit import Fit
 from fastreg.data.frames import Frame, is_frame, read_factor
 from fastreg.data.parts import Floats
 from fastreg.data.storage import BOOLEAN, NUMBER
@@ -24,12 +27,14 @@ __all__ = ["boxplot", "fitted", "histogram", "pairs", "qq"]
 _MOST_PAIRED, _MOST_BOXES = 16, 100
 
 
-def pairs(data: Any, columns: Sequence[str] | None = None) -> Figure:
+def pairs(data: TableLike, columns: Sequence[str] | None = None) -> Figure:
     """Draw a table's numeric columns against each other, with histograms and correlations."""
     return distributions.pairs_figure(_columns(data, columns, _MOST_PAIRED))
 
 
-def fitted(fit: Any, x: str | None = None, *, by: str | None = None, level: float = 0.95) -> Figure:
+def fitted(
+    fit: Fit[Any], x: str | None = None, *, by: str | None = None, level: float = 0.95
+) -> Figure:
     """Draw the data, the fitted curve and its bands against the numeric predictor `x`.
 
     By default that is the first. Other numbers are held at their median, and factors at their
@@ -38,21 +43,21 @@ def fitted(fit: Any, x: str | None = None, *, by: str | None = None, level: floa
     return curve_figure(fitted_curve(fit, x, by, level))
 
 
-def histogram(x: Any, *, bins: Any = None) -> Figure:
+def histogram(x: Fit[Any] | VectorLike, *, bins: int | ArrayLike | None = None) -> Figure:
     """Draw a histogram of a vector or of a fit's residuals. `bins` is a number, or the edges."""
     values, name = _vector(x, "plots.histogram")
     return distributions.histogram_figure(present(values), name, bins)
 
 
-def qq(x: Any) -> Figure:
+def qq(x: Fit[Any] | VectorLike) -> Figure:
     """Draw a vector, or a fit's residuals, against the quantiles of a normal distribution."""
     values, name = _vector(x, "plots.qq")
     return distributions.qq_figure(present(values), name)
 
 
-def boxplot(x: Any, *, by: Any = None) -> Figure:
+def boxplot(x: Fit[Any] | TableLike, *, by: VectorLike | None = None) -> Figure:
     """Draw a box for a vector or a fit's residuals, for each group `by`, or for each column."""
-    if by is None and not is_fit(x) and (is_frame(x) or np.ndim(x) == 2):
+    if by is None and not is_fit(x) and (is_frame(x) or np.ndim(cast(ArrayLike, x)) == 2):
         groups, name = _columns(x, None, _MOST_BOXES), ""
     else:
         values, name = _vector(x, "plots.boxplot")
@@ -72,7 +77,7 @@ def _vector(x: Any, purpose: str) -> tuple[Floats, str]:
 
 
 def _grouped(x: Any, values: Floats, by: Any) -> dict[str, Floats]:
-    frame = x._training.data.source.frame if is_fit(x) else Frame({"x": x})
+    frame = x._rows_for("by=").data.source.frame if is_fit(x) else Frame({"x": x})
     factor = read_factor(by, "by", len(values), frame)
     if not 0 < len(factor.levels) <= _MOST_BOXES:
         raise ValueError(f"by has {len(factor.levels):,} groups; draw 1 to {_MOST_BOXES}.")

@@ -78,7 +78,7 @@ LIMITS = {
     "Values of λ": "penalised.options.MOST_LAMBDAS",
     "Folds of a path": "penalised.penalty.MOST_FOLDS",
     "Columns of a path": "penalised.gaussian_paths._MOST_SUMMARISED",
-    "Refits": "selection.held_out._MOST_REFITS",
+    "Refits": "core.refitting._MOST_REFITS",
     "Columns of `lm_by`": "linear.many._MOST_COLUMNS",
     "Rows of `lm_by`": "data.keys._MOST_ROWS",
     "Rows of a tree": "kernels.trees.sorting.MOST_ROWS",

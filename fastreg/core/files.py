@@ -12,14 +12,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from fastreg.annotations import Functions
+from fastreg.core.codecs import Codec
 from fastreg.core.fields import Field, parse, portable
-from fastreg.core.kinds import KINDS
-from fastreg.data.design import Functions
 from fastreg.data.limits import memory_size
 from fastreg.formula.source import checked_functions
 
 FORMAT, VERSION = "fastreg", 1
 _GROWTH = 8  # of a file, once it is parsed
+
+
+# Every kind of result that can be saved. A file can choose nothing but an entry of this table.
+KINDS: dict[str, tuple[type, Codec]] = {}
 
 
 class _NoFunctionError(ValueError):
@@ -32,14 +36,24 @@ def checksum(kind: Any, fit: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def save(result: Any, path: str | os.PathLike[str]) -> None:
+class Saveable:
+    """A result whose class has an entry in KINDS."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write this result as JSON, without its rows, for `fastreg.load` in this or any later
+        release. If that fails, a file that was already there is left as it was.
+        """
+        _save(self, path)
+
+
+def _save(result: Saveable, path: str | os.PathLike[str]) -> None:
     target = _checked_path(path)
-    names = [name for name, kind in KINDS.items() if type(result) is kind.result_type]
+    names = [name for name, kind in KINDS.items() if type(result) is kind[0]]
     if not names:
         raise TypeError(f"A {type(result).__name__} cannot be saved; only fastreg's own fits can.")
-    kind = KINDS[names[0]]
-    fit = portable(kind.write(result))
-    kind.read(Field(fit, "fit", lambda name: None))  # never leave a file that would not open
+    codec = KINDS[names[0]][1]
+    fit = portable(codec.write(result))
+    codec.read(Field(fit, "fit", lambda name: None), {})  # never leave a file that would not open
     heading = {"format": FORMAT, "version": VERSION, "kind": names[0]}
     document = heading | {"sha256": checksum(names[0], fit), "fit": fit}
     try:
@@ -102,7 +116,7 @@ def load(path: str | os.PathLike[str], *, functions: Functions | None = None) ->
         if document.get("sha256") != checksum(kind, document.get("fit")):
             raise ValueError("its checksum does not match.")
         if Field(kind, "kind", find).text() in KINDS:
-            return KINDS[kind].read(Field(document.get("fit"), "fit", find))
+            return KINDS[kind][1].read(Field(document.get("fit"), "fit", find), {})
     except _NoFunctionError as error:
         raise ValueError(str(error)) from None
     except (RecursionError, ValueError) as error:

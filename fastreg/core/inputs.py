@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from fastreg.annotations import Functions, Missing
 from fastreg.arguments import check_flag, check_missing
 from fastreg.data.arrays import ArrayDesign, ArraySource
-from fastreg.data.design import Design, Functions, Source
+from fastreg.data.design import Columns, Design, Source
 from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame, is_frame, read_factor
 from fastreg.data.input_errors import looks_swapped, swapped
-from fastreg.data.parts import Floats
-from fastreg.data.storage import Column, as_column
+from fastreg.data.parts import Floats, Values, take
+from fastreg.data.rows import Rows
+from fastreg.data.storage import NUMBER, Column, as_column
 from fastreg.data.streams import StreamFrame, as_stream, refuse_streams
 from fastreg.data.streams.sources import StreamArraySource
+from fastreg.exceptions import warn
 from fastreg.formula.chunked import StreamFormulaSource
+from fastreg.formula.expressions import columns_in
 from fastreg.formula.source import FormulaDesign, FormulaSource
 from fastreg.formula.subset import SubsetDesign, SubsetSource
 
@@ -28,7 +35,7 @@ class Inputs(NamedTuple):
     y: Any  # or the formula's data
     data: Any = None
     intercept: bool = True
-    missing: str | None = None
+    missing: Missing | None = None
     functions: Functions | None = None
 
     @property
@@ -39,7 +46,22 @@ class Inputs(NamedTuple):
         return self.y if self.data is None else self.data
 
 
-def settle_options(inputs: Inputs) -> str:
+class Capabilities(NamedTuple):
+    """What data a model takes besides that in main memory. `check` refuses the rest."""
+
+    name: str  # the subject of a refusal, such as "A tree"
+    streams: bool
+    devices: bool
+
+    def check(self, *arguments: object) -> None:
+        """Raise, before anything is read, if one of these is data that the model cannot take."""
+        if not self.streams:
+            refuse_streams(self.name, *arguments)
+        if not self.devices and any(map(is_on_device, arguments)):
+            raise unsupported(self.name)
+
+
+def settle_options(inputs: Inputs) -> Missing:
     """Refuse options that do not go together, and return what happens to missing values."""
     X, y, data, intercept, missing, functions = inputs
     if missing is not None:
@@ -56,16 +78,12 @@ def settle_options(inputs: Inputs) -> str:
     return missing or "raise"
 
 
-def open_source(
-    inputs: Inputs, *, streams: bool = False, marks_events: bool = False
-) -> tuple[Source, str]:
+def open_source(inputs: Inputs, *, marks_events: bool = False) -> tuple[Source, Missing]:
     """Read (formula, data) or (X, y), and settle what happens to missing values.
 
-    A stream is refused unless the model takes `streams`. If it `marks_events`, a stream's response
-    may be two labels.
+    If the model `marks_events`, a stream's response may be two labels.
     """
-    if (stream := as_stream(table := inputs.table)) is not None and not streams:
-        stream.refuse("This fit")
+    stream = as_stream(table := inputs.table)
     missing = settle_options(inputs)
     X, y, intercept = inputs.X, inputs.y, bool(inputs.intercept)
     if isinstance(X, str):
@@ -103,13 +121,6 @@ def reopen_source(design: Design, data: Any, y: Any = None) -> Source:
     )
 
 
-def require_memory(what: str, *arguments: Any) -> None:
-    """Refuse streams, and arrays on a GPU."""
-    refuse_streams(what, *arguments)
-    if any(map(is_on_device, arguments)):
-        raise unsupported(what)
-
-
 def response_width(source: Source) -> int:
     """Count the columns of a formula's left side. Any other response is one column."""
     return getattr(source, "response_width", 1)
@@ -138,7 +149,7 @@ def response_factor(X: Any, y: Any, column: Column) -> Factor:
     return read_factor(y, "y", len(column) if frame is None else frame.n_rows, frame)
 
 
-def open_numbered(inputs: Inputs, numbers: Floats) -> tuple[Source, str]:
+def open_numbered(inputs: Inputs, numbers: Floats) -> tuple[Source, Missing]:
     """Like `open_source`, with `numbers` in place of y's labels but under y's name."""
     X, y = inputs.X, inputs.y
     if isinstance(y, str):  # the other columns are the predictors
@@ -151,3 +162,47 @@ def open_numbered(inputs: Inputs, numbers: Floats) -> tuple[Source, str]:
     if isinstance(name := getattr(y, "name", None), str) and name:
         source.design = replace(source.design, response=name)
     return source, missing
+
+
+_LEAST_SUMMED = 5  # values that are not zero; fewer can add up to another by chance
+
+
+_NEIGHBOURS = 32
+
+
+_ROUNDING = 1e-4  # of a total, which may have been taken before the values were rounded
+
+
+def warn_of_trimmings(frame: Any, design: Design, rows: Rows | Columns) -> None:
+    terms = design.terms
+    if "Unnamed: 0" in terms or "" in terms:  # as pandas and polars read a blank
+        warn(
+            "A column with no name is among the predictors. If it is the row numbers that were "
+            "saved with the file, drop it, or read it as the index."
+        )
+    formula = getattr(design, "formula", None)
+    if formula is None:
+        if rows.response is not None:
+            _warn_of_total(design.response, rows.response, rows)
+        return
+    for name in columns_in(formula.response.node):
+        if frame.column(name).kind == NUMBER:
+            _warn_of_total(name, frame.numbers(name), rows)
+
+
+def _warn_of_total(name: str, values: Values, rows: Rows | Columns) -> None:
+    """Warn if the last row that is used holds the sum of the values above it."""
+    keep, last = rows.keep, rows.n_rows - 1
+    if keep is not None and not keep[last]:
+        last -= int(keep[::-1].argmax())
+    *near, total = take(values, max(last - _NEIGHBOURS, 0), last + 1).tolist()
+    if not abs(total) > 2 * max(map(abs, filter(math.isfinite, near)), default=math.inf):
+        return  # as for nearly all data, which is then not read
+    above = take(values, 0, last)
+    with np.errstate(over="ignore", invalid="ignore"):
+        miss = abs(float(np.nansum(above, dtype=float)) - total)
+    if miss <= _ROUNDING * abs(total) and np.count_nonzero(above) >= _LEAST_SUMMED:
+        warn(
+            f"In row {last} (counting from 0), the last that is used, {name} is {total:g}: the sum "
+            "of the rows above it. If that is a row of totals, drop it and fit again."
+        )

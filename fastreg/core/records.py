@@ -6,9 +6,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from fastreg.data.parts import Floats
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MOST_REMEMBERED = 1000  # labels
 
@@ -94,3 +97,9 @@ class LinearCoefficients(Coefficients, Protocol):
     def adj_r2(self) -> float: ...
     @property
     def f_test(self) -> TestResult: ...
+
+
+def table(columns: dict[str, Any], index: Sequence[str] | None = None) -> pd.DataFrame:
+    import pandas as pd
+
+    return pd.DataFrame(columns, index=None if index is None else index_of(index))

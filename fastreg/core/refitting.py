@@ -1,26 +1,29 @@
-"""What selection and validation ask of a fit. Any fit that answers can be validated."""
+"""What a fit needs in order to be validated: how it is scored, and the folds that tuned it."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg.annotations import FoldsLike, VectorLike
 from fastreg.core.family import LinkedFamily
-from fastreg.core.training import Training
-from fastreg.data.folds import Folds, read_folds
+from fastreg.core.training import Data, Training
+from fastreg.data.device import on_host
+from fastreg.data.folds import Folds, read_folds, read_stream_folds
+from fastreg.data.frames import Frame
 from fastreg.data.parts import Floats, Mask, Values, take
-from fastreg.data.rows import Rows
 from fastreg.passes.fold_moments import occupied_cells
 
 _FALLBACK_FOLDS = 10
 
 
 class Scoring(NamedTuple):
-    """How a fit's predictions are judged. A fit that has no `_scoring()` is Gaussian."""
+    """How a fit's predictions are judged."""
 
     observed: Values  # on the scale of the predictions
     weights: Values | None
@@ -35,23 +38,6 @@ class Scoring(NamedTuple):
         """Return the observed values and the weights of all rows."""
         weights = np.ones(n_rows) if self.weights is None else take(self.weights, 0, n_rows)
         return np.asarray(take(self.observed, 0, n_rows), float), np.asarray(weights, float)
-
-
-class Refittable(Protocol):
-    def _rows_for(self, purpose: str) -> Training: ...
-
-    def _refit(self, training: Training) -> Any:
-        """Fit the same kind of model to these complete rows, choosing any penalty again."""
-
-    def _predict_rows(self, rows: Rows) -> Floats:
-        """Predict the mean response of every row, offset included."""
-
-
-def scoring_of(fit: Any, training: Training) -> Scoring:
-    if hasattr(fit, "_scoring"):
-        return fit._scoring()
-    assert training.rows.response is not None
-    return Scoring(training.rows.response, training.rows.weights)
 
 
 def within(training: Training, chosen: Mask) -> Training:
@@ -96,3 +82,44 @@ class FoldRecipe:
                 "groups= as a count or a column's name."
             )
         return read_folds(self.cv, source.n_rows, source.frame, seed=self.seed, groups=self.groups)
+
+
+def folds_for(
+    cv: Any,
+    n_rows: int,
+    frame: Frame | None,
+    get_response: Callable[[], Any],
+    seed: int,
+    repeats: int,
+    groups: Any,
+) -> Folds:
+    """Read folds for rows in memory. Only a splitter needs the response, as `Values`."""
+    response = None
+    if hasattr(cv, "split") and not isinstance(cv, str) and n_rows:  # NaN is no stratum
+        response = np.nan_to_num(on_host(take(get_response(), 0, n_rows)).astype(float))
+    return read_folds(
+        cv, n_rows, frame, seed=seed, repeats=repeats, groups=groups, response=response
+    )
+
+
+_MOST_REFITS = 20_000
+
+
+def check_refit_count(folds: Folds) -> None:
+    if len(folds) > _MOST_REFITS:
+        raise ValueError(
+            f"cv asks for {len(folds):,} fits, and the limit is {_MOST_REFITS:,}: only plain least "
+            "squares can leave one row out without refitting. Use fewer folds, such as cv=10."
+        )
+
+
+def folds_of_data(
+    cv: FoldsLike, data: Data, seed: int, repeats: int, groups: VectorLike | None
+) -> Folds:
+    """Read the folds of a model's data, wherever it is."""
+    if data.stream is not None:
+        return read_stream_folds(cv, data.stream, seed=seed, repeats=repeats, groups=groups)
+    source = data.source
+    return folds_for(
+        cv, source.n_rows, source.frame, lambda: data.bind()[1].response, seed, repeats, groups
+    )

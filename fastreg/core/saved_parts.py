@@ -4,48 +4,43 @@ from __future__ import annotations
 
 import math
 import sys
-from typing import Any
+from operator import itemgetter
+from typing import get_args
 
+from fastreg.annotations import Missing
+from fastreg.core.codecs import (
+    FLAG,
+    FLOAT,
+    POSITIVE,
+    STRING,
+    STRINGS,
+    Codec,
+    Known,
+    Size,
+    array,
+    between,
+    choice,
+    derived,
+    finite,
+    marks,
+    record,
+    rising,
+    size,
+    text_or,
+    whole,
+)
 from fastreg.core.family import Outcomes
-from fastreg.core.fields import Field, Json, floats, number, optional
+from fastreg.core.fields import Field, Json
 from fastreg.core.saved_formulas import read_formula, write_formula
 from fastreg.core.training import Options, Sample
 from fastreg.data.arrays import ArrayDesign
 from fastreg.data.design import Design
 from fastreg.data.folds import Folds, Partition
 from fastreg.data.moments import Moments
+from fastreg.formula.source import FormulaDesign
 from fastreg.formula.subset import SubsetDesign
-
-
-def write_design(design: Any) -> Json:
-    if isinstance(design, SubsetDesign):
-        chosen = {"positions": list(design.positions), "drops_rows": design.drops_rows}
-        return write_design(design.base) | {"subset": chosen}
-    if isinstance(design, ArrayDesign):
-        return {"array": _write_array(design)}
-    return {"formula": write_formula(design), "array": optional(_write_array, design.array_design)}
-
-
-def _write_array(design: ArrayDesign) -> Json:
-    return {
-        "response": design.response,
-        "columns": list(design.terms),
-        "named": design.named,
-        "intercept": design.intercept,
-    }
-
-
-def read_design(field: Field) -> Design:
-    design: Any = None
-    if (array := field["array"]) or not field["formula"]:
-        flags = array["intercept"].flag(), array["named"].flag()
-        design = ArrayDesign(array["columns"].texts(), *flags, array["response"].text())
-    if field["formula"]:
-        design = read_formula(field["formula"], design)
-    if subset := field["subset"]:
-        positions = tuple(subset["positions"].rising(1, width_of(design)).tolist())
-        return SubsetDesign(design, positions, subset["drops_rows"].flag())
-    return design
+from fastreg.linalg.solution import Solution
+from fastreg.passes.products import Change
 
 
 def width_of(design: Design) -> int:
@@ -53,75 +48,103 @@ def width_of(design: Design) -> int:
     return sum(design.term_widths)
 
 
-def write_setting(design: Design, options: Options, sample: Sample) -> Json:
-    """Write the keys with which every fit begins."""
-    return {
-        "design": write_design(design),
-        "missing": options.missing,
-        "threads": optional(int, options.threads),
-        "weights": options.weights,
-        "offset": options.offset,
-        "n_rows": int(sample.n_rows),
-        "n_dropped": int(sample.n_dropped),
-        "dropped_digest": sample.dropped_digest,
-        "checksum": sample.checksum or None,
-    }
+ARRAY_DESIGN = record(
+    ArrayDesign, response=STRING, terms=STRINGS.at("columns"), named=FLAG, intercept=FLAG
+)
+_SUBSET = record(
+    SubsetDesign,
+    base=derived(itemgetter("whole")),
+    positions=rising(1, lambda k: width_of(k["base"])).via(tuple, lambda v, _: tuple(v.tolist())),
+    drops_rows=FLAG,
+)
 
 
-def read_setting(fit: Field) -> tuple[Design, Options, Sample]:
-    vectors = (
-        field.text() if field.is_text else field.flag() for field in (fit["weights"], fit["offset"])
+def _write_design(design: Design) -> Json:
+    if isinstance(design, SubsetDesign):
+        return _write_design(design.base) | {"subset": _SUBSET.write(design)}
+    if isinstance(design, FormulaDesign):
+        applied_to = ARRAY_DESIGN.optional().write(design.array_design)
+        return {"formula": write_formula(design), "array": applied_to}
+    return {"array": ARRAY_DESIGN.write(design)}
+
+
+def _read_design(field: Field, _: Known) -> Design:
+    design = (ARRAY_DESIGN.optional() if field["formula"] else ARRAY_DESIGN).read(
+        field["array"], {}
     )
-    threads = fit["threads"].whole(1, math.inf) if fit["threads"] else None
-    options = Options(fit["missing"].choice(("drop", "raise")), threads, *vectors)
-    n_rows = fit["n_rows"].whole()
-    digests = fit["dropped_digest"].text(), fit["checksum"].text() if fit["checksum"] else ""
-    sample = Sample(n_rows, fit["n_dropped"].whole(0, n_rows), *digests)
-    return read_design(fit["design"]), options, sample
+    if field["formula"]:
+        design = read_formula(field["formula"], design)
+    return _SUBSET.read(field["subset"], {"whole": design}) if field["subset"] else design
 
 
-def write_moments(moments: Moments) -> Json:
-    return {
-        "nobs": int(moments.nobs),
-        "log_weights": number(moments.log_weights),
-        "shift": floats(moments.shift),
-        "products": floats(moments.products),
-    }
+DESIGN = Codec(_write_design, _read_design)
+# A design, and the sizes of [predictors], [1, predictors] and [1, predictors, response].
+COLUMNS = {
+    "design": DESIGN,
+    "width": size(lambda k: width_of(k["design"])),
+    "n_coefs": size(lambda k: k["width"] + 1),
+    "size": size(lambda k: k["width"] + 2),
+}
+# The members of `State`, with which the table of every fit begins.
+EVERY_FIT = COLUMNS | {
+    "options": record(
+        Options,
+        missing=choice(get_args(Missing)),
+        threads=whole(1, math.inf).optional(),
+        weights=text_or(FLAG),
+        offset=text_or(FLAG),
+    ).inline,
+    "sample": record(
+        Sample,
+        n_rows=whole(),
+        n_dropped=whole(0, "n_rows"),
+        dropped_digest=STRING,
+        checksum=STRING.optional().via(lambda text: text or None, lambda text, _: text or ""),
+    ).inline,
+}
 
 
-def read_moments(field: Field, size: int, fewest_rows: int = 1) -> Moments:
-    """`size` counts the constant, the predictors and the response."""
-    products, nobs = field["products"].finite(size, size), field["nobs"].whole(fewest_rows)
-    field["products"].require(products[0, 0] > 0 or not nobs, "sums over rows of positive weight")
-    return Moments(products, field["shift"].finite(size), nobs, field["log_weights"].number())
-
-
-def write_outcomes(outcomes: Outcomes) -> Json:
-    """The least and greatest response are left out: each is a row's, and only a start needs it."""
-    return {
-        "nobs": int(outcomes.nobs),
-        "weight": number(outcomes.weight),
-        "mean": number(outcomes.mean),
-        "deviance": number(outcomes.deviance),
-        "fractional": bool(outcomes.fractional),
-        "loglik_constant": number(outcomes.constant),
-    }
-
-
-def read_outcomes(field: Field) -> Outcomes:
-    return Outcomes(
-        nobs=field["nobs"].whole(1),
-        weight=field["weight"].between(math.ulp(0.0)),
-        mean=field["mean"].number(),
-        deviance=field["deviance"].number(),
-        lowest=math.nan,
-        highest=math.nan,
-        fractional=field["fractional"].flag(),
-        constant=field["loglik_constant"].number(),
+def moments_of_rows(fewest: Size) -> Codec:
+    return record(
+        Moments,
+        nobs=whole(fewest),
+        log_weights=FLOAT,
+        shift=finite("size"),
+        products=finite("size", "size").where(
+            lambda gram, k: gram[0, 0] > 0 or not k["nobs"], "sums over rows of positive weight"
+        ),
     )
 
 
-def write_folds(folds: Folds | None) -> Json | None:
+CHANGE = record(Change, positions=rising(0, "n_coefs"), directions=array("positions", "size"))
+SOLUTION = record(
+    Solution,
+    coef=array("n_coefs"),
+    kept=marks("n_coefs"),
+    rank=size(lambda k: int(k["kept"].sum())),
+    rss=FLOAT,
+    shift=array("size"),
+    residual_direction=array("size"),
+    alias_direction=array("size"),
+    change=CHANGE,
+    whitening=array("rank", "size"),
+    effects=array("rank"),
+)
+OUTCOMES = record(
+    Outcomes,
+    nobs=whole(1),
+    weight=between(POSITIVE),
+    mean=FLOAT,
+    deviance=FLOAT,
+    # The least and greatest response are left out: each is a row's, and only a start needs it.
+    lowest=derived(lambda _: math.nan),
+    highest=derived(lambda _: math.nan),
+    fractional=FLAG,
+    constant=FLOAT.at("loglik_constant"),
+)
+
+
+def _write_folds(folds: Folds | None) -> Json | None:
     """Only folds that follow from seeds, or that leave one out, can be kept without the rows."""
     if folds is None or folds.without_rows() is None:
         return None
@@ -134,7 +157,7 @@ def write_folds(folds: Folds | None) -> Json | None:
     return {"n_rows": n_rows, "count": folds.partitions[0].n_cells, "seeds": seeds}
 
 
-def read_folds(field: Field) -> Folds | None:
+def _read_folds(field: Field, _: Known) -> Folds | None:
     if not field:
         return None
     n_rows = field["n_rows"].whole(1) if field["n_rows"] or not field["count"] else sys.maxsize
@@ -144,3 +167,6 @@ def read_folds(field: Field) -> Folds | None:
     field["seeds"].require(seeds, "one or more")
     partitions = [Partition(count, seed=seed) for seed in seeds]
     return Folds(n_rows, partitions, range(count * len(seeds)))
+
+
+FOLDS = Codec(_write_folds, _read_folds)

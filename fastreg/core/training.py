@@ -9,12 +9,19 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from fastreg.core.inputs import reopen_source
+from fastreg.annotations import Functions
+from fastreg.core.inputs import (
+    Capabilities,
+    Inputs,
+    open_source,
+    reopen_source,
+    require_one_response,
+    warn_of_trimmings,
+)
 from fastreg.data.arrays import ArrayDesign, ArraySource
-from fastreg.data.design import Columns, Design, Functions, Source
+from fastreg.data.design import Columns, Design, Source
 from fastreg.data.device import device_of, on_callers_stream
 from fastreg.data.frames import read_numbers
-from fastreg.data.input_errors import warn_of_trimmings
 from fastreg.data.limits import check_summary_size
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask, Sparse, Values, densified, take
@@ -197,6 +204,16 @@ class Data:
         return Training(self, design, rows), result
 
 
+def open_data(
+    supports: Capabilities, inputs: Inputs, weights: Any, offset: Any, threads: int | None
+) -> Data:
+    """Open the arguments of a fitting function that takes one response of numbers."""
+    supports.check(inputs.table, inputs.y, weights, offset)
+    source, missing = open_source(inputs)
+    require_one_response(supports.name, source)
+    return Data(source, weights, offset, missing, threads)
+
+
 def _read_subset(read: Reader, design: Any, batch: Batch) -> Source:
     return SubsetSource(read(batch), design, screens=True)
 
@@ -244,6 +261,11 @@ class Training:
             source = FormulaSource(formula, table, missing=self.data.options.missing)
         # The response may change, so nothing that a subclass knows of it is carried over.
         return Data.with_source(self.data, source.update(change, functions))
+
+    def with_source(self, source: Source, keep: Mask | None) -> Training:
+        """Lay out another model of the same data, with the same weights and offset."""
+        data = self.data.with_source(source)
+        return Training(data, *data.bind(keep))
 
 
 def updated_on(

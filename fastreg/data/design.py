@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from fastreg.data.parts import Mask, Part, Values
-
-Functions = Mapping[str, Callable[..., Any]]  # that a formula may call, by name
 
 
 class Columns(NamedTuple):
@@ -22,6 +20,10 @@ class Columns(NamedTuple):
 
 class Design(Protocol):
     """The columns of a model. It holds no rows, and can be pickled."""
+
+    @property
+    def formula(self) -> Any:
+        """The parsed `Formula`, or None for the columns of an X and for a subset of columns."""
 
     @property
     def intercept(self) -> bool: ...

@@ -237,10 +237,7 @@ class Rows:
 
     def require_host(self, what: str) -> None:
         """Refuse work that needs all the rows in this machine's main memory."""
-        if self.stream is not None:
-            self.stream.refuse(what)
-        if self.device is not None:
-            raise unsupported(what)
+        self.require(what)
 
     def place(self, array: Array) -> Array:
         """Return a per-row array where these rows lie."""
@@ -328,3 +325,10 @@ class Rows:
         """Raise if the memory that a finished fit refers to has gone."""
         if self.stored is not tuple:
             self._borrowed.check()
+
+    def require(self, what: str, *, streams: bool = False, devices: bool = False) -> None:
+        """Refuse work that cannot be done where these rows are, or that cannot read them again."""
+        if self.stream is not None:
+            (self.stream.require_rereading if streams else self.stream.refuse)(what)
+        if self.device is not None and not devices:
+            raise unsupported(what)

@@ -4,27 +4,33 @@ from __future__ import annotations
 
 import math
 from numbers import Real
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
+from fastreg.annotations import VectorLike
 from fastreg.arguments import check_choice
+from fastreg.core.fit import Fit
 from fastreg.core.records import TestResult
 from fastreg.data.parts import take
 from fastreg.diagnostics.fit_view import fit_view
 from fastreg.diagnostics.score_tests import ScoreTests, refit
 from fastreg.diagnostics.serial import serial_correlation, serial_in_stream
 
+Alternative = Literal["greater", "less", "two-sided"]
+
 
 def _check_alternative(alternative: str) -> None:
-    check_choice("alternative", alternative, ("greater", "less", "two-sided"))
+    check_choice("alternative", alternative, get_args(Alternative))
 
 
 def _pvalue(greater: float, less: float, alternative: str) -> float:
     return {"greater": greater, "less": less}.get(alternative, min(2 * greater, 2 * less, 1.0))
 
 
-def durbin_watson(fit: Any, *, order_by: Any = None, alternative: str = "greater") -> TestResult:
+def durbin_watson(
+    fit: Fit[Any], *, order_by: VectorLike | None = None, alternative: Alternative = "greater"
+) -> TestResult:
     """Test successive residuals for correlation; by default, for a positive one.
 
     `order_by` is a vector or a column's name. The p-value is exact below 100 rows.
@@ -43,7 +49,7 @@ def durbin_watson(fit: Any, *, order_by: Any = None, alternative: str = "greater
     return TestResult(statistic, _pvalue(lower, upper, alternative), note=note)
 
 
-def breusch_pagan(fit: Any) -> TestResult:
+def breusch_pagan(fit: Fit[Any]) -> TestResult:
     """Test whether the residual variance depends on the predictors (Koenker's studentised form)."""
     view = fit_view(fit, "breusch_pagan", streams=True)
     if view.degenerate:
@@ -51,7 +57,7 @@ def breusch_pagan(fit: Any) -> TestResult:
     return ScoreTests.of(view).breusch_pagan().test
 
 
-def reset(fit: Any) -> TestResult:
+def reset(fit: Fit[Any]) -> TestResult:
     """Test whether the square and cube of the fitted values improve the fit (Ramsey's RESET)."""
     view = fit_view(fit, "reset", streams=True)
     if view.degenerate:
@@ -60,12 +66,12 @@ def reset(fit: Any) -> TestResult:
 
 
 def goldfeld_quandt(
-    fit: Any,
+    fit: Fit[Any],
     *,
-    order_by: Any = None,
+    order_by: VectorLike | None = None,
     point: float = 0.5,
     fraction: float = 0.0,
-    alternative: str = "greater",
+    alternative: Alternative = "greater",
 ) -> TestResult:
     """Test whether later rows have another variance than earlier ones; by default, a larger one.
 

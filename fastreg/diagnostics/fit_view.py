@@ -9,17 +9,19 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 import numpy as np
 
 from fastreg.core.family import LinkedFamily
+from fastreg.core.fit import Fit
 from fastreg.data.design import Design, Source
 from fastreg.data.frames import read_factor, read_numbers
 from fastreg.data.parts import Floats, Integers, Mask, take
 from fastreg.data.rows import Piece, Rows
 from fastreg.data.storage import DATE, as_column
 from fastreg.diagnostics.collinearity import Correlations
+from fastreg.kernels.ols.orthogonalise import EPSILON
 from fastreg.lazy import lazy
 from fastreg.linalg.solution import Solution
 from fastreg.passes.blas import matmul
@@ -307,21 +309,27 @@ def _sort_keys(order_by: Any, source: Source) -> Any:
     return take(read_numbers(order_by, "order_by", source.n_rows, frame), 0, source.n_rows)
 
 
-def is_fit(value: Any) -> bool:
-    return hasattr(value, "_rows_for")
+def is_fit(value: object) -> TypeGuard[Fit[Any]]:
+    return isinstance(value, Fit)
 
 
 def fit_view(
     fit: Any, purpose: str, *, generalised: bool = False, streams: bool = False
 ) -> FitView:
     """Return a fit's record. A generalised fit, or a stream's, is refused unless allowed."""
-    if not hasattr(fit, "_view_for"):
+    if not hasattr(fit, "_view"):
         makers = "lm or glm" if generalised else "lm"
         raise TypeError(f"{purpose} needs a fit made by {makers}, not {type(fit).__name__}.")
-    view: FitView = fit._view_for(purpose, streams=streams)
+    view: FitView = fit._view(purpose, streams=streams)
     if view.generalised is not None and not generalised:
         raise TypeError(
             f"{purpose} tests an assumption of least squares, which a generalised linear model "
             "does not make. Use fit.check()."
         )
     return view
+
+
+PERFECT = "The fit is perfect but for rounding"
+
+
+ROUNDING = 8 * EPSILON

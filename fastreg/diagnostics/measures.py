@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
 
@@ -135,7 +135,13 @@ class Influence:
         self._compute(*MEASURES)
         return pd.DataFrame({name: on_host(self.__dict__[name]) for name in MEASURES}, self._index)
 
-    def top(self, count: int = 10, by: str = "cooks_distance") -> pd.DataFrame:
+    def top(
+        self,
+        count: int = 10,
+        by: Literal[
+            "leverage", "cooks_distance", "rstandard", "rstudent", "dffits"
+        ] = "cooks_distance",
+    ) -> pd.DataFrame:
         """Return the lines of `table()` that are largest in size `by` one measure, the worst first.
 
         This takes one pass, and no memory for the other rows.

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastreg.annotations import Missing, TableLike
 from fastreg.arguments import check_missing
 from fastreg.core.records import TestResult, index_of
 from fastreg.data.arrays import ArrayDesign, ArraySource
@@ -133,7 +134,7 @@ class _Table:
         return pd.DataFrame(values, index_of(names), index_of(names), copy=False)
 
 
-def vif(X: Any, *, missing: str = "raise", threads: int | None = None) -> pd.DataFrame:
+def vif(X: TableLike, *, missing: Missing = "raise", threads: int | None = None) -> pd.DataFrame:
     """Return each column's variance inflation factor. X needs no constant column.
 
     Given a fit, this is `fit.vif()`.
@@ -147,13 +148,15 @@ def vif(X: Any, *, missing: str = "raise", threads: int | None = None) -> pd.Dat
     ).table()
 
 
-def cor(X: Any, *, missing: str = "raise", threads: int | None = None) -> pd.DataFrame:
+def cor(X: TableLike, *, missing: Missing = "raise", threads: int | None = None) -> pd.DataFrame:
     """Return Pearson's correlations. `missing="drop"` uses the complete rows."""
     table = _Table(X, missing, threads)
     return table.square(table.correlations())
 
 
-def cor_pvalues(X: Any, *, missing: str = "raise", threads: int | None = None) -> pd.DataFrame:
+def cor_pvalues(
+    X: TableLike, *, missing: Missing = "raise", threads: int | None = None
+) -> pd.DataFrame:
     """Return the p-value of `cor_test` for every pair of columns, unadjusted for their number."""
     from scipy.special import stdtr
 
@@ -164,7 +167,7 @@ def cor_pvalues(X: Any, *, missing: str = "raise", threads: int | None = None) -
         return table.square(2 * stdtr(df, -abs(r) * np.sqrt(df / ((1 - r) * (1 + r)))))
 
 
-def kappa(X: Any, *, missing: str = "raise", threads: int | None = None) -> float:
+def kappa(X: TableLike, *, missing: Missing = "raise", threads: int | None = None) -> float:
     """Return the correlation matrix's largest eigenvalue over its smallest; inf if singular."""
     table = _Table(X, missing, threads)
     if (aliased := ~table.solution.kept[1:]).any():
@@ -189,7 +192,9 @@ class Distances:
         return chdtrc(self.df or math.nan, self.distance_sq)
 
 
-def mahalanobis(X: Any, *, missing: str = "raise", threads: int | None = None) -> Distances:
+def mahalanobis(
+    X: TableLike, *, missing: Missing = "raise", threads: int | None = None
+) -> Distances:
     """Return how far each row is from the mean, by the columns' covariance."""
     refuse_streams("mahalanobis()", X)
     table = _Table(X, missing, threads)
@@ -213,7 +218,7 @@ class MardiaTest(TestResult):
     kurtosis: TestResult = field(kw_only=True)
 
 
-def mardia(X: Any, *, missing: str = "raise", threads: int | None = None) -> MardiaTest:
+def mardia(X: TableLike, *, missing: Missing = "raise", threads: int | None = None) -> MardiaTest:
     """Test multivariate normality by skewness and kurtosis, with no matrix of rows by rows."""
     from scipy.special import chdtrc
 

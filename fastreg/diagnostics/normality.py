@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.annotations import VectorLike
+from fastreg.core.fit import Fit
 from fastreg.core.records import TestResult
 from fastreg.data.parts import Floats, Integers
 from fastreg.diagnostics.fit_view import Block, FitView, fit_view, is_fit
@@ -39,7 +41,7 @@ def _test(x: Any, name: str, fewest: int, run: Callable[[Floats], TestResult]) -
     return TestResult.undefined("All values are the same.") if scores is None else run(scores)
 
 
-def shapiro(x: Any) -> TestResult:
+def shapiro(x: Fit[Any] | VectorLike) -> TestResult:
     """Return the Shapiro-Wilk test, which uses every value however many there are.
 
     Above 5,000 values the p-value is simulated, with a fixed seed; `note` says so.
@@ -101,7 +103,7 @@ def _simulated_misfits(n: int) -> Floats:
     return np.sort(_misfit(ndtri(sums[:, :-1] / sums[:, -1:]), n))
 
 
-def kolmogorov_smirnov(x: Any) -> TestResult:
+def kolmogorov_smirnov(x: Fit[Any] | VectorLike) -> TestResult:
     """Return the distance from the normal with the same mean and variance, with Lilliefors' p."""
     return _test(x, "kolmogorov_smirnov", 5, _lilliefors)
 
@@ -124,7 +126,7 @@ def _lilliefors(scores: Floats) -> TestResult:
     return TestResult(statistic, pvalue, note="interpolated in a simulated table")
 
 
-def jarque_bera(x: Any) -> TestResult:
+def jarque_bera(x: Fit[Any] | VectorLike) -> TestResult:
     """Test the skewness and kurtosis against a normal's."""
 
     def run(scores: Floats) -> TestResult:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from fastreg.annotations import VectorLike
 from fastreg.arguments import check_choice, check_level
+from fastreg.core.fit import Fit
 from fastreg.core.records import TestResult
 from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.frames import Frame, is_frame, read_numbers
@@ -71,7 +73,9 @@ def hinges(values: Floats) -> tuple[float, float, float]:
     return lower, middle, upper
 
 
-def outliers(x: Any, rule: str = "sd", *, factor: float | None = None) -> Mask:
+def outliers(
+    x: Fit[Any] | VectorLike, rule: Literal["sd", "iqr"] = "sd", *, factor: float | None = None
+) -> Mask:
     """Flag the values of a vector, or a fit's residuals, that lie far from the rest.
 
     "sd" flags those beyond `factor` (3) standard deviations from the mean, and "iqr" those beyond
@@ -103,7 +107,7 @@ class CorrelationTest(TestResult):
     upper: float = math.nan
 
 
-def cor_test(x: Any, y: Any, *, level: float = 0.95) -> CorrelationTest:
+def cor_test(x: VectorLike, y: VectorLike, *, level: float = 0.95) -> CorrelationTest:
     """Test Pearson's correlation of two vectors against zero, on their complete pairs."""
     from scipy.special import ndtri, stdtr
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from fastreg.data.design import Functions
+from fastreg.annotations import Functions
 from fastreg.data.events import EventFrame, check_two_labels
 from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame

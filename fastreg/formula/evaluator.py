@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.design import Functions
+from fastreg.annotations import Functions
 from fastreg.data.factors import Factor, make_factor
 from fastreg.data.frames import Frame
 from fastreg.data.levels import EXACT_UP_TO, Level, in_order, places_among, plain_level

@@ -9,8 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastreg.annotations import Functions
 from fastreg.arguments import check_missing
-from fastreg.data.design import Columns, Functions
+from fastreg.data.design import Columns
 from fastreg.data.factors import occurring
 from fastreg.data.frames import Frame, is_frame
 from fastreg.data.levels import Level, places_among

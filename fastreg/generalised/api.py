@@ -5,13 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from fastreg.annotations import Functions, Missing, TableLike, VectorLike
 from fastreg.arguments import check_whole, explains_keywords
 from fastreg.core.family import LinkedFamily, family_named
 from fastreg.core.inputs import Inputs
 from fastreg.core.training import Data, Options, Sample, Training
 from fastreg.data.arrays import ArrayDesign, ArraySource
-from fastreg.data.design import Columns, Functions
+from fastreg.data.design import Columns
 from fastreg.data.parts import Array
 from fastreg.generalised.fitting import GeneralisedState, null_deviance
 from fastreg.generalised.irls_passes import describe_response
@@ -19,23 +21,24 @@ from fastreg.generalised.irls_single_call import SmallFit, try_small
 from fastreg.generalised.outcome import OutcomeData, glm_rows, open_outcome
 from fastreg.generalised.problem import MOST_ITERATIONS, Problem
 from fastreg.generalised.result import GeneralisedFit, fit_generalised
+from fastreg.kernels.glm.families import FamilyName
 from fastreg.kernels.glm.glm_single_call import COEF, STDERR
-from fastreg.kernels.glm.links import LOG
+from fastreg.kernels.glm.links import LOG, LinkName
 
 
 @explains_keywords
 def glm(
-    X: Any,
-    y: Any = None,
+    X: TableLike,
+    y: TableLike | None = None,
     *,
-    data: Any = None,
-    family: str = "gaussian",
-    link: str | None = None,
-    weights: Any = None,
-    offset: Any = None,
+    data: TableLike | None = None,
+    family: FamilyName = "gaussian",
+    link: LinkName | None = None,
+    weights: VectorLike | None = None,
+    offset: VectorLike | None = None,
     intercept: bool = True,
-    missing: str | None = None,
-    start: Any = None,
+    missing: Missing | None = None,
+    start: ArrayLike | None = None,
     max_iter: int = MOST_ITERATIONS,
     functions: Functions | None = None,
     threads: int | None = None,
@@ -62,7 +65,9 @@ def glm(
     if (
         type(X) is np.ndarray
         and (intercept is True or intercept is False)
-        and data is functions is start is None
+        and data is None
+        and functions is None
+        and start is None
         and max_iter is MOST_ITERATIONS
         and (missing is None or missing in ("drop", "raise"))
         and (threads is None or (type(threads) is int and threads > 0))
@@ -80,8 +85,8 @@ def glm(
 def _small_fit(
     small: SmallFit,
     X: Array,
-    y: Array,
-    weights: Array | None,
+    y: object,
+    weights: object,
     family: LinkedFamily,
     intercept: bool,
     options: tuple[Any, ...],
@@ -107,7 +112,7 @@ def _small_fit(
         return training
 
     named = slice(1 - intercept, width + 1)
-    coef, stderr = small.results[COEF, named], small.results[STDERR, named]
-    return GeneralisedFit(
-        coef, get_state, get_training, stderr if family.fixed_dispersion else None
-    )
+    known = {"coef": small.results[COEF, named]}
+    if family.fixed_dispersion:
+        known["stderr"] = small.results[STDERR, named]
+    return GeneralisedFit._lazily(get_state, get_training, **known)

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from fastreg.core.family import LinkedFamily, Outcomes
-from fastreg.core.training import Options, Sample, checked_moments
+from fastreg.core.training import Sample, checked_moments
 from fastreg.data.design import Design
 from fastreg.data.limits import check_summary_size
 from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
-from fastreg.exceptions import ConvergenceWarning, SeparationWarning, listed, warn
+from fastreg.exceptions import listed
 from fastreg.generalised.irls import maximise_likelihood
 from fastreg.generalised.irls_passes import Point, score_rows
 from fastreg.generalised.irls_single_call import try_small_rows
@@ -26,27 +25,21 @@ from fastreg.generalised.problem import (
     NoStartError,
     Problem,
 )
-from fastreg.inference.covariance import Covariance
-from fastreg.inference.estimates import warn_of_dependence
+from fastreg.inference.schema import InferentialState
 from fastreg.kernels.glm.scoring import INFORMATION
 from fastreg.linalg.least_squares import no_change
 
 _SMALLEST_SUM_SQ = 1e-200  # below this, a column's size is looked at as least squares would
 
 
-@dataclass(frozen=True)
-class GeneralisedState:
-    design: Design
-    options: Options
-    sample: Sample
+@dataclass(frozen=True, eq=False)
+class GeneralisedState(InferentialState):
     family: LinkedFamily
     max_iter: int
     event: str  # the label that counts as 1, if the response has labels
     outcomes: Outcomes
     null_deviance: float
     estimate: Estimate
-    robust: Covariance | None = None
-    selection: Any = None
 
     def problem(self, rows: Rows) -> Problem:
         return Problem(
@@ -96,11 +89,9 @@ class GeneralisedState:
             )
         return ""
 
-    def warn(self) -> None:
-        warn_of_dependence(self.design, self.estimate.solution, self.outcomes.nobs)
-        if self.estimate.ending is not Ending.CONVERGED:
-            is_separated = self.estimate.ending is Ending.SEPARATED
-            warn(self.trouble, SeparationWarning if is_separated else ConvergenceWarning)
+    @property
+    def converged(self) -> bool:
+        return self.estimate.ending is Ending.CONVERGED
 
 
 def null_deviance(problem: Problem) -> float:

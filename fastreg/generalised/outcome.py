@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.annotations import Missing
 from fastreg.core.family import LinkedFamily, Outcomes
-from fastreg.core.fit import Fit
 from fastreg.core.inputs import (
     Inputs,
     open_numbered,
@@ -209,7 +209,7 @@ def _split_response(X: Any, y: Any) -> tuple[Any, Any, Events | None]:
     return events.numbers, None, events
 
 
-def _open_binomial(inputs: Inputs) -> tuple[Source, str, Values | None, Events | None]:
+def _open_binomial(inputs: Inputs) -> tuple[Source, Missing, Values | None, Events | None]:
     """Like `open_source`, and also return what `_split_response` finds besides the numbers."""
     if isinstance(inputs.X, str):
         y, data = (None if each is None else EventFrame(each) for each in (inputs.y, inputs.data))
@@ -233,7 +233,7 @@ def open_outcome(
     failures = events = None
     if (stream := as_stream(inputs.table)) is not None:
         stream.require_rereading("A GLM")
-        source, missing = open_source(inputs, streams=True, marks_events=family.is_classifier)
+        source, missing = open_source(inputs, marks_events=family.is_classifier)
     elif family.is_classifier:
         source, missing, failures, events = _open_binomial(inputs)
     else:
@@ -244,7 +244,7 @@ def open_outcome(
 
 def with_labels(family: LinkedFamily, design: Design, data: Any) -> Any:
     """Let a formula read its response from other data as it did in the fit."""
-    is_formula = hasattr(design, "formula") and getattr(design, "array_design", None) is None
+    is_formula = design.formula is not None and getattr(design, "array_design", None) is None
     if not (family.is_classifier and is_formula):
         return data
     stream = as_stream(data)
@@ -252,14 +252,14 @@ def with_labels(family: LinkedFamily, design: Design, data: Any) -> Any:
 
 
 def reopen_outcome(
-    fit: Fit, family: LinkedFamily, data: Any, y: Any, weights: Any, offset: Any
+    design: Design, family: LinkedFamily, data: Any, y: Any, open_plain: Callable[[Any, Any], Data]
 ) -> OutcomeData:
-    """Open what is said to be a fit's training data."""
+    """Open what is said to be a fit's training data. `open_plain` takes a response of numbers."""
     failures = events = None
     if y is None:
-        data = with_labels(family, fit._design, data)
+        data = with_labels(family, design, data)
     elif family.is_classifier and as_stream(data) is None:
         y, failures, events = _split_response(data, y)
-    given = fit._training_data(data, y, weights, offset)
+    given = open_plain(data, y)
     event_in(given, events)
     return OutcomeData(given, family, _read_failures(failures, given.source))

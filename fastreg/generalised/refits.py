@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from fastreg.core.records import table
 from fastreg.data.parts import Floats, Mask
 from fastreg.exceptions import ConvergenceWarning, listed, warn
+from fastreg.generalised.fitting import GeneralisedState
 from fastreg.generalised.irls import maximise_likelihood
 from fastreg.generalised.problem import Ending, NoStartError, Problem
-from fastreg.inference.estimates import table
+from fastreg.inference.estimates import InferentialFit
 from fastreg.passes.blas import one_blas_thread
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from fastreg.generalised.result import GeneralisedFit
 
 _CLOSE = 1e-5  # a miss from which one secant step leaves next to nothing
 _NARROWEST = 1e-9  # of a bracket, relative to its place
@@ -87,7 +87,7 @@ def profile_limit(
     return math.nan
 
 
-def start_without(fit: GeneralisedFit, dropped: Mask) -> Floats:
+def start_without(fit: InferentialFit[GeneralisedState], dropped: Mask) -> Floats:
     """Guess the coefficients if some were zero, as though the deviance were quadratic."""
     coef, dropped = np.nan_to_num(fit.coef), dropped & ~np.isnan(fit.coef)
     if not dropped.any():
@@ -99,12 +99,14 @@ def start_without(fit: GeneralisedFit, dropped: Mask) -> Floats:
         return np.where(dropped, 0.0, coef - effects @ loadings)
 
 
-def sequential_table(fit: GeneralisedFit) -> pd.DataFrame:
+def sequential_table(fit: InferentialFit[GeneralisedState]) -> pd.DataFrame:
     spans = fit._term_spans()
     terms = [term for term, _ in spans]
     df = np.array([span.stop - span.start for _, span in spans], np.int64)
     df_resid = fit.nobs - np.array([span.stop for _, span in spans], np.int64)
-    deviance = np.array([fit.null_deviance, *_deviances_before(fit, spans[1:]), fit.deviance])
+    deviance = np.array(
+        [fit._state.null_deviance, *_deviances_before(fit, spans[1:]), fit.deviance]
+    )
     deviance = deviance[: len(spans) + 1]
     fall = np.maximum(-np.diff(deviance), 0.0)
     if fit._state.robust is None:
@@ -116,19 +118,23 @@ def sequential_table(fit: GeneralisedFit) -> pd.DataFrame:
     return table({**columns, "statistic": statistic, "pvalue": pvalue}, terms)
 
 
-def _deviances_before(fit: GeneralisedFit, spans: list[tuple[str, slice]]) -> list[float]:
+def _deviances_before(
+    fit: InferentialFit[GeneralisedState], spans: list[tuple[str, slice]]
+) -> list[float]:
     """Fit the terms before each of these."""
     if not spans:
         return []
     problem = fit._state.problem(fit._rows_for("anova()").rows)
-    problem = replace(problem, ceiling=np.fmin(fit.null_deviance, np.inf))
+    problem = replace(problem, ceiling=np.fmin(fit._state.null_deviance, np.inf))
     solution, loadings = fit._solution, fit._loadings()
     deviances, unfinished = [], []
     for term, span in spans:
         held = ~solution.kept | (np.cumsum(solution.kept) > span.start)
         # Effects are sequential, so the first ones make the fit of the first columns.
         start = solution.effects[: span.start] @ loadings[: span.start]
-        estimate = maximise_likelihood(problem, start * ~held if fit.converged else None, held)
+        estimate = maximise_likelihood(
+            problem, start * ~held if fit._state.converged else None, held
+        )
         deviances.append(estimate.deviance)
         if estimate.ending is Ending.UNFINISHED:
             unfinished.append(term)
@@ -140,19 +146,18 @@ def _deviances_before(fit: GeneralisedFit, spans: list[tuple[str, slice]]) -> li
     return deviances
 
 
-def profile_interval(fit: GeneralisedFit, level: float) -> Floats:
+def profile_interval(fit: InferentialFit[GeneralisedState], level: float, wald: Floats) -> Floats:
     from scipy.special import ndtri
 
-    wald = fit.conf_int(level)
-    if fit._state.robust is not None or not fit.converged:
-        cause = "ignores robust errors" if fit.converged else "needs a fit that converged"
-        cause += " inside the family's range" * fit.on_boundary
+    if fit._state.robust is not None or not fit._state.converged:
+        cause = "ignores robust errors" if fit._state.converged else "needs a fit that converged"
+        cause += " inside the family's range" * (fit._state.estimate.ending is Ending.AT_BOUNDARY)
         raise ValueError(f'A profile of the likelihood {cause}; use method="wald".')
     problem = fit._state.problem(fit._rows_for("a profile").rows)
-    if not fit.dispersion > 0:
+    if not fit._dispersion > 0:
         return wald
     first, critical = int(not fit.intercept), -ndtri((1 - level) / 2)
-    coef, rise = fit._solution.coef, critical**2 * fit.dispersion
+    coef, rise = fit._solution.coef, critical**2 * fit._dispersion
     limits = np.full_like(wald, np.nan)
     for j in np.flatnonzero(~np.isnan(fit.coef)):
         held = ~fit._solution.kept

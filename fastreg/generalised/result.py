@@ -6,34 +6,38 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
+from fastreg.annotations import Functions, Scale, TableLike, VectorLike
 from fastreg.arguments import check_choice
 from fastreg.core.document import Document
 from fastreg.core.family import LinkedFamily, spans_of
-from fastreg.core.fit import per_row, predict_chunks
+from fastreg.core.fit import per_row, saved_as
+from fastreg.core.inputs import Capabilities
 from fastreg.core.refitting import Scoring
-from fastreg.core.training import Sample, Training
-from fastreg.data.design import Design, Functions
+from fastreg.core.training import Data, Sample, Training
+from fastreg.data.design import Design
 from fastreg.data.device import on_callers_stream
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, take
 from fastreg.data.rows import Rows
-from fastreg.data.streams import as_stream
-from fastreg.exceptions import OTHER_ROWS
+from fastreg.diagnostics.fit_view import PERFECT, ROUNDING, Generalised, Observed
+from fastreg.exceptions import ConvergenceWarning, SeparationWarning, warn
 from fastreg.generalised.fitting import GeneralisedState, fit_rows
 from fastreg.generalised.irls_passes import score_rows
 from fastreg.generalised.outcome import OutcomeData, event_in, reopen_outcome, with_labels
 from fastreg.generalised.problem import Ending, NoStartError
 from fastreg.generalised.refits import profile_interval, sequential_table, start_without
+from fastreg.generalised.schema import GENERALISED
 from fastreg.inference.covariance import Covariance
-from fastreg.inference.estimates import InferentialFit, by_name, from_state_field
+from fastreg.inference.stepping import SteppableFit
 from fastreg.inference.summary import brief, generalised_summary, quartile_section
 from fastreg.kernels.glm.scoring import INFORMATION
 from fastreg.lazy import lazy
-from fastreg.linalg.solution import express
+from fastreg.linalg.solution import Solution, express
 from fastreg.passes.blas import one_blas_thread
 from fastreg.passes.checksum import check_unchanged
 from fastreg.passes.threads import run_in_order
@@ -68,40 +72,60 @@ def fit_generalised(
             data, design, rows, max_iter, event, _by_position(design, start)
         )
     )
-    state.warn()
-    return from_state(state, training)
+    (fit := GeneralisedFit(state, training))._warn()
+    return fit
 
 
-def from_state(state: GeneralisedState, training: Training | None = None) -> GeneralisedFit:
-    solution = state.estimate.solution
-    coef = by_name(state.design, solution, solution.coef)
-    return GeneralisedFit(coef, lambda: state, lambda: training)
+@saved_as("glm", GENERALISED)
+class GeneralisedFit(SteppableFit[GeneralisedState]):
+    """A generalised linear model, made by `glm`. Per-row results are computed on first use."""
 
+    _supports = Capabilities("A GLM", streams=True, devices=True)
 
-class GeneralisedFit(InferentialFit):
-    """A generalised linear model, made by `glm`. Per-row results are computed on first use.
-
-    Attributes:
-        family, link: Their names.
-        nobs: The number of rows used: complete, and of positive weight.
-        deviance, null_deviance: Of the fit, and of the model with only any intercept and offset.
-        n_iter: The number of steps taken.
-    """
-
-    _state: GeneralisedState
-    _family: LinkedFamily = from_state_field("family")
-    _solution = from_state_field("estimate.solution")
-
-    family: str = from_state_field("family.name")
-    link: str = from_state_field("family.link")
-    nobs: int = from_state_field("outcomes.nobs")
-    deviance: float = from_state_field("estimate.deviance")
-    null_deviance: float = from_state_field("null_deviance")
-    n_iter: int = from_state_field("estimate.n_iter")
+    @lazy
+    def _family(self) -> LinkedFamily:
+        return self._state.family
 
     @property
-    def _estimates_dispersion(self) -> bool:
-        return not self._family.fixed_dispersion
+    def _solution(self) -> Solution:
+        return self._state.estimate.solution
+
+    @property
+    def _fixed_dispersion(self) -> bool:
+        return self._family.fixed_dispersion
+
+    @property
+    def _total_weight(self) -> float:
+        return float(self._state.estimate.products[0, 0])
+
+    @property
+    def family(self) -> str:
+        """The family's name."""
+        return self._family.name
+
+    @property
+    def link(self) -> str:
+        """The link's name."""
+        return self._family.link
+
+    @property
+    def nobs(self) -> int:
+        return self._state.outcomes.nobs
+
+    @property
+    def deviance(self) -> float:
+        """The sum of the rows' weighted deviances."""
+        return self._state.estimate.deviance
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance of the model with only any intercept and offset."""
+        return self._state.null_deviance
+
+    @property
+    def n_iter(self) -> int:
+        """The number of steps taken."""
+        return self._state.estimate.n_iter
 
     @lazy
     def _covariance(self) -> Covariance:
@@ -127,13 +151,10 @@ class GeneralisedFit(InferentialFit):
                 products = solve_triangular(mixing, products, lower=True).T
         return products
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return from_state, (self._state,)
-
     @property
     def converged(self) -> bool:
         """Whether the search reached a finite best fit inside the family's range."""
-        return self._state.estimate.ending is Ending.CONVERGED
+        return self._state.converged
 
     @property
     def on_boundary(self) -> bool:
@@ -147,50 +168,25 @@ class GeneralisedFit(InferentialFit):
         return tuple(state.unsettled) if state.estimate.ending is Ending.SEPARATED else ()
 
     @property
-    def df_resid(self) -> int:
-        """The residual degrees of freedom."""
-        return self.nobs - self.rank
-
-    @property
     def df_null(self) -> int:
         """The degrees of freedom of the null model."""
         return self.nobs - self.intercept
 
     @property
-    def _df_of_tests(self) -> float:
-        return self.df_resid if self._estimates_dispersion else math.inf
-
-    @property
     def dispersion(self) -> float:
         """1 for the binomial and Poisson families; else Pearson's χ² over `df_resid`."""
-        if self._family.fixed_dispersion:
-            return 1.0
-        return self._solution.rss / self.df_resid if self.df_resid else math.nan
+        return self._dispersion
 
     @property
     def loglik(self) -> float:
         """The log-likelihood, which a quasi family does not have."""
         return self._family.loglik(self.deviance, self._state.outcomes)
 
-    @property
-    def aic(self) -> float:
-        """Akaike's criterion."""
-        return 2 * (self.rank + self._estimates_dispersion) - 2 * self.loglik
-
-    @property
-    def bic(self) -> float:
-        """Schwarz's Bayesian criterion."""
-        n_parameters = self.rank + self._estimates_dispersion
-        return math.log(self.nobs) * n_parameters - 2 * self.loglik
-
-    @property
-    def _total_working_weight(self) -> float:
-        return float(self._state.estimate.products[0, 0])
-
-    def conf_int(self, level: float = 0.95, method: str = "wald") -> Floats:
+    def conf_int(self, level: float = 0.95, method: Literal["wald", "profile"] = "wald") -> Floats:
         """Return each coefficient's limits: Wald's, or with "profile" those of the likelihood."""
         check_choice("method", method, ("wald", "profile"))
-        return super().conf_int(level) if method == "wald" else profile_interval(self, level)
+        wald = super().conf_int(level)
+        return wald if method == "wald" else profile_interval(self, level, wald)
 
     def anova(self) -> pd.DataFrame:
         """Return the deviance that each term removes from the model of those before it.
@@ -263,7 +259,9 @@ class GeneralisedFit(InferentialFit):
     def _working_residuals(self) -> Floats:
         return self.working_residuals
 
-    def predict(self, new: Any, scale: str = "response", *, offset: Any = None) -> Floats:
+    def predict(
+        self, new: TableLike, scale: Scale = "response", *, offset: VectorLike | None = None
+    ) -> Floats:
         """Predict the mean of each row of `new`, or with scale="link" its linear predictor.
 
         A row with a missing value gets NaN, as does a mean outside the family's range. `offset` is
@@ -271,53 +269,49 @@ class GeneralisedFit(InferentialFit):
         """
         if scale != "response":
             check_choice("scale", scale, _SCALES)
-        if (eta := self._few.predict(new, offset)) is None:
-            if (stream := as_stream(new)) is not None:
-                return predict_chunks(self, "predict", stream, {"offset": offset}, scale=scale)
-            eta = self._predict_new(new, offset)
-        return eta if scale == "link" else self._family.predictions(eta)
+        if (eta := self._few.predict(new, offset)) is not None:
+            return eta if scale == "link" else self._family.predictions(eta)
+        compute = self._linear_predictor if scale == "link" else self._predict_rows
+        return self._on_new("predict", new, {"offset": offset}, compute, scale=scale)
 
     def predict_interval(
         self,
-        new: Any,
-        kind: str = "confidence",
+        new: TableLike,
+        kind: Literal["confidence"] = "confidence",
         level: float = 0.95,
         *,
-        scale: str = "response",
-        offset: Any = None,
+        scale: Scale = "response",
+        offset: VectorLike | None = None,
     ) -> pd.DataFrame:
         """Return predictions with limits for the mean, found for the predictor and carried over."""
-        if kind == "prediction":
+        if str(kind) == "prediction":
             raise ValueError(
                 'A GLM gives limits for the mean, not for a new observation; use kind="confidence".'
             )
         check_choice("kind", kind, ("confidence",))
         check_choice("scale", scale, _SCALES)
-        if (stream := as_stream(new)) is not None:
-            options = {"level": level, "scale": scale}
-            return predict_chunks(self, "predict_interval", stream, {"offset": offset}, **options)
-        critical, data = self._critical_value(level), self._new_data(new, offset)
-        rows = data.bind()[1]
-        with on_callers_stream(rows.device):
-            centre = self._linear_predictor(rows, data)
-            margin = critical * np.sqrt(self._covariance.row_variances(self._solution, rows))
-            lines = centre, centre - margin, centre + margin
-            return self._interval_table(
-                data, *(self._family.interval(*lines) if scale == "response" else lines)
-            )
 
-    def robust(self, kind: str = "HC3", cluster: Any = None) -> GeneralisedFit:
-        """Return the same fit with errors that allow any variance, or clusters of rows."""
-        covariance = self._robust_covariance(kind, cluster)
+        def compute(rows: Rows, data: Data) -> pd.DataFrame:
+            critical = self._critical_value(level)
+            with on_callers_stream(rows.device):
+                centre = self._linear_predictor(rows, data)
+                margin = critical * np.sqrt(self._covariance.row_variances(self._solution, rows))
+                limits = centre, centre - margin, centre + margin
+                limits = self._family.interval(*limits) if scale == "response" else limits
+                return self._interval_table(data, *limits)
+
+        vectors = {"offset": offset}
+        return self._on_new("predict_interval", new, vectors, compute, level=level, scale=scale)
+
+    def _robust_covariance(self, kind: str, cluster: VectorLike | None) -> Covariance:
+        covariance = super()._robust_covariance(kind, cluster)
         if self.separated:  # a leverage near 1 must not hide that those residuals have vanished
-            plain = self._robust_covariance("HC0", None)
+            plain = super()._robust_covariance("HC0", None)
             covariance = covariance.without(plain.axes_below(self._vanished))
-        if cluster is None:
-            covariance = replace(covariance, df=self._df_of_tests)
-        return from_state(replace(self._state, robust=covariance), self._training)
+        return replace(covariance, df=self._df_of_tests) if cluster is None else covariance
 
     def update(
-        self, change: str, data: Any = None, *, functions: Functions | None = None
+        self, change: str, data: TableLike | None = None, *, functions: Functions | None = None
     ) -> GeneralisedFit:
         """Fit a changed formula, such as ". ~ . + I(x^2)", with the same family and options.
 
@@ -337,26 +331,6 @@ class GeneralisedFit(InferentialFit):
         outcome = OutcomeData(updated, self._family, failures)
         fit = fit_generalised(outcome, self._state.max_iter, event_in(outcome) or event)
         return self._passing_on_selection(fit, change, data)
-
-    def with_data(
-        self, data: Any, y: Any = None, *, weights: Any = None, offset: Any = None
-    ) -> GeneralisedFit:
-        """Return the fit with its training rows restored, after checking that they are the same.
-
-        Pass the data, or X and y, and any weights or offset that were given as vectors.
-        """
-        state, outcome = self._state, reopen_outcome(self, self._family, data, y, weights, offset)
-        point = state.estimate.point
-
-        def summarise(design: Design, rows: Rows) -> Moments:
-            nobs = outcome.describe(design, rows).nobs
-            products = score_rows(rows, state.problem(rows).model, point, INFORMATION).products
-            return Moments(products, point.shift, nobs, 0.0)
-
-        training, found = outcome.first_pass(summarise)
-        if not Moments(state.estimate.products, point.shift, self.nobs, 0.0).matches(found):
-            raise ValueError(OTHER_ROWS)
-        return from_state(replace(state, sample=Sample.of(training.rows)), training)
 
     def summary(self) -> Document:
         """Return R's summary table, to print or to show in a notebook."""
@@ -380,16 +354,14 @@ class GeneralisedFit(InferentialFit):
     def _brief(self) -> Document:
         return brief(self._heading(), self.names, self.coef)
 
-    # What selection and validation ask of a fit
-
-    def _refit(self, training: Training) -> GeneralisedFit:
+    def _refit(self, training: Training) -> Self:
         """Fit to other terms or fewer rows, from these coefficients and without warnings."""
         state, design, start, known = self._state, training.design, None, None
         if self.converged:
             staying = np.isin(self.names, design.names)
             mine = dict(zip(self.names, start_without(self, ~staying).tolist(), strict=True))
             start = _by_position(design, [mine.get(name, 0.0) for name in design.names])
-        has_same_rows = Sample.of(training.rows) == self._sample
+        has_same_rows = Sample.of(training.rows) == state.sample
         if design.intercept == self.intercept and has_same_rows:
             known = state.outcomes, state.null_deviance
         assert isinstance(training.data, OutcomeData)
@@ -399,18 +371,68 @@ class GeneralisedFit(InferentialFit):
             # With no optimum to reach, it would remember a start that knew the held-out rows.
             with suppress(NoStartError):
                 fitted = fit_rows(*arguments)
-        return from_state(fitted, training)
+        return type(self)(fitted, training)
 
-    def _warn(self) -> None:
-        self._state.warn()
+    def _predict_rows(self, rows: Rows, new: Data | None = None) -> Floats:
+        return self._family.predictions(self._linear_predictor(rows, new))
 
-    def _predict_rows(self, rows: Rows) -> Floats:
-        return self._family.predictions(self._linear_predictor(rows))
+    def _scoring(self, rows: Rows) -> Scoring:
+        return super()._scoring(rows)._replace(family=self._family)
 
-    def _scoring(self) -> Scoring:
-        rows = self._rows_for("scoring").rows
-        assert rows.response is not None
-        return Scoring(rows.response, rows.weights, self._family)
+    def _warn_of_trouble(self) -> None:
+        if not self.converged:
+            is_separated = self._state.estimate.ending is Ending.SEPARATED
+            warn(self._state.trouble, SeparationWarning if is_separated else ConvergenceWarning)
 
-    def _selected(self, selection: Any) -> GeneralisedFit:
-        return from_state(replace(self._state, selection=selection), self._training)
+    def _training_data(self, data: TableLike, y: Any, weights: Any, offset: Any) -> Data:
+        open_plain = partial(super()._training_data, weights=weights, offset=offset)
+        return reopen_outcome(self._design, self._family, data, y, open_plain)
+
+    def _matches(self, training: Training) -> bool:
+        state, rows, point = self._state, training.rows, self._state.estimate.point
+        assert isinstance(training.data, OutcomeData)
+        nobs = training.data.describe(training.design, rows).nobs
+        products = score_rows(rows, state.problem(rows).model, point, INFORMATION).products
+        known = Moments(state.estimate.products, point.shift, self.nobs, 0.0)
+        return known.matches(Moments(products, point.shift, nobs, 0.0))
+
+    def _generalised(self, training: Training) -> Generalised:
+        family, outcomes = self._family, self._state.outcomes
+        assert isinstance(training.data, OutcomeData)
+        is_binary = family.is_classifier and family.fixed_dispersion
+        is_binary &= not (outcomes.fractional or training.data.has_counts)
+        observe = partial(_observe, family)
+        return Generalised(
+            family, self.converged, self.separated, observe, is_binary, outcomes.weight
+        )
+
+    def _degeneracy(self, rows: Rows) -> str:
+        if self.on_boundary:
+            return "The fit is on the boundary"
+        if not self.converged:
+            return "Some estimates are not finite" if self.separated else "The fit did not converge"
+        if self._family.fixed_dispersion:
+            return "" if self.deviance > ROUNDING * self._total_weight else PERFECT
+        # Residuals this small beside the predictor are within the solver's tolerance.
+        solution = self._solution
+        size = abs(solution.effects).sum() + abs(solution.coef[0]) * math.sqrt(self._total_weight)
+        return "" if math.sqrt(solution.rss) > 1e-13 * size else PERFECT
+
+
+def _observe(
+    family: LinkedFamily, rows: Rows, predictor: Floats, start: int, stop: int
+) -> Observed:
+    assert rows.response is not None
+    response, prior = take(rows.response, start, stop).astype(float), np.ones_like(predictor)
+    if rows.weights is not None:
+        prior *= take(rows.weights, start, stop)
+    found = family.rows(response, prior, predictor)
+    return Observed(
+        response,
+        prior,
+        found.mean,
+        found.variance,
+        found.working_weight,
+        found.pearson,
+        found.deviance_residual,
+    )

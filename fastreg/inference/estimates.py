@@ -2,39 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import replace
-from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
+from fastreg.annotations import Functions, VectorLike
 from fastreg.arguments import check_choice, check_level
-from fastreg.core.fit import Fit, on_chunk, without_rows
-from fastreg.core.records import index_of
+from fastreg.core.fit import Criteria, SingleFit
+from fastreg.core.records import table
 from fastreg.core.training import Data, Training, updated_on, with_offset
-from fastreg.data.design import Design, Functions
+from fastreg.data.design import Design
 from fastreg.data.device import on_callers_stream, on_host
-from fastreg.data.frames import read_factor
+from fastreg.data.moments import Moments
 from fastreg.data.parts import Array, Floats
 from fastreg.data.rows import Rows
 from fastreg.diagnostics.checks import run_checks
 from fastreg.diagnostics.checks.finding import CheckReport
 from fastreg.diagnostics.collinearity import Correlations, inflation, term_numbers
-from fastreg.diagnostics.describing import total_weight, view_of
 from fastreg.diagnostics.figures.panels import four_panels
-from fastreg.diagnostics.fit_view import FitView
+from fastreg.diagnostics.fit_view import FitView, Generalised
 from fastreg.diagnostics.measures import Influence
 from fastreg.exceptions import RankWarning, listed, warn
 from fastreg.inference.covariance import Covariance, Hypotheses
 from fastreg.inference.sandwich import (
-    KINDS,
-    clustered_in_stream,
-    clustered_sandwich,
-    number_clusters,
-    sandwich,
+    ESTIMATORS,
+    RobustKind,
+    RowScores,
 )
-from fastreg.inference.stepping import Steppable
+from fastreg.inference.schema import InferentialState
 from fastreg.kernels.ols.orthogonalise import SUSPECT_VIF
 from fastreg.lazy import lazy
 from fastreg.linalg.solution import Solution
@@ -45,6 +43,8 @@ from fastreg.passes.rowwise import evaluate
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+_NO_DF = "There are no more rows than coefficients"
 
 
 class TTests:
@@ -86,61 +86,11 @@ class TTests:
         return {"estimate": self.coef, **tests, "lower": lower, "upper": upper}
 
 
-class Diagnosable(Fit):
-    """Influence, collinearity, checks and figures."""
-
-    _solution: Solution
-
-    def _view_for(self, purpose: str, *, streams: bool = False) -> FitView:
-        if (rows := self._rows_for(purpose).rows).stream is None or not streams:
-            rows.require_host(purpose)
-        return view_of(self, purpose)
-
-    @lazy
-    def _influence(self) -> Influence:
-        return Influence(view_of(self, "influence()"))
-
-    def influence(self) -> Influence:
-        """Return each row's leverage, Cook's distance and other deletion measures."""
-        return self._influence
-
-    def vif(self) -> pd.DataFrame:
-        """Return each term's variance inflation factor, generalised if it has several columns.
-
-        `se_factor`, the VIF to the power 1/(2 df), is comparable among terms. No rows are needed.
-        """
-        solution = self._solution
-        return inflation(self._design, solution, Correlations(solution), total_weight(self)).table()
-
-    def check(self, *, order_by: Any = None) -> CheckReport:
-        """Judge every assumption, by the size of a departure as well as by its p-value.
-
-        `order_by`, a vector or a column's name, is the order in which to test independence.
-        """
-        view = self._view_for("check()", streams=True)
-        return CheckReport(self.formula, run_checks(view, order_by))
-
-    def plot(self) -> Figure:
-        """Draw R's four diagnostic panels. Many rows are drawn as a density."""
-        return four_panels(self._view_for("plot()", streams=True))
-
-
-def table(columns: dict[str, Any], index: Sequence[str] | None = None) -> pd.DataFrame:
-    import pandas as pd
-
-    return pd.DataFrame(columns, index=None if index is None else index_of(index))
-
-
 def f_tail(statistic: Any, df: Any, df_resid: Any) -> Any:
     """Return the upper tail of F. With infinite `df_resid`, F is χ² over its `df`."""
     from scipy.special import chdtrc, fdtrc
 
     return chdtrc(df, df * statistic) if df_resid == np.inf else fdtrc(df, df_resid, statistic)
-
-
-def from_state_field(name: str) -> Any:
-    """Return a property that reads a member of the fit's `_state`."""
-    return property(attrgetter(f"_state.{name}"))
 
 
 def by_name(design: Design, solution: Solution, by_position: Floats) -> Floats:
@@ -171,46 +121,78 @@ def warn_of_dependence(design: Design, solution: Solution, nobs: int) -> None:
         warn(f"No coefficient for {names}: each is {cause}.", RankWarning)
 
 
-class InferentialFit(TTests, Diagnosable, Steppable, Fit):
-    """Subclasses provide `_solution` and `_covariance`, from a `_state` made on first use."""
+S = TypeVar("S", bound=InferentialState)
 
-    coef: Floats
-    _solution: Solution
-    _covariance: Covariance
-    _get_state: Callable[[], Any]
-    _get_training: Callable[[], Training | None]
-    _design, _options = from_state_field("design"), from_state_field("options")
-    _sample, _selection = from_state_field("sample"), from_state_field("selection")
 
-    def __init__(
-        self,
-        coef: Floats,
-        get_state: Callable[[], Any],
-        get_training: Callable[[], Training | None],
-        stderr: Floats | None = None,
-    ) -> None:
-        coef.setflags(write=False)
-        self.__dict__.update(coef=coef, _get_state=get_state, _get_training=get_training)
-        if stderr is not None:
-            stderr.setflags(write=False)
-            self.__dict__["stderr"] = stderr
+class InferentialFit(TTests, Criteria[float], SingleFit[S]):
+    """A fit that is, in the end, weighted least squares. Errors, tests and diagnostics follow.
+
+    A model provides the members here that are not implemented.
+    """
+
+    _moments: Moments | None = None  # if the fit depends on its rows only through them
+
+    @property
+    def _solution(self) -> Solution:
+        raise NotImplementedError
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used: complete, and of positive weight."""
+        raise NotImplementedError
+
+    @property
+    def deviance(self) -> float:
+        raise NotImplementedError
+
+    @property
+    def loglik(self) -> float:
+        raise NotImplementedError
+
+    @property
+    def _fixed_dispersion(self) -> bool:
+        """Whether the dispersion is known to be 1."""
+        return False
+
+    @property
+    def _dispersion(self) -> float:
+        """Pearson's χ² over `df_resid`, unless it is fixed."""
+        if self._fixed_dispersion:
+            return 1.0
+        return self._solution.rss / self.df_resid if self.df_resid else math.nan
+
+    @property
+    def _df_of_tests(self) -> float:
+        return math.inf if self._fixed_dispersion else self.df_resid
 
     @lazy
-    def _state(self) -> Any:
-        return self._get_state()
+    def _covariance(self) -> Covariance:
+        return self._state.robust or Covariance(self._dispersion, self._df_of_tests)
 
     @lazy
-    def _training(self) -> Training | None:
-        return self._get_training()
+    def coef(self) -> Floats:
+        return by_name(self._design, self._solution, self._solution.coef)
+
+    @property
+    def _aliased(self) -> list[str]:
+        return [self.names[j] for j in np.flatnonzero(np.isnan(self.coef))]
+
+    @property
+    def df_resid(self) -> int:
+        """The residual degrees of freedom."""
+        return self.nobs - self.rank
+
+    def _criterion(self, price: float) -> float:
+        return price * (self.rank + (not self._fixed_dispersion)) - 2 * self.loglik
+
+    def _warn(self) -> None:
+        """Give all the warnings that `_refit` held back."""
+        warn_of_dependence(self._design, self._solution, self.nobs)
+        self._warn_of_trouble()
 
     @property
     def _shift(self) -> Floats:
         return self._solution.shift
-
-    @property
-    def _tuning_groups(self) -> Any:
-        folds = self._selection and getattr(self._selection.search, "folds", None)
-        return folds and folds.groups
 
     @property
     def rank(self) -> int:
@@ -242,7 +224,7 @@ class InferentialFit(TTests, Diagnosable, Steppable, Fit):
         """Test each term given all that do not contain it (type 2). Return df, F and p-values."""
         design, covariance = self._design, self._covariance
         hypotheses, owners = Hypotheses(self._solution, self._gram), term_numbers(design)
-        formula, places = getattr(design, "formula", None), {t: j for j, t in enumerate(self.terms)}
+        formula, places = design.formula, {t: j for j, t in enumerate(self.terms)}
         members = [term.members for term in formula.terms] if formula else []
         df, ratio = np.zeros(len(terms), np.int64), np.zeros(len(terms))
         for line, place in enumerate(map(places.__getitem__, terms)):
@@ -312,9 +294,8 @@ class InferentialFit(TTests, Diagnosable, Steppable, Fit):
         model = np.vstack([self._solution.shift, self._directions])
         return FewRows(self._design, self._options.offset, model)
 
-    def _predict_new(self, new: Any, offset: Any) -> Floats:
-        data = self._new_data(new, offset)
-        return self._linear_predictor(data.bind()[1], data)
+    def _predict_rows(self, rows: Rows, new: Data | None = None) -> Floats:
+        return self._linear_predictor(rows, new)
 
     def _linear_predictor(self, rows: Rows, new: Data | None = None) -> Floats:
         """Return the predictor with its offset. `new` is the data if the fit has not seen it."""
@@ -324,7 +305,7 @@ class InferentialFit(TTests, Diagnosable, Steppable, Fit):
         with on_callers_stream(rows.device):
             n_strays = int(np.count_nonzero(abs(strays[0]) > 1)) if strays else 0
         if n_strays:
-            names = listed([self.names[j] for j in np.flatnonzero(np.isnan(self.coef))])
+            names = listed(self._aliased)
             warn(
                 f"{n_strays:,} of the new rows do not repeat the dependence that left {names} "
                 "without a coefficient, so the data says nothing about them. Their predictions "
@@ -341,28 +322,21 @@ class InferentialFit(TTests, Diagnosable, Steppable, Fit):
     def _working_residuals(self) -> Floats:
         raise NotImplementedError
 
-    def _robust_covariance(self, kind: str, cluster: Any) -> Covariance:
-        check_choice("kind", kind, KINDS)
+    def robust(self, kind: RobustKind = "HC3", cluster: VectorLike | None = None) -> Self:
+        """Return the same fit with errors that allow unequal variances, or clusters of rows."""
+        covariance = self._robust_covariance(kind, cluster)
+        return type(self)(replace(self._state, robust=covariance), self._training)
+
+    def _robust_covariance(self, kind: str, cluster: VectorLike | None) -> Covariance:
+        check_choice("kind", kind, ESTIMATORS)
         training = self._rows_for("robust()")
-        rows, solution = training.rows, self._solution
-        if rows.stream is not None:
-            rows.stream.require_rereading("robust()")
-            bare = without_rows(self)
-            arguments = rows, solution, lambda chunk: on_chunk(bare, chunk)._scores(), kind
-            is_plain = cluster is None
-            covariance = (
-                sandwich(*arguments) if is_plain else clustered_in_stream(*arguments, cluster)
-            )
-        elif cluster is None:
-            with on_callers_stream(rows.device):
-                covariance = sandwich(rows, solution, lambda _: self._scores(), kind)
-        else:
-            rows.require_host("Clustering")
-            (weights, residuals), source = self._scores(), training.data.source
-            factor = read_factor(cluster, "cluster", source.n_rows, source.frame)
-            clusters = number_clusters(factor, weights > 0)[1]
-            covariance = clustered_sandwich(rows, solution, weights, residuals, kind, clusters)
-            cluster = cluster if isinstance(cluster, str) else factor.codes
+        fit = self if training.rows.stream is None else self._without_rows()
+
+        def vectors(rows: Rows) -> tuple[Floats, Floats]:
+            return (fit if rows.batch is None else fit._on_chunk(rows))._scores()
+
+        scores = RowScores(training.rows, self._solution, vectors, training.data.source.frame)
+        covariance = ESTIMATORS[kind](scores, cluster)
         variances = by_name(self._design, self._solution, covariance.variances(self._loadings()))
         undefined = np.flatnonzero(np.isnan(variances) & ~np.isnan(self.coef))
         if len(undefined) and np.isfinite(covariance.scale):
@@ -372,4 +346,64 @@ class InferentialFit(TTests, Diagnosable, Steppable, Fit):
                 f"they rest on a single {unit}, whose leverage is 1, or on {unit}s whose "
                 "residuals are next to nothing beside the others."
             )
-        return replace(covariance, cluster=cluster)
+        return covariance
+
+    @property
+    def _total_weight(self) -> float:
+        """The sum of the weights in the solution."""
+        raise NotImplementedError
+
+    def _degeneracy(self, rows: Rows) -> str:
+        """Say why the residuals mean nothing, if that is so."""
+        raise NotImplementedError
+
+    def _generalised(self, training: Training) -> Generalised | None:
+        """Tell the diagnostics how this fit differs from least squares."""
+        return None
+
+    def _view(self, purpose: str, *, streams: bool = True, devices: bool = False) -> FitView:
+        """The result does not refer to the fit, so that neither keeps the other alive."""
+        training = self._rows_for(purpose)
+        training.rows.require(purpose, streams=streams, devices=devices)
+        return FitView(
+            design=self._design,
+            source=training.data.source,
+            rows=training.rows,
+            solution=self._solution,
+            nobs=self.nobs,
+            total_weight=self._total_weight,
+            deviance=self.deviance,
+            dispersion=self._dispersion,
+            degenerate=self._degeneracy(training.rows) if self.df_resid else _NO_DF,
+            robust=self._covariance.description,
+            generalised=self._generalised(training),
+            cluster=self._covariance.cluster,
+        )
+
+    @lazy
+    def _influence(self) -> Influence:
+        return Influence(self._view("influence()", devices=True))
+
+    def influence(self) -> Influence:
+        """Return each row's leverage, Cook's distance and other deletion measures."""
+        return self._influence
+
+    def vif(self) -> pd.DataFrame:
+        """Return each term's variance inflation factor, generalised if it has several columns.
+
+        `se_factor`, the VIF to the power 1/(2 df), is comparable among terms. No rows are needed.
+        """
+        solution = self._solution
+        return inflation(self._design, solution, Correlations(solution), self._total_weight).table()
+
+    def check(self, *, order_by: VectorLike | None = None) -> CheckReport:
+        """Judge every assumption, by the size of a departure as well as by its p-value.
+
+        `order_by`, a vector or a column's name, is the order in which to test independence.
+        """
+        view = self._view("check()")
+        return CheckReport(self.formula, run_checks(view, order_by))
+
+    def plot(self) -> Figure:
+        """Draw R's four diagnostic panels. Many rows are drawn as a density."""
+        return four_panels(self._view("plot()"))

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from fastreg.annotations import VectorLike
+from fastreg.data.device import on_callers_stream
 from fastreg.data.factors import Factor, looked_up, occurring
+from fastreg.data.frames import Frame, read_factor
 from fastreg.data.levels import Level
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats, Integers, Mask
@@ -24,9 +29,48 @@ from fastreg.passes.rowwise import evaluate
 
 # By how large a power of 1 - leverage each kind divides a residual.
 _POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
-KINDS = tuple(_POWERS)
 _ROUNDING = 1e-18  # of an ordinary variance; a robust one below it is zero by construction
 _BATCH = 2**20
+
+
+class RowScores(NamedTuple):
+    """What a covariance asks of a fit. Row i's score is its weight × residual × xᵢ."""
+
+    rows: Rows
+    solution: Solution
+    # The weights and residuals of `rows`, or of one chunk of them: zero where rows are left out.
+    vectors: Callable[[Rows], tuple[Floats, Floats]]
+    frame: Frame | None  # in which an argument may name a column
+
+
+def _robust(kind: str, scores: RowScores, cluster: VectorLike | None) -> Covariance:
+    """Return the sandwich (XᵀWX)⁻¹ Σ sᵢsᵢᵀ (XᵀWX)⁻¹, over rows or clusters (White 1980).
+
+    HC2 and HC3 divide a residual by √(1 − h) and 1 − h (MacKinnon and White 1985).
+    """
+    rows, solution, vectors, frame = scores
+    if cluster is None:
+        rows.require("robust()", streams=True, devices=True)
+        with on_callers_stream(rows.device):
+            return _sandwich(rows, solution, vectors, kind)
+    rows.require("Clustering" if rows.stream is None else "robust()", streams=True)
+    if rows.stream is not None:
+        covariance = _clustered_in_stream(rows, solution, vectors, kind, cluster)
+        return replace(covariance, cluster=str(cluster))
+    (weights, residuals), factor = (
+        vectors(rows),
+        read_factor(cluster, "cluster", rows.n_rows, frame),
+    )
+    clusters = number_clusters(factor, weights > 0)[1]
+    covariance = _clustered_sandwich(rows, solution, weights, residuals, kind, clusters)
+    return replace(covariance, cluster=cluster if isinstance(cluster, str) else factor.codes)
+
+
+# Every kind of covariance that `robust` offers: a function of the scores and of `cluster=`.
+ESTIMATORS: dict[str, Callable[[RowScores, VectorLike | None], Covariance]] = {
+    kind: partial(_robust, kind) for kind in _POWERS
+}
+RobustKind = Literal["HC0", "HC1", "HC2", "HC3"]
 
 
 class _RowSums(NamedTuple):
@@ -36,7 +80,7 @@ class _RowSums(NamedTuple):
     alone: Floats  # the products of the rows whose leverage is 1
 
 
-def sandwich(
+def _sandwich(
     rows: Rows, solution: Solution, vectors: Callable[[Rows], tuple[Floats, Floats]], kind: str
 ) -> Covariance:
     """Return a covariance that allows each row its own variance.
@@ -55,7 +99,7 @@ def sandwich(
     return Covariance(scale, df_resid, meat, undefined, kind, _ROUNDING * sum_sq / nobs)
 
 
-def clustered_sandwich(
+def _clustered_sandwich(
     rows: Rows,
     solution: Solution,
     weights: Floats,
@@ -78,7 +122,7 @@ def clustered_sandwich(
     return _clustered(meat, undefined, kind, int(clusters.max()) + 1, *totals)
 
 
-def clustered_in_stream(
+def _clustered_in_stream(
     rows: Any,
     solution: Solution,
     vectors: Callable[[Rows], tuple[Floats, Floats]],

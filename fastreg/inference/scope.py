@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from fastreg.core.fit import Fit
 from fastreg.core.inputs import reopen_source
 from fastreg.core.refitting import within
 from fastreg.core.training import Training, checked_moments
-from fastreg.data.arrays import ArrayDesign, ArraySource
+from fastreg.data.arrays import ArrayDesign
 from fastreg.data.design import Design, Source
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Integers, Mask
-from fastreg.exceptions import warn
 from fastreg.formula.expressions import Name, as_written, columns_in
 from fastreg.formula.parser import parse_change
 from fastreg.formula.source import FormulaDesign
@@ -29,8 +29,6 @@ from fastreg.formula.subset import (
 )
 from fastreg.formula.terms import Formula, Term, Variable
 from fastreg.lazy import lazy
-from fastreg.passes.checksum import check_unchanged
-from fastreg.passes.screen import NotFiniteError
 
 
 def _plain(names: Sequence[str]) -> tuple[Term, ...]:
@@ -44,11 +42,11 @@ def read_terms(
 
     A dot stands for the fit's terms. Alone, or if there are none, it stands for every column.
     """
-    if hasattr(training.design, "formula"):
+    if training.design.formula is not None:
         columns = training.data.source.frame.names
     else:
         columns = column_names(base_design(design))
-    formula = getattr(design, "formula", None)
+    formula = design.formula
     if formula is None:
         response = Variable(Name(design.response), design.response)
         formula = Formula(response, _plain(design.terms), design.intercept)
@@ -87,7 +85,7 @@ class Scope:
     fold: Mask | None = None  # the rows to train on, if not all
 
     @classmethod
-    def restored(cls, fit: Any, design: Design) -> Scope:
+    def restored(cls, fit: Fit[Any], design: Design) -> Scope:
         """Return the scope from which `fit` was chosen."""
         training = fit._rows_for("validation")
         source = base_source(training.data.source)
@@ -96,7 +94,7 @@ class Scope:
             source = reopen_source(replace(base, array_design=None), source.frame)
         if isinstance(design, SubsetDesign):
             source = SubsetSource(source, design)
-        return cls(fit, fit._bind(source, training.rows.keep))
+        return cls(fit, training.with_source(source, training.rows.keep))
 
     def in_fold(self, train: Mask, moments: Moments | None = None) -> Scope:
         """Return the scope on fewer rows, with their summary if that is known."""
@@ -117,7 +115,7 @@ class Scope:
 
     @property
     def _formula(self) -> Any:
-        return getattr(self.design, "formula", None)
+        return self.design.formula
 
     @lazy
     def _margins(self) -> Integers:
@@ -171,14 +169,14 @@ class Scope:
         """Mark the terms that the argument `name` gives."""
         labels = self.design.terms
         own = self._formula.terms if self._formula else labels
-        wanted = _read(name, terms, self.fit, self.whole)
+        wanted = wanted_terms(name, terms, self.fit, self.whole)
         if not self._formula:
             wanted = [getattr(term, "label", term) for term in wanted]
         if unknown := [getattr(term, "label", term) for term in wanted if term not in own]:
             raise ValueError(
                 f"{name} has {unknown[0]!r}, which is not a term of the fit or of scope."
             )
-        return _among(own, wanted)
+        return among(own, wanted)
 
     def with_terms(self, chosen: Mask) -> Training:
         """Return the model that has these terms, on all the rows."""
@@ -189,7 +187,7 @@ class Scope:
         terms = tuple(compress(design.formula.terms, chosen))  # with their columns in this order
         formula = replace(design.formula, terms=terms, subtracted=(), text="")
         if self.whole.rows.keep is not None:  # so that with_data() drops the same rows
-            earlier = getattr(getattr(self.fit._design, "formula", None), "subtracted", ())
+            earlier = getattr(self.fit._design.formula, "subtracted", ())
             gone = dict.fromkeys((*earlier, *design.formula.variables)).keys() - formula.variables
             formula = replace(formula, subtracted=tuple(sorted(gone, key=str)))
         return self._bound(base_source(source).with_formula(formula, design.functions))
@@ -200,7 +198,7 @@ class Scope:
         owners = np.repeat(np.arange(len(widths)), widths)[positions - 1]
         narrowed = self.with_terms(np.bincount(owners, minlength=len(widths)) > 0)
         everything, offered = _identities(self.design), _identities(narrowed.design)
-        is_wanted = _among(offered, [everything[position - 1] for position in positions])
+        is_wanted = among(offered, [everything[position - 1] for position in positions])
         if is_wanted.sum() < len(positions):  # on their own, these terms are coded differently
             return self._bound(self._subset(self.whole.data.source, positions))
         if is_wanted.all():
@@ -224,7 +222,7 @@ class Scope:
         )
 
     def _bound(self, source: Source) -> Training:
-        return self.fit._bind(source, self.whole.rows.keep)
+        return self.whole.with_source(source, self.whole.rows.keep)
 
 
 def _identities(design: Any) -> list[Any]:
@@ -239,12 +237,12 @@ def _identities(design: Any) -> list[Any]:
     return [(term, coding, k) for term, coding, width in terms for k in range(width)]
 
 
-def _among(items: Sequence[Any], wanted: Sequence[Any]) -> Mask:
+def among(items: Sequence[Any], wanted: Sequence[Any]) -> Mask:
     chosen = set(wanted)
     return np.array([item in chosen for item in items], bool)
 
 
-def _read(name: str, terms: Terms, fit: Any, training: Training) -> list[Any]:
+def wanted_terms(name: str, terms: Terms, fit: Fit[Any], training: Training) -> list[Any]:
     """Return a formula's terms, or the names of an array's columns where that is all they are."""
     design: Any = training.design
     if not isinstance(terms, str):
@@ -252,66 +250,39 @@ def _read(name: str, terms: Terms, fit: Any, training: Training) -> list[Any]:
             raise TypeError(
                 f"{name} must be text such as 'a + b', or a list of terms, not {terms!r}."
             )
-        if not hasattr(design, "formula"):
+        if design.formula is None:
             return list(terms)
 
     return read_terms(name, terms, fit._design, training)
 
 
-def scope_of(fit: Any, purpose: str, terms: Terms | None) -> tuple[Scope, Mask]:
-    """Return the scope of a fit's terms and any others, and mark those that the fit has."""
-    if not hasattr(fit, "drop1"):
-        raise TypeError(f"{purpose} takes a fit made by lm or glm, not {type(fit).__name__}.")
-    if fit._covariance.meat is not None:
-        raise ValueError(
-            f"{purpose} compares deviances, which ignores robust errors. Use the ordinary fit, "
-            "and call robust() on the model that you choose."
-        )
-    training = fit._rows_for(purpose)
-    scope = Scope(fit, training, getattr(fit, "_moments", None))
-    present = np.ones(len(fit.terms), bool)
-    if terms is None:
-        return scope, present
-    wanted = _read("scope", terms, fit, training)
-    source, design = training.data.source, training.design
-    if not hasattr(design, "formula"):
-        base = base_design(design)
-        names, labels = column_names(base), [getattr(term, "label", term) for term in wanted]
-        if set(labels) <= set(names):
-            positions = np.flatnonzero(_among(names, [*labels, *design.terms])) + 1
-            if len(positions) == len(present):
-                return scope, present
-            subset = SubsetDesign(base, tuple(positions.tolist()), training.rows.keep is not None)
-            widened = _widened(scope, SubsetSource(base_source(source), subset))
-            return widened, _among(subset.terms, design.terms)
-        if training.rows.stream is not None and not isinstance(wanted[0], str):
-            training.rows.stream.refuse("Adding a term to a fit of (X, y)")
-        if isinstance(wanted[0], str) or not isinstance(base_source(source), ArraySource):
-            unknown = next(label for label in labels if label not in names)
-            raise ValueError(f"scope has {unknown!r}, which is not one of the fit's columns.")
-        source = fit._updated_data(". ~ .", None, None).source  # a formula can make new columns
-    formula = source.formula
-    if set(wanted) <= set(formula.terms):
-        return scope, present
-    largest = source.with_formula(formula.with_terms([*formula.terms, *wanted]))
-    return _widened(scope, largest), _among(largest.formula.terms, formula.terms)
+class Step(NamedTuple):
+    action: str
+    term: str
+    df: int
+    deviance: float
+    df_resid: int
+    value: float  # of the criterion
 
 
-def _widened(scope: Scope, source: Source) -> Scope:
-    """Return the scope of a larger model, on those of the fit's rows that are complete for it."""
-    fit, rows = scope.fit, scope.whole.rows
-    check_unchanged(rows)
-    whole = fit._bind(source, rows.keep)
-    try:
-        moments = checked_moments(whole.design, whole.rows)
-    except NotFiniteError:
-        complete = whole.data.screen()
-        if complete is not None:
-            whole = fit._bind(source, complete if rows.keep is None else complete & rows.keep)
-        moments = checked_moments(whole.design, whole.rows)
-    if moments.nobs < fit.nobs:
-        warn(
-            f"Some terms in scope have missing values, so every model is fitted to the "
-            f"{moments.nobs:,} of the fit's {fit.nobs:,} rows that are complete for all of them."
-        )
-    return Scope(fit, whole, moments)
+class Repeatable(Protocol):
+    """A search that validation can repeat on other rows. It holds no rows."""
+
+    @property
+    def design(self) -> Design:
+        """The largest model."""
+
+    def needs_only_summary(self, scope: Scope) -> bool: ...
+
+    def repeat(self, scope: Scope) -> Fit[Any]:
+        """Return the fit that the search chooses from the scope's rows."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """How a fit's terms were chosen."""
+
+    description: str
+    search: Repeatable | None  # None if it began from another's result, or was updated since
+    criterion: str = ""
+    steps: Sequence[Step] = ()

@@ -100,10 +100,14 @@ def linear_summary(
 class GeneralisedEstimates(Coefficients, Protocol):
     """A generalised linear model."""
 
-    family: str
-    deviance: float
-    null_deviance: float
-    n_iter: int
+    @property
+    def family(self) -> str: ...
+    @property
+    def deviance(self) -> float: ...
+    @property
+    def null_deviance(self) -> float: ...
+    @property
+    def n_iter(self) -> int: ...
 
     @property
     def n_dropped(self) -> int: ...

@@ -7,6 +7,7 @@ Cholesky QR iteration. Refinement with exact residuals then corrects the coeffic
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -253,3 +254,10 @@ def _alias_direction(moments: Moments, aliases: Floats) -> Floats:
     # Uneven multiples, so that two broken aliases do not cancel.
     multiples = np.where(scale > 0, reciprocal(scale), 1e100) / np.sqrt(2.0 + np.arange(len(scale)))
     return matmul(multiples, aliases)
+
+
+def log_likelihood(rss: Any, moments: Moments) -> Any:
+    """Return the greatest log-likelihood of these rows, given the residual sum of squares."""
+    with np.errstate(divide="ignore"):
+        log_variance = np.log(rss) - math.log(moments.nobs)
+    return (moments.log_weights - moments.nobs * (log_variance + math.log(math.tau) + 1)) / 2

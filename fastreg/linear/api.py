@@ -6,34 +6,35 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.annotations import Functions, Missing, Solver, TableLike, VectorLike
 from fastreg.arguments import check_choice, explains_keywords
-from fastreg.core.inputs import Inputs
+from fastreg.core.inputs import Inputs, warn_of_trimmings
 from fastreg.core.training import Data, Options, Sample, Training
 from fastreg.data.arrays import ArrayDesign, ArraySource
-from fastreg.data.design import Functions
-from fastreg.data.input_errors import looks_swapped, swapped, warn_of_trimmings
+from fastreg.data.input_errors import looks_swapped, swapped
 from fastreg.data.parts import Array
 from fastreg.exceptions import warn
 from fastreg.kernels.ols.ols_single_call import COEF
 from fastreg.linalg.least_squares import SOLVERS
 from fastreg.linear.multi_response import fit_responses, open_responses
 from fastreg.linear.response_panels import Responses
-from fastreg.linear.result import LinearFit, LinearState, fit_linear
+from fastreg.linear.result import LinearFit, fit_linear
+from fastreg.linear.schema import LinearState
 from fastreg.linear.single_call import try_small, unpack_small
 from fastreg.passes.threads import count_threads
 
 
 @explains_keywords
 def lm(
-    X: Any,
-    y: Any = None,
+    X: TableLike,
+    y: TableLike | None = None,
     *,
-    data: Any = None,
-    weights: Any = None,
-    offset: Any = None,
+    data: TableLike | None = None,
+    weights: VectorLike | None = None,
+    offset: VectorLike | None = None,
     intercept: bool = True,
-    missing: str | None = None,
-    solver: str = "auto",
+    missing: Missing | None = None,
+    solver: Solver = "auto",
     functions: Functions | None = None,
     threads: int | None = None,
 ) -> LinearFit | Any:
@@ -85,8 +86,8 @@ def lm(
 
 def _small_fit(
     X: Array,
-    y: Array,
-    weights: Array | None,
+    y: Any,
+    weights: Any,
     intercept: bool,
     missing: str,
     threads: int | None,
@@ -111,4 +112,5 @@ def _small_fit(
         training.rows.verify(checksum)
         return training
 
-    return LinearFit(results[COEF, 1 - intercept : width + 1], get_state, get_training)
+    coef = results[COEF, 1 - intercept : width + 1]
+    return LinearFit._lazily(get_state, get_training, coef=coef)

@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastreg.annotations import Functions, Missing, TableLike, VectorLike
 from fastreg.arguments import explains_keywords
-from fastreg.core.fit import predict_chunks
-from fastreg.core.inputs import Inputs, open_source, require_memory
+from fastreg.core.fit import saved_as
+from fastreg.core.inputs import Capabilities, Inputs, open_source, reopen_source
 from fastreg.core.training import Data, Sample
-from fastreg.data.design import Design, Functions, Source
+from fastreg.data.design import Design, Source
 from fastreg.data.frames import Frame, is_frame
 from fastreg.data.keys import Groups, key_labels, labels_of, names_in, own_keys, read_groups
 from fastreg.data.levels import Level, level_finder, plain_level
 from fastreg.data.parts import Array, Floats, Integers, Mask
 from fastreg.data.rows import Rows
-from fastreg.data.streams import as_stream
 from fastreg.exceptions import NO_WEIGHT
 from fastreg.kernels.ols.ols_batched import NOBS
 from fastreg.lazy import freeze, lazy
 from fastreg.linear.batched import solve_groups
-from fastreg.linear.many import ManyFits, ManyState, solve_all
+from fastreg.linear.many import ManyFits, solve_all
+from fastreg.linear.many_schema import GROUPED, GroupedState
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,15 +31,15 @@ if TYPE_CHECKING:
 
 @explains_keywords
 def lm_by(
-    X: Any,
-    y: Any = None,
+    X: TableLike,
+    y: TableLike | None = None,
     *,
-    by: Any,
-    data: Any = None,
-    weights: Any = None,
-    offset: Any = None,
+    by: TableLike,
+    data: TableLike | None = None,
+    weights: VectorLike | None = None,
+    offset: VectorLike | None = None,
     intercept: bool = True,
-    missing: str | None = None,
+    missing: Missing | None = None,
     functions: Functions | None = None,
     threads: int | None = None,
 ) -> GroupedFit:
@@ -51,7 +51,7 @@ def lm_by(
 
     The other arguments are those of `lm`. A row without a key counts as incomplete.
     """
-    require_memory("lm_by", X, y, data, weights, offset, by)
+    GroupedFit._supports.check(X, y, data, weights, offset, by)
     inputs = Inputs(X, y, data, intercept, missing, functions)
     frame = Frame(inputs.table) if is_frame(inputs.table) else None
     names = names_in(by, frame)
@@ -60,7 +60,7 @@ def lm_by(
         inputs = inputs._replace(y=frame) if data is None else inputs._replace(data=frame)
     elif frame is not None and names:
         others = set(frame.names).difference(names)
-        inputs = inputs._replace(X={k: X[k] for k in labels_of(X) if str(k) in others})
+        inputs = inputs._replace(X={k: inputs.X[k] for k in labels_of(X) if str(k) in others})
     source, missing = open_source(inputs)
     groups = read_groups(by, source.n_rows, frame or source.frame)
     fit = _fit_groups(_GroupedData(source, weights, offset, missing, threads, groups), names)
@@ -94,12 +94,6 @@ class _GroupedData(Data):
         return super().bind(keep)
 
 
-@dataclass(frozen=True, eq=False)
-class GroupedState(ManyState):
-    by: tuple[str, ...]  # the columns of keys; none if the keys were given as values
-    keys: tuple[Array, ...]  # for each variable, its value in each group
-
-
 def _fit_groups(data: _GroupedData, by: tuple[str, ...]) -> GroupedFit:
     groups = data.groups
     training, fits = solve_all(
@@ -122,10 +116,11 @@ def _shown(key: Any) -> Any:
     return key if isinstance(key, float) else plain_level(key)
 
 
-class GroupedFit(ManyFits):
+@saved_as("grouped", GROUPED)
+class GroupedFit(ManyFits[GroupedState]):
     """The fits of `lm_by`. Results have a row for each of `keys`."""
 
-    _state: GroupedState
+    _supports = Capabilities("lm_by", streams=False, devices=False)
     _unit = "group"
 
     @lazy
@@ -173,18 +168,25 @@ class GroupedFit(ManyFits):
             list(self._state.by) if by is None and frame else by, source.n_rows, frame
         )
 
-    def predict(self, new: Any, *, by: Any = None, offset: Any = None) -> Floats:
+    def predict(
+        self, new: TableLike, *, by: TableLike | None = None, offset: VectorLike | None = None
+    ) -> Floats:
         """Predict each row of `new` by its group's fit, with aliased coefficients as zero.
 
         `by` and `offset` are needed if the fit's were vectors. A row with a missing value or key
         gets NaN, as does one with a level that its group lacks. A key that has no fit raises.
         """
-        if (stream := as_stream(new)) is not None:
-            vectors = {"by": by, "offset": offset}
-            return predict_chunks(self, "predict", stream, vectors, self._state.by)
-        require_memory("Prediction by group", new, by, offset)
-        data = self._new_data(new, offset)
-        groups = self._read_groups(by, new, data.source)
+
+        def compute(rows: Rows, data: Data) -> Floats:
+            groups = self._read_groups(by, new, data.source)
+            result = self._predictions(rows, self._places_of(groups)[groups.codes], data)
+            result[groups.codes < 0] = np.nan
+            return result
+
+        return self._on_new("predict", new, {"by": by, "offset": offset}, compute, self._state.by)
+
+    def _places_of(self, groups: Groups) -> Integers:
+        """Return the fit of each of these groups, and then any for a missing key."""
         (finders, known), columns = self._finders, map(key_labels, groups.keys)
         numbered = zip(*map(map, finders, columns), strict=True)
         is_alike = len(finders) == len(groups.keys)
@@ -197,22 +199,28 @@ class GroupedFit(ManyFits):
                 f"by has the key {key!r}, for which there is no fit. "
                 "Drop such rows, or fit again with them."
             )
-        result = self._predictions(data.bind()[1], places[groups.codes], data)
-        result[groups.codes < 0] = np.nan
-        return result
+        return places
 
     def with_data(
-        self, data: Any, y: Any = None, *, by: Any = None, weights: Any = None, offset: Any = None
+        self,
+        data: TableLike,
+        y: TableLike | None = None,
+        *,
+        by: TableLike | None = None,
+        weights: VectorLike | None = None,
+        offset: VectorLike | None = None,
     ) -> GroupedFit:
         """Return the fit with its training rows restored, after checking that they are the same.
 
         Pass the data, or X and y, and any keys, weights or offset that were given as vectors.
         """
-        require_memory("lm_by", data, y, by, weights, offset)
-        plain, options = self._training_data(data, y, weights, offset), self._options
-        groups = self._read_groups(by, data, plain.source)
-        vectors = plain.arguments["weights"], plain.arguments["offset"]
-        grouped = _GroupedData(plain.source, *vectors, options.missing, options.threads, groups)
-        again = _fit_groups(grouped, self._state.by)
-        self._check_same(again)
-        return GroupedFit(self._state, again._training)
+        self._supports.check(data, y, by, weights, offset)
+        options, source = self._options, reopen_source(self._design, data, y)
+        vectors = options.recall("weights", weights), options.recall("offset", offset)
+        groups = self._read_groups(by, data, source)
+        return self._restored(
+            _GroupedData(source, *vectors, options.missing, options.threads, groups)
+        )
+
+    def _fitted_again(self, given: Any) -> Any:
+        return _fit_groups(given, self._state.by)

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
 from fastreg.core.document import Document, Table, number
 from fastreg.core.fit import Fit
 from fastreg.core.inputs import require_one_response
-from fastreg.core.training import Data, Options, Sample, Training, with_offset
+from fastreg.core.records import table
+from fastreg.core.training import Data, Training, with_offset
 from fastreg.data.design import Design
 from fastreg.data.limits import check_summary_size, memory_size
 from fastreg.data.parts import Array, Floats, Integers, take
 from fastreg.data.rows import Rows
 from fastreg.exceptions import OTHER_ROWS, RankWarning, listed, warn
-from fastreg.inference.estimates import TTests, from_state_field, table, warn_of_inflation
+from fastreg.inference.estimates import TTests, warn_of_inflation
 from fastreg.kernels.ols.ols_batched import NOBS, R2, RANK, SIGMA, Fits
 from fastreg.lazy import freeze, lazy
+from fastreg.linear.many_schema import ManyState
 from fastreg.passes.screen import NotFiniteError
 from fastreg.passes.tables import combine_rows
 
@@ -58,16 +59,6 @@ _MOST_COLUMNS = 2000
 _SAME = 1e-9
 
 
-@dataclass(frozen=True, eq=False)
-class ManyState:
-    """All that the fits know, apart from their rows."""
-
-    design: Design
-    options: Options
-    sample: Sample
-    fits: Fits
-
-
 def solve_all(
     data: Data, count: int, solve: Callable[[Rows, bool, bool], Fits]
 ) -> tuple[Training, Fits]:
@@ -99,21 +90,18 @@ def _check_size(design: Design, count: int) -> None:
         )
 
 
-class ManyFits(TTests, Fit):
+S = TypeVar("S", bound=ManyState)
+
+
+class ManyFits(TTests, Fit[S]):
     """Results have a row for each fit; those by coefficient have a column for each name."""
 
-    _state: ManyState
     _unit: str  # what one fit is of
-    _design, _options = from_state_field("design"), from_state_field("options")
-    _sample, _fits = from_state_field("sample"), from_state_field("fits")
 
-    def __init__(self, state: ManyState, training: Training | None = None) -> None:
-        for lines in state.fits:
-            freeze(lines)
-        self.__dict__.update(_state=state, _training=training)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._state,)
+    def __init__(self, state: S, training: Training | None = None) -> None:
+        for array in state.fits:
+            freeze(array)
+        super().__init__(state, training)
 
     def _heading(self) -> str:
         raise NotImplementedError
@@ -214,14 +202,6 @@ class ManyFits(TTests, Fit):
         assert rows.response is not None
         return take(rows.response, 0, rows.n_rows) - self._predictions(rows, self._lines())
 
-    def _check_same(self, other: ManyFits) -> None:
-        is_same = self.coef.shape == other.coef.shape and (self.nobs == other.nobs).all()
-        if is_same:
-            slack = _SAME * (abs(self.coef) + np.nan_to_num(self.stderr)) + 1e-300
-            is_same = not (abs(self.coef - other.coef) > slack).any()
-        if not is_same or self._sample != other._sample:
-            raise ValueError(OTHER_ROWS)
-
     def _warn(self, is_wanted: Any = True) -> None:
         """Say which of the wanted fits lack some or all of their coefficients."""
         ranks, inflated = self._fits.statistics[:, RANK], self._fits.inflated[1:-1]
@@ -260,3 +240,20 @@ class ManyFits(TTests, Fit):
         table = spread_table([*self.names, "sigma", "R-squared", "rows"], columns)
         dropped = [f"{self.n_dropped:,} rows dropped for missing values"] * bool(self.n_dropped)
         return Document([[self._heading()], [table], dropped])
+
+    @property
+    def _fits(self) -> Fits:
+        return self._state.fits
+
+    def _fitted_again(self, given: Data) -> Self:
+        raise NotImplementedError
+
+    def _restored(self, given: Data) -> Self:
+        other = self._fitted_again(given)
+        is_same = self.coef.shape == other.coef.shape and (self.nobs == other.nobs).all()
+        if is_same:
+            slack = _SAME * (abs(self.coef) + np.nan_to_num(self.stderr)) + 1e-300
+            is_same = not (abs(self.coef - other.coef) > slack).any()
+        if not is_same or self._state.sample != other._state.sample:
+            raise ValueError(OTHER_ROWS)
+        return type(self)(self._state, other._training)

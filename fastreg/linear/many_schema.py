@@ -1,23 +1,23 @@
-"""Fits by group and by window in a file."""
+"""What fits by group and by window know, and how a file holds that."""
 
 from __future__ import annotations
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 import numpy as np
 
-from fastreg.core.fields import Field, Json, floats, label
-from fastreg.core.saved_parts import read_setting, write_setting
+from fastreg.core.codecs import STRINGS, Codec, Known, array, derived, each, finite, record, whole
+from fastreg.core.fields import Field, Json, label
+from fastreg.core.fit import State
+from fastreg.core.saved_parts import EVERY_FIT
 from fastreg.data.keys import own_keys
 from fastreg.data.levels import plain_level
-from fastreg.data.parts import Array
+from fastreg.data.parts import Array, Floats
 from fastreg.kernels.ols.ols_batched import NOBS, R2, RANK, SIGMA, Fits
-from fastreg.linear.grouped import GroupedFit, GroupedState
-from fastreg.linear.many import ManyFits
-from fastreg.linear.rolling import RollingFit, RollingState
 
 _STATISTICS = [SIGMA, R2, NOBS, RANK]
 _KEY_TYPES = frozenset(
@@ -29,35 +29,6 @@ _NUMPY_TIME = re.compile(r"(datetime|timedelta)64\[\d{0,9}[a-zA-Z]{1,2}\]")
 _SPELT = re.compile(
     r"date|(datetime|timedelta)64\[[mun]?s(, [A-Z][\w/+:-]*)?\]|period\[[\w-]+\]", re.ASCII
 )
-
-
-def _write_fits(fit: ManyFits) -> Json:
-    lines = {
-        "coef": floats(fit._fits.coef),
-        "stderr": floats(fit._fits.stderr),
-        "aliases": floats(fit._fits.aliases) if fit._has_absent_levels else None,
-        "statistics": floats(fit._fits.statistics[:, _STATISTICS]),
-    }
-    return write_setting(fit._design, fit._options, fit._sample) | lines
-
-
-def _read_fits(fit: Field) -> tuple[Any, ...]:
-    design, options, sample = read_setting(fit)
-    written, width = fit["statistics"].floats(-1, len(_STATISTICS)), len(design.names)
-    statistics = written.take(np.argsort(_STATISTICS), axis=1)
-    nobs, rank = statistics[:, NOBS], statistics[:, RANK]
-    are_counts = (nobs >= 0) & (nobs <= sample.n_rows) & (rank >= -1) & (rank <= width)
-    fit["statistics"].require(width and len(nobs) and are_counts.all(), "those of one or more fits")
-    coef, stderr = (fit[name].floats(len(nobs), width) for name in ("coef", "stderr"))
-    aliases = (
-        fit["aliases"].finite(len(nobs), width) if fit["aliases"] else np.zeros((len(nobs), 0))
-    )
-    return (
-        design,
-        options,
-        sample,
-        Fits(coef, stderr, statistics, aliases, np.zeros(0, np.int64), np.zeros(0, bool)),
-    )
 
 
 def _spellings(keys: Array) -> list[Any]:
@@ -106,13 +77,8 @@ def _objects(labels: list[Any], name: str) -> Array:
     return np.asarray(pd.Index(labels, dtype=name), object)
 
 
-def write_grouped(fit: GroupedFit) -> Json:
-    keys = list(map(_write_keys, fit._state.keys))
-    return _write_fits(fit) | {"by": list(fit._state.by), "keys": keys}
-
-
-def _read_keys(field: Field, count: int) -> Array:
-    labels = [item.label() for item in field["labels"].items(count)]
+def _read_keys(field: Field, known: Known) -> Array:
+    labels = [item.label() for item in field["labels"].items(len(known["fits"].coef))]
     name = field["type"].text() if field["type"] else "object"
     is_time = _NUMPY_TIME.fullmatch(name)
     field["type"].require(name in _KEY_TYPES or is_time or _SPELT.fullmatch(name), "a type of key")
@@ -129,17 +95,59 @@ def _read_keys(field: Field, count: int) -> Array:
     raise field["labels"].error(f"of the type {name}")
 
 
-def read_grouped(fit: Field) -> GroupedFit:
-    shared, by = _read_fits(fit), fit["by"].texts()
-    keys = tuple(_read_keys(field, len(shared[-1].coef)) for field in fit["keys"])
-    fit["keys"].require(keys and len(by) in (0, len(keys)), "a list for each variable")
-    return GroupedFit(GroupedState(*shared, by=by, keys=keys))  # type: ignore[misc]
+@dataclass(frozen=True, eq=False)
+class ManyState(State):
+    fits: Fits
 
 
-def write_rolling(fit: RollingFit) -> Json:
-    return _write_fits(fit) | {"window": fit.window, "min_periods": fit._state.min_periods}
+@dataclass(frozen=True, eq=False)
+class GroupedState(ManyState):
+    by: tuple[str, ...]  # the columns of keys; none if the keys were given as values
+    keys: tuple[Array, ...]  # for each variable, its value in each group
 
 
-def read_rolling(fit: Field) -> RollingFit:
-    counts = (fit[name].whole(1) if fit[name] else None for name in ("window", "min_periods"))
-    return RollingFit(RollingState(*_read_fits(fit), *counts))
+@dataclass(frozen=True, eq=False)
+class RollingState(ManyState):
+    window: int | None
+    min_periods: int | None
+
+
+def _are_counts(statistics: Floats, known: Known) -> bool:
+    nobs, rank, width = statistics[:, NOBS], statistics[:, RANK], len(known["design"].names)
+    is_count = (nobs >= 0) & (nobs <= known["sample"].n_rows) & (rank >= -1) & (rank <= width)
+    return bool(width and len(nobs) and is_count.all())
+
+
+_BY_FIT = "statistics", lambda known: len(known["design"].names)
+_FITS = record(
+    Fits,
+    statistics=array(-1, len(_STATISTICS))
+    .via(lambda own: own[:, _STATISTICS], lambda kept, _: kept.take(np.argsort(_STATISTICS), 1))
+    .where(_are_counts, "those of one or more fits"),
+    coef=array(*_BY_FIT),
+    stderr=array(*_BY_FIT),
+    aliases=finite(*_BY_FIT)
+    .optional()
+    .via(
+        lambda aliases: aliases if aliases.any() else None,
+        lambda aliases, k: np.zeros((len(k["coef"]), 0)) if aliases is None else aliases,
+    ),
+    dummies=derived(lambda _: np.zeros(0, np.int64)),
+    inflated=derived(lambda _: np.zeros(0, bool)),
+).inline
+GROUPED = record(
+    GroupedState,
+    **EVERY_FIT,
+    fits=_FITS,
+    by=STRINGS,
+    keys=each(Codec(_write_keys, _read_keys)).where(
+        lambda keys, k: keys and len(k["by"]) in (0, len(keys)), "a list for each variable"
+    ),
+)
+ROLLING = record(
+    RollingState,
+    **EVERY_FIT,
+    fits=_FITS,
+    window=whole(1).optional(),
+    min_periods=whole(1).optional(),
+)

@@ -7,8 +7,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fastreg.core.fit import Saveable
+from fastreg.annotations import Missing, TableLike, VectorLike
+from fastreg.core.codecs import FLAG, record, size, whole
+from fastreg.core.files import KINDS, Saveable
 from fastreg.core.inputs import Inputs, open_source
+from fastreg.core.saved_parts import DESIGN, moments_of_rows
 from fastreg.core.training import Data, Sample
 from fastreg.data import moments
 from fastreg.data.arrays import ArrayDesign
@@ -45,11 +48,11 @@ class Moments(Saveable):
     @classmethod
     def of(
         cls,
-        X: Any,
-        y: Any,
+        X: TableLike,
+        y: VectorLike,
         *,
-        weights: Any = None,
-        missing: str = "raise",
+        weights: VectorLike | None = None,
+        missing: Missing = "raise",
         threads: int | None = None,
     ) -> Moments:
         """Summarise rows, of which there may be none. The arguments are as for `lm(X, y)`."""
@@ -59,11 +62,11 @@ class Moments(Saveable):
                 "each chunk. Give the formula a stream of the chunks: lm(formula, open_chunks)."
             )
         source: Any
-        source, missing = open_source(Inputs(X, y, missing=missing), streams=True)
+        source, missing = open_source(Inputs(X, y, missing=missing))
         data = Data(source, weights, None, missing, threads)
         check_summary_size(source.design.terms, source.design.term_widths)
-        rows, size = data.bind()[1], len(source.design.terms) + 2
-        sums = moments.Moments(np.zeros((size, size)), np.zeros(size), 0, 0.0)
+        rows, n_places = data.bind()[1], len(source.design.terms) + 2
+        sums = moments.Moments(np.zeros((n_places, n_places)), np.zeros(n_places), 0, 0.0)
         if data.stream is not None or source.n_rows:
             try:
                 sums = summarise(rows, centre=True)
@@ -120,11 +123,25 @@ class Moments(Saveable):
         return _Summary(self)
 
 
+KINDS["moments"] = (
+    Moments,
+    record(
+        Moments,
+        _design=DESIGN.at("design").where(lambda d, _: isinstance(d, ArrayDesign), "that of an X"),
+        size=size(lambda k: len(k["_design"].terms) + 2),
+        _sums=moments_of_rows(0).at("moments"),
+        _is_weighted=FLAG.at("weighted"),
+        _n_rows=whole().at("n_rows"),
+        n_dropped=whole(0, "_n_rows"),
+    ),
+)
+
+
 def _dependences(source: Moments) -> list[str]:
     """Describe each predictor that is a combination of earlier ones, or nearly."""
     sums, names = source._sums, source.names
-    size, spreads = len(sums.shift), np.sqrt(sums.centred_sum_sq[1:-1])
-    factor = factorise(sums.products, np.zeros(size), np.zeros(size, bool))
+    n_places, spreads = len(sums.shift), np.sqrt(sums.centred_sum_sq[1:-1])
+    factor = factorise(sums.products, np.zeros(n_places), np.zeros(n_places, bool))
     growth, found = factor.growth[1:-1], []
     for j in np.flatnonzero(((growth > _DEPENDENT) | (growth == ALIASED)) & (spreads > 0)):
         shares = abs(factor.basis[j + 1, 1 : j + 1]) * spreads[:j] / spreads[j]
@@ -157,7 +174,7 @@ class _Summary(Stream):
         return label == "y" or (label == "weights" and self._source._is_weighted)
 
     def reduce(self, *_: Any, **__: Any) -> NoReturn:
-        cause = "the fit is nearly perfect, or the columns vary little for their size. Fit"
+        cause = "the fit is nearly perfect, or the columns vary little for their n_places. Fit"
         if dependences := _dependences(self._source):
             cause = f"{listed(dependences)}. Leave out one column of each such set, or fit"
         raise ValueError(

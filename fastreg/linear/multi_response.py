@@ -5,29 +5,30 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from fastreg.annotations import Missing, Solver, TableLike, VectorLike
 from fastreg.arguments import is_whole
 from fastreg.core.document import Document, Table, number, p_value
-from fastreg.core.fit import Fit, predict_chunks
-from fastreg.core.inputs import Inputs, open_source, response_width, settle_options
-from fastreg.core.records import TestResult
+from fastreg.core.fit import Criteria, Fit, saved_as
+from fastreg.core.inputs import Capabilities, Inputs, open_source, response_width, settle_options
+from fastreg.core.records import TestResult, table
 from fastreg.core.training import Data, Sample, Training, check_moments, checked_moments
 from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Design, Source
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
-from fastreg.data.streams import as_stream, refuse_streams
-from fastreg.exceptions import OTHER_ROWS
-from fastreg.inference.estimates import TTests, f_tail, from_state_field, table
+from fastreg.data.streams import as_stream
+from fastreg.inference.estimates import TTests, f_tail
 from fastreg.inference.summary import dropped_lines
 from fastreg.kernels.ols.orthogonalise import EPSILON
 from fastreg.lazy import freeze, lazy
+from fastreg.linalg.least_squares import log_likelihood
 from fastreg.linear.response_panels import (
     Cross,
     Panel,
@@ -40,13 +41,8 @@ from fastreg.linear.response_panels import (
     solve_responses,
     summarise_responses,
 )
-from fastreg.linear.result import (
-    LinearFit,
-    LinearState,
-    from_state,
-    from_state_lazily,
-    log_likelihood,
-)
+from fastreg.linear.result import LinearFit
+from fastreg.linear.schema import MULTI_RESPONSE, LinearState, MultiResponseState
 from fastreg.passes.checksum import check_unchanged
 from fastreg.passes.products import moments_about
 from fastreg.passes.rowwise import evaluate
@@ -58,23 +54,13 @@ if TYPE_CHECKING:
 _SAME = 1e-10  # of two products, relative to the lengths in them
 
 
-@dataclass(frozen=True)
-class MultiResponseState:
-    """All that the fit knows, apart from its rows."""
-
-    shared: LinearState  # the fit to a response of zeros
-    responses: tuple[str, ...]
-    cross: Cross
-    solutions: Solutions
-
-
-def open_responses(inputs: Inputs) -> tuple[Source, str]:
+def open_responses(inputs: Inputs) -> tuple[Source, Missing]:
     """Like `open_source`, but the source is a `Responses` if there are several."""
     X, y = inputs.X, inputs.y
     if (stream := as_stream(inputs.table)) is not None:
-        source, missing = open_source(inputs, streams=True)
+        source, missing = open_source(inputs)
         if response_width(source) > 1:
-            stream.refuse("A fit of several responses")
+            MultiResponseFit._supports.check(stream)
         return source, missing
     if isinstance(X, str) or not has_several_columns(y):
         source, missing = open_source(inputs)
@@ -108,7 +94,7 @@ def summarised(
     return panels, (moments, cross)
 
 
-def fit_responses(data: Data, solver: str) -> MultiResponseFit:
+def fit_responses(data: Data, solver: Solver) -> MultiResponseFit:
     responses: Any = data.source
     training, (panels, summary) = data.first_pass(lambda *bound: summarised(responses, *bound))
     design, rows, (moments, cross) = training.design, training.rows, summary
@@ -116,37 +102,35 @@ def fit_responses(data: Data, solver: str) -> MultiResponseFit:
         responses, rows, panels, summary, design.intercept, solver
     )
     shared = LinearState(design, data.options, Sample.of(rows), solver, moments, solution)
-    state = MultiResponseState(shared, responses.names, cross, solutions)
-    fit = MultiResponseFit(state, training, panels)
+    fit = MultiResponseFit(
+        MultiResponseState.of(shared, responses.names, cross, solutions), training
+    )
+    responses.checked_panels = panels
     fit._shared._warn()
     return fit
 
 
-class MultiResponseFit(TTests, Fit):
+@saved_as("multi_response", MULTI_RESPONSE)
+class MultiResponseFit(TTests, Criteria[Floats], Fit[MultiResponseState]):
     """Least-squares fits of several responses to the same predictors, made by `lm`.
 
     Results have a last axis for the responses. `fit[index]` or `fit[name]` is one's `LinearFit`.
     """
 
-    _state: MultiResponseState
-    _panels: list[Panel]
-    _design, _options = from_state_field("shared.design"), from_state_field("shared.options")
-    _sample, _solutions = from_state_field("shared.sample"), from_state_field("solutions")
+    _supports = Capabilities("A fit of several responses", streams=False, devices=True)
 
-    def __init__(
-        self,
-        state: MultiResponseState,
-        training: Training | None = None,
-        panels: list[Panel] | None = None,
-    ) -> None:
-        self.__dict__.update(_state=state, _training=training, _panels=panels)
+    @property
+    def _solutions(self) -> Solutions:
+        return self._state.solutions
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return MultiResponseFit, (self._state,)
+    @property
+    def _panels(self) -> list[Panel]:
+        responses: Any = self._rows_for("residuals").data.source
+        return responses.checked_panels
 
     @lazy
     def _shared(self) -> LinearFit:
-        return from_state(self._state.shared)
+        return LinearFit(self._state.shared)
 
     @property
     def _shift(self) -> Floats:
@@ -166,14 +150,14 @@ class MultiResponseFit(TTests, Fit):
     def __getitem__(self, response: int | str) -> LinearFit:
         """Return one response's fit, on the rows that all of them used."""
         state, index = self._state, self._index_of(response)
-        moments = moments_of(index, state.shared.moments, state.cross)
+        moments = moments_of(index, state.moments, state.cross)
         own = replace(
             state.shared,
             design=_design_for(self._design, index, self.responses[index]),
             moments=moments,
-            solution=state.solutions.of(index, state.shared.solution, moments.shift),
+            solution=state.solutions.of(index, state.solution, moments.shift),
         )
-        return from_state_lazily(own, lambda: self._training_of(index, own))
+        return LinearFit._lazily(lambda: own, lambda: self._training_of(index, own))
 
     @lazy
     def _places(self) -> dict[str, int]:
@@ -225,7 +209,7 @@ class MultiResponseFit(TTests, Fit):
         return self._shared.df_resid
 
     def _by_name(self, by_position: Floats) -> Floats:
-        kept = self._state.shared.solution.kept
+        kept = self._state.solution.kept
         return np.where(kept[:, None], by_position, np.nan)[not self.intercept :]
 
     @lazy
@@ -264,7 +248,7 @@ class MultiResponseFit(TTests, Fit):
     @lazy
     def _sums_of_squares(self) -> Floats:
         """The explained and the total ones; NaN where a response varies only by rounding."""
-        cross, weight = self._state.cross, self._state.shared.moments.total_weight
+        cross, weight = self._state.cross, self._state.moments.total_weight
         explained = (self._solutions.effects[:, self.intercept :] ** 2).sum(axis=1)
         total = explained + self.deviance
         means = cross.shift + cross.products[:, 0] / weight
@@ -284,17 +268,7 @@ class MultiResponseFit(TTests, Fit):
     @lazy
     def loglik(self) -> Floats:
         """Each response's own; like `aic` and `bic`, it ignores their correlation."""
-        return log_likelihood(self.deviance, self._state.shared.moments)
-
-    @lazy
-    def aic(self) -> Floats:
-        """Akaike's criterion."""
-        return 2 * (self.rank + 1) - 2 * self.loglik
-
-    @lazy
-    def bic(self) -> Floats:
-        """Schwarz's Bayesian criterion."""
-        return math.log(self.nobs) * (self.rank + 1) - 2 * self.loglik
+        return log_likelihood(self.deviance, self._state.moments)
 
     @lazy
     def f_test(self) -> TestResult:
@@ -312,7 +286,7 @@ class MultiResponseFit(TTests, Fit):
         directions = -self._solutions.residual_directions
         directions[:, 0] += self._state.cross.shift
         directions[:, -1] = 0.0
-        result = evaluate(rows, self._state.shared.solution.shift, directions)
+        result = evaluate(rows, self._state.solution.shift, directions)
         if rows.offset is not None:
             result += offset
         return result.T
@@ -337,49 +311,7 @@ class MultiResponseFit(TTests, Fit):
 
     def _shift_of(self, panel: Panel) -> Floats:
         state = self._state
-        return np.append(state.shared.moments.shift[:-1], state.cross.shift[panel.chosen])
-
-    def predict(self, new: Any, *, offset: Any = None) -> Floats:
-        """Return a row for each row of `new`, and a column for each response."""
-        if (stream := as_stream(new)) is not None:
-            return predict_chunks(self, "predict", stream, {"offset": offset})
-        data = self._new_data(new, offset)
-        return self._predict_rows(data.bind()[1], data)
-
-    def with_data(
-        self, data: Any, y: Any = None, *, weights: Any = None, offset: Any = None
-    ) -> MultiResponseFit:
-        """Return the fit with its training rows restored, after checking that they are the same.
-
-        Pass the data, or X and Y, and any weights or offset that were given as vectors.
-        """
-        refuse_streams("A fit of several responses", data)
-        state, options, known = self._state, self._options, self._state.shared.moments
-        if isinstance(self._design, ArrayDesign) and y is not None:
-            responses = Responses.of_table(self._design.read(data), y)
-        else:
-            responses = _with_responses(self._design.read(data, y, training=True))
-        if len(responses.names) != len(self):
-            raise ValueError(f"y has {len(responses.names):,} columns; the fit has {len(self):,}.")
-
-        def read(_: Design, rows: Rows) -> tuple[list[Panel], Moments, Floats]:
-            moments, panels = moments_about(rows, known.shift), responses.panels(rows)
-            parts = for_panels(panels, lambda panel: cross_products(panel, self._shift_of(panel)))
-            return panels, moments, np.vstack(parts)
-
-        vectors = options.recall("weights", weights), options.recall("offset", offset)
-        given = Data(responses, *vectors, options.missing, options.threads).about(self._shift)
-        training, (panels, moments, products) = given.first_pass(read)
-        lengths = np.sqrt(state.cross.products[:, -1:])
-        scales = lengths * np.sqrt(known.products.diagonal())
-        scales[:, -1:] = lengths**2
-        if not (
-            known.matches(moments)
-            and (abs(products - state.cross.products) <= _SAME * scales).all()
-        ):
-            raise ValueError(OTHER_ROWS)
-        shared = replace(state.shared, sample=Sample.of(training.rows))
-        return MultiResponseFit(replace(state, shared=shared), training, panels)
+        return np.append(state.moments.shift[:-1], state.cross.shift[panel.chosen])
 
     def summary(self) -> Document:
         """Return the coefficients, and how well each response is fitted."""
@@ -391,7 +323,36 @@ class MultiResponseFit(TTests, Fit):
         heading = f"Least squares, {len(self):,} responses: {self.formula}"
         return responses_brief(heading, self.names, self.responses, self.coef)
 
-    def _refit(self, training: Training) -> None:
+    def _criterion(self, price: float) -> Floats:
+        return price * (self.rank + 1) - 2 * self.loglik
+
+    def predict(self, new: TableLike, *, offset: VectorLike | None = None) -> Floats:
+        """Return a row for each row of `new`, and a column for each response."""
+        return self._on_new("predict", new, {"offset": offset}, self._predict_rows)
+
+    def _training_data(self, data: TableLike, y: Any, weights: Any, offset: Any) -> Data:
+        if isinstance(self._design, ArrayDesign) and y is not None:
+            responses = Responses.of_table(self._design.read(data), y)
+        else:
+            responses = _with_responses(self._design.read(data, y, training=True))
+        if len(responses.names) != len(self):
+            raise ValueError(f"y has {len(responses.names):,} columns; the fit has {len(self):,}.")
+        options = self._options
+        return Data(responses, weights, offset, options.missing, options.threads).about(self._shift)
+
+    def _matches(self, training: Training) -> bool:
+        responses: Any = training.data.source
+        known, cross = self._state.moments, self._state.cross
+        moments = moments_about(training.rows, known.shift)
+        panels = responses.checked_panels = responses.panels(training.rows)
+        parts = for_panels(panels, lambda panel: cross_products(panel, self._shift_of(panel)))
+        lengths = np.sqrt(cross.products[:, -1:])
+        scales = lengths * np.sqrt(known.products.diagonal())
+        scales[:, -1:] = lengths**2
+        gaps = abs(np.vstack(parts) - cross.products)
+        return known.matches(moments) and bool((gaps <= _SAME * scales).all())
+
+    def _refit(self, training: Training) -> NoReturn:
         raise TypeError("This fit has several responses; validate one, such as fit[0].")
 
 

@@ -47,6 +47,8 @@ class Responses:
     It binds to rows whose own response is zero, for the work that all the responses share.
     """
 
+    checked_panels: list[Panel]  # those of a finished fit, which know their checksums
+
     def __init__(self, source: Source, names: Sequence[str], columns: Array | list[Values]) -> None:
         if len(set(names)) < len(names):
             repeated = next(name for name in names if names.count(name) > 1)

@@ -4,41 +4,37 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 
+from fastreg.annotations import Functions, Solver, TableLike, VectorLike
 from fastreg.arguments import check_choice
 from fastreg.core.document import Document
-from fastreg.core.fit import per_row, predict_chunks
-from fastreg.core.inputs import require_one_response
-from fastreg.core.records import TestResult
-from fastreg.core.training import Data, Options, Sample, Training, checked_moments
-from fastreg.data.design import Design, Functions
-from fastreg.data.device import on_callers_stream
+from fastreg.core.fit import per_row, saved_as
+from fastreg.core.inputs import Capabilities, require_one_response
+from fastreg.core.records import TestResult, table
+from fastreg.core.training import Data, Sample, Training, checked_moments
+from fastreg.data.design import Design
+from fastreg.data.device import on_callers_stream, on_host
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, take
 from fastreg.data.rows import Rows
-from fastreg.data.streams import as_stream
-from fastreg.exceptions import OTHER_ROWS, warn
-from fastreg.inference.covariance import Covariance
+from fastreg.diagnostics.fit_view import PERFECT, ROUNDING
+from fastreg.exceptions import warn
 from fastreg.inference.estimates import (
-    InferentialFit,
-    by_name,
     f_tail,
-    from_state_field,
-    table,
-    warn_of_dependence,
 )
-from fastreg.inference.stepping import Selection
+from fastreg.inference.stepping import SteppableFit
 from fastreg.inference.summary import brief, linear_summary, quartile_section
 from fastreg.kernels.ols.ols_single_call import COEF
 from fastreg.kernels.ols.orthogonalise import EPSILON
 from fastreg.lazy import lazy
-from fastreg.linalg.least_squares import solve
+from fastreg.linalg.least_squares import log_likelihood, solve
 from fastreg.linalg.solution import Solution
+from fastreg.linear.schema import LINEAR, LinearState
 from fastreg.linear.single_call import try_small_rows, unpack_small
+from fastreg.passes.driver import on_first_chunk
 from fastreg.passes.products import moments_about
 from fastreg.passes.rowwise import evaluate
 
@@ -46,21 +42,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(frozen=True)
-class LinearState:
-    """All that a least-squares fit knows, apart from its rows."""
-
-    design: Design
-    options: Options
-    sample: Sample
-    solver: str
-    moments: Moments
-    solution: Solution
-    robust: Covariance | None = None
-    selection: Selection | None = None
-
-
-def fit_linear(data: Data, solver: str) -> LinearFit:
+def fit_linear(data: Data, solver: Solver) -> LinearFit:
     require_one_response("lm", data.source)
     if solver == "qr" and data.stream is not None:
         data.stream.require_rereading('solver="qr"')
@@ -72,7 +54,7 @@ def fit_linear(data: Data, solver: str) -> LinearFit:
     training, found = data.first_pass(run)
     if not isinstance(found, Moments):
         return _small_fit(training, found)
-    fit = from_state(solved(training, found, solver), training)
+    fit = LinearFit(solved(training, found, solver), training)
     fit._warn()
     return fit
 
@@ -82,57 +64,44 @@ def _small_fit(training: Training, results: Floats) -> LinearFit:
     design, rows, width = training.design, training.rows, len(training.rows.slots) - 2
 
     def get_state() -> LinearState:
-        known = design, training.data.options, Sample.of(rows), "auto"
-        return LinearState(*known, *unpack_small(results, width))
+        known = design, training.data.options, Sample.of(rows)
+        return LinearState(*known, "auto", *unpack_small(results, width))
 
-    return LinearFit(results[COEF, 1 - design.intercept : width + 1], get_state, lambda: training)
+    coef = results[COEF, 1 - design.intercept : width + 1]
+    return LinearFit._lazily(get_state, lambda: training, coef=coef)
 
 
-def solved(training: Training, moments: Moments, solver: str) -> LinearState:
+def solved(training: Training, moments: Moments, solver: Solver) -> LinearState:
     design, rows = training.design, training.rows
     solution = solve(rows, moments, design.intercept, solver)
     return LinearState(design, training.data.options, Sample.of(rows), solver, moments, solution)
 
 
-def from_state(state: LinearState, training: Training | None = None) -> LinearFit:
-    return from_state_lazily(state, lambda: training)
-
-
-def from_state_lazily(state: LinearState, get_training: Callable[[], Training | None]) -> LinearFit:
-    coef = by_name(state.design, state.solution, state.solution.coef)
-    return LinearFit(coef, lambda: state, get_training)
-
-
-def log_likelihood(rss: Any, moments: Moments) -> Any:
-    """Return the greatest log-likelihood of these rows, given the residual sum of squares."""
-    with np.errstate(divide="ignore"):
-        log_variance = np.log(rss) - math.log(moments.nobs)
-    return (moments.log_weights - moments.nobs * (log_variance + math.log(math.tau) + 1)) / 2
-
-
-class LinearFit(InferentialFit):
+@saved_as("linear", LINEAR)
+class LinearFit(SteppableFit[LinearState]):
     """A least-squares fit, made by `lm`. All but the coefficients is computed on first use."""
 
-    _state: LinearState
-    _solution, _moments = from_state_field("solution"), from_state_field("moments")
-    _estimates_dispersion = True
+    _supports = Capabilities("lm", streams=True, devices=True)
 
-    @lazy
-    def _covariance(self) -> Covariance:
-        return self._state.robust or Covariance(self.sigma**2, self.df_resid)
+    @property
+    def _solution(self) -> Solution:
+        return self._state.solution
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return from_state, (self._state,)
+    @property
+    def _moments(self) -> Moments:  # type: ignore[override]
+        return self._state.moments
+
+    @property
+    def _solver(self) -> Solver:
+        return self._state.solver
+
+    @property
+    def _total_weight(self) -> float:
+        return self._moments.total_weight
 
     @property
     def nobs(self) -> int:
-        """The number of rows used: complete, and of positive weight."""
         return self._moments.nobs
-
-    @property
-    def df_resid(self) -> int:
-        """The residual degrees of freedom."""
-        return self.nobs - self.rank
 
     @property
     def deviance(self) -> float:
@@ -167,16 +136,6 @@ class LinearFit(InferentialFit):
     def loglik(self) -> float:
         """The greatest log-likelihood."""
         return float(log_likelihood(self.deviance, self._moments))
-
-    @property
-    def aic(self) -> float:
-        """Akaike's criterion."""
-        return 2 * (self.rank + 1) - 2 * self.loglik
-
-    @property
-    def bic(self) -> float:
-        """Schwarz's Bayesian criterion."""
-        return math.log(self.nobs) * (self.rank + 1) - 2 * self.loglik
 
     def _gram(self) -> Floats:
         return self._moments.products
@@ -214,76 +173,58 @@ class LinearFit(InferentialFit):
         return table(columns | {"statistic": statistic, "pvalue": pvalue}, [*terms, "Residuals"])
 
     @per_row
-    def fitted(self) -> Floats:
-        """The fitted value of each input row, NaN where the row was dropped."""
-        return self._linear_predictor(self._rows_for("fitted").rows)
-
-    @per_row
     def residuals(self) -> Floats:
         """The unweighted residual of each input row, NaN where the row was dropped."""
         solution, rows = self._solution, self._rows_for("residuals").rows
         return evaluate(rows, solution.shift, solution.residual_direction[None])[0]
 
-    def predict(self, new: Any, *, offset: Any = None) -> Floats:
-        """Predict each row of `new`, on the scale of the formula's left side.
-
-        A row with a missing value gets NaN. `offset` is needed if the fit's was a vector.
-        """
-        if (result := self._few.predict(new, offset)) is not None:
-            return result
-        if (stream := as_stream(new)) is not None:
-            return predict_chunks(self, "predict", stream, {"offset": offset})
-        return self._predict_new(new, offset)
-
     def predict_interval(
         self,
-        new: Any,
-        kind: str = "prediction",
+        new: TableLike,
+        kind: Literal["prediction", "confidence"] = "prediction",
         level: float = 0.95,
         *,
-        offset: Any = None,
-        weights: Any = None,
+        offset: VectorLike | None = None,
+        weights: VectorLike | None = None,
     ) -> pd.DataFrame:
         """Return predictions with limits for a new observation, or for its mean ("confidence").
 
         `weights` are the new observations' precisions, 1 unless given.
         """
         check_choice("kind", kind, ("prediction", "confidence"))
-        if (stream := as_stream(new)) is not None:
-            vectors = {"offset": offset, "weights": weights}
-            return predict_chunks(self, "predict_interval", stream, vectors, kind=kind, level=level)
-        critical, data = self._critical_value(level), self._new_data(new, offset, weights)
-        rows = data.bind()[1]
-        with on_callers_stream(rows.device):
-            centre = self._linear_predictor(rows, data)
-            variance = self._covariance.row_variances(self._solution, rows)
-            if kind == "prediction" and rows.weights is None:
-                if self._options.weights:
-                    warn(
-                        "The fit is weighted, and these intervals give each new row a weight of 1. "
-                        "Pass their weights as weights=."
-                    )
-                variance += self.sigma**2
-            elif kind == "prediction" and rows.weights is not None:
-                data.screen()
-                with np.errstate(divide="ignore", invalid="ignore"):
-                    variance += np.divide(
-                        self.sigma**2, take(rows.weights, 0, rows.n_rows), dtype=float
-                    )
-            margin = np.sqrt(variance, out=variance)
-            margin *= critical
-            return self._interval_table(data, centre, centre - margin, centre + margin)
+
+        def compute(rows: Rows, data: Data) -> pd.DataFrame:
+            critical = self._critical_value(level)
+            with on_callers_stream(rows.device):
+                centre = self._linear_predictor(rows, data)
+                variance = self._covariance.row_variances(self._solution, rows)
+                if kind == "prediction":
+                    variance += self._noise(rows, data)
+                margin = np.sqrt(variance, out=variance)
+                margin *= critical
+                return self._interval_table(data, centre, centre - margin, centre + margin)
+
+        vectors = {"offset": offset, "weights": weights}
+        return self._on_new("predict_interval", new, vectors, compute, kind=kind, level=level)
+
+    def _noise(self, rows: Rows, data: Data) -> Floats | float:
+        """Return the variance of each new observation about its mean."""
+        if rows.weights is not None:
+            data.screen()
+            with np.errstate(divide="ignore", invalid="ignore"):
+                return np.divide(self.sigma**2, take(rows.weights, 0, rows.n_rows), dtype=float)
+        if self._options.weights:
+            warn(
+                "The fit is weighted, and these intervals give each new row a weight of 1. "
+                "Pass their weights as weights=."
+            )
+        return self.sigma**2
 
     def _working_residuals(self) -> Floats:
         return self.residuals
 
-    def robust(self, kind: str = "HC3", cluster: Any = None) -> LinearFit:
-        """Return the same fit with errors that allow unequal variances, or clusters of rows."""
-        covariance = self._robust_covariance(kind, cluster)
-        return from_state(replace(self._state, robust=covariance), self._training)
-
     def update(
-        self, change: str, data: Any = None, *, functions: Functions | None = None
+        self, change: str, data: TableLike | None = None, *, functions: Functions | None = None
     ) -> LinearFit:
         """Fit a changed formula, such as ". ~ . + I(x^2)", with the same options.
 
@@ -292,34 +233,9 @@ class LinearFit(InferentialFit):
         fit = fit_linear(self._updated_data(change, data, functions), self._state.solver)
         return self._passing_on_selection(fit, change, data)
 
-    def _refit(self, training: Training, moments: Moments | None = None) -> LinearFit:
-        moments = moments or checked_moments(training.design, training.rows)
-        return from_state(solved(training, moments, self._state.solver), training)
-
-    def _predict_rows(self, rows: Rows) -> Floats:
-        return self._linear_predictor(rows)
-
-    def _selected(self, selection: Selection) -> LinearFit:
-        return from_state_lazily(replace(self._state, selection=selection), self._get_training)
-
-    def _warn(self) -> None:
-        warn_of_dependence(self._design, self._solution, self.nobs)
-
-    def with_data(
-        self, data: Any, y: Any = None, *, weights: Any = None, offset: Any = None
-    ) -> LinearFit:
-        """Return the fit with its training rows restored, after checking that they are the same.
-
-        Pass the data, or X and y, and any weights or offset that were given as vectors.
-        """
-        known = self._moments
-        training, found = self._training_data(data, y, weights, offset).first_pass(
-            lambda _, rows: moments_about(rows, known.shift)
-        )
-        if not known.matches(found):
-            raise ValueError(OTHER_ROWS)
-        state = replace(self._state, sample=Sample.of(training.rows))
-        return from_state(state, training)
+    def _refit(self, training: Training) -> Self:
+        moments = checked_moments(training.design, training.rows)
+        return self._from_summary(training, moments, lambda: training)
 
     def summary(self) -> Document:
         """Return R's summary table, to print or to show in a notebook."""
@@ -344,3 +260,37 @@ class LinearFit(InferentialFit):
 
     def _brief(self) -> Document:
         return brief(f"Least squares: {self.formula}", self.names, self.coef)
+
+    def _from_summary(
+        self, training: Training, moments: Moments, get_training: Callable[[], Training]
+    ) -> Self:
+        state = solved(training, moments, self._solver)
+        return self._lazily(lambda: state, get_training)
+
+    def _matches(self, training: Training) -> bool:
+        return self._moments.matches(moments_about(training.rows, self._moments.shift))
+
+    def _degeneracy(self, rows: Rows) -> str:
+        if math.isnan(self.r2):
+            return "The response is constant"
+        moments, slopes = self._state.moments, abs(self._solution.coef[1:])
+        norms = moments.norms
+        response = norms[-1] + _typical_offset(rows) * math.sqrt(moments.total_weight)
+        # Rounding comes from our own arithmetic, and from that which made the response.
+        noise = ROUNDING * (response + (slopes * np.sqrt(moments.products.diagonal()[1:-1])).sum())
+        noise += EPSILON * (slopes * norms[1:-1]).sum()
+        return PERFECT if math.sqrt(self.deviance) <= noise else ""
+
+
+_OFFSET_ROWS = 1000
+
+
+def _typical_offset(rows: Rows) -> float:
+    """Only the order of magnitude matters, so the first rows will do."""
+    if rows.offset is None:
+        return 0.0
+    if rows.stream is not None:
+        return on_first_chunk(rows, _typical_offset)
+    sizes = abs(on_host(take(rows.offset, 0, min(rows.n_rows, _OFFSET_ROWS))).astype(float))
+    sizes = sizes[np.isfinite(sizes)]
+    return float(np.median(sizes)) if len(sizes) else 0.0

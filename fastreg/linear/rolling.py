@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastreg.annotations import Functions, Missing, TableLike, VectorLike
 from fastreg.arguments import explains_keywords, is_whole
-from fastreg.core.fit import predict_chunks
-from fastreg.core.inputs import Inputs, open_source, require_memory
-from fastreg.core.training import Data, Sample
-from fastreg.data.design import Functions
+from fastreg.core.fit import saved_as
+from fastreg.core.inputs import Capabilities, Inputs
+from fastreg.core.training import Data, Sample, open_data
 from fastreg.data.parts import Floats, Mask
-from fastreg.data.streams import as_stream
+from fastreg.data.rows import Rows
+from fastreg.formula.evaluator import Learnt
+from fastreg.formula.source import FormulaSource
 from fastreg.kernels.ols.ols_batched import NOBS, R2, RANK, SIGMA
 from fastreg.linear.batched import solve_windows
-from fastreg.linear.many import ManyFits, ManyState, solve_all
+from fastreg.linear.many import ManyFits, solve_all
+from fastreg.linear.many_schema import ROLLING, RollingState
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,16 +27,16 @@ if TYPE_CHECKING:
 
 @explains_keywords
 def lm_rolling(
-    X: Any,
-    y: Any = None,
+    X: TableLike,
+    y: TableLike | None = None,
     *,
     window: int | None,
     min_periods: int | None = None,
-    data: Any = None,
-    weights: Any = None,
-    offset: Any = None,
+    data: TableLike | None = None,
+    weights: VectorLike | None = None,
+    offset: VectorLike | None = None,
     intercept: bool = True,
-    missing: str | None = None,
+    missing: Missing | None = None,
     functions: Functions | None = None,
     threads: int | None = None,
 ) -> RollingFit:
@@ -48,22 +50,19 @@ def lm_rolling(
 
     The other arguments are those of `lm`.
     """
-    require_memory("lm_rolling", X, y, data, weights, offset)
     window, min_periods = _count("window", window), _count("min_periods", min_periods)
     if window and min_periods and min_periods > window:
         raise ValueError(f"min_periods is {min_periods:,}, but a window has only {window:,} rows.")
     inputs = Inputs(X, y, data, intercept, missing, functions)
-    source, missing = open_source(inputs)
-    if isinstance(X, str):
-        _refuse_later_rows(source.learnt)  # type: ignore[attr-defined]
-    fit, has_fit = _fit_windows(
-        Data(source, weights, offset, missing, threads), window, min_periods
-    )
+    opened = open_data(RollingFit._supports, inputs, weights, offset, threads)
+    if isinstance(opened.source, FormulaSource):
+        _refuse_later_rows(opened.source.learnt)
+    fit, has_fit = _fit_windows(opened, window, min_periods)
     fit._warn(has_fit)
     return fit
 
 
-def _refuse_later_rows(learnt: Any) -> None:
+def _refuse_later_rows(learnt: Learnt) -> None:
     if names := sorted({call.function for call in learnt.numbers} | learnt.looks_ahead):
         raise ValueError(
             f"{names[0]}() learns from all the rows, so each window would depend on later ones. "
@@ -78,12 +77,6 @@ def _count(name: str, value: Any) -> int | None:
     if not is_whole(value) or not 1 <= value <= 2**53:
         raise ValueError(f"{name} must be a number of rows, at least 1, or None; not {value!r}.")
     return int(value)
-
-
-@dataclass(frozen=True, eq=False)
-class RollingState(ManyState):
-    window: int | None
-    min_periods: int | None
 
 
 def _fit_windows(
@@ -115,13 +108,14 @@ def _fit_windows(
     return RollingFit(state, training), has_fit
 
 
-class RollingFit(ManyFits):
+@saved_as("rolling", ROLLING)
+class RollingFit(ManyFits[RollingState]):
     """A least-squares fit for each window, made by `lm_rolling`.
 
     Results have a row for each input row: that of the window which ends there.
     """
 
-    _state: RollingState
+    _supports = Capabilities("lm_rolling", streams=False, devices=False)
     _unit = "window"
 
     @property
@@ -146,27 +140,15 @@ class RollingFit(ManyFits):
     def _lines(self) -> None:
         return None
 
-    def predict(self, new: Any, *, offset: Any = None) -> Floats:
+    def predict(self, new: TableLike, *, offset: VectorLike | None = None) -> Floats:
         """Predict each row of `new` by the last window's fit, with aliased coefficients as zero.
 
         A row with a level that the window lacks gets NaN.
         """
-        if (stream := as_stream(new)) is not None:
-            return predict_chunks(self, "predict", stream, {"offset": offset})
-        require_memory("Prediction from windows", new, offset)
-        data = self._new_data(new, offset)
-        rows = data.bind()[1]
-        return self._predictions(rows, np.broadcast_to(len(self.coef) - 1, rows.n_rows), data)
+        return self._on_new("predict", new, {"offset": offset}, self._predict_rows)
 
-    def with_data(
-        self, data: Any, y: Any = None, *, weights: Any = None, offset: Any = None
-    ) -> RollingFit:
-        """Return the fit with its training rows restored, after checking that they are the same.
+    def _predict_rows(self, rows: Rows, new: Data | None = None) -> Floats:
+        return self._predictions(rows, np.broadcast_to(len(self.coef) - 1, rows.n_rows), new)
 
-        Pass the data, or X and y, and any weights or offset that were given as vectors.
-        """
-        require_memory("lm_rolling", data, y, weights, offset)
-        rows = self._training_data(data, y, weights, offset)
-        again = _fit_windows(rows, self.window, self._state.min_periods)[0]
-        self._check_same(again)
-        return RollingFit(self._state, again._training)
+    def _fitted_again(self, given: Data) -> Any:
+        return _fit_windows(given, self.window, self._state.min_periods)[0]

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
+from numpy.typing import ArrayLike
+
+from fastreg.annotations import FoldsLike, Functions, Missing, TableLike, VectorLike
 from fastreg.arguments import check_choice, check_flag, no_argument
 from fastreg.core.family import family_named
-from fastreg.core.inputs import Inputs, open_source, require_one_response
-from fastreg.core.training import Data
-from fastreg.data.design import Design, Functions
-from fastreg.data.device import on_host, unsupported
-from fastreg.data.folds import Folds, read_folds, read_stream_folds
-from fastreg.data.parts import take
+from fastreg.core.inputs import Capabilities, Inputs
+from fastreg.core.refitting import folds_of_data
+from fastreg.core.training import Data, open_data
+from fastreg.data.design import Design
+from fastreg.data.folds import Folds
 from fastreg.data.rows import Rows
-from fastreg.data.streams import as_stream
 from fastreg.generalised.outcome import open_outcome
 from fastreg.penalised.options import (
     check_n_lambdas,
@@ -32,29 +33,33 @@ from fastreg.penalised.result import PenalisedPath, make_path, tracer_of
 class PathOptions(TypedDict, total=False):
     """The keywords of every path; `elastic_net` describes them."""
 
-    data: Any
-    lambdas: Any
+    data: TableLike
+    lambdas: ArrayLike | None
     n_lambdas: int
     lambda_min_ratio: float | None
     standardize: bool
-    penalty_factor: Any
-    family: str
+    penalty_factor: ArrayLike | Mapping[str, float] | None
+    family: Literal["gaussian", "binomial", "poisson"]
     positive: bool
-    cv: Any
+    cv: FoldsLike | None
     seed: int
     repeats: int
-    groups: Any
+    groups: VectorLike | None
     tol: float | None
-    weights: Any
-    offset: Any
+    weights: VectorLike | None
+    offset: VectorLike | None
     intercept: bool
-    missing: str | None
+    missing: Missing | None
     functions: Functions | None
     threads: int | None
 
 
 def elastic_net(
-    X: Any, y: Any = None, *, l1_ratio: float = 0.5, **options: Unpack[PathOptions]
+    X: TableLike,
+    y: TableLike | None = None,
+    *,
+    l1_ratio: float = 0.5,
+    **options: Unpack[PathOptions],
 ) -> PenalisedPath:
     """Fit a path with the penalty λ(α‖b‖₁ + (1 − α)‖b‖²/2), as `(formula, data)` or `(X, y)`.
 
@@ -81,17 +86,23 @@ def elastic_net(
     return _fit("elastic_net", X, y, l1_ratio, 1.0, options)
 
 
-def lasso(X: Any, y: Any = None, **options: Unpack[PathOptions]) -> PenalisedPath:
+def lasso(
+    X: TableLike, y: TableLike | None = None, **options: Unpack[PathOptions]
+) -> PenalisedPath:
     """Fit a path with the penalty λ‖b‖₁. The other arguments are those of `elastic_net`."""
     return _fit("lasso", X, y, 1.0, 1.0, options)
 
 
-def ridge(X: Any, y: Any = None, **options: Unpack[PathOptions]) -> PenalisedPath:
+def ridge(
+    X: TableLike, y: TableLike | None = None, **options: Unpack[PathOptions]
+) -> PenalisedPath:
     """Fit a path with the penalty λ‖b‖²/2. The other arguments are those of `elastic_net`."""
     return _fit("ridge", X, y, 0.0, 1.0, options)
 
 
-def bridge(X: Any, y: Any = None, *, power: float, **options: Unpack[PathOptions]) -> PenalisedPath:
+def bridge(
+    X: TableLike, y: TableLike | None = None, *, power: float, **options: Unpack[PathOptions]
+) -> PenalisedPath:
     """Fit a path with the penalty λΣ|b|^power / power, for 0 < power ≤ 2.
 
     A power below 1 finds a local minimum. The other arguments are those of `elastic_net`.
@@ -119,18 +130,15 @@ def _fit(
     inputs = Inputs(X, y, get("data"), get("intercept", True), get("missing"), get("functions"))
     vectors = get("weights"), get("offset")
     if family == "gaussian":
-        source, missing = open_source(inputs, streams=True)
-        require_one_response(name, source)
-        data = Data(source, *vectors, missing, get("threads"))
-    elif (stream := as_stream(inputs.table)) is not None:
-        stream.refuse(f"A {family} path")
+        data = open_data(
+            PenalisedPath._supports._replace(name=name), inputs, *vectors, get("threads")
+        )
     else:
+        Capabilities(f"A {family} path", streams=False, devices=False).check(inputs.table)
         data, _ = open_outcome(family_named(family), inputs, *vectors, get("threads"))
     folds = _read_folds(data, options)
 
     def run(design: Design, rows: Rows) -> tuple[Settings, Traced]:
-        if rows.device is not None and family != "gaussian":
-            raise unsupported(f"A {family} path")
         settings = Settings(l1_ratio, power, read_factors(get("penalty_factor"), design), **checked)
         check_path_size(settings)
         return settings, tracer_of(data)(design, rows, settings, folds)
@@ -141,16 +149,7 @@ def _fit(
 
 
 def _read_folds(data: Data, options: Mapping[str, Any]) -> Folds | None:
-    cv, source, response = options.get("cv"), data.source, None
-    if cv is None:
-        if options.get("groups") is not None or options.get("repeats", 1) != 1:
-            raise ValueError("groups= and repeats= describe folds; pass cv= too, such as cv=10.")
-        return None
-    shuffling = {name: options[name] for name in ("seed", "repeats", "groups") if name in options}
-    if data.stream is not None:
-        return read_stream_folds(cv, data.stream, **shuffling)
-    if hasattr(cv, "split") and not isinstance(cv, str) and source.n_rows:
-        values = data.bind()[1].response
-        assert values is not None
-        response = on_host(take(values, 0, source.n_rows))
-    return read_folds(cv, source.n_rows, source.frame, response=response, **shuffling)
+    cv, repeats, groups = options.get("cv"), options.get("repeats", 1), options.get("groups")
+    if cv is None and (groups is not None or repeats != 1):
+        raise ValueError("groups= and repeats= describe folds; pass cv= too, such as cv=10.")
+    return None if cv is None else folds_of_data(cv, data, options.get("seed", 0), repeats, groups)

@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, get_args
 
 import numpy as np
 
+from fastreg.annotations import Scale, TableLike, VectorLike
 from fastreg.arguments import check_choice
 from fastreg.core.document import Document, number
 from fastreg.core.family import LinkedFamily, family_named
-from fastreg.core.fit import Fit, per_row, predict_chunks
+from fastreg.core.fit import Criteria, Fit, SingleFit, saved_as
+from fastreg.core.inputs import Capabilities
+from fastreg.core.records import table
 from fastreg.core.refitting import Scoring, inner_folds
-from fastreg.core.training import Data, Options, Sample, Training, with_offset
-from fastreg.data.design import Design
+from fastreg.core.training import Data, Sample, Training, with_offset
 from fastreg.data.folds import Folds
-from fastreg.data.parts import Floats, take
+from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
-from fastreg.data.streams import as_stream, refuse_streams
-from fastreg.exceptions import OTHER_ROWS, ConvergenceWarning, listed, warn
+from fastreg.data.streams import refuse_streams
+from fastreg.exceptions import ConvergenceWarning, listed, warn
 from fastreg.generalised.outcome import OutcomeData, reopen_outcome
-from fastreg.inference.estimates import table
 from fastreg.lazy import lazy
 from fastreg.passes.checksum import check_unchanged
 from fastreg.passes.predict_small import FewRows
@@ -34,9 +34,10 @@ from fastreg.penalised.column_store import combine_few
 from fastreg.penalised.gaussian_paths import SummaryModel, trace_gaussian
 from fastreg.penalised.glm_paths import trace_generalised
 from fastreg.penalised.options import read_lambdas
-from fastreg.penalised.path_model import PathModel, Traced, TracePath
-from fastreg.penalised.penalty import CvCurve, Settings, Trace
+from fastreg.penalised.path_model import Traced, TracePath
+from fastreg.penalised.penalty import Settings, Trace
 from fastreg.penalised.report import fit_report, path_figure, path_report
+from fastreg.penalised.schema import ONE_LAMBDA, PATH, PathState, Rule
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,40 +47,19 @@ _SAME_DEVIANCE = 1e-7  # as a share of the null deviance
 _QUICK_DF = 1e10  # multiplications that pickling may spend on degrees of freedom
 
 
-@dataclass(frozen=True)
-class PathState:
-    """All that a path knows, apart from its rows and folds."""
-
-    design: Design
-    options: Options
-    sample: Sample
-    settings: Settings
-    model: PathModel
-    trace: Trace
-    curve: CvCurve | None
-    df: Floats | None = None  # filled in when the rows that it needs are left behind
-
-
-class PenalisedResult(Fit):
+class PenalisedResult(Fit[PathState]):
     """Solutions at one or more λ."""
 
-    _state: PathState
-    _folds: Folds | None
+    _supports = Capabilities("A path", streams=True, devices=True)
 
-    def __init__(
-        self, state: PathState, training: Training | None = None, folds: Folds | None = None
-    ) -> None:
+    def __init__(self, state: PathState, training: Training | None = None) -> None:
         for array in state.trace:
             array.setflags(write=False)
-        self.__dict__.update(_state=state, _training=training, _folds=folds)
-        self.__dict__.update(_design=state.design, _options=state.options, _sample=state.sample)
+        super().__init__(state, training)
 
-    def _saved_folds(self) -> Folds | None:
-        return self._folds and self._folds.without_rows()
-
-    def _saved_state(self) -> PathState:
+    def _portable_state(self) -> PathState:
         """Take along the degrees of freedom, if they are at hand or the rows soon give them."""
-        state = self._state
+        state = replace(self._state, folds=self._state.folds and self._state.folds.without_rows())
         if state.df is not None or not state.model.needs_rows:
             return state
         sizes = state.trace.n_slopes[-1:] if state.settings.is_ridge else state.trace.n_slopes
@@ -127,7 +107,7 @@ class PenalisedResult(Fit):
         check_unchanged(rows := self._rows_for(purpose).rows)
         return rows
 
-    def _criterion(self, price: float) -> Floats:
+    def _criteria(self, price: float) -> Floats:
         state = self._state
         return state.model.criterion(state.trace.deviance, self._df + self.intercept, price)
 
@@ -144,50 +124,33 @@ class PenalisedResult(Fit):
         with np.errstate(invalid="ignore", over="ignore"):
             return result if scale == "link" else self._state.model.mean(result)
 
-    def _arranged(self, lines: Floats) -> Floats:
-        """Put a line of predictions for each λ in the shape that `predict` returns."""
-        raise NotImplementedError
-
-    def _predict_new(self, new: Any, offset: Any, scale: str) -> Floats:
-        if (stream := as_stream(new)) is not None:
-            return predict_chunks(self, "predict", stream, {"offset": offset}, scale=scale)
-        data = self._new_data(new, offset)
-        return self._arranged(self._predict(data.bind()[1], scale, data))
-
-    def with_data(
-        self, data: Any, y: Any = None, *, weights: Any = None, offset: Any = None
-    ) -> Self:
-        """Return the same result with its training rows restored, after checking them.
-
-        Pass the data, or X and y, and any weights or offset that were given as vectors.
-        """
-        if self.family == "gaussian":
-            given = self._training_data(data, y, weights, offset)
-        else:
-            refuse_streams(f"A {self.family} path", data)
-            given = reopen_outcome(self, family_named(self.family), data, y, weights, offset)
-        state, model = self._state, self._state.model
-        if isinstance(model, SummaryModel):
-            known, given = model.moments, given.about(model.moments.shift)
-            training, is_same = given.first_pass(
-                lambda _, rows: known.matches(moments_about(rows, known.shift))
-            )
-        else:
-            training, is_same = given.first_pass(lambda _, rows: self._has_same_deviance(rows))
-        if not is_same:
-            raise ValueError(OTHER_ROWS)
-        if model.needs_rows:
-            state = replace(state, sample=state.sample.restored(training.rows))
-        restored = object.__new__(type(self))
-        restored.__dict__.update(
-            self.__dict__, _state=state, _sample=state.sample, _training=training
+    def _training_data(self, data: TableLike, y: Any, weights: Any, offset: Any) -> Data:
+        open_plain = partial(super()._training_data, weights=weights, offset=offset)
+        if (family := self._family) is not None:
+            refuse_streams(f"A {family.name} path", data)
+            return reopen_outcome(self._design, family, data, y, open_plain)
+        model = self._state.model
+        return open_plain(data, y).about(
+            model.moments.shift if isinstance(model, SummaryModel) else None
         )
-        for name in "fitted", "residuals":  # the rows may be in another order
-            restored.__dict__.pop(name, None)
-        return restored
 
-    def _has_same_deviance(self, rows: Rows) -> bool:
-        """Score the last solution, which has the most columns, on these rows."""
+    def _sample_of(self, rows: Rows) -> Sample:
+        return (
+            self._state.sample.restored(rows) if self._state.model.needs_rows else Sample.of(rows)
+        )
+
+    def _scoring(self, rows: Rows) -> Scoring:
+        return self._state.model.scoring(rows)
+
+    @lazy
+    def _family(self) -> LinkedFamily | None:
+        return None if self.family == "gaussian" else family_named(self.family)
+
+    def _matches(self, training: Training) -> bool:
+        """Compare summaries, or else score the last solution, which has the most columns."""
+        rows, model = training.rows, self._state.model
+        if isinstance(model, SummaryModel):
+            return model.moments.matches(moments_about(rows, model.moments.shift))
         trace, scoring = self._state.trace, self._state.model.scoring(rows)
         y, weights = scoring.vectors(rows.n_rows)
         mean = self._predict(rows, "response", lines=slice(-1, None))[0]
@@ -210,7 +173,7 @@ def make_path(
         )
     sample = (Sample.sealed if traced.model.needs_rows else Sample.of)(training.rows)
     known = training.design, training.data.options, sample, settings
-    return PenalisedPath(PathState(*known, *traced), training, folds)
+    return PenalisedPath(PathState(*known, *traced, folds), training)
 
 
 def _warn_of_violations(lambdas: Floats, violations: Floats, subject: str) -> None:
@@ -224,11 +187,9 @@ def _warn_of_violations(lambdas: Floats, violations: Floats, subject: str) -> No
         )
 
 
-class PenalisedPath(PenalisedResult):
+@saved_as("penalised_path", PATH)
+class PenalisedPath(PenalisedResult, Criteria[Floats]):
     """The solutions at each λ, made by `lasso`, `ridge`, `elastic_net` or `bridge`."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return PenalisedPath, (self._saved_state(), None, self._saved_folds())
 
     @property
     def lambdas(self) -> Floats:
@@ -250,16 +211,6 @@ class PenalisedPath(PenalisedResult):
         """The effective number of slopes at each λ: for a lasso, those that are not zero."""
         return self._df
 
-    @lazy
-    def aic(self) -> Floats:
-        """Akaike's criterion."""
-        return self._criterion(2.0)
-
-    @lazy
-    def bic(self) -> Floats:
-        """Schwarz's Bayesian criterion."""
-        return self._criterion(math.log(self.nobs))
-
     @property
     def cv(self) -> pd.DataFrame | None:
         """The held-out squared error or deviance by λ, and its standard error, given cv=."""
@@ -269,7 +220,7 @@ class PenalisedPath(PenalisedResult):
         return result.set_axis(self.lambdas).rename_axis("lambda")
 
     def _best(self, rule: str) -> int:
-        check_choice("rule", rule, ("min", "1se", "aic", "bic"))
+        check_choice("rule", rule, get_args(Rule))
         if rule in ("aic", "bic"):
             if np.isnan(values := getattr(self, rule)).any():
                 raise ValueError(
@@ -297,20 +248,21 @@ class PenalisedPath(PenalisedResult):
             raise ValueError("select('1se') needs a standard error, so cv needs several folds.")
         return int((curve.mean <= curve.mean[best] + curve.se[best]).argmax())
 
-    def select(self, rule: str = "min") -> PenalisedFit:
+    def select(self, rule: Rule = "min") -> PenalisedFit:
         """Return the fit at the λ with the least held-out error ("min"), "aic" or "bic".
 
         "1se" takes the largest λ whose held-out error is within one standard error of the least.
         """
         return self._fit_at(self._best(rule), rule)
 
-    def _fit_at(self, index: int, rule: str | None) -> PenalisedFit:
+    def _fit_at(self, index: int, rule: Rule | None) -> PenalisedFit:
         state, line = self._state, slice(index, index + 1)
         trace = Trace(*(array[line].copy() for array in state.trace))
         known = self.__dict__.get("_df", state.df)
         df = None if known is None else known[line]
-        state = replace(state, trace=trace, curve=None, df=df)
-        return PenalisedFit(state, rule, self._training, self._folds)
+        return PenalisedFit(
+            replace(state, trace=trace, curve=None, df=df, rule=rule), self._training
+        )
 
     def at(self, lam: float) -> PenalisedFit:
         """Return the fit at any λ. It is solved there, not interpolated."""
@@ -324,15 +276,21 @@ class PenalisedPath(PenalisedResult):
             lambdas = np.append(self.lambdas[self.lambdas > lambdas[0]], lambdas)
         trace = state.model.solve(rows, lambdas)
         _warn_of_violations(trace.lambdas[-1:], trace.violations[-1:], "The fit")
-        path = PenalisedPath(replace(state, trace=trace, df=None), self._training, self._folds)
+        path = PenalisedPath(replace(state, trace=trace, df=None), self._training)
         return path._fit_at(len(lambdas) - 1, None)
 
-    def predict(self, new: Any, *, offset: Any = None, scale: str = "response") -> Floats:
+    def predict(
+        self, new: TableLike, *, offset: VectorLike | None = None, scale: Scale = "response"
+    ) -> Floats:
         """Return a row for each row of `new`, and a column for each λ."""
-        return self._predict_new(new, offset, scale)
 
-    def _arranged(self, lines: Floats) -> Floats:
-        return lines.T
+        def compute(rows: Rows, data: Data) -> Floats:
+            return self._predict(rows, scale, data).T
+
+        return self._on_new("predict", new, {"offset": offset}, compute, scale=scale)
+
+    def _criterion(self, price: float) -> Floats:
+        return self._criteria(price)
 
     def _choices(self) -> dict[str, int]:
         curve = self._state.curve
@@ -348,34 +306,18 @@ class PenalisedPath(PenalisedResult):
         state, heading = self._state, f"{self._title} path: {self.formula}"
         return path_report(heading, state.trace, self.null_deviance, state.curve, self._choices())
 
-    def _refit(self, training: Training) -> None:
+    def _refit(self, training: Training) -> NoReturn:
         raise TypeError("A path is many fits; validate one, such as path.select('min').")
 
-    def _predict_rows(self, rows: Rows) -> None:
-        self._refit(self._rows_for("validation"))
 
+@saved_as("penalised_fit", ONE_LAMBDA)
+class PenalisedFit(PenalisedResult, Criteria[float], SingleFit[PathState]):
+    """The solution at one λ, made by a path's `select` or `at`."""
 
-class PenalisedFit(PenalisedResult):
-    """The solution at one λ, made by a path's `select` or `at`.
-
-    Attributes:
-        rule: The rule that chose λ, or None.
-    """
-
-    rule: str | None
-
-    def __init__(
-        self,
-        state: PathState,
-        rule: str | None,
-        training: Training | None = None,
-        folds: Folds | None = None,
-    ) -> None:
-        super().__init__(state, training, folds)
-        self.__dict__.update(rule=rule)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return PenalisedFit, (self._saved_state(), self.rule, None, self._saved_folds())
+    @property
+    def rule(self) -> Rule | None:
+        """The rule that chose λ, or None."""
+        return self._state.rule
 
     @property
     def lam(self) -> float:
@@ -397,51 +339,25 @@ class PenalisedFit(PenalisedResult):
         """The effective number of slopes."""
         return float(self._df[0])
 
-    @property
-    def aic(self) -> float:
-        """Akaike's criterion."""
-        return float(self._criterion(2.0)[0])
-
-    @property
-    def bic(self) -> float:
-        """Schwarz's Bayesian criterion."""
-        return float(self._criterion(math.log(self.nobs))[0])
-
     def tidy(self) -> pd.DataFrame:
         """Return the estimates by name. A penalised fit has no standard errors."""
         return table({"estimate": self.coef}, self.names)
 
-    @per_row
-    def fitted(self) -> Floats:
-        """The fitted mean of each input row, NaN where the row was dropped."""
-        return self._predict_rows(self._rows_for("fitted").rows)
-
-    @per_row
-    def residuals(self) -> Floats:
-        """The response less the fitted mean, for each input row."""
-        training = self._rows_for("residuals")
-        check_unchanged(training.rows)  # `fitted` may be from before a change
-        return take(self._scoring().observed, 0, training.rows.n_rows) - self.fitted
-
-    def predict(self, new: Any, *, offset: Any = None, scale: str = "response") -> Floats:
+    def predict(
+        self, new: TableLike, *, offset: VectorLike | None = None, scale: Scale = "response"
+    ) -> Floats:
         """Predict each row of `new`; one with a missing value gets NaN."""
         result = self._few.predict(new, offset)
         if result is None or scale not in ("response", "link"):
-            return self._predict_new(new, offset, scale)
+            compute = partial(self._predict_rows, scale=scale)
+            return self._on_new("predict", new, {"offset": offset}, compute, scale=scale)
         family = self._family
         return result if family is None or scale == "link" else family.means_in_place(result)
-
-    def _arranged(self, lines: Floats) -> Floats:
-        return lines[0]
 
     @lazy
     def _few(self) -> FewRows:
         coef = self._state.trace.coefs[0]
         return FewRows(self._design, self._options.offset, np.array([np.zeros_like(coef), coef]))
-
-    @lazy
-    def _family(self) -> LinkedFamily | None:
-        return None if self.family == "gaussian" else family_named(self.family)
 
     def summary(self) -> Document:
         """Return λ, the share of deviance explained, and every coefficient that is not zero."""
@@ -456,23 +372,23 @@ class PenalisedFit(PenalisedResult):
 
     @property
     def _tuning_groups(self) -> Any:
-        return self._folds and self._folds.groups
+        return self._state.folds.groups if self._state.folds else None
 
-    def _scoring(self) -> Scoring:
-        return self._state.model.scoring(self._rows_for("validation").rows)
-
-    def _predict_rows(self, rows: Rows) -> Floats:
-        return self._predict(rows, "response")[0]
+    def _predict_rows(self, rows: Rows, new: Data | None = None, scale: str = "response") -> Floats:
+        return self._predict(rows, scale, new)[0]
 
     def _refit(self, training: Training) -> PenalisedFit:
         settings, folds, rows = self._state.settings, None, training.rows
         if self.rule is None:
             settings = settings.at(self._state.trace.lambdas)
         elif self.rule in ("min", "1se"):
-            folds = inner_folds(self._folds, training)
+            folds = inner_folds(self._state.folds, training)
         traced = tracer_of(training.data)(training.design, rows, settings, folds)
         path = make_path(training, settings, folds, traced)
         return path._fit_at(0, None) if self.rule is None else path.select(self.rule)
+
+    def _criterion(self, price: float) -> float:
+        return float(self._criteria(price)[0])
 
 
 def tracer_of(data: Data) -> TracePath:

@@ -32,7 +32,7 @@ _INVERSES: dict[str, Inverse] = {
 
 def untransformed(design: Any) -> tuple[str, Inverse] | None:
     """Return the column that a response is made from and the way back, if that is known."""
-    formula = getattr(base_design(design), "formula", None)
+    formula = base_design(design).formula
     if formula is None:
         return design.response, np.positive
     node, steps = formula.response.node, []

@@ -9,17 +9,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fastreg.annotations import FoldsLike, TableLike, VectorLike
 from fastreg.arguments import explains_keywords
 from fastreg.core.document import Document
-from fastreg.core.fit import Printed
-from fastreg.core.refitting import Scoring, scoring_of, within
+from fastreg.core.fit import Fit, Printed
+from fastreg.core.records import table
+from fastreg.core.refitting import Scoring, folds_for, within
 from fastreg.core.training import Training
 from fastreg.data.folds import Folds
 from fastreg.data.frames import Frame, is_frame
 from fastreg.data.parts import Floats, Mask
 from fastreg.exceptions import diverting_warnings
 from fastreg.generalised.api import glm
-from fastreg.inference.estimates import table
 from fastreg.kernels.glm.families import GAUSSIAN
 from fastreg.linear.api import lm
 from fastreg.metrics import check_threshold
@@ -35,7 +36,7 @@ from fastreg.selection.held_out import Doubts, HeldOut, held_out, predict_all, r
 from fastreg.selection.report import comparison_figure, number_table
 from fastreg.selection.scores import Scores, score
 from fastreg.selection.splitting import count_rows
-from fastreg.selection.validation import check_fit, describe, folds_for, groups_for
+from fastreg.selection.validation import check_fit, describe, groups_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,14 +50,14 @@ _SAME = 1e-6  # relative: a response may have been stored as float32
 
 @explains_keywords
 def compare(
-    fits: Mapping[Any, Any],
-    cv: Any = 10,
+    fits: Mapping[Any, Fit[Any] | object],
+    cv: FoldsLike = 10,
     *,
-    X: Any = None,
-    y: Any = None,
+    X: TableLike | None = None,
+    y: TableLike | None = None,
     seed: int = 0,
     repeats: int = 1,
-    groups: Any = None,
+    groups: VectorLike | None = None,
     threshold: float = 0.5,
 ) -> Comparison:
     """Cross-validate several fits on the same folds of the rows that they all use.
@@ -73,10 +74,10 @@ def compare(
     check_threshold(threshold)
     if not isinstance(fits, Mapping) or not fits:
         raise TypeError("compare takes a dict of fits by name, such as {'small': a, 'large': b}.")
-    ours = {name: fit for name, fit in fits.items() if not is_estimator(fit)}
-    for name, fit in ours.items():
-        check_fit(fit, f"{name!r} must be a scikit-learn estimator or a fit")
-        fit._rows_for("compare()").rows.require_host("compare()")
+    ours: dict[Any, Any] = {name: fit for name, fit in fits.items() if not is_estimator(fit)}
+    for name, own in ours.items():
+        check_fit(own, f"{name!r} must be a scikit-learn estimator or a fit")
+        own._rows_for("compare()").rows.require_host("compare()")
     if len(ours) == len(fits) and X is not None:
         raise ValueError("X= is for scikit-learn estimators; a fit already has its data.")
     if (ours and y is not None) or (not ours and (X is None or y is None)):
@@ -101,12 +102,12 @@ def compare(
         if estimator.ignores_weights:
             notes.append(f"{name!r} takes no weights, so it is fitted without them.")
     groups = groups_for(cv, groups, ours.values())
-    folds = folds_for(cv, n_rows, frame, scoring, seed, repeats, groups)
+    folds = folds_for(cv, n_rows, frame, lambda: scoring.observed, seed, repeats, groups)
     lines = []
     with Progress("Fits", len(fits)) as progress:
-        for name, fit in fits.items():
+        for name in fits:
             if name in ours:
-                run = _run_fit(fit, folds, ground.used, ground.inverses[name])
+                run = _run_fit(ours[name], folds, ground.used, ground.inverses[name])
             else:
                 run = _run_estimator(estimators[name], folds, ground.used)
             lines.append(_measure(run, ground, threshold))
@@ -175,7 +176,7 @@ def _common_ground(fits: Mapping[Any, Any]) -> _Ground:
         raise ValueError("The fits have no row in common, so they cannot be compared.")
     if any((own != used).any() for own in positive):
         notes.append(f"All are fitted and scored on the {used.sum():,} rows that they all use.")
-    scorings = [scoring_of(fit, trainings[name]) for name, fit in fits.items()]
+    scorings = [fit._scoring(trainings[name].rows) for name, fit in fits.items()]
     if len({scoring.has_many_classes for scoring in scorings}) > 1:
         raise ValueError("Some fits predict classes and others numbers; compare them separately.")
     observed = [scoring.vectors(len(used))[0] for scoring in scorings]
@@ -334,3 +335,6 @@ class Comparison(Printed):
             self._columns[name] for name in (f"train_{loss}", loss, f"{loss}_se", "fit_seconds")
         )
         return comparison_figure(self._names, label, *values)
+
+    def _brief(self) -> Document:
+        return self.summary()

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.core.refitting import Scoring
+from fastreg.core.refitting import Scoring, check_refit_count
 from fastreg.core.training import Training
 from fastreg.data.folds import Folds
 from fastreg.data.frames import Frame, read_factor, read_numbers
@@ -18,7 +18,7 @@ from fastreg.data.parts import Floats, Integers, Mask, take
 from fastreg.formula.expressions import columns_in
 from fastreg.lazy import lazy
 from fastreg.penalised.column_store import dense_matrix
-from fastreg.selection.held_out import HeldOut, by_refitting, check_refit_count
+from fastreg.selection.held_out import HeldOut, by_refitting
 from fastreg.selection.splitting import count_rows, rows_of
 
 _WHOLE = 1e-3  # shares may have been stored as float32
@@ -31,7 +31,7 @@ def is_estimator(candidate: Any) -> bool:
 
 def _coverage(training: Training) -> tuple[int, int]:
     design = training.design
-    formula, n_variables = getattr(design, "formula", None), len(design.terms)
+    formula, n_variables = design.formula, len(design.terms)
     if formula is not None:
         n_variables = len({name for each in formula.variables for name in columns_in(each.node)})
     return n_variables, -sum(design.term_widths)

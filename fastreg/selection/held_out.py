@@ -9,14 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.core.refitting import Refittable
+from fastreg.core.fit import Fit
+from fastreg.core.refitting import check_refit_count
 from fastreg.core.training import Training
 from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.data.rows import Rows
 from fastreg.exceptions import FitWarning, RankWarning, diverting_warnings, listed, warn
 from fastreg.inference.covariance import squared_lengths
-from fastreg.inference.scope import Scope
+from fastreg.inference.scope import Scope, Selection
+from fastreg.inference.stepping import SteppableFit
 from fastreg.linear.result import LinearFit
 from fastreg.passes.checksum import check_unchanged
 from fastreg.passes.fold_errors import Round, held_out_predictions, rounds
@@ -28,7 +30,6 @@ from fastreg.passes.fold_moments import (
 )
 from fastreg.progress import Progress
 
-_MOST_REFITS = 20_000
 _LEAST_FREEDOM = 1e-4  # one less the leverage, below which dividing by it would lose digits
 
 
@@ -42,17 +43,13 @@ class HeldOut(NamedTuple):
     is_by_row: bool = False  # every row is a fold, and there may be millions
 
 
-def check_refit_count(folds: Folds) -> None:
-    if len(folds) > _MOST_REFITS:
-        raise ValueError(
-            f"cv asks for {len(folds):,} fits, and the limit is {_MOST_REFITS:,}: only plain least "
-            "squares can leave one row out without refitting. Use fewer folds, such as cv=10."
-        )
+def selection_of(fit: Fit[Any]) -> Selection | None:
+    return fit._selection if isinstance(fit, SteppableFit) else None
 
 
-def scope_around(fit: Any, used: Mask | None = None) -> Scope:
+def scope_around(fit: Fit[Any], used: Mask | None = None) -> Scope:
     """Return the largest model that the fit could have become, on its rows that are `used`."""
-    training, selection = fit._rows_for("validation"), getattr(fit, "_selection", None)
+    training, selection = fit._rows_for("validation"), selection_of(fit)
     if selection is not None and selection.search is None:
         raise ValueError(
             "This fit came from updating or searching the result of a search. That cannot be "
@@ -63,19 +60,18 @@ def scope_around(fit: Any, used: Mask | None = None) -> Scope:
         used = None
     if selection is not None or used is not None:
         check_unchanged(training.rows)
-    scope = (
-        Scope(fit, training) if selection is None else Scope.restored(fit, selection.search.design)
-    )
+    search = selection.search if selection else None
+    scope = Scope(fit, training) if search is None else Scope.restored(fit, search.design)
     return scope if used is None else scope.in_fold(used)
 
 
 def repeat(scope: Scope) -> Any:
     """Make the scope's fit again on its training rows, repeating whatever chose it."""
-    fit, selection = scope.fit, getattr(scope.fit, "_selection", None)
-    if selection is not None:
+    fit, selection = scope.fit, selection_of(scope.fit)
+    if selection is not None and selection.search is not None:
         return selection.search.repeat(scope)
     if scope.known_moments is not None:
-        return fit._refit(scope.training, scope.known_moments)
+        return fit._from_summary(scope.training, scope.known_moments, lambda: scope.training)
     return fit._refit(scope.training)
 
 
@@ -87,9 +83,9 @@ def predict_all(scope: Scope, refitted: Any) -> Floats:
     return refitted._predict_rows(rows)
 
 
-def held_out(fit: Refittable, folds: Folds, used: Mask | None = None) -> Iterator[HeldOut]:
+def held_out(fit: Fit[Any], folds: Folds, used: Mask | None = None) -> Iterator[HeldOut]:
     """Cross-validate a fit, on only the rows that are `used` if that is given."""
-    scope, selection = scope_around(fit, used), getattr(fit, "_selection", None)
+    scope, selection = scope_around(fit, used), selection_of(fit)
     if isinstance(fit, LinearFit) and selection is None and folds.is_loo:
         return _leave_one_out(scope, fit if scope.fold is None else repeat(scope), folds)
     check_refit_count(folds)
@@ -126,8 +122,8 @@ def by_refitting(
 class Doubts:
     """What the folds' fits had to say, so that each kind of thing is said once."""
 
-    def __init__(self, fit: Any) -> None:
-        self._known = set(_aliased(fit))
+    def __init__(self, fit: Fit[Any] | None) -> None:
+        self._known = set(() if fit is None else fit._aliased)
         self._aliased: dict[str, None] = {}
         self._first: dict[type[FitWarning], str] = {}
         self._counts: Counter[type[FitWarning]] = Counter()
@@ -141,10 +137,9 @@ class Doubts:
                 self._first.setdefault(type(each), str(each))
                 self._counts[type(each)] += 1
 
-    def inspect(self, refitted: Any) -> None:
-        self._aliased.update(dict.fromkeys(set(_aliased(refitted)) - self._known))
-        if not getattr(refitted, "converged", True) and hasattr(refitted, "_warn"):
-            refitted._warn()
+    def inspect(self, refitted: Fit[Any]) -> None:
+        self._aliased.update(dict.fromkeys(set(refitted._aliased) - self._known))
+        refitted._warn_of_trouble()
 
     def warn(self) -> None:
         for category, message in self._first.items():
@@ -156,10 +151,6 @@ class Doubts:
                 "coefficients as zero.",
                 RankWarning,
             )
-
-
-def _aliased(fit: Any) -> list[str]:
-    return [fit.names[j] for j in np.flatnonzero(np.isnan(getattr(fit, "coef", ())))]
 
 
 def fold_scopes(scope: Scope, summaries: FoldMoments) -> Iterator[tuple[int, Scope]]:

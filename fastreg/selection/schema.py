@@ -1,177 +1,109 @@
-"""How a fit's terms were chosen, in a file: the steps, and the search that validation repeats."""
+"""A subset search and its result in a file."""
 
 from __future__ import annotations
 
-import math
-from typing import Any
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, get_args
 
 import numpy as np
 
-from fastreg.core.fields import Field, Json, floats, marked, number
-from fastreg.core.saved_parts import read_design, read_folds, width_of, write_design, write_folds
-from fastreg.data.arrays import ArrayDesign
-from fastreg.data.design import Design
-from fastreg.formula.subset import base_design
-from fastreg.inference.scope import Scope
-from fastreg.inference.stepping import Selection, Step
-from fastreg.linear.schema import read_linear, write_linear
-from fastreg.selection.stepwise import Stepwise
-from fastreg.selection.subset_search import BySize, SubsetOptions
-from fastreg.selection.subsets import Subsets, SubsetSearch
-
-_CRITERIA = "aic", "bic", "adj_r2", "pvalue"
-
-
-def write_selection(selection: Selection) -> Json:
-    search = selection.search
-    return {
-        "description": selection.description,
-        "criterion": selection.criterion,
-        "steps": [
-            {
-                "action": step.action,
-                "term": step.term,
-                "df": step.df,
-                "deviance": number(step.deviance),
-                "df_resid": step.df_resid,
-                "value": number(step.value),
-            }
-            for step in selection.steps
-        ],
-        "stepwise": _write_stepwise(search) if isinstance(search, Stepwise) else None,
-        "subsets": write_subset_search(search) if isinstance(search, SubsetSearch) else None,
-    }
+from fastreg.core.codecs import (
+    FLOAT,
+    POSITIVE,
+    STRING,
+    Codec,
+    Known,
+    array,
+    between,
+    choice,
+    derived,
+    each,
+    marks,
+    record,
+    rising,
+    text_or,
+    whole,
+)
+from fastreg.core.files import KINDS
+from fastreg.core.saved_parts import COLUMNS, FOLDS, width_of
+from fastreg.inference.schema import SEARCHES, is_within
+from fastreg.linear.result import LinearFit
+from fastreg.selection.subset_search import METHODS, BySize, SubsetOptions, SubsetRule, SubsetSearch
 
 
-def read_selection(field: Field, design: Design) -> Selection | None:
-    """`design` is that of the chosen fit."""
-    if not field:
-        return None
-    search: Any = None
-    if field["stepwise"]:
-        search = _read_stepwise(field["stepwise"])
-    elif field["subsets"]:
-        search = read_subset_search(field["subsets"])
-    if search is not None:
-        check_within(field, design, search.design)
-    steps = tuple(
-        Step(
-            action=item["action"].choice(("start", "add", "drop")),
-            term=item["term"].text(),
-            df=item["df"].whole(),
-            deviance=item["deviance"].number(),
-            df_resid=item["df_resid"].whole(),
-            value=item["value"].number(),
-        )
-        for item in field["steps"]
+def _write_plan(plan: SubsetOptions) -> SimpleNamespace:
+    has_intercept = int(0 in plan.forced)
+    written = {"forced": plan.forced[has_intercept:], "max_size": plan.largest_rank - has_intercept}
+    return SimpleNamespace(**plan._asdict() | written)
+
+
+def _read_plan(own: SimpleNamespace, known: Known) -> SubsetOptions:
+    first = np.zeros(int(known["design"].intercept), np.int64)
+    forced, largest_rank = np.append(first, own.forced), own.max_size + len(first)
+    return SubsetOptions(own.method, forced, own.movable, largest_rank, own.max_seconds)
+
+
+_PLAN = record(
+    SimpleNamespace,
+    method=choice(METHODS),
+    forced=rising(1, "width"),
+    movable=marks("n_coefs").where(
+        lambda movable, k: not movable[[0, *k["forced"]]].any(), "predictors that are not forced"
+    ),
+    max_size=whole(
+        lambda k: max(len(k["forced"]), 1), lambda k: len(k["forced"]) + int(k["movable"].sum())
+    ),
+    max_seconds=between(POSITIVE),
+).via(_write_plan, _read_plan)
+SUBSET_SEARCH = record(
+    SubsetSearch,
+    **COLUMNS,
+    plan=_PLAN.inline,
+    rule=text_or(whole(1), choice(get_args(SubsetRule))),
+    folds=FOLDS,
+)
+SEARCHES["subsets"] = SubsetSearch, SUBSET_SEARCH
+
+
+def _by_size(*names: str) -> Codec:
+    columns = record(dict, **dict.fromkeys(names, array("sizes")))
+    return columns.via(lambda own: SimpleNamespace(**own), lambda own, _: own)
+
+
+_FOUND = record(
+    BySize,
+    which=each(marks(lambda k: width_of(k["_search"].design)))
+    .via(list, lambda masks, _: np.array(masks))
+    .where(
+        lambda which, _: len(which) and (np.diff(which.sum(axis=1)) > 0).all(),
+        "models of rising size",
+    ),
+    sizes=derived(lambda k: k["which"].sum(axis=1).tolist()),
+    criteria=_by_size("rss", "r2", "adj_r2", "cp", "bic"),
+    held_out=_by_size("rmse", "cor2", "mae", "rmse_sd", "cor2_sd", "mae_sd")
+    .optional()
+    .via(lambda own: own or None, lambda own, _: own or {})
+    .where(lambda own, k: bool(own) == bool(k["_folds"]), "given exactly if there were folds"),
+    n_folds=FLOAT.where(lambda count, k: count > 1e-300 or not k["held_out"], "positive"),
+    rounding=FLOAT,
+)
+
+
+def saved_subsets(make: Callable[..., Any]) -> Codec:
+    """`make` is the class of the result, whose `_saved_fits` are by size."""
+
+    def read(_saved_fits: tuple[LinearFit, ...], **members: Any) -> Any:
+        return make(_scope={width_of(fit._design): fit for fit in _saved_fits}, **members)
+
+    one_fit = KINDS["linear"][1].where(
+        lambda fit, k: is_within(fit._design, k["_search"].design), "of the same X as the search"
     )
-    criterion = field["criterion"].choice(("", *_CRITERIA))
-    return Selection(field["description"].text(), search, criterion, steps)
-
-
-def check_within(field: Field, chosen: Design, largest: Design) -> None:
-    """A search of an X is repeated on the columns that the chosen fit reads."""
-    base = base_design(largest)
-    is_same = not isinstance(base, ArrayDesign) or base == base_design(chosen)
-    field.require(is_same, "of the same X as the search")
-
-
-def _write_stepwise(search: Stepwise) -> Json:
-    return {
-        "design": write_design(search.design),
-        "start": marked(search.start),
-        "keep": marked(search.kept),
-        "direction": search.direction,
-        "criterion": search.criterion,
-        "p_enter": number(search.p_enter),
-        "p_remove": number(search.p_remove),
-    }
-
-
-def _read_stepwise(field: Field) -> Stepwise:
-    design = read_design(field["design"])
-    return Stepwise(
-        design=design,
-        start=field["start"].mask(len(design.term_widths)),
-        kept=field["keep"].mask(len(design.term_widths)),
-        direction=field["direction"].choice(("both", "backward", "forward")),
-        criterion=field["criterion"].choice(_CRITERIA),
-        p_enter=field["p_enter"].between(0, 1),
-        p_remove=field["p_remove"].between(0, 1),
+    return record(
+        read,
+        _heading=STRING.at("heading"),
+        _folds=STRING.at("folds_description"),
+        _search=SUBSET_SEARCH.at("search"),
+        _found=_FOUND.inline,
+        _saved_fits=each(one_fit).at("fits"),
     )
-
-
-def write_subset_search(search: SubsetSearch) -> Json:
-    plan = search.plan
-    return {
-        "design": write_design(search.design),
-        "method": plan.method,
-        "forced": plan.forced[plan.forced > 0].tolist(),
-        "movable": marked(plan.movable),
-        "max_size": int(plan.largest_rank - search.design.intercept),
-        "max_seconds": number(plan.max_seconds),
-        "rule": search.rule,
-        "folds": write_folds(search.folds),
-    }
-
-
-def read_subset_search(field: Field) -> SubsetSearch:
-    design, rule = read_design(field["design"]), field["rule"]
-    width = width_of(design)
-    forced, movable = field["forced"].rising(1, width), field["movable"].mask(width + 1)
-    field["movable"].require(not movable[[0, *forced]].any(), "predictors that are not forced")
-    max_size = field["max_size"].whole(max(len(forced), 1), len(forced) + int(movable.sum()))
-    plan = SubsetOptions(
-        method=field["method"].choice(("exhaustive", "forward", "backward")),
-        forced=np.append(np.zeros(int(design.intercept), np.int64), forced),
-        movable=movable,
-        largest_rank=max_size + design.intercept,
-        max_seconds=field["max_seconds"].between(math.ulp(0.0)),
-    )
-    chosen = rule.choice(("cv", "1se", "bic", "cp", "adj_r2")) if rule.is_text else rule.whole(1)
-    return SubsetSearch(design, plan, chosen, read_folds(field["folds"]))
-
-
-_ALWAYS_KEPT = 50  # the size up to which every fit is saved; all sizes together grow as its cube
-_BY_SIZE = "rss", "r2", "adj_r2", "cp", "bic"
-_HELD_OUT = "rmse", "cor2", "mae", "rmse_sd", "cor2_sd", "mae_sd"
-
-
-def write_subsets(result: Subsets) -> Json:
-    found, scope = result._found, result._scope
-    kept = {size for size in found.sizes if size <= _ALWAYS_KEPT} | {*result._best().values()}
-    sizes = sorted(kept if isinstance(scope, Scope) else scope)
-    return {
-        "heading": result._heading,
-        "folds_description": result._folds,
-        "search": write_subset_search(result._search),
-        "which": list(map(marked, found.which)),
-        "criteria": {name: floats(found.criteria[name]) for name in _BY_SIZE},
-        "held_out": {name: floats(values) for name, values in found.held_out.items()} or None,
-        "n_folds": number(found.n_folds),
-        "rounding": number(found.rounding),
-        "fits": [write_linear(result._fit(size)) for size in sizes],
-    }
-
-
-def read_subsets(field: Field) -> Subsets:
-    search, held_out = read_subset_search(field["search"]), field["held_out"]
-    which = np.array([item.mask(width_of(search.design)) for item in field["which"]])
-    sizes = [int(line.sum()) for line in which]
-    field["which"].require(sizes and sizes == sorted(set(sizes)), "models of rising size")
-    found = BySize(
-        sizes=sizes,
-        which=which,
-        criteria={name: field["criteria"][name].floats(len(sizes)) for name in _BY_SIZE},
-        held_out={name: held_out[name].floats(len(sizes)) for name in _HELD_OUT if held_out},
-        n_folds=field["n_folds"].between(1e-300) if held_out else 0.0,
-        rounding=field["rounding"].number(),
-    )
-    description = field["folds_description"].text()
-    held_out.require(bool(held_out) == bool(description), "given exactly if there were folds")
-    fits = {}
-    for item in field["fits"]:
-        fit = read_linear(item)
-        check_within(item, fit._design, search.design)
-        fits[width_of(fit._design)] = fit
-    return Subsets(field["heading"].text(), description, found, search, fits)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.annotations import VectorLike
 from fastreg.arguments import check_whole, explains_keywords, is_whole
 from fastreg.data.folds import read_labels
 from fastreg.data.frames import Frame, is_frame
@@ -22,8 +23,8 @@ def train_test_split(
     *data: Any,
     test_size: float = 0.25,
     seed: int = 0,
-    stratify: Any = None,
-    groups: Any = None,
+    stratify: VectorLike | None = None,
+    groups: VectorLike | None = None,
     shuffle: bool = True,
 ) -> tuple[Any, ...]:
     """Return the training rows and the test rows of each argument, in its own container and order.

@@ -5,33 +5,35 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 
 from fastreg.arguments import check_choice, explains_keywords
+from fastreg.core.codecs import between, choice, marks, record
+from fastreg.core.saved_parts import DESIGN
 from fastreg.data.design import Design
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.exceptions import warn
-from fastreg.inference.candidates import Trials, candidates, updates
-from fastreg.inference.estimates import InferentialFit
-from fastreg.inference.scope import Scope, Terms, scope_of
-from fastreg.inference.stepping import Selection, Step
+from fastreg.inference.schema import SEARCHES, STEP_CRITERIA
+from fastreg.inference.scope import Scope, Selection, Step, Terms
+from fastreg.inference.stepping import SteppableFit, Trials, candidates, scope_of, updates
 from fastreg.linear.result import LinearFit
 from fastreg.progress import Progress
 
-AnyFit = TypeVar("AnyFit", bound=InferentialFit)
+AnyFit = TypeVar("AnyFit", bound=SteppableFit[Any])
+Direction = Literal["both", "backward", "forward"]
+Criterion = Literal["aic", "bic", "adj_r2", "pvalue"]
 
-_CRITERIA = {"aic": "AIC", "bic": "BIC", "adj_r2": "adjusted R-squared", "pvalue": "p-value"}
 _TIE = 1e-8  # on the scale of AIC
 
 
 @explains_keywords
 def step(
     fit: AnyFit,
-    direction: str = "both",
+    direction: Direction = "both",
     scope: Terms | None = None,
-    criterion: str = "aic",
+    criterion: Criterion = "aic",
     *,
     start: Terms | None = None,
     keep: Terms | None = None,
@@ -54,8 +56,8 @@ def step(
         p_enter: By "pvalue", a term enters if its p-value is below this.
         p_remove: By "pvalue", a term leaves if its p-value is above this.
     """
-    check_choice("direction", direction, ("both", "backward", "forward"))
-    check_choice("criterion", criterion, _CRITERIA)
+    check_choice("direction", direction, get_args(Direction))
+    check_choice("criterion", criterion, STEP_CRITERIA)
     for name, value in ("p_enter", p_enter), ("p_remove", p_remove):
         if not isinstance(value, Real) or not 0 < value < 1:
             raise ValueError(f"{name} must be between 0 and 1, such as 0.05, not {value!r}.")
@@ -75,13 +77,13 @@ def step(
         )
     search = Stepwise(largest.design, present, kept, direction, criterion, p_enter, p_remove)
     chosen, steps = search.run(largest)
-    description = f"stepwise selection by {_CRITERIA[criterion]}"
+    description = f"stepwise selection by {STEP_CRITERIA[criterion]}"
     selection = Selection(description, search if fit._selection is None else None, criterion, steps)
     chosen._warn()
     return chosen._selected(selection)
 
 
-def _check_criterion(fit: Any, criterion: str) -> None:
+def _check_criterion(fit: Any, criterion: Criterion) -> None:
     if criterion == "adj_r2" and not isinstance(fit, LinearFit):
         raise ValueError("criterion='adj_r2' is for least squares; use 'aic', 'bic' or 'pvalue'.")
     if criterion != "pvalue" and not isinstance(fit, LinearFit) and not fit._family.likelihood:
@@ -97,8 +99,8 @@ class Stepwise:
     design: Design
     start: Mask
     kept: Mask
-    direction: str
-    criterion: str
+    direction: Direction
+    criterion: Criterion
     p_enter: float
     p_remove: float
 
@@ -109,7 +111,7 @@ class Stepwise:
         return self.run(scope)[0]
 
     def run(self, scope: Scope) -> tuple[Any, tuple[Step, ...]]:
-        models, is_f = candidates(scope, self.start), scope.fit._estimates_dispersion
+        models, is_f = candidates(scope, self.start), not scope.fit._fixed_dispersion
         seen: set[bytes] = set()
         steps: list[Step] = []
         with Progress("Steps", len(self.start)) as progress:
@@ -185,3 +187,18 @@ def _check_start(trials: Trials, is_f: bool) -> None:
             f"The first model has as many coefficients as its {trials.nobs:,} rows, so its terms "
             'cannot be judged. Pass start="1" to search from no terms.'
         )
+
+
+SEARCHES["stepwise"] = (
+    Stepwise,
+    record(
+        Stepwise,
+        design=DESIGN,
+        start=marks(lambda k: len(k["design"].terms)),
+        kept=marks("start").at("keep"),
+        direction=choice(get_args(Direction)),
+        criterion=choice(STEP_CRITERIA),
+        p_enter=between(0, 1),
+        p_remove=between(0, 1),
+    ),
+)

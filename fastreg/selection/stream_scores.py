@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.core.fit import on_chunk, without_rows
-from fastreg.core.refitting import scoring_of
+from fastreg.core.fit import Fit
+from fastreg.core.refitting import check_refit_count
 from fastreg.data.folds import Folds
 from fastreg.data.rows import Rows
 from fastreg.inference.scope import Scope
@@ -18,23 +18,16 @@ from fastreg.passes.driver import over_chunks
 from fastreg.passes.fold_errors import Round, rounds
 from fastreg.passes.fold_moments import in_cells, occupied_cells
 from fastreg.progress import Progress
-from fastreg.selection.held_out import (
-    Doubts,
-    HeldOut,
-    check_refit_count,
-    fold_lines,
-    repeat,
-    scope_around,
-)
+from fastreg.selection.held_out import Doubts, HeldOut, fold_lines, repeat, scope_around
 from fastreg.selection.scores import ByFold, MeanPrediction, Scores, Tally
 
 _MOST_EXACT = 2**16  # distinct probabilities that are ranked one by one for the AUC
 _STEPS = 256  # for each unit of the log odds, to which more are rounded
 
 
-def stream_scores(fit: Any, folds: Folds, threshold: float) -> Scores:
+def stream_scores(fit: Fit[Any], folds: Folds, threshold: float) -> Scores:
     check_refit_count(folds)
-    scope, bare = scope_around(fit), without_rows(fit)
+    scope, bare = scope_around(fit), fit._without_rows()
     lines = fold_lines(scope, folds)
     predict = partial(_predict, _refits(scope, folds)) if lines is None else lines.predict
 
@@ -42,8 +35,7 @@ def stream_scores(fit: Any, folds: Folds, threshold: float) -> Scores:
         return (predict(chunk, round_) for round_ in rounds(folds))
 
     def tally(chunk: Rows) -> _Sums:
-        local = on_chunk(bare, chunk)
-        found = Tally.of(held_out(chunk), scoring_of(local, local._training))
+        found = Tally.of(held_out(chunk), bare._scoring(chunk))
         return _Sums(found, False).condensed(threshold)
 
     def predictions(chunk: Rows) -> Any:
@@ -76,7 +68,7 @@ def _refits(scope: Scope, folds: Folds) -> dict[int, _Refit]:
                         doubts.inspect(fit)
                     own, is_alike = fit._training.rows, fit._training.data is scope.whole.data
                     refits[number] = _Refit(
-                        without_rows(fit), None if is_alike else own.complete.open_chunk
+                        fit._without_rows(), None if is_alike else own.complete.open_chunk
                     )
                 number += 1
                 progress.advance()

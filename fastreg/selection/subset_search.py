@@ -8,27 +8,32 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
+from fastreg.core.refitting import check_refit_count, inner_folds
+from fastreg.data.design import Design
 from fastreg.data.folds import Folds
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.data.rows import NO_FLOATS
-from fastreg.inference.candidates import coordinates_of
 from fastreg.inference.scope import Scope
+from fastreg.inference.stepping import coordinates_of, least_squares_within
 from fastreg.kernels.ols import exhaustive
 from fastreg.kernels.ols.qr_update import TIE, Search, Sizes, rebuild, record
 from fastreg.linalg.updating import Coordinates, GroupSearch, new_search, new_sizes, walk
+from fastreg.linear.result import LinearFit
 from fastreg.passes.blas import one_thread_for
 from fastreg.passes.fold_errors import Errors, held_out_errors, rounds
 from fastreg.passes.fold_moments import fold_moments
 from fastreg.passes.threads import run_in_order
 from fastreg.progress import Progress
-from fastreg.selection.held_out import check_refit_count, fold_scopes
+from fastreg.selection.held_out import fold_scopes
 
-METHODS = ("exhaustive", "forward", "backward")
+Method = Literal["exhaustive", "forward", "backward"]
+SubsetRule = Literal["cv", "1se", "bic", "cp", "adj_r2"]
+METHODS = get_args(Method)
 
 # Times are the kernel's own rough nanoseconds, so that no result depends on a clock.
 _STEP = 2e7
@@ -339,3 +344,33 @@ def _mean_and_sd(values: Floats) -> tuple[Floats, Floats]:
         return mean, np.sqrt(
             np.nansum((values - mean) ** 2, axis=0) / np.where(count > 1, count - 1, np.nan)
         )
+
+
+@dataclass(frozen=True, eq=False)
+class SubsetSearch:
+    """A search's settings, by which it can be repeated on other rows."""
+
+    design: Design
+    plan: SubsetOptions
+    rule: str | int
+    folds: Folds | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        folds = self.folds and self.folds.without_rows()
+        return SubsetSearch, (self.design, self.plan, self.rule, folds)
+
+    def needs_only_summary(self, scope: Scope) -> bool:
+        return True
+
+    def repeat(self, scope: Scope) -> LinearFit:
+        folds = inner_folds(self.folds, scope.training) if self.rule in ("cv", "1se") else None
+        found = search_sizes(scope, self.plan, folds)
+        size = (
+            found.best(self.rule) if isinstance(self.rule, str) else min(self.rule, found.sizes[-1])
+        )
+        return fit_of_size(scope, found, size)
+
+
+def fit_of_size(scope: Scope, found: BySize, size: int) -> LinearFit:
+    positions = np.flatnonzero(found.which[found.sizes.index(size)]) + 1
+    return least_squares_within(scope, scope.with_columns(positions))

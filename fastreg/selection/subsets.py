@@ -5,55 +5,62 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
+from fastreg.annotations import FoldsLike, Functions, Missing, TableLike, VectorLike
 from fastreg.arguments import check_choice, check_whole, explains_keywords, is_whole
 from fastreg.core.document import Document
-from fastreg.core.fit import Printed, Saveable
-from fastreg.core.inputs import Inputs, open_source, require_one_response
-from fastreg.core.refitting import inner_folds, scoring_of
-from fastreg.core.training import Data, checked_moments
-from fastreg.data.design import Design, Functions
-from fastreg.data.folds import Folds
+from fastreg.core.files import KINDS, Saveable
+from fastreg.core.fit import Printed
+from fastreg.core.inputs import Inputs
+from fastreg.core.refitting import folds_of_data
+from fastreg.core.training import checked_moments, open_data
+from fastreg.data.design import Design
 from fastreg.data.parts import Floats, Mask
 from fastreg.exceptions import RankWarning, listed, warn
 from fastreg.formula.subset import column_names
-from fastreg.inference.candidates import least_squares_within
-from fastreg.inference.scope import Scope
-from fastreg.inference.stepping import Selection
-from fastreg.linear.result import LinearFit, from_state, solved
+from fastreg.inference.scope import Scope, Selection
+from fastreg.linear.result import LinearFit, solved
 from fastreg.selection.report import asterisk_table, number_table, subsets_figure
-from fastreg.selection.subset_search import METHODS, BySize, SubsetOptions, search_sizes
-from fastreg.selection.validation import describe, folds_of
+from fastreg.selection.schema import saved_subsets
+from fastreg.selection.subset_search import (
+    METHODS,
+    BySize,
+    Method,
+    SubsetOptions,
+    SubsetRule,
+    SubsetSearch,
+    fit_of_size,
+    search_sizes,
+)
+from fastreg.selection.validation import describe
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-_RULES = ("cv", "1se", "bic", "cp", "adj_r2")
-
 
 @explains_keywords
 def subsets(
-    X: Any,
-    y: Any = None,
+    X: TableLike,
+    y: TableLike | None = None,
     *,
-    data: Any = None,
-    method: str = "exhaustive",
+    data: TableLike | None = None,
+    method: Method = "exhaustive",
     max_size: int | None = None,
     force_in: str | Sequence[str] = (),
     force_out: str | Sequence[str] = (),
-    cv: Any = None,
+    cv: FoldsLike | None = None,
     seed: int = 0,
     repeats: int = 1,
-    groups: Any = None,
+    groups: VectorLike | None = None,
     max_seconds: float = 3600,
-    weights: Any = None,
-    offset: Any = None,
+    weights: VectorLike | None = None,
+    offset: VectorLike | None = None,
     intercept: bool = True,
-    missing: str | None = None,
+    missing: Missing | None = None,
     functions: Functions | None = None,
     threads: int | None = None,
 ) -> Subsets:
@@ -76,21 +83,18 @@ def subsets(
     if cv is None and (groups is not None or repeats != 1):
         raise ValueError("groups= and repeats= go with cv=, such as cv=10.")
     inputs = Inputs(X, y, data, intercept, missing, functions)
-    source, missing = open_source(inputs, streams=True)
-    require_one_response("subsets", source)
-    opened = Data(source, weights, offset, missing, threads)
+    opened = open_data(
+        LinearFit._supports._replace(name="subsets"), inputs, weights, offset, threads
+    )
     if cv is not None and opened.stream is not None:
         opened.stream.require_rereading("cv=")
     training, moments = opened.first_pass(checked_moments)
-    full = from_state(solved(training, moments, "auto"), training)
+    full = LinearFit(solved(training, moments, "auto"), training)
     plan = _plan(full._design, method, max_size, force_in, force_out, float(max_seconds))
-    folds = None
-    if cv is not None:
-        scoring = scoring_of(full, training)
-        folds = folds_of(cv, training, scoring, seed, repeats, groups)
+    folds = None if cv is None else folds_of_data(cv, opened, seed, repeats, groups)
     scope = Scope(full, training, moments)
     found = search_sizes(scope, plan, folds)
-    aliased = [full.names[j] for j in np.flatnonzero(np.isnan(full.coef))]
+    aliased = full._aliased
     if aliased and method == "backward" and not len(force_out):
         warn(
             f"Backward selection starts without {listed(aliased)}: each is constant, empty or a "
@@ -142,36 +146,6 @@ def _columns(design: Design, argument: str, names: Any) -> Mask:
     return result
 
 
-@dataclass(frozen=True, eq=False)
-class SubsetSearch:
-    """A search's settings, by which it can be repeated on other rows."""
-
-    design: Design
-    plan: SubsetOptions
-    rule: str | int
-    folds: Folds | None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        folds = self.folds and self.folds.without_rows()
-        return SubsetSearch, (self.design, self.plan, self.rule, folds)
-
-    def needs_only_summary(self, scope: Scope) -> bool:
-        return True
-
-    def repeat(self, scope: Scope) -> LinearFit:
-        folds = inner_folds(self.folds, scope.training) if self.rule in ("cv", "1se") else None
-        found = search_sizes(scope, self.plan, folds)
-        size = (
-            found.best(self.rule) if isinstance(self.rule, str) else min(self.rule, found.sizes[-1])
-        )
-        return _fit_of(scope, found, size)
-
-
-def _fit_of(scope: Scope, found: BySize, size: int) -> LinearFit:
-    positions = np.flatnonzero(found.which[found.sizes.index(size)]) + 1
-    return least_squares_within(scope, scope.with_columns(positions))
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Subsets(Printed, Saveable):
     """The result of `subsets`. Its tables are by size: the number of predictors."""
@@ -211,7 +185,7 @@ class Subsets(Printed, Saveable):
         """The mean and standard deviation of the folds' `rmse`, `cor2` and `mae`, given `cv=`."""
         return self._table(self._found.held_out) if self._found.held_out else None
 
-    def select(self, rule: str | int | None = None) -> LinearFit:
+    def select(self, rule: SubsetRule | int | None = None) -> LinearFit:
         """Return the fit that "cv", "1se", "bic", "cp" or "adj_r2" prefers, or that of a size.
 
         The default is "cv" if there were folds, and otherwise "bic".
@@ -224,14 +198,14 @@ class Subsets(Printed, Saveable):
             if size not in sizes:
                 raise ValueError(f"The sizes run from {sizes[0]} to {sizes[-1]}, not to {size}.")
         else:
-            check_choice("rule", rule, _RULES)
+            check_choice("rule", rule, get_args(SubsetRule))
             size = self._found.best(str(rule))
         description = f"{self._search.plan.method} subset selection"
         return self._fit(size)._selected(Selection(description, replace(self._search, rule=rule)))
 
     def _fit(self, size: int) -> LinearFit:
         if isinstance(self._scope, Scope):
-            return _fit_of(self._scope, self._found, size)
+            return fit_of_size(self._scope, self._found, size)
         if size not in self._scope:
             raise ValueError(
                 "This result was saved without its rows, and keeps only the fits "
@@ -239,8 +213,19 @@ class Subsets(Printed, Saveable):
             )
         return self._scope[size]
 
+    @property
+    def _saved_fits(self) -> list[LinearFit]:
+        kept = {size for size in self._found.sizes if size <= _ALWAYS_KEPT} | {
+            *self._best().values()
+        }
+        return list(map(self._fit, sorted(kept if isinstance(self._scope, Scope) else self._scope)))
+
     def _best(self) -> dict[str, int]:
-        return {rule: self._found.best(rule) for rule in _RULES if self._found.answers(rule)}
+        return {
+            rule: self._found.best(rule)
+            for rule in get_args(SubsetRule)
+            if self._found.answers(rule)
+        }
 
     def summary(self) -> Document:
         """Return the asterisk table, the criteria, and the size that each prefers."""
@@ -271,3 +256,12 @@ class Subsets(Printed, Saveable):
         for rule, label in ("bic", "BIC"), ("cp", "Mallows' Cp"), ("adj_r2", "Adjusted R²"):
             curves[label] = found.criteria[rule], None, best.get(rule)
         return subsets_figure(found.sizes, curves)
+
+    def _brief(self) -> Document:
+        return self.summary()
+
+
+_ALWAYS_KEPT = 50  # the size up to which every fit is saved; all sizes together grow as its cube
+
+
+KINDS["subsets"] = Subsets, saved_subsets(Subsets)

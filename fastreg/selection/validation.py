@@ -8,18 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastreg.annotations import FoldsLike, VectorLike
 from fastreg.arguments import explains_keywords, is_whole
 from fastreg.core.document import Document
-from fastreg.core.fit import Printed
-from fastreg.core.refitting import Scoring, scoring_of
-from fastreg.core.training import Training
-from fastreg.data.folds import Folds, read_folds, read_stream_folds
-from fastreg.data.frames import Frame
+from fastreg.core.fit import Fit, Printed
+from fastreg.core.records import table
+from fastreg.core.refitting import folds_of_data
+from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats
-from fastreg.inference.estimates import table
 from fastreg.lazy import freeze
 from fastreg.metrics import check_threshold
-from fastreg.selection.held_out import held_out
+from fastreg.selection.held_out import held_out, selection_of
 from fastreg.selection.report import number_table
 from fastreg.selection.scores import Scores, score
 from fastreg.selection.stream_scores import stream_scores
@@ -32,12 +31,12 @@ _MOST_FOLDS_SHOWN = 20
 
 @explains_keywords
 def cross_validate(
-    fit: Any,
-    cv: Any = 10,
+    fit: Fit[Any],
+    cv: FoldsLike = 10,
     *,
     seed: int = 0,
     repeats: int = 1,
-    groups: Any = None,
+    groups: VectorLike | None = None,
     threshold: float = 0.5,
 ) -> Validation:
     """Score a fit on rows that it has not seen. Whatever chose it is done again in each fold.
@@ -55,24 +54,22 @@ def cross_validate(
     check_threshold(threshold)
     check_fit(fit, "cross_validate() takes a fit")
     training = fit._rows_for("cross_validate()")
-    if (stream := training.rows.stream) is None:
-        training.rows.require_host("Validating a fit")
-    else:
-        stream.require_rereading("cross_validate()")
-    scoring = scoring_of(fit, training)
-    folds = folds_of(cv, training, scoring, seed, repeats, groups_for(cv, groups, [fit]))
-    if stream is None:
+    is_streamed = training.rows.stream is not None
+    training.rows.require("cross_validate()" if is_streamed else "Validating a fit", streams=True)
+    scoring = fit._scoring(training.rows)
+    folds = folds_of_data(cv, training.data, seed, repeats, groups_for(cv, groups, [fit]))
+    if not is_streamed:
         scores = score(held_out(fit, folds), scoring, threshold)
     else:
         scores = stream_scores(fit, folds, threshold)
-    selection = getattr(fit, "_selection", None)
+    selection = selection_of(fit)
     repeated = [f"Each fold repeats the {selection.description}."] if selection else []
     title = f"Cross-validation, {describe(folds)}: {fit.formula}"
     return Validation((title, *repeated), folds.labels, scores)
 
 
-def check_fit(fit: Any, wanted: str) -> None:
-    if not hasattr(fit, "_refit"):
+def check_fit(fit: object, wanted: str) -> None:
+    if not isinstance(fit, Fit) or type(fit)._refit is Fit._refit:
         hint = " Choose one of its fits with select()." if hasattr(fit, "select") else ""
         raise TypeError(f"{wanted}, such as lm or glm makes, not {type(fit).__name__}.{hint}")
 
@@ -85,32 +82,6 @@ def groups_for(cv: Any, groups: Any, fits: Iterable[Any]) -> Any:
     if not all(np.array_equal(first, other) for other in others):
         raise ValueError("The fits were tuned with different groups; pass groups= for all of them.")
     return first
-
-
-def folds_of(
-    cv: Any, training: Training, scoring: Scoring, seed: int, repeats: int, groups: Any
-) -> Folds:
-    rows, frame = training.rows, training.data.source.frame
-    if rows.stream is not None:
-        return read_stream_folds(cv, rows.stream, seed=seed, repeats=repeats, groups=groups)
-    return folds_for(cv, rows.n_rows, frame, scoring, seed, repeats, groups)
-
-
-def folds_for(
-    cv: Any,
-    n_rows: int,
-    frame: Frame | None,
-    scoring: Scoring,
-    seed: int,
-    repeats: int,
-    groups: Any,
-) -> Folds:
-    response = None
-    if hasattr(cv, "split") and not isinstance(cv, str):  # it may stratify, and NaN is no class
-        response = np.nan_to_num(scoring.vectors(n_rows)[0])
-    return read_folds(
-        cv, n_rows, frame, seed=seed, repeats=repeats, groups=groups, response=response
-    )
 
 
 def describe(folds: Folds) -> str:
@@ -170,3 +141,6 @@ class Validation(Printed):
             for name, values in scores.by_fold.items()
         }
         return Document([self._heading, number_table("fold", [*shown, "pooled"], columns, 4)])
+
+    def _brief(self) -> Document:
+        return self.summary()

@@ -3,52 +3,40 @@
 from __future__ import annotations
 
 from numbers import Real
-from typing import Any
+from typing import Literal, cast
 
+from fastreg.annotations import FoldsLike, Functions, Missing, TableLike, VectorLike
 from fastreg.arguments import check_choice, check_flag, explains_keywords
 from fastreg.core.inputs import Inputs
-from fastreg.core.refitting import FoldRecipe, Scoring
-from fastreg.data.design import Functions
-from fastreg.kernels.trees.grow import Rules
-from fastreg.kernels.trees.scanning import ROOT_SDR, SDR, SSE
-from fastreg.selection.validation import folds_for
+from fastreg.core.refitting import FoldRecipe, folds_of_data
 from fastreg.trees.classes import ModelTreeClassifier, grow_classifier
-from fastreg.trees.reading import open_data
-from fastreg.trees.regression import Pruning, TreeFit, check_cp, grow_tree
-from fastreg.trees.result import Modelling, ModelTreeFit, TreeOptions, check_count, grow_model_tree
+from fastreg.trees.reading import open_for_tree
+from fastreg.trees.regression import TreeFit, check_cp, grow_tree
+from fastreg.trees.result import ModelTreeFit, grow_model_tree
+from fastreg.trees.state import Modelling, Pruning, TreeOptions, read_rules
 
-# Each criterion's impurity, and the least share of a node's rows on either side of a threshold.
-CRITERIA = {"sse": (SSE, 0.0), "sdr": (SDR, 0.0), "balanced": (ROOT_SDR, 0.2)}
 _USUAL_CP = 0.01
-
-
-def read_rules(criterion: str, max_depth: int | None, min_split: int, min_leaf: int) -> Rules:
-    check_choice("criterion", criterion, CRITERIA)
-    impurity, share = CRITERIA[criterion]
-    depth = check_count("max_depth", 2**31 if max_depth is None else max_depth, 0)
-    sizes = check_count("min_split", min_split, 1), check_count("min_leaf", min_leaf, 1)
-    return Rules(impurity, depth, *sizes, share, 0.0, 0.0, False)
 
 
 @explains_keywords
 def tree(
-    X: Any,
-    y: Any = None,
+    X: TableLike,
+    y: TableLike | None = None,
     *,
-    data: Any = None,
-    criterion: str = "sse",
+    data: TableLike | None = None,
+    criterion: Literal["sse", "sdr", "balanced"] = "sse",
     max_depth: int | None = 30,
     min_split: int = 20,
     min_leaf: int = 7,
     cp: float | None = None,
-    cv: Any = None,
-    rule: str = "min",
+    cv: FoldsLike | None = None,
+    rule: Literal["min", "1se"] = "min",
     seed: int = 0,
-    groups: Any = None,
-    weights: Any = None,
-    offset: Any = None,
+    groups: VectorLike | None = None,
+    weights: VectorLike | None = None,
+    offset: VectorLike | None = None,
     intercept: bool = True,
-    missing: str | None = None,
+    missing: Missing | Literal["impute"] | None = None,
     functions: Functions | None = None,
     threads: int | None = None,
 ) -> TreeFit:
@@ -76,12 +64,11 @@ def tree(
     if cv is None and (groups is not None or rule != "min"):
         raise ValueError("rule= and groups= go with cv=, such as cv=10.")
     cp = check_cp(cp) if cp is not None else _USUAL_CP if cv is None else 0.0
-    inputs = Inputs(X, y, data, intercept, missing, functions)
-    source, missing, reading = open_data(inputs, False)
+    inputs = Inputs(X, y, data, intercept, cast(Missing, missing), functions)
+    source, missing, reading = open_for_tree(inputs, False)
     opened, pruning, folds = reading.data(source, weights, offset, missing, threads), None, []
     if cv is not None:
-        scoring = Scoring(opened.bind()[1].response, None)  # type: ignore[arg-type]
-        folds = [folds_for(cv, source.n_rows, source.frame, scoring, seed, 1, groups)]
+        folds = [folds_of_data(cv, opened, seed, 1, groups)]
         pruning = Pruning(cp, cp, rule, FoldRecipe.of(cv, groups, seed))
     plan = TreeOptions(opened.options, reading, rules, pruning or Pruning(cp, cp))
     training, state = opened.first_pass(lambda design, rows: grow_tree(design, rows, plan, *folds))
@@ -90,21 +77,21 @@ def tree(
 
 @explains_keywords
 def model_tree(
-    X: Any,
-    y: Any = None,
+    X: TableLike,
+    y: TableLike | None = None,
     *,
-    data: Any = None,
+    data: TableLike | None = None,
     prune: bool = True,
     smooth: bool = True,
     min_leaf: int = 4,
     max_depth: int | None = None,
-    criterion: str = "balanced",
+    criterion: Literal["sse", "sdr", "balanced"] = "balanced",
     extrapolation: float = 0.5,
     classify: bool = False,
-    weights: Any = None,
-    offset: Any = None,
+    weights: VectorLike | None = None,
+    offset: VectorLike | None = None,
     intercept: bool = True,
-    missing: str | None = None,
+    missing: Missing | Literal["impute"] | None = None,
     functions: Functions | None = None,
     threads: int | None = None,
 ) -> ModelTreeFit | ModelTreeClassifier:
@@ -129,8 +116,8 @@ def model_tree(
             f"extrapolation must be zero or more, or infinity for no limit, not {extrapolation!r}."
         )
     wanted = bool(classify) or None
-    inputs = Inputs(X, y, data, intercept, missing, functions)
-    source, missing, reading = open_data(inputs, wanted)
+    inputs = Inputs(X, y, data, intercept, cast(Missing, missing), functions)
+    source, missing, reading = open_for_tree(inputs, wanted)
     opened = reading.data(source, weights, offset, missing, threads)
     modelling = Modelling(bool(prune), bool(smooth), float(extrapolation))
     plan = TreeOptions(opened.options, reading, rules, modelling)

@@ -8,21 +8,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastreg.annotations import TableLike
 from fastreg.core.document import Document
 from fastreg.core.family import family_named
-from fastreg.core.fit import predict_chunks
+from fastreg.core.fit import saved_as
 from fastreg.core.refitting import Scoring
-from fastreg.core.training import Training, screened
+from fastreg.core.training import Data, Training, screened
 from fastreg.data.design import Design
 from fastreg.data.parts import Array, Floats, take
 from fastreg.data.rows import Rows
-from fastreg.data.streams import as_stream
 from fastreg.lazy import lazy
 from fastreg.progress import Progress
 from fastreg.trees.reading import Classes
 from fastreg.trees.report import Wording, importance_section, tree_figure
-from fastreg.trees.result import TreeOptions, TreesFit, TreeState, check_count, plant
+from fastreg.trees.result import TreesFit, plant
 from fastreg.trees.sample import TreeSample
+from fastreg.trees.schema import CLASSIFIER
+from fastreg.trees.state import TreeOptions, TreeState, check_count
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -56,6 +58,7 @@ def grow_classifier(design: Design, rows: Rows, plan: TreeOptions) -> TreeState:
     return TreeState.of(design, sample, plan, *trees)
 
 
+@saved_as("model_tree_classifier", CLASSIFIER)
 class ModelTreeClassifier(TreesFit):
     """What `model_tree` makes of a response of labels. `n_leaves` counts those of all its trees."""
 
@@ -67,8 +70,9 @@ class ModelTreeClassifier(TreesFit):
     def _first_response(self, sample: TreeSample) -> TreeSample:
         return _indicator(sample, _modelled(self.classes)[0])
 
-    def _probabilities(self, rows: Rows) -> Floats:
-        return _normalised([self._evaluate(planted, rows) for planted in self._state.trees])
+    def _probabilities(self, rows: Rows, new: Data | None = None) -> Floats:
+        result = _normalised([self._evaluate(planted, rows) for planted in self._state.trees])
+        return result if new is None else screened(result, new)
 
     def _labels(self, probabilities: Floats) -> Array:
         labels, is_missing = np.array(self.classes), np.isnan(probabilities[:, 0])
@@ -76,21 +80,24 @@ class ModelTreeClassifier(TreesFit):
             labels = np.array([*self.classes, None], object)
         return labels[np.where(is_missing, -1, probabilities.argmax(axis=1))]
 
-    def predict_proba(self, new: Any) -> Floats:
+    def predict_proba(self, new: TableLike) -> Floats:
         """Return each row's probability of each of the `classes`; NaN if it has a missing value."""
-        if (stream := as_stream(new)) is not None:
-            return predict_chunks(self, "predict_proba", stream, {})
-        scores = (few.predict(new, None) for few in self._few)
-        if len(found := list(takewhile(lambda line: line is not None, scores))) == len(self._few):
-            return _normalised(found)
-        data, rows = self._new_rows(new, None)
-        return screened(self._probabilities(rows), data)
+        if (chances := self._few_probabilities(new)) is not None:
+            return chances
+        return self._on_new("predict_proba", new, {}, self._probabilities)
 
-    def predict(self, new: Any) -> Array:
+    def _few_probabilities(self, new: TableLike) -> Floats | None:
+        scores = (few.predict(new, None) for few in self._few_by_tree)
+        found = list(takewhile(lambda score: score is not None, scores))
+        return _normalised(found) if len(found) == len(self._few_by_tree) else None
+
+    def predict(self, new: TableLike) -> Array:
         """Return each row's most probable class, or None if it has a missing value."""
-        if (stream := as_stream(new)) is not None:
-            return predict_chunks(self, "predict", stream, {})
-        return self._labels(self.predict_proba(new))
+        if (chances := self._few_probabilities(new)) is not None:
+            return self._labels(chances)
+        return self._on_new(
+            "predict", new, {}, lambda *both: self._labels(self._probabilities(*both))
+        )
 
     @lazy
     def probabilities(self) -> Floats:
@@ -115,19 +122,17 @@ class ModelTreeClassifier(TreesFit):
         state = grow_classifier(training.design, training.rows, plan)
         return ModelTreeClassifier(state, training)
 
-    def _predict_rows(self, rows: Rows) -> Floats:
+    def _predict_rows(self, rows: Rows, new: Data | None = None) -> Floats:
         """Return the second class's probability or, among more, the likeliest one's number."""
         chances = self._probabilities(rows)
         if len(self.classes) == 2:
             return chances[:, 1].copy()
         return np.where(np.isnan(chances[:, 0]), np.nan, chances.argmax(axis=1))
 
-    def _scoring(self) -> Scoring:
-        rows = self._rows_for("scoring").rows
-        assert rows.response is not None
+    def _scoring(self, rows: Rows) -> Scoring:
         if len(self.classes) > 2:
-            return Scoring(rows.response, rows.weights, has_many_classes=True)
-        return Scoring(rows.response, rows.weights, family_named("binomial"))
+            return super()._scoring(rows)._replace(has_many_classes=True)
+        return super()._scoring(rows)._replace(family=family_named("binomial"))
 
     @property
     def _wordings(self) -> list[Wording]:

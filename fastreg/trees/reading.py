@@ -8,19 +8,20 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fastreg.annotations import Functions, Missing
 from fastreg.arguments import check_choice
 from fastreg.core.inputs import (
+    Capabilities,
     Inputs,
     open_numbered,
     open_source,
-    require_memory,
     require_one_response,
     response_column,
     response_factor,
 )
 from fastreg.core.training import Data, Training
 from fastreg.data.arrays import ArrayDesign
-from fastreg.data.design import Design, Functions, Source
+from fastreg.data.design import Design, Source
 from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame
 from fastreg.data.levels import Level, places_among
@@ -36,6 +37,7 @@ from fastreg.passes.screen import complete_rows
 
 Classes = tuple[Level, ...]  # empty for a response of numbers
 MOST_CLASSES = 200
+TREES = Capabilities("A tree", streams=False, devices=False)
 
 
 def is_labels(column: Column, classify: bool | None, name: str) -> bool:
@@ -101,7 +103,7 @@ def _for_trees(formula: Formula) -> Formula:
     return replace(plain, subtracted=formula.subtracted)
 
 
-def open_formula(
+def _open_formula(
     text: str, table: Any, functions: Functions | None, missing: str, classify: bool | None
 ) -> tuple[FilledSource, Classes]:
     """`classify` is True to insist on classes, None to allow them, and False for numbers."""
@@ -121,7 +123,7 @@ def open_formula(
     return source, classes
 
 
-def reopen(
+def _reopen(
     design: FormulaDesign, table: Any, classes: Classes, modes: Mapping[Any, Level], training: bool
 ) -> FormulaSource:
     """Meet other data, numbering its classes and filling its factors as in the fit."""
@@ -148,7 +150,6 @@ class Reading:
     modes: Mapping[Any, Level] = field(default_factory=dict)  # what fills each factor's gaps
 
     def source(self, design: Design, data: Any, y: Any = None, *, training: bool) -> Source:
-        require_memory("A tree", data, y)
         if isinstance(design, ArrayDesign):
             if self.classes and y is not None:
                 y = _read_classes(data, y, True, self.classes)[1]
@@ -156,12 +157,12 @@ class Reading:
         if y is not None:
             raise TypeError(f"This fit reads {design.response} from the data; pass only the data.")
 
-        return reopen(design, data, self.classes, self.modes, training)  # type: ignore[arg-type]
+        return _reopen(design, data, self.classes, self.modes, training)  # type: ignore[arg-type]
 
     def data(
         self, source: Source, weights: Any, offset: Any, missing: str, threads: int | None
     ) -> Data:
-        require_memory("A tree", weights, offset)
+        TREES.check(weights, offset)
         return (_ImputedData if self.imputes else Data)(source, weights, offset, missing, threads)
 
     def learnt_from(self, training: Training) -> tuple[Reading, Training]:
@@ -205,19 +206,19 @@ def _read_classes(
     return class_numbers(response_factor(X, y, column), known, name)
 
 
-def open_data(inputs: Inputs, classify: bool | None) -> tuple[Source, str, Reading]:
+def open_for_tree(inputs: Inputs, classify: bool | None) -> tuple[Source, Missing, Reading]:
     """Like `open_source`. `classify` insists on classes if True, and allows them if None."""
     X, y, data, intercept, missing, functions = inputs
-    require_memory("A tree", X, y, data)
+    TREES.check(X, y, data)
     if missing is not None:
         check_choice("missing", missing, ("drop", "raise", "impute"))
     if intercept is not True:
         raise ValueError("intercept must be True: every leaf of a tree has a constant.")
-    if imputes := missing == "impute":
+    if imputes := str(missing) == "impute":
         inputs = inputs._replace(missing="drop")
     if isinstance(X, str) and (y is None or data is None):
         missing = inputs.missing or "drop"
-        filled, classes = open_formula(X, inputs.table, functions, missing, classify)
+        filled, classes = _open_formula(X, inputs.table, functions, missing, classify)
         return filled, missing, Reading(classes, imputes, filled.fill(None) if imputes else {})
     classes, numbers = _read_classes(X, y, classify) if y is not None and data is None else ((), y)
     source, missing = open_numbered(inputs, numbers) if classes else open_source(inputs)

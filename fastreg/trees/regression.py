@@ -2,44 +2,32 @@
 
 from __future__ import annotations
 
-import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastreg.core.document import Document, number
-from fastreg.core.refitting import FoldRecipe
+from fastreg.core.fit import saved_as
+from fastreg.core.records import table
+from fastreg.core.refitting import check_refit_count
 from fastreg.core.training import Training
 from fastreg.data.design import Design
 from fastreg.data.folds import Folds, read_folds
 from fastreg.data.rows import Rows
-from fastreg.inference.estimates import table
 from fastreg.progress import Progress
-from fastreg.selection.held_out import check_refit_count
 from fastreg.trees.pruning import Nest, PruningCurve, Validator
 from fastreg.trees.report import cp_section, importance_section
-from fastreg.trees.result import Planted, SingleTreeFit, TreeOptions, TreeState
+from fastreg.trees.result import SingleTreeFit
 from fastreg.trees.sample import TreeSample
-from fastreg.trees.structure import Equations
+from fastreg.trees.schema import TREE
+from fastreg.trees.state import TreeOptions, TreeState, planted_at
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _USUAL_FOLDS = 10
-
-
-@dataclass(frozen=True)
-class Pruning:
-    """How a tree is pruned and, once it has been grown, how else it could be."""
-
-    floor: float
-    cp: float
-    rule: str = ""  # by which cross-validation chooses cp, if it does
-    recipe: FoldRecipe | None = None
-    nest: Nest | None = None
-    curve: PruningCurve | None = None
 
 
 def check_cp(cp: Any) -> float:
@@ -48,26 +36,17 @@ def check_cp(cp: Any) -> float:
     return float(cp)
 
 
-def planted_at(nest: Nest, cp: float, width: int) -> Planted:
-    tree = nest.at(cp)
-    means = tree.shape.mean[tree.shape.leaves] * tree.unit
-    return Planted(tree, Equations.constant(means), np.zeros(width))
-
-
 def _validate(
     design: Design, sample: TreeSample, plan: TreeOptions, nest: Nest, folds: Folds
 ) -> PruningCurve | None:
     """Return None if no fold has both rows to grow a tree on and rows to test it on."""
     check_refit_count(folds)
     validator = Validator(sample, plan.rules, nest)
-    is_used = np.zeros(sample.rows.n_rows, bool)
-    is_used[sample.used if len(sample.used) else slice(None)] = True
+    used = sample.rows.used()
     with Progress("Folds", len(folds)) as progress:
         for train, test in folds.masks():
-            if (train & is_used).any() and (test & is_used).any():
-                rows = copy.copy(sample.rows)
-                rows.keep = train & is_used
-                validator.add(plan.sample(design, rows), test & is_used)
+            if (train & used).any() and (test & used).any():  # an inner fold may have no rows left
+                validator.add(plan.sample(design, sample.rows.within(train & used)), test & used)
             progress.advance()
     return validator.curve() if validator.count else None
 
@@ -86,6 +65,7 @@ def grow_tree(design: Design, rows: Rows, plan: TreeOptions, *choices: Folds) ->
     return TreeState.of(design, sample, plan, planted_at(nest, cp, len(sample.features)))
 
 
+@saved_as("tree", TREE)
 class TreeFit(SingleTreeFit):
     """A regression tree, made by `tree`."""
 

@@ -3,25 +3,48 @@
 from __future__ import annotations
 
 import math
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from fastreg.core import saved_parts as shared
+from fastreg.core.codecs import (
+    FLAG,
+    STRING,
+    Codec,
+    Known,
+    array,
+    between,
+    choice,
+    derived,
+    each,
+    finite,
+    record,
+    text_or,
+    whole,
+)
 from fastreg.core.fields import LARGEST_COUNT, Field, Json, floats, label, number
 from fastreg.core.refitting import FoldRecipe
+from fastreg.core.saved_parts import DESIGN, EVERY_FIT
 from fastreg.data.design import Design
-from fastreg.data.parts import Integers
+from fastreg.data.levels import Level
+from fastreg.data.parts import Floats, Integers
 from fastreg.formula.subset import SubsetDesign
+from fastreg.formula.terms import Variable
 from fastreg.kernels.trees.routing import Terms
-from fastreg.trees.api import CRITERIA, read_rules
-from fastreg.trees.classes import ModelTreeClassifier
 from fastreg.trees.features import Features
 from fastreg.trees.pruning import Nest, PruningCurve
 from fastreg.trees.reading import Reading
-from fastreg.trees.regression import Pruning, TreeFit, planted_at
 from fastreg.trees.report import GAP_SHARE, precise
-from fastreg.trees.result import Modelling, ModelTreeFit, Planted, TreesFit, TreeState
+from fastreg.trees.state import (
+    CRITERIA,
+    Modelling,
+    Planted,
+    Pruning,
+    TreeState,
+    planted_at,
+    read_rules,
+)
 from fastreg.trees.structure import Equations, Shape, Tree
 
 
@@ -125,106 +148,114 @@ def _read_planted(field: Field, features: Features) -> Planted:
     return Planted(tree, Equations(terms, table, sizes), field["credit"].floats(len(features)))
 
 
-def _write_growth(fit: TreesFit) -> Json:
-    state: Any = fit._state
-    rules, modes = state.rules, state.reading.modes
-    names = {pair: name for name, pair in CRITERIA.items()}
-    factors = [each for each in state.design.formula.variables if each in modes] if modes else []
-    return shared.write_setting(state.design, state.options, state.sample) | {
-        "criterion": names[rules.criterion, rules.least_share],
-        "max_depth": rules.max_depth,
-        "min_split": rules.min_split,
-        "min_leaf": rules.min_leaf,
-        "fills": floats(state.fills) if state.reading.imputes else None,
-        "modes": [label(modes[variable]) for variable in factors],
-    }
-
-
-def _read_features(field: Field, design: Design) -> Features:
+def _is_for_trees(design: Design, _: Known) -> bool:
     is_plain = all(
         len(axes) == 1 and axes[0].contrasts == (axes[0].levels is not None)
         for axes in getattr(design, "axes", ())
     )
-    is_right = is_plain and design.intercept and not isinstance(design, SubsetDesign)
-    field.require(is_right, "an intercept and single variables, with contrasts")
-    return Features.of(design)
+    return is_plain and design.intercept and not isinstance(design, SubsetDesign)
 
 
-def _read_growth(fit: Field, classes: tuple[Any, ...] = ()) -> dict[str, Any]:
-    """Return the members that every tree's state has."""
-    design: Any
-    design, options, sample = shared.read_setting(fit)
-    features, imputes, modes = _read_features(fit["design"], design), bool(fit["fills"]), {}
-    if imputes and (factors := list(getattr(design, "levels", ()))):
-        labels = (item.label() for item in fit["modes"].items(len(factors)))
-        modes = dict(zip(factors, labels, strict=True))
-    sizes = (fit[key].whole(0, math.inf) for key in ("max_depth", "min_split", "min_leaf"))
-    return {
-        "design": design,
-        "options": options,
-        "sample": sample,
-        "reading": Reading(classes, imputes, modes),
-        "features": features,
-        "fills": fit["fills"].floats(len(features)) if imputes else np.zeros(0),
-        "rules": read_rules(fit["criterion"].text(), *sizes),
+def _factors(design: Design) -> list[Variable]:
+    levels = getattr(design, "levels", ())
+    return [own for own in design.formula.variables if own in levels] if levels else []
+
+
+def _written(state: TreeState) -> SimpleNamespace:
+    """Gather what every kind of tree has in a file."""
+    reading, rules = state.reading, state.rules
+    names = {pair: name for name, pair in CRITERIA.items()}
+    return SimpleNamespace(
+        **vars(state)
+        | rules._asdict()
+        | {
+            "criterion": names[rules.criterion, rules.least_share],
+            "fills": state.fills if reading.imputes else None,
+            "modes": [reading.modes[own] for own in _factors(state.design) if own in reading.modes],
+            "classes": reading.classes or None,
+            "planted": [(planted, state.features) for planted in state.trees],
+        }
+    )
+
+
+def _state(
+    *,
+    criterion: str,
+    max_depth: int,
+    min_split: int,
+    min_leaf: int,
+    fills: Floats | None,
+    modes: tuple[Level, ...],
+    settings: Pruning | Modelling,
+    planted: tuple[Planted, ...],
+    classes: tuple[Level, ...] = (),
+    **members: Any,
+) -> TreeState:
+    by_factor = dict(zip(_factors(members["design"]), modes, strict=False))
+    return TreeState(
+        **members,
+        reading=Reading(classes, fills is not None, by_factor),
+        fills=np.zeros(0) if fills is None else fills,
+        rules=read_rules(criterion, max_depth, min_split, min_leaf),
+        settings=settings,
+        trees=planted,
+    )
+
+
+def _trees(**members: Codec) -> Codec:
+    every_tree = EVERY_FIT | {
+        "design": DESIGN.where(_is_for_trees, "an intercept and single variables, with contrasts"),
+        "features": derived(lambda k: Features.of(k["design"])),
+        "criterion": choice(CRITERIA),
+        **dict.fromkeys(("max_depth", "min_split", "min_leaf"), whole(0, math.inf)),
+        "fills": array("features").optional(),
+        "modes": each(
+            Codec(label, lambda field, _: field.label()),
+            lambda k: 0 if k["fills"] is None else len(_factors(k["design"])),
+        ),
     }
+    return record(_state, **every_tree, **members).via(_written, lambda state, _: state)
 
 
-def write_tree(fit: TreeFit) -> Json:
-    pruning = fit._state.settings
-    recipe, curve = pruning.recipe, pruning.curve
-    return _write_growth(fit) | {
-        "cp": number(pruning.cp),
-        "least_cp": number(pruning.floor),
-        "rule": pruning.rule or None,
-        "folds": recipe and {"cv": recipe.cv, "groups": recipe.groups, "seed": int(recipe.seed)},
-        "cv": curve and {"error": floats(curve.error), "se": floats(curve.se)},
-        "nodes": _write_nodes(pruning.nest.tree),
-        "prices": floats(pruning.nest.prices),
-    }
+_RECIPE = record(
+    FoldRecipe, cv=text_or(whole()).optional(), groups=STRING.optional(), seed=whole(0, math.inf)
+)
+_PRUNING = record(
+    Pruning,
+    floor=between(0).at("least_cp"),
+    cp=between("floor"),
+    nest=record(
+        Nest,
+        tree=Codec(_write_nodes, lambda field, k: _read_nodes(field, k["features"])).at("nodes"),
+        prices=finite(lambda k: len(k["tree"].shape.right)),
+        floor=derived(lambda k: k["floor"]),
+    ).inline,
+    curve=record(
+        PruningCurve, **dict.fromkeys(("error", "se"), array(lambda k: len(k["nest"].steps)))
+    )
+    .optional()
+    .at("cv"),
+    rule=choice(("min", "1se"))
+    .optional()
+    .via(lambda rule: rule or None, lambda rule, _: rule or ""),
+    recipe=_RECIPE.optional().where(lambda own, k: own or not k["rule"], "an object").at("folds"),
+)
+TREE = _trees(
+    settings=_PRUNING.inline,
+    planted=derived(
+        lambda k: (planted_at(k["settings"].nest, k["settings"].cp, len(k["features"])),)
+    ),
+)
 
-
-def _read_recipe(field: Field) -> FoldRecipe:
-    cv, groups = field["cv"], field["groups"].text() if field["groups"] else None
-    folds = cv.text() if cv.is_text else cv.whole() if cv else None
-    return FoldRecipe(folds, groups, field["seed"].whole(0, math.inf))
-
-
-def read_tree(fit: Field) -> TreeFit:
-    members, floor = _read_growth(fit), fit["least_cp"].between(0)
-    tree, cp = _read_nodes(fit["nodes"], members["features"]), fit["cp"].between(floor)
-    nest, curve = Nest(tree, fit["prices"].finite(len(tree.shape.right)), floor), None
-    if cv := fit["cv"]:
-        curve = PruningCurve(cv["error"].floats(len(nest.steps)), cv["se"].floats(len(nest.steps)))
-    rule = fit["rule"].choice(("min", "1se")) if fit["rule"] else ""
-    recipe = _read_recipe(fit["folds"]) if rule or fit["folds"] else None
-    trees = (planted_at(nest, cp, len(members["features"])),)
-    settings = Pruning(floor, cp, rule, recipe, nest, curve)
-    return TreeFit(TreeState(**members, settings=settings, trees=trees))
-
-
-def write_model_tree(fit: TreesFit) -> Json:
-    state = fit._state
-    return _write_growth(fit) | {
-        "prune": state.settings.prunes,
-        "smooth": state.settings.smooths,
-        "extrapolation": number(state.settings.extrapolation),
-        "classes": list(map(label, state.reading.classes)) or None,
-        "trees": [_write_planted(planted, state.features) for planted in state.trees],
-    }
-
-
-def _read_model_trees(fit: Field, classes: tuple[Any, ...]) -> TreeState:
-    members, count = _read_growth(fit, classes), len(classes) if len(classes) > 2 else 1
-    flags = fit["prune"].flag(), fit["smooth"].flag()
-    settings = Modelling(*flags, fit["extrapolation"].between(0))
-    trees = tuple(_read_planted(item, members["features"]) for item in fit["trees"].items(count))
-    return TreeState(**members, settings=settings, trees=trees)
-
-
-def read_model_tree(fit: Field) -> ModelTreeFit:
-    return ModelTreeFit(_read_model_trees(fit, ()))
-
-
-def read_classifier(fit: Field) -> ModelTreeClassifier:
-    return ModelTreeClassifier(_read_model_trees(fit, fit["classes"].labels(2)))
+_MODELLING = record(
+    Modelling, prunes=FLAG.at("prune"), smooths=FLAG.at("smooth"), extrapolation=between(0)
+).inline
+_PLANTED = Codec(
+    lambda pair: _write_planted(*pair), lambda own, k: _read_planted(own, k["features"])
+)
+MODEL_TREE = _trees(settings=_MODELLING, planted=each(_PLANTED, 1).at("trees"))
+CLASSIFIER = _trees(
+    settings=_MODELLING,
+    classes=Codec(lambda classes: list(map(label, classes)), lambda field, _: field.labels(2)),
+    planted=each(_PLANTED, lambda k: len(k["classes"]) if len(k["classes"]) > 2 else 1).at("trees"),
+)

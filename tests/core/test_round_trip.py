@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastreg as fr
-from fastreg.core.kinds import KINDS
+from fastreg.core.files import KINDS
 from reference import saved
 
 STORED = sorted(path.stem for path in saved.FOLDER.glob("*.json"))
@@ -96,7 +96,7 @@ def test_every_kind_has_a_stored_file_and_every_result_a_kind():
     kinds = {json.loads((saved.FOLDER / f"{name}.json").read_text())["kind"] for name in STORED}
     assert kinds == set(KINDS)
     savers = {value for value in vars(fr).values() if hasattr(value, "save")}
-    assert savers == {kind.result_type for kind in KINDS.values()}
+    assert savers == {cls for cls, _ in KINDS.values()}
 
 
 @pytest.mark.parametrize(

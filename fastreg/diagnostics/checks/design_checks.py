@@ -116,7 +116,7 @@ def _main_effects(design: Design) -> Mask:
     The overlap of those with their margins depends on where zero lies, and harms nothing.
     """
     is_main = np.ones(len(design.terms), bool)
-    if not (formula := getattr(design, "formula", None)):
+    if not (formula := design.formula):
         return is_main
 
     def calls(term: Any) -> list[str]:

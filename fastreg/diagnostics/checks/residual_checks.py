@@ -58,7 +58,7 @@ def _written(design: Design, label: str) -> str:
     """Spell a term or the response as a formula must. An interaction has no such spelling."""
     if label.isidentifier():
         return label
-    if not (formula := getattr(design, "formula", None)):
+    if not (formula := design.formula):
         return as_written(label)
     variables = (formula.response, *(each for term in formula.terms for each in term.variables))
     return next((str(variable) for variable in variables if variable.label == label), "")

@@ -70,7 +70,7 @@ class _Variables:
     def __init__(self, view: FitView) -> None:
         self._view, self._frame, design = view, view.source.frame, view.design
         self.names, factors, offsets = list(design.terms), set(), set()
-        if formula := getattr(design, "formula", None):
+        if formula := design.formula:
             read = {v: columns_in(v.node) for v in (*formula.variables, *formula.offsets)}
             self.names = list(dict.fromkeys(name for names in read.values() for name in names))
             levels: Any = design.levels  # type: ignore[attr-defined]

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastreg.core.records import table
 from fastreg.data.device import device_of, on_callers_stream
 from fastreg.data.rows import Rows
 from fastreg.generalised.result import GeneralisedFit
-from fastreg.inference.estimates import table
 from fastreg.kernels.ols.orthogonalise import EPSILON
 from fastreg.linalg.least_squares import solve
 from fastreg.linear.result import LinearFit
@@ -28,7 +28,7 @@ _NOT_SHOWN = (
 )
 
 
-def anova(*fits: Any) -> pd.DataFrame:
+def anova(*fits: LinearFit | GeneralisedFit) -> pd.DataFrame:
     """Test each fit against the one before it, using the largest fit's variance or dispersion.
 
     The fits must be nested, and have the same response, rows and weights. One fit alone gives its
@@ -48,7 +48,7 @@ def anova(*fits: Any) -> pd.DataFrame:
         )
     for number, pair in enumerate(pairwise(fits), 1):
         small, large = sorted(pair, key=lambda fit: fit.rank)
-        why_not = _why_not_linear if is_linear else _why_not_generalised
+        why_not: Any = _why_not_linear if is_linear else _why_not_generalised
         if problem := _why_not_same_rows(small, large) or why_not(small, large):
             raise ValueError(f"Fits {number} and {number + 1} cannot be compared: {problem}.")
     largest = max(fits, key=lambda fit: fit.rank)
@@ -62,7 +62,7 @@ def anova(*fits: Any) -> pd.DataFrame:
 
 
 def _why_not_same_rows(small: Any, large: Any) -> str:
-    if small._sample != large._sample or small.nobs != large.nobs:
+    if small._state.sample != large._state.sample or small.nobs != large.nobs:
         return (
             f"they use different rows ({small.nobs:,} and {large.nobs:,}). Drop the rows that "
             "are incomplete for either model before fitting both"

@@ -1,0 +1,58 @@
+"""A generalised linear model in a file."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fastreg.core.codecs import FLOAT, STRING, Known, array, choice, marks, record, whole
+from fastreg.core.family import family_named
+from fastreg.core.saved_parts import CHANGE, EVERY_FIT, OUTCOMES, SOLUTION
+from fastreg.generalised.fitting import GeneralisedState
+from fastreg.generalised.irls_passes import Point
+from fastreg.generalised.problem import Ending, Estimate
+from fastreg.inference.schema import SELECTION, robust_errors
+from fastreg.linalg.solution import Solution
+from fastreg.passes.blas import one_blas_thread
+
+
+def _with_effects(solution: Solution, *_: Known) -> Solution:
+    """Derive a GLM's effects from its coefficients, since some files hold wrong ones."""
+    from scipy.linalg import solve_triangular
+
+    kept = np.flatnonzero(solution.kept)
+    whitening = solution.shifted(solution.whitening)[:, kept]
+    if not whitening.diagonal().all():
+        raise ValueError("solution.whitening must be a triangle with no zero on its diagonal.")
+    with one_blas_thread():
+        coef = -solution.residual_direction[kept]
+        effects = solve_triangular(whitening, coef, "T", lower=True, check_finite=False)
+    return replace(solution, effects=effects)
+
+
+_ESTIMATE = record(
+    Estimate,
+    solution=SOLUTION.via(_with_effects, _with_effects),
+    deviance=FLOAT,
+    n_iter=whole(),
+    ending=choice([own.name.lower() for own in Ending]).via(
+        lambda own: own.name.lower(), lambda name, _: Ending[name.upper()]
+    ),
+    unsettled=marks("size"),
+    point=record(Point, shift=array("size"), change=CHANGE, coef=array("size")),
+    products=array("size", "size").at("point.products"),
+)
+GENERALISED = record(
+    GeneralisedState,
+    **EVERY_FIT,
+    family=record(family_named, name=STRING.at("family"), link=STRING).inline,
+    event=STRING,
+    max_iter=whole(1, math.inf),
+    outcomes=OUTCOMES,
+    null_deviance=FLOAT,
+    estimate=_ESTIMATE.inline,
+    robust=robust_errors(lambda k: len(k["estimate"].solution.effects), math.inf),
+    selection=SELECTION,
+)
