@@ -25,6 +25,30 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def is_the_quick_run(config):
+    return config.args_source == config.ArgsSource.TESTPATHS and not config.option.markexpr
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config):
+    """A run of the whole suite uses a few processes, unless told otherwise."""
+    is_worker, option = hasattr(config, "workerinput"), config.option
+    is_whole = config.args_source == config.ArgsSource.TESTPATHS
+    if is_whole and not is_worker and getattr(option, "numprocesses", 0) is None:
+        option.numprocesses, option.maxprocesses, option.dist = "auto", 4, "worksteal"
+    return (yield)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.path.parent.name == "gpu":
+            item.add_marker("slow")
+    if is_the_quick_run(config):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(2718)

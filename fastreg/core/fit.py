@@ -210,7 +210,8 @@ class Fit(Printed, Saveable, Generic[S]):
             return _on_chunks(self, method, stream, vectors, extra, options)
         self._supports.check(new, *vectors.values())
         data = self._new_data(new, vectors.get("offset"), vectors.get("weights"))
-        return compute(data.bind()[1], data)
+        with on_callers_stream((rows := data.bind()[1]).device):
+            return compute(rows, data)
 
     # The fit's own rows
 

@@ -203,6 +203,11 @@ class Data:
             warn_of_trimmings(self.source.frame, design, rows)
         return Training(self, design, rows), result
 
+    def require_rereading(self, purpose: str) -> None:
+        """Raise, before anything is read, if the data serves only one pass."""
+        if self.stream is not None:
+            self.stream.require_rereading(purpose)
+
 
 def open_data(
     supports: Capabilities, inputs: Inputs, weights: Any, offset: Any, threads: int | None

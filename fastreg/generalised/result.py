@@ -20,7 +20,6 @@ from fastreg.core.inputs import Capabilities
 from fastreg.core.refitting import Scoring
 from fastreg.core.training import Data, Sample, Training
 from fastreg.data.design import Design
-from fastreg.data.device import on_callers_stream
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, take
 from fastreg.data.rows import Rows
@@ -34,7 +33,7 @@ from fastreg.generalised.refits import profile_interval, sequential_table, start
 from fastreg.generalised.schema import GENERALISED
 from fastreg.inference.covariance import Covariance
 from fastreg.inference.stepping import SteppableFit
-from fastreg.inference.summary import brief, generalised_summary, quartile_section
+from fastreg.inference.summary import brief, generalised_summary
 from fastreg.kernels.glm.scoring import INFORMATION
 from fastreg.lazy import lazy
 from fastreg.linalg.solution import Solution, express
@@ -293,12 +292,11 @@ class GeneralisedFit(SteppableFit[GeneralisedState]):
 
         def compute(rows: Rows, data: Data) -> pd.DataFrame:
             critical = self._critical_value(level)
-            with on_callers_stream(rows.device):
-                centre = self._linear_predictor(rows, data)
-                margin = critical * np.sqrt(self._covariance.row_variances(self._solution, rows))
-                limits = centre, centre - margin, centre + margin
-                limits = self._family.interval(*limits) if scale == "response" else limits
-                return self._interval_table(data, *limits)
+            centre = self._linear_predictor(rows, data)
+            margin = critical * np.sqrt(self._covariance.row_variances(self._solution, rows))
+            limits = centre, centre - margin, centre + margin
+            limits = self._family.interval(*limits) if scale == "response" else limits
+            return self._interval_table(data, *limits)
 
         vectors = {"offset": offset}
         return self._on_new("predict_interval", new, vectors, compute, level=level, scale=scale)
@@ -334,11 +332,8 @@ class GeneralisedFit(SteppableFit[GeneralisedState]):
 
     def summary(self) -> Document:
         """Return R's summary table, to print or to show in a notebook."""
-        quartiles, state = [], self._state
-        if self._has_rows_in_memory and self.df_resid:
-            rows = self._rows_for("summary()").rows
-            with on_callers_stream(rows.device):
-                quartiles = quartile_section("Deviance residuals", self.residuals[rows.used()])
+        state, title = self._state, "Deviance residuals"
+        quartiles = self._quartile_section(title, lambda rows: self.residuals[rows.used()])
         notes = [state.trouble] if state.trouble else []
         if math.isnan(self.dispersion):
             notes.append("There are no more rows than coefficients, so errors cannot be estimated.")

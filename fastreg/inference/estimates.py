@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from fastreg.annotations import Functions, VectorLike
 from fastreg.arguments import check_choice, check_level
+from fastreg.core.document import Table
 from fastreg.core.fit import Criteria, SingleFit
 from fastreg.core.records import table
 from fastreg.core.training import Data, Training, updated_on, with_offset
@@ -33,6 +34,7 @@ from fastreg.inference.sandwich import (
     RowScores,
 )
 from fastreg.inference.schema import InferentialState
+from fastreg.inference.summary import quartile_section
 from fastreg.kernels.ols.orthogonalise import SUSPECT_VIF
 from fastreg.lazy import lazy
 from fastreg.linalg.solution import Solution
@@ -302,8 +304,7 @@ class InferentialFit(TTests, Criteria[float], SingleFit[S]):
         directions = self._directions[: 1 if new is None else 2]
         result, *strays = evaluate(rows, self._solution.shift, directions)
         result = with_offset(result, rows, new)
-        with on_callers_stream(rows.device):
-            n_strays = int(np.count_nonzero(abs(strays[0]) > 1)) if strays else 0
+        n_strays = int(np.count_nonzero(abs(strays[0]) > 1)) if strays else 0
         if n_strays:
             names = listed(self._aliased)
             warn(
@@ -407,3 +408,10 @@ class InferentialFit(TTests, Criteria[float], SingleFit[S]):
     def plot(self) -> Figure:
         """Draw R's four diagnostic panels. Many rows are drawn as a density."""
         return four_panels(self._view("plot()"))
+
+    def _quartile_section(self, title: str, used: Callable[[Rows], Floats]) -> list[str | Table]:
+        """Sum up the residuals that `used` gives, which it must copy, if the rows are at hand."""
+        if not (self._has_rows_in_memory and self.df_resid):
+            return []
+        with on_callers_stream((rows := self._rows_for("summary()").rows).device):
+            return quartile_section(title, used(rows))

@@ -54,7 +54,7 @@ from fastreg.passes.threads import run_in_order
 _TASK_TIME = 1e6
 _SHORT_RUN = 600  # in rows times columns squared; shorter ones are solved side by side
 _MOST_SCATTERED = 32  # columns whose products are added to their groups' as the rows come
-_BLOCK_ROWS = 64
+_BLOCK_ROWS, _MOST_BLOCK_SUMS = 64, 2**20
 _LONGEST_CALL = 2e9  # multiplications for one group, which Ctrl-C would wait for
 _LEAST_ROOM = 2**22  # values of a table
 
@@ -233,10 +233,12 @@ def solve_windows(rows: Rows, window: int | None, intercept: bool, strict: bool)
     """Fit the window that ends at each row. A `window` of None starts at the first row."""
     n_rows, size = rows.n_rows, len(rows.slots)
     fits, n_sums = _new_fits(n_rows, rows, intercept), triangle(size) + 1
+    # A thread keeps sums for each row of a block, and fills them before it hears Ctrl-C.
+    most = min(_BLOCK_ROWS, max(math.isqrt(n_rows // 8), _MOST_BLOCK_SUMS // n_sums, 2))
     if window is None or window >= n_rows:
-        block_rows, n_between, n_tail_rows = _BLOCK_ROWS, -(-n_rows // _BLOCK_ROWS), 0
+        block_rows, n_between, n_tail_rows = most, -(-n_rows // most), 0
     else:
-        block_rows = window // -(-window // _BLOCK_ROWS)
+        block_rows = window // -(-window // most)
         n_between = window // block_rows - 1
         n_tail_rows = window - 1 - n_between * block_rows
     origin = exact_origins(rows) if intercept else np.zeros(size)

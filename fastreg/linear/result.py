@@ -16,7 +16,7 @@ from fastreg.core.inputs import Capabilities, require_one_response
 from fastreg.core.records import TestResult, table
 from fastreg.core.training import Data, Sample, Training, checked_moments
 from fastreg.data.design import Design
-from fastreg.data.device import on_callers_stream, on_host
+from fastreg.data.device import on_host
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, take
 from fastreg.data.rows import Rows
@@ -26,7 +26,7 @@ from fastreg.inference.estimates import (
     f_tail,
 )
 from fastreg.inference.stepping import SteppableFit
-from fastreg.inference.summary import brief, linear_summary, quartile_section
+from fastreg.inference.summary import brief, linear_summary
 from fastreg.kernels.ols.ols_single_call import COEF
 from fastreg.kernels.ols.orthogonalise import EPSILON
 from fastreg.lazy import lazy
@@ -44,8 +44,8 @@ if TYPE_CHECKING:
 
 def fit_linear(data: Data, solver: Solver) -> LinearFit:
     require_one_response("lm", data.source)
-    if solver == "qr" and data.stream is not None:
-        data.stream.require_rereading('solver="qr"')
+    if solver == "qr":
+        data.require_rereading('solver="qr"')
 
     def run(design: Design, rows: Rows) -> Floats | Moments:
         results = try_small_rows(rows, design.intercept) if solver == "auto" else None
@@ -195,14 +195,13 @@ class LinearFit(SteppableFit[LinearState]):
 
         def compute(rows: Rows, data: Data) -> pd.DataFrame:
             critical = self._critical_value(level)
-            with on_callers_stream(rows.device):
-                centre = self._linear_predictor(rows, data)
-                variance = self._covariance.row_variances(self._solution, rows)
-                if kind == "prediction":
-                    variance += self._noise(rows, data)
-                margin = np.sqrt(variance, out=variance)
-                margin *= critical
-                return self._interval_table(data, centre, centre - margin, centre + margin)
+            centre = self._linear_predictor(rows, data)
+            variance = self._covariance.row_variances(self._solution, rows)
+            if kind == "prediction":
+                variance += self._noise(rows, data)
+            margin = np.sqrt(variance, out=variance)
+            margin *= critical
+            return self._interval_table(data, centre, centre - margin, centre + margin)
 
         vectors = {"offset": offset, "weights": weights}
         return self._on_new("predict_interval", new, vectors, compute, kind=kind, level=level)
@@ -239,16 +238,15 @@ class LinearFit(SteppableFit[LinearState]):
 
     def summary(self) -> Document:
         """Return R's summary table, to print or to show in a notebook."""
-        quartiles, notes = [], []
-        if self._has_rows_in_memory and self.df_resid:
-            title = "Residuals" if self._options.weights is False else "Weighted residuals"
-            with on_callers_stream(self._rows_for("summary()").rows.device):
-                if self._options.weights is False and not self.n_dropped:
-                    residuals = self.residuals.copy()
-                else:
-                    weights = self._weights()
-                    residuals = (np.sqrt(weights) * self.residuals)[weights > 0]
-                quartiles = quartile_section(title, residuals)
+        is_plain, notes = self._options.weights is False, []
+
+        def used(rows: Rows) -> Floats:
+            if is_plain and not self.n_dropped:
+                return self.residuals.copy()
+            weights = self._weights()
+            return (np.sqrt(weights) * self.residuals)[weights > 0]
+
+        quartiles = self._quartile_section("Residuals" if is_plain else "Weighted residuals", used)
         if not self.df_resid:
             notes.append("There are no more rows than coefficients, so errors cannot be estimated.")
         elif math.isnan(self.r2):

@@ -86,8 +86,8 @@ def subsets(
     opened = open_data(
         LinearFit._supports._replace(name="subsets"), inputs, weights, offset, threads
     )
-    if cv is not None and opened.stream is not None:
-        opened.stream.require_rereading("cv=")
+    if cv is not None:
+        opened.require_rereading("cv=")
     training, moments = opened.first_pass(checked_moments)
     full = LinearFit(solved(training, moments, "auto"), training)
     plan = _plan(full._design, method, max_size, force_in, force_out, float(max_seconds))

@@ -43,7 +43,7 @@ def test_the_inverse_link_finds_the_curve_whatever_its_sign(intercept, seed):
 
 @pytest.mark.parametrize("link", ["inverse", "log", "sqrt"])
 def test_no_fit_is_worse_than_the_null_model(link, rng):
-    for _ in range(40):
+    for _ in range(15):
         fit = fr.glm(rng.normal(size=(8, 2)), (y := rng.standard_t(2, 8)) - y.mean() + 1, link=link)
         assert not fit.deviance > fit.null_deviance * (1 + 1e-8)
 

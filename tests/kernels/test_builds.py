@@ -36,6 +36,7 @@ sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", *sys.argv[2:]]))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", BUILDS)
 def test_build(build):
     lanes, variables = BUILDS[build]
