@@ -13,15 +13,14 @@ from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame
 from fastreg.data.levels import EXACT_UP_TO, Level
 from fastreg.data.limits import MAX_COLUMNS, check_width
+from fastreg.data.parts import Floats
 from fastreg.data.storage import BOOLEAN, CATEGORY, NUMBER, TEXT
-from fastreg.formula.arithmetic import Numeric
 from fastreg.formula.evaluator import Evaluator, Learnt
 from fastreg.formula.expressions import Call, Literal, Name, Node, columns_in, walk
 from fastreg.formula.layout import Axis
 from fastreg.formula.source import FormulaDesign
 from fastreg.formula.terms import Formula, Term, Variable
-from fastreg.formula.transforms import MAX_DEGREE, Spread
-from fastreg.kernels.rows.polynomial import STEP_SIZE
+from fastreg.formula.transforms import TRANSFORMS, State, Table
 
 _MOST_NESTED = 120
 _KINDS = {"number": NUMBER, "boolean": BOOLEAN, "text": TEXT, "category": CATEGORY}
@@ -70,29 +69,30 @@ def _read_variable(field: Field) -> Variable:
     return Variable(_read_node(field["expression"]), field["label"].text())
 
 
-def _write_learnt(call: Call, numbers: Sequence[float]) -> Json:
-    """Write only what the call uses, since a column's least and greatest values are two rows'."""
-    written = {"expression": _write_node(call)}
-    if call.function == "poly":
-        centre, scale, *steps = numbers
-        return written | {
-            "centre": number(centre),
-            "scale": number(scale),
-            "recurrence": floats(steps),
-        }
-    used = ("n", "mean", "sd") if call.function == "scale" else (call.function,)
-    return written | {name: number(getattr(Spread(*numbers), name)) for name in used}
+def _write_learnt(call: Call, state: State) -> Json:
+    keys = TRANSFORMS[call.function].keys
+    written = {key: (floats if table else number)(state[key]) for key, table in keys.items()}
+    return {"expression": _write_node(call)} | written
 
 
-def _read_learnt(field: Field) -> tuple[Call, tuple[float, ...]]:
-    call: Any = _read_node(field["expression"])
-    field["expression"].require(isinstance(call, Call), "a call")
-    if call.function == "poly":
-        steps = field["recurrence"].finite(-1, STEP_SIZE)
-        field["recurrence"].require(2 <= len(steps) <= MAX_DEGREE + 1, "a line for each degree")
-        return call, (field["centre"].number(), field["scale"].number(), *steps.ravel().tolist())
-    used = ("n", "mean", "sd") if call.function == "scale" else (call.function,)
-    return call, tuple(field[name].number() if name in used else np.nan for name in Spread._fields)
+def _read_entry(field: Field, table: Table | None) -> float | Floats:
+    if table is None:
+        return field.number()
+    values, allowed = field.finite(-1, table.width), table.n_rows
+    field.require(len(values) in allowed, f"from {allowed[0]:,} to {allowed[-1]:,} rows")
+    return values
+
+
+def _read_learnt(field: Field) -> dict[Call, State]:
+    states: dict[Call, State] = {}
+    for item in field:
+        call = _read_node(item["expression"])
+        if not isinstance(call, Call):
+            raise item["expression"].error("a call")
+        if call.function in TRANSFORMS:  # evaluating any other will say that it is unknown
+            keys = TRANSFORMS[call.function].keys
+            states[call] = {key: _read_entry(item[key], table) for key, table in keys.items()}
+    return states
 
 
 def _write_labels(levels: Sequence[Level]) -> list[Any]:
@@ -171,7 +171,7 @@ def read_formula(field: Field, array_design: ArrayDesign | None) -> FormulaDesig
             item["name"].text(): _KINDS.get(item["kind"].choice([*_KINDS, "other"]), "other values")
             for item in field["columns"]
         },
-        dict(map(_read_learnt, field["learnt"])),
+        _read_learnt(field["learnt"]),
         {item["name"].text(): item["row_wise"].flag() for item in field["functions"]},
     )
     functions = {name: field.function(name) for name in learnt.row_wise}
@@ -184,25 +184,11 @@ def read_formula(field: Field, array_design: ArrayDesign | None) -> FormulaDesig
     return design
 
 
-class _DryRun(Evaluator):
-    """Evaluates on no rows, which shows each expression's type and width."""
-
-    def __init__(self, learnt: Learnt) -> None:
-        empty = Frame({name: np.empty(0) for name in learnt.kinds})
-        super().__init__(empty, {}, learnt, learning=False)
-
-    def _learn(self, call: Call, x: Numeric, degree: int = 0) -> tuple[float, ...]:
-        if call not in self._learnt.numbers:
-            raise self._error(f"what {call.function}() learnt is missing.")
-        numbers = self._learnt.numbers[call]
-        if degree and len(numbers) != 2 + STEP_SIZE * (degree + 1):
-            raise self._error("the recurrence is for another degree.")
-        return numbers
-
-
 def _check_variables(field: Field, design: FormulaDesign, whole: Sequence[Axis]) -> None:
     """Check what can be without the user's functions. Their results are checked on each use."""
-    rehearsal, kinds = _DryRun(design.learnt), design.learnt.kinds
+    kinds = design.learnt.kinds
+    no_rows = Frame({name: np.empty(0) for name in kinds})  # enough to show types and widths
+    evaluator = Evaluator(no_rows, {}, design.learnt, learning=False)
     for axis in *whole, *(Axis(offset, None, None, False) for offset in design.formula.offsets):
         node = axis.variable.node
         field["columns"].require(all(name in kinds for name in columns_in(node)), "complete")
@@ -212,7 +198,7 @@ def _check_variables(field: Field, design: FormulaDesign, whole: Sequence[Axis])
             is_right = axis.levels is None and axis.matrix_width is None
         else:
             try:
-                value = rehearsal.evaluate(axis.variable)
+                value = evaluator.evaluate(axis.variable)
             except TypeError as error:
                 raise ValueError(str(error)) from None
             if isinstance(value, Factor):

@@ -6,10 +6,10 @@ Only a basis of a basis, such as poly(scale(x), 2), takes another.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 from fastreg.annotations import Functions
 from fastreg.data.events import EventFrame, check_two_labels
@@ -23,17 +23,29 @@ from fastreg.data.streams.sources import Labels, Reader, StreamSource
 from fastreg.data.streams.stream import Batch, StreamFrame
 from fastreg.data.text import check_text, has_plain_numbers
 from fastreg.formula import layout
-from fastreg.formula.evaluator import LEARNING_FUNCTIONS, Evaluator, Learnt, baseline_first
+from fastreg.formula.arithmetic import Value
+from fastreg.formula.evaluator import Evaluator, Learnt, baseline_first
 from fastreg.formula.expressions import Call, Name, Node, columns_in, walk
+from fastreg.formula.orthogonal import Blocks
 from fastreg.formula.source import FormulaDesign, FormulaSource, Reformulable, check_two_levels
 from fastreg.formula.terms import Formula, Variable
-from fastreg.formula.transforms import Blocks, PowerSums
+from fastreg.formula.transforms import TRANSFORMS, Mergeable, State, Transform
 from fastreg.formula.variables import warn_of_undefined
 from fastreg.lazy import lazy
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 class _NotLearntError(Exception):
     """A call's numbers are not known yet; this chunk has given its share of them."""
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """Names a transform's sums. Its bare node names its labels, if it gives a factor."""
+
+    call: Node
 
 
 class _Student(Evaluator):
@@ -43,8 +55,9 @@ class _Student(Evaluator):
         own = Learnt(dict(learnt.kinds), learnt.numbers)
         super().__init__(Frame(batch.table), functions, own, learning=True)
         self.learnt = own
-        self.shares: dict[Node, Any] = {}
-        self.values: dict[Variable, Any] = {}  # of those that wait for nothing
+        self.shares: dict[Node | _Sums, Mergeable] = {}
+        self.waiting: dict[Call, Transform[Any]] = {}  # for the sum of every chunk's share
+        self.values: dict[Variable, Value] = {}  # of those that wait for nothing
         self.baselines: dict[int, Level] = {}  # by the identity of a relevelled factor
 
     def study(self, variables: Sequence[Variable]) -> None:
@@ -67,7 +80,7 @@ class _Student(Evaluator):
         """Yield the calls that may learn, without looking inside them."""
         if not isinstance(node, Call):
             return
-        if node.function in LEARNING_FUNCTIONS and node.function not in self._functions:
+        if node.function in TRANSFORMS and node.function not in self._functions:
             yield node
             return
         for child in node.children:
@@ -75,7 +88,7 @@ class _Student(Evaluator):
 
     def _is_known(self, call: Call) -> bool:
         inner = [each for child in call.children for each in self._outermost(child)]
-        if not all([*map(self._is_known, inner)]) or call in self.shares:
+        if not all([*map(self._is_known, inner)]) or call in self.waiting:
             return False
         try:
             self._value(call)
@@ -83,10 +96,8 @@ class _Student(Evaluator):
             return False
         return True
 
-    def _learn_from(self, call: Call, blocks: Blocks, degree: int) -> tuple[float, ...]:
-        self.shares[call] = _Basis(
-            PowerSums.of(blocks, degree or 1, self._label), degree, self._label
-        )
+    def _learn(self, call: Call, transform: Transform[Any], blocks: Blocks) -> State:
+        self.shares[_Sums(call)], self.waiting[call] = transform.summarise(blocks), transform
         raise _NotLearntError
 
     def _with_baseline(self, factor: Factor, baseline: Level) -> Factor:
@@ -95,27 +106,15 @@ class _Student(Evaluator):
         return factor
 
 
-class _Basis(NamedTuple):
-    sums: PowerSums
-    degree: int  # zero for a spread
-    subject: str
-
-    def __add__(self, other: Any) -> Any:
-        return self._replace(sums=self.sums + other.sums)
-
-    def numbers(self) -> tuple[float, ...]:
-        return tuple((self.sums.polynomials if self.degree else self.sums.spread)(self.subject))
-
-
 def _shares(
     variables: Sequence[Variable], functions: Functions, learnt: Learnt, batch: Batch
-) -> dict[Node, Any]:
+) -> dict[Node | _Sums, Mergeable]:
     student = _Student(batch, functions, learnt)
     student.study(variables)
     return student.shares
 
 
-def _merged(first: Mapping[Any, Any], second: Mapping[Any, Any], add: Callable[..., Any]) -> Any:
+def _merged(first: Mapping[K, V], second: Mapping[K, V], add: Callable[[V, V], V]) -> dict[K, V]:
     return {**second, **{k: add(v, second[k]) if k in second else v for k, v in first.items()}}
 
 
@@ -173,10 +172,11 @@ class StreamFormulaSource(Reformulable, StreamSource):
         calls_any = any(self._key(variable.node)[1:] for variable in self._variables)
         return self.stream.sample if calls_any else self.stream.head
 
-    def _key(self, node: Node) -> tuple[Any, ...]:
+    def _key(self, topic: Node | _Sums) -> tuple[Hashable, ...]:
         """Identify a lesson. A later formula may give a function's name to another."""
+        node = topic.call if isinstance(topic, _Sums) else topic
         names = (each.function for each in walk(node) if isinstance(each, Call))
-        return node, *(self._functions[name] for name in names if name in self._functions)
+        return topic, *(self._functions[name] for name in names if name in self._functions)
 
     @lazy
     def _taught(self) -> _Student:
@@ -188,20 +188,20 @@ class StreamFormulaSource(Reformulable, StreamSource):
         while True:
             student = _Student(example := self.example, self._functions, learnt)
             example.attempt(lambda _: student.study(variables))  # noqa: B023
-            shares = student.shares
             if not self.frame.marks_events:
-                shares.pop(self.formula.response.node, None)
+                student.shares.pop(self.formula.response.node, None)  # its labels are not needed
             learnt = replace(student.learnt, numbers=dict(learnt.numbers))
             if wanted := [v for v in variables if self._has_lesson(v, student)]:
                 self._teach(wanted, learnt)
-            bases = [node for node, share in shares.items() if isinstance(share, _Basis)]
-            if not bases:
+            if not student.waiting:
                 return student
-            learnt.numbers.update({call: lessons[self._key(call)].numbers() for call in bases})  # type: ignore[misc]
+            for call, transform in student.waiting.items():
+                learnt.numbers[call] = transform.learn_from_sums(lessons[self._key(_Sums(call))])
 
     def _has_lesson(self, variable: Variable, student: _Student) -> bool:
         """Say whether the rows must be read for a variable, if only to try its functions."""
-        keys = [self._key(node) for node in walk(variable.node) if node in student.shares]
+        topics = (topic for node in walk(variable.node) for topic in (node, _Sums(node)))
+        keys = [self._key(topic) for topic in topics if topic in student.shares]
         if variable in student.values and len(key := self._key(variable.node)) > 1:
             keys.append(key)
         return any(key not in self.stream.lessons for key in keys)
@@ -214,10 +214,9 @@ class StreamFormulaSource(Reformulable, StreamSource):
             [name for variable in variables for name in columns_in(variable.node)],
         )
         for variable in variables:
-            calls = (node for node in walk(variable.node) if isinstance(shares.get(node), _Basis))
-            if not any(calls):
+            if not any(_Sums(node) in shares for node in walk(variable.node)):
                 self.stream.lessons.setdefault(self._key(variable.node), None)
-        self.stream.lessons.update({self._key(node): share for node, share in shares.items()})
+        self.stream.lessons.update({self._key(topic): share for topic, share in shares.items()})
 
     def _levels(self, variable: Variable) -> tuple[Level, ...]:
         """Return a factor's levels in all rows, complete or not."""

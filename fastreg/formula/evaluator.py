@@ -1,9 +1,9 @@
-"""Interpret a formula's expressions on a frame. Only the functions listed here can run."""
+"""Interpret a formula's expressions on a frame. Only the functions in its tables can run."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -18,16 +18,10 @@ from fastreg.data.storage import BOOLEAN, CATEGORY, TEXT, as_column, has_rounded
 from fastreg.formula import arithmetic
 from fastreg.formula.arithmetic import ROW_FUNCTIONS, Numeric, Value, combine, if_else
 from fastreg.formula.expressions import COMPARISONS, Call, Literal, Name, Node
+from fastreg.formula.orthogonal import Blocks
 from fastreg.formula.supplied import SuppliedCall
 from fastreg.formula.terms import Variable
-from fastreg.formula.transforms import (
-    MAX_DEGREE,
-    Blocks,
-    Spread,
-    learn_polynomials,
-    learn_spread,
-    polynomials,
-)
+from fastreg.formula.transforms import TRANSFORMS, State, Transform
 
 
 @dataclass
@@ -35,7 +29,7 @@ class Learnt:
     """What the training rows taught the expressions."""
 
     kinds: dict[str, str] = field(default_factory=dict)  # by column
-    numbers: dict[Call, tuple[float, ...]] = field(default_factory=dict)  # moments and bases
+    numbers: dict[Call, State] = field(default_factory=dict)  # by call of a transform
     row_wise: dict[str, bool] = field(default_factory=dict)  # by supplied function
     looks_ahead: set[str] = field(default_factory=set)  # those of them that read later rows
 
@@ -94,6 +88,8 @@ class Evaluator:
             return self._supplied(call)
         if name in _SPECIAL:
             return _SPECIAL[name](self, call)
+        if name in TRANSFORMS:
+            return self._transform(call)
         if name in ROW_FUNCTIONS:
             return self._row_function(call)
         bare = name.rpartition(".")[2]
@@ -177,20 +173,23 @@ class Evaluator:
     def _is_factor(self, node: Node) -> bool:
         return isinstance(self._value(node), Factor)
 
-    def _learn(self, call: Call, x: Numeric, degree: int = 0) -> tuple[float, ...]:
-        """Learn from every value of `x` that is present, as R does, whichever rows are dropped."""
-        if call not in self._learnt.numbers:
-            blocks = partial(
-                arithmetic.present_rows, x, self._n_rows, f"An argument of {self._label}"
-            )
-            self._learnt.numbers[call] = self._learn_from(call, blocks, degree)
-        return self._learnt.numbers[call]
+    # Transforms
 
-    def _learn_from(self, call: Call, blocks: Blocks, degree: int) -> tuple[float, ...]:
-        """Return the polynomials up to a degree, or for degree zero the spread."""
-        if degree:
-            return learn_polynomials(blocks, degree, self._label)
-        return tuple(learn_spread(blocks, self._label))
+    def _transform(self, call: Call) -> Value:
+        kind, states = TRANSFORMS[call.function], self._learnt.numbers
+        transform = kind(_Arguments(self, call, kind.options))
+        if not transform.learns:
+            return transform.apply({})
+        if call not in states:
+            if not self._learning:
+                raise self._error(f"what {call.function}() learnt is missing.")
+            subject = f"An argument of {self._label}"
+            blocks = partial(arithmetic.present_rows, transform.x, self._n_rows, subject)
+            states[call] = self._learn(call, transform, blocks)
+        return transform.apply(states[call])
+
+    def _learn(self, call: Call, transform: Transform[Any], blocks: Blocks) -> State:
+        return transform.learn(blocks)
 
     # Functions of numbers
 
@@ -225,44 +224,6 @@ class Evaluator:
             inputs,
             width=len(columns),
         )
-
-    def _statistic(self, call: Call) -> Numeric:
-        x = self._vector(self._bind(call, ["x", "na.rm"], 1)["x"])
-        if self._learning and len(call.arguments) > 1 and call.function != "sd":
-            advice = f" To compare row by row, write p{call.function}()." * (
-                call.function != "mean"
-            )
-            raise self._error(f"{call.function}() takes one column, and gives one number.{advice}")
-        spread = Spread(*self._learn(call, x))
-        return arithmetic.constant(getattr(spread, call.function))
-
-    def _scale(self, call: Call) -> Numeric:
-        arguments = self._bind(call, ["x", "center", "scale"], 2)
-        x = self._vector(arguments["x"])
-        centre, unit = (self._number(arguments, name, True) for name in ("center", "scale"))
-        n, mean, sd, *_ = self._learn(call, x) if centre is True or unit is True else (0, 0, 0)
-        centre = mean if centre is True else centre
-        if unit is True:  # R's root mean square about the centre
-            unit = float(np.hypot(sd, (mean - centre) * np.sqrt(n / max(n - 1, 1))))
-        elif unit is False:
-            unit = 1
-        if unit == 0:
-            raise self._error("a column that does not vary cannot be scaled; remove the term.")
-        return combine(lambda block: (block - centre) / unit, x)
-
-    def _poly(self, call: Call) -> Numeric:
-        arguments = self._bind(call, ["x", "degree", "raw"], 2)
-        x, degree = self._vector(arguments["x"]), self._number(arguments, "degree", 1)
-        if not x.inputs:
-            raise self._error("the first argument must be a column of the data.")
-        if type(degree) is not int or not 1 <= degree <= MAX_DEGREE:
-            raise self._error(f"the degree must be a whole number from 1 to {MAX_DEGREE}.")
-        if self._number(arguments, "raw", False):
-            powers = combine(lambda block: np.array([block**k for k in range(1, degree + 1)]).T, x)
-        else:
-            basis = self._learn(call, x, degree)
-            powers = combine(polynomials(basis), x)
-        return replace(powers, width=degree)
 
     # Functions of labels
 
@@ -391,6 +352,25 @@ class Evaluator:
         return self._constant(node, "the argument")
 
 
+class _Arguments:
+    """The `Arguments` of a transform, evaluated as it asks for them."""
+
+    def __init__(self, evaluator: Evaluator, call: Call, options: Sequence[str]) -> None:
+        self._evaluator, self.call, self.label = evaluator, call, evaluator._label
+        self.learning, self.n_rows = evaluator._learning, evaluator._n_rows
+        self._nodes = evaluator._bind(call, ("x", *options), len(options))
+        self.x = evaluator._vector(self._nodes["x"])
+
+    def number(self, name: str, default: float) -> float:
+        return self._evaluator._number(self._nodes, name, default)
+
+    def constants(self, name: str) -> list[Level]:
+        return self._evaluator._constants(self._nodes[name], name) if name in self._nodes else []
+
+    def error(self, problem: str) -> ValueError:
+        return self._evaluator._error(problem)
+
+
 def baseline_first(levels: Sequence[Level], baseline: Level, label: str) -> list[int]:
     """Return the places of the levels, with the baseline's moved to the front."""
     (first,) = places_among(levels, [baseline])
@@ -401,14 +381,9 @@ def baseline_first(levels: Sequence[Level], baseline: Level, label: str) -> list
     return [first, *range(first), *range(first + 1, len(levels))]
 
 
-_STATISTICS = "mean", "sd", "min", "max"
-LEARNING_FUNCTIONS = "scale", "poly", *_STATISTICS
-
 _SPECIAL: dict[str, Callable[[Evaluator, Call], Value]] = {
     "I": Evaluator._identity,
     "cbind": Evaluator._cbind,
-    "scale": Evaluator._scale,
-    "poly": Evaluator._poly,
     "relevel": Evaluator._relevel,
     "%in%": Evaluator._membership,
     "is.na": Evaluator._is_na,
@@ -416,5 +391,4 @@ _SPECIAL: dict[str, Callable[[Evaluator, Call], Value]] = {
     **dict.fromkeys(("&", "|"), Evaluator._connective),
     **dict.fromkeys(COMPARISONS, Evaluator._comparison),
     **dict.fromkeys(("factor", "as.factor", "C"), Evaluator._as_factor),
-    **dict.fromkeys(_STATISTICS, Evaluator._statistic),
 }

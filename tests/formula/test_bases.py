@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import fastreg as fr
 from tests.formula.dense import design_of, matrix_of, new_matrix
 
 rng = np.random.default_rng(0)
@@ -64,3 +65,15 @@ def test_basis_ignores_gaps_and_is_reused(term):
 def test_impossible_bases_are_refused(term, x, message):
     with pytest.raises(ValueError, match=message):
         design_of(f"x ~ {term}", {"x": x})
+
+
+@pytest.mark.parametrize("formula", ["scale(y) ~ x", "scale(y) ~ poly(x, 2)", "scale(log(y)) ~ x"])
+def test_a_streams_response_is_scaled_by_all_its_chunks(formula):
+    x = np.random.default_rng(0).normal(size=300)
+    y = 5 + x + np.arange(300) / 30  # so that no chunk is like the whole
+
+    def chunks():
+        return ({"x": x[i : i + 100], "y": y[i : i + 100]} for i in (0, 100, 200))
+
+    whole = fr.lm(formula, {"x": x, "y": y})
+    np.testing.assert_allclose(fr.lm(formula, chunks).coef, whole.coef, rtol=1e-10, atol=1e-12)
