@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.data.levels import EXACT_UP_TO
+from fastreg.data.pandas_internals import column_getter
 from fastreg.data.parts import Array, Floats, Integers
 from fastreg.data.storage import is_instance
 from fastreg.kernels.rows.predict_few import LINE, N_LEVELS, POSITION
@@ -177,12 +178,12 @@ def _frame_columns(
     data: Any, names: Sequence[str], labels: Collection[str], most_rows: int
 ) -> tuple[int, list[Any]]:
     # No public call of pandas reads a column in under ten microseconds.
-    if is_instance(data, "pandas", "DataFrame") and hasattr(data, "_get_column_array"):
+    if is_instance(data, "pandas", "DataFrame") and (get_column := column_getter(data)):
         n_rows, index, columns = _check_few(len(data), most_rows), data.columns, []
         for name in names:
             if type(place := index.get_loc(name)) is not int:
                 raise LookupError(name)
-            column = data._get_column_array(place)
+            column = get_column(place)
             if not _is_plain_vector(column):
                 if name not in labels or isinstance(column, np.ndarray):
                     raise TypeError("A column is not plain.")

@@ -25,6 +25,7 @@ from fastreg.data.factors import (
     row_ranges,
 )
 from fastreg.data.levels import EXACT_UP_TO, is_missing
+from fastreg.data.pandas_internals import column_getter, is_one_block, values_and_gaps
 from fastreg.data.parts import Array, Computed, Floats, Mask, Values, take
 from fastreg.lazy import lazy
 
@@ -146,18 +147,16 @@ def _series_column(series: Any) -> Column:
 
 def pandas_matrix(table: Any) -> Array | None:
     """Return a view of a frame that pandas stores as one matrix of numbers, or else None."""
-    if getattr(getattr(table, "_mgr", None), "nblocks", 0) != 1:  # no public call tells this
-        return None
-    if _plain_pandas_array(table, 0) is None:
+    if not is_one_block(table) or _plain_pandas_array(table, 0) is None:
         return None
     return np.asarray(_PandasView(table.to_numpy(), table))
 
 
 def _plain_pandas_array(table: Any, place: int) -> Array | None:
     """Return a frame's column if it is a NumPy array of numbers."""
-    if not hasattr(table, "_get_column_array"):  # any public call takes ten times as long
+    if (get_column := column_getter(table)) is None:
         return None
-    array = table._get_column_array(place)
+    array = get_column(place)
     return array if type(array) is np.ndarray and array.dtype.kind in "biuf" else None
 
 
@@ -271,29 +270,29 @@ class NumpyColumn:
 
 class _MaskedColumn:
     def __init__(self, array: Any) -> None:
-        self._data = NumpyColumn(np.asarray(array.data))
-        self._mask = np.ma.getmaskarray(array)
-        self.kind, self.float_type = self._data.kind, self._data.float_type
+        self._values = NumpyColumn(np.asarray(array.data))
+        self._gaps = np.ma.getmaskarray(array)
+        self.kind, self.float_type = self._values.kind, self._values.float_type
 
     def __len__(self) -> int:
-        return len(self._data)
+        return len(self._values)
 
     def numbers(self) -> Values:
-        values, mask = self._data.numbers(), self._mask
+        values, mask = self._values.numbers(), self._gaps
         return Computed(
             lambda start, stop: with_nan(take(values, start, stop), mask[start:stop]),
             [values],
         )
 
     def factor(self) -> Factor:
-        unmasked = self._data.factor()
-        return make_factor(np.where(self._mask, -1, unmasked.codes), unmasked.levels)
+        unmasked = self._values.factor()
+        return make_factor(np.where(self._gaps, -1, unmasked.codes), unmasked.levels)
 
     def originals(self) -> Any:
-        return self._data.originals()
+        return self._values.originals()
 
     def missing(self) -> Mask:
-        return self._mask | self._data.missing()
+        return self._gaps | self._values.missing()
 
 
 class _PandasColumn:
@@ -316,17 +315,15 @@ class _PandasColumn:
         return float_type_of(self._series.dtype)
 
     def numbers(self) -> Values:
-        # Each closure refers to the Series, so that pandas copies before any write.
-        series, array = self._series, self._series.array
+        # Each result keeps the Series alive, so that pandas copies before any write.
+        series = self._series
         if series.dtype == object:
             return Computed(lambda start, stop: _objects_as_floats(series.to_numpy(), start, stop))
-        if hasattr(array, "_data") and hasattr(array, "_mask"):  # public calls cost far more
-
-            def unmask(start: int, stop: int) -> Floats:
-                held = series.array
-                return with_nan(held._data[start:stop], held._mask[start:stop])
-
-            return Computed(unmask, [array._data])
+        if (stored := values_and_gaps(series.array)) is not None:
+            values, gaps = (np.asarray(_PandasView(part, series)) for part in stored)
+            return Computed(
+                lambda start, stop: with_nan(values[start:stop], gaps[start:stop]), [values]
+            )
         return Computed(
             lambda start, stop: series.array[start:stop].to_numpy(np.float64, na_value=np.nan),
         )
