@@ -5,58 +5,64 @@ number. Most libraries' limit is process-wide, so it is counted, and lifted when
 leaves.
 """
 
+from __future__ import annotations
+
 import contextlib
 import os
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
 from fastreg.data.parts import Floats
 
+if TYPE_CHECKING:
+    from threadpoolctl import LibController
+
 _THREADED_FROM = 4096  # elements; BLAS itself uses one thread on less
 
-Settings = list[tuple[Any, int]]  # libraries, each with its number of threads
+
+class _Library(NamedTuple):
+    get_threads: Callable[[], int | None]
+    set_threads: Callable[[int], object]  # works from any thread
+    is_per_thread: bool
 
 
-def _set_threads(library: Any, count: int) -> None:
-    """Set a limit from any thread, and leave the user free to.
+Settings = list[tuple[_Library, int]]  # libraries, each with its number of threads
 
-    threadpoolctl lets the first thread that sets OpenBLAS own it, and ignores the others. Only a
-    private method goes round that; the public way has to unseat the owner.
+
+def _library(controller: LibController) -> _Library:
+    """Call a process-wide OpenBLAS through its controller's `dynlib`, not `set_num_threads`.
+
+    That method obeys only the first thread to call it. We would be ignored while a user's thread
+    holds a limit, and would otherwise take ownership and have the user ignored.
     """
-    if hasattr(library, "_real_set_num_threads"):
-        library._real_set_num_threads(count)
-    elif hasattr(library, "clear_controlling_thread"):
-        library.clear_controlling_thread(force=True)
-        library.set_num_threads(count)
-        library.clear_controlling_thread()
-    else:
-        library.set_num_threads(count)
+    api, set_threads = controller.internal_api, controller.set_num_threads
+    is_per_thread = api == "mkl" or (api == "openblas" and controller.threading_layer == "openmp")
+    if api == "openblas" and not is_per_thread:
+        names = (name.replace("_get_", "_set_") for name in controller.check_symbols)
+        found = (getattr(controller.dynlib, name, None) for name in names)
+        set_threads = next(filter(None, found), set_threads)
+    return _Library(controller.get_num_threads, set_threads, is_per_thread)
 
 
-def _lower(libraries: list[Any]) -> Settings:
-    counts = [(library, library.get_num_threads() or 1) for library in libraries]
+def _lower(libraries: list[_Library]) -> Settings:
+    counts = [(library, library.get_threads() or 1) for library in libraries]
     lowered = [(library, count) for library, count in counts if count > 1]
     for library, _ in lowered:
-        _set_threads(library, 1)
+        library.set_threads(1)
     return lowered
 
 
 def _restore(settings: Settings) -> None:
     for library, count in settings:
-        if library.get_num_threads() == 1:  # or else the user has set it meanwhile
-            _set_threads(library, count)
-
-
-def _is_per_thread(library: Any) -> bool:
-    is_openmp = getattr(library, "threading_layer", "") == "openmp"
-    return library.internal_api == "mkl" or (library.internal_api == "openblas" and is_openmp)
+        if library.get_threads() == 1:  # or else the user has set it meanwhile
+            library.set_threads(count)
 
 
 class _Limit:
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self._libraries: tuple[list[Any], list[Any]] | None = None  # process-wide, and per thread
+        self._libraries: tuple[list[_Library], list[_Library]] | None = None  # shared, per thread
         self._lowered: Settings = []
         self._n_users = 0
 
@@ -67,8 +73,9 @@ class _Limit:
                 import scipy.linalg  # noqa: F401  (its BLAS must be loaded to be found)
                 from threadpoolctl import ThreadpoolController
 
-                found = ThreadpoolController().select(user_api="blas").lib_controllers
-                own = list(filter(_is_per_thread, found))
+                controllers = ThreadpoolController().select(user_api="blas").lib_controllers
+                found = list(map(_library, controllers))
+                own = [library for library in found if library.is_per_thread]
                 self._libraries = [library for library in found if library not in own], own
             if not self._n_users:
                 self._lowered = _lower(self._libraries[0])

@@ -1,26 +1,14 @@
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pytest
 import scipy.linalg  # noqa: F401
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from fastreg.passes import blas
 from fastreg.passes.blas import one_blas_thread
 
 
 def counts():
     return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
-
-
-@pytest.fixture(autouse=True, params=["as installed", "public methods only"])
-def _threadpoolctl(request, monkeypatch):
-    def set_publicly(library, count, set_threads=blas._set_threads):
-        public = {name: getattr(library, name) for name in dir(library) if name[0] != "_"}
-        set_threads(SimpleNamespace(**public), count)
-
-    if request.param != "as installed":
-        monkeypatch.setattr(blas, "_set_threads", set_publicly)
 
 
 @pytest.fixture
@@ -59,3 +47,14 @@ def test_a_setting_made_meanwhile_is_kept(threads):
     with one_blas_thread():
         threadpool_limits(2, "blas")
     assert counts() == {2}
+
+
+def test_a_thread_that_holds_a_limit_stays_in_charge_of_it(threads):
+    def limited():
+        with threadpool_limits(2, "blas"):
+            return counts()
+
+    before = threads[0].submit(limited).result()
+    with one_blas_thread():
+        assert counts() == {1}
+    assert threads[0].submit(limited).result() == before
