@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.core.registry import cpu_target
 
 from fastreg.data.parts import Floats
 from fastreg.jit.linking import linked, stamp
 from fastreg.jit.views import can_raise, count_and_labels, floats, readable, room, view
+from fastreg.kernels.internals import refresh_overloads
 from fastreg.kernels.jit import anywhere
 from fastreg.kernels.ols import jit_folds, jit_ols
 from fastreg.kernels.ols.jit_folds import folds_length
@@ -188,4 +188,4 @@ def kfold_mse(
 
 
 # `fastreg.jit` may first be imported while numba types a function that names it.
-cpu_target.typing_context.refresh()
+refresh_overloads()

@@ -16,9 +16,9 @@ from typing import Any
 
 from llvmlite import binding
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
+from fastreg.kernels import internals
 from fastreg.kernels.cache import VERSION
 
 _PACKAGE = Path(__file__).parents[1]
@@ -27,10 +27,9 @@ _SOURCES = b"".join(path.read_bytes() for name in _COMPILED_IN for path in _PACK
 _RELEASE = VERSION + hashlib.sha256(_SOURCES).hexdigest()
 
 
-def _compiled(symbol: str) -> Any:
+def _compiled(symbol: str) -> internals.Dispatcher:
     module, name = symbol.rsplit(".", 1)
-    (result,) = getattr(import_module(module), name).compile().overloads.values()
-    return result
+    return getattr(import_module(module), name).compile()
 
 
 class Stamp:
@@ -44,22 +43,20 @@ class Stamp:
             raise FileNotFoundError("This code was compiled with another release of fastreg.")
         self._arguments = release, *symbols
         for symbol in symbols:
-            result = _compiled(symbol)
-            address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
-            binding.add_symbol(symbol, address)
+            binding.add_symbol(symbol, internals.address_of(_compiled(symbol)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stamp, self._arguments
 
     def __call__(self) -> None:
-        """numba calls whatever is in `reload_init`."""
+        """Serve as a hook for `call_on_reload`. Being unpickled has done the work."""
 
 
 def _add_stamp(context: Any, *symbols: str) -> None:
     # The first is unpickled before any module of ours is imported by a name that may have gone.
     # Only the second is passed on by a function that itself came from a cache.
-    context.active_code_library._reload_init.add(Stamp(_RELEASE))
-    context.environment.consts.append(Stamp(_RELEASE, *symbols))
+    internals.call_on_reload(context, Stamp(_RELEASE))
+    internals.keep_with_code(context, Stamp(_RELEASE, *symbols))
 
 
 def _either(in_python: Callable[..., Any], compiled: Any) -> Callable[..., Any]:
@@ -75,19 +72,14 @@ def linked(kernel: Any) -> Callable[..., Any]:
     symbol = f"{kernel.__wrapped__.__module__}.{kernel.__wrapped__.__name__}"
 
     def infer(_: Any, arguments: Any) -> Any:
-        returns, takes = (signature := _compiled(symbol).signature).return_type, signature.args
+        signature = internals.signature_of(_compiled(symbol))
 
         def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
             _add_stamp(context, symbol)
-            convention, given = context.call_conv, cgutils.unpack_tuple(builder, values[0])
-            kind = convention.get_function_type(returns, takes)
-            function = cgutils.get_or_insert_function(builder.module, kind, symbol)
-            status, result = convention.call_function(builder, function, returns, takes, given)
-            with cgutils.if_unlikely(builder, status.is_error):
-                convention.return_status_propagate(builder, status)
-            return result
+            given = internals.unpack_tuple(builder, values[0])
+            return internals.call_symbol(context, builder, symbol, signature, given)
 
-        return returns(types.Tuple(takes)), generate
+        return signature.returns(types.Tuple(signature.takes)), generate
 
     return _either(kernel, intrinsic(infer))
 
@@ -95,7 +87,7 @@ def linked(kernel: Any) -> Callable[..., Any]:
 def _infer_stamp(_: Any, arguments: Any) -> Any:
     def generate(context: Any, *_: Any) -> Any:
         _add_stamp(context)
-        return context.get_dummy_value()
+        return internals.no_value(context)
 
     return types.none(arguments), generate
 

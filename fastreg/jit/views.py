@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.core.errors import TypingError
 from numba.extending import overload
-from numba.np.numpy_support import as_dtype
 
 from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.parts import Floats, Integers
 from fastreg.data.rows import DTYPE_CODES, table_line
+from fastreg.kernels.internals import numpy_dtype, typing_error
 from fastreg.kernels.ols.jit_ols import NO_VIEW
 
 Implementation = Callable[..., Any]
@@ -55,8 +54,8 @@ def _view(array: Any) -> Implementation:
     if _is_none(array):
         return lambda array: NO_VIEW
     is_table = isinstance(array, types.Array) and array.ndim in (1, 2)
-    if not is_table or (code := DTYPE_CODES.get(as_dtype(array.dtype))) is None:
-        raise TypingError(f"{_NOT_NUMBERS}, not {array}.")
+    if not is_table or (code := DTYPE_CODES.get(numpy_dtype(array.dtype))) is None:
+        raise typing_error(f"{_NOT_NUMBERS}, not {array}.")
     is_matrix = array.ndim == 2
     return lambda array: (
         np.int64(array.ctypes.data), array.strides[0], array.strides[-1],
@@ -80,7 +79,7 @@ def _floats(given: Any, shape: Any) -> Implementation:
         return lambda given, shape: np.empty(shape)
     is_floats = isinstance(given, types.Array) and given.dtype == types.float64
     if not (is_floats and given.ndim == len(shape) and given.mutable):
-        raise TypingError(f"{_NOT_FLOATS}, not {given}.")
+        raise typing_error(f"{_NOT_FLOATS}, not {given}.")
     return lambda given, shape: given
 
 
@@ -95,7 +94,7 @@ def room(work: Any, length: int) -> Floats:
 @overload(room, strict=False)  # type: ignore[untyped-decorator]
 def _room(work: Any, length: Any) -> Implementation:
     if getattr(work, "layout", "C") != "C":
-        raise TypingError(f"{_NOT_FLOATS}, not {work}.")
+        raise typing_error(f"{_NOT_FLOATS}, not {work}.")
     return lambda work, length: floats(work, (length,))
 
 
@@ -114,7 +113,7 @@ def _count_and_labels(cv: Any, work: Any) -> Implementation:
     if isinstance(cv, types.Integer):
         return lambda cv, work: (np.int64(cv), work[:0].view(np.int64))
     if not (isinstance(cv, types.Array) and cv.ndim == 1 and isinstance(cv.dtype, types.Integer)):
-        raise TypingError(f"{_NOT_FOLDS}, not {cv}.")
+        raise typing_error(f"{_NOT_FOLDS}, not {cv}.")
     if cv.dtype == types.int64:
         return lambda cv, work: (0, cv)
     return lambda cv, work: (0, cv.astype(np.int64))

@@ -7,20 +7,15 @@ code depends on and written in one atomic step, so no process can read another's
 
 import contextlib
 import hashlib
-import pickle
 import sys
 import uuid
 from pathlib import Path
-from typing import Any
 
 import llvmlite
 import numba
 import numpy as np
-from numba.core import config
-from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
-from numba.core.serialize import dumps
-from numba.misc.appdirs import AppDirs
+
+from fastreg.kernels import internals
 
 _HERE = Path(__file__).parent
 _DIGEST_SIZE = 16
@@ -37,16 +32,16 @@ VERSION = _digest(_SOURCES).hex()
 
 def _folder() -> Path:
     """It is never inside the package, where files would outlast an uninstall and shadow it."""
-    base = config.CACHE_DIR or AppDirs("numba", False).user_cache_dir
+    base = internals.cache_directory()
     return Path(base, "fastreg-" + _digest(bytes(_HERE)).hex())
 
 
-def _file_name(name: str, target: Any) -> str:
+def _file_name(name: str, target: object) -> str:
     tools = sys.version, numba.__version__, llvmlite.__version__, np.__version__
     return f"{name}-{VERSION}-{_digest(repr((tools, target)).encode()).hex()}.kernel"
 
 
-def load_code(name: str, target: Any) -> bytes | None:
+def load_code(name: str, target: object) -> bytes | None:
     """Return a function's stored code. The repr of `target` tells what it was compiled for."""
     if not _SOURCES:  # a frozen or zipped package cannot tell its versions apart
         return None
@@ -58,7 +53,7 @@ def load_code(name: str, target: Any) -> bytes | None:
     return None
 
 
-def store_code(name: str, target: Any, content: bytes) -> bool:
+def store_code(name: str, target: object, content: bytes) -> bool:
     """Store a function's code in place of earlier versions', and say whether that worked."""
     folder = _folder()
     draft = folder / f"{uuid.uuid4().hex}.draft"
@@ -76,28 +71,17 @@ def store_code(name: str, target: Any, content: bytes) -> bool:
     return True
 
 
-def _cpu_target(codegen: Any) -> Any:
-    settings = config.BOUNDSCHECK, config.OPT, config.LOOP_VECTORIZE, config.SLP_VECTORIZE
-    return settings, codegen.magic_tuple()
-
-
-class KernelCache(NullCache):
+class KernelCache:
     """Stores one function. A cache that cannot be read or written costs only a compilation."""
 
     def __init__(self, name: str) -> None:
         self._name = name
         self.is_stored = False
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        content = load_code(self._name, _cpu_target(target_context.codegen()))
-        if content is None:
-            return None
-        target_context.refresh()
-        self.is_stored = True
-        return CompileResult._rebuild(target_context, *pickle.loads(content))
+    def load(self, target: object) -> bytes | None:
+        content = load_code(self._name, target)
+        self.is_stored = content is not None
+        return content
 
-    def save_overload(self, sig: Any, cres: Any) -> None:
-        if not cres.library.has_dynamic_globals:  # which are addresses in this process
-            self.is_stored = store_code(
-                self._name, _cpu_target(cres.codegen), dumps(cres._reduce())
-            )
+    def save(self, target: object, content: bytes) -> None:
+        self.is_stored = store_code(self._name, target, content)

@@ -7,8 +7,7 @@ import time
 from pathlib import Path
 from types import FrameType
 
-from llvmlite.binding import ffi
-from numba.core.compiler_lock import global_compiler_lock
+from fastreg.kernels.internals import acquire_locks, release_locks
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 _LONGEST_WAIT = 30.0  # seconds, in case an import is itself waiting for the thread that forks
@@ -34,19 +33,15 @@ def _others_are_importing() -> bool:
 def _before() -> None:
     deadline = time.monotonic() + _LONGEST_WAIT
     while True:
-        global_compiler_lock.acquire()
-        ffi.lib._lock.__enter__()  # also taken, outside compilations, to free LLVM's objects
+        acquire_locks()
         if not _others_are_importing() or time.monotonic() > deadline:
             return
-        _after()  # the import may need them
+        release_locks()  # the import may need them
         time.sleep(0.01)
-
-
-def _after() -> None:
-    ffi.lib._lock.__exit__(None, None, None)
-    global_compiler_lock.release()
 
 
 def guard_forks() -> None:
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=_before, after_in_parent=_after, after_in_child=_after)
+        os.register_at_fork(
+            before=_before, after_in_parent=release_locks, after_in_child=release_locks
+        )

@@ -8,13 +8,12 @@ import typing
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar, cast
 
-import numba
 import numpy as np
 from numba import types
-from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from fastreg.kernels import internals
 from fastreg.kernels.cache import KernelCache
 from fastreg.kernels.forking import guard_forks
 
@@ -39,7 +38,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 CALLED_FROM_PYTHON: list["_Kernel"] = []
 
-if numba.config.DISABLE_JIT:
+if internals.is_jit_disabled():
     raise ImportError(
         "fastreg cannot run with NUMBA_DISABLE_JIT set, since its kernels write vector "
         "instructions that have no form in Python. Unset that variable for this process."
@@ -47,7 +46,7 @@ if numba.config.DISABLE_JIT:
 guard_forks()
 
 
-def _numba_type(annotation: Any) -> Any:
+def _numba_type(annotation: Any) -> types.Type:
     if annotation in _SCALARS:
         return _SCALARS[annotation]
     if typing.get_origin(annotation) is Annotated:
@@ -55,48 +54,45 @@ def _numba_type(annotation: Any) -> Any:
     return types.BaseTuple.from_types(_field_types(annotation), annotation)  # a NamedTuple
 
 
-def _field_types(owner: Any) -> tuple[Any, ...]:
+def _field_types(owner: object) -> tuple[types.Type, ...]:
     hints = typing.get_type_hints(owner, include_extras=True)
     return tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
 
 
-class _Kernel:
+class _Kernel(internals.CompiledOnDemand):
     """A function that compiles when Python first calls it or another kernel first names it."""
 
-    def __init__(self, function: Any, *, for_python: bool, fastmath: Any = False) -> None:
+    def __init__(
+        self, function: Callable[..., Any], *, for_python: bool, fastmath: bool | set[str] = False
+    ) -> None:
         self.__wrapped__ = function
         self.__doc__ = function.__doc__
-        self._for_python = for_python
         self._fastmath = fastmath
-        self._dispatcher: Any = None
+        self._dispatcher: internals.Dispatcher = None
+        self._cache: KernelCache | None = None  # an inner one is stored as part of its callers
         if for_python:
+            self._cache = KernelCache(f"{function.__module__}.{function.__name__}")
             CALLED_FROM_PYTHON.append(self)
 
-    def compile(self) -> Any:
-        function = self.__wrapped__
-        with global_compiler_lock:
+    def compile(self) -> internals.Dispatcher:
+        with internals.compiler_lock:
             if self._dispatcher is None:
-                dispatcher = numba.njit(
+                self._dispatcher = internals.compile_once(
+                    self.__wrapped__,
+                    _field_types(self.__wrapped__),
+                    self._cache,
                     nogil=True,
                     fastmath=self._fastmath,
                     error_model="numpy",
-                    no_cpython_wrapper=not self._for_python,
-                    no_cfunc_wrapper=True,
-                    _nrt=False,
-                )(function)
-                if self._for_python:
-                    dispatcher._cache = KernelCache(f"{function.__module__}.{function.__name__}")
-                dispatcher.compile(_field_types(function))
-                dispatcher.disable_compile()
-                self._dispatcher = dispatcher
+                )
         return self._dispatcher
 
     @property
-    def _numba_type_(self) -> Any:
-        return types.Dispatcher(self.compile())
+    def is_stored(self) -> bool:
+        return self._cache is not None and self._cache.is_stored
 
     def __call__(self, *arguments: Any) -> Any:
-        if not self._for_python:
+        if self._cache is None:
             raise TypeError(f"{self.__wrapped__.__name__} can be called only from a kernel.")
         return (self._dispatcher or self.compile())(*arguments)
 

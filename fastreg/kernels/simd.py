@@ -14,13 +14,11 @@ from typing import Any
 
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils, config
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
-_FEATURES = set(
-    (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
-)
+from fastreg.kernels import internals
+
+_FEATURES = internals.cpu_features()
 _IS_ARM = binding.get_process_triple().startswith(("aarch64", "arm64"))
 
 LANES = 8 if "+avx512f" in _FEATURES else 4 if "+avx" in _FEATURES else 2
@@ -116,7 +114,7 @@ class Register:
 
     def __init__(self, initial: Value) -> None:
         self._code = initial.code
-        self._slot = cgutils.alloca_once(self._code.builder, initial.ir.type)
+        self._slot = internals.stack_slot(self._code.builder, initial.ir.type)
         self.value = initial
 
     @property
@@ -132,9 +130,11 @@ class Buffer:
     """A C-contiguous array: indexing reaches scalars, `load` and `store` reach vectors."""
 
     def __init__(self, code: Code, kind: Any, value: Any) -> None:
-        array = code.context.make_array(kind)(code.context, code.builder, value)
+        array = internals.unpack_array(code.context, code.builder, kind, value)
         self._code, self._data = code, array.data
-        self.shape = [Value(code, size) for size in cgutils.unpack_tuple(code.builder, array.shape)]
+        self.shape = [
+            Value(code, size) for size in internals.unpack_tuple(code.builder, array.shape)
+        ]
 
     def _pointer(self, index: Any, lanes: int = 0) -> Any:
         offset = index[0] * self.shape[1] + index[1] if isinstance(index, tuple) else index
@@ -199,12 +199,9 @@ class Code:
         suffix = _element(kind).intrinsic_name
         if isinstance(kind, ir.VectorType):
             suffix = f"v{kind.count}{suffix}"
-        return Value(self, self._call(f"llvm.{name}.{suffix}", kind, values))
-
-    def _call(self, name: str, result: Any, arguments: list[Any]) -> Any:
-        signature = ir.FunctionType(result, [argument.type for argument in arguments])
-        function = cgutils.get_or_insert_function(self.builder.module, signature, name)
-        return self.builder.call(function, arguments)
+        return Value(
+            self, internals.call_function(self.builder, f"llvm.{name}.{suffix}", kind, values)
+        )
 
     def select(self, condition: Value, if_true: Any, if_false: Any) -> Value:
         operands = self.alike(condition, if_true, if_false)
@@ -217,8 +214,10 @@ class Code:
 
     def prefetch(self, address: Value) -> None:
         """Start bringing a line into the cache. Any address is safe."""
-        pointer = self.builder.inttoptr(address.ir, cgutils.voidptr_t)
-        self._call("llvm.prefetch.p0", ir.VoidType(), [pointer, I32(0), I32(3), I32(1)])
+        pointer = self.builder.inttoptr(address.ir, ir.IntType(8).as_pointer())
+        internals.call_function(
+            self.builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, I32(0), I32(3), I32(1)]
+        )
 
     @contextlib.contextmanager
     def loop(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
@@ -295,7 +294,7 @@ def _wrap(code: Code, kind: Any, value: Any) -> Any:
     if isinstance(kind, types.Array):
         return Buffer(code, kind, value)
     if isinstance(kind, types.BaseNamedTuple):
-        fields = zip(kind, cgutils.unpack_tuple(code.builder, value), strict=True)
+        fields = zip(kind, internals.unpack_tuple(code.builder, value), strict=True)
         return kind.instance_class(*(_wrap(code, *field) for field in fields))
     return Value(code, value)
 
@@ -313,8 +312,8 @@ def vectorised(returns: Any = types.none) -> Callable[[Callable[..., Any]], Call
                 code, *(_wrap(code, *pair) for pair in zip(signature.args, values, strict=True))
             )
             if isinstance(result, tuple):
-                return context.make_tuple(builder, returns, [part.ir for part in result])
-            return context.get_dummy_value() if result is None else result.ir
+                return internals.pack_tuple(context, builder, returns, [part.ir for part in result])
+            return internals.no_value(context) if result is None else result.ir
 
         def infer(_: Any, *kinds: Any) -> Any:
             return returns(*map(types.unliteral, kinds)), generate

@@ -25,7 +25,8 @@ def warmup() -> None:
     n_lost = 0
     with Progress("Kernels", len(CALLED_FROM_PYTHON)) as progress:
         for kernel in CALLED_FROM_PYTHON:
-            n_lost += not kernel.compile()._cache.is_stored
+            kernel.compile()
+            n_lost += not kernel.is_stored
             progress.advance()
     if n_lost:
         warnings.warn(

@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from numba import types
-from numba.core import cgutils
-from numba.np.arrayobj import populate_array
 
+from fastreg.kernels import internals
 from fastreg.kernels.jit import anywhere
 from fastreg.kernels.simd import Code, Value, vectorised
 
@@ -30,17 +29,10 @@ def _matrix_maker(element: Any) -> Callable[..., Any]:
     kind = types.Array(element, 2, "C")
 
     def matrix_at(code: Code, address: Value, n_lines: Value, length: Value) -> Value:
-        array = code.context.make_array(kind)(code.context, code.builder)
         item = code.value(element.bitwidth // 8 if element != types.boolean else 1)
-        populate_array(
-            array,
-            data=code.builder.inttoptr(address.ir, array.data.type),
-            shape=cgutils.pack_array(code.builder, [n_lines.ir, length.ir]),
-            strides=cgutils.pack_array(code.builder, [(length * item).ir, item.ir]),
-            itemsize=item.ir,
-            meminfo=None,
-        )
-        return Value(code, array._getvalue())
+        shape, strides = [n_lines.ir, length.ir], [(length * item).ir, item.ir]
+        array = internals.array_at(code.context, code.builder, kind, address.ir, shape, strides)
+        return Value(code, array)
 
     return vectorised(kind)(matrix_at)
 

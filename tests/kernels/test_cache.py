@@ -43,7 +43,7 @@ class Installation:
         self.root, self.kernels = root, root / "fastreg" / "kernels"
         source = Path(fastreg.__file__).parent / "kernels"
         self.kernels.mkdir(parents=True)
-        for name in "__init__.py", "jit.py", "cache.py", "forking.py", "warmup.py":
+        for name in "__init__.py", "jit.py", "cache.py", "forking.py", "internals.py", "warmup.py":
             shutil.copy(source / name, self.kernels)
         shutil.copy(source.parent / "progress.py", self.kernels.parent)
         (root / "fastreg" / "__init__.py").touch()

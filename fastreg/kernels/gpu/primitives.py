@@ -15,6 +15,8 @@ import numpy as np
 from llvmlite import ir
 from numba import cuda
 
+from fastreg.kernels import internals
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 SIMULATED = bool(cuda.config.ENABLE_CUDASIM)
@@ -44,7 +46,7 @@ def launchable(
 
 
 def _address(context: Any, builder: Any, kind: Any, matrix: Any, *places: Any) -> Any:
-    array = context.make_array(kind)(context, builder, matrix)
+    array = internals.unpack_array(context, builder, kind, matrix)
     address = builder.bitcast(array.data, ir.IntType(8).as_pointer())
     for axis, place in enumerate(places):
         stride = builder.extract_value(array.strides, axis)
@@ -108,7 +110,9 @@ else:
         """Index a strided matrix in a way that the compiler can still tell is global memory."""
 
         def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            return context.unpack_value(builder, X.dtype, _address(context, builder, X, *values))
+            return internals.load_element(
+                context, builder, X.dtype, _address(context, builder, X, *values)
+            )
 
         return X.dtype(X, cuda.types.int64, cuda.types.int64), generate
 
@@ -134,14 +138,14 @@ else:
 
 def _background_copy(_: Any, target: Any, at: Any, X: Any, row: Any, column: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        to = context.make_array(target)(context, builder, values[0])
+        to = internals.unpack_array(context, builder, target, values[0])
         source = _address(context, builder, X, *values[2:])
         shared = builder.addrspacecast(to.data, ir.PointerType(to.data.type.pointee, _SHARED))
         address = builder.ptrtoint(builder.gep(shared, [values[1]]), ir.IntType(32))
         text = f"cp.async.ca.shared.global [$0], [$1], {target.dtype.bitwidth // 8};"
         kind = ir.FunctionType(ir.VoidType(), [address.type, source.type])
         builder.asm(kind, text, "r,l,~{memory}", [address, source], side_effect=True)
-        return context.get_dummy_value()
+        return internals.no_value(context)
 
     whole = cuda.types.int64
     return cuda.types.none(target, whole, X, whole, whole), generate
@@ -150,7 +154,7 @@ def _background_copy(_: Any, target: Any, at: Any, X: Any, row: Any, column: Any
 def _wait_for_copies(_: Any) -> Any:
     def generate(context: Any, builder: Any, *_: Any) -> Any:
         builder.asm(ir.FunctionType(ir.VoidType(), []), "cp.async.wait_all;", "~{memory}", [], True)
-        return context.get_dummy_value()
+        return internals.no_value(context)
 
     return cuda.types.none(), generate
 
@@ -188,8 +192,8 @@ def _tensor_core_step(capability: int) -> Any:
         kind = ir.FunctionType(ir.LiteralStructType([double] * 4), [double] * 7)
         registers = ",".join(["=d"] * 4 + ["d"] * 3 + list("0123"))
         sums = builder.asm(kind, text, registers, operands, side_effect=True)
-        return context.make_tuple(
-            builder, result, [builder.extract_value(sums, i) for i in range(4)]
+        return internals.pack_tuple(
+            context, builder, result, [builder.extract_value(sums, i) for i in range(4)]
         )
 
     def write(_: Any, left: Any, right: Any, sums: Any) -> Any:

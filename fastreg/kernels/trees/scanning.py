@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
+from fastreg.kernels import internals
 from fastreg.kernels.jit import Flags, IntMatrix, IntVector, Matrix, Vector
 from fastreg.kernels.simd import (
     F64,
@@ -176,9 +176,8 @@ def _compress(code: Code, values: Value, mask: Value) -> Value:
     """Move the marked lanes to the front, which AVX-512 does in one instruction."""
     kind = values.ir.type
     name = f"llvm.x86.avx512.mask.compress.v{LANES}{kind.element.intrinsic_name}"
-    signature = ir.FunctionType(kind, [kind, kind, mask.ir.type])
-    function = cgutils.get_or_insert_function(code.builder.module, signature, name)
-    return Value(code, code.builder.call(function, [values.ir, values.ir, mask.ir]))
+    operands = [values.ir, values.ir, mask.ir]
+    return Value(code, internals.call_function(code.builder, name, kind, operands))
 
 
 def _go_right(code: Code, keys: Any, feature: Value, at: Value, sides: Any) -> Value:

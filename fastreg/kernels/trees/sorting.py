@@ -10,8 +10,8 @@ from __future__ import annotations
 from typing import Any
 
 from numba import types
-from numba.cpython.unsafe.numbers import leading_zeros
 
+from fastreg.kernels.internals import count_leading_zeros
 from fastreg.kernels.jit import IntVector, ReadIntVector, ReadVector, Vector, inner, kernel
 from fastreg.kernels.simd import I64, Code, Value, vectorised
 
@@ -38,7 +38,7 @@ def _shifted_down(code: Code, number: Value, bits: Value) -> Value:
 
 @inner
 def bit_length(number: int) -> int:
-    return 64 - leading_zeros(number)
+    return 64 - count_leading_zeros(number)
 
 
 @inner
