@@ -1,8 +1,10 @@
 """The best fit among those whose means all lie in the family's range: an interior-point method.
 
 A count of zero, or a share of 0 or 1, costs little when its mean reaches the edge of the range, so
-the optimum may lie there. Scoring then jams against the first such row. Here each of them gets a
-logarithmic barrier and a multiplier, and Newton's steps follow the optimum as the barriers fade.
+the optimum may lie there. IRLS then jams against the first such row. Here each of them has a slack
+sᵢ, the distance from its η to the edge, and a multiplier λᵢ. Primal-dual Newton steps minimise
+deviance − 2τ Σ hᵢ log sᵢ as the barrier τ fades (Nocedal and Wright 2006, chapter 19). The height
+hᵢ is the row's weight times a typical row's log-likelihood.
 """
 
 from __future__ import annotations
@@ -29,10 +31,10 @@ from fastreg.passes.rowwise import evaluate
 _FIRST_BARRIER, _LAST_BARRIER = 1e-2, 1e-12  # relative to a typical row's log-likelihood
 _FASTEST_FADE = 0.02
 _MARGIN = 1e-12  # of a predictor, kept from the edge so that rounding cannot cross it
-_FIRST_ROOM = 1e-2
+_FIRST_SLACK = 1e-2
 _TOUCHING = 1e-5  # a row that only just rests on the edge ends at the root of the last barrier
 _TOWARD_BARRIER, _TOWARD_POLE = 0.995, 0.8  # the most of its way that one step may go
-_WIDEST_MULTIPLE = 1e6  # by which a multiplier may differ from its barrier's pull
+_WIDEST_MULTIPLE = 1e6  # by which a multiplier may differ from τh/s
 _LARGEST_GROWTH = 1e8
 _MOST_CUTS = 30
 _LEAST_SQUARES = KernelFamily(DISTRIBUTIONS.index(GAUSSIAN.distribution), IDENTITY, 0.0, 0.0)
@@ -58,14 +60,14 @@ def constrained_optimum(
         return _Barriers(problem, shift, coef, held, reach).run(max_iter)
 
 
-def _longest(room: Floats, change: Floats) -> float:
-    """Return the multiple of `change` that first uses up some positive room."""
-    fastest = -float((change / room).min(initial=0.0))
+def _longest(slack: Floats, change: Floats) -> float:
+    """Return the multiple of `change` that first uses up some positive slack."""
+    fastest = -float((change / slack).min(initial=0.0))
     return 1 / fastest if fastest > 0 else np.inf
 
 
 class _Barriers:
-    """Vectors are of the rows that have weight; `_room` and `_pull` of those with a barrier."""
+    """Vectors are of the rows with weight; slacks and multipliers, of those with a barrier."""
 
     def __init__(
         self, problem: Problem, shift: Floats, coef: Floats, held: Mask, reach: Floats
@@ -88,13 +90,13 @@ class _Barriers:
         self._barred = np.flatnonzero(is_low | ((y >= 1) & np.isfinite(high)))
         self._inward = np.where(is_low[self._barred], 1.0, -1.0)
         edges = np.where(self._inward > 0, low, high)
-        room = np.maximum(self._inward * (self._eta[self._barred] - edges), 1e-20 * unit)
+        slack = np.maximum(self._inward * (self._eta[self._barred] - edges), 1e-20 * unit)
         margin = _MARGIN * max(unit, float(abs(coef) @ reach) / 100)
-        # Room is kept apart from the predictor, whose rounding would swamp it.
-        self._room = np.maximum(room - margin, room / 2)
+        # The slack is kept apart from the predictor, whose rounding would swamp it.
+        self._slack = np.maximum(slack - margin, slack / 2)
         self._typical = unit**4 if is_signed else problem.model.centre
         self._heights = self._typical * self._weights[self._barred]
-        self._pull = _FIRST_BARRIER * self._heights / np.maximum(room, _FIRST_ROOM * unit)
+        self._multipliers = _FIRST_BARRIER * self._heights / np.maximum(slack, _FIRST_SLACK * unit)
 
     def _vector(self, values: Values) -> Floats:
         return np.asarray(on_host(take(values, 0, self._problem.rows.n_rows))[self._used], float)
@@ -114,19 +116,29 @@ class _Barriers:
             if not (length := self._advance(step, barrier)):
                 break
             is_optimal = barrier == _LAST_BARRIER and fall < settled * max(len(self._y) / 100, 1)
-            gap = (self._pull * self._room).sum() / self._heights.sum() if len(self._room) else 0.0
+            gap = (
+                (self._multipliers * self._slack).sum() / self._heights.sum()
+                if len(self._slack)
+                else 0.0
+            )
             barrier = max(min(barrier, gap * max(1 - length, _FASTEST_FADE)), _LAST_BARRIER)
-        touches = bool((self._room < _TOUCHING * self._problem.unit).any())
+        touches = bool((self._slack < _TOUCHING * self._problem.unit).any())
         return Constrained(self._coef, step, n_iter, is_optimal, touches)
 
     def _newton(self, barrier: float) -> tuple[Floats, float]:
-        """Return the step, by weighted least squares, and the fall in deviance that it promises."""
+        """Return the step, by weighted least squares, and the fall in deviance that it promises.
+
+        A row's weight is its observed information plus λ/s, and its score gains τh/s inwards.
+        """
         rows, barred = self._problem.rows, self._barred
-        score, bend = (self._weights * each for each in self._derivatives(self._y, self._eta))
-        score[barred] += self._inward * barrier * self._heights / self._room
-        bend[barred] += self._pull / self._room
+        score, curvature = (self._weights * each for each in self._derivatives(self._y, self._eta))
+        score[barred] += self._inward * barrier * self._heights / self._slack
+        curvature[barred] += self._multipliers / self._slack
         response, weights = np.zeros((2, rows.n_rows))
-        response[self._used], weights[self._used] = np.where(bend > 0, score / bend, 0.0), bend
+        response[self._used], weights[self._used] = (
+            np.where(curvature > 0, score / curvature, 0.0),
+            curvature,
+        )
         columns = Columns(rows.n_rows, rows.parts, response, None, rows.keep)
         working, seen = Rows(columns, len(self._coef) - 1, weights, rows.threads), list[ScoreSums]()
 
@@ -141,34 +153,38 @@ class _Barriers:
         step = Curvature(factor, seen[-1].reach).step(seen[-1].score)
         return express(step[None], change)[0], float(step @ seen[-1].score)
 
-    def _merit(self, eta: Floats, room: Floats, barrier: float) -> float:
+    def _merit(self, eta: Floats, slack: Floats, barrier: float) -> float:
         distribution, link, _, parameter = self._problem.model
         mean, rest, _ = LINKS[link].inverse(ARRAYS, eta)
         deviance = DISTRIBUTIONS[distribution].deviance(ARRAYS, self._y, mean, rest, parameter)
-        relief = 2 * barrier * (self._heights * np.log(room)).sum()
+        relief = 2 * barrier * (self._heights * np.log(slack)).sum()
         return float((self._weights * deviance).sum() - relief)
 
     def _advance(self, step: Floats, barrier: float) -> float:
         """Take as much of the step as stays valid and helps, and return the share taken."""
-        eta, room, pull = self._eta, self._room, self._pull
+        eta, slack, multipliers = self._eta, self._slack, self._multipliers
         low, high = self._problem.family.valid_predictors
         move = self._predictor(step)
         inward, free = self._inward * move[self._barred], move.copy()
         free[self._barred] = np.where(inward > 0, move[self._barred], 0.0)
         to_pole = min(_longest(eta - low, free), _longest(high - eta, -free))
-        length = min(1.0, _TOWARD_BARRIER * _longest(room, inward), _TOWARD_POLE * to_pole)
-        ceiling = self._merit(eta, room, barrier)
+        length = min(1.0, _TOWARD_BARRIER * _longest(slack, inward), _TOWARD_POLE * to_pole)
+        ceiling = self._merit(eta, slack, barrier)
         ceiling += 1e-13 * (abs(ceiling) + self._typical * self._problem.outcomes.weight)
         for _ in range(_MOST_CUTS):
-            if self._merit(eta + length * move, room + length * inward, barrier) <= ceiling:
+            if self._merit(eta + length * move, slack + length * inward, barrier) <= ceiling:
                 break
             length /= 2
         else:
             return 0.0
         self._coef = self._coef + length * step
-        self._eta, self._room = eta + length * move, room + length * inward
-        change = (barrier * self._heights - pull * inward) / room - pull
-        pull = pull + min(1.0, _TOWARD_BARRIER * _longest(pull, change)) * change
-        centred = barrier * self._heights / self._room
-        self._pull = np.clip(pull, centred / _WIDEST_MULTIPLE, centred * _WIDEST_MULTIPLE)
+        self._eta, self._slack = eta + length * move, slack + length * inward
+        change = (barrier * self._heights - multipliers * inward) / slack - multipliers
+        multipliers = (
+            multipliers + min(1.0, _TOWARD_BARRIER * _longest(multipliers, change)) * change
+        )
+        centred = barrier * self._heights / self._slack
+        self._multipliers = np.clip(
+            multipliers, centred / _WIDEST_MULTIPLE, centred * _WIDEST_MULTIPLE
+        )
         return length

@@ -1,4 +1,8 @@
-"""Proving that no finite estimate exists: a direction along which no row's fit gets worse."""
+"""Proving that no finite estimate exists: a direction along which no row's fit gets worse.
+
+That is a d with xᵢ·d ≥ 0 where y is at the top of its range, xᵢ·d ≤ 0 where y is zero and xᵢ·d = 0
+elsewhere, but not zero throughout: separation (Albert and Anderson 1984).
+"""
 
 from __future__ import annotations
 
@@ -28,9 +32,9 @@ def separating_columns(
     for candidate in candidates:
         parts = abs(candidate) * reach
         direction = np.where(parts > _NEGLIGIBLE * parts.max(), candidate, 0.0)
-        loss, loss_past_rounding, gain = _extreme_moves(problem, shift, direction)
-        if gain > 0 and loss_past_rounding <= 0 and loss <= _NEGLIGIBLE * gain:
-            if loss < 0 and problem.family.is_classifier:
+        harm, harm_past_rounding, gain = _extreme_moves(problem, shift, direction)
+        if gain > 0 and harm_past_rounding <= 0 and harm <= _NEGLIGIBLE * gain:
+            if harm < 0 and problem.family.is_classifier:
                 direction = _simplest(problem, shift, direction, parts)
             return direction != 0
     return None
@@ -44,17 +48,19 @@ def _largest(
     quadratic: QuadraticForm | None,
     measure: Callable[[Floats, Floats], list[Floats]],
 ) -> Floats:
-    """Return the maximum of each of `measure(y, lines)` over the rows that have weight."""
+    """Return the maximum of each of `measure(y, values)` over the rows that have weight."""
     found: list[list[float]] = []
 
-    def largest(start: int, lines: Floats) -> list[float]:
-        used = ~np.isnan(lines[0])
+    def largest(start: int, values: Floats) -> list[float]:
+        used = ~np.isnan(values[0])
         if rows.weights is not None:
             used &= take(rows.weights, start, start + len(used)) > 0
-        return [float(np.where(used, each, -np.inf).max()) for each in measure(lines[0], lines[1:])]
+        return [
+            float(np.where(used, each, -np.inf).max()) for each in measure(values[0], values[1:])
+        ]
 
     wanted = rows, shift, np.vstack([np.eye(1, len(shift), len(shift) - 1), directions]), quadratic
-    evaluate_pieces(*wanted, lambda piece, lines: largest(piece.chunk.start, lines), found.append)
+    evaluate_pieces(*wanted, lambda piece, values: largest(piece.chunk.start, values), found.append)
     return np.array(found).max(axis=0)
 
 
@@ -68,10 +74,10 @@ def _extreme_moves(problem: Problem, shift: Floats, direction: Floats) -> Floats
     sparse = direction[rows.sparse_positions]
     quadratic = QuadraticForm(terms, np.diag(sparse**2) if sparse.any() else None)
 
-    def measure(y: Floats, lines: Floats) -> list[Floats]:
-        move, terms_sq = lines
-        loss = np.where(y >= highest, -move, np.where(y <= 0, move, abs(move)))
-        return [loss, loss - _CANCELLED * np.sqrt(terms_sq), -loss]
+    def measure(y: Floats, values: Floats) -> list[Floats]:
+        move, terms_sq = values
+        harm = np.where(y >= highest, -move, np.where(y <= 0, move, abs(move)))
+        return [harm, harm - _CANCELLED * np.sqrt(terms_sq), -harm]
 
     return _largest(problem.rows, shift, direction[None], quadratic, measure)
 
@@ -83,8 +89,8 @@ def _simplest(problem: Problem, shift: Floats, direction: Floats, parts: Floats)
     for trial, count in zip(trials[1:], _FEW_COLUMNS, strict=True):
         trial[order[:count]] = direction[order[:count]]
 
-    def measure(y: Floats, lines: Floats) -> list[Floats]:
-        return [*np.where(y <= 0, lines, -np.inf), *np.where(y > 0, -lines, -np.inf)]
+    def measure(y: Floats, values: Floats) -> list[Floats]:
+        return [*np.where(y <= 0, values, -np.inf), *np.where(y > 0, -values, -np.inf)]
 
     failures, successes = _largest(problem.rows, shift, trials, None, measure).reshape(2, -1)
     apart = failures + successes < 0 if problem.intercept else np.maximum(failures, successes) < 0

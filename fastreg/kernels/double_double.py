@@ -1,4 +1,4 @@
-"""Arithmetic that keeps its rounding errors, for about 32 digits where 16 would cancel.
+"""Double-double arithmetic (Dekker 1971): about 32 digits, where 16 would cancel.
 
 The `emit_` functions serve vectorised code; kernels call the others, on scalars.
 """
@@ -11,20 +11,20 @@ Pair = tuple[Value, Value]  # a number as the sum of a high and a low part
 
 
 def emit_two_sum(code: Code, a: Value, b: Value) -> Pair:
-    """Return the rounded sum and its error."""
+    """Return s = fl(a + b) and the exact a + b − s (Knuth's TwoSum)."""
     total = a + b
     b_rounded = total - a
     return total, (a - (total - b_rounded)) + (b - b_rounded)
 
 
 def emit_two_product(code: Code, a: Value, b: Value) -> Pair:
-    """Return the rounded product and its error."""
+    """Return p = fl(ab) and the exact ab − p, by a fused multiply-add."""
     product = a * b
     return product, code.math("fma", a, b, -product)
 
 
 def emit_add_product(code: Code, high: Value, low: Value, a: Value, b: Value) -> Pair:
-    """Return high + low + a * b."""
+    """Return high + low + ab, not normalised: a step of Dot2 (Ogita, Rump and Oishi 2005)."""
     product, product_error = emit_two_product(code, a, b)
     total, sum_error = emit_two_sum(code, high, product)
     return total, low + (sum_error + product_error)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from fastreg.kernels.simd import FLOATS, INTEGERS, Code, Value
+from fastreg.kernels.simd import FLOATS, INTEGERS, Code, Operand, Value
 
 MANTISSA = 2**52 - 1
 EXPONENT_OF_ONE = 1023
@@ -35,24 +35,24 @@ _ERFC_SERIES = [
 
 
 class Primitives:
-    """The namespace in which families and links write vector instructions."""
+    """The `Scalars` through which families and links write vector instructions."""
 
     def __init__(self, code: Code) -> None:
         self._code = code
 
-    def where(self, condition: Value, if_true: Any, if_false: Any) -> Value:
+    def where(self, condition: Value, if_true: Operand, if_false: Operand) -> Value:
         return self._code.select(condition, if_true, if_false)
 
-    def minimum(self, x: Value, bound: Any) -> Value:
+    def minimum(self, x: Value, bound: Operand) -> Value:
         return self.where(x > bound, bound, x)
 
-    def maximum(self, x: Value, bound: Any) -> Value:
+    def maximum(self, x: Value, bound: Operand) -> Value:
         return self.where(x < bound, bound, x)
 
     def sqrt(self, x: Value) -> Value:
         return self._code.math("sqrt", x)
 
-    def _add_product(self, a: Any, b: Any, c: Any) -> Value:
+    def _add_product(self, a: Operand, b: Operand, c: Operand) -> Value:
         return self._code.math("fmuladd", a, b, c)
 
     def _polynomial(self, x: Value, terms: Sequence[Any]) -> Value:
@@ -64,7 +64,11 @@ class Primitives:
         return terms[0]
 
     def _split_exponential(self, x: Value) -> tuple[Value, Value]:
-        """Return a power of two, and by what share of it exp(x) exceeds it."""
+        """Return 2ᵏ and s, where exp(x) = 2ᵏ(1 + s).
+
+        k is the integer nearest x / log 2. The remainder is exact, as in Cody and Waite (1980), and
+        its Taylor series gives s.
+        """
         x = self.minimum(self.maximum(x, -708.0), 710.0)
         rounded = self._add_product(x, 1 / math.log(2), _ROUNDER)
         twos = rounded - _ROUNDER
@@ -82,7 +86,10 @@ class Primitives:
         return self._add_product(power, share, power - 1.0)
 
     def log(self, x: Value) -> Value:
-        """It is NaN for all but positive, finite and normal numbers."""
+        """Return k log 2 + 2 atanh((m − 1) / (m + 1)), where x = 2ᵏm and √½ ≤ m < √2.
+
+        It is NaN for all but positive, finite and normal numbers.
+        """
         bits = x.cast("bitcast", INTEGERS) + ((EXPONENT_OF_ONE << 52) - _ROOT_OF_HALF_BITS)
         twos = ((bits >> 52) + _ROUNDER_BITS).cast("bitcast", FLOATS) - (_ROUNDER + EXPONENT_OF_ONE)
         near_one = ((bits & MANTISSA) + _ROOT_OF_HALF_BITS).cast("bitcast", FLOATS)

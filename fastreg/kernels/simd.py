@@ -10,7 +10,8 @@ from __future__ import annotations
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Any, TypeAlias
 
 from llvmlite import binding, ir
 from numba import types
@@ -27,13 +28,16 @@ REGISTERS = 32 if LANES == 8 or _IS_ARM else 16
 F64, I64, I32 = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
 FLOATS, INTEGERS = ir.VectorType(F64, LANES), ir.VectorType(I64, LANES)
 
+Operand: TypeAlias = "Value | float"  # a Python int or float becomes a constant
+Index: TypeAlias = "Operand | tuple[Operand, Operand]"  # flat, or a row and a column
 
-def _element(kind: Any) -> Any:
+
+def _element(kind: ir.Type) -> ir.Type:
     return kind.element if isinstance(kind, ir.VectorType) else kind
 
 
-def _operator(for_floats: str | None, for_integers: str) -> Callable[[Value, Any], Value]:
-    def apply(self: Value, other: Any) -> Value:
+def _operator(for_floats: str | None, for_integers: str) -> Callable[[Value, Operand], Value]:
+    def apply(self: Value, other: Operand) -> Value:
         left, right = self.code.alike(self, other)
         name = for_floats if left.is_float else for_integers
         return Value(self.code, getattr(self.code.builder, str(name))(left.ir, right.ir))
@@ -41,8 +45,8 @@ def _operator(for_floats: str | None, for_integers: str) -> Callable[[Value, Any
     return apply
 
 
-def _comparison(symbol: str) -> Callable[[Value, Any], Value]:
-    def apply(self: Value, other: Any) -> Value:
+def _comparison(symbol: str) -> Callable[[Value, Operand], Value]:
+    def apply(self: Value, other: Operand) -> Value:
         left, right = self.code.alike(self, other)
         builder = self.code.builder
         compare = builder.fcmp_ordered if left.is_float else builder.icmp_signed
@@ -54,7 +58,7 @@ def _comparison(symbol: str) -> Callable[[Value, Any], Value]:
 class Value:
     """A scalar or a vector. Scalars and Python numbers are broadcast where they meet a vector."""
 
-    def __init__(self, code: Code, value: Any) -> None:
+    def __init__(self, code: Code, value: ir.Value) -> None:
         self.code, self.ir = code, value
         self.is_float = _element(value.type) == F64
 
@@ -69,10 +73,10 @@ class Value:
     __gt__, __ge__ = _comparison(">"), _comparison(">=")
     equals = _comparison("==")
 
-    def __rsub__(self, other: Any) -> Value:
+    def __rsub__(self, other: Operand) -> Value:
         return self.code.value(other) - self
 
-    def __rtruediv__(self, other: Any) -> Value:
+    def __rtruediv__(self, other: Operand) -> Value:
         return self.code.value(other) / self
 
     def __abs__(self) -> Value:
@@ -88,7 +92,7 @@ class Value:
     def __bool__(self) -> bool:
         raise TypeError("A Value is known only when the kernel runs; use Code.when.")
 
-    def cast(self, instruction: str, kind: Any) -> Value:
+    def cast(self, instruction: str, kind: ir.Type) -> Value:
         return Value(self.code, getattr(self.code.builder, instruction)(self.ir, kind))
 
     def shuffle(self, other: Value, picks: Sequence[int]) -> Value:
@@ -129,14 +133,14 @@ class Register:
 class Buffer:
     """A C-contiguous array: indexing reaches scalars, `load` and `store` reach vectors."""
 
-    def __init__(self, code: Code, kind: Any, value: Any) -> None:
+    def __init__(self, code: Code, kind: types.Array, value: ir.Value) -> None:
         array = internals.unpack_array(code.context, code.builder, kind, value)
         self._code, self._data = code, array.data
         self.shape = [
             Value(code, size) for size in internals.unpack_tuple(code.builder, array.shape)
         ]
 
-    def _pointer(self, index: Any, lanes: int = 0) -> Any:
+    def _pointer(self, index: Index, lanes: int = 0) -> ir.Value:
         offset = index[0] * self.shape[1] + index[1] if isinstance(index, tuple) else index
         pointer = self._code.builder.gep(self._data, [self._code.value(offset).ir], inbounds=True)
         if not lanes:
@@ -144,34 +148,34 @@ class Buffer:
         vector = ir.VectorType(self._data.type.pointee, lanes)
         return self._code.builder.bitcast(pointer, vector.as_pointer())
 
-    def address(self, index: Any) -> Value:
+    def address(self, index: Index) -> Value:
         return Value(self._code, self._code.builder.ptrtoint(self._pointer(index), I64))
 
-    def __getitem__(self, index: Any) -> Value:
+    def __getitem__(self, index: Index) -> Value:
         return Value(self._code, self._code.builder.load(self._pointer(index)))
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: Index, value: Operand) -> None:
         self._code.builder.store(self._code.value(value).ir, self._pointer(index))
 
-    def load(self, index: Any, lanes: int = LANES) -> Value:
+    def load(self, index: Index, lanes: int = LANES) -> Value:
         return Value(self._code, self._code.builder.load(self._pointer(index, lanes), align=1))
 
-    def store(self, index: Any, value: Value) -> None:
+    def store(self, index: Index, value: Value) -> None:
         self._code.builder.store(value.ir, self._pointer(index, value.ir.type.count), align=1)
 
 
 class Code:
     """The function being written."""
 
-    def __init__(self, context: Any, builder: Any) -> None:
+    def __init__(self, context: internals.Context, builder: ir.IRBuilder) -> None:
         self.context, self.builder = context, builder
 
-    def value(self, number: Any) -> Value:
+    def value(self, number: Operand) -> Value:
         if isinstance(number, Value):
             return number
         return Value(self, ir.Constant(F64 if isinstance(number, float) else I64, number))
 
-    def splat(self, scalar: Any, lanes: int = LANES) -> Value:
+    def splat(self, scalar: Operand, lanes: int = LANES) -> Value:
         first = self.vector([self.value(scalar)])
         return first.shuffle(first, [0] * lanes)
 
@@ -184,7 +188,7 @@ class Code:
     def lane_numbers(self) -> Value:
         return Value(self, ir.Constant(INTEGERS, list(range(LANES))))
 
-    def alike(self, *operands: Any) -> list[Value]:
+    def alike(self, *operands: Operand) -> list[Value]:
         values = [self.value(operand) for operand in operands]
         counts = [getattr(value.ir.type, "count", 0) for value in values]
         return [
@@ -192,7 +196,7 @@ class Code:
             for value, count in zip(values, counts, strict=True)
         ]
 
-    def math(self, name: str, *operands: Any) -> Value:
+    def math(self, name: str, *operands: Operand) -> Value:
         """Call an LLVM intrinsic such as sqrt, fma, fmuladd or smin."""
         values = [value.ir for value in self.alike(*operands)]
         kind = values[0].type
@@ -203,24 +207,24 @@ class Code:
             self, internals.call_function(self.builder, f"llvm.{name}.{suffix}", kind, values)
         )
 
-    def select(self, condition: Value, if_true: Any, if_false: Any) -> Value:
+    def select(self, condition: Value, if_true: Operand, if_false: Operand) -> Value:
         operands = self.alike(condition, if_true, if_false)
         return Value(self, self.builder.select(*(operand.ir for operand in operands)))
 
-    def read(self, address: Value, kind: Any) -> Value:
+    def read(self, address: Value, kind: ir.Type) -> Value:
         """Load from a raw address, which need not be aligned."""
         pointer = self.builder.inttoptr(address.ir, kind.as_pointer())
         return Value(self, self.builder.load(pointer, align=1))
 
     def prefetch(self, address: Value) -> None:
-        """Start bringing a line into the cache. Any address is safe."""
+        """Start fetching a cache line. Any address is safe."""
         pointer = self.builder.inttoptr(address.ir, ir.IntType(8).as_pointer())
         internals.call_function(
             self.builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, I32(0), I32(3), I32(1)]
         )
 
     @contextlib.contextmanager
-    def loop(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
+    def loop(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
         builder = self.builder
         index = Register(self.value(start))
         test, body, done = (builder.append_basic_block(name) for name in ("test", "body", "done"))
@@ -233,7 +237,7 @@ class Code:
         builder.branch(test).set_metadata("llvm.loop", self._leave_loop_alone())
         builder.position_at_end(done)
 
-    def _leave_loop_alone(self) -> Any:
+    def _leave_loop_alone(self) -> ir.MDValue:
         """Unrolling or vectorising these loops again would only slow the compiler."""
         module = self.builder.module
         hints = [["llvm.loop.unroll.disable"], ["llvm.loop.isvectorized", I32(1)]]
@@ -242,10 +246,12 @@ class Code:
         node.operands = (node, *nodes)  # LLVM identifies a loop by a node that names itself
         return node
 
-    def when(self, condition: Value) -> Any:
+    def when(self, condition: Value) -> AbstractContextManager[None]:
         return self.builder.if_then(condition.ir)
 
-    def either(self, condition: Value) -> Any:
+    def either(
+        self, condition: Value
+    ) -> AbstractContextManager[tuple[AbstractContextManager[None], ...]]:
         """Give two context managers: for when the condition holds, and for when it does not."""
         return self.builder.if_else(condition.ir)
 
@@ -290,7 +296,7 @@ def lane_sums(vectors: Sequence[Value]) -> list[Value]:
     return result
 
 
-def _wrap(code: Code, kind: Any, value: Any) -> Any:
+def _wrap(code: Code, kind: types.Type, value: ir.Value) -> Buffer | Value | tuple[object, ...]:
     if isinstance(kind, types.Array):
         return Buffer(code, kind, value)
     if isinstance(kind, types.BaseNamedTuple):
@@ -299,14 +305,21 @@ def _wrap(code: Code, kind: Any, value: Any) -> Any:
     return Value(code, value)
 
 
-def vectorised(returns: Any = types.none) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def vectorised(
+    returns: types.Type = types.none,
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Let kernels call a code generator, leaving out its first argument, the `Code`.
 
     Arrays reach it as `Buffer`s and numbers as `Value`s, also inside a NamedTuple.
     """
 
     def decorate(write: Callable[..., Any]) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def generate(
+            context: internals.Context,
+            builder: ir.IRBuilder,
+            signature: Any,
+            values: Sequence[ir.Value],
+        ) -> ir.Value:
             code = Code(context, builder)
             result = write(
                 code, *(_wrap(code, *pair) for pair in zip(signature.args, values, strict=True))
@@ -315,7 +328,7 @@ def vectorised(returns: Any = types.none) -> Callable[[Callable[..., Any]], Call
                 return internals.pack_tuple(context, builder, returns, [part.ir for part in result])
             return internals.no_value(context) if result is None else result.ir
 
-        def infer(_: Any, *kinds: Any) -> Any:
+        def infer(_: object, *kinds: types.Type) -> Any:
             return returns(*map(types.unliteral, kinds)), generate
 
         infer.__name__ = write.__name__

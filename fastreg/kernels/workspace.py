@@ -8,29 +8,30 @@ from typing import Any
 from numba import types
 
 from fastreg.kernels import internals
-from fastreg.kernels.jit import anywhere
+from fastreg.kernels.jit import Vector, anywhere
 from fastreg.kernels.simd import Code, Value, vectorised
 
-LINE = 8  # floats in a cache line; a workspace has one to spare, for alignment
+CACHE_LINE = 8  # floats in a cache line; a workspace has one to spare, for alignment
 
 
 @anywhere
 def whole_lines(length: int) -> int:
-    return (length + LINE - 1) // LINE * LINE
+    """Round a number of floats up to whole cache lines."""
+    return (length + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE
 
 
 @anywhere
-def first_line(work: Any) -> int:
+def aligned_start(work: Vector) -> int:
     """Return the address of the workspace's first whole cache line."""
     return 8 * whole_lines((types.int64(work.ctypes.data) + 7) // 8)
 
 
-def _matrix_maker(element: Any) -> Callable[..., Any]:
+def _matrix_maker(element: types.Type) -> Callable[..., Any]:
     kind = types.Array(element, 2, "C")
 
-    def matrix_at(code: Code, address: Value, n_lines: Value, length: Value) -> Value:
+    def matrix_at(code: Code, address: Value, n_rows: Value, length: Value) -> Value:
         item = code.value(element.bitwidth // 8 if element != types.boolean else 1)
-        shape, strides = [n_lines.ir, length.ir], [(length * item).ir, item.ir]
+        shape, strides = [n_rows.ir, length.ir], [(length * item).ir, item.ir]
         array = internals.array_at(code.context, code.builder, kind, address.ir, shape, strides)
         return Value(code, array)
 

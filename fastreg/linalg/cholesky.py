@@ -15,9 +15,11 @@ _STRIP = 8 * _PANEL  # of a triangle, multiplied at once so that its zeros are m
 
 
 def factorise(products: Floats, tolerance: Floats, aliased: Mask, device: Any = None) -> Cholesky:
-    """Make the columns orthogonal, left to right, passing over those known to be `aliased`.
+    """Return G = LLᵀ for the (s, s) Gram matrix `products`, by blocked, left-looking Cholesky.
 
-    A GPU that holds the rows also takes a large matrix, unless that has a doubtful column.
+    Columns stay in order. Those known to be `aliased` are passed over, as are any that fail the
+    rank rule of `orthogonalise` at this `tolerance`. A GPU that holds the rows also takes a large
+    matrix, unless that has a doubtful column.
     """
     size, sum_sq = len(products), products.diagonal().copy()
     if device is not None and size >= _ON_DEVICE_FROM and not aliased.any():

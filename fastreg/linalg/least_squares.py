@@ -1,8 +1,9 @@
 """Least squares: the normal equations, then as many returns to the rows as accuracy needs.
 
-Cross-products square the condition number. Where that would show, the doubtful columns are
-replaced by their remainders on the earlier ones and the products are taken again, which is the
-Cholesky QR iteration. Refinement with exact residuals then corrects the coefficients.
+A Gram matrix squares the condition number. Where that would show, the doubtful columns are replaced
+by their remainders (residuals) on the earlier ones and the Gram matrix is taken again, which is the
+Cholesky QR iteration (Yamamoto et al. 2015). Iterative refinement with double-double residuals then
+corrects the coefficients. `Cholesky` defines L, B and a column's growth.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ from fastreg.passes.blas import matmul
 from fastreg.passes.products import Change, changed_products
 from fastreg.passes.rowwise import exact_gradient
 
-_WORTH_CHANGING = 100.0  # the loss from which a column joins a pass that is made anyway
+_WORTH_CHANGING = 100.0  # the growth from which a column joins a pass that is made anyway
 _MOST_PASSES = 12
 MOST_STEPS = 4
 
@@ -69,7 +70,7 @@ def _care_for(rows: Rows, size: int, solver: str) -> _Care:
 
 
 class Accuracy:
-    """Judges solutions on one factor: a response's, or many with a line for each.
+    """Judges solutions on one Cholesky factor: a response's, or many with a row for each.
 
     An error is the length of the change that it makes to the fitted values.
     """
@@ -86,7 +87,11 @@ class Accuracy:
         self._sensitivity = _coefficient_lengths(basis, inverse_lengths, moments.shift)
 
     def of_products(self, spread: Any, rss: Any) -> tuple[Any, Any]:
-        """Return the error of the normal equations, and whether their `rss` will do."""
+        """Return the error of the normal equations, and whether their `rss` will do.
+
+        `spread` is √(Σₖ dₖ²Gₖₖ) for the direction d that makes residuals. G's rounding changes the
+        RSS by about ε · spread².
+        """
         care, amplification = self._care, self._amplification
         is_right = (EPSILON * spread**2 < care.error * rss) & (
             amplification**2 < care.largest_growth
@@ -111,7 +116,10 @@ def solve(
     solver: str,
     factored: tuple[Cholesky, Change] | None = None,
 ) -> Solution:
-    """Solve for the coefficients. `factored` is the result of `orthogonal_columns`, if at hand."""
+    """Minimise Σw(y − Xβ)², refining by β += (XᵀWX)⁻¹XᵀW(y − Xβ) until `solver` is satisfied.
+
+    An aliased column's β is zero. `factored` is the result of `orthogonal_columns`, if at hand.
+    """
     size, shift = len(moments.shift), moments.shift
     factor, change = factored or orthogonal_columns(rows, moments, intercept, solver)
     basis = express(factor.basis, change)
@@ -131,7 +139,7 @@ def solve(
 
 
 def _coefficient_lengths(basis: Floats, inverse_lengths: Floats, shift: Floats) -> Floats:
-    """Return each coefficient's standard error for unit noise."""
+    """Return √diag((XᵀWX)⁻¹): each coefficient's standard error for unit noise."""
     square, weights = basis[:-1, :-1], inverse_lengths**2
     sums_sq = np.einsum("ij,ij,i->j", square, square, weights)
     sums_sq[0] = matmul((square[:, 0] - matmul(square, shift[:-1])) ** 2, weights)
@@ -174,9 +182,10 @@ def settle_basis(
     forced: Integers | None = None,
     device: Any = None,
 ) -> tuple[Cholesky, Change]:
-    """Change basis until the cross-products tell the rank and lose few enough digits.
+    """Repeat Cholesky QR until the rank is clear and no predictor's growth exceeds the largest.
 
-    The `excluded` columns are passed over, and the `forced` ones are changed in any case.
+    `products_in` gives the (s, s) Gram matrix of the columns after a change. The `excluded` columns
+    are passed over, and the `forced` ones are changed in any case.
     """
     size, aliased, products = len(noise), excluded.copy(), products_in(change)
     for _ in range(_MOST_PASSES):

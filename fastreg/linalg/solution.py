@@ -24,7 +24,7 @@ class Solution:
     shift: Floats
     change: Change
     kept: Mask  # the columns that have a coefficient
-    whitening: Floats  # a line for each kept column: orthonormal combinations of the working ones
+    whitening: Floats  # L⁻¹, (rank, s): orthonormal combinations of the working columns
     effects: Floats  # the response's coordinates on those
     coef: Floats  # of the unshifted columns; zero where not kept
     residual_direction: Floats  # makes residuals from the shifted columns
@@ -45,8 +45,8 @@ class Solution:
     def quadratic(self, rows: Rows, root: Floats) -> QuadraticForm:
         """Plan the squared length of `root` @ a row's working columns.
 
-        A rotation leaves few lines that involve the dense columns. The rest is a form in the
-        sparse ones, so a row costs the same however many levels a factor has.
+        A rotation leaves few rows of `root` that involve the dense columns. The rest is a form in
+        the sparse ones, so a row costs the same however many levels a factor has.
         """
         if not len(rows.sparse_positions):
             return QuadraticForm(self.shifted(root))
@@ -62,6 +62,7 @@ class Solution:
 
 
 def express(combinations: Floats, change: Change) -> Floats:
+    """Rewrite each row, a combination of the columns after `change`, as one of those before."""
     if not len(change.positions):
         return combinations
     result = combinations.copy()

@@ -1,4 +1,4 @@
-"""Trying many least-squares models by updating one factorisation."""
+"""Trying many least-squares models by updating one QR factorisation."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _WORK_PER_CALL = 1e8  # multiplications, between which Ctrl-C is heard
 
 
 class Coordinates(NamedTuple):
-    """The shifted columns [1, predictors, response], each as a line on orthonormal axes."""
+    """The shifted columns Z = [1, predictors, response] on orthonormal axes: R in √W Z = QR.
+
+    `lines` is Rᵀ, (s, rank + 1), so any model's RSS follows from it alone.
+    """
 
     lines: Floats
     noise: Floats  # empty if no column is aliased
@@ -36,7 +39,7 @@ class Coordinates(NamedTuple):
         lines = np.ascontiguousarray(np.tril(factor.lower)[:, np.append(kept, True)])
         for position, direction in zip(*change, strict=True):
             lines[position] -= matmul(direction[:position], lines[:position])
-        # The refined coefficients know the response better than the cross-products do.
+        # The refined coefficients know the response better than the Gram matrix does.
         first = int(intercept)
         lines[-1, first:] = matmul(coef[1:], lines[1:-1, first:])
         rss = solution.rss if moments.nobs > kept.sum() else 0.0
@@ -103,7 +106,7 @@ class GroupSearch:
         return kernels.residual_sum_sq(self._search)
 
     def trials(self, groups: Integers) -> Floats:
-        """Return lines of the rank, residual sum of squares and its change, were each to move."""
+        """Return the (3, groups) rank, RSS and size of its change, were each group to move."""
         firsts, widths = self._firsts[groups], self._widths[groups]
         leaves, is_plain = self._members[firsts], np.ones(len(groups), bool)
         if len(self._coordinates.noise):  # a column that leaves may free another from its alias

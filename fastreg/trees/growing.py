@@ -103,9 +103,10 @@ def root_of(sample: TreeSample) -> Floats:
 
 
 def grow(sample: TreeSample, root: Floats, rules: Rules) -> Grown:
-    lines = sample.read()
-    codes = {int(j): lines[j].copy() for j in np.flatnonzero(sample.features.is_factor)}
-    lists = _sorted_lists(sample, lines)
+    """Split greedily until `rules` stop it, and return the nodes in preorder."""
+    columns = sample.read()
+    codes = {int(j): columns[j].copy() for j in np.flatnonzero(sample.features.is_factor)}
+    lists = _sorted_lists(sample, columns)
     table = _Grower(sample, lists, rules).grow(root.copy())
     whole = table.astype(np.int64)
     order = np.argsort(whole[:, START] << 32 | whole[:, node_of.DEPTH])
@@ -117,14 +118,14 @@ def grow(sample: TreeSample, root: Floats, rules: Rules) -> Grown:
     return Grown(shape, whole[[node_of.BELOW, node_of.ABOVE]].T, lists.order, codes)
 
 
-def _sorted_lists(sample: TreeSample, lines: Floats) -> Lists:
-    """Sort each feature. Its line then takes the response, in that order."""
-    width, size = len(lines), sample.size
+def _sorted_lists(sample: TreeSample, columns: Floats) -> Lists:
+    """Sort each feature. Its column then takes the response, in that order."""
+    width, size = len(columns), sample.size
     keys: Any = sample.new_lines(width, np.int64)
     weights = sample.new_lines(width if len(sample.weights) else 0)
 
     def sort(feature: int) -> None:
-        values, own = lines[feature, : sample.rows.n_rows], keys[feature, :size]
+        values, own = columns[feature, : sample.rows.n_rows], keys[feature, :size]
         least, dropped = make_keys(values, sample.used, own)
         own.sort()
         finish_keys(values, least, dropped, own)
@@ -134,7 +135,9 @@ def _sorted_lists(sample: TreeSample, lines: Floats) -> Lists:
 
     for_each(range(width), sort, threads_for(sample))
     order = sample.used.copy() if len(sample.used) else np.arange(size)
-    return Lists(keys, lines, weights, sample.features.is_factor, sample.features.is_ordered, order)
+    return Lists(
+        keys, columns, weights, sample.features.is_factor, sample.features.is_ordered, order
+    )
 
 
 class _Grower:

@@ -1,4 +1,4 @@
-"""M5 model trees: linear models in the nodes of a grown tree."""
+"""M5 model trees (Quinlan 1992; Wang and Witten 1997): linear models in a grown tree's nodes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from fastreg.data.rows import NO_FLOATS
 from fastreg.kernels.ols.orthogonalise import Cholesky
 from fastreg.kernels.ols.qr_update import Search
 from fastreg.kernels.trees import equations as kernels
-from fastreg.kernels.trees.equations import EXTRA_LINES, PLENTY_OF_ROWS, Bench, Models, Nodes
+from fastreg.kernels.trees.equations import EXTRA_ROWS, PLENTY_OF_ROWS, Bench, Models, Nodes
 from fastreg.kernels.trees.grow import Rules
 from fastreg.kernels.trees.routing import Terms
 from fastreg.kernels.trees.scanning import RISK, WEIGHT
@@ -42,6 +42,11 @@ class ModelTree(NamedTuple):
 def fit_model_tree(
     sample: TreeSample, rules: Rules, prunes: bool, smooths: bool, extrapolation: float
 ) -> ModelTree:
+    """Grow a tree, fit and prune its nodes' models from the leaves up, and smooth them.
+
+    A leaf predicts within the range of its responses and fitted values, widened on each side by
+    `extrapolation` times that range or the response's standard deviation, whichever is greater.
+    """
     root = root_of(sample)
     variance = root[RISK] / root[WEIGHT]
     rules = rules._replace(least_variance=_LEAST_SPREAD**2 * variance, doubts_levels=True)
@@ -103,23 +108,21 @@ def _group_levels(
     ranks = np.empty(n_levels, np.int64)
     ranks[order] = np.cumsum(totals[order] > 0) - 1  # an unseen level joins one of average mean
     n_groups = min(n_seen, _MOST_GROUPS)
-    if (
-        n_seen > _MOST_GROUPS and chance > _MOST_CHANCE and not is_ordered
-    ):  # the order would be mostly noise
-        n_groups = 1
+    if n_seen > _MOST_GROUPS and chance > _MOST_CHANCE and not is_ordered:
+        n_groups = 1  # the order would be mostly noise
     return (ranks * n_groups // n_seen >= np.arange(1, n_groups)[:, None]).astype(float), chance
 
 
 def _lay_out(sample: TreeSample, grown: Grown, prunes: bool) -> tuple[Terms, Floats, Nodes]:
     """Choose the terms and their scales, and copy the rows in the order of the leaves."""
-    lines, shape, features = sample.read(), grown.shape, sample.features
+    columns, shape, features = sample.read(), grown.shape, sample.features
     offered = np.arange(len(features))
     if sample.size < PLENTY_OF_ROWS * (len(features) + 1):  # no node will use the others
         offered = np.unique(shape.feature[shape.splits])
     described, indicators, size = [], [NO_FLOATS], 0
     chances = np.zeros(len(features) + 1)
     for feature in offered.tolist():
-        values = sample.of_used(lines[feature])
+        values = sample.of_used(columns[feature])
         if n_levels := len(features.levels[feature]):
             groups, chances[feature] = _group_levels(
                 sample, shape, values, n_levels, feature in features.ordered
@@ -137,7 +140,7 @@ def _lay_out(sample: TreeSample, grown: Grown, prunes: bool) -> tuple[Terms, Flo
     width, threads = len(scales) + 1, threads_for(sample)
     n_squares = (shape.depth.max() + 5) * threads + 2 * _SUBTREES
     check_memory(
-        lines.nbytes + 8.0 * width * (sample.size + len(shape.right) + n_squares * width),
+        columns.nbytes + 8.0 * width * (sample.size + len(shape.right) + n_squares * width),
         f"A model tree of {sample.size:,} rows and {width - 1:,} terms",
         "Use fewer predictors, or a smaller max_depth.",
     )
@@ -147,7 +150,7 @@ def _lay_out(sample: TreeSample, grown: Grown, prunes: bool) -> tuple[Terms, Flo
 
     def place(first: int) -> None:
         own = places[first : first + _ROWS_PER_TASK]
-        kernels.place_terms(lines, terms, scales, own, first, rows)
+        kernels.place_terms(columns, terms, scales, own, first, rows)
 
     for_each(range(0, len(places), _ROWS_PER_TASK), place, threads)
     weights = sample.weights[grown.order] if len(sample.weights) else NO_FLOATS
@@ -161,16 +164,16 @@ def _lay_out(sample: TreeSample, grown: Grown, prunes: bool) -> tuple[Terms, Flo
 
 def _new_bench(width: int) -> Bench:
     lower, basis, columns, duals = np.zeros((4, width, width))
-    loss, peaks, mirror, sum_sq, tolerance = np.zeros((5, width))
+    growth, peaks, mirror, sum_sq, tolerance = np.zeros((5, width))
     active, place, rank, candidates, members = np.zeros((5, width), np.int64)
     search = Search(lower, NO_FLOATS, columns, duals, peaks, active, place, rank, mirror)
-    return Bench(Cholesky(lower, basis, loss), search, candidates, members, sum_sq, tolerance)
+    return Bench(Cholesky(lower, basis, growth), search, candidates, members, sum_sq, tolerance)
 
 
 def _fit_nodes(nodes: Nodes, shape: Shape, threads: int) -> Models:
     """Fit some subtrees on separate threads, and then the nodes above them."""
     size, width = len(shape.right), nodes.rows.shape[1]
-    height, per_call = width + EXTRA_LINES, int(_WORK_PER_CALL / width**2) + 1
+    height, per_call = width + EXTRA_ROWS, int(_WORK_PER_CALL / width**2) + 1
     models = Models(np.zeros((size, width)), np.empty(size), np.empty(size), np.empty(size, bool))
     summaries: list[Floats] = []
 

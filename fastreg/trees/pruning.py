@@ -1,4 +1,7 @@
-"""Regression trees with mean leaves: cost-complexity pruning, and its cross-validation."""
+"""Regression trees with mean leaves: cost-complexity pruning, and its cross-validation.
+
+The tree for a given cp minimises risk + cp · leaves · the root's risk (Breiman et al. 1984).
+"""
 
 from __future__ import annotations
 
@@ -70,6 +73,7 @@ class PruningCurve(NamedTuple):
     se: Floats
 
     def choose(self, rule: str) -> int:
+        """Return the step of least error or, for "1se", the first within one standard error."""
         best = int(self.error.argmin())
         slack = self.se[best] if rule == "1se" else 0.0
         return int((self.error <= self.error[best] + slack).argmax())

@@ -44,7 +44,7 @@ class Shape:
 
     @property
     def falls(self) -> Floats:
-        """How much each split lowers the risk."""
+        """How much each split lowers the risk: (ȳ₁ − ȳ₂)² w₁w₂/(w₁ + w₂), of its children."""
         result, splits = np.zeros(len(self.right)), self.splits
         left, right = splits + 1, self.right[splits]
         balance = self.weight[left] * (self.weight[right] / self.weight[splits])

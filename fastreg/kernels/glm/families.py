@@ -9,12 +9,23 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastreg.kernels.glm.links import CLOGLOG, IDENTITY, INVERSE, LOG, LOGIT, PROBIT, SQRT, Inverse
+from fastreg.kernels.glm.links import (
+    CLOGLOG,
+    IDENTITY,
+    INVERSE,
+    LOG,
+    LOGIT,
+    PROBIT,
+    SQRT,
+    Inverse,
+    Real,
+    Scalars,
+)
 
 Floats = NDArray[np.float64]
 
@@ -23,11 +34,11 @@ class Distribution(NamedTuple):
     """What kernels compile. `rest` is 1 − μ, and `parameter` is the family's, given at run time."""
 
     # (xp, y, mean, rest, parameter) → y − μ and V(μ), which is positive just where μ is valid
-    error: Callable[[Any, Any, Any, Any, Any], tuple[Any, Any]]
+    error: Callable[[Scalars, Real, Real, Real, Real], tuple[Real, Real]]
     # (xp, y, mean, rest, parameter) → the unit deviance
-    deviance: Callable[[Any, Any, Any, Any, Any], Any]
+    deviance: Callable[[Scalars, Real, Real, Real, Real], Real]
     # (xp, y, centre) → a valid mean near y, given one that suits all rows
-    start: Callable[[Any, Any, Any], Any]
+    start: Callable[[Scalars, Real, Real], Real]
     canonical_link: int | None  # under which Fisher scoring is Newton's method, if LINKS has it
 
 
@@ -75,11 +86,11 @@ class Family:
     tails: Tails | None  # by which check() judges single rows; None takes residuals as normal
 
 
-def halfway_start(xp: Any, y: Any, centre: Any) -> Any:
+def halfway_start(xp: Scalars, y: Real, centre: Real) -> Real:
     return 0.5 * (y + centre)
 
 
-def own_start(xp: Any, y: Any, centre: Any) -> Any:
+def own_start(xp: Scalars, y: Real, centre: Real) -> Real:
     return xp.where(y > 0.0, y, centre)
 
 
@@ -107,16 +118,17 @@ def gamma_tails(
 # Binomial: V(μ) = μ(1 − μ)
 
 
-def binomial_error(xp: Any, y: Any, mean: Any, rest: Any, _: Any) -> tuple[Any, Any]:
+def binomial_error(xp: Scalars, y: Real, mean: Real, rest: Real, _: Real) -> tuple[Real, Real]:
     return y * rest - (1.0 - y) * mean, mean * rest
 
 
-def binomial_deviance(xp: Any, y: Any, mean: Any, rest: Any, _: Any) -> Any:
+def binomial_deviance(xp: Scalars, y: Real, mean: Real, rest: Real, _: Real) -> Real:
+    """2[y log(y/μ) + (1 − y) log((1 − y)/(1 − μ))]."""
     successes = y * xp.log(xp.where(y > 0.0, y / mean, 1.0))
     return 2.0 * (successes + (1.0 - y) * xp.log(xp.where(y < 1.0, (1.0 - y) / rest, 1.0)))
 
 
-def bernoulli_deviance(xp: Any, y: Any, mean: Any, rest: Any, _: Any) -> Any:
+def bernoulli_deviance(xp: Scalars, y: Real, mean: Real, rest: Real, _: Real) -> Real:
     return -2.0 * xp.log(xp.where(y > 0.0, mean, rest))
 
 
@@ -172,11 +184,12 @@ BINOMIAL = Family(
 # Poisson: V(μ) = μ
 
 
-def poisson_error(xp: Any, y: Any, mean: Any, rest: Any, _: Any) -> tuple[Any, Any]:
+def poisson_error(xp: Scalars, y: Real, mean: Real, rest: Real, _: Real) -> tuple[Real, Real]:
     return y - mean, mean
 
 
-def poisson_deviance(xp: Any, y: Any, mean: Any, rest: Any, _: Any) -> Any:
+def poisson_deviance(xp: Scalars, y: Real, mean: Real, rest: Real, _: Real) -> Real:
+    """2[y log(y/μ) − (y − μ)]."""
     return 2.0 * (y * xp.log(xp.where(y > 0.0, y / mean, 1.0)) - (y - mean))
 
 
@@ -221,11 +234,12 @@ POISSON = Family(
 # Gamma: V(μ) = μ²
 
 
-def gamma_error(xp: Any, y: Any, mean: Any, rest: Any, _: Any) -> tuple[Any, Any]:
+def gamma_error(xp: Scalars, y: Real, mean: Real, rest: Real, _: Real) -> tuple[Real, Real]:
     return y - mean, mean * abs(mean)
 
 
-def gamma_deviance(xp: Any, y: Any, mean: Any, rest: Any, _: Any) -> Any:
+def gamma_deviance(xp: Scalars, y: Real, mean: Real, rest: Real, _: Real) -> Real:
+    """2[(y − μ)/μ − log(y/μ)]."""
     ratio = y / mean
     return 2.0 * ((ratio - 1.0) - xp.log(ratio))
 
@@ -264,11 +278,11 @@ GAMMA = Family(
 # Gaussian: V(μ) = 1
 
 
-def gaussian_error(xp: Any, y: Any, mean: Any, rest: Any, _: Any) -> tuple[Any, Any]:
+def gaussian_error(xp: Scalars, y: Real, mean: Real, rest: Real, _: Real) -> tuple[Real, Real]:
     return y - mean, 1.0
 
 
-def gaussian_deviance(xp: Any, y: Any, mean: Any, rest: Any, _: Any) -> Any:
+def gaussian_deviance(xp: Scalars, y: Real, mean: Real, rest: Real, _: Real) -> Real:
     return (y - mean) * (y - mean)
 
 
@@ -329,16 +343,21 @@ class KernelFamily(NamedTuple):
     parameter: float
 
 
+class SignedScalars(Scalars, Protocol):
+    def sign(self, x: Real, /) -> Real: ...
+
+
 def row_values(
-    inverse: Callable[..., Inverse], error: Callable[..., Any], deviance: Callable[..., Any]
-) -> Callable[..., tuple[Any, ...]]:
+    inverse: Callable[..., Inverse], error: Callable[..., Real], deviance: Callable[..., Real]
+) -> Callable[..., tuple[Real, ...]]:
     """Return a function that gives all that follows for a row from its predictor.
 
     That is the mean, variance and working weight, and the Pearson, deviance and working residuals.
-    It also asks `xp` for sign.
     """
 
-    def values(xp: Any, y: Any, weight: Any, eta: Any, parameter: Any) -> tuple[Any, ...]:
+    def values(
+        xp: SignedScalars, y: Real, weight: Real, eta: Real, parameter: Real
+    ) -> tuple[Real, ...]:
         mean, rest, slope = inverse(xp, eta)
         residual, variance = error(xp, y, mean, rest, parameter)
         size = xp.sqrt(xp.maximum(weight * deviance(xp, y, mean, rest, parameter), 0.0))

@@ -26,10 +26,10 @@ from fastreg.kernels.rows import chunk as layout
 from fastreg.kernels.rows.chunk import Chunk, Scratch
 from fastreg.kernels.rows.pack import choose_shift
 
-# `results` has a line for each of these, then three squares: information, `lower` and `basis`.
+# `results` has a row for each of these, then three squares: information, `lower` and `basis`.
 # STDERR is for a dispersion of 1, and POINT is one STEP short of the answer.
 COEF, STDERR, SHIFT, POINT, STEP, GROWTH, SCALARS, _REACH, _SUM_SQ, _TOLERANCE, SQUARES = range(11)
-N_ITER = 3  # in the SCALARS line, after a pass's totals
+N_ITER = 3  # in the SCALARS row, after a pass's totals
 
 # Places in `rules`, which describes the family.
 DISTRIBUTION, BINARY, LINK, PARAMETER, LOWEST, HIGHEST = range(6)
@@ -56,7 +56,10 @@ def _read_response(y: ReadVector, weights: ReadVector, rules: ReadVector) -> Ker
 
 @inner
 def _find_step(gram: Matrix, factor: Cholesky, size: int, results: Matrix) -> float:
-    """Factor the information, and return the size of the step, or NaN if it needs more care."""
+    """Solve (ZᵀWZ) step = ZᵀWe by Cholesky, and return its size, or NaN if it needs care.
+
+    The size is the most that any one coefficient's step moves a row's η.
+    """
     sum_sq, noise, step, shift = (
         results[_SUM_SQ],
         results[_TOLERANCE],
@@ -83,7 +86,7 @@ def _find_step(gram: Matrix, factor: Cholesky, size: int, results: Matrix) -> fl
 
 @inner
 def _report(factor: Cholesky, size: int, results: Matrix) -> None:
-    """Fill in the unshifted coefficients and their standard errors."""
+    """Fill in the unshifted coefficients, and the roots of the inverse information's diagonal."""
     coef, stderr, shift = results[COEF], results[STDERR], results[SHIFT]
     for j in range(size - 1):
         coef[j] = results[POINT, j] + results[STEP, j]
@@ -111,16 +114,18 @@ def solve_small_glm(
     block: Matrix,
     results: Matrix,
 ) -> int:
-    """Fill `results` and return the data's hash, or return 0 if the problem needs more care.
+    """Run IRLS on an (n, p) X. Return the data's hash, or 0 if the problem needs more care.
 
-    The link must have no units. The buffers start as zeros, as for `solve_small`.
+    It stops at a step of LAST_STEP, and gives up at a long step or a rise in the deviance. Steps
+    are measured in η, so the link must have no units. The answer is in `results`, and the buffers
+    start as zeros, as for `solve_small`.
     """
     size, width, weighted = X.shape[1] + 2, results.shape[1], len(weights) > 0
     tables[0, layout.ADDRESS], tables[0, layout.WIDTH] = X.ctypes.data, X.shape[1]
     tables[0, layout.ROW_STRIDE], tables[0, layout.COLUMN_STRIDE] = X.strides
-    for line, vector in ((1, y), (2, weights)):
-        tables[line, layout.ADDRESS], tables[line, layout.WIDTH] = vector.ctypes.data, 1
-        tables[line, layout.ROW_STRIDE] = tables[line, layout.COLUMN_STRIDE] = y.itemsize
+    for group, vector in ((1, y), (2, weights)):
+        tables[group, layout.ADDRESS], tables[group, layout.WIDTH] = vector.ctypes.data, 1
+        tables[group, layout.ROW_STRIDE] = tables[group, layout.COLUMN_STRIDE] = y.itemsize
     none, table = tables[0][:0], tables[: 2 + weighted]
     chunk = Chunk(table, 0, len(y), size, weighted, no_flags, none, none, results[0][:0])
     scratch, model = (

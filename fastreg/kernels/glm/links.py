@@ -1,42 +1,46 @@
-"""Link functions, as scalar mathematics.
+"""Link functions η = g(μ), as scalar mathematics.
 
-Each function uses only operators and the primitives of `xp`: exp, expm1, log, sqrt, erfc, where,
-minimum and maximum. None branches or calls another, so one source serves vector instructions,
-NumPy arrays and a GPU's scalars. Kernels know a link by its place in LINKS.
+Each function uses only operators and the `Scalars` in `xp`. None branches or calls another, so one
+source serves vector instructions, NumPy arrays and a GPU's scalars. Kernels know a link by its
+place in LINKS.
 
 An inverse link returns μ, 1 − μ and dμ/dη. The second is computed by itself, since subtraction
-would leave no digits in the upper tail. Tails stop near 1e-200, where a weight can still be
-divided by.
+would leave no digits in the upper tail. Tails stop near 1e-200, where a weight can still be divided
+by.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
-Inverse = tuple[Any, Any, Any]
-
+Real = Any  # a float, a NumPy array or a `simd.Value`, which share only their operators
+Inverse = tuple[Real, Real, Real]
 
 _FARTHEST = 460.0
-
-
 _FARTHEST_NORMAL = 30.0
-
-
 _LOG_OF_FARTHEST = math.log(_FARTHEST)
-
-
 _ROOT_OF_HALF = math.sqrt(0.5)
-
-
 _NORMAL_PEAK = 1 / math.sqrt(math.tau)
-
-
 _LOGITS_PER_PROBIT = 1.9
 
 
-def inverse_of_logit(xp: Any, eta: Any) -> Inverse:
+class Scalars(Protocol):
+    """The functions that families and links may call. Each works element by element."""
+
+    def exp(self, x: Real, /) -> Real: ...
+    def expm1(self, x: Real, /) -> Real: ...
+    def log(self, x: Real, /) -> Real: ...
+    def sqrt(self, x: Real, /) -> Real: ...
+    def erfc(self, x: Real, /) -> Real: ...
+    def minimum(self, x: Real, bound: Real, /) -> Real: ...
+    def maximum(self, x: Real, bound: Real, /) -> Real: ...
+    def where(self, condition: Real, if_true: Real, if_false: Real, /) -> Real: ...
+
+
+def inverse_of_logit(xp: Scalars, eta: Real) -> Inverse:
+    """μ = 1 / (1 + exp(−η))."""
     odds = xp.exp(-xp.minimum(abs(eta), _FARTHEST))
     larger = 1.0 / (1.0 + odds)
     smaller = odds * larger
@@ -44,7 +48,8 @@ def inverse_of_logit(xp: Any, eta: Any) -> Inverse:
     return mean, rest, smaller * larger
 
 
-def inverse_of_probit(xp: Any, eta: Any) -> Inverse:
+def inverse_of_probit(xp: Scalars, eta: Real) -> Inverse:
+    """μ = Φ(η)."""
     distance = xp.minimum(abs(eta), _FARTHEST_NORMAL)
     smaller = 0.5 * xp.erfc(distance * _ROOT_OF_HALF)
     larger = 1.0 - smaller
@@ -52,62 +57,63 @@ def inverse_of_probit(xp: Any, eta: Any) -> Inverse:
     return mean, rest, _NORMAL_PEAK * xp.exp(-0.5 * distance * distance)
 
 
-def inverse_of_cloglog(xp: Any, eta: Any) -> Inverse:
+def inverse_of_cloglog(xp: Scalars, eta: Real) -> Inverse:
+    """μ = 1 − exp(−exp(η))."""
     hazard = xp.exp(xp.minimum(xp.maximum(eta, -_FARTHEST), _LOG_OF_FARTHEST))
     rest = xp.exp(-hazard)
     return -xp.expm1(-hazard), rest, hazard * rest
 
 
-def inverse_of_log(xp: Any, eta: Any) -> Inverse:
+def inverse_of_log(xp: Scalars, eta: Real) -> Inverse:
     mean = xp.exp(xp.maximum(eta, -_FARTHEST))
     return mean, 1.0 - mean, mean
 
 
-def inverse_of_identity(xp: Any, eta: Any) -> Inverse:
+def inverse_of_identity(xp: Scalars, eta: Real) -> Inverse:
     return eta, 1.0 - eta, 1.0
 
 
-def inverse_of_reciprocal(xp: Any, eta: Any) -> Inverse:
+def inverse_of_reciprocal(xp: Scalars, eta: Real) -> Inverse:
     mean = 1.0 / eta
     return mean, 1.0 - mean, -mean * mean
 
 
-def inverse_of_sqrt(xp: Any, eta: Any) -> Inverse:
+def inverse_of_sqrt(xp: Scalars, eta: Real) -> Inverse:
     return eta * eta, 1.0 - eta * eta, 2.0 * eta
 
 
-def logit(xp: Any, mean: Any) -> Any:
+def logit(xp: Scalars, mean: Real) -> Real:
     return xp.log(mean / (1.0 - mean))
 
 
-def rough_probit(xp: Any, mean: Any) -> Any:
+def rough_probit(xp: Scalars, mean: Real) -> Real:
     return xp.log(mean / (1.0 - mean)) / _LOGITS_PER_PROBIT
 
 
-def cloglog(xp: Any, mean: Any) -> Any:
+def cloglog(xp: Scalars, mean: Real) -> Real:
     return xp.log(-xp.log(1.0 - mean))
 
 
-def log(xp: Any, mean: Any) -> Any:
+def log(xp: Scalars, mean: Real) -> Real:
     return xp.log(mean)
 
 
-def identity(xp: Any, mean: Any) -> Any:
+def identity(xp: Scalars, mean: Real) -> Real:
     return mean
 
 
-def reciprocal(xp: Any, mean: Any) -> Any:
+def reciprocal(xp: Scalars, mean: Real) -> Real:
     return 1.0 / mean
 
 
-def sqrt(xp: Any, mean: Any) -> Any:
+def sqrt(xp: Scalars, mean: Real) -> Real:
     return xp.sqrt(mean)
 
 
 class Link(NamedTuple):
     name: str
-    inverse: Callable[[Any, Any], Inverse]
-    forward: Callable[[Any, Any], Any]  # only for starting values, so it may be rough
+    inverse: Callable[[Scalars, Real], Inverse]
+    forward: Callable[[Scalars, Real], Real]  # only for starting values, so it may be rough
     above: float = -math.inf  # what a valid predictor exceeds
 
 

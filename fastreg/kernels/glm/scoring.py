@@ -1,13 +1,16 @@
-"""One iteration of a GLM, fused: predictor, mean, deviance and weights while a block is in cache.
+"""One pass of IRLS, which is Fisher scoring (Nelder and Wedderburn 1972), a block at a time.
 
-The block's last dense slot holds the response. For the information it is replaced by Pearson's
-residual and all slots are weighted, so the least-squares tiles give the score too.
+With η = Zβ + offset, μ' = dμ/dη and prior weights w, the working weights are W = wμ'²/V(μ) and the
+working residuals are e = (y − μ)/μ'. The score is ZᵀWe, and the information is ZᵀWZ.
+
+The block's last dense slot holds the response. For the information it is replaced by e and all
+slots are multiplied by √W, so the Gram matrix of least squares gives the score too.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 from fastreg.kernels.elementary import Primitives
 from fastreg.kernels.glm.families import DISTRIBUTIONS, KernelFamily
@@ -20,13 +23,14 @@ from fastreg.kernels.rows.chunk import (
     WEIGHT,
     Chunk,
     Scratch,
+    ScratchBuffers,
     entry_at,
     entry_span,
 )
 from fastreg.kernels.rows.gram import add_dense, add_sparse, emit_tile
 from fastreg.kernels.rows.pack import emit_prefetch_share, pack
 from fastreg.kernels.rows.project import combine, combine_sparse
-from fastreg.kernels.simd import LANES, Code, Register, Value, vectorised
+from fastreg.kernels.simd import LANES, Buffer, Code, Operand, Register, Value, vectorised
 
 # What a pass adds up: the score alone; the information too; or that at means taken from y.
 SCORE, INFORMATION, START = range(3)
@@ -34,36 +38,47 @@ SCORE, INFORMATION, START = range(3)
 # Places in `totals`. The probe is zero unless a predictor is not finite.
 DEVIANCE, PRIOR_WEIGHT, PROBE = range(3)
 
-# The block's spare lines, counted back from its end. A result replaces the line that it is from.
+# The block's spare slots, counted back from its end. A result replaces the slot that it is from.
 _LINEAR, _MEAN, _REST, _SLOPE = range(SPARE, SPARE - TILE, -1)
 _SCORES = _MEAN
 _VECTORS = 4  # of rows at once, so that additions need not wait for each other
 
 
 class Sums(NamedTuple):
-    """What a pass adds to, by slot. For SCORE, `gram` has one line, which gets the score."""
+    """What a pass adds to, by slot. For SCORE, `gram` has one row, which gets the score."""
 
     gram: Matrix
     reach: Vector  # the largest size of each shifted column, in the rows that have weight
     totals: Vector
 
 
-class _Lines:
-    """Reads and writes one vector of rows in the block's spare lines."""
+class _FamilyValues(Protocol):
+    """A `KernelFamily` as a code generator receives it."""
 
-    def __init__(self, block: Any, row: Value) -> None:
+    distribution: Value
+    link: Value
+    centre: Value
+    parameter: Value
+
+
+class _SpareSlots:
+    """Reads and writes one vector of rows in the block's spare slots."""
+
+    def __init__(self, block: Buffer, row: Value) -> None:
         self._block, self._row = block, row
 
-    def __getitem__(self, line: int) -> Value:
-        return self._block.load((self._block.shape[0] - line, self._row))
+    def __getitem__(self, slot: int) -> Value:
+        return self._block.load((self._block.shape[0] - slot, self._row))
 
-    def __setitem__(self, line: int, value: Any) -> None:
-        vector = self._row.code.alike(value, self[line])[0]
-        self._block.store((self._block.shape[0] - line, self._row), vector)
+    def __setitem__(self, slot: int, value: Operand) -> None:
+        vector = self._row.code.alike(value, self[slot])[0]
+        self._block.store((self._block.shape[0] - slot, self._row), vector)
 
 
 @vectorised()
-def _predict(code: Code, scratch: Any, count: Value, coef: Any, last: Value, fetch: Value) -> None:
+def _predict(
+    code: Code, scratch: ScratchBuffers, count: Value, coef: Buffer, last: Value, fetch: Value
+) -> None:
     """Combine the slots before `last`. If `fetch`, also prefetch half of the next block."""
     block, step = scratch.block, _VECTORS * LANES
     with code.loop(0, count, step) as row:
@@ -75,7 +90,7 @@ def _predict(code: Code, scratch: Any, count: Value, coef: Any, last: Value, fet
                 values = block.load((slot, row + v * LANES))
                 total.value = code.math("fmuladd", coef[slot], values, total.value)
         for v, total in enumerate(sums):
-            _Lines(block, row + v * LANES)[_LINEAR] = total.value
+            _SpareSlots(block, row + v * LANES)[_LINEAR] = total.value
 
 
 @inner
@@ -102,66 +117,70 @@ def _predict_rest(
 
 
 @vectorised()
-def _start_from_response(code: Code, block: Any, count: Value, model: Any, last: Value) -> None:
-    """Put a predictor that suits y alone in the MEAN line."""
+def _start_from_response(
+    code: Code, block: Buffer, count: Value, model: _FamilyValues, last: Value
+) -> None:
+    """Put a predictor that suits y alone in the MEAN slot."""
     xp = Primitives(code)
     for case in code.cases(model.distribution, len(DISTRIBUTIONS)):
         with code.loop(0, count, LANES) as row:
             y = block.load((last, row))
-            _Lines(block, row)[_MEAN] = DISTRIBUTIONS[case].start(xp, y, model.centre)
+            _SpareSlots(block, row)[_MEAN] = DISTRIBUTIONS[case].start(xp, y, model.centre)
     for case in code.cases(model.link, len(LINKS)):
         with code.loop(0, count, LANES) as row:
-            lines = _Lines(block, row)
-            lines[_MEAN] = LINKS[case].forward(xp, lines[_MEAN])
+            spare = _SpareSlots(block, row)
+            spare[_MEAN] = LINKS[case].forward(xp, spare[_MEAN])
 
 
 @vectorised()
 def _invert_link(
-    code: Code, block: Any, count: Value, link: Value, starting: Value, totals: Any
+    code: Code, block: Buffer, count: Value, link: Value, starting: Value, totals: Buffer
 ) -> None:
     """Fill MEAN, REST and SLOPE, and leave in LINEAR how far the start is from the predictor."""
     xp, probe = Primitives(code), Register(code.splat(0.0))
     source = block.shape[0] - code.select(starting, _MEAN, _LINEAR)
     for case in code.cases(link, len(LINKS)):
         with code.loop(0, count, LANES) as row:
-            lines, eta = _Lines(block, row), block.load((source, row))
-            probe.value += 0.0 * lines[_LINEAR]
-            lines[_LINEAR] = eta - lines[_LINEAR]
-            mean, lines[_REST], slope = LINKS[case].inverse(xp, eta)
+            spare, eta = _SpareSlots(block, row), block.load((source, row))
+            probe.value += 0.0 * spare[_LINEAR]
+            spare[_LINEAR] = eta - spare[_LINEAR]
+            mean, spare[_REST], slope = LINKS[case].inverse(xp, eta)
             if LINKS[case].above > -math.inf:
                 slope = xp.where(eta > LINKS[case].above, slope, math.nan)
-            lines[_MEAN], lines[_SLOPE] = mean, slope
+            spare[_MEAN], spare[_SLOPE] = mean, slope
     totals[PROBE] += probe.value.fold()
 
 
 def _emit_score(
-    xp: Primitives, case: int, y: Value, lines: _Lines, parameter: Value
+    xp: Primitives, case: int, y: Value, spare: _SpareSlots, parameter: Value
 ) -> tuple[Value, Value]:
-    """Return the weighted slope over the variance, NaN at an invalid mean, and the residual."""
-    residual, variance = DISTRIBUTIONS[case].error(xp, y, lines[_MEAN], lines[_REST], parameter)
+    """Return wμ'/V(μ), which is NaN at an invalid mean, and y − μ."""
+    residual, variance = DISTRIBUTIONS[case].error(xp, y, spare[_MEAN], spare[_REST], parameter)
     variance = y.code.alike(variance, y)[0]
-    return lines[WEIGHT] * xp.where(variance > 0.0, lines[_SLOPE] / variance, math.nan), residual
+    return spare[WEIGHT] * xp.where(variance > 0.0, spare[_SLOPE] / variance, math.nan), residual
 
 
 @vectorised()
-def _score_rows(code: Code, block: Any, count: Value, model: Any, last: Value) -> None:
+def _score_rows(code: Code, block: Buffer, count: Value, model: _FamilyValues, last: Value) -> None:
     xp = Primitives(code)
     for case in code.cases(model.distribution, len(DISTRIBUTIONS)):
         with code.loop(0, count, LANES) as row:
-            lines = _Lines(block, row)
-            ratio, residual = _emit_score(xp, case, block.load((last, row)), lines, model.parameter)
-            lines[_SCORES] = xp.where(lines[WEIGHT] > 0.0, ratio * residual, 0.0)
+            spare = _SpareSlots(block, row)
+            ratio, residual = _emit_score(xp, case, block.load((last, row)), spare, model.parameter)
+            spare[_SCORES] = xp.where(spare[WEIGHT] > 0.0, ratio * residual, 0.0)
 
 
 @vectorised()
-def _add_dense_score(code: Code, scratch: Any, count: Value, last: Value, score: Any) -> None:
+def _add_dense_score(
+    code: Code, scratch: ScratchBuffers, count: Value, last: Value, score: Buffer
+) -> None:
     """Add each slot's product with the scores, and prefetch the other half of the next block."""
     block, n_tiles = scratch.block, (last + (TILE - 1)) / TILE
     with code.loop(0, last, TILE) as first:
         emit_prefetch_share(code, scratch.ahead, n_tiles + first / TILE, 2 * n_tiles)
         sums = [Register(code.splat(0.0)) for _ in range(TILE)]
         with code.loop(0, count, LANES) as row:
-            scores = _Lines(block, row)[_SCORES]
+            scores = _SpareSlots(block, row)[_SCORES]
             for j, total in enumerate(sums):
                 values = block.load((first + j, row))
                 total.value = code.math("fmuladd", scores, values, total.value)
@@ -173,6 +192,7 @@ def _add_dense_score(code: Code, scratch: Any, count: Value, last: Value, score:
 def add_sparse_score(
     chunk: Chunk, first: int, count: int, factors: ReadVector, score: Vector
 ) -> None:
+    """score[j] += Σᵢ factors[i] xᵢⱼ for the sparse slots, over `count` rows from `first` on."""
     for i in range(count):
         factor = factors[i]
         if factor != 0.0:
@@ -182,20 +202,22 @@ def add_sparse_score(
 
 
 @vectorised()
-def _weigh_rows(code: Code, block: Any, count: Value, model: Any, last: Value, totals: Any) -> None:
+def _weigh_rows(
+    code: Code, block: Buffer, count: Value, model: _FamilyValues, last: Value, totals: Buffer
+) -> None:
     """Put the root of the working weight in slot 0, and the weighted working residual in `last`."""
     xp = Primitives(code)
     deviance, prior_weight = Register(code.splat(0.0)), Register(code.splat(0.0))
     for case in code.cases(model.distribution, len(DISTRIBUTIONS)):
         with code.loop(0, count, LANES) as row:
-            lines, y = _Lines(block, row), block.load((last, row))
-            weight, slope = lines[WEIGHT], lines[_SLOPE]
-            own = DISTRIBUTIONS[case].deviance(xp, y, lines[_MEAN], lines[_REST], model.parameter)
+            spare, y = _SpareSlots(block, row), block.load((last, row))
+            weight, slope = spare[WEIGHT], spare[_SLOPE]
+            own = DISTRIBUTIONS[case].deviance(xp, y, spare[_MEAN], spare[_REST], model.parameter)
             deviance.value += xp.where(weight > 0.0, weight * own, 0.0)
             prior_weight.value += weight
-            ratio, residual = _emit_score(xp, case, y, lines, model.parameter)
+            ratio, residual = _emit_score(xp, case, y, spare, model.parameter)
             root = xp.where(weight > 0.0, xp.sqrt(ratio * slope), 0.0)
-            working = xp.where(root > 0.0, residual / slope + lines[_LINEAR], 0.0)
+            working = xp.where(root > 0.0, residual / slope + spare[_LINEAR], 0.0)
             block.store((0, row), root)
             block.store((last, row), root * working)
     totals[DEVIANCE] += deviance.value.fold()
@@ -203,10 +225,10 @@ def _weigh_rows(code: Code, block: Any, count: Value, model: Any, last: Value, t
 
 
 @vectorised()
-def _weigh_slots(code: Code, block: Any, count: Value, last: Value, reach: Any) -> None:
+def _weigh_slots(code: Code, block: Buffer, count: Value, last: Value, reach: Buffer) -> None:
     xp = Primitives(code)
     with code.loop(1, last, TILE) as first:
-        # Past the last predictor, work on a spare line.
+        # Past the last predictor, work on a spare slot.
         slots = [
             code.select(first + j < last, first + j, block.shape[0] - _REST) for j in range(TILE)
         ]
@@ -245,10 +267,14 @@ def add_scoring(
     scratch: Scratch,
     sums: Sums,
 ) -> int:
-    """Add the chunk's part of what is `wanted` at `coef`, and return the chunk's hash.
+    """Add the chunk's part of what is `wanted` at β = `coef`, and return the chunk's hash.
 
-    `coef` multiplies the shifted slots. `offset` is for the chunk's rows, or empty. A mean
-    outside the family's range makes the score NaN.
+    - SCORE adds ZᵀWe to `sums.gram[0]`.
+    - INFORMATION adds the lower triangle of [Z, e]ᵀW[Z, e], and the deviance.
+    - START does the same at a predictor η₀ taken from y, with e + η₀ − η in the place of e.
+
+    `coef` multiplies the shifted slots. `offset` is for the chunk's rows, or empty. A mean outside
+    the family's range makes the score NaN.
     """
     block, last, checksum = scratch.block, chunk.n_dense - 1, 0
     has_sparse = len(chunk.entry_starts) > 0
@@ -279,7 +305,7 @@ def add_scoring(
 def tally_counts(y: ReadVector, weights: ReadVector, sums: Matrix) -> bool:
     """Add each weight, or 1, to the column of `sums` that y names, and say whether all y do.
 
-    Rows take the lines of `sums`, four of them, in turn: one would make each wait for the last.
+    Values take the four rows of `sums` in turn: one would make each wait for the last.
     """
     for i in range(len(y)):
         if not 0.0 <= y[i] < sums.shape[1] or int(y[i]) != y[i]:
@@ -289,28 +315,30 @@ def tally_counts(y: ReadVector, weights: ReadVector, sums: Matrix) -> bool:
 
 
 @vectorised()
-def _respond(code: Code, block: Any, count: Value, model: Any, last: Value, deviances: Any) -> None:
-    """Turn a tile of predictors in the spare lines into weighted residuals, adding up deviances."""
-    xp, n_lines = Primitives(code), block.shape[0]
+def _respond(
+    code: Code, block: Buffer, count: Value, model: _FamilyValues, last: Value, deviances: Buffer
+) -> None:
+    """Turn a tile of predictors in the spare slots into weighted residuals, adding up deviances."""
+    xp, height = Primitives(code), block.shape[0]
     for case in code.cases(model.distribution, len(DISTRIBUTIONS)):
         if (canonical := DISTRIBUTIONS[case].canonical_link) is None or canonical > LOG:
             continue
         family, link = DISTRIBUTIONS[case], LINKS[canonical]
-        with code.loop(0, TILE) as line:
+        with code.loop(0, TILE) as k:
             total = Register(code.splat(0.0))
             with code.loop(0, count, LANES) as row:
-                y, weight = block.load((last, row)), block.load((n_lines - WEIGHT, row))
-                mean, rest, _ = link.inverse(xp, block.load((n_lines - SPARE + line, row)))
+                y, weight = block.load((last, row)), block.load((height - WEIGHT, row))
+                mean, rest, _ = link.inverse(xp, block.load((height - SPARE + k, row)))
                 residual, _ = family.error(xp, y, mean, rest, model.parameter)
                 deviance = weight * family.deviance(xp, y, mean, rest, model.parameter)
                 total.value += xp.where(weight > 0.0, deviance, 0.0)
                 scores = xp.where(weight > 0.0, weight * residual, 0.0)
-                block.store((n_lines - SPARE + line, row), scores)
-            deviances[line] += total.value.fold()
+                block.store((height - SPARE + k, row), scores)
+            deviances[k] += total.value.fold()
 
 
 @vectorised()
-def _add_dense_scores(code: Code, block: Any, count: Value, last: Value, scores: Any) -> None:
+def _add_dense_scores(code: Code, block: Buffer, count: Value, last: Value, scores: Buffer) -> None:
     with code.loop(0, last, TILE) as left:
         emit_tile(code, block, count, scores, block.shape[0] - SPARE, left, code.value(0))
 
@@ -326,9 +354,10 @@ def add_scores(
     scores: Matrix,
     deviances: Vector,
 ) -> int:
-    """Add the chunk's score and deviance for each line of `coefs`, and return the chunk's hash.
+    """Add Zᵀw(y − μ) and the deviance at each row of `coefs`, and return the chunk's hash.
 
-    The lines are a multiple of TILE, and the link is the canonical one, a logit or a logarithm.
+    That is the score under the canonical link, which must be a logit or a logarithm. `coefs` and
+    `scores` are (a multiple of TILE, slots).
     """
     block, last, checksum = scratch.block, chunk.n_dense - 1, 0
     spare, has_sparse = len(block) - SPARE, len(chunk.entry_starts) > 0
@@ -339,10 +368,10 @@ def add_scores(
             combine(scratch, count, coefs, top, 0, last)
             if has_sparse:
                 combine_sparse(chunk, first, count, coefs, top, block)
-            for line in range(TILE if len(offset) else 0):
-                add_offset(offset[first:], count, block[0], block[spare + line])
+            for k in range(TILE if len(offset) else 0):
+                add_offset(offset[first:], count, block[0], block[spare + k])
             _respond(block, count, model, last, deviances[top:])
             _add_dense_scores(block, count, last, scores[top:])
-            for line in range(TILE if has_sparse else 0):
-                add_sparse_score(chunk, first, count, block[spare + line], scores[top + line])
+            for k in range(TILE if has_sparse else 0):
+                add_sparse_score(chunk, first, count, block[spare + k], scores[top + k])
     return checksum

@@ -1,12 +1,20 @@
 """Copy shifted rows into scratch space, for cuBLAS or to be given other weights."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numba import cuda
 
-from fastreg.kernels.gpu.primitives import WARP, WARPS, device, index, launchable, value_at, wrapped
+from fastreg.kernels.gpu.primitives import (
+    WARP,
+    WARPS,
+    DeviceArray,
+    device,
+    index,
+    launchable,
+    value_at,
+    wrapped,
+)
 from fastreg.kernels.gpu.stage import (
     DeviceChunk,
     hash_of,
@@ -22,8 +30,8 @@ _SQUARE_SIZE = _STEP * (WARP + 1)  # the gap spreads a warp over all banks
 
 
 @launchable(4)
-def pack(chunk: DeviceChunk, shift: Any, lines: Any, hashes: Any) -> None:
-    """Fill a line for each shifted column; a block takes WARP rows at a time.
+def pack(chunk: DeviceChunk, shift: DeviceArray, out: DeviceArray, hashes: DeviceArray) -> None:
+    """Fill row j of `out` with shifted column j; a block takes WARP rows at a time.
 
     Rows that are left out are zero, with NaN for the constant.
     """
@@ -61,13 +69,13 @@ def pack(chunk: DeviceChunk, shift: Any, lines: Any, hashes: Any) -> None:
                 if exists and column < n_columns:
                     checksum += hash_of(values[k], row, column)
                     value = values[k] - shift[index(column + 1)]
-                    lines[index(column + 1), index(place)] = value if kept else 0.0
+                    out[index(column + 1), index(place)] = value if kept else 0.0
         if exists and warp == 0:
             checksum += hash_of_vectors(vectors, row)
-            lines[0, place] = 1.0 if kept else math.nan
+            out[0, place] = 1.0 if kept else math.nan
             if len(chunk.y):
                 target = y - offset - shift[n_columns + 1]
-                lines[n_columns + 1, place] = target if kept else 0.0
+                out[n_columns + 1, place] = target if kept else 0.0
     cuda.atomic.add(hashes, thread, wrapped(checksum))
 
 
@@ -75,7 +83,7 @@ _fold_of = device(fold_of)
 
 
 @launchable()
-def deal_rows(seed: int, rows: Any) -> None:
+def deal_rows(seed: int, rows: DeviceArray) -> None:
     """Fill a table by tile, fold and place in the tile. The last rows may lie past the end."""
     (n_tiles, n_folds, tile_rows), hand = rows.shape, cuda.grid(1)
     if hand < n_tiles * tile_rows:

@@ -10,7 +10,7 @@ from numba import cuda
 from fastreg.kernels.glm.families import DISTRIBUTIONS, row_values
 from fastreg.kernels.glm.links import LINKS
 from fastreg.kernels.gpu import scalars
-from fastreg.kernels.gpu.primitives import Launchable, device, launchable
+from fastreg.kernels.gpu.primitives import DeviceArray, Launchable, device, launchable
 
 STARTING, CENTRE, PARAMETER = range(3)  # in `settings`
 
@@ -19,7 +19,8 @@ STARTING, CENTRE, PARAMETER = range(3)  # in `settings`
 def responder(distribution: int, link: int) -> Any:
     """Return `respond(eta, y, weight, settings)` for a row of positive weight.
 
-    It gives the working weight (NaN at an invalid mean), the working residual and the deviance.
+    It gives the working weight wμ'²/V(μ), which is NaN at an invalid mean, the working residual
+    (y − μ)/μ' and the deviance, as in glm/scoring.py.
     """
     own = DISTRIBUTIONS[distribution]
     error, deviance, start = device(own.error), device(own.deviance), device(own.start)
@@ -27,7 +28,9 @@ def responder(distribution: int, link: int) -> Any:
     above = LINKS[link].above
 
     @device
-    def respond(eta: float, y: float, weight: float, settings: Any) -> tuple[float, float, float]:
+    def respond(
+        eta: float, y: float, weight: float, settings: DeviceArray
+    ) -> tuple[float, float, float]:
         used, y = eta, np.float64(y)
         if settings[STARTING]:
             used = forward(scalars, start(scalars, y, settings[CENTRE]))
@@ -52,12 +55,18 @@ def row_values_kernel(family: tuple[int, int]) -> Launchable:
     values = device(row_values(device(link.inverse), device(own.error), device(own.deviance)))
 
     @launchable(4, variant=family)
-    def fill_row_values(y: Any, weights: Any, eta: Any, parameter: Any, out: Any) -> None:
-        """Fill a line of `out` for each of `row_values`."""
+    def fill_row_values(
+        y: DeviceArray,
+        weights: DeviceArray,
+        eta: DeviceArray,
+        parameter: DeviceArray,
+        out: DeviceArray,
+    ) -> None:
+        """Fill a row of `out` for each of `row_values`."""
         i = cuda.grid(1)
         if i < len(eta):
             found = values(scalars, np.float64(y[i]), np.float64(weights[i]), eta[i], parameter[0])
-            for line in range(len(found)):
-                out[line, i] = found[line]
+            for k in range(len(found)):
+                out[k, i] = found[k]
 
     return fill_row_values

@@ -1,8 +1,7 @@
-"""Cross-products of up to WIDEST columns in one read of the rows."""
+"""The Gram matrix ZᵀWZ of up to WIDEST columns, in one read of the rows."""
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 from numba import cuda
@@ -13,6 +12,7 @@ from fastreg.kernels.gpu.primitives import (
     THREADS,
     WARP,
     WARPS,
+    DeviceArray,
     Launchable,
     afresh,
     device,
@@ -32,7 +32,7 @@ from fastreg.kernels.gpu.stage import (
     stager,
 )
 
-# Where the parts of a block's line of results start, in units of THREADS.
+# Where the parts of a block's row of results start, in units of THREADS.
 COUNT, TOTAL, PROBE, REACH, SQUARES = 0, 1, 2, 3, 5
 
 
@@ -47,7 +47,9 @@ def squares_of(width: int) -> tuple[int, int]:
 
 
 @device
-def _as_given(eta: float, y: float, weight: float, settings: Any) -> tuple[float, float, float]:
+def _as_given(
+    eta: float, y: float, weight: float, settings: DeviceArray
+) -> tuple[float, float, float]:
     return weight, y, math.log(weight) if weight != 1.0 else 0.0
 
 
@@ -75,7 +77,9 @@ def products_kernel(layout: TileLayout, family: tuple[int, int] | None = None) -
     row_major, n_terms = layout.row_major, -(-layout.n_columns // n_shares)
 
     @device
-    def multiply(tile: Any, weights: Any, thread: int, sums: Any, reach: Any) -> None:
+    def multiply(
+        tile: DeviceArray, weights: DeviceArray, thread: int, sums: DeviceArray, reach: DeviceArray
+    ) -> None:
         """Add a warp's squares for one tile."""
         lane, strip, part = thread % WARP, thread // WARP % side, thread // WARP // side
         if part >= n_slices:
@@ -108,13 +112,13 @@ def products_kernel(layout: TileLayout, family: tuple[int, int] | None = None) -
     @launchable(shared_bytes=8 * layout.tile_size, variant=(layout, family))
     def add_products(
         chunk: DeviceChunk,
-        shift: Any,
-        coef: Any,
-        settings: Any,
+        shift: DeviceArray,
+        coef: DeviceArray,
+        settings: DeviceArray,
         one_in: int,
-        working: Any,
-        hashes: Any,
-        out: Any,
+        working: DeviceArray,
+        hashes: DeviceArray,
+        out: DeviceArray,
     ) -> None:
         tile = cuda.shared.array(0, float64)
         if in_registers:
@@ -232,7 +236,7 @@ def crossed_kernel(layout: TileLayout) -> Launchable:
         return thread // (4 * WARP) * count * SQUARE, thread // WARP % 4 * count * 8
 
     @device
-    def multiply(tiles: Any, start: int, thread: int, sums: Any) -> None:
+    def multiply(tiles: DeviceArray, start: int, thread: int, sums: DeviceArray) -> None:
         lane, (left, right) = thread % WARP, corner(thread)
         for turn in range(n_rows // 4):
             row = start + 4 * turn * row_step
@@ -250,7 +254,9 @@ def crossed_kernel(layout: TileLayout) -> Launchable:
                     step(own, other, sums, 4 * (i * count + j), lane)
 
     @launchable(1, shared_bytes=16 * size, variant=layout)
-    def add_crossed(whole: DeviceChunk, columns: Any, shifts: Any, out: Any) -> None:
+    def add_crossed(
+        whole: DeviceChunk, columns: DeviceArray, shifts: DeviceArray, out: DeviceArray
+    ) -> None:
         tiles = cuda.shared.array(0, float64)  # two: one is filled while the other is multiplied
         values, sums = cuda.local.array(n_values, dtype), cuda.local.array(n_sums, np.float64)
         thread, block = cuda.threadIdx.x, cuda.blockIdx.x

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 from numba import cuda
@@ -12,6 +11,7 @@ from fastreg.kernels.gpu.primitives import (
     THREADS,
     WARP,
     WARPS,
+    DeviceArray,
     Launchable,
     afresh,
     device,
@@ -37,8 +37,8 @@ def project_kernel(layout: TileLayout) -> Launchable:
     """Return the kernel for this layout.
 
     `directions` is flat: by group, run of four columns, half of the group, column and direction.
-    `extents` tells how many columns each group uses. The first `n_linear` directions fill lines
-    of `out`; another line, if it has one, gets the squares of the rest.
+    `extents` tells how many columns each group uses. The first `n_linear` directions fill rows
+    of `out`; another row, if it has one, gets the squares of the rest.
     """
     width, n_rows, last = layout.width, layout.n_rows, layout.n_columns + 1
     (row_step, column_step), dtype = layout.steps, layout.dtype.type
@@ -52,7 +52,13 @@ def project_kernel(layout: TileLayout) -> Launchable:
 
     @device
     def multiply(
-        tile: Any, top: int, directions: Any, group: int, extent: int, lane: int, sums: Any
+        tile: DeviceArray,
+        top: int,
+        directions: DeviceArray,
+        group: int,
+        extent: int,
+        lane: int,
+        sums: DeviceArray,
     ) -> None:
         """Fill `sums` with WARP rows from `top` on, times a group of directions."""
         for i in range(16):
@@ -75,12 +81,12 @@ def project_kernel(layout: TileLayout) -> Launchable:
     @launchable(shared_bytes=8 * layout.tile_size, variant=layout)
     def project(
         chunk: DeviceChunk,
-        shift: Any,
-        directions: Any,
-        extents: Any,
+        shift: DeviceArray,
+        directions: DeviceArray,
+        extents: DeviceArray,
         n_linear: int,
-        out: Any,
-        hashes: Any,
+        out: DeviceArray,
+        hashes: DeviceArray,
     ) -> None:
         tile = cuda.shared.array(0, float64)
         if in_registers:
@@ -119,15 +125,18 @@ def project_kernel(layout: TileLayout) -> Launchable:
                 extent = extents[index(group)] if width > SQUARE else SQUARE
                 multiply(tile, top, directions, group, extent, lane, sums)
                 for k in range(4):
-                    line, at = group * GROUP + k // 2 * 8 + lane % 4 * 2 + k % 2, k // 2 * 8 + k % 2
-                    if line >= n_linear:
+                    result, at = (
+                        group * GROUP + k // 2 * 8 + lane % 4 * 2 + k % 2,
+                        k // 2 * 8 + k % 2,
+                    )
+                    if result >= n_linear:
                         for i in range(4):
                             own[i] += sums[at + 2 * i] * sums[at + 2 * i]
                     else:
                         place = place_of(chunk, first, top + afresh(thread) % WARP // 4)
                         for i in range(4):
                             if first <= place + 8 * i < chunk.n_rows:
-                                out[index(line), index(place + 8 * i)] = sums[at + 2 * i]
+                                out[index(result), index(place + 8 * i)] = sums[at + 2 * i]
                 group += n_sharing
             for i in range(4):
                 squares[index((turn * 4 + lane % 4) * strip + top + 8 * i + lane // 4)] = own[i]

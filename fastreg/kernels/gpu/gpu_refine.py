@@ -1,4 +1,4 @@
-"""Residuals and their gradient in double length, for any number of columns."""
+"""Residuals and their gradient in double-double, for any number of columns."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 from numba import cuda
 
 from fastreg.kernels.double_double import emit_two_sum, two_product
-from fastreg.kernels.gpu.primitives import THREADS, device, index, launchable, wrapped
+from fastreg.kernels.gpu.primitives import THREADS, DeviceArray, device, index, launchable, wrapped
 from fastreg.kernels.gpu.stage import DeviceChunk, hash_of, hash_of_vectors, locate, read_vectors
 
 _two_sum: Any = device(emit_two_sum)  # nothing but operators, so it serves floats too
@@ -21,9 +21,14 @@ def _add_product(high: float, low: float, a: float, b: float) -> tuple[float, fl
 
 @launchable(4)
 def add_gradient(
-    chunk: DeviceChunk, direction: Any, gradient: Any, sums_sq: Any, residuals: Any, hashes: Any
+    chunk: DeviceChunk,
+    direction: DeviceArray,
+    gradient: DeviceArray,
+    sums_sq: DeviceArray,
+    residuals: DeviceArray,
+    hashes: DeviceArray,
 ) -> None:
-    """Do what the CPU's kernel of this name does.
+    """Add AᵀWr and rᵀWr for r = A @ direction, as the kernel of this name in ols/refine.py does.
 
     `gradient` starts as zeros, with axes for the block, the slice of its rows, high and low, and
     the column. The number of slices divides THREADS.

@@ -6,7 +6,7 @@ the kernel, so that in the simulator they are ordinary functions.
 
 import functools
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
@@ -14,10 +14,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from llvmlite import ir
 from numba import cuda
+from numpy.typing import NDArray
 
 from fastreg.kernels import internals
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+DeviceArray = NDArray[Any]  # as a kernel sees one; in the simulator it is NumPy's
 
 SIMULATED = bool(cuda.config.ENABLE_CUDASIM)
 WARP, THREADS = 32, 256
@@ -36,16 +38,22 @@ class Launchable(NamedTuple):
     function: Callable[..., None]
     resident: int
     shared_bytes: int  # beyond its arrays of fixed size, which are limited to 48 kB
-    variant: Any  # all that the function was made from, whose repr names it in the cache
+    variant: object  # all that the function was made from, whose repr names it in the cache
 
 
 def launchable(
-    resident: int = 2, shared_bytes: int = 0, variant: Any = None
+    resident: int = 2, shared_bytes: int = 0, variant: object = None
 ) -> Callable[[Callable[..., None]], Launchable]:
     return lambda function: Launchable(function, resident, shared_bytes, variant)
 
 
-def _address(context: Any, builder: Any, kind: Any, matrix: Any, *places: Any) -> Any:
+def _address(
+    context: internals.Context,
+    builder: ir.IRBuilder,
+    kind: Any,
+    matrix: ir.Value,
+    *places: ir.Value,
+) -> ir.Value:
     array = internals.unpack_array(context, builder, kind, matrix)
     address = builder.bitcast(array.data, ir.IntType(8).as_pointer())
     for axis, place in enumerate(places):
@@ -71,7 +79,7 @@ if SIMULATED:
     def product_of_halves(a: int, b: int) -> int:
         return (a % 2**32) * (b % 2**32)
 
-    def value_at(X: Any, row: int, column: int) -> Any:
+    def value_at(X: DeviceArray, row: int, column: int) -> Any:
         return X[row, column]
 
     index = afresh = int
@@ -94,10 +102,12 @@ else:
         return number
 
     @cuda.extending.intrinsic  # type: ignore[untyped-decorator]
-    def product_of_halves(_: Any, a: Any, b: Any) -> Any:
+    def product_of_halves(_: object, a: Any, b: Any) -> Any:
         """Multiply the low 32 bits of two numbers, in one instruction."""
 
-        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        def generate(
+            context: internals.Context, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]
+        ) -> ir.Value:
             word = ir.IntType(32)
             kind = ir.FunctionType(ir.IntType(64), [word, word])
             halves = [builder.trunc(value, word) for value in values]
@@ -106,10 +116,12 @@ else:
         return cuda.types.int64(cuda.types.int64, cuda.types.int64), generate
 
     @cuda.extending.intrinsic  # type: ignore[untyped-decorator]
-    def value_at(_: Any, X: Any, row: Any, column: Any) -> Any:
+    def value_at(_: object, X: Any, row: Any, column: Any) -> Any:
         """Index a strided matrix in a way that the compiler can still tell is global memory."""
 
-        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        def generate(
+            context: internals.Context, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]
+        ) -> ir.Value:
             return internals.load_element(
                 context, builder, X.dtype, _address(context, builder, X, *values)
             )
@@ -117,13 +129,15 @@ else:
         return X.dtype(X, cuda.types.int64, cuda.types.int64), generate
 
     @cuda.extending.intrinsic  # type: ignore[untyped-decorator]
-    def afresh(_: Any, thread: Any) -> Any:
+    def afresh(_: object, thread: Any) -> Any:
         """Return a thread's number, but stop the compiler from computing ahead with it.
 
         It would move every address that follows from it out of the loop, and run out of registers.
         """
 
-        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        def generate(
+            context: internals.Context, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]
+        ) -> ir.Value:
             word = ir.IntType(32)
             same = builder.asm(
                 ir.FunctionType(word, [word]), "mov.u32 $0, $1;", "=r,r", values, True
@@ -136,8 +150,10 @@ else:
     index = cuda.types.uint64
 
 
-def _background_copy(_: Any, target: Any, at: Any, X: Any, row: Any, column: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+def _background_copy(_: object, target: Any, at: Any, X: Any, row: Any, column: Any) -> Any:
+    def generate(
+        context: internals.Context, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]
+    ) -> ir.Value:
         to = internals.unpack_array(context, builder, target, values[0])
         source = _address(context, builder, X, *values[2:])
         shared = builder.addrspacecast(to.data, ir.PointerType(to.data.type.pointee, _SHARED))
@@ -151,8 +167,8 @@ def _background_copy(_: Any, target: Any, at: Any, X: Any, row: Any, column: Any
     return cuda.types.none(target, whole, X, whole, whole), generate
 
 
-def _wait_for_copies(_: Any) -> Any:
-    def generate(context: Any, builder: Any, *_: Any) -> Any:
+def _wait_for_copies(_: object) -> Any:
+    def generate(context: internals.Context, builder: ir.IRBuilder, *_: object) -> Any:
         builder.asm(ir.FunctionType(ir.VoidType(), []), "cp.async.wait_all;", "~{memory}", [], True)
         return internals.no_value(context)
 
@@ -170,7 +186,7 @@ def copiers(in_background: bool) -> tuple[Any, Any]:
             _wait_for_copies
         )
 
-    def copy(target: Any, at: int, X: Any, row: int, column: int) -> None:
+    def copy(target: DeviceArray, at: int, X: DeviceArray, row: int, column: int) -> None:
         target[index(at)] = value_at(X, row, column)
 
     return device(copy), device(lambda: None)
@@ -186,7 +202,9 @@ def _tensor_core_step(capability: int) -> Any:
     double, float64 = ir.DoubleType(), cuda.types.float64
     result = cuda.types.UniTuple(float64, 4)
 
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+    def generate(
+        context: internals.Context, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]
+    ) -> ir.Value:
         operands = [builder.extract_value(values[0], i) for i in range(2)] + [values[1]]
         operands += [builder.extract_value(values[2], i) for i in range(4)]
         kind = ir.FunctionType(ir.LiteralStructType([double] * 4), [double] * 7)
@@ -196,7 +214,7 @@ def _tensor_core_step(capability: int) -> Any:
             context, builder, result, [builder.extract_value(sums, i) for i in range(4)]
         )
 
-    def write(_: Any, left: Any, right: Any, sums: Any) -> Any:
+    def write(_: object, left: Any, right: Any, sums: Any) -> Any:
         return result(left, right, sums), generate
 
     return cuda.extending.intrinsic(write)
@@ -220,19 +238,19 @@ def matrix_steps(capability: int) -> tuple[Any, Any, Any]:
     if capability >= 8:
         multiply = _tensor_core_step(capability)
 
-        def read(array: Any, start: int, along: int, across: int, lane: int) -> Any:
+        def read(array: DeviceArray, start: int, along: int, across: int, lane: int) -> Any:
             return array[index(start + (lane >> 2) * across + (lane & 3) * along)]
 
         def pair(top: Any, bottom: Any, scales: Any, lane: int) -> Any:
             return scaled(top, scales, lane & 3), scaled(bottom, scales, lane & 3)
 
-        def step(pair: Any, right: Any, sums: Any, at: int, lane: int) -> None:
+        def step(pair: Any, right: Any, sums: DeviceArray, at: int, lane: int) -> None:
             before = sums[at], sums[at + 1], sums[at + 2], sums[at + 3]
             sums[at], sums[at + 1], sums[at + 2], sums[at + 3] = multiply(pair, right, before)
 
     else:
 
-        def read(array: Any, start: int, along: int, across: int, lane: int) -> Any:
+        def read(array: DeviceArray, start: int, along: int, across: int, lane: int) -> Any:
             return array, start, along, across
 
         def pair(top: Any, bottom: Any, scales: Any, lane: int) -> Any:
@@ -243,7 +261,7 @@ def matrix_steps(capability: int) -> tuple[Any, Any, Any]:
             array, start, along, across = values
             return array[index(start + i * across + term * along)]
 
-        def step(pair: Any, right: Any, sums: Any, at: int, lane: int) -> None:
+        def step(pair: Any, right: Any, sums: DeviceArray, at: int, lane: int) -> None:
             for term in range(4):
                 top = scaled(entry(pair[0], lane >> 2, term), pair[2], term)
                 bottom = scaled(entry(pair[1], lane >> 2, term), pair[2], term)

@@ -2,12 +2,14 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastreg.kernels.gpu.primitives import (
     THREADS,
+    DeviceArray,
     bits_of,
     copiers,
     device,
@@ -127,11 +129,11 @@ class Stager(NamedTuple):
     """
 
     n_values: int
-    place_of: Any  # (chunk, first, i): the place in the chunk of row i of the tile for `first`
-    find: Any  # (chunk, first, i): `locate` for that row
-    fetch: Any  # (chunk, first, thread, values)
-    put: Any  # (chunk, first, thread, values, shift, tile), which returns a hash
-    wait: Any  # (), until what was fetched has arrived
+    place_of: Callable[..., int]  # (chunk, first, i): where in the chunk the tile's row i is
+    find: Callable[..., tuple[int, bool, bool]]  # (chunk, first, i): `locate` for that row
+    fetch: Callable[..., None]  # (chunk, first, thread, values)
+    put: Callable[..., int]  # (chunk, first, thread, values, shift, tile), which returns a hash
+    wait: Callable[..., None]  # (), until what was fetched has arrived
 
 
 @functools.cache
@@ -171,7 +173,7 @@ def stager(layout: TileLayout, in_registers: bool = False) -> Stager:
         return i, column, slow < first_room, slow < last_room
 
     @device
-    def fetch(chunk: DeviceChunk, first: int, thread: int, values: Any) -> None:
+    def fetch(chunk: DeviceChunk, first: int, thread: int, values: DeviceArray) -> None:
         i, column, is_in_first, is_in_last = cell_of(thread)
         if not is_in_first:
             return
@@ -186,7 +188,13 @@ def stager(layout: TileLayout, in_registers: bool = False) -> Stager:
 
     @device
     def put_cells(
-        chunk: DeviceChunk, first: int, thread: int, values: Any, shift: Any, tile: Any, whole: bool
+        chunk: DeviceChunk,
+        first: int,
+        thread: int,
+        values: DeviceArray,
+        shift: DeviceArray,
+        tile: DeviceArray,
+        whole: bool,
     ) -> int:
         i, column, is_in_first, is_in_last = cell_of(thread)
         if not is_in_first:
@@ -212,7 +220,14 @@ def stager(layout: TileLayout, in_registers: bool = False) -> Stager:
         return checksum
 
     @device
-    def put(chunk: DeviceChunk, first: int, thread: int, values: Any, shift: Any, tile: Any) -> int:
+    def put(
+        chunk: DeviceChunk,
+        first: int,
+        thread: int,
+        values: DeviceArray,
+        shift: DeviceArray,
+        tile: DeviceArray,
+    ) -> int:
         wait()
         if plain and first + n_rows <= chunk.n_rows:
             return put_cells(chunk, first, thread, values, shift, tile, True)

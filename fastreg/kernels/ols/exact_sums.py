@@ -1,13 +1,12 @@
-"""Cross-products in double length, of one run of rows or of a run in each lane.
+"""Gram matrices in double-double, of one run of rows or of a run in each lane.
 
-A *table* has a line for each row: its weight, then its columns by position. A row that is left
-out is all zeros.
+A *table* is (n, s): each row's weight in the constant's place, then its columns by position. A row
+that is left out is all zeros.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from fastreg.kernels.double_double import emit_lane_total, emit_two_product, emit_two_sum
 from fastreg.kernels.jit import (
@@ -20,11 +19,18 @@ from fastreg.kernels.jit import (
     inner,
     kernel,
 )
-from fastreg.kernels.ols.ols_batched import ORIGIN, PENDING, Arithmetic, Problems, triangle
+from fastreg.kernels.ols.ols_batched import (
+    ORIGIN,
+    PENDING,
+    Arithmetic,
+    ProblemBuffers,
+    Problems,
+    triangle,
+)
 from fastreg.kernels.rows.chunk import BLOCK_ROWS, SPARE, WEIGHT, Chunk, Scratch
 from fastreg.kernels.rows.gram import tally_weights
 from fastreg.kernels.rows.pack import pack
-from fastreg.kernels.simd import LANES, Code, Register, Value, vectorised
+from fastreg.kernels.simd import LANES, Buffer, Code, Register, Value, vectorised
 
 
 @kernel
@@ -46,7 +52,7 @@ def fill_table(
     scratch: Scratch,
     table: Matrix,
 ) -> int:
-    """Write the chunk's rows to these lines of a table, or in order, and return their hash.
+    """Write the chunk's rows to these places in a table, or in order, and return their hash.
 
     `positions` is by slot. A negative place skips its row, and a negative weight becomes NaN.
     """
@@ -59,21 +65,23 @@ def fill_table(
             place = places[offset + i] if len(places) else offset + i
             if place < 0:
                 continue
-            line = table[place]
-            for j in range(len(line) if is_sparse else 0):
-                line[j] = 0.0
-            line[0] = weights[i] if weights[i] >= 0.0 else math.nan
+            target = table[place]
+            for j in range(len(target) if is_sparse else 0):
+                target[j] = 0.0
+            target[0] = weights[i] if weights[i] >= 0.0 else math.nan
             for slot in range(1, chunk.n_dense):
-                line[positions[slot] & 0xFFFFFFFF] = block[slot, i]  # masked, so never from the end
+                target[positions[slot] & 0xFFFFFFFF] = block[
+                    slot, i
+                ]  # masked, so never from the end
             if is_sparse and block[0, i] != 0.0:
                 for at in range(chunk.entry_starts[offset + i], chunk.entry_starts[offset + i + 1]):
                     if chunk.entry_slots[at] >= 0:
-                        line[positions[chunk.entry_slots[at]]] = chunk.entry_values[at]
+                        target[positions[chunk.entry_slots[at]]] = chunk.entry_values[at]
     return checksum
 
 
 @vectorised()
-def _widen_to_block(code: Code, block: Any, count: Value, low: Any, high: Any) -> None:
+def _widen_to_block(code: Code, block: Buffer, count: Value, low: Buffer, high: Buffer) -> None:
     with code.loop(1, low.shape[0]) as slot:
         least, most = Register(code.splat(low[slot])), Register(code.splat(high[slot]))
         with code.loop(0, count, LANES) as row:
@@ -102,8 +110,8 @@ def find_ranges(
 
 
 @vectorised()
-def _add_block(code: Code, problems: Any, block: Any, count: Value) -> None:
-    on, sums = Arithmetic(code, problems, LANES, long=True), problems.sums
+def _add_block(code: Code, problems: ProblemBuffers, block: Buffer, count: Value) -> None:
+    on, sums = Arithmetic(code, problems, LANES, double_double=True), problems.sums
     spare = block.shape[0] - SPARE
     with code.loop(0, on.size) as j:
         with code.loop(0, count, LANES) as row:
@@ -118,30 +126,30 @@ def _add_block(code: Code, problems: Any, block: Any, count: Value) -> None:
                 values = (block.load((k, row)),)
                 high.value, low.value = on.plus((high.value, low.value), weighted, values)
             total, error = emit_lane_total(code, high.value, low.value)
-            line = triangle(j) + k
-            total, rounding = emit_two_sum(code, sums[line, 0], total)
-            sums[line, 0], sums[line, 1] = emit_two_sum(
-                code, total, sums[line, 1] + rounding + error
+            entry = triangle(j) + k
+            total, rounding = emit_two_sum(code, sums[entry, 0], total)
+            sums[entry, 0], sums[entry, 1] = emit_two_sum(
+                code, total, sums[entry, 1] + rounding + error
             )
 
 
 @inner
-def clear(lines: Matrix) -> None:
-    flat = lines.flat
-    for i in range(lines.size):
+def clear(matrix: Matrix) -> None:
+    flat = matrix.flat
+    for i in range(matrix.size):
         flat[i] = 0.0
 
 
 @inner
-def sum_run(chunk: Chunk, scratch: Scratch, lines: Matrix, problem: Problems) -> int:
-    """Give a single problem the sums of a dense chunk, and return its hash.
+def sum_run(chunk: Chunk, scratch: Scratch, work: Matrix, problem: Problems) -> int:
+    """Give a single problem the Gram matrix of a dense chunk, and return the chunk's hash.
 
-    `lines` is scratch, three by its slots.
+    Columns are taken about their `exact_origin` if there is an intercept. `work` is (3, slots).
     """
     size, checksum = chunk.n_dense, 0
-    clear(lines)
+    clear(work)
     clear(problem.sums)
-    origin, low, high = lines[0, :size], lines[1, :size], lines[2, :size]
+    origin, low, high = work[0, :size], work[1, :size], work[2, :size]
     if problem.intercept:
         find_ranges(chunk, origin, scratch, low, high)
     for j in range(size):
@@ -156,9 +164,15 @@ def sum_run(chunk: Chunk, scratch: Scratch, lines: Matrix, problem: Problems) ->
 
 @vectorised()
 def _add_rows(
-    code: Code, problems: Any, table: Any, runs: Any, step: Value, before: Any, after: Any
+    code: Code,
+    problems: ProblemBuffers,
+    table: Buffer,
+    runs: Buffer,
+    step: Value,
+    before: Buffer,
+    after: Buffer,
 ) -> None:
-    on = Arithmetic(code, problems, LANES, long=True)
+    on = Arithmetic(code, problems, LANES, double_double=True)
     wanted, stops = runs.load((0, 0)) + step, runs.load((1, 0))
     starts = code.math("smin", wanted, stops - 1) * on.size
     places = [starts.lane(lane) for lane in range(LANES)]
@@ -177,8 +191,9 @@ def _add_rows(
 def add_rows(
     problems: Problems, table: ReadMatrix, runs: IntMatrix, step: int, before: Matrix, after: Matrix
 ) -> None:
-    """Add to each lane's sums the row so many steps into its run, unless the run has ended.
+    """after = before + wzzᵀ in each lane, for the row `step` into its run, unless that has ended.
 
-    `runs` has a line of starts and a line of stops. `before` and `after` may be the same sums.
+    `runs` is (2, LANES): starts and stops. `before` and `after` are laid out as `Problems.sums`,
+    and may be the same.
     """
     _add_rows(problems, table, runs, step, before, after)

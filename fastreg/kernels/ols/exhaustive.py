@@ -1,5 +1,7 @@
 """The best subset of every size, by branch and bound on triangular factors.
 
+The bound is that of Furnival and Wilson (1974), on the tree of Gatu and Kontoghiorghes (2006).
+
 A node has some chosen columns, and a triangle of those that are still free. It tries each free
 column as the last to join. Then its first free column is taken, which gives a node one level down,
 and afterwards is left out, by Givens rotations. No subset under a node fits better than all of its
@@ -32,14 +34,14 @@ class BranchStack(NamedTuple):
     chosen: IntVector  # the forced columns, then one for each level
     n_forced: int
     level: IntVector  # one number; negative when the search is over
-    work: Matrix  # like a triangle, with four more lines
+    work: Matrix  # like a triangle, with four more rows
     order: IntVector
     prices: Vector  # by position; empty if the root is singular
 
 
 @reduction
 def _absorb(source: Matrix, carry: Vector, first: int, out: Matrix) -> None:
-    """Rotate the line `carry` into a triangle, from row `first` on. `out` may be `source`."""
+    """Givens-rotate `carry` into a triangle, from row `first` on. `out` may be `source`."""
     for row in range(first, len(source)):
         old, new, rest = source[row, row:], out[row, row:], carry[row:]
         length = math.sqrt(old[0] * old[0] + rest[0] * rest[0])
@@ -74,15 +76,15 @@ def _sort(tree: BranchStack, level: int) -> None:
     )
     costs = work[n_free]
     for column in range(first, n_free):
-        dual, length_sq = work[column], 0.0  # a line of the inverse, then minus the coefficient
+        dual, length_sq = work[column], 0.0  # a row of the inverse, then minus the coefficient
         for i in range(column, n_free + 1):
             dual[i] = 1.0 if i == column else 0.0
         for row in range(column, n_free):
             multiple = dual[row] / triangle[row, row]
             length_sq += multiple * multiple
-            line, rest = triangle[row, row + 1 :], dual[row + 1 :]
-            for i in range(len(line)):
-                rest[i] -= multiple * line[i]
+            entries, rest = triangle[row, row + 1 :], dual[row + 1 :]
+            for i in range(len(entries)):
+                rest[i] -= multiple * entries[i]
         cost, place = dual[n_free] ** 2 / length_sq, column
         while place > first and costs[place - 1] < cost:
             costs[place], order[place] = costs[place - 1], order[place - 1]
@@ -117,6 +119,7 @@ def _offer(tree: BranchStack, search: Search, rank: int, rss: float, sizes: Size
 
 @inner
 def _try_each_last(tree: BranchStack, search: Search, level: int, sizes: Sizes) -> None:
+    """Offer each model with one more free column x, whose RSS is less by (x · y)² / (x · x)."""
     source, first, n_free = tree.source[level], tree.first[level], tree.names.shape[1]
     triangle, rank = tree.triangles[source], tree.n_forced + level + 1
     overlaps, lengths_sq, response = (
@@ -127,11 +130,11 @@ def _try_each_last(tree: BranchStack, search: Search, level: int, sizes: Sizes) 
     for row in range(first, n_free):
         overlaps[row], lengths_sq[row], response[row] = 0.0, 0.0, triangle[row, n_free]
     for row in range(first, n_free):
-        line, effect = triangle[row, row:n_free], response[row]
+        entries, effect = triangle[row, row:n_free], response[row]
         with_response, with_itself = overlaps[row:], lengths_sq[row:]
-        for i in range(len(line)):
-            with_response[i] += line[i] * effect
-            with_itself[i] += line[i] * line[i]
+        for i in range(len(entries)):
+            with_response[i] += entries[i] * effect
+            with_itself[i] += entries[i] * entries[i]
     unexplained = dot(response[first:n_free], response[first:])
     needed = tree.bound[level] + unexplained * (1 - _CANCELLATION)
     for column in range(first, n_free):
@@ -213,7 +216,10 @@ def _take_first(tree: BranchStack, search: Search, level: int, sizes: Sizes) -> 
 
 @kernel
 def explore(tree: BranchStack, search: Search, sizes: Sizes, budget: float) -> float:
-    """Search on for about `budget` nanoseconds, and return those spent."""
+    """Search depth first for about `budget` more nanoseconds, and return those spent.
+
+    `sizes` keeps the least RSS so far for each rank, and its columns.
+    """
     level, spent = tree.level[0], 0.0
     while level >= 0 and spent < budget:
         spent += _node_time(tree, level)
@@ -233,7 +239,7 @@ def explore(tree: BranchStack, search: Search, sizes: Sizes, budget: float) -> f
 
 @kernel
 def forecast(tree: BranchStack, search: Search, sizes: Sizes, budget: float) -> float:
-    """Estimate the nanoseconds of the whole search from random descents, as Knuth proposed."""
+    """Estimate the nanoseconds of the whole search from random descents (Knuth 1975)."""
     root_bound, total, spent, n_descents, n_draws = tree.bound[0], 0.0, 0.0, 0, 0
     while spent < budget:
         level, weight, n_descents = 0, 1.0, n_descents + 1

@@ -1,9 +1,9 @@
-"""A fit for each group, whether its rows lie together or are scattered among the others'."""
+"""Least squares in each group, whether its rows lie together (a *run*) or are scattered."""
 
 from __future__ import annotations
 
 import math
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from numba import types
@@ -29,16 +29,16 @@ from fastreg.kernels.ols.ols_batched import (
     problems_at,
     problems_length,
     record,
-    solve_long_sums,
+    solve_double_double,
     solve_plain,
     triangle,
 )
 from fastreg.kernels.ols.ols_single_call import AS_NEEDED, Run, run_at, run_length, solve_run
-from fastreg.kernels.rows.chunk import BLOCK_ROWS, SPARE, Chunk, Scratch
+from fastreg.kernels.rows.chunk import BLOCK_ROWS, SPARE, Chunk, Scratch, ScratchBuffers
 from fastreg.kernels.rows.gram import add_products
 from fastreg.kernels.rows.pack import choose_shift, emit_prefetch_share, pack
-from fastreg.kernels.simd import LANES, Code, Register, Value, transpose, vectorised
-from fastreg.kernels.workspace import LINE, first_line, integers_at
+from fastreg.kernels.simd import LANES, Buffer, Code, Register, Value, transpose, vectorised
+from fastreg.kernels.workspace import CACHE_LINE, aligned_start, integers_at
 
 Codes = Annotated[NDArray[np.int32], types.Array(types.int32, 1, "C")]
 ReadCodes = Annotated[NDArray[np.int32], types.Array(types.int32, 1, "C", readonly=True)]
@@ -48,7 +48,7 @@ MOST_IN_LANES = 100  # columns
 def groups_length(size: int) -> int:
     """Return the length of a workspace for any kernel here."""
     in_lanes = problems_length(size, LANES) if size <= MOST_IN_LANES else 0
-    return LINE + run_length(size) + in_lanes + 3 * LANES
+    return CACHE_LINE + run_length(size) + in_lanes + 3 * LANES
 
 
 @kernel
@@ -84,7 +84,7 @@ def place_rows(codes: ReadCodes, wanted: Flags, starts: IntVector, places: IntVe
 
 @inner
 def _add_up(rows: Chunk, run: Run, problems: Problems, lane: int) -> int:
-    """Give a lane the plain sums of some rows, and return their hash."""
+    """Give a lane the float64 Gram matrix of some rows, and return their hash."""
     size, results = rows.n_dense, run.results
     shift, gram = results[0, :size], results[1 : 1 + results.shape[1]]
     clear(results[: 1 + len(gram)])
@@ -119,9 +119,9 @@ def solve_runs(
 ) -> int:
     """Fit each run of a dense chunk that has at least so many rows, and return those rows' hash.
 
-    Unless they are very wide, runs are first tried side by side in plain arithmetic.
+    Unless they are very wide, runs are first tried side by side in float64.
     """
-    size, address, checksum, count = len(rounding), first_line(work), 0, 0
+    size, address, checksum, count = len(rounding), aligned_start(work), 0, 0
     run, in_lanes = run_at(address, BLOCK_ROWS, rounding, intercept), size <= MOST_IN_LANES
     address += 8 * run_length(size)
     waiting = integers_at(address, 1, LANES)[0]
@@ -172,9 +172,9 @@ def solve_short_runs(
     work: Vector,
     fits: Fits,
 ) -> None:
-    """Fit the runs of a table that have some rows but not too many, one in each lane."""
-    problems = problems_at(first_line(work), LANES, rounding, intercept)
-    runs = integers_at(first_line(work) + 8 * problems_length(len(rounding), LANES), 3, LANES)
+    """Fit the runs of a table that have some rows but not too many, in double-double."""
+    problems = problems_at(aligned_start(work), LANES, rounding, intercept)
+    runs = integers_at(aligned_start(work) + 8 * problems_length(len(rounding), LANES), 3, LANES)
     count, longest = 0, 0
     for group in range(len(starts) - 1):
         start, stop = starts[group], starts[group + 1]
@@ -189,7 +189,7 @@ def solve_short_runs(
             clear(problems.sums)
             for step in range(longest):
                 add_rows(problems, table, runs, step, problems.sums, problems.sums)
-            solve_long_sums(problems)
+            solve_double_double(problems)
             for lane in range(count):
                 record(problems, lane, fits, runs[2, lane])
             count, longest = 0, 0
@@ -197,7 +197,13 @@ def solve_short_runs(
 
 @vectorised()
 def _scatter_products(
-    code: Code, scratch: Any, count: Value, size: Value, codes: Any, offset: Value, cells: Any
+    code: Code,
+    scratch: ScratchBuffers,
+    count: Value,
+    size: Value,
+    codes: Buffer,
+    offset: Value,
+    cells: Buffer,
 ) -> None:
     block, n_steps = scratch.block, (count + (LANES - 1)) / LANES
     is_used, last = block.shape[0] - SPARE, offset + count - 1
@@ -210,8 +216,8 @@ def _scatter_products(
         with code.loop(0, cells.shape[1], LANES) as first:
             products = []
             for _ in range(LANES):  # the triangle's entries, and then the count
-                lines = (code.select(j.value < size, line.value, is_used) for line in (j, k))
-                a, b = (block.load((line, row)) for line in lines)
+                slots = (code.select(j.value < size, slot.value, is_used) for slot in (j, k))
+                a, b = (block.load((slot, row)) for slot in slots)
                 products.append(a * b)
                 ends_row = k.value.equals(j.value)
                 j.value += code.select(ends_row, 1, 0)
@@ -224,7 +230,10 @@ def _scatter_products(
 def add_group_products(
     chunk: Chunk, codes: ReadCodes, shift: ReadVector, scratch: Scratch, cells: Matrix
 ) -> int:
-    """Add each dense row to its group's line of `Problems.sums`, and return the chunk's hash."""
+    """Add wᵢzᵢzᵢᵀ to `cells[codes[i]]` for each dense row, and return the chunk's hash.
+
+    A group's cell is laid out as `Problems.sums`: the packed triangle, then the count.
+    """
     checksum = 0
     for row in range(chunk.start, chunk.stop, BLOCK_ROWS):
         checksum += pack(chunk, row, shift, True, scratch)
@@ -243,8 +252,8 @@ def solve_cells(
     fits: Fits,
     doubtful: Flags,
 ) -> None:
-    """Fit each group from its line of sums, and mark those whose rows must be read again."""
-    problems = problems_at(first_line(work), LANES, rounding, intercept)
+    """Fit each group from its cell, and mark those whose rows must be read again."""
+    problems = problems_at(aligned_start(work), LANES, rounding, intercept)
     clear(problems.sums)
     for j in range(len(shift)):
         for lane in range(LANES):

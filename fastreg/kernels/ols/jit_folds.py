@@ -1,7 +1,8 @@
 """The k-fold error for `fastreg.jit`.
 
-One pass gives each fold's cross-products, which are enough both to fit the other folds and to score
-it. A fold is refitted from the rows only where that would lose digits.
+One pass gives each fold's Gram matrix Gₖ of [1, X, y]. The others' sum gives β, and with
+`d = [−β, 1]` the fold's squared errors are dᵀGₖd. It is refitted from the rows only where that
+would lose digits.
 """
 
 from __future__ import annotations
@@ -133,7 +134,7 @@ def _solve_others(cells: Matrix, first: int, problems: Problems) -> int:
 
 @inner
 def _score(cell: Vector, problems: Problems, lane: int) -> tuple[float, bool]:
-    """Return a fold's weighted squared errors from its products, and whether to trust them."""
+    """Return dᵀGₖd, a fold's weighted squared errors, and whether enough digits are left."""
     size, total, spread = len(problems.rounding), 0.0, 0.0
     direction = problems.basis[triangle(size - 1) :, lane]
     for j in range(size):
@@ -148,7 +149,10 @@ def _score(cell: Vector, problems: Problems, lane: int) -> tuple[float, bool]:
 def kfold_mse(
     X: View, y: View, weights: View, intercept: bool, work: Vector, n_folds: int, labels: Labels
 ) -> float:
-    """`labels` gives each row's fold, or is empty for `n_folds` shuffled ones."""
+    """Return Σw(y − ŷ)² / Σw, where each ŷ is from least squares on the other folds.
+
+    `labels` gives each row's fold, or is empty for `n_folds` shuffled ones.
+    """
     n_rows, size = X[N_ROWS], X[WIDTH] + 2
     job = open_job(X, y, weights, intercept, work, folds_length(n_rows, X[WIDTH]))
     by_row = job.rest + 8 * _products_length(size)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numba import types
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fastreg.kernels.jit import Vector, anywhere, inner, kernel
 from fastreg.kernels.ols import ols_batched
-from fastreg.kernels.ols.ols_batched import Arithmetic, triangle
+from fastreg.kernels.ols.ols_batched import Arithmetic, ProblemBuffers, triangle
 from fastreg.kernels.ols.ols_single_call import (
     ALWAYS,
     AS_NEEDED,
@@ -26,23 +26,23 @@ from fastreg.kernels.ols.orthogonalise import ALIAS_TOLERANCE, EPSILON, FULL_LEV
 from fastreg.kernels.rows import chunk as layout
 from fastreg.kernels.rows.chunk import BLOCK_ROWS, SPARE, WEIGHT, Chunk
 from fastreg.kernels.rows.pack import pack
-from fastreg.kernels.simd import LANES, Code, Register, Value, vectorised
+from fastreg.kernels.simd import LANES, Buffer, Code, Register, Value, vectorised
 from fastreg.kernels.workspace import (
-    LINE,
-    first_line,
+    CACHE_LINE,
+    aligned_start,
     flags_at,
     floats_at,
     integers_at,
     whole_lines,
 )
 
-# An array as a line of a chunk's table, and then its number of rows, which is -1 for no array.
+# An array as a group of a chunk's table, and then its number of rows, which is -1 for no array.
 View = Annotated[tuple[int, ...], types.UniTuple(types.int64, 6)]
 Output = Annotated[NDArray[np.float64], types.Array(types.float64, 1, "A")]
 N_ROWS = 5
 NO_VIEW = (0, 0, 0, 0, 0, -1)
 
-RESIDUAL, _LEVERAGE = SPARE, SPARE - 1  # lines of the block, counted back from its end
+RESIDUAL, _LEVERAGE = SPARE, SPARE - 1  # slots of the block, counted back from its end
 _ROUNDING = 8 * EPSILON  # of a response that was computed from the columns
 _IN_ALIAS = 10.0  # how far beyond rounding a column's part in an alias must be
 
@@ -56,7 +56,7 @@ class Job(NamedTuple):
 @anywhere
 def job_length(n_columns: int) -> int:
     size = n_columns + 2
-    return LINE + whole_lines(size + 5 * TABLE_LINES) + run_length(size)
+    return CACHE_LINE + whole_lines(size + 5 * TABLE_LINES) + run_length(size)
 
 
 @inner
@@ -78,7 +78,7 @@ def open_job(X: View, y: View, weights: View, intercept: bool, work: Vector, ext
         raise ValueError("X has no rows, so there is nothing to fit.")
     if len(work) < job_length(size - 2) + extra:
         raise ValueError("work is too small; make it with workspace(n_rows, n_columns).")
-    address = first_line(work)
+    address = aligned_start(work)
     table, rounding = (
         integers_at(address, TABLE_LINES, 5),
         floats_at(address + 40 * TABLE_LINES, 1, size)[0],
@@ -146,9 +146,11 @@ def ols(
 
 
 @vectorised()
-def _measure_block(code: Code, problem: Any, block: Any, count: Value, first: Value) -> None:
+def _measure_block(
+    code: Code, problem: ProblemBuffers, block: Buffer, count: Value, first: Value
+) -> None:
     """Find each row's remainders on the columns from `first` on: its leverage, and its residual."""
-    on, n_lines = Arithmetic(code, problem, LANES, long=True), block.shape[0]
+    on, height = Arithmetic(code, problem, LANES, double_double=True), block.shape[0]
     with code.loop(0, count, LANES) as row:
         leverage = Register(on.zero)
         with code.loop(first, on.size) as j:
@@ -159,8 +161,8 @@ def _measure_block(code: Code, problem: Any, block: Any, count: Value, first: Va
                     (high.value, low.value), entry, (block.load((k, row)),)
                 )
             remainder = high.value + low.value
-            block.store((n_lines - RESIDUAL, row), remainder)
-            block.store((n_lines - _LEVERAGE, row), leverage.value)
+            block.store((height - RESIDUAL, row), remainder)
+            block.store((height - _LEVERAGE, row), leverage.value)
             leverage.value += (
                 remainder * problem.columns[on.size * ols_batched.INVERSE + j, 0] * remainder
             )
@@ -168,7 +170,10 @@ def _measure_block(code: Code, problem: Any, block: Any, count: Value, first: Va
 
 @inner
 def measure(chunk: Chunk, row: int, run: Run, with_leverage: bool) -> int:
-    """Measure the block of rows from `row` on, as though of unit weight, and count them."""
+    """Give a block of rows their RESIDUAL and zᵀ(ZᵀWZ)⁻¹z, from `row` on, and count them.
+
+    The second is the leverage for a weight of one, and is found only `with_leverage`.
+    """
     size, count, shift = chunk.n_dense, min(chunk.stop - row, BLOCK_ROWS), run.results[0]
     for j in range(size):
         shift[j] = run.problem.columns[ols_batched.SHIFT * size + j, 0]
@@ -181,6 +186,7 @@ def measure(chunk: Chunk, row: int, run: Run, with_leverage: bool) -> int:
 def cooks_distance(
     X: View, y: View, weights: View, intercept: bool, work: Vector, out: Output
 ) -> None:
+    """out[i] = wᵢrᵢ²hᵢ / ((1 − hᵢ)² · rank · σ²), for residual r and leverage h (Cook 1977)."""
     fail(out)
     if len(out) != X[N_ROWS]:
         raise ValueError("out must have a place for each row of X.")
@@ -190,10 +196,8 @@ def cooks_distance(
     noise, direction = 0.0, problem.basis[triangle(size - 1) :, 0]
     for j in range(1, size):
         noise += abs(direction[j]) * problem.columns[ols_batched.NOISE * size + j, 0]
-    if (
-        math.sqrt(problem.totals[ols_batched.RSS, 0]) <= noise * _ROUNDING / ALIAS_TOLERANCE
-    ):  # a perfect fit
-        return
+    if math.sqrt(problem.totals[ols_batched.RSS, 0]) <= noise * _ROUNDING / ALIAS_TOLERANCE:
+        return  # a perfect fit
     scale = problem.totals[ols_batched.RANK, 0] * problem.totals[ols_batched.SIGMA, 0] ** 2
     for row in range(0, len(out), BLOCK_ROWS):
         for i in range(measure(chunk, row, run, True)):
@@ -205,6 +209,7 @@ def cooks_distance(
 
 @kernel
 def vif(X: View, weights: View, work: Vector, out: Output) -> None:
+    """out[j] = 1 / (1 − Rⱼ²) = [(ZᵀWZ)⁻¹]ⱼⱼ Σw(xⱼ − x̄ⱼ)². It is NaN in an exact dependence."""
     fail(out)
     if len(out) != X[layout.WIDTH] or not len(out):
         raise ValueError("X must have columns, and out a place for each of them.")

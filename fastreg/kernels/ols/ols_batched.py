@@ -1,18 +1,18 @@
-"""Least squares from cross-products, for as many problems at once as a vector has lanes.
+"""Least squares from Gram matrices, for as many problems at once as a vector has lanes.
 
-The same elimination is written in plain and in double length. Cross-products square the condition
-number, and double length squares the precision, so there nothing needs a return to the rows.
+The same LDLᵀ elimination is written in float64 and in double-double. A Gram matrix squares the
+condition number, and double-double squares the precision, so there nothing needs the rows again.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 from numba import types
 
 from fastreg.kernels.double_double import emit_add_product, emit_two_product, emit_two_sum
-from fastreg.kernels.jit import Flags, IntVector, Matrix, Vector, anywhere, inner
+from fastreg.kernels.jit import Flags, IntVector, Matrix, StridedVector, Vector, anywhere, inner
 from fastreg.kernels.ols.orthogonalise import (
     EPSILON,
     ESTIMABLE,
@@ -23,7 +23,7 @@ from fastreg.kernels.ols.orthogonalise import (
     SUSPECT_VIF,
     UNRESOLVED_GROWTH,
 )
-from fastreg.kernels.simd import LANES, Code, Register, Value, vectorised
+from fastreg.kernels.simd import LANES, Buffer, Code, Operand, Register, Value, vectorised
 from fastreg.kernels.workspace import floats_at, whole_lines
 
 # What is known of each column. ORIGIN was taken from it in the sums, and SHIFT in the basis.
@@ -32,36 +32,48 @@ from fastreg.kernels.workspace import floats_at, whole_lines
 ORIGIN, SHIFT, NOISE, SPREAD, INVERSE, VARIANCE, COEF, STDERR, _SUM_SQ, PENDING, _KINDS = range(11)
 SIGMA, R2, NOBS, RANK, RSS, IN_RANGE, _TOTALS = range(7)
 N_STATISTICS = RANK + 1
-_LONG_ROUNDING = 1e3 * EPSILON**2  # of a sum in double length, at most
+_SUM_ROUNDING = 1e3 * EPSILON**2  # of a sum in double-double, at most
 _PERFECT = EPSILON**2  # a share of the squares below which what is left is only rounding
 
-Number = tuple[Value, ...]  # a high part, and in double length a low one
+Size = TypeVar("Size", int, Value)
+Number = tuple[Value, ...]  # a high part, and in double-double a low one
 
 
 class Problems(NamedTuple):
-    """A line holds a number for each problem: the high parts, and then the low parts."""
+    """In each matrix, a row holds one number for every lane: the high parts, then the low parts."""
 
-    sums: Matrix  # the lower triangle of [1, predictors, response], then the number of rows
+    sums: Matrix  # the packed lower triangle of the Gram matrix of [1, X, y], then nobs
     basis: Matrix  # a triangle too: row j combines the shifted columns into j's remainder
-    columns: Matrix  # line kind * size + j
+    columns: Matrix  # row kind * size + j
     totals: Matrix
     rounding: Vector  # for each column, its noise as a share of its length
     intercept: bool
 
 
+class ProblemBuffers(Protocol):
+    """`Problems` as a code generator receives them."""
+
+    sums: Buffer
+    basis: Buffer
+    columns: Buffer
+    totals: Buffer
+    rounding: Buffer
+    intercept: Value
+
+
 class Fits(NamedTuple):
-    """A line for each fit. A rank of -1 says that its sums were out of range, or not finite."""
+    """A row for each fit. A rank of -1 says that its sums were out of range, or not finite."""
 
     coef: Matrix
     stderr: Matrix
     statistics: Matrix  # SIGMA, R2, NOBS and RANK
-    aliases: Matrix  # starts as zeros, for `note_alias`; its lines are empty if there is no factor
+    aliases: Matrix  # starts as zeros, for `note_alias`; it has no columns if there is no factor
     dummies: IntVector  # the positions of factors' columns
     inflated: Flags  # by position: some fit with rows to spare kept it despite a huge VIF
 
 
 @anywhere
-def triangle(size: Any) -> Any:
+def triangle(size: Size) -> Size:
     """Count the entries of a triangle, which is also where row `size` of a larger one starts."""
     return (size * (size + 1)) >> 1
 
@@ -77,47 +89,50 @@ def problems_at(address: int, lanes: int, rounding: Vector, intercept: bool) -> 
     size = len(rounding)
     basis, columns = triangle(size) + 1, 2 * triangle(size) + 1
     totals = columns + _KINDS * size
-    lines = floats_at(address, totals + _TOTALS, 2 * lanes)
+    matrix = floats_at(address, totals + _TOTALS, 2 * lanes)
     return Problems(
-        lines[:basis], lines[basis:columns], lines[columns:totals], lines[totals:],
+        matrix[:basis], matrix[basis:columns], matrix[columns:totals], matrix[totals:],
         rounding, intercept,
     )  # fmt: skip
 
 
 class Arithmetic:
-    """Writes operations on the lines of `Problems`, in plain or in double length."""
+    """Writes operations on the rows of `Problems`, in float64 or in double-double."""
 
-    def __init__(self, code: Code, problems: Any, lanes: int, *, long: bool) -> None:
-        self.code, self.problems, self.lanes, self.long = code, problems, lanes, long
+    def __init__(
+        self, code: Code, problems: ProblemBuffers, lanes: int, *, double_double: bool
+    ) -> None:
+        self.code, self.problems, self.lanes = code, problems, lanes
+        self.double_double = double_double
         self.size, self.zero = problems.rounding.shape[0], code.splat(0.0, lanes)
 
     def number(self, value: Value) -> Number:
-        return (value, self.zero)[: 1 + self.long]
+        return (value, self.zero)[: 1 + self.double_double]
 
-    def load(self, lines: Any, line: Any) -> Number:
-        parts = range(1 + self.long)
-        return tuple(lines.load((line, part * self.lanes), self.lanes) for part in parts)
+    def load(self, matrix: Buffer, row: Operand) -> Number:
+        parts = range(1 + self.double_double)
+        return tuple(matrix.load((row, part * self.lanes), self.lanes) for part in parts)
 
-    def store(self, lines: Any, line: Any, number: Number) -> None:
+    def store(self, matrix: Buffer, row: Operand, number: Number) -> None:
         for part, value in enumerate(number):
-            lines.store((line, part * self.lanes), value)
+            matrix.store((row, part * self.lanes), value)
 
-    def high(self, lines: Any, line: Any) -> Value:
-        return lines.load((line, 0), self.lanes)
+    def high(self, matrix: Buffer, row: Operand) -> Value:
+        return matrix.load((row, 0), self.lanes)
 
-    def __getitem__(self, place: tuple[int, Any]) -> Value:
+    def __getitem__(self, place: tuple[int, Operand]) -> Value:
         return self.high(self.problems.columns, self.size * place[0] + place[1])
 
-    def __setitem__(self, place: tuple[int, Any], value: Value) -> None:
+    def __setitem__(self, place: tuple[int, Operand], value: Value) -> None:
         self.problems.columns.store((self.size * place[0] + place[1], 0), value)
 
     def settled(self, number: Number) -> Number:
         """Make the high part the rounded number. `plus` needs that of its factors."""
-        return emit_two_sum(self.code, *number) if self.long else number
+        return emit_two_sum(self.code, *number) if self.double_double else number
 
     def plus(self, total: Number, a: Number, b: Number) -> Number:
         """Return total + a * b. A factor may lack its low part."""
-        if not self.long:
+        if not self.double_double:
             return (self.code.math("fmuladd", a[0], b[0], total[0]),)
         high, low = emit_add_product(self.code, total[0], total[1], a[0], b[0])
         for first, second in (a, b), (b, a):
@@ -127,23 +142,23 @@ class Arithmetic:
 
     def reciprocal(self, number: Number) -> Number:
         high = 1.0 / number[0]
-        if not self.long:
+        if not self.double_double:
             return (high,)
         product, error = emit_two_product(self.code, high, number[0])
         return high, ((1.0 - product) - error - high * number[1]) * high
 
-    def larger(self, a: Value, b: Any) -> Value:
+    def larger(self, a: Value, b: Operand) -> Value:
         return self.code.select(a < b, b, a)
 
 
 def _start(on: Arithmetic, recentre: Value | None) -> None:
-    """Copy the sums to the basis. Those in double length can first be centred at no loss."""
+    """Copy the sums to the basis. Those in double-double can first be centred harmlessly."""
     code, problems = on.code, on.problems
-    long, sums = Arithmetic(code, problems, on.lanes, long=True), problems.sums
-    weight, in_range = long.settled(long.load(sums, 0)), Register(on.zero + 1.0)
+    exact, sums = Arithmetic(code, problems, on.lanes, double_double=True), problems.sums
+    weight, in_range = exact.settled(exact.load(sums, 0)), Register(on.zero + 1.0)
     with code.loop(0, on.size) as j:
         row, origin = triangle(j), on[ORIGIN, j]
-        first, square = long.load(sums, row), on.high(sums, row + j)
+        first, square = exact.load(sums, row), on.high(sums, row + j)
         norm_sq = square + origin * (2.0 * first[0] + origin * weight[0])
         on[NOISE, j] = code.math("sqrt", abs(norm_sq)) * problems.rounding[j]
         is_fine = (square > SMALLEST_SUM_SQ) | (square.equals(0.0) & first[0].equals(0.0))
@@ -153,11 +168,11 @@ def _start(on: Arithmetic, recentre: Value | None) -> None:
         if recentre is not None:
             moves = (weight[0] > 0.0) & (recentre & (j > 0))
             on[PENDING, j] = move = code.select(moves, -(first[0] + first[1]) / weight[0], 0.0)
-            on[SHIFT, j], rest = origin - move, long.settled(long.plus(first, (move,), weight))[0]
+            on[SHIFT, j], rest = origin - move, exact.settled(exact.plus(first, (move,), weight))[0]
         with code.loop(0, j + 1) as k:
-            entry = long.load(sums, row + k)
+            entry = exact.load(sums, row + k)
             if recentre is not None:
-                high, low = long.plus(entry, (move,), long.load(sums, triangle(k)))
+                high, low = exact.plus(entry, (move,), exact.load(sums, triangle(k)))
                 entry = (high + code.math("fmuladd", on[PENDING, k], rest, low),)
             on.store(problems.basis, row + k, entry)
         on[_SUM_SQ, j] = abs(on.high(problems.basis, row + j))
@@ -166,9 +181,10 @@ def _start(on: Arithmetic, recentre: Value | None) -> None:
 
 
 def _eliminate(on: Arithmetic) -> Value:
-    """Turn the products into the basis, left to right. Return where plain digits are enough.
+    """Turn G into the unit triangle B with BGBᵀ = D. Return the lanes where float64 is enough.
 
-    The rules for rank and loss are those of `orthogonalise`.
+    D is diagonal. Its reciprocal goes to INVERSE, and its last entry is the RSS. The rules for rank
+    and growth are those of `orthogonalise`.
     """
     code, problems, last = on.code, on.problems, on.size - 1
     basis, columns, pivot = problems.basis, problems.columns, on.size * PENDING
@@ -187,7 +203,9 @@ def _eliminate(on: Arithmetic) -> Value:
             spread_sq.value += entry[0] * (entry[0] * on[_SUM_SQ, k])
             noise.value += abs(entry[0]) * on[NOISE, k]
         left = on.larger(remainder[0], 0.0)
-        visible = left if on.long else on.larger(left, spread_sq.value * (1 / UNRESOLVED_GROWTH))
+        visible = (
+            left if on.double_double else on.larger(left, spread_sq.value * (1 / UNRESOLVED_GROWTH))
+        )
         is_kept = (visible > noise.value * noise.value) & ((m > 0) | problems.intercept)
         growth = code.select(spread_sq.value > 0.0, spread_sq.value / left, 1.0)
         with code.when(m.equals(last)):
@@ -211,7 +229,11 @@ def _eliminate(on: Arithmetic) -> Value:
 
 
 def _conclude(on: Arithmetic) -> None:
-    """Find the coefficients, their errors and the statistics from the basis."""
+    """Find the coefficients, their standard errors and the statistics from B and D.
+
+    β is minus B's last row, var(βₖ) = σ² Σⱼ Bⱼₖ²/Dⱼ over the kept columns, and σ² = RSS/(n − rank).
+    The intercept's are those of the unshifted columns.
+    """
     code, problems, last = on.code, on.problems, on.size - 1
     basis, totals, rank = problems.basis, problems.totals, Register(on.zero)
     with code.loop(0, on.size) as j:
@@ -229,7 +251,7 @@ def _conclude(on: Arithmetic) -> None:
         on[COEF, 0] = 0.0 - constant
         rank.value += code.select(inverse > 0.0, 1.0, 0.0)
     rounding = on[NOISE, last] * (EPSILON / 2 / problems.rounding[last])
-    floor = rounding * rounding + _LONG_ROUNDING * on.high(problems.sums, triangle(on.size) - 1)
+    floor = rounding * rounding + _SUM_ROUNDING * on.high(problems.sums, triangle(on.size) - 1)
     varies, in_range = on[SPREAD, last] > floor, on.high(totals, IN_RANGE) > 0.0
     df_resid = on.high(totals, NOBS) - rank.value
     rss = code.select(varies & (df_resid > 0.0), on.high(totals, RSS), 0.0)
@@ -241,13 +263,13 @@ def _conclude(on: Arithmetic) -> None:
         on[COEF, j] = code.select(is_kept, code.select(j > 0, slope, on[COEF, 0]), math.nan)
         on[STDERR, j] = code.select(is_kept, sigma * code.math("sqrt", on[VARIANCE, j]), math.nan)
     ranks = code.select(in_range, rank.value, -1.0)
-    for line, value in (SIGMA, sigma), (R2, r2), (RANK, ranks), (RSS, rss):
-        on.store(totals, line, (value,))
+    for place, value in (SIGMA, sigma), (R2, r2), (RANK, ranks), (RSS, rss):
+        on.store(totals, place, (value,))
 
 
 @vectorised(types.int64)
-def _solve_plain(code: Code, problems: Any, recentre: Value) -> Value:
-    on = Arithmetic(code, problems, LANES, long=False)
+def _solve_plain(code: Code, problems: ProblemBuffers, recentre: Value) -> Value:
+    on = Arithmetic(code, problems, LANES, double_double=False)
     _start(on, recentre)
     is_enough = _eliminate(on)
     _conclude(on)
@@ -255,41 +277,43 @@ def _solve_plain(code: Code, problems: Any, recentre: Value) -> Value:
 
 
 @vectorised()
-def _solve_long(code: Code, problems: Any) -> None:
-    on = Arithmetic(code, problems, LANES, long=True)
+def _solve_double_double(code: Code, problems: ProblemBuffers) -> None:
+    on = Arithmetic(code, problems, LANES, double_double=True)
     _start(on, None)
     _eliminate(on)
     _conclude(on)
 
 
 @vectorised()
-def eliminate_one(code: Code, problems: Any) -> None:
-    """Find the basis of a single problem, in double length."""
-    on = Arithmetic(code, problems, 1, long=True)
+def eliminate_one(code: Code, problems: ProblemBuffers) -> None:
+    """Find the basis of a single problem, in double-double."""
+    on = Arithmetic(code, problems, 1, double_double=True)
     _start(on, None)
     _eliminate(on)
 
 
 @vectorised()
-def conclude_one(code: Code, problems: Any) -> None:
-    _conclude(Arithmetic(code, problems, 1, long=True))
+def conclude_one(code: Code, problems: ProblemBuffers) -> None:
+    _conclude(Arithmetic(code, problems, 1, double_double=True))
 
 
 @inner
-def solve_plain(problems: Problems, are_long: bool) -> int:
-    """Solve in plain arithmetic, and return a bit for each problem that needs more."""
-    return _solve_plain(problems, are_long and problems.intercept)
+def solve_plain(problems: Problems, are_double_double: bool) -> int:
+    """Solve in float64, and return a bit for each problem that needs more digits."""
+    return _solve_plain(problems, are_double_double and problems.intercept)
 
 
 @inner
-def solve_long_sums(problems: Problems) -> None:
-    """Solve problems whose sums are in double length, keeping to that only if one needs it."""
+def solve_double_double(problems: Problems) -> None:
+    """Solve problems whose sums are in double-double, keeping to that only if one needs it."""
     if solve_plain(problems, True):
-        _solve_long(problems)
+        _solve_double_double(problems)
 
 
 @anywhere
-def note_alias(alias: Any, shift: Any, norms: Any, position: int, out: Any) -> None:
+def note_alias(
+    alias: StridedVector, shift: StridedVector, norms: StridedVector, position: int, out: Vector
+) -> None:
     """Add to `out` a multiple of the combination of [1, predictors] that is zero in a fit's rows.
 
     `alias` gives it for the shifted columns, up to `position`; `norms` are in proportion to their
@@ -306,13 +330,14 @@ def note_alias(alias: Any, shift: Any, norms: Any, position: int, out: Any) -> N
 
 
 @inner
-def record(problems: Problems, lane: int, fits: Fits, line: int) -> None:
+def record(problems: Problems, lane: int, fits: Fits, fit: int) -> None:
+    """Copy a lane's answer to one row of `fits`."""
     size, first = len(problems.rounding), 1 - problems.intercept
     for j in range(fits.coef.shape[1]):
-        fits.coef[line, j] = problems.columns[COEF * size + first + j, lane]
-        fits.stderr[line, j] = problems.columns[STDERR * size + first + j, lane]
+        fits.coef[fit, j] = problems.columns[COEF * size + first + j, lane]
+        fits.stderr[fit, j] = problems.columns[STDERR * size + first + j, lane]
     for j in range(N_STATISTICS):
-        fits.statistics[line, j] = problems.totals[j, lane]
+        fits.statistics[fit, j] = problems.totals[j, lane]
     columns = problems.columns[:, lane]
     if problems.totals[NOBS, lane] > problems.totals[RANK, lane] + 2:
         for j in range(1, size - 1):
@@ -321,4 +346,4 @@ def record(problems: Problems, lane: int, fits: Fits, line: int) -> None:
     for j in fits.dummies:
         if not columns[INVERSE * size + j] and problems.totals[RANK, lane] > 0:
             alias, shift = problems.basis[triangle(j) :, lane], columns[SHIFT * size :][:size]
-            note_alias(alias, shift, columns[NOISE * size :], j, fits.aliases[line])
+            note_alias(alias, shift, columns[NOISE * size :], j, fits.aliases[fit])

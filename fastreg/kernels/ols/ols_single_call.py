@@ -1,7 +1,7 @@
 """Least squares on one run of dense rows, in one call and with nothing allocated.
 
 Well-behaved rows take the normal equations and a step of refinement. Any others are read again,
-for normal equations in double length, which also tell the rank.
+for normal equations in double-double, which also tell the rank.
 """
 
 import math
@@ -36,11 +36,11 @@ from fastreg.kernels.rows.gram import add_products
 from fastreg.kernels.rows.pack import choose_shift
 from fastreg.kernels.workspace import floats_at, integers_at, whole_lines
 
-# `results` has a line for each of these, then three squares: cross-products, `lower` and `basis`.
+# `results` has a row for each of these, then three squares: the Gram matrix, `lower` and `basis`.
 COEF, SHIFT, SCALARS, _DIRECTION, _ZEROS, _SUM_SQ, _TOLERANCE, GROWTH, _GRADIENT = range(9)
 _WORK = _GRADIENT + 2
 SQUARES = _WORK + 2
-RSS, N_POSITIVE, LOG_WEIGHTS = range(3)  # in the SCALARS line
+RSS, N_POSITIVE, LOG_WEIGHTS = range(3)  # in the SCALARS row
 TABLE_LINES = 3
 # A run is refined if it needs that, or always. With NO_RESPONSE, the last column is a stand-in.
 AS_NEEDED, ALWAYS, NO_RESPONSE = range(3)
@@ -87,7 +87,11 @@ def _solve_products(
     scratch: Scratch,
     results: Matrix,
 ) -> tuple[int, bool]:
-    """Fill `results`, which start as zeros. Return the hash, and whether the rows behaved well."""
+    """Solve (ZᵀWZ)β = ZᵀWy by Cholesky, with a step of refinement if rounding would show.
+
+    `results` starts as zeros. Returns the hash, and False if a column is aliased, out of range or
+    too ill-conditioned for that.
+    """
     size, last, width = chunk.n_dense, chunk.n_dense - 1, results.shape[1]
     shift, direction, scalars = results[SHIFT][:size], results[_DIRECTION][:size], results[SCALARS]
     sum_sq, tolerance, growth = results[_SUM_SQ], results[_TOLERANCE], results[GROWTH]
@@ -139,7 +143,7 @@ def _solve_products(
 
 @inner
 def _adopt(results: Matrix, problem: Problems) -> None:
-    """Pass a factorisation of the products on to the problem."""
+    """Pass a Cholesky factorisation on to the problem."""
     size, width, columns = len(problem.rounding), results.shape[1], problem.columns
     lower, basis = results[SQUARES + width :], results[SQUARES + 2 * width :]
     for j in range(size):
@@ -170,9 +174,8 @@ def solve_run(chunk: Chunk, refine: int, run: Run) -> int:
         ols_batched.eliminate_one(problem)
     ols_batched.conclude_one(problem)
     if is_solved:
-        problem.columns[ols_batched.COEF * size, 0] = results[
-            COEF, 0
-        ]  # it was refined as it stands
+        # The intercept was refined as it stands.
+        problem.columns[ols_batched.COEF * size, 0] = results[COEF, 0]
     return checksum
 
 
@@ -200,18 +203,18 @@ def solve_small(
     block: Matrix,
     results: Matrix,
 ) -> int:
-    """Fill `results` and return the data's hash, or return 0 if the problem needs more care.
+    """Fit least squares to an (n, p) X. Return the data's hash, or 0 if it needs more care.
 
-    `weights` is empty if there are none. The buffers start as zeros: `tables` has TABLE_LINES
-    and a line for each slot, and `results` is as wide as the padded slots.
+    The answer is in `results`. `weights` is empty if there are none. The buffers start as zeros:
+    `tables` is (TABLE_LINES + p + 2, 5), and `results` is as wide as the padded slots.
     """
     size = X.shape[1] + 2
-    for line in range(TABLE_LINES):
-        vector = y if line == 1 else weights
-        tables[line, layout.ADDRESS] = vector.ctypes.data if line else X.ctypes.data
-        tables[line, layout.ROW_STRIDE] = vector.strides[0] if line else X.strides[0]
-        tables[line, layout.COLUMN_STRIDE] = X.strides[1]
-        tables[line, layout.WIDTH] = 1 if line else X.shape[1]
+    for group in range(TABLE_LINES):
+        vector = y if group == 1 else weights
+        tables[group, layout.ADDRESS] = vector.ctypes.data if group else X.ctypes.data
+        tables[group, layout.ROW_STRIDE] = vector.strides[0] if group else X.strides[0]
+        tables[group, layout.COLUMN_STRIDE] = X.strides[1]
+        tables[group, layout.WIDTH] = 1 if group else X.shape[1]
     weighted, no_integers, no_floats = len(weights) > 0, tables[0][:0], results[0][:0]
     table = tables[: 2 + weighted]
     chunk = Chunk(table, 0, len(y), size, weighted, no_flags, no_integers, no_integers, no_floats)

@@ -1,4 +1,4 @@
-"""Cholesky factorisation, column by column, that also tells rank and how many digits are left."""
+"""The Cholesky factorisation of a Gram matrix, which also tells rank and the digits left."""
 
 import math
 from typing import Any, NamedTuple
@@ -8,7 +8,8 @@ from fastreg.kernels.jit import Matrix, ReadVector, Vector, anywhere, kernel, re
 EPSILON = 2.0**-52
 ALIAS_TOLERANCE = 100 * EPSILON  # of a remainder, relative to the columns that it came from
 
-# A loss is how many times rounding errors in the cross-products grow in a column's remainder.
+# A column's remainder is its residual on the earlier ones. Its growth is the factor by which the
+# Gram matrix's relative rounding errors grow in the remainder's sum of squares.
 UNRESOLVED_GROWTH = 1e-3 / EPSILON  # from here on, the remainder is mostly noise
 SMALL_INPUT_GROWTH = 1e3  # leaves 13 digits, which cost nothing when there are few rows
 SMALL_INPUT = 5e5  # rows times squared columns, below which another pass costs next to nothing
@@ -16,7 +17,7 @@ LARGEST_GROWTH = 5e4  # of rounding in an answer that is not refined; leaves 11 
 ESTIMABLE = 1e-7  # how closely a new row must repeat an alias, relative to the columns in it
 SUSPECT_VIF = 1e10  # from here on, a column is likely to be others' combination, but rounded
 FULL_LEVERAGE = 1 - 1e-10  # anything above is 1 but for rounding
-ALIASED = -1.0  # in place of a loss
+ALIASED = -1.0  # in place of a growth
 SMALLEST_SUM_SQ, LARGEST_SUM_SQ = 1e-280, 1e280  # beyond these, a variance has no float64
 SHIFT_GROWTH = 1e3  # how far a poor shift may inflate a sum of squares before we start again
 SHIFT_TRIES = 6
@@ -25,43 +26,46 @@ _CONSTANT = 1e-14  # of a mean square, the share that rounding alone could leave
 
 @anywhere
 def variance_of(mean_sq: Any, mean: Any) -> Any:
-    """Return a variance, or an array of them: zero where it may be only rounding."""
+    """Return E[x²] − E[x]², or an array of them: zero where it may be only rounding."""
     variance = mean_sq - mean**2
     return abs(variance) * (variance > _CONSTANT * mean_sq)
 
 
 class Cholesky(NamedTuple):
-    """Columns made orthogonal, left to right. The last column is the response."""
+    """G = LLᵀ for an (s, s) Gram matrix G whose last column is the response."""
 
-    lower: Matrix  # the Cholesky factor; zero in the place of an aliased or unresolved column
-    basis: Matrix  # unit lower triangular: line j combines the columns into j's remainder
-    growth: Vector
+    lower: Matrix  # L; zero in the place of an aliased or unresolved column
+    basis: Matrix  # B = diag(L) L⁻¹: row j combines the columns into j's remainder
+    growth: Vector  # Σₖ Bⱼₖ² Gₖₖ / Lⱼⱼ², or ALIASED
 
 
 @reduction
 def orthogonalise(
     factor: Cholesky, sum_sq: ReadVector, tolerance: ReadVector, first: int, stop: int
 ) -> None:
-    """Factor columns `first` to `stop`, from which the earlier ones are already eliminated.
+    """Factor columns `first` to `stop` in place, in their order and with no pivoting, as R does.
 
-    On entry `lower` holds cross-products, whose original diagonal is `sum_sq`, and `growth` marks
-    the columns known to be aliased. `tolerance` is the size of each column's own noise.
+    On entry `lower` holds G less what the columns before `first` explain, `sum_sq` is G's own
+    diagonal, and `growth` marks the columns known to be aliased.
+
+    Column j is aliased if Lⱼⱼ ≤ Σₖ |Bⱼₖ| tolerance[k], the noise of the columns that make its
+    remainder. It is unresolved if G's rounding hides whether that holds. Both are passed over.
     """
     lower, basis, growth = factor.lower, factor.basis, factor.growth
     for j in range(first, stop):
-        line, direction = lower[j, first:], basis[j]
+        row, direction = lower[j, first:], basis[j]
         remainder_sq = lower[j, j]
         for m in range(j - first):
             earlier, earlier_direction = lower[first + m, first:], basis[first + m]
             if earlier[m] == 0.0:
-                line[m] = 0.0
+                row[m] = 0.0
                 continue
             overlap = 0.0
             for k in range(m):
-                overlap += line[k] * earlier[k]
-            line[m] = (line[m] - overlap) / earlier[m]
-            remainder_sq -= line[m] * line[m]
-            multiple = line[m] / earlier[m]
+                overlap += row[k] * earlier[k]
+            row[m] = (row[m] - overlap) / earlier[m]
+            remainder_sq -= row[m] * row[m]
+            multiple = row[m] / earlier[m]
             for k in range(first + m + 1):
                 direction[k] -= multiple * earlier_direction[k]
         direction[j] = 1.0
@@ -81,7 +85,7 @@ def orthogonalise(
 
 @kernel
 def judge_columns(factor: Cholesky, sum_sq: ReadVector, tolerance: ReadVector) -> None:
-    """Fill in `growth`, and zero the diagonal of each column that is aliased or unresolved."""
+    """Apply the rank rule of `orthogonalise` to an L and B that were computed elsewhere."""
     for j in range(len(sum_sq)):
         factor.lower[j, j] *= factor.lower[j, j]
         orthogonalise(factor, sum_sq, tolerance, j, j + 1)

@@ -1,8 +1,11 @@
-"""A least-squares model that columns enter and leave by reflections, with no return to the rows.
+"""Updating a QR factorisation as columns enter and leave, by Householder reflections.
 
-Every column is a line of coordinates on orthonormal axes. Reflections keep the first `rank` axes
-spanning the model, so the other coordinates of any column are its remainder. Nothing is squared,
-so the accuracy is that of a QR factorisation.
+Each column is a vector of coordinates on orthonormal axes. Reflections keep the first `rank` axes
+spanning the model, so the other coordinates of any column are its remainder (its residual on the
+model). Nothing is squared, and the rows are not read again.
+
+With R the active columns' first `rank` coordinates, a *dual* is a row of R⁻¹. Its product with the
+response is a coefficient βⱼ, and dropping that column raises the RSS by βⱼ²/‖dual‖².
 """
 
 import math
@@ -28,15 +31,15 @@ _MOST_SHRINKING = 1e4  # of a dual's squared length, whose errors do not shrink 
 class Search(NamedTuple):
     """Columns are known by position in [1, predictors, response]."""
 
-    original: Matrix
+    original: Matrix  # (s, axes)
     noise: Vector  # each column's own rounding; empty if none depends on the others
-    columns: Matrix
-    duals: Matrix  # for each active column, the line that gives its coefficient
+    columns: Matrix  # the same, reflected
+    duals: Matrix  # for each active column, the vector that gives its coefficient
     peaks: Vector  # the greatest squared length that each dual has had
     active: IntVector  # the model's columns, in the order of their duals
     place: IntVector  # of each column in that order, or -1
     rank: IntVector  # one number
-    mirror: Vector
+    mirror: Vector  # room for a Householder vector
 
 
 class Sizes(NamedTuple):
@@ -56,14 +59,14 @@ def dot(left: ReadVector, right: ReadVector) -> float:
 
 
 @reduction
-def _take_away(line: Vector, direction: ReadVector, scale: float) -> float:
-    """Subtract `scale` times the line's overlap with `direction`, and return the overlap."""
+def _take_away(vector: Vector, direction: ReadVector, scale: float) -> float:
+    """vector −= scale · (vector · direction) · direction. Return that dot product."""
     overlap = 0.0
     for i in range(len(direction)):
-        overlap += line[i] * direction[i]
+        overlap += vector[i] * direction[i]
     multiple = scale * overlap
     for i in range(len(direction)):
-        line[i] -= multiple * direction[i]
+        vector[i] -= multiple * direction[i]
     return overlap
 
 
@@ -75,7 +78,7 @@ def _copy(source: ReadVector, out: Vector) -> None:
 
 @inner
 def _aim(mirror: Vector, axis: int) -> float:
-    """Turn a vector into the reflection that puts it on `axis`, and return that one's scale."""
+    """Turn a vector into the Householder v that reflects it onto `axis`, and return 2/vᵀv."""
     length = math.copysign(math.sqrt(dot(mirror, mirror)), mirror[axis])
     mirror[axis] += length
     return 1.0 / (length * mirror[axis])
@@ -101,27 +104,27 @@ def residual_sum_sq(search: Search) -> float:
 
 @kernel
 def enter(search: Search, column: int) -> bool:
-    """Add a column, unless it is a combination of the active ones."""
+    """Add a column by reflecting its remainder onto the next axis, unless it is aliased."""
     columns, duals, rank = search.columns, search.duals, search.rank[0]
-    line = columns[column]
-    if _is_aliased(search, column, dot(line[rank:], line[rank:])):
+    vector = columns[column]
+    if _is_aliased(search, column, dot(vector[rank:], vector[rank:])):
         return False
-    stop = len(line)
-    while line[stop - 1] == 0.0:
+    stop = len(vector)
+    while vector[stop - 1] == 0.0:
         stop -= 1
     if stop > rank + 1:
         mirror = search.mirror[rank:stop]
-        _copy(line[rank:stop], mirror)
+        _copy(vector[rank:stop], mirror)
         scale = _aim(mirror, 0)
         for other in range(len(columns)):
             if search.place[other] < 0:
                 _take_away(columns[other, rank:], mirror, scale)
         for axis in range(rank + 1, stop):
-            line[axis] = 0.0
+            vector[axis] = 0.0
     for i in range(rank):
-        duals[i, rank] = -dot(duals[i, :rank], line) / line[rank]
+        duals[i, rank] = -dot(duals[i, :rank], vector) / vector[rank]
         duals[rank, i] = 0.0
-    duals[rank, rank], search.peaks[rank] = 1.0 / line[rank], 0.0
+    duals[rank, rank], search.peaks[rank] = 1.0 / vector[rank], 0.0
     search.active[rank], search.place[column], search.rank[0] = column, rank, rank + 1
     return True
 
@@ -139,7 +142,7 @@ def rebuild(search: Search, members: ReadIntVector) -> None:
 
 @kernel
 def leave(search: Search, column: int) -> None:
-    """Remove an active column."""
+    """Remove an active column, by reflecting its dual onto the model's last axis."""
     columns, duals, last = search.columns, search.duals, search.rank[0] - 1
     place, mirror = search.place[column], search.mirror[: last + 1]
     _copy(duals[place, : last + 1], mirror)
@@ -166,10 +169,12 @@ def leave(search: Search, column: int) -> None:
 def try_groups(
     search: Search, firsts: ReadIntVector, widths: ReadIntVector, work: Matrix, out: Matrix
 ) -> None:
-    """Write the rank, residual sum of squares and its change, were each group to change sides.
+    """Write the rank, RSS and size of its change, were each group to enter or leave.
 
-    A group is consecutive columns, all active or all not. Only a single column is tested for being
-    aliased. `work` has a line for each column of the widest group, and one more.
+    The change is the response's squared projection on the group's remainders, or on its duals, by
+    modified Gram-Schmidt. A group is consecutive columns, all active or all not. Only a single
+    column is tested for being aliased. `work` is (widest group + 1, axes), and `out` is
+    (3, groups).
     """
     rank, rss, columns = search.rank[0], residual_sum_sq(search), search.columns
     for group in range(len(firsts)):
@@ -177,18 +182,20 @@ def try_groups(
         leaves = search.place[first] >= 0
         start, stop = (0, rank) if leaves else (rank, columns.shape[1])
         for i in range(width):
-            line = search.duals[search.place[first + i]] if leaves else columns[first + i]
-            _copy(line[start:stop], work[i])
+            vector = search.duals[search.place[first + i]] if leaves else columns[first + i]
+            _copy(vector[start:stop], work[i])
         response = work[width, : stop - start]
         _copy(columns[len(columns) - 1, start:stop], response)
         change, count = 0.0, 0
         for i in range(width):
-            line = work[i, : stop - start]
-            length_sq = dot(line, line)
+            vector = work[i, : stop - start]
+            length_sq = dot(vector, vector)
             if leaves or not _is_aliased(search, first + i, length_sq):
                 for later in range(i + 1, width):
-                    _take_away(work[later], line, 1.0 / length_sq)
-                change += (_take_away(response, line, 1.0 / length_sq) / math.sqrt(length_sq)) ** 2
+                    _take_away(work[later], vector, 1.0 / length_sq)
+                change += (
+                    _take_away(response, vector, 1.0 / length_sq) / math.sqrt(length_sq)
+                ) ** 2
                 count += 1
         out[0, group] = rank - count if leaves else rank + count
         out[1, group] = rss + change if leaves else dot(response, response)
@@ -216,10 +223,10 @@ def _best_to_enter(search: Search, movable: Flags) -> int:
     left = search.mirror[rank:]
     for column in range(len(movable)):
         if movable[column] and search.place[column] < 0:
-            line = search.columns[column, rank:]
-            length_sq = dot(line, line)
+            vector = search.columns[column, rank:]
+            length_sq = dot(vector, vector)
             _copy(residual, left)
-            _take_away(left, line, 1.0 / length_sq)
+            _take_away(left, vector, 1.0 / length_sq)
             rss = dot(left, left)
             if rss < least * (1 - TIE) and not _is_aliased(search, column, length_sq):
                 best, least = column, rss
@@ -241,7 +248,10 @@ def _best_to_leave(search: Search, movable: Flags) -> int:
 
 @kernel
 def walk(search: Search, movable: Flags, target: int, sizes: Sizes) -> bool:
-    """Move the best column, again and again, until the rank is `target`. Say whether it is."""
+    """Select forwards or backwards by RSS until the rank is `target`. Say whether it is.
+
+    Each model on the way is recorded in `sizes`.
+    """
     while search.rank[0] != target:
         grows = search.rank[0] < target
         column = _best_to_enter(search, movable) if grows else _best_to_leave(search, movable)

@@ -1,8 +1,10 @@
-"""Iterative refinement: residuals and their gradient in double length, and the step they give."""
+"""Iterative refinement of least squares, with residuals and gradient in double-double.
+
+A step is β += (XᵀWX)⁻¹XᵀW(y − Xβ), by the Cholesky factor already at hand (Björck 1996). A
+*direction* is [−β, 1], whose product with a row of [X, y] is its residual.
+"""
 
 from __future__ import annotations
-
-from typing import Any
 
 from numba import types
 
@@ -21,49 +23,50 @@ from fastreg.kernels.rows.chunk import (
     WEIGHT,
     Chunk,
     Scratch,
+    ScratchBuffers,
     entry_at,
     entry_span,
 )
 from fastreg.kernels.rows.pack import emit_prefetch_share, pack
-from fastreg.kernels.simd import LANES, Code, Register, Value, vectorised
+from fastreg.kernels.simd import LANES, Buffer, Code, Register, Value, vectorised
 
-# The block's spare lines, counted back from its end.
+# The block's spare slots, counted back from its end.
 _HIGH, _LOW, _RESIDUAL = SPARE, SPARE - 1, SPARE - 2
 
 
 @vectorised(types.float64)
 def _weigh_residuals(
-    code: Code, scratch: Any, count: Value, direction: Any, n_dense: Value
+    code: Code, scratch: ScratchBuffers, count: Value, direction: Buffer, n_dense: Value
 ) -> Value:
     """Add the dense slots to the residuals, multiply by the weights, and sum the squares."""
-    block, n_lines = scratch.block, scratch.block.shape[0]
+    block, height = scratch.block, scratch.block.shape[0]
     squares = Register(code.splat(0.0))
     with code.loop(0, count, LANES) as row:
         emit_prefetch_share(code, scratch.ahead, row / LANES, code.value(BLOCK_ROWS // LANES))
-        high, low = (Register(block.load((n_lines - line, row))) for line in (_HIGH, _LOW))
+        high, low = (Register(block.load((height - part, row))) for part in (_HIGH, _LOW))
         with code.loop(0, n_dense) as slot:
             factors = block.load((slot, row)), direction[slot]
             high.value, low.value = emit_add_product(code, high.value, low.value, *factors)
         residual, error = emit_two_sum(code, high.value, low.value)
-        weight = block.load((n_lines - WEIGHT, row))
+        weight = block.load((height - WEIGHT, row))
         weighted, weighted_error = emit_two_product(code, residual, weight)
-        block.store((n_lines - _RESIDUAL, row), residual)
-        block.store((n_lines - _HIGH, row), weighted)
-        block.store((n_lines - _LOW, row), weighted_error + error * weight)
+        block.store((height - _RESIDUAL, row), residual)
+        block.store((height - _HIGH, row), weighted)
+        block.store((height - _LOW, row), weighted_error + error * weight)
         squares.value += weighted * residual
     return squares.value.fold()
 
 
 @vectorised()
 def _add_dense_gradient(
-    code: Code, block: Any, count: Value, n_dense: Value, gradient: Any
+    code: Code, block: Buffer, count: Value, n_dense: Value, gradient: Buffer
 ) -> None:
-    n_lines = block.shape[0]
+    height = block.shape[0]
     with code.loop(0, n_dense) as slot:
         high, low = Register(code.splat(0.0)), Register(code.splat(0.0))
         with code.loop(0, count, LANES) as row:
-            x, residual = block.load((slot, row)), block.load((n_lines - _HIGH, row))
-            error = code.math("fmuladd", x, block.load((n_lines - _LOW, row)), low.value)
+            x, residual = block.load((slot, row)), block.load((height - _HIGH, row))
+            error = code.math("fmuladd", x, block.load((height - _LOW, row)), low.value)
             high.value, low.value = emit_add_product(code, high.value, error, x, residual)
         total, error = emit_lane_total(code, high.value, low.value)
         gradient[0, slot], rounding = emit_two_sum(code, gradient[0, slot], total)
@@ -109,11 +112,10 @@ def add_gradient(
     gradient: Matrix,
     residuals: Vector,
 ) -> tuple[int, float]:
-    """Combine each row's unshifted slots by `direction`, rounding only the result.
+    """Add AᵀWr to `gradient`, where A is the unshifted slots and r = A @ direction.
 
-    Adds the weighted product of these residuals with each slot to the two lines, high and low,
-    of `gradient`, and stores them in `residuals` unless that is empty. Returns the chunk's hash
-    and the weighted sum of squares.
+    `gradient` is (2, slots): high parts and low parts. `residuals`, unless it is empty, gets r,
+    rounded only once. Returns the chunk's hash and rᵀWr.
     """
     block, checksum, sum_sq = scratch.block, 0, 0.0
     for row in range(chunk.start, chunk.stop, BLOCK_ROWS):
@@ -141,7 +143,7 @@ def add_gradients(
 ) -> int:
     """Like `add_gradient`, for each dense slot from `n_leading` on as the response.
 
-    Each has a line of `directions`, two of `gradients`, and a place in `sums_sq`.
+    Each has a row of `directions`, two of `gradients`, and a place in `sums_sq`.
     """
     block, checksum = scratch.block, 0
     highs, lows = block[len(block) - _HIGH], block[len(block) - _LOW]
@@ -181,11 +183,11 @@ def take_step(
     direction: Vector,
     work: Matrix,
 ) -> float:
-    """Correct `direction` by its gradient, and return the fall in the sum of squares.
+    """Subtract G⁻¹g from `direction`, and return gᵀG⁻¹g, the fall in RSS.
 
-    The lines of `parts` add up to the gradient. `direction` makes residuals from the unshifted
-    columns; the last line of `basis` is set to make the same ones from the shifted columns.
-    `work` has two lines.
+    The rows of `parts` add up to the gradient of the unshifted columns, and g is that of the
+    shifted ones. G⁻¹ is Bᵀ diag(L)⁻² B over the kept predictors, from their `Cholesky`. The last
+    row of `basis` is set to make the new residuals from the shifted columns. `work` is (2, s).
     """
     last = len(direction) - 1
     gradient, step = work[0], work[1][: last + 1]

@@ -1,12 +1,13 @@
-"""Sliding windows, whose sums only ever add, so that a row that has left leaves no trace.
+"""Least squares in sliding windows, from Gram matrices in double-double that are never downdated.
 
-Rows are cut into blocks, and each lane takes the windows that end in one block. Such a window is
-a tail of some earlier rows, the whole blocks between, and a head of its own block.
+So a row that has left leaves no trace. Rows are cut into blocks, and each lane takes the windows
+that end in one block. Such a window is a tail of some earlier rows, the whole blocks between, and a
+head of its own block: suffix and prefix sums, as in van Herk's (1992) running maximum.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fastreg.kernels.double_double import emit_two_sum, two_sum
 from fastreg.kernels.jit import (
@@ -24,15 +25,16 @@ from fastreg.kernels.ols.ols_batched import (
     ORIGIN,
     Arithmetic,
     Fits,
+    ProblemBuffers,
     Problems,
     problems_at,
     problems_length,
     record,
-    solve_long_sums,
+    solve_double_double,
     triangle,
 )
-from fastreg.kernels.simd import LANES, Code, vectorised
-from fastreg.kernels.workspace import LINE, first_line, floats_at, integers_at
+from fastreg.kernels.simd import LANES, Buffer, Code, vectorised
+from fastreg.kernels.workspace import CACHE_LINE, aligned_start, floats_at, integers_at
 
 
 class WindowLayout(NamedTuple):
@@ -45,22 +47,22 @@ class WindowLayout(NamedTuple):
 
 @anywhere
 def windows_length(size: int, block_rows: int) -> int:
-    n_lines = (block_rows + 1) * (triangle(size) + 1) + 1
-    return LINE + problems_length(size, LANES) + n_lines * 2 * LANES
+    n_entries = (block_rows + 1) * (triangle(size) + 1) + 1
+    return CACHE_LINE + problems_length(size, LANES) + n_entries * 2 * LANES
 
 
 @inner
 def _lay_out(plan: WindowLayout, work: Vector) -> tuple[Problems, IntMatrix, Matrix]:
     """Return the problems, the lanes' runs, and room for a block's worth of sums and one more."""
-    size, address = len(plan.origin), first_line(work)
+    size, address = len(plan.origin), aligned_start(work)
     problems = problems_at(address, LANES, plan.rounding, plan.intercept)
     for j in range(size):
         for lane in range(LANES):
             problems.columns[ORIGIN * size + j, lane] = plan.origin[j]
     address += 8 * problems_length(size, LANES)
-    n_lines = (plan.block_rows + 1) * len(problems.sums)
+    n_entries = (plan.block_rows + 1) * len(problems.sums)
     runs = integers_at(address, 2, LANES)
-    return problems, runs, floats_at(address + runs.nbytes, n_lines, 2 * LANES)
+    return problems, runs, floats_at(address + runs.nbytes, n_entries, 2 * LANES)
 
 
 @inner
@@ -71,7 +73,7 @@ def _point_at(runs: IntMatrix, first_block: int, block_rows: int, table: ReadMat
 
 @kernel
 def sum_blocks(table: ReadMatrix, plan: WindowLayout, work: Vector, blocks: Matrix) -> None:
-    """Give each block a line of sums: the high parts, then the low parts."""
+    """Write each block's `Problems.sums` as a row of `blocks`: the high parts, then the low."""
     problems, runs, _ = _lay_out(plan, work)
     sums = problems.sums
     for first in range(0, len(blocks), LANES):
@@ -86,32 +88,32 @@ def sum_blocks(table: ReadMatrix, plan: WindowLayout, work: Vector, blocks: Matr
 
 
 @inner
-def _add_line(total: Vector, line: ReadVector) -> None:
+def _add_sums(total: Vector, sums: ReadVector) -> None:
     half = len(total) // 2
     for j in range(half):
-        high, error = two_sum(total[j], line[j])
-        total[j], total[half + j] = two_sum(high, total[half + j] + line[half + j] + error)
+        high, error = two_sum(total[j], sums[j])
+        total[j], total[half + j] = two_sum(high, total[half + j] + sums[half + j] + error)
 
 
 @kernel
 def sum_between(blocks: Matrix, count: int, between: Matrix) -> None:
-    """Add to each line of `between` the `count` blocks before its own. This spoils `blocks`."""
+    """Add to each row of `between` the `count` blocks before its own. This spoils `blocks`."""
     for start in range(0, len(blocks), count):
         stop = min(start + count, len(blocks))
         for block in range(start + 1, stop):
-            _add_line(between[block], between[block - 1])
-            _add_line(between[block], blocks[block - 1])
+            _add_sums(between[block], between[block - 1])
+            _add_sums(between[block], blocks[block - 1])
     for start in range(0, len(blocks) - count, count):
         for block in range(start + count - 1, start - 1, -1):
             if block < start + count - 1:
-                _add_line(blocks[block], blocks[block + 1])
+                _add_sums(blocks[block], blocks[block + 1])
             if block + count < len(blocks):
-                _add_line(between[block + count], blocks[block])
+                _add_sums(between[block + count], blocks[block])
 
 
 @vectorised()
-def _join(code: Code, problems: Any, tail: Any, head: Any) -> None:
-    on = Arithmetic(code, problems, LANES, long=True)
+def _join(code: Code, problems: ProblemBuffers, tail: Buffer, head: Buffer) -> None:
+    on = Arithmetic(code, problems, LANES, double_double=True)
     with code.loop(0, head.shape[0]) as entry:
         a, b = on.load(tail, entry), on.load(head, entry)
         high, error = emit_two_sum(code, a[0], b[0])
@@ -156,7 +158,7 @@ def solve_windows(
         for step in range(first_step, stop_step):
             add_rows(problems, heads, runs, step, head, head)
             _join(problems, saved[min(step, last) * n_sums :], head)
-            solve_long_sums(problems)
+            solve_double_double(problems)
             for lane in range(LANES):
                 if runs[0, lane] + step < len(heads):
                     record(problems, lane, fits, runs[0, lane] + step)

@@ -1,26 +1,31 @@
-"""What kernels know of the caller's rows, and the scratch space that they unpack them into."""
+"""What kernels know of the caller's rows, and the scratch space that they unpack them into.
+
+A *block* is up to BLOCK_ROWS rows, transposed: `block[slot]` is one column of them. In kernels'
+docstrings Z is the (n, s) matrix of those columns less their shifts, W is the diagonal matrix of
+weights, and the Gram matrix is ZᵀWZ.
+"""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numba import types
 
 from fastreg.kernels.jit import Flags, IntMatrix, IntVector, Matrix, Vector, anywhere
-from fastreg.kernels.simd import F64, I64, Code, Value, vectorised
+from fastreg.kernels.simd import F64, I64, Buffer, Code, Value, vectorised
 
 # Storage that kernels read where it lies. A dtype's position here is its code in a table.
 DTYPES = tuple(map(np.dtype, ("f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")))
 
-# A table has a line for each group of equally spaced columns, with strides in bytes.
+# A table has a row for each group of equally spaced columns, with strides in bytes.
 ADDRESS, ROW_STRIDE, COLUMN_STRIDE, WIDTH, DTYPE = range(5)
 
 TILE = 4  # columns on each side of a register tile
 BLOCK_ROWS = 256
 BLOCK_LENGTH = BLOCK_ROWS + 8  # the gap keeps columns out of each other's cache sets
 
-# Lines after a block's columns, counted back from its end. A tile's worth is spare for any use.
+# Slots after a block's columns, counted back from its end. A tile's worth is spare for any use.
 KEYS, SCALE, WEIGHT = 1, 2, 3
 SPARE = WEIGHT + TILE
 
@@ -32,7 +37,7 @@ class Chunk(NamedTuple):
     columns begin at the next multiple of `TILE`.
     """
 
-    table: IntMatrix  # addresses are those of row 0; the last line is the weights, if any
+    table: IntMatrix  # addresses are those of row 0; the last group is the weights, if any
     start: int
     stop: int
     n_dense: int  # with the constant
@@ -46,8 +51,29 @@ class Chunk(NamedTuple):
 class Scratch(NamedTuple):
     """One thread's working space. It starts as zeros."""
 
-    block: Matrix  # a line of BLOCK_LENGTH for each dense slot, padded to TILE, then SPARE more
+    block: Matrix  # (padded dense slots + SPARE, BLOCK_LENGTH)
     ahead: IntMatrix  # for each slot, a share of the next block to prefetch: address, step, count
+
+
+class ChunkBuffers(Protocol):
+    """A `Chunk` as a code generator receives it."""
+
+    table: Buffer
+    start: Value
+    stop: Value
+    n_dense: Value
+    weighted: Value
+    keep: Buffer
+    entry_starts: Buffer
+    entry_slots: Buffer
+    entry_values: Buffer
+
+
+class ScratchBuffers(Protocol):
+    """A `Scratch` as a code generator receives it."""
+
+    block: Buffer
+    ahead: Buffer
 
 
 @anywhere
@@ -64,13 +90,13 @@ def new_scratch(n_dense: int) -> Scratch:
 
 
 @vectorised(types.UniTuple(types.uint64, 2))
-def entry_span(code: Code, chunk: Any, row: Value) -> tuple[Value, Value]:
+def entry_span(code: Code, chunk: ChunkBuffers, row: Value) -> tuple[Value, Value]:
     """Return where the entries of a row, counted from the chunk's start, begin and end."""
     return chunk.entry_starts[row], chunk.entry_starts[row + 1]
 
 
 @vectorised(types.Tuple((types.uint64, types.float64)))
-def entry_at(code: Code, chunk: Any, at: Value) -> tuple[Value, Value]:
+def entry_at(code: Code, chunk: ChunkBuffers, at: Value) -> tuple[Value, Value]:
     """Return an entry's slot and value. Where there is none, they are the constant's and zero."""
     slot = chunk.entry_slots[at]
     mask = (slot >= 0).cast("sext", I64)

@@ -1,4 +1,4 @@
-"""Cross-products for each cell of a partition of the rows.
+"""The Gram matrix of each cell of a partition of the rows, such as the folds.
 
 A block's rows are dealt to a waiting block for each cell, whose products are added when it is full.
 """
@@ -22,7 +22,7 @@ Matrices = Annotated[NDArray[np.float64], types.Array(types.float64, 3, "C")]
 
 _LOW_BITS = 2**32 - 1
 _ODD = 0x45D9F3B  # small enough that no product leaves 63 bits
-_GAP = 8  # a whole vector, which also keeps lines out of each other's cache sets
+_GAP = 8  # a whole vector, which also keeps slots out of each other's cache sets
 _MOST_WAITING = 2**20  # values, over all cells
 
 
@@ -69,12 +69,12 @@ class CellSums(NamedTuple):
 
 
 def new_waiting(n_cells: int, n_dense: int) -> Waiting:
-    n_lines = padded(n_dense) + SPARE
-    room = min(max(_MOST_WAITING // (n_cells * n_lines) // 16 * 16, 16), BLOCK_ROWS)
-    size = n_cells * n_lines * (room + _GAP)
+    height = padded(n_dense) + SPARE
+    room = min(max(_MOST_WAITING // (n_cells * height) // 16 * 16, 16), BLOCK_ROWS)
+    size = n_cells * height * (room + _GAP)
     memory = np.zeros(size + 8)
     start = -memory.ctypes.data % 64 // 8
-    blocks = memory[start : start + size].reshape(n_cells, n_lines, room + _GAP)
+    blocks = memory[start : start + size].reshape(n_cells, height, room + _GAP)
     filled, limit = np.zeros((2, n_cells), np.int64)
     return Waiting(blocks, filled, limit, np.zeros(BLOCK_ROWS, np.int64))
 
@@ -94,16 +94,16 @@ def _add_block(scratch: Scratch, count: int, tally: bool, sums: CellSums, cell: 
 def _deal(block: Matrix, first: int, stop: int, tally: bool, waiting: Waiting) -> None:
     """Copy rows `first` to `stop` of the block to their places."""
     length, out = np.uint64(waiting.blocks.shape[2]), waiting.blocks.flat
-    for line in range(0, len(block) - SPARE, TILE):
-        base = np.uint64(line) * length
+    for slot in range(0, len(block) - SPARE, TILE):
+        base = np.uint64(slot) * length
         for i in range(np.uint64(first), np.uint64(stop)):
             place = base + np.uint64(waiting.places[i])
             for j in range(TILE):
-                out[place + np.uint64(j) * length] = block[np.uint64(line + j), i]
+                out[place + np.uint64(j) * length] = block[np.uint64(slot + j), i]
     if tally:
-        line = len(block) - WEIGHT
+        slot = len(block) - WEIGHT
         for i in range(first, stop):
-            out[line * waiting.blocks.shape[2] + waiting.places[i]] = block[line, i]
+            out[slot * waiting.blocks.shape[2] + waiting.places[i]] = block[slot, i]
 
 
 @kernel
@@ -115,9 +115,12 @@ def add_cell_products(
     waiting: Waiting,
     sums: CellSums,
 ) -> int:
-    """Add each row's cross-products to its cell's sums, and return the chunk's hash."""
+    """Add wᵢzᵢzᵢᵀ to the lower triangle of `sums.grams[cells[i]]`, and return the chunk's hash.
+
+    `cells` has an entry for each of the chunk's rows.
+    """
     checksum, tally = 0, chunk.weighted or len(chunk.keep) > 0
-    n_cells, n_lines, length = waiting.blocks.shape
+    n_cells, height, length = waiting.blocks.shape
     room = length - _GAP
     for cell in range(n_cells):  # cells fill in turn, so that memory is read while we compute
         waiting.limit[cell] = room - room // _GAP * cell // n_cells * _GAP
@@ -130,7 +133,7 @@ def add_cell_products(
         first = 0
         for i in range(count if is_mixed else 0):
             cell = these[i]
-            waiting.places[i] = cell * n_lines * length + waiting.filled[cell]
+            waiting.places[i] = cell * height * length + waiting.filled[cell]
             waiting.filled[cell] += 1
             if waiting.filled[cell] == waiting.limit[cell]:
                 _deal(scratch.block, first, i + 1, tally, waiting)
@@ -146,9 +149,9 @@ def add_cell_products(
     for cell in range(n_cells):
         count = waiting.filled[cell]
         if count:
-            for line in range(n_lines):
+            for slot in range(height):
                 for i in range(count, count + _GAP):
-                    waiting.blocks[cell, line, i] = 0.0
+                    waiting.blocks[cell, slot, i] = 0.0
             _add_block(Scratch(waiting.blocks[cell], scratch.ahead[:0]), count, tally, sums, cell)
             waiting.filled[cell] = 0
     return checksum

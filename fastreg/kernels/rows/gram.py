@@ -1,9 +1,8 @@
-"""Weighted cross-products of shifted columns: the pass that everything else stands on."""
+"""The Gram matrix ZᵀWZ of the shifted columns: the pass that everything else stands on."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 from numba import types
@@ -18,6 +17,7 @@ from fastreg.kernels.rows.chunk import (
     WEIGHT,
     Chunk,
     Scratch,
+    ScratchBuffers,
     entry_at,
     entry_span,
 )
@@ -27,6 +27,7 @@ from fastreg.kernels.simd import (
     INTEGERS,
     LANES,
     REGISTERS,
+    Buffer,
     Code,
     Register,
     Value,
@@ -39,9 +40,9 @@ _TILE_ROWS = TILE if REGISTERS == 32 else TILE // 2  # sums and operands must fi
 
 
 def emit_tile(
-    code: Code, block: Any, count: Value, gram: Any, top: Value, left: Value, line: Value
+    code: Code, block: Buffer, count: Value, gram: Buffer, top: Value, left: Value, out_row: Value
 ) -> None:
-    """Add a square of dot products between the block's lines to `gram`, from its `line` on."""
+    """gram[out_row + i, left + j] += block[top + i] · block[left + j], for i and j below TILE."""
     diagonal = left is top
     for first in range(0, TILE, _TILE_ROWS):
         cells = [(i, j) for i in range(first, first + _TILE_ROWS) for j in range(TILE)]
@@ -55,13 +56,13 @@ def emit_tile(
         run = min(LANES, TILE)
         for position in range(0, len(cells), run):
             vector, lane = packed[position // LANES], position % LANES
-            cell = line + cells[position][0], left + cells[position][1]
+            cell = out_row + cells[position][0], left + cells[position][1]
             gram.store(cell, gram.load(cell, run) + vector.shuffle(vector, range(lane, lane + run)))
 
 
 @vectorised()
-def add_dense(code: Code, scratch: Any, count: Value, gram: Any) -> None:
-    """Add the lower triangle, prefetching evenly between the tiles."""
+def add_dense(code: Code, scratch: ScratchBuffers, count: Value, gram: Buffer) -> None:
+    """Add block @ blockᵀ to the lower triangle, prefetching evenly between the tiles."""
     block, size = scratch.block, scratch.block.shape[0] - SPARE
     n_tiles = (size + TILE) * size / (2 * TILE * TILE)
     turn = Register(code.value(0))
@@ -83,7 +84,10 @@ def add_dense(code: Code, scratch: Any, count: Value, gram: Any) -> None:
 def add_sparse(
     chunk: Chunk, offset: int, begin: int, end: int, block: Matrix, gram: Matrix
 ) -> None:
-    """Add the sparse slots' lines for the block's rows `begin` to `end`: group sums and counts."""
+    """Add the block's rows `begin` to `end` to the sparse slots' rows of the Gram matrix.
+
+    For a factor's dummies, those are its levels' sums and counts. Slot 0 of the block holds √w.
+    """
     for i in range(begin, end):
         root = block[0, np.uint64(i)]
         if root == 0.0:
@@ -99,14 +103,15 @@ def add_sparse(
             for before in range(first, at):
                 other, theirs = entry_at(chunk, before)
                 # No entry adds zero to the upper triangle, so that `add_row` never waits for it.
-                line = max(slot, other) * np.uint64(other > 0)
-                gram[line, slot + other - line] += value * (root * theirs)
+                larger = max(slot, other) * np.uint64(other > 0)
+                gram[larger, slot + other - larger] += value * (root * theirs)
 
 
 @vectorised()
 def add_row(
-    code: Code, gram: Any, slot: Value, value: Value, block: Any, row: Value, n_dense: Value
+    code: Code, gram: Buffer, slot: Value, value: Value, block: Buffer, row: Value, n_dense: Value
 ) -> None:
+    """gram[slot, j] += value · block[j, row], for each dense slot j."""
     with code.loop(0, n_dense, TILE) as first:
         cells = [block[first + j, row] for j in range(TILE)]
         total = code.math("fmuladd", code.vector(cells), value, gram.load((slot, first), TILE))
@@ -114,7 +119,7 @@ def add_row(
 
 
 @vectorised(types.UniTuple(types.float64, 3))
-def tally_weights(code: Code, block: Any, count: Value) -> tuple[Value, ...]:
+def tally_weights(code: Code, block: Buffer, count: Value) -> tuple[Value, ...]:
     """Count the positive weights, and give their product as a mantissa and an exponent."""
     n_positive, exponent = Register(code.splat(0.0)), Register(code.splat(0))
     mantissa = Register(code.splat(1.0))
@@ -132,9 +137,9 @@ def tally_weights(code: Code, block: Any, count: Value) -> tuple[Value, ...]:
 def add_products(
     chunk: Chunk, shift: ReadVector, scratch: Scratch, gram: Matrix
 ) -> tuple[int, float, float]:
-    """Add the chunk's cross-products to the lower triangle of `gram`.
+    """Add the chunk's ZᵀWZ to the lower triangle of `gram`, which is square in the padded slots.
 
-    Returns the chunk's hash, its number of positive weights, and the sum of their logarithms.
+    Returns the chunk's hash, its number of positive weights, and Σ log w over those.
     """
     checksum, n_positive, log_weights = 0, 0.0, 0.0
     for row in range(chunk.start, chunk.stop, BLOCK_ROWS):
@@ -154,7 +159,12 @@ def add_products(
 
 @vectorised()
 def _add_dense_cross(
-    code: Code, scratch: Any, count: Value, n_leading: Value, cross: Any, sum_sq: Any
+    code: Code,
+    scratch: ScratchBuffers,
+    count: Value,
+    n_leading: Value,
+    cross: Buffer,
+    sum_sq: Buffer,
 ) -> None:
     block, size = scratch.block, scratch.block.shape[0] - SPARE
     first, n_tops = n_leading & -TILE, (n_leading + (TILE - 1)) / TILE
@@ -177,10 +187,10 @@ def _add_dense_cross(
 def add_cross_products(
     chunk: Chunk, shift: ReadVector, n_leading: int, scratch: Scratch, cross: Matrix, sum_sq: Vector
 ) -> int:
-    """Add the products of the dense slots from `n_leading` on, and return the chunk's hash.
+    """Add XᵀWY to `cross` and diag(YᵀWY) to `sum_sq`, and return the chunk's hash.
 
-    `cross` has a line for each slot and a column for each dense one. Of its lines, only those of
-    the leading and the sparse slots mean anything.
+    Y is the shifted dense slots from `n_leading` on, and X the leading and the sparse ones. `cross`
+    is (slots, dense slots), and only those entries of it mean anything.
     """
     block, checksum = scratch.block, 0
     for row in range(chunk.start, chunk.stop, BLOCK_ROWS):
@@ -197,7 +207,7 @@ def add_cross_products(
 
 @kernel
 def unshift_directions(shifts: ReadMatrix, directions: Matrix) -> None:
-    """Make each line, which combines columns less its line of `shifts`, combine them unshifted."""
+    """d[0] −= d[1:] · shift[1:] for each row d, so that it combines the unshifted columns."""
     for j in range(len(directions)):
         high, low = shifted_dot(-directions[j, 0], directions[j], shifts[j])
         directions[j, 0] = -(high + low)
@@ -214,9 +224,10 @@ def take_steps(
     falls: Vector,
     work: Matrix,
 ) -> None:
-    """Apply `take_step` to each line of `directions`, which has an equal share of `parts`.
+    """Apply `take_step` to each row of the (m, s) `directions`, with an equal share of `parts`.
 
-    `shifted` gets the lines that make the same residuals from the shifted columns.
+    `shifted` gets the rows that make the same residuals from the shifted columns, and `falls` each
+    response's fall in RSS.
     """
     n_parts, last = len(parts) // len(directions), len(basis) - 1
     for j in range(len(directions)):

@@ -6,8 +6,6 @@ ignores rows that are left out, and the signs of zero and NaN, which containers 
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numba import types
 
@@ -22,17 +20,17 @@ from fastreg.kernels.rows.chunk import (
     entry_span,
 )
 from fastreg.kernels.rows.pack import emit_hash, emit_slot_hash, hash_entry, pack
-from fastreg.kernels.simd import INTEGERS, LANES, Code, Register, Value, vectorised
+from fastreg.kernels.simd import INTEGERS, LANES, Buffer, Code, Register, Value, vectorised
 from fastreg.kernels.vectors import ReadRowNumbers
 
 
 @vectorised(types.int64)
-def _hash_block(code: Code, block: Any, count: Value, n_dense: Value) -> Value:
-    n_lines, total = block.shape[0], Register(code.splat(0))
+def _hash_block(code: Code, block: Buffer, count: Value, n_dense: Value) -> Value:
+    height, total = block.shape[0], Register(code.splat(0))
     with code.loop(0, n_dense) as slot:
-        line, own = code.select(slot.equals(0), n_lines - WEIGHT, slot), Register(code.splat(0))
+        source, own = code.select(slot.equals(0), height - WEIGHT, slot), Register(code.splat(0))
         with code.loop(0, count, LANES) as row:
-            value, key = block.load((line, row)), block.load((n_lines - KEYS, row))
+            value, key = block.load((source, row)), block.load((height - KEYS, row))
             bits = code.select(abs(value) > 0.0, value, abs(value)).cast("bitcast", INTEGERS)
             own.value += emit_hash(bits, key.cast("bitcast", INTEGERS))
         total.value += emit_slot_hash(own.value, slot)
@@ -41,6 +39,7 @@ def _hash_block(code: Code, block: Any, count: Value, n_dense: Value) -> Value:
 
 @kernel
 def hash_rows(chunk: Chunk, zeros: ReadVector, scratch: Scratch) -> tuple[int, int]:
+    """Return the hash of every bit read, and that of the values alone."""
     checksum, of_values = 0, 0
     for row in range(chunk.start, chunk.stop, BLOCK_ROWS):
         count = min(chunk.stop - row, BLOCK_ROWS)

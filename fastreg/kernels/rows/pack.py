@@ -6,8 +6,6 @@ with its row and column, so it does not depend on layout, block size or threads.
 
 from __future__ import annotations
 
-from typing import Any
-
 from llvmlite import ir
 from numba import types
 
@@ -20,7 +18,9 @@ from fastreg.kernels.rows.chunk import (
     SCALE,
     WEIGHT,
     Chunk,
+    ChunkBuffers,
     Scratch,
+    ScratchBuffers,
     entry_span,
 )
 from fastreg.kernels.simd import (
@@ -29,7 +29,9 @@ from fastreg.kernels.simd import (
     I64,
     INTEGERS,
     LANES,
+    Buffer,
     Code,
+    Operand,
     Register,
     Value,
     transpose,
@@ -37,7 +39,7 @@ from fastreg.kernels.simd import (
 )
 
 GOLDEN = 0x9E3779B97F4A7C15 - 2**64
-_LEFT_OUT = -1.0  # in the SCALE line; a real scale is a square root
+_LEFT_OUT = -1.0  # in the SCALE slot; a real scale is a square root
 _LOW_HALF = 2**32 - 1
 _CACHE_LINE = 64
 SHIFT_ROWS = 32
@@ -61,7 +63,7 @@ def emit_slot_hash(column_hash: Value, slot: Value) -> Value:
 
 def _read_floats(code: Code, address: Value, dtype_code: int, *, vector: bool) -> Value:
     dtype = DTYPES[dtype_code]
-    stored: Any = ir.IntType(8 * dtype.itemsize)
+    stored: ir.Type = ir.IntType(8 * dtype.itemsize)
     if dtype.kind == "f":
         stored = F64 if dtype.itemsize == 8 else ir.FloatType()
     value = code.read(address, ir.VectorType(stored, LANES) if vector else stored)
@@ -72,16 +74,18 @@ def _read_floats(code: Code, address: Value, dtype_code: int, *, vector: bool) -
 
 
 class _Group:
-    """Writes the code that packs one line of a chunk's table into consecutive lines of a block."""
+    """Writes the code that packs one group of a chunk's table into consecutive slots."""
 
-    def __init__(self, code: Code, chunk: Any, line: Value, row: Value, scratch: Any) -> None:
+    def __init__(
+        self, code: Code, chunk: ChunkBuffers, entry: Value, row: Value, scratch: ScratchBuffers
+    ) -> None:
         self.code, self.block, self.ahead = code, scratch.block, scratch.ahead
-        self.row_stride = chunk.table[line, layout.ROW_STRIDE]
-        self.column_stride = chunk.table[line, layout.COLUMN_STRIDE]
-        self.width = chunk.table[line, layout.WIDTH]
-        self.dtype = chunk.table[line, layout.DTYPE]
-        self.address = chunk.table[line, layout.ADDRESS] + row * self.row_stride
-        following = code.math("smin", line + 1, chunk.table.shape[0] - 1)
+        self.row_stride = chunk.table[entry, layout.ROW_STRIDE]
+        self.column_stride = chunk.table[entry, layout.COLUMN_STRIDE]
+        self.width = chunk.table[entry, layout.WIDTH]
+        self.dtype = chunk.table[entry, layout.DTYPE]
+        self.address = chunk.table[entry, layout.ADDRESS] + row * self.row_stride
+        following = code.math("smin", entry + 1, chunk.table.shape[0] - 1)
         self.next_stride = chunk.table[following, layout.ROW_STRIDE]
         self.next_address = chunk.table[following, layout.ADDRESS] + row * self.next_stride
         self.rows_left = chunk.stop - row
@@ -92,16 +96,16 @@ class _Group:
             self.item_size = code.select(is_this, dtype.itemsize, self.item_size)
         self.checksum = Register(code.splat(0))
 
-    def address_of(self, row: Any, column: Any) -> Value:
+    def address_of(self, row: Operand, column: Operand) -> Value:
         return self.address + row * self.row_stride + column * self.column_stride
 
-    def finish(self, raw: Value, line: Value, row: Value, shift: Value) -> Value:
+    def finish(self, raw: Value, slot: Value, row: Value, shift: Value) -> Value:
         """Store a vector of one column's rows, and return its hash."""
-        n_lines = self.block.shape[0]
-        scale = self.block.load((n_lines - SCALE, row))
+        height = self.block.shape[0]
+        scale = self.block.load((height - SCALE, row))
         value = self.code.select(scale.equals(_LEFT_OUT), 0.0, (raw - shift) * scale)
-        key = self.block.load((n_lines - KEYS, row)).cast("bitcast", INTEGERS)
-        self.block.store((line, row), value)
+        key = self.block.load((height - KEYS, row)).cast("bitcast", INTEGERS)
+        self.block.store((slot, row), value)
         return emit_hash(raw.cast("bitcast", INTEGERS), key)
 
     def add_hash(self, column_hash: Value, slot: Value) -> None:
@@ -110,7 +114,7 @@ class _Group:
     def pack_column(self, column: Value, slot: Value, shift: Value, done: Value) -> None:
         """Pack a column's rows from `done` on."""
         code, column_hash = self.code, Register(self.code.splat(0))
-        line = code.select(slot.equals(0), self.block.shape[0] - WEIGHT, slot)
+        target = code.select(slot.equals(0), self.block.shape[0] - WEIGHT, slot)
         whole = code.select(self.row_stride.equals(self.item_size), self.count & -LANES, done)
         # Equally aligned columns push each other out of the near caches, so fetch the next again.
         is_last = (column + 1).equals(self.width)
@@ -121,21 +125,21 @@ class _Group:
                 code.prefetch(following + row * DTYPES[dtype].itemsize)
                 code.prefetch(base + ((row >> 1) + BLOCK_ROWS) * DTYPES[dtype].itemsize)
                 raw = _read_floats(code, base + row * DTYPES[dtype].itemsize, dtype, vector=True)
-                column_hash.value += self.finish(raw, line, row, shift)
+                column_hash.value += self.finish(raw, target, row, shift)
             with code.loop(whole, self.count & -LANES, LANES) as row:
                 addresses = [base + (row + i) * self.row_stride for i in range(LANES)]
                 raw = code.vector([_read_floats(code, at, dtype, vector=False) for at in addresses])
-                column_hash.value += self.finish(raw, line, row, shift)
+                column_hash.value += self.finish(raw, target, row, shift)
             with code.loop(self.count & -LANES, self.count) as row:
                 address = base + row * self.row_stride
-                self.block[line, row] = _read_floats(code, address, dtype, vector=False)
+                self.block[target, row] = _read_floats(code, address, dtype, vector=False)
         with code.loop(self.count & -LANES, self.count, LANES) as row:
             exists = code.lane_numbers() + row < self.count
-            raw = code.select(exists, self.block.load((line, row)), 0.0)
-            column_hash.value += self.finish(raw, line, row, shift)
+            raw = code.select(exists, self.block.load((target, row)), 0.0)
+            column_hash.value += self.finish(raw, target, row, shift)
         self.add_hash(column_hash.value, slot)
 
-    def pack_across(self, first_line: Value, shifts: Any, stop: Value) -> None:
+    def pack_across(self, first_slot: Value, shifts: Buffer, stop: Value) -> None:
         """Pack rows up to `stop` of a row-major group, by transposing squares in registers."""
         code = self.code
         with code.loop(0, self.width, LANES) as column:
@@ -149,11 +153,11 @@ class _Group:
                         address = self.address_of(row + i, column)
                         vector.value = _read_floats(code, address, dtype, vector=True)
                 for j, raw in enumerate(transpose([vector.value for vector in loaded])):
-                    line = first_line + column + j
+                    slot = first_slot + column + j
                     with code.when(column + j < self.width):
-                        hashes[j].value += self.finish(raw, line, row, shifts[line])
+                        hashes[j].value += self.finish(raw, slot, row, shifts[slot])
             for j, column_hash in enumerate(hashes):
-                self.add_hash(column_hash.value, first_line + column + j)
+                self.add_hash(column_hash.value, first_slot + column + j)
 
     def plan_prefetch(self, column: Value, slot: Value) -> None:
         """Give this column its share of the cache lines of the next block."""
@@ -162,22 +166,28 @@ class _Group:
         span = self.width * self.column_stride
         is_one_run = (span > 0) & (span <= stride) & (stride <= 2 * span + _CACHE_LINE)
         sharers = code.select(is_one_run, self.width, 1)
-        n_lines = (stride * (BLOCK_ROWS // _CACHE_LINE) + sharers - 1) / sharers
-        n_lines = code.select(is_one_run, n_lines, code.math("smin", n_lines, BLOCK_ROWS))
+        n_fetches = (stride * (BLOCK_ROWS // _CACHE_LINE) + sharers - 1) / sharers
+        n_fetches = code.select(is_one_run, n_fetches, code.math("smin", n_fetches, BLOCK_ROWS))
         step = code.select(is_one_run, _CACHE_LINE, code.math("smax", stride, _CACHE_LINE))
         step = code.select(self.row_stride < 0, -step, step)
-        offset = column * code.select(is_one_run, n_lines * step, self.column_stride)
+        offset = column * code.select(is_one_run, n_fetches * step, self.column_stride)
         self.ahead[slot, 0] = self.address_of(BLOCK_ROWS, 0) + offset
         self.ahead[slot, 1] = step
-        self.ahead[slot, 2] = code.select(self.rows_left > BLOCK_ROWS, n_lines, 0)
+        self.ahead[slot, 2] = code.select(self.rows_left > BLOCK_ROWS, n_fetches, 0)
 
 
 @vectorised(types.int64)
 def _pack_group(
-    code: Code, chunk: Any, line: Value, row: Value, shifts: Any, scratch: Any, slot: Value
+    code: Code,
+    chunk: ChunkBuffers,
+    entry: Value,
+    row: Value,
+    shifts: Buffer,
+    scratch: ScratchBuffers,
+    slot: Value,
 ) -> Value:
-    """Pack a table line into the block from `slot` on; slot 0 stands for the weights."""
-    group = _Group(code, chunk, line, row, scratch)
+    """Pack a group of columns into the block from `slot` on; slot 0 stands for the weights."""
+    group = _Group(code, chunk, entry, row, scratch)
     is_row_major = group.column_stride.equals(group.item_size) & (group.width > 1)
     is_row_major &= group.row_stride > group.item_size
     # A square may read past its row's end, so the last rows are packed one value at a time.
@@ -196,29 +206,29 @@ def _pack_group(
 
 
 @vectorised()
-def _start_block(code: Code, block: Any, first_row: Value, count: Value) -> None:
-    n_lines = block.shape[0]
+def _start_block(code: Code, block: Buffer, first_row: Value, count: Value) -> None:
+    height = block.shape[0]
     with code.loop(0, count, LANES) as row:
         rows = code.lane_numbers() + row
         keys = code.select(rows < count, scramble(rows + first_row), 0)
-        block.store((n_lines - KEYS, row), keys.cast("bitcast", FLOATS))
-        block.store((n_lines - SCALE, row), code.select(rows < count, 1.0, _LEFT_OUT))
+        block.store((height - KEYS, row), keys.cast("bitcast", FLOATS))
+        block.store((height - SCALE, row), code.select(rows < count, 1.0, _LEFT_OUT))
 
 
 @vectorised()
-def _set_scales(code: Code, block: Any, count: Value, weighted: Value, weigh: Value) -> None:
-    """Fill the constant's line. A negative weight becomes NaN, which the results reveal."""
-    n_lines = block.shape[0]
+def _set_scales(code: Code, block: Buffer, count: Value, weighted: Value, weigh: Value) -> None:
+    """Fill the constant's slot. A negative weight becomes NaN, which the results reveal."""
+    height = block.shape[0]
     with code.loop(0, count, LANES) as row:
-        scale = Register(block.load((n_lines - SCALE, row)))
+        scale = Register(block.load((height - SCALE, row)))
         with code.when(weighted & weigh):
-            root = code.math("sqrt", block.load((n_lines - WEIGHT, row)))
+            root = code.math("sqrt", block.load((height - WEIGHT, row)))
             scale.value = code.select(scale.value.equals(_LEFT_OUT), _LEFT_OUT, root)
-            block.store((n_lines - SCALE, row), scale.value)
+            block.store((height - SCALE, row), scale.value)
         constant = code.select(scale.value.equals(_LEFT_OUT), 0.0, scale.value)
         block.store((0, row), constant)
         with code.when(~weighted):
-            block.store((n_lines - WEIGHT, row), constant)
+            block.store((height - WEIGHT, row), constant)
 
 
 @vectorised(types.int64)
@@ -230,9 +240,8 @@ def hash_entry(code: Code, row: Value, slot: Value, value: Value) -> Value:
 def pack(chunk: Chunk, row: int, shift: ReadVector, weigh: bool, scratch: Scratch) -> int:
     """Fill the block with the rows from `row` on, and return their hash.
 
-    Each dense slot gets its column less its shift, times the root of the weight if `weigh`.
-    The WEIGHT line gets the weights. Rows left out, or past the end, are zero in every line.
-    `shift[0]` must be zero.
+    Dense slot j gets xⱼ − shift[j], times √w if `weigh`, and the WEIGHT slot gets w. Rows left out,
+    or past the end, are zero in every slot. `shift[0]` must be zero.
     """
     block = scratch.block
     count = min(chunk.stop - row, BLOCK_ROWS)
@@ -244,8 +253,8 @@ def pack(chunk: Chunk, row: int, shift: ReadVector, weigh: bool, scratch: Scratc
     checksum, slot = 0, 0
     for turn in range(-1, len(chunk.table) - chunk.weighted):
         if turn >= 0 or chunk.weighted:
-            line = turn if turn >= 0 else len(chunk.table) - 1
-            checksum += _pack_group(chunk, line, row, shift, scratch, slot)
+            entry = turn if turn >= 0 else len(chunk.table) - 1
+            checksum += _pack_group(chunk, entry, row, shift, scratch, slot)
         if turn < 0:
             _set_scales(block, count, chunk.weighted, weigh)
         slot += chunk.table[turn, layout.WIDTH] if turn >= 0 else 1
@@ -256,24 +265,24 @@ def pack(chunk: Chunk, row: int, shift: ReadVector, weigh: bool, scratch: Scratc
     return checksum
 
 
-def emit_prefetch(code: Code, ahead: Any, start: Value, stop: Value) -> None:
+def emit_prefetch(code: Code, ahead: Buffer, start: Value, stop: Value) -> None:
     """Fetch a stretch of the next block, measured in slots with FINE binary places."""
     with code.loop(start >> FINE, (stop + (2**FINE - 1)) >> FINE) as slot:
-        address, step, n_lines = ahead[slot, 0], ahead[slot, 1], ahead[slot, 2]
+        address, step, n_fetches = ahead[slot, 0], ahead[slot, 1], ahead[slot, 2]
         low = code.math("smax", start - (slot << FINE), 0)
         high = code.math("smin", stop - (slot << FINE), 2**FINE)
-        with code.loop((low * n_lines) >> FINE, (high * n_lines) >> FINE) as line:
-            code.prefetch(address + line * step)
+        with code.loop((low * n_fetches) >> FINE, (high * n_fetches) >> FINE) as fetch:
+            code.prefetch(address + fetch * step)
 
 
-def emit_prefetch_share(code: Code, ahead: Any, turn: Value, n_turns: Value) -> None:
+def emit_prefetch_share(code: Code, ahead: Buffer, turn: Value, n_turns: Value) -> None:
     """Fetch this turn's part of the next block, so that memory is busy while we compute."""
     whole = ahead.shape[0] << FINE
     emit_prefetch(code, ahead, turn * whole / n_turns, (turn + 1) * whole / n_turns)
 
 
 @vectorised()
-def _find_middles(code: Code, block: Any, count: Value, n_dense: Value, middles: Any) -> None:
+def _find_middles(code: Code, block: Buffer, count: Value, n_dense: Value, middles: Buffer) -> None:
     def lesser(a: Value, b: Value) -> Value:
         return code.select(a < b, a, b)
 

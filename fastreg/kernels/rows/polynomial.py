@@ -84,7 +84,7 @@ def add_sums(
 def evaluate(
     x: ReadVector, centre: float, scale: float, recurrence: ReadMatrix, work: Vector, out: Matrix
 ) -> None:
-    """Fill `out[k]` with the normalised polynomial of degree k + 1."""
+    """Fill row k of the (degree, n) `out` with p[k + 1](x) / |p[k + 1]|."""
     for first in range(0, x.size, LANES):
         count = min(LANES, x.size - first)
         _start(x[first : first + count], centre, scale, work)

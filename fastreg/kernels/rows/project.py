@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from fastreg.kernels.jit import Matrix, ReadMatrix, ReadVector, Vector, inner, kernel
@@ -14,12 +12,13 @@ from fastreg.kernels.rows.chunk import (
     TILE,
     Chunk,
     Scratch,
+    ScratchBuffers,
     entry_at,
     entry_span,
     padded,
 )
 from fastreg.kernels.rows.pack import FINE, emit_prefetch, pack
-from fastreg.kernels.simd import LANES, REGISTERS, Code, Register, Value, vectorised
+from fastreg.kernels.simd import LANES, REGISTERS, Buffer, Code, Register, Value, vectorised
 
 _VECTORS = REGISTERS // (2 * TILE)  # of rows at once; the sums take half of the registers
 _SQUARES = KEYS  # a block's keys are spent once it is packed
@@ -28,9 +27,9 @@ _SQUARES = KEYS  # a block's keys are spent once it is packed
 @vectorised()
 def _combine_tile(
     code: Code,
-    scratch: Any,
+    scratch: ScratchBuffers,
     count: Value,
-    directions: Any,
+    directions: Buffer,
     first: Value,
     begin: Value,
     end: Value,
@@ -38,7 +37,7 @@ def _combine_tile(
     work: Value,
     squared: Value,
 ) -> None:
-    """Like `combine`, but if `squared`, add the results' squares to the _SQUARES line instead.
+    """Like `combine`, but if `squared`, add the results' squares to the _SQUARES slot instead.
 
     The block's tiles read `work` slots in all, and the earlier ones `done`. Prefetches are spread
     in that proportion, because a burst of them stalls the arithmetic.
@@ -72,7 +71,7 @@ def _combine_tile(
 def combine(
     scratch: Scratch, count: int, directions: ReadMatrix, first: int, begin: int, end: int
 ) -> None:
-    """Put TILE combinations of slots `begin` to `end` in the block's spare lines."""
+    """Put directions[first : first + TILE, begin:end] @ block[begin:end] in the spare slots."""
     done, work = first // TILE * (end - begin), len(directions) // TILE * (end - begin)
     _combine_tile(scratch, count, directions, first, begin, end, done, max(work, 1), False)
 
@@ -80,8 +79,8 @@ def combine(
 @inner
 def _is_unused(directions: ReadMatrix, first: int, slot: int) -> bool:
     used = False
-    for line in range(first, first + TILE):
-        used |= directions[line, slot] != 0.0
+    for k in range(first, first + TILE):
+        used |= directions[k, slot] != 0.0
     return not used
 
 
@@ -100,8 +99,9 @@ def _used_slots(directions: ReadMatrix, first: int, n_dense: int) -> tuple[int, 
 def combine_sparse(
     chunk: Chunk, offset: int, count: int, directions: ReadMatrix, first: int, block: Matrix
 ) -> None:
+    """Add the sparse slots' part to what `combine` left in the spare slots."""
     spare = len(block) - SPARE
-    out, lines = block[spare:], directions[first:]
+    out, tile = block[spare:], directions[first:]
     for i in range(count):
         root = block[0, i]
         if root != 0.0:
@@ -109,8 +109,8 @@ def combine_sparse(
             for at in range(*entry_span(chunk, offset + i)):
                 slot, own = entry_at(chunk, at)
                 value = root * own
-                a, b = a + lines[0, slot] * value, b + lines[1, slot] * value
-                c, d = c + lines[2, slot] * value, d + lines[3, slot] * value
+                a, b = a + tile[0, slot] * value, b + tile[1, slot] * value
+                c, d = c + tile[2, slot] * value, d + tile[3, slot] * value
             out[0, i], out[1, i], out[2, i], out[3, i] = a, b, c, d
 
 
@@ -124,11 +124,11 @@ def project(
     values_start: int,
     squares: Vector,
 ) -> int:
-    """Multiply each shifted, unweighted row by `directions`, and return the chunk's hash.
+    """Compute D zᵢ for each shifted, unweighted row, and return the chunk's hash.
 
-    `directions` has a multiple of TILE lines and a column for each slot. The results of the first
-    lines go to `values` from column `values_start` on; the sum of the squares of the rest goes to
-    `squares`, unless it is empty.
+    D is `directions`: (a multiple of TILE, slots). The first `len(values)` results go to
+    `values[:, values_start + i]`. The sum of the squares of the rest goes to `squares[i]`, unless
+    that is empty: it is zᵢᵀ(ZᵀWZ)⁻¹zᵢ if those rows of D whiten the columns.
     """
     block, checksum = scratch.block, 0
     spare, lengths = len(block) - SPARE, block[len(block) - _SQUARES]
@@ -150,10 +150,10 @@ def project(
                 continue
             if not is_dense:
                 combine_sparse(chunk, offset, count, directions, first, block)
-            for line in range(first, first + TILE):
-                result = block[spare + line - first]
-                if line < len(values):
-                    out = values[line, values_start + offset :]
+            for k in range(first, first + TILE):
+                result = block[spare + k - first]
+                if k < len(values):
+                    out = values[k, values_start + offset :]
                     for i in range(count):
                         out[i] = result[i]
                 elif len(squares):
@@ -168,7 +168,7 @@ def project(
 
 @kernel
 def add_sparse_forms(chunk: Chunk, form: ReadMatrix, out: Vector) -> None:
-    """Add to `out` a quadratic form in each row's sparse columns."""
+    """out[i] += sᵢᵀ form sᵢ, where sᵢ is row i's sparse columns. `form` may be empty."""
     base = np.uint64(padded(chunk.n_dense))
     for i in range(len(out) if len(form) else 0):
         total, (first, stop) = out[i], entry_span(chunk, i)

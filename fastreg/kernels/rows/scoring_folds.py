@@ -13,7 +13,7 @@ from fastreg.kernels.rows.chunk import BLOCK_ROWS, Chunk, Scratch
 from fastreg.kernels.rows.fold_gram import Matrices
 from fastreg.kernels.rows.pack import pack
 
-# Lines of a fold's sums. The last five are taken about its first row, which the two before hold.
+# Places in a fold's sums. The last five are taken about its first row, which the two before hold.
 WEIGHT, SQUARED, ABSOLUTE, FIRST_OBSERVED, FIRST_PREDICTED = range(5)
 OBSERVED, PREDICTED, OBSERVED_SQ, PREDICTED_SQ, PRODUCT, N_SUMS = range(5, 11)
 
@@ -27,9 +27,9 @@ def predict_by_fold(
     scratch: Scratch,
     out: Matrix,
 ) -> int:
-    """Add to `out`, by row and model, the shifted row times `coef`, by fold, slot and model.
+    """out[i, m] += zᵢ · coef[folds[i], :, m], and return the chunk's hash.
 
-    A negative fold skips its row. Returns the chunk's hash.
+    `coef` is (folds, slots, models). A negative fold skips its row.
     """
     block, checksum, n_models = scratch.block, 0, coef.shape[2]
     for row in range(chunk.start, chunk.stop, BLOCK_ROWS):
@@ -46,9 +46,9 @@ def predict_by_fold(
                 result[0] += total
             else:
                 for slot in range(chunk.n_dense):
-                    value, line = block[slot, i], own[slot]
+                    value, slopes = block[slot, i], own[slot]
                     for model in range(n_models):
-                        result[model] += line[model] * value
+                        result[model] += slopes[model] * value
             if len(chunk.entry_starts):
                 for entry in range(chunk.entry_starts[at], chunk.entry_starts[at + 1]):
                     slot, value = chunk.entry_slots[entry], chunk.entry_values[entry]
@@ -65,7 +65,10 @@ def add_errors(
     folds: ReadIntVector,
     sums: Matrices,
 ) -> None:
-    """Add each row's predictions to `sums`, by fold, model and kind. No weights means ones."""
+    """Add Σw, Σwe², Σw|e| and the sums for cor(y, ŷ), where e = y − ŷ.
+
+    `predicted` is (n, models), and `sums` is (folds, models, N_SUMS). No weights means ones.
+    """
     for row in range(len(folds)):
         weight = weights[row] if len(weights) else 1.0
         if folds[row] < 0 or not weight > 0:
@@ -90,7 +93,10 @@ def add_errors(
 def count_calls(
     events: ReadVector, others: ReadVector, predicted: ReadVector, threshold: float
 ) -> tuple[float, float, float, float]:
-    """Weigh the events above `threshold` and not above it, and then the other outcomes."""
+    """Return the weighted confusion matrix: TP, FN, FP and TN.
+
+    A row has weights as an event and as the other outcome. It is called an event above `threshold`.
+    """
     hits = misses = false_alarms = rejections = 0.0
     for i in range(len(predicted)):
         called = 1.0 * (predicted[i] > threshold)
@@ -118,7 +124,10 @@ def separate(events: ReadVector, others: ReadVector, predicted: ReadVector, out:
 
 @kernel
 def count_wins(first: ReadVector, second: ReadVector) -> int:
-    """Count the pairs in which a value of `first` exceeds one of `second`. Both are sorted."""
+    """Count the pairs in which a value of `first` exceeds one of `second`. Both are sorted.
+
+    This is the Mann-Whitney U with ties left out, from which the AUC follows.
+    """
     i = j = wins = 0
     while i < len(first) and j < len(second):
         is_above = int(first[i] > second[j])

@@ -1,4 +1,4 @@
-"""Sums within groups of rows."""
+"""Sums within groups of rows, sums of powers, and numbering distinct objects."""
 
 from typing import Annotated
 
@@ -23,14 +23,17 @@ from fastreg.kernels.rows.pack import GOLDEN, pack
 
 @kernel
 def add_by_group(
-    lines: ReadMatrix, factors: ReadVector, groups: ReadIntVector, sums: Matrix
+    columns: ReadMatrix, factors: ReadVector, groups: ReadIntVector, sums: Matrix
 ) -> None:
-    """Add each row's [1, lines] times its factor to its group's sums. A zero factor skips a row."""
+    """sums[groups[i]] += factors[i] · [1, columns[:, i]]: such as each cluster's score.
+
+    `columns` is (k, n), and `sums` is (groups, k + 1). A zero factor skips its row.
+    """
     for i in range(len(groups)):
         if factors[i] != 0.0:
             sums[groups[i], 0] += factors[i]
-            for j in range(len(lines)):
-                sums[groups[i], j + 1] += factors[i] * lines[j, i]
+            for j in range(len(columns)):
+                sums[groups[i], j + 1] += factors[i] * columns[j, i]
 
 
 @kernel
@@ -146,10 +149,10 @@ def add_power_sums(
     scratch: Scratch,
     sums: Matrix,
 ) -> None:
-    """Add each vector times the powers 1 to N_POWERS of each shifted and scaled column.
+    """Add Σᵢ vᵢ(scale · zᵢⱼ)ᵏ for each vector v, column j and power k from 1 to N_POWERS.
 
-    `sums` has a line for each slot and then for each `extra` column, with N_POWERS places for each
-    vector. Vectors after the first `n_powered` meet only the first power of a dense slot.
+    `vectors` is (m, n). `sums` is (slots + extra columns, m · N_POWERS), with the power varying
+    fastest. Vectors after the first `n_powered` meet only the first power of a dense slot.
     """
     for row in range(chunk.start, chunk.stop, BLOCK_ROWS):
         start = row - chunk.start

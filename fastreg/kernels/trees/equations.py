@@ -1,8 +1,8 @@
-"""The linear models of a model tree: fitted and pruned from the leaves up, then smoothed.
+"""The linear models of M5 (Quinlan 1992; Wang and Witten 1997): fitted, pruned and smoothed.
 
-Nodes are in preorder. A node's summary has the centred cross-products of the terms and the
-response in its lower triangle, then a line of their means, then a line that marks the terms
-tested below it.
+Nodes are in preorder. For t terms, a node's summary is (t + 3, t + 1): the lower triangle of the
+centred Gram matrix of the terms and the response, a row of their means, and a row that marks the
+terms tested below it.
 """
 
 from __future__ import annotations
@@ -26,9 +26,9 @@ from fastreg.kernels.ols.orthogonalise import Cholesky, orthogonalise
 from fastreg.kernels.ols.qr_update import Search, dot, leave, rebuild, residual_sum_sq
 from fastreg.kernels.trees.routing import Terms, term_value
 
-EXTRA_LINES = 2  # of a summary
+EXTRA_ROWS = 2  # of a summary
 _MEANS, _TESTED = -2, -1
-_ALIAS_TOLERANCE = 1e-6  # cross-products cannot resolve a much smaller remainder
+_ALIAS_TOLERANCE = 1e-6  # a Gram matrix cannot resolve a much smaller remainder
 _ROUNDING = 1e-13  # the share of a sum of squares below which a fit is perfect
 PLENTY_OF_ROWS = 10  # for each term: such a node may use terms that are not tested below it
 _FREE_INFLATION = 100.0
@@ -70,7 +70,7 @@ class Bench(NamedTuple):
 
 @kernel
 def place_terms(
-    lines: ReadMatrix,
+    features: ReadMatrix,
     terms: Terms,
     scales: ReadVector,
     places: ReadIntVector,
@@ -81,7 +81,7 @@ def place_terms(
     for i in range(len(places)):
         if places[i] >= 0:
             for j in range(len(terms.lines)):
-                value, centre = lines[terms.lines[j], first + i], terms.centres[j]
+                value, centre = features[terms.lines[j], first + i], terms.centres[j]
                 value = term_value(value, centre, terms.starts[j], terms.indicators)
                 out[places[i], j] = value * scales[j]
 
@@ -89,9 +89,9 @@ def place_terms(
 @inner
 def _add_outer(gaps: ReadVector, weight: float, summary: Matrix) -> None:
     for j in range(len(gaps)):
-        line, multiple = summary[j], weight * gaps[j]
+        row, multiple = summary[j], weight * gaps[j]
         for k in range(j + 1 if multiple else 0):
-            line[k] += multiple * gaps[k]
+            row[k] += multiple * gaps[k]
 
 
 @inner
@@ -115,6 +115,10 @@ def _summarise(nodes: Nodes, node: int, gaps: Vector, summary: Matrix) -> None:
 
 @inner
 def _absorb(summary: Matrix, weight: float, other: Matrix, added: float, gaps: Vector) -> None:
+    """Merge into a summary another, of weight `added` (Chan, Golub and LeVeque 1983).
+
+    The Gram matrices add, plus δδᵀ · w₁w₂/(w₁ + w₂), where δ is the difference of the means.
+    """
     share = added / (weight + added)
     for j in range(len(gaps)):
         gaps[j] = other[_MEANS, j] - summary[_MEANS, j]
@@ -129,9 +133,9 @@ def _absorb(summary: Matrix, weight: float, other: Matrix, added: float, gaps: V
 def _factorise(summary: Matrix, size: int, bench: Bench) -> None:
     factor = bench.factor
     for j in range(size):
-        line = summary[bench.candidates[j]]
-        for k in range(len(line)):
-            factor.lower[j, k] = line[bench.candidates[k]] if k <= j else 0.0
+        row = summary[bench.candidates[j]]
+        for k in range(len(row)):
+            factor.lower[j, k] = row[bench.candidates[k]] if k <= j else 0.0
             factor.basis[j, k] = 0.0
         bench.sum_sq[j], factor.growth[j] = factor.lower[j, j], 0.0
         bench.tolerance[j] = _ALIAS_TOLERANCE * math.sqrt(bench.sum_sq[j]) * (j < size - 1)
@@ -161,7 +165,11 @@ def _weakest(
 
 @inner
 def _fit(nodes: Nodes, node: int, summary: Matrix, bench: Bench, coef: Vector) -> tuple[float, int]:
-    """Write a node's model after backward elimination, and return its RSS and its size."""
+    """Write a node's model after backward elimination, and return its RSS and its size.
+
+    A term leaves while the rise in RSS is below its price times the full model's σ². At a price of
+    2, that is Mallows' Cp.
+    """
     last, count, candidates, size = len(coef) - 1, nodes.n_rows[node], bench.candidates, 0
     for j in range(last):
         if summary[j, j] > 0.0 and (summary[_TESTED, j] or count >= PLENTY_OF_ROWS * (last + 1)):
@@ -198,6 +206,7 @@ def _fit(nodes: Nodes, node: int, summary: Matrix, bench: Bench, coef: Vector) -
 
 @inner
 def _expected_error(rss: float, total: float, count: int, size: float) -> float:
+    """Return √RSS · (n + 2v)/(n − v) for n rows and v parameters, by which M5 prunes."""
     factor = (count + 2 * size) / (count - size) if count > size else _NO_FREEDOM
     return math.sqrt(max(rss, _ROUNDING * total)) * factor
 
@@ -216,7 +225,7 @@ def fit_nodes(
 
     A step is a node and, if it has been fitted already, the place of its summary in `ready`.
     """
-    gaps, height = bench.sum_sq, stack.shape[1] + EXTRA_LINES
+    gaps, height = bench.sum_sq, stack.shape[1] + EXTRA_ROWS
     for step in range(len(steps)):
         node, place = steps[step, 0], steps[step, 1]
         left, right = node + 1, nodes.right[node]
@@ -251,6 +260,9 @@ def fit_nodes(
 def smooth(right: ReadIntVector, counts: ReadIntVector, coef: Matrix, above: Matrix) -> None:
     """Blend each leaf's model with those on its way to the root.
 
+    Going up from a child of n rows, p becomes (np + kq)/(n + k), where q is the parent's model and
+    k is _SMOOTHING_ROWS. `coef` is (nodes, t + 1).
+
     `above` starts as zeros, with a last column of ones. It gathers what a node's ancestors add to
     its prediction, and then the share that they leave to it.
     """
@@ -274,7 +286,7 @@ def survey_leaves(
     """Widen each leaf's range to its responses and fitted values, and credit the features.
 
     The variation of a leaf's fitted values is shared out in proportion to that of each feature's
-    part in them. `work` has three lines, with a place for each feature and one more.
+    part in them. `work` is (3, features + 1).
     """
     parts, means, squares, last = work[0], work[1], work[2], coef.shape[1] - 1
     for leaf in range(len(spans)):

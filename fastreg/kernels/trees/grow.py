@@ -1,4 +1,4 @@
-"""Growing a tree by exact splits of lists that were sorted once."""
+"""Growing a tree by exact, greedy splits (Breiman et al. 1984) of lists that were sorted once."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Rules(NamedTuple):
 
 @reduction
 def describe(response: ReadVector, weights: ReadVector, node: Vector) -> None:
-    """Note the sums of a node with these rows. `weights` is empty if there are none."""
+    """Write a node's Σw, mean ȳ, Σw(y − ȳ) and risk Σw(y − ȳ)². No weights means ones."""
     first, weight, total, risk = response[0], 0.0, 0.0, 0.0
     for i in range(len(response)):
         own = weights[i] if len(weights) else 1.0
@@ -101,7 +101,10 @@ def _order_levels(lists: Lists, feature: int, node: ReadVector, work: Work) -> i
 
 @inner
 def _chance(levels: Matrix, node: ReadVector) -> float:
-    """Return how much of the variation between levels their number, beyond two, would explain."""
+    """Return the share of the variation between k levels that is due to k exceeding two.
+
+    That is (k − 2) times the mean square within levels, over the sum of squares between; at most 1.
+    """
     between, freedom = 0.0, node[STOP] - node[START] - len(levels)
     for k in range(len(levels)):
         between += levels[k, _TOTAL] ** 2 / levels[k, _WEIGHT]
@@ -113,7 +116,10 @@ def _chance(levels: Matrix, node: ReadVector) -> float:
 def _best_subset(
     lists: Lists, feature: int, rules: Rules, node: ReadVector, work: Work
 ) -> tuple[float, int]:
-    """Try each cut of the levels by their means; for squared error no other subset is better."""
+    """Return the best gain, and its place, among the cuts of the levels in order of their means.
+
+    For squared error no other subset of the levels is better (Fisher 1958).
+    """
     best, place, cut, weight, total, squares = 0.0, 0, node[START], 0.0, 0.0, 0.0
     n_levels = _order_levels(lists, feature, node, work)
     for k in range(n_levels - 1):

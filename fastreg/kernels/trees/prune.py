@@ -1,4 +1,7 @@
-"""Cost-complexity pruning. Nodes are in preorder, so a node's left child is the next one."""
+"""Cost-complexity pruning (Breiman et al. 1984).
+
+Nodes are in preorder, so a node's left child is the next one.
+"""
 
 from __future__ import annotations
 
@@ -27,10 +30,11 @@ def _merged(first: int, second: int, keys: ReadVector, heaps: IntMatrix) -> int:
 def weakest_links(
     right: ReadIntVector, falls: Vector, counts: Vector, heaps: IntMatrix, out: Vector
 ) -> None:
-    """Write the price of a leaf at which each split is pruned.
+    """Write the price α of a leaf at which each split is pruned, to minimise risk + α·leaves.
 
-    `falls` comes as each split's fall in risk, `counts` as ones and `heaps` as -1. A split is
-    pruned together with those below it that are worth more for each leaf than it is.
+    α is the fall in risk over the number of splits, for a split together with those below it whose
+    own α is greater. It is then capped by its parent's. `falls` comes as each split's own fall in
+    risk, `counts` as ones and `heaps`, which is (nodes, 2), as -1.
     """
     for node in range(len(right) - 1, -1, -1):
         if right[node] < 0:
@@ -59,11 +63,11 @@ def add_losses(
     means: ReadVector,
     out: Matrix,
 ) -> None:
-    """Add each row's weighted squared error, and its square, to its node and those above it."""
+    """Add e = w(y − a node's mean)² and e² to the (nodes, 2) `out`, from each row's leaf up."""
     for i in range(len(nodes)):
         node = nodes[i]
         while node >= 0:
-            loss = weights[i] * (response[i] - means[node]) ** 2
-            out[node, 0] += loss
-            out[node, 1] += loss * loss
+            error = weights[i] * (response[i] - means[node]) ** 2
+            out[node, 0] += error
+            out[node, 1] += error * error
             node = parents[node]

@@ -1,8 +1,8 @@
-"""A block of rows as a tree sees it: one line for each feature, a factor as its level's number."""
+"""A block of rows as a tree sees it: a slot for each feature, a factor as its level's number."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 from numba import types
 
@@ -18,16 +18,16 @@ from fastreg.kernels.jit import (
 )
 from fastreg.kernels.rows.chunk import BLOCK_ROWS, SPARE, Chunk, Scratch
 from fastreg.kernels.rows.pack import emit_prefetch_share, pack
-from fastreg.kernels.simd import I64, LANES, Code, Register, Value, vectorised
+from fastreg.kernels.simd import I64, LANES, Buffer, Code, Register, Value, vectorised
 
-TAINT = SPARE  # the line, counted back from a block's end, that is NaN for an unusable row
+TAINT = SPARE  # the slot, counted back from a block's end, that is NaN for an unusable row
 
 
 class Layout(NamedTuple):
-    """Features that the chunk holds as sparse entries get the lines after its dense slots."""
+    """Features that the chunk holds as sparse entries get the slots after its dense ones."""
 
-    lines: IntVector  # by feature
-    entry_lines: IntVector  # by slot
+    lines: IntVector  # by feature: its slot in the block
+    entry_lines: IntVector  # the same, by the chunk's sparse slot
     entry_scales: Vector  # by slot: a level's number, or 1
     n_lines: int
     fills: Vector  # what replaces each feature's NaN; empty if nothing does
@@ -35,11 +35,11 @@ class Layout(NamedTuple):
 
 
 @vectorised()
-def _taint(code: Code, block: Any, lines: Any, count: Value) -> None:
+def _taint(code: Code, block: Buffer, slots: Buffer, count: Value) -> None:
     with code.loop(0, count, LANES) as row:
         total = Register(code.splat(0.0))
-        with code.loop(0, lines.shape[0]) as feature:
-            total.value += block.load((lines[feature], row)) * 0.0
+        with code.loop(0, slots.shape[0]) as feature:
+            total.value += block.load((slots[feature], row)) * 0.0
         block.store((block.shape[0] - TAINT, row), total.value)
 
 
@@ -48,9 +48,9 @@ def unpack(chunk: Chunk, row: int, layout: Layout, scratch: Scratch) -> int:
     """Fill the block with the rows from `row` on, and return their hash."""
     checksum, block = pack(chunk, row, layout.zeros, False, scratch), scratch.block
     count, offset = min(chunk.stop - row, BLOCK_ROWS), row - chunk.start
-    for line in range(chunk.n_dense, layout.n_lines):
+    for target in range(chunk.n_dense, layout.n_lines):
         for i in range(count):
-            block[line, i] = 0.0
+            block[target, i] = 0.0
     for i in range(count if len(chunk.entry_starts) else 0):
         for at in range(chunk.entry_starts[offset + i], chunk.entry_starts[offset + i + 1]):
             slot = chunk.entry_slots[at]
@@ -69,7 +69,7 @@ def unpack(chunk: Chunk, row: int, layout: Layout, scratch: Scratch) -> int:
 def copy_features(
     chunk: Chunk, layout: Layout, scratch: Scratch, picked: ReadIntVector, out: Matrix, first: int
 ) -> tuple[int, bool]:
-    """Write a line of `out` for each feature, from column `first` on.
+    """Write a row of `out` for each feature, from column `first` on.
 
     Takes the `picked` rows, or else all. Returns their hash, and whether all are finite.
     """
@@ -99,7 +99,7 @@ _PREFETCH_TURNS = 8
 
 
 class Routes(NamedTuple):
-    """A line for each split. A child is a split's number, or the complement (~) of a leaf's.
+    """A row for each split. A child is a split's number, or the complement (~) of a leaf's.
 
     A row goes RIGHT if its value reaches the threshold or, where that is NaN, if its level is
     among the split's levels, which are sorted.
@@ -108,6 +108,14 @@ class Routes(NamedTuple):
     splits: IntMatrix
     thresholds: Vector
     levels: IntVector
+
+
+class _RouteBuffers(Protocol):
+    """`Routes` as a code generator receives them."""
+
+    splits: Buffer
+    thresholds: Buffer
+    levels: Buffer
 
 
 class Terms(NamedTuple):
@@ -124,7 +132,7 @@ def term_value(value: float, centre: float, start: int, indicators: ReadVector) 
     return value - centre if start < 0 else indicators[start + int(value)]
 
 
-def _is_listed(code: Code, routes: Any, split: Value, level: Value) -> Value:
+def _is_listed(code: Code, routes: _RouteBuffers, split: Value, level: Value) -> Value:
     """Search a split's levels by halving."""
     first, last = Register(routes.splits[split, FIRST_LEVEL]), routes.splits[split, LAST_LEVEL]
     n_steps = routes.splits[split, N_HALVINGS]
@@ -135,7 +143,9 @@ def _is_listed(code: Code, routes: Any, split: Value, level: Value) -> Value:
 
 
 @vectorised(types.int64)
-def _descend(code: Code, routes: Any, block: Any, walkers: Any, count: Value) -> Value:
+def _descend(
+    code: Code, routes: _RouteBuffers, block: Buffer, walkers: Buffer, count: Value
+) -> Value:
     """Move each of the first `count` waiting rows down one level, and count those that go on.
 
     The rows do not depend on each other, so the CPU overlaps them, and no branch is a guess.
@@ -155,7 +165,7 @@ def _descend(code: Code, routes: Any, block: Any, walkers: Any, count: Value) ->
 
 
 @vectorised()
-def _prefetch(code: Code, ahead: Any, turn: Value) -> None:
+def _prefetch(code: Code, ahead: Buffer, turn: Value) -> None:
     emit_prefetch_share(code, ahead, turn, code.value(_PREFETCH_TURNS))
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 from llvmlite import ir
 from numba import types
@@ -17,6 +17,7 @@ from fastreg.kernels.simd import (
     I64,
     INTEGERS,
     LANES,
+    Buffer,
     Code,
     Register,
     Value,
@@ -27,7 +28,7 @@ from fastreg.kernels.trees.sorting import ROW_BITS, ROW_MASK
 # A criterion is the number of square roots taken of each side's variance.
 SSE, SDR, ROOT_SDR = range(3)
 
-# A node is a line of floats. Its rows are START to STOP of every list, and CUT ends its left child.
+# A node is a vector. Its rows are START to STOP of every list, and CUT ends its left child.
 # TOTAL and RISK sum the weighted deviations from MEAN, which is rounded, and their squares.
 START, STOP, DEPTH, WEIGHT, MEAN, TOTAL, RISK, GAIN, FEATURE, CUT, BELOW, ABOVE = range(12)
 NODE_SIZE = 12
@@ -39,14 +40,15 @@ _TIED_BITS = 16  # gains that differ only in these are equal, so the first cut w
 
 
 class Lists(NamedTuple):
-    """For each feature, the rows in its order within each node. Lines have LANES to spare.
+    """For each feature, the rows in its order within each node. Each has LANES to spare.
 
-    The response travels with the keys, so that no loop has to look it up at random.
+    The response travels with the keys, so that no loop has to look it up at random. These
+    are the attribute lists of SPRINT (Shafer, Agrawal and Mehta 1996).
     """
 
     keys: IntMatrix
     response: Matrix
-    weights: Matrix  # no lines if there are no weights
+    weights: Matrix  # empty if there are no weights
     is_factor: Flags
     is_ordered: Flags  # a factor that is cut only in the order of its levels
     order: IntVector  # the rows of each finished leaf
@@ -63,8 +65,22 @@ class Work(NamedTuple):
     level_order: IntVector
 
 
+class _ListBuffers(Protocol):
+    """What code generators use of `Lists`."""
+
+    keys: Buffer
+    response: Buffer
+    weights: Buffer
+
+
+class _WorkBuffers(_ListBuffers, Protocol):
+    """What they use of `Work`."""
+
+    sides: Buffer
+
+
 def _impurity(code: Code, criterion: int, sums: tuple[Value, Value, Value], noise: Value) -> Value:
-    """Return a side's weight times a root of its variance."""
+    """Return w · sd for SDR and w · √sd for ROOT_SDR, from a side's Σw, Σwy and Σwy²."""
     weight, total, squares = sums
     result = weight * (squares - noise) - total * total
     result = code.math("sqrt", code.select(result > 0.0, result, 0.0))
@@ -72,9 +88,14 @@ def _impurity(code: Code, criterion: int, sums: tuple[Value, Value, Value], nois
 
 
 class _Scorer:
-    """Writes the gain of a cut from its left side's sums, for scalars or vectors."""
+    """Writes the gain of a cut from its left side's sums, for scalars or vectors.
 
-    def __init__(self, code: Code, criterion: int, node: Any) -> None:
+    For SSE it is the fall in Σw(y − ȳ)² over the node's weight, as in CART. Otherwise it is the
+    node's `_impurity` less its two sides': for SDR, the weight times M5's reduction in standard
+    deviation.
+    """
+
+    def __init__(self, code: Code, criterion: int, node: Buffer) -> None:
         self.code, self.criterion = code, criterion
         self.sums = weight, total, risk = node[WEIGHT], node[TOTAL], node[RISK]
         self.noise, self.drift = risk * _NOISE, total / weight
@@ -83,7 +104,9 @@ class _Scorer:
             self.whole = _impurity(code, criterion, self.sums, self.noise)
         self.least = self.whole * _NOISE
 
-    def when_promising(self, weight: Value, total: Value, best: Value) -> Any:
+    def when_promising(
+        self, weight: Value, total: Value, best: Value
+    ) -> AbstractContextManager[None]:
         """Skip a vector of cuts that cannot pass `best`, where that is clear without dividing."""
         if self.criterion != SSE:
             return nullcontext()
@@ -107,7 +130,7 @@ class _Scorer:
 
 @vectorised(types.float64)
 def gain_of(
-    code: Code, criterion: Value, node: Any, weight: Value, total: Value, squares: Value
+    code: Code, criterion: Value, node: Buffer, weight: Value, total: Value, squares: Value
 ) -> Value:
     """Return the gain of a cut whose left side has these sums, or zero if it is only rounding."""
     gain = Register(code.value(0.0))
@@ -136,7 +159,7 @@ def _bits(mask: Value) -> Value:
 
 @vectorised(types.Tuple((types.float64, types.int64)))
 def best_cut(
-    code: Code, lists: Any, feature: Value, criterion: Value, node: Any, fewest: Value
+    code: Code, lists: _ListBuffers, feature: Value, criterion: Value, node: Buffer, fewest: Value
 ) -> tuple[Value, Value]:
     """Return the greatest gain among cuts that leave `fewest` rows on each side, and its place.
 
@@ -180,41 +203,44 @@ def _compress(code: Code, values: Value, mask: Value) -> Value:
     return Value(code, internals.call_function(code.builder, name, kind, operands))
 
 
-def _go_right(code: Code, keys: Any, feature: Value, at: Value, sides: Any) -> Value:
+def _go_right(code: Code, keys: Buffer, feature: Value, at: Value, sides: Buffer) -> Value:
     words = [sides[(keys[feature, at + lane] & ROW_MASK) >> 6] for lane in range(LANES)]
     return ((code.vector(words) >> (keys.load((feature, at)) & 63)) & 1) > 0
 
 
 @vectorised()
-def divide(code: Code, lists: Any, feature: Value, start: Value, stop: Value, work: Any) -> None:
+def divide(
+    code: Code, lists: _ListBuffers, feature: Value, start: Value, stop: Value, work: _WorkBuffers
+) -> None:
     """Move the rows that go right to the end of a node's list, keeping each side in order."""
     is_weighted = (lists.weights.shape[0] > 0).cast("zext", I64)
     for case in code.cases(is_weighted, 2):
-        lines = list(zip(lists[: 2 + case], work, strict=False))
+        pairs = [(lists.keys, work.keys), (lists.response, work.response)]
+        pairs += [(lists.weights, work.weights)] * case
         n_right, whole = Register(code.value(0)), start
         # Where a vector is stored depends on the last one's sides, so look up several at once.
         for step in (_LOOK_AHEAD, LANES) if LANES == 8 else ():
             first, whole = whole, whole + ((stop - whole) & -step)
             with code.loop(first, whole, step) as block:
                 places = [block + offset for offset in range(0, step, LANES)]
-                for (line, _), at in product(lines, places):
-                    code.prefetch(line.address((feature, at)) + _PREFETCHED_BYTES)
+                for (own, _), at in product(pairs, places):
+                    code.prefetch(own.address((feature, at)) + _PREFETCHED_BYTES)
                 sides = [_go_right(code, lists.keys, feature, at, work.sides) for at in places]
-                loaded = [[line.load((feature, at)) for line, _ in lines] for at in places]
+                loaded = [[own.load((feature, at)) for own, _ in pairs] for at in places]
                 for at, right, vectors in zip(places, sides, loaded, strict=True):
-                    for (line, spill), values in zip(lines, vectors, strict=True):
+                    for (own, spill), values in zip(pairs, vectors, strict=True):
                         spill.store(n_right.value, _compress(code, values, right))
-                        line.store((feature, at - n_right.value), _compress(code, values, ~right))
+                        own.store((feature, at - n_right.value), _compress(code, values, ~right))
                     n_right.value += code.math("ctpop", _bits(right))
         with code.loop(whole, stop) as at:
             row = lists.keys[feature, at] & ROW_MASK
-            for line, spill in lines:  # writing to both sides saves a branch
-                line[feature, at - n_right.value] = spill[n_right.value] = line[feature, at]
+            for own, spill in pairs:  # writing to both sides saves a branch
+                own[feature, at - n_right.value] = spill[n_right.value] = own[feature, at]
             n_right.value += (work.sides[row >> 6] >> (row & 63)) & 1
         cut, whole = stop - n_right.value, n_right.value & -LANES
         with code.loop(0, whole, LANES) as at:
-            for line, spill in lines:
-                line.store((feature, cut + at), spill.load(at))
+            for own, spill in pairs:
+                own.store((feature, cut + at), spill.load(at))
         with code.loop(whole, n_right.value) as at:
-            for line, spill in lines:
-                line[feature, cut + at] = spill[at]
+            for own, spill in pairs:
+                own[feature, cut + at] = spill[at]

@@ -7,13 +7,11 @@ do not tell apart are put right afterwards.
 
 from __future__ import annotations
 
-from typing import Any
-
 from numba import types
 
 from fastreg.kernels.internals import count_leading_zeros
 from fastreg.kernels.jit import IntVector, ReadIntVector, ReadVector, Vector, inner, kernel
-from fastreg.kernels.simd import I64, Code, Value, vectorised
+from fastreg.kernels.simd import I64, Buffer, Code, Value, vectorised
 
 ROW_BITS = 32  # a finished key is the value's rank, then the row's number
 ROW_MASK = 2**ROW_BITS - 1
@@ -131,12 +129,13 @@ def finish_keys(values: ReadVector, least: int, dropped: int, keys: IntVector) -
 
 
 @vectorised()
-def _fetch(code: Code, source: Any, key: Value) -> None:
+def _fetch(code: Code, source: Buffer, key: Value) -> None:
     code.prefetch(source.address(key & ROW_MASK))
 
 
 @kernel
 def gather(source: ReadVector, keys: ReadIntVector, out: Vector) -> None:
+    """out[i] = source[the row of keys[i]]."""
     for i in range(len(keys)):
         _fetch(source, keys[min(i + _GATHERED_AHEAD, len(keys) - 1)])
         out[i] = source[keys[i] & ROW_MASK]
