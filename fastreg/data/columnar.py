@@ -7,14 +7,18 @@ import sys
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastreg.data.factors import Factor, labels_as_stored, make_factor
 from fastreg.data.levels import time_of_day
-from fastreg.data.parts import Array, Computed, Mask, Values, joined
+from fastreg.data.parts import Array, Computed, FloatType, Mask, Values, joined
 from fastreg.data.storage import BOOLEAN, CATEGORY, DATE, NUMBER, TEXT, NumpyColumn, with_nan
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 
 _SHORT = 2**14  # rows
 _MANY_ROWS = 200_000
@@ -34,7 +38,7 @@ def _in_zone(times: Array, zone: str | None) -> Any:
     return pd.DatetimeIndex(times, tz="UTC").tz_convert(zone).array
 
 
-def _from_buffers(array: Any) -> Computed:
+def _from_buffers(array: pa.Array) -> Computed:
     """Read Arrow numbers that have nulls. The libraries' own conversions are far slower."""
     validity, stored = array.buffers()
     bits, first, end = np.frombuffer(validity, np.uint8), array.offset, array.offset + len(array)
@@ -53,7 +57,7 @@ class _Stored(NamedTuple):
 
     kind: str
     is_native: bool = False  # NumPy can view it
-    float_type: Any = None
+    float_type: FloatType = None
 
 
 @lru_cache(maxsize=256)
@@ -182,11 +186,11 @@ class PolarsColumn:
         return np.asarray(series.is_null().to_numpy())
 
 
-def _arrow_float_type(dtype: Any) -> Any:
+def _arrow_float_type(dtype: pa.DataType) -> Any:
     return {"halffloat": np.float16, "float": np.float32, "double": np.float64}.get(str(dtype))
 
 
-def _arrow_labels(array: Any) -> list[Any]:
+def _arrow_labels(array: pa.Array) -> list[Any]:
     if str(array.type) == "time64[ns]":
         return [
             tick if tick is None else time_of_day(tick) for tick in array.cast("int64").to_pylist()
@@ -194,7 +198,7 @@ def _arrow_labels(array: Any) -> list[Any]:
     return labels_as_stored(array.to_pylist(), _arrow_float_type(array.type))
 
 
-def _arrow_type(dtype: Any) -> _Stored:
+def _arrow_type(dtype: pa.DataType) -> _Stored:
     types = sys.modules["pyarrow"].types
     is_native = types.is_integer(dtype) or types.is_floating(dtype)
     if is_native or types.is_decimal(dtype) or types.is_null(dtype):
@@ -211,7 +215,7 @@ def _arrow_type(dtype: Any) -> _Stored:
 _ARROW_NUMBERS: dict[int, _Stored] = {}  # by type's id: hashing a type formats it as text
 
 
-def arrow_column(array: Any) -> ArrowColumn:
+def arrow_column(array: pa.Array | pa.ChunkedArray) -> ArrowColumn:
     arrow = sys.modules["pyarrow"]
     return ArrowColumn(arrow.chunked_array([array]) if isinstance(array, arrow.Array) else array)
 
@@ -219,7 +223,7 @@ def arrow_column(array: Any) -> ArrowColumn:
 class ArrowColumn:
     """A chunked array."""
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: pa.ChunkedArray) -> None:
         self._array, dtype = array, array.type
         stored = _ARROW_NUMBERS.get(dtype.id) or _arrow_type(dtype)
         self.kind, self._is_native, self.float_type = stored
@@ -234,7 +238,7 @@ class ArrowColumn:
         pieces = list(map(self._chunk_numbers, chunks))
         return joined(pieces, list(map(len, chunks)))
 
-    def _chunk_numbers(self, chunk: Any) -> Values:
+    def _chunk_numbers(self, chunk: pa.Array) -> Values:
         if self._is_native and not chunk.null_count:
             return chunk.to_numpy()
         if self._is_native and len(self) > _SHORT:
@@ -263,7 +267,7 @@ class ArrowColumn:
         return make_factor(whole, labels, declared=declared, ordered=coded.type.ordered)
 
     @staticmethod
-    def _codes(chunk: Any, first: int) -> Array:
+    def _codes(chunk: pa.DictionaryArray, first: int) -> Array:
         indices = chunk.indices.cast("int32")
         codes = (indices.fill_null(-1 - first) if indices.null_count else indices).to_numpy()
         return np.asarray(codes + first if first else codes)

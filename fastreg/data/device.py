@@ -5,16 +5,20 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastreg.data.parts import Array
 
+if TYPE_CHECKING:
+    import cupy
+
+
 _ON_HOST = nullcontext()
 
 
-def is_tensor(value: Any) -> bool:
+def is_tensor(value: object) -> bool:
     """Say whether this is a PyTorch tensor on a GPU."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor) and value.is_cuda
@@ -39,7 +43,7 @@ def import_cupy() -> Any:
     return cupy
 
 
-def device_view(value: Any, label: str) -> Any:
+def device_view(value: Any, label: str) -> cupy.ndarray:
     """Return a CuPy view of a CuPy array or a PyTorch tensor."""
     cupy = import_cupy()
     if (
@@ -61,7 +65,7 @@ def device_of(array: Any) -> Any:
     return array.device if is_on_device(array) else None
 
 
-def on_callers_stream(device: Any) -> AbstractContextManager[None]:
+def on_callers_stream(device: cupy.cuda.Device | None) -> AbstractContextManager[None]:
     """Enclose all work on a GPU's arrays. For the device None, this does nothing.
 
     It makes current that GPU, and the stream that the caller chose in CuPy, or else PyTorch's.
@@ -80,7 +84,7 @@ class _TorchStream(NamedTuple):
 
 
 @contextmanager
-def _on_stream(device: Any) -> Iterator[None]:
+def _on_stream(device: cupy.cuda.Device) -> Iterator[None]:
     cuda, torch = import_cupy().cuda, sys.modules.get("torch")
     with device:
         stream = cuda.get_current_stream()

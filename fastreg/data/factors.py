@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.data.levels import Level, in_order, plain_level
-from fastreg.data.parts import Array, Mask
+from fastreg.data.parts import Array, FloatType, Mask
 from fastreg.kernels.rows.tallies import MOST_OBJECTS, TABLE_SIZE, number_objects
 
 _RANGE_ROWS = 65_536
@@ -46,7 +46,7 @@ def occurring(codes: Array, n_levels: int, keep: Mask | None = None) -> Mask:
 
 
 def make_factor(
-    codes: Array, labels: Iterable[Any], *, declared: bool = False, ordered: bool = False
+    codes: Array, labels: Iterable[object], *, declared: bool = False, ordered: bool = False
 ) -> Factor:
     """Tidy `labels` into levels, sorted unless their order is `declared`, and recode a copy."""
     plain = list(map(plain_level, labels))
@@ -63,7 +63,7 @@ def make_factor(
     return Factor(looked_up(table, codes), tuple(levels), order if declared else (), ordered)
 
 
-def labels_as_stored(labels: list[Any], float_type: Any) -> list[Any]:
+def labels_as_stored(labels: list[Any], float_type: FloatType) -> list[Any]:
     """Give floats back the width that listing them took away, since a float32 is another label."""
     if float_type in (None, np.float64):
         return labels

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,11 +31,15 @@ from fastreg.data.storage import (
 )
 from fastreg.data.text import CONVERT, examples, holds_numbers
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+
 _REPEATED = -1
 _UNNAMED_INDEX = "__index_level_0__"  # as pandas stores it in Parquet
 
 
-def is_frame(obj: Any) -> bool:
+def is_frame(obj: object) -> bool:
     """Say whether `obj` is a pandas or polars frame, an Arrow table or a dict of columns."""
     return (
         isinstance(obj, Mapping)
@@ -188,7 +192,7 @@ def read_factor(value: Any, label: str, n_rows: int, frame: Frame | None) -> Fac
     return _factor(argument_column(value, label, n_rows, frame), label)
 
 
-def _is_scalar(value: Any) -> bool:
+def _is_scalar(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return value.ndim == 0
     return isinstance(value, str | bytes) or not hasattr(value, "__iter__")
@@ -228,7 +232,7 @@ def argument_column(value: Any, label: str, n_rows: int, frame: Frame | None) ->
     return column
 
 
-def _aligned_column(value: Any, label: str, index: Any) -> Column:
+def _aligned_column(value: Any, label: str, index: pd.Index) -> Column:
     """Wrap a vector; a pandas Series is first put in the order of `index`."""
     labelled = index is not None and is_instance(value, "pandas", "Series")
     if labelled and len(value) == len(index) and not value.index.equals(index):

@@ -34,7 +34,7 @@ def explain_absence(name: str, names: Sequence[str]) -> str:
     return f"Its columns are: {', '.join(map(repr, names[:10])) or 'none'}{more}."
 
 
-def looks_swapped(X: Any, y: Any) -> bool:
+def looks_swapped(X: Any, y: object) -> bool:
     """Say whether X is a vector and y a table, as when they are in statsmodels' order."""
     shape: Any = getattr(y, "shape", ())
     return len(shape) == 2 and shape[1] > 1 and len(getattr(X, "shape", ())) == 1

@@ -63,7 +63,7 @@ def column_names(by: Any) -> tuple[str, ...]:
     return tuple(by) if is_listed else ()
 
 
-def names_in(by: Any, frame: Frame | None) -> tuple[str, ...]:
+def names_in(by: object, frame: Frame | None) -> tuple[str, ...]:
     """Return the columns that `by` names. A list of text with an item for each row may be keys."""
     names = column_names(by)
     if isinstance(by, str) or frame is None:

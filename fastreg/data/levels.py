@@ -37,7 +37,7 @@ class Spelt(str):
         self._place, self._identity = place, identity or text
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Spelt, (str(self), self._place, self._identity)
 
     def __hash__(self) -> int:
@@ -68,7 +68,7 @@ def is_missing(value: Any) -> bool:
     return isinstance(value, float | np.floating | Decimal) and bool(value != value)
 
 
-def plain_level(value: Any) -> Level | None:
+def plain_level(value: object) -> Level | None:
     """Return a label as the same plain value whatever held it, or None if it is missing."""
     if isinstance(value, bytes):
         with suppress(UnicodeDecodeError):

@@ -17,6 +17,7 @@ Array = NDArray[Any]
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+FloatType = type[np.floating[Any]] | None  # of a column, which is None if it holds no floats
 
 
 @dataclass(frozen=True)

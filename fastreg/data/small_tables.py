@@ -1,4 +1,4 @@
-"""A small table, read straight into a line of floats for each of a model's variables.
+"""A small table, read straight into a vector for each of a model's variables.
 
 Only plain data is accepted. For anything else the answer is None, and a `Frame` then reads the
 table, or says what is wrong with it.
@@ -60,12 +60,12 @@ class Lookup:
 
 
 class TablePlan(NamedTuple):
-    """How a design is made from lines, which are numbered in the order of `lines`."""
+    """How a design is made from vectors, which are numbered in the order of `lines`."""
 
     lines: Sequence[str | Lookup | None]  # a column of numbers, a lookup, or room for a step
-    steps: Sequence[tuple[int | slice, Callable[[int, int], Any]]]  # lines made from earlier ones
-    current: threading.local  # whose `lines` the steps read
-    operands: Integers  # as in kernels/few.py
+    steps: Sequence[tuple[int | slice, Callable[[int, int], Any]]]  # made from earlier vectors
+    current: threading.local  # whose `vectors` the steps read
+    operands: Integers  # as in kernels/rows/predict_few.py
     offset: int | None = None
     labels: Collection[str] = ()  # the columns that held text or categories in the fit
     compared: Collection[str] = ()  # those of numbers that are compared, as labels are
@@ -77,14 +77,14 @@ class PlanReader:
     def __init__(self, plan: TablePlan, most_values: int) -> None:
         """A plan that only takes columns as they are may read as many as `most_values`."""
         self.plan = plan
-        self._numbered = [at for at, line in enumerate(plan.lines) if isinstance(line, str)]
-        self._names = [line for line in plan.lines if isinstance(line, str)]
+        self._numbered = [at for at, source in enumerate(plan.lines) if isinstance(source, str)]
+        self._names = [source for source in plan.lines if isinstance(source, str)]
         self._lookups = []
-        for at, line in enumerate(plan.lines):
-            if isinstance(line, Lookup):
+        for at, source in enumerate(plan.lines):
+            if isinstance(source, Lookup):
                 start = len(self._names)
-                self._names += line.names
-                self._lookups.append((at, line, slice(start, len(self._names))))
+                self._names += source.names
+                self._lookups.append((at, source, slice(start, len(self._names))))
         self._compared = [j for j, name in enumerate(self._names) if name in plan.compared]
         self._places = np.array(self._numbered + [at for at, _, _ in self._lookups], np.int64)
         as_they_are = plan_columns(self._names[: len(plan.operands)]).operands
@@ -97,19 +97,19 @@ class PlanReader:
         try:
             if type(data) is not dict:
                 columns = _frame_columns(data, self._names, self.plan.labels, self._most_rows)
-                lines = self._from_columns(*columns)
+                vectors = self._from_columns(*columns)
             elif data and _SCALARS.issuperset(map(type, data.values())):
-                lines = self._from_row([data[name] for name in self._names])
+                vectors = self._from_row([data[name] for name in self._names])
             else:
-                lines = self._from_columns(*_dict_columns(data, self._names, self._most_rows))
+                vectors = self._from_columns(*_dict_columns(data, self._names, self._most_rows))
         except (LookupError, OverflowError, TypeError, ValueError):
             return None
         if steps := self.plan.steps:
-            self.plan.current.lines, n_rows = lines, lines.shape[1]
+            self.plan.current.vectors, n_rows = vectors, vectors.shape[1]
             with np.errstate(all="ignore"):
                 for place, read in steps:
-                    lines[place] = read(0, n_rows)
-        return lines
+                    vectors[place] = read(0, n_rows)
+        return vectors
 
     def _from_row(self, row: list[Any]) -> Floats:
         for j in self._compared:
@@ -119,24 +119,24 @@ class PlanReader:
             raise TypeError("A value is not a number.")
         for _, lookup, span in self._lookups:
             numbers.append(lookup.of_row(row[span]))
-        lines = np.empty(len(self.plan.lines))
-        lines[self._places] = numbers
-        return lines[:, None]
+        vectors = np.empty(len(self.plan.lines))
+        vectors[self._places] = numbers
+        return vectors[:, None]
 
     def _from_columns(self, n_rows: int, columns: list[Any]) -> Floats:
         if n_rows == 1:
             return self._from_row([column[0] for column in columns])
         for j in self._compared:
             _check_exact(columns[j])
-        lines = np.empty((len(self.plan.lines), n_rows))
+        vectors = np.empty((len(self.plan.lines), n_rows))
         for at, column in zip(self._numbered, columns, strict=False):
             is_numeric = type(column) is np.ndarray and column.dtype.kind in "biuf"
             if not (is_numeric or _NUMBERS.issuperset(map(type, column))):
                 raise TypeError("A value is not a number.")
-            lines[at] = column
+            vectors[at] = column
         for at, lookup, span in self._lookups:
-            lines[at] = lookup.of_columns(columns[span])
-        return lines
+            vectors[at] = lookup.of_columns(columns[span])
+        return vectors
 
 
 def _check_exact(column: Any) -> None:

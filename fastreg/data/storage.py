@@ -11,7 +11,8 @@ from decimal import Decimal
 from functools import partial
 from importlib import import_module
 from numbers import Real
-from typing import Any, Literal, Protocol
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
@@ -26,8 +27,12 @@ from fastreg.data.factors import (
 )
 from fastreg.data.levels import EXACT_UP_TO, is_missing
 from fastreg.data.pandas_internals import column_getter, is_one_block, values_and_gaps
-from fastreg.data.parts import Array, Computed, Floats, Mask, Values, take
+from fastreg.data.parts import Array, Computed, Floats, FloatType, Mask, Values, take
 from fastreg.lazy import lazy
+
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 # The kinds that a model can use. Any other kind is a description for an error message.
 NUMBER, BOOLEAN, TEXT, CATEGORY = "numbers", "booleans", "text", "categories"
@@ -49,7 +54,7 @@ class Column(Protocol):
     def kind(self) -> str: ...
 
     @property
-    def float_type(self) -> Any:
+    def float_type(self) -> FloatType:
         """NumPy's class of its floats; None if it holds integers, decimals or anything else."""
 
     def __len__(self) -> int: ...
@@ -68,7 +73,7 @@ class Column(Protocol):
     def missing(self) -> Mask: ...
 
 
-def is_instance(value: Any, module: str, *classes: str) -> bool:
+def is_instance(value: object, module: str, *classes: str) -> bool:
     """Test a value's class without importing the library that defines it."""
     if (library := sys.modules.get(module)) is not None:
         for name in classes:
@@ -78,7 +83,7 @@ def is_instance(value: Any, module: str, *classes: str) -> bool:
     return False
 
 
-def float_type_of(dtype: Any) -> Any:
+def float_type_of(dtype: object) -> FloatType:
     """Return `Column.float_type` for a dtype of NumPy or pandas."""
     dtype = getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
     return dtype.type if isinstance(dtype, np.dtype) and dtype.kind == "f" else None
@@ -101,7 +106,7 @@ def with_nan(values: Array, gaps: Mask) -> Floats:
     return result
 
 
-def _columnar() -> Any:
+def _columnar() -> ModuleType:
     return import_module("fastreg.data.columnar")  # it builds on this module
 
 
@@ -127,14 +132,14 @@ def as_column(value: Any, label: str) -> Column:
     return NumpyColumn(np.asarray(array))
 
 
-def pandas_column(table: Any, place: int) -> Column:
+def pandas_column(table: pd.DataFrame, place: int) -> Column:
     """Wrap a column of a frame that the caller does not hold."""
     if (array := _plain_pandas_array(table, place)) is not None:
         return NumpyColumn(np.asarray(_PandasView(array, table)))
     return _series_column(table.iloc[:, place])
 
 
-def _series_column(series: Any) -> Column:
+def _series_column(series: pd.Series) -> Column:
     """Wrap a Series that the caller does not hold."""
     if isinstance(series.dtype, np.dtype):
         array = series.to_numpy()
@@ -145,14 +150,14 @@ def _series_column(series: Any) -> Column:
     return _PandasColumn(series)
 
 
-def pandas_matrix(table: Any) -> Array | None:
+def pandas_matrix(table: pd.DataFrame) -> Array | None:
     """Return a view of a frame that pandas stores as one matrix of numbers, or else None."""
     if not is_one_block(table) or _plain_pandas_array(table, 0) is None:
         return None
     return np.asarray(_PandasView(table.to_numpy(), table))
 
 
-def _plain_pandas_array(table: Any, place: int) -> Array | None:
+def _plain_pandas_array(table: pd.DataFrame, place: int) -> Array | None:
     """Return a frame's column if it is a NumPy array of numbers."""
     if (get_column := column_getter(table)) is None:
         return None
@@ -163,7 +168,7 @@ def _plain_pandas_array(table: Any, place: int) -> Array | None:
 class _PandasView:
     """The base of a view that keeps its owner alive, so that pandas copies before any write."""
 
-    def __init__(self, array: Array, owner: Any) -> None:
+    def __init__(self, array: Array, owner: object) -> None:
         self.__array_interface__ = array.__array_interface__
         self.base, self._owner = array, owner
 
@@ -230,7 +235,7 @@ class NumpyColumn:
         return self._kind
 
     @property
-    def float_type(self) -> Any:
+    def float_type(self) -> FloatType:
         return float_type_of(self._array.dtype)
 
     def numbers(self) -> Values:
@@ -269,7 +274,7 @@ class NumpyColumn:
 
 
 class _MaskedColumn:
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: Array) -> None:
         self._values = NumpyColumn(np.asarray(array.data))
         self._gaps = np.ma.getmaskarray(array)
         self.kind, self.float_type = self._values.kind, self._values.float_type
@@ -296,7 +301,7 @@ class _MaskedColumn:
 
 
 class _PandasColumn:
-    def __init__(self, series: Any) -> None:
+    def __init__(self, series: pd.Series) -> None:
         self._series = series
 
     def __len__(self) -> int:
@@ -311,7 +316,7 @@ class _PandasColumn:
         return named.get(dtype.name) or _NUMPY_KINDS.get(dtype.kind, f"values of type {dtype}")
 
     @property
-    def float_type(self) -> Any:
+    def float_type(self) -> FloatType:
         return float_type_of(self._series.dtype)
 
     def numbers(self) -> Values:
@@ -359,14 +364,14 @@ def not_for_streams(what: str) -> TypeError:
     )
 
 
-def is_dask(data: Any) -> bool:
+def is_dask(data: object) -> bool:
     return hasattr(type(data), "__dask_graph__") and (
         is_instance(data, "dask.array", "Array")
         or is_instance(data, "dask.dataframe", "DataFrame", "Series")
     )
 
 
-def stream_kind(data: Any) -> Literal["dask", "dataset", "query", "iterator", "function"] | None:
+def stream_kind(data: object) -> Literal["dask", "dataset", "query", "iterator", "function"] | None:
     """Name the kind of data that comes a chunk at a time. Ask only of what is not a frame."""
     if is_dask(data):
         return "dask"

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastreg.data.factors import Factor, make_factor, row_ranges
 from fastreg.data.levels import Level, plain_level
-from fastreg.data.parts import Array, Floats, Values, take
+from fastreg.data.parts import Array, Floats, FloatType, Values, take
 
 
 @dataclass(frozen=True)
@@ -96,11 +96,11 @@ def level_constant(level: Level, n_rows: int) -> Factor:
     return Factor(np.broadcast_to(np.int8(0), n_rows), (level,))
 
 
-def as_label_near(numeric: Numeric, constant: float, float_type: Any) -> Numeric:
+def as_label_near(numeric: Numeric, constant: float, float_type: FloatType) -> Numeric:
     """Replace by their label the values that could be on the wrong side of a constant."""
     if not 0 < abs(constant) < 1e15:
         return numeric
-    if float_type in (np.float32, np.float16):
+    if float_type is not None and float_type in (np.float32, np.float16):
         with np.errstate(over="ignore"):
             centre, reach, label = (
                 float(float_type(constant)),

@@ -7,13 +7,14 @@ ordinary evaluator when those labels are first met, and remembered.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 
+from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame
 from fastreg.data.levels import places_among
 from fastreg.data.parts import Computed, Floats
@@ -43,32 +44,32 @@ class _Compiler(Evaluator):
     def __init__(self, design: FormulaDesign) -> None:
         empty = {name: np.empty(0) for name in design.learnt.kinds}
         super().__init__(Frame(empty), {}, design.learnt, learning=False)
-        self.lines: list[str | Lookup | None] = []
+        self.sources: list[str | Lookup | None] = []
         self.steps: list[tuple[int | slice, Callable[[int, int], Any]]] = []
         self.current = threading.local()
         self._design, self._met_labels = design, False
         self._places: dict[Node, int] = {}
 
-    def _line(self, node: Node, source: str | Lookup, *, logical: bool = False) -> Numeric:
-        place = self._places[node] = len(self.lines)
-        self.lines.append(source)
+    def _vector_of(self, node: Node, source: str | Lookup, *, logical: bool = False) -> Numeric:
+        place = self._places[node] = len(self.sources)
+        self.sources.append(source)
         current = self.current
-        line = Computed(lambda start, stop: current.lines[place])
-        return Numeric(line.compute, (line,), logical)
+        vector = Computed(lambda start, stop: current.vectors[place])
+        return Numeric(vector.compute, (vector,), logical)
 
     def _lookup(self, node: Node) -> Numeric:
         compute = partial(_look_up, self._design, Variable(node, self._label))
-        return self._line(node, Lookup(columns_in(node), compute), logical=True)
+        return self._vector_of(node, Lookup(columns_in(node), compute), logical=True)
 
     def _column(self, column: Name) -> Value:
         kind = self._learnt.kinds[column.name]
         if kind == NUMBER:
-            return self._line(column, column.name)
+            return self._vector_of(column, column.name)
         return self._lookup(column) if kind == BOOLEAN else self._frame.factor(column.name)
 
-    def _by_level(self, *arguments: Any, **keywords: Any) -> Numeric:
+    def _by_level(self, factor: Factor, numbers: Sequence[float], if_missing: float) -> Numeric:
         self._met_labels = True
-        return super()._by_level(*arguments, **keywords)
+        return super()._by_level(factor, numbers, if_missing)
 
     def _call(self, call: Call) -> Value:
         outer, self._met_labels = self._met_labels, False
@@ -77,22 +78,22 @@ class _Compiler(Evaluator):
         return self._lookup(call) if met_labels else value
 
     def place_of(self, variable: Variable) -> int:
-        """Return a variable's first line."""
+        """Return the place of a variable's first vector."""
         value = self.evaluate(variable)
         if variable.node in self._places:
             return self._places[variable.node]
         if isinstance(value, Numeric):
             return self.store(value)
         self._lookup(variable.node)
-        return len(self.lines) - 1
+        return len(self.sources) - 1
 
     def store(self, value: Numeric) -> int:
-        first, read = len(self.lines), value.read
-        self.lines += [None] * (value.width or 1)
+        first, read = len(self.sources), value.read
+        self.sources += [None] * (value.width or 1)
         if value.width is None:
             self.steps.append((first, read))
         else:
-            self.steps.append((slice(first, len(self.lines)), lambda *rows: read(*rows).T))
+            self.steps.append((slice(first, len(self.sources)), lambda *rows: read(*rows).T))
         return first
 
 
@@ -118,7 +119,7 @@ def compile_plan(design: FormulaDesign) -> TablePlan | None:
     places = {variable: compiler.place_of(variable) for variable in formula.variables}
     offset = None
     if addends := [compiler.evaluate(variable) for variable in formula.offsets]:
-        offset = compiler.store(combine(lambda *lines: sum(lines), *addends))  # type: ignore[arg-type]
+        offset = compiler.store(combine(lambda *terms: sum(terms), *addends))  # type: ignore[arg-type]
     dense: list[list[int]] = []
     coded: list[list[int]] = []
     first = 1
@@ -137,5 +138,5 @@ def compile_plan(design: FormulaDesign) -> TablePlan | None:
         if isinstance(side, Name) and design.learnt.kinds[side.name] == NUMBER
     }
     return TablePlan(
-        compiler.lines, compiler.steps, compiler.current, operands, offset, labels, compared
+        compiler.sources, compiler.steps, compiler.current, operands, offset, labels, compared
     )

@@ -13,7 +13,7 @@ from fastreg.annotations import Functions
 from fastreg.data.factors import Factor, make_factor
 from fastreg.data.frames import Frame
 from fastreg.data.levels import EXACT_UP_TO, Level, in_order, places_among, plain_level
-from fastreg.data.parts import Computed
+from fastreg.data.parts import Array, Computed, FloatType
 from fastreg.data.storage import BOOLEAN, CATEGORY, TEXT, as_column, has_rounded_labels
 from fastreg.formula import arithmetic
 from fastreg.formula.arithmetic import ROW_FUNCTIONS, Numeric, Value, combine, if_else
@@ -275,7 +275,7 @@ class Evaluator:
         looked_up = map(self._by_level, (left, right), ranks, (np.nan, np.nan))
         return combine(test, *looked_up, logical=True)
 
-    def _float_type(self, node: Node) -> Any:
+    def _float_type(self, node: Node) -> FloatType:
         return self._frame.column(node.name).float_type if isinstance(node, Name) else None
 
     def _large_ids(self, nodes: Sequence[Node]) -> list[Factor] | None:
@@ -338,7 +338,7 @@ class Evaluator:
                 self._learnt.looks_ahead.add(name)
         return value
 
-    def _plain(self, node: Node) -> Any:
+    def _plain(self, node: Node) -> Level | list[Level] | Array:
         """Return an argument as a Python constant, a list of them or a NumPy array."""
         if isinstance(node, Call) and node.function == "c":
             return self._constants(node, "each item of c()")

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fastreg.data.levels import EXACT_UP_TO
 
@@ -133,7 +133,7 @@ class Literal:
 
     value: float | str | bool
 
-    def _key(self) -> tuple[Any, ...]:
+    def _key(self) -> tuple[object, ...]:
         return isinstance(self.value, bool), self.value if self.value == self.value else None
 
     def __eq__(self, other: object) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastreg.annotations import Functions
 from fastreg.arguments import check_missing
+from fastreg.data.arrays import ArrayDesign
 from fastreg.data.design import Columns
 from fastreg.data.factors import occurring
 from fastreg.data.frames import Frame, is_frame
@@ -41,7 +42,7 @@ class FormulaDesign:
     axes: tuple[layout.Axes, ...]  # by term
     functions: Functions  # only those that the formula calls
     missing: str
-    array_design: Any  # of the (X, y) that the formula was applied to, if it was
+    array_design: ArrayDesign | None  # of the (X, y) that the formula was applied to, if it was
     ordered: tuple[Variable, ...] = ()  # the factors whose levels have an order of size
 
     @property

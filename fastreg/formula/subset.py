@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fastreg.annotations import Functions
 from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Columns, Design, Source
 from fastreg.data.frames import Frame, is_frame
@@ -106,7 +107,7 @@ class SubsetSource:
         parts = [new for part in columns.parts for new in _chosen(part, moved[part.positions])]
         return self.design, columns._replace(parts=parts)
 
-    def update(self, change: str, functions: Any = None) -> Source:
+    def update(self, change: str, functions: Functions | None = None) -> Source:
         """Return the source for a changed formula, in which a dot stands for the chosen columns."""
         if self.stream is not None and isinstance(self.design.base, ArrayDesign):
             self.stream.refuse("Updating a fit to (X, y)")

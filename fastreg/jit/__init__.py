@@ -105,18 +105,18 @@ def ols_summary(
     """Like `ols`, with standard errors and statistics. `out` has two rows: `coef` and `stderr`."""
     arrays = readable(X), readable(y), readable(weights)
     matrix, constant = view(arrays[0]), bool(intercept)
-    lines = floats(out, (2, matrix[WIDTH] + constant))
-    if len(lines) != 2:
-        lines.fill(math.nan)
+    both = floats(out, (2, matrix[WIDTH] + constant))
+    if len(both) != 2:
+        both.fill(math.nan)
         if can_raise():
             raise ValueError("out must have two rows, for the coefficients and their errors.")
-        line = lines[0][: lines.size]  # empty if there is no such row
-        return Estimates(line, line, math.nan, math.nan, 0, 0)
+        first = both[0][: both.size]  # empty if there is no such row
+        return Estimates(first, first, math.nan, math.nan, 0, 0)
     space = room(work, job_length(matrix[WIDTH]))
     sigma, r2, nobs, rank = _ols(
-        matrix, view(arrays[1]), view(arrays[2]), constant, space, lines[0], lines[1]
+        matrix, view(arrays[1]), view(arrays[2]), constant, space, both[0], both[1]
     )
-    return Estimates(lines[0], lines[1], sigma, r2, nobs, rank)
+    return Estimates(both[0], both[1], sigma, r2, nobs, rank)
 
 
 @anywhere

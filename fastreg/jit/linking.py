@@ -9,12 +9,12 @@ release refuses to unpickle. numba takes the OSError for a file that has gone, a
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from llvmlite import binding
+from llvmlite import binding, ir
 from numba import types
 from numba.extending import intrinsic, overload
 
@@ -45,14 +45,14 @@ class Stamp:
         for symbol in symbols:
             binding.add_symbol(symbol, internals.address_of(_compiled(symbol)))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Stamp, self._arguments
 
     def __call__(self) -> None:
         """Serve as a hook for `call_on_reload`. Being unpickled has done the work."""
 
 
-def _add_stamp(context: Any, *symbols: str) -> None:
+def _add_stamp(context: internals.Context, *symbols: str) -> None:
     # The first is unpickled before any module of ours is imported by a name that may have gone.
     # Only the second is passed on by a function that itself came from a cache.
     internals.call_on_reload(context, Stamp(_RELEASE))
@@ -71,10 +71,12 @@ def linked(kernel: Any) -> Callable[..., Any]:
     """Return a kernel as a function for Python and for the caller's compiled code."""
     symbol = f"{kernel.__wrapped__.__module__}.{kernel.__wrapped__.__name__}"
 
-    def infer(_: Any, arguments: Any) -> Any:
+    def infer(_: object, arguments: Any) -> Any:
         signature = internals.signature_of(_compiled(symbol))
 
-        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        def generate(
+            context: internals.Context, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]
+        ) -> ir.Value:
             _add_stamp(context, symbol)
             given = internals.unpack_tuple(builder, values[0])
             return internals.call_symbol(context, builder, symbol, signature, given)
@@ -84,8 +86,8 @@ def linked(kernel: Any) -> Callable[..., Any]:
     return _either(kernel, intrinsic(infer))
 
 
-def _infer_stamp(_: Any, arguments: Any) -> Any:
-    def generate(context: Any, *_: Any) -> Any:
+def _infer_stamp(_: object, arguments: Any) -> Any:
+    def generate(context: internals.Context, *_: object) -> ir.Value:
         _add_stamp(context)
         return internals.no_value(context)
 

@@ -22,7 +22,7 @@ _NOT_FLOATS = "out and work must be writable float64 arrays, work as workspace()
 _NOT_FOLDS = "cv must be a number of folds, or a vector of integers with each row's fold"
 
 
-def _is_none(kind: Any) -> bool:
+def _is_none(kind: types.Type | None) -> bool:
     return kind is None or isinstance(kind, types.NoneType | types.Omitted)
 
 
@@ -41,7 +41,7 @@ def readable(values: Any) -> Any:
 
 
 @overload(readable, strict=False)  # type: ignore[untyped-decorator]
-def _readable(values: Any) -> Implementation:
+def _readable(values: types.Type) -> Implementation:
     return lambda values: values
 
 
@@ -50,7 +50,7 @@ def view(array: Any) -> tuple[int, ...]:
 
 
 @overload(view, strict=False)  # type: ignore[untyped-decorator]
-def _view(array: Any) -> Implementation:
+def _view(array: types.Type) -> Implementation:
     if _is_none(array):
         return lambda array: NO_VIEW
     is_table = isinstance(array, types.Array) and array.ndim in (1, 2)
@@ -74,7 +74,7 @@ def floats(given: Any, shape: tuple[int, ...]) -> Floats:
 
 
 @overload(floats, strict=False)  # type: ignore[untyped-decorator]
-def _floats(given: Any, shape: Any) -> Implementation:
+def _floats(given: types.Type, shape: types.Type) -> Implementation:
     if _is_none(given):
         return lambda given, shape: np.empty(shape)
     is_floats = isinstance(given, types.Array) and given.dtype == types.float64
@@ -92,7 +92,7 @@ def room(work: Any, length: int) -> Floats:
 
 
 @overload(room, strict=False)  # type: ignore[untyped-decorator]
-def _room(work: Any, length: Any) -> Implementation:
+def _room(work: types.Type, length: types.Type) -> Implementation:
     if getattr(work, "layout", "C") != "C":
         raise typing_error(f"{_NOT_FLOATS}, not {work}.")
     return lambda work, length: floats(work, (length,))
@@ -109,7 +109,7 @@ def count_and_labels(cv: Any, work: Floats) -> tuple[int, Integers]:
 
 
 @overload(count_and_labels, strict=False)  # type: ignore[untyped-decorator]
-def _count_and_labels(cv: Any, work: Any) -> Implementation:
+def _count_and_labels(cv: types.Type, work: types.Type) -> Implementation:
     if isinstance(cv, types.Integer):
         return lambda cv, work: (np.int64(cv), work[:0].view(np.int64))
     if not (isinstance(cv, types.Array) and cv.ndim == 1 and isinstance(cv.dtype, types.Integer)):

@@ -61,7 +61,7 @@ def computed(vector: Any) -> Any:
     return vector.compute() if is_lazy else vector
 
 
-def refuse_streams(what: str, *values: Any) -> None:
+def refuse_streams(what: str, *values: object) -> None:
     """Raise, before anything is read, if one of these is a stream."""
     for value in values:
         if (stream := as_stream(value)) is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Collection, Generator, Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import dask
 import numpy as np
@@ -16,6 +16,10 @@ from fastreg.data.storage import CATEGORY, TEXT, as_column, is_instance
 from fastreg.data.streams.stream import Audit, Batch, Key, Stream
 from fastreg.lazy import lazy
 from fastreg.progress import Progress
+
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
+
 
 T = TypeVar("T")
 _FAN_IN = 8
@@ -66,16 +70,16 @@ def _values(job: _Job, like: Any, *place: Any) -> Any:
     return batch.attempt(job.task)[0] if batch.n_rows else like
 
 
-def _done(_: Any) -> None:
+def _done(_: object) -> None:
     """Marks a partition as finished, without keeping its result."""
 
 
-def _opaque(value: Any) -> Any:
+def _opaque(value: object) -> Delayed:
     """Put a value in the graph once, where Dask will neither hash nor search it."""
     return dask.delayed(value, traverse=False, pure=False)
 
 
-def _compute(root: Any, leaves: Sequence[Any]) -> Any:
+def _compute(root: Delayed, leaves: Sequence[Delayed]) -> Any:
     with Progress("Partitions", len(leaves)) as progress:
         if not progress.may_show:
             return root.compute()
@@ -111,7 +115,9 @@ class _DaskStream(Stream):
         """Return the delayed parts of each partition."""
         raise NotImplementedError
 
-    def _job(self, task: Callable[[Batch], Any], merge: Any = None) -> _Job:
+    def _job(
+        self, task: Callable[[Batch], Any], merge: Callable[[Any, Any], Any] | None = None
+    ) -> _Job:
         raise NotImplementedError
 
     def _places(self, columns: Collection[str], positioned: bool) -> list[tuple[Any, ...]]:
@@ -257,7 +263,9 @@ class _ArrayStream(_DaskStream):
         self._vectors[label], self._levels[label] = vector, levels
         return True
 
-    def _job(self, task: Callable[[Batch], Any], merge: Any = None) -> _Job:
+    def _job(
+        self, task: Callable[[Batch], Any], merge: Callable[[Any, Any], Any] | None = None
+    ) -> _Job:
         return _Job(task, merge, functools.partial(_unpack_blocks, dict(self._levels)))
 
     def _partitions(self, columns: Collection[str]) -> list[tuple[Any, ...]]:
@@ -305,7 +313,9 @@ class _FrameStream(_DaskStream):
             self.__dict__.pop("sample", None)
         return True
 
-    def _job(self, task: Callable[[Batch], Any], merge: Any = None) -> _Job:
+    def _job(
+        self, task: Callable[[Batch], Any], merge: Callable[[Any, Any], Any] | None = None
+    ) -> _Job:
         return _Job(task, merge, functools.partial(_unpack_frame, dict(self._attached)))
 
     def _partitions(self, columns: Collection[str]) -> list[tuple[Any, ...]]:

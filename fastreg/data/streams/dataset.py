@@ -30,14 +30,14 @@ _DAMAGE = pa.ArrowException, OSError
 class _Part(NamedTuple):
     """Consecutive row groups of a Parquet file."""
 
-    file: Any
+    file: ds.Fragment
     groups: Sequence[int]
     first_row: int
     n_rows: int
 
 
 class DatasetStream(QueryStream):
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: ds.Dataset) -> None:
         super().__init__()
         self._dataset = dataset
         try:
@@ -45,10 +45,10 @@ class DatasetStream(QueryStream):
         except ValueError:  # it is filtered, which only its own scanner knows how to do
             self._fragments = [dataset]
 
-    def _empty(self) -> Any:
+    def _empty(self) -> pa.Table:
         return self._dataset.schema.empty_table()
 
-    def _schema(self, columns: Collection[str]) -> Any:
+    def _schema(self, columns: Collection[str]) -> pa.Schema:
         schema = self._dataset.schema
         names = in_order(schema.names, columns)
         return pa.schema([(name, _roomy(schema.field(name).type)) for name in names])
@@ -141,7 +141,7 @@ class DatasetStream(QueryStream):
         return total
 
 
-def _partition_keys(fragment: Any, schema: Any, name: str | None) -> dict[str, Any]:
+def _partition_keys(fragment: ds.Fragment, schema: pa.Schema, name: str | None) -> dict[str, Any]:
     """Return the values that a file's folders give. Any other column must be in the file."""
     known = ds.get_partition_keys(fragment.partition_expression)
     if lacking := {*schema.names} - {*fragment.physical_schema.names, *known}:
@@ -152,7 +152,7 @@ def _partition_keys(fragment: Any, schema: Any, name: str | None) -> dict[str, A
     return known
 
 
-def _checked(scanned: Iterable[Any], schema: Any) -> Iterator[Any]:
+def _checked(scanned: Iterable[Any], schema: pa.Schema) -> Iterator[Any]:
     """Yield a scanner's batches, each from a file that has all the columns."""
     last = None
     for batch, fragment in scanned:
@@ -161,13 +161,13 @@ def _checked(scanned: Iterable[Any], schema: Any) -> Iterator[Any]:
         yield batch.cast(schema)
 
 
-def _roomy(dtype: Any) -> Any:
+def _roomy(dtype: pa.DataType) -> pa.DataType:
     """Return a type in which batches can be joined: each may have a dictionary of its own."""
     is_coded = pa.types.is_dictionary(dtype)
     return pa.dictionary(pa.int32(), dtype.value_type, dtype.ordered) if is_coded else dtype
 
 
-def _repeated(key: Any, dtype: Any, levels: Any, n_rows: int) -> Any:
+def _repeated(key: Any, dtype: pa.DataType, levels: Any, n_rows: int) -> pa.Array:
     if not pa.types.is_dictionary(dtype):
         return pa.repeat(pa.scalar(key, dtype), n_rows)
     levels = pa.array([key], dtype.value_type) if levels is None else levels
@@ -176,12 +176,12 @@ def _repeated(key: Any, dtype: Any, levels: Any, n_rows: int) -> Any:
 
 
 def _read_part(
-    part: _Part, schema: Any, levels: dict[str, Any], *, use_threads: bool
+    part: _Part, schema: pa.Schema, levels: dict[str, Any], *, use_threads: bool
 ) -> Iterator[Read]:
     """Decode a little at a time. Arrow's scanner would hold several whole row groups."""
     fragment, name = part.file, part.file.path
 
-    def conformed(batch: Any) -> Any:
+    def conformed(batch: pa.RecordBatch) -> pa.RecordBatch:
         if batch.schema.equals(schema):
             return batch
         columns = [
@@ -206,7 +206,7 @@ def _read_part(
         yield from _gathered(map(conformed, batches), name, len(schema))
 
 
-def _gathered(batches: Iterable[Any], name: str, n_columns: int) -> Iterator[Read]:
+def _gathered(batches: Iterable[pa.RecordBatch], name: str, n_columns: int) -> Iterator[Read]:
     """Join small batches, since each chunk costs some Python."""
     waiting, n_rows = [], 0
     for batch in batches:
