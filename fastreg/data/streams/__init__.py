@@ -10,8 +10,7 @@ import numpy as np
 
 from fastreg.data.frames import is_frame
 from fastreg.data.storage import is_dask, not_for_streams, stream_kind
-from fastreg.data.streams.readers import FunctionStream, IteratorStream, LazyFrameStream
-from fastreg.data.streams.sequential import Chunks
+from fastreg.data.streams.sequential import Chunks, FunctionStream, IteratorStream, LazyFrameStream
 from fastreg.data.streams.stream import Batch, Stream, StreamFrame
 
 __all__ = [

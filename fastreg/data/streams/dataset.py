@@ -14,8 +14,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
-from fastreg.data.streams.readers import QueryStream, chunk_rows, in_order, naming
-from fastreg.data.streams.sequential import Read
+from fastreg.data.streams.sequential import QueryStream, Read, chunk_rows, in_order, naming
 from fastreg.data.streams.stream import Batch
 from fastreg.lazy import lazy
 from fastreg.progress import Progress
