@@ -5,8 +5,16 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from fastreg.kernels.double_double import emit_two_sum, two_product
-from fastreg.kernels.gpu.primitives import THREADS, DeviceArray, device, index, launchable, wrapped
+from fastreg.kernels.double_double import emit_two_sum
+from fastreg.kernels.gpu.primitives import (
+    THREADS,
+    DeviceArray,
+    device,
+    index,
+    launchable,
+    two_product,
+    wrapped,
+)
 from fastreg.kernels.gpu.stage import DeviceChunk, hash_of, hash_of_vectors, locate, read_vectors
 
 _two_sum: Any = device(emit_two_sum)  # nothing but operators, so it serves floats too
