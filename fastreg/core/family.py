@@ -16,7 +16,7 @@ from fastreg.data.parts import Array, Floats
 from fastreg.exceptions import warn
 from fastreg.kernels.glm.families import DISTRIBUTIONS, FAMILIES, Family, KernelFamily, row_values
 from fastreg.kernels.glm.links import IDENTITY, INVERSE, LINKS, LOG
-from fastreg.kernels.rows.predict_few import invert_link
+from fastreg.kernels.predict_few import invert_link
 from fastreg.lazy import lazy
 
 _DEVICE_ROWS = 2**23

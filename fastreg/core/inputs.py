@@ -19,8 +19,8 @@ from fastreg.data.input_errors import looks_swapped, swapped
 from fastreg.data.parts import Floats, Values, take
 from fastreg.data.rows import Rows
 from fastreg.data.storage import NUMBER, Column, as_column
+from fastreg.data.stream_sources import StreamArraySource
 from fastreg.data.streams import StreamFrame, as_stream, refuse_streams
-from fastreg.data.streams.sources import StreamArraySource
 from fastreg.exceptions import warn
 from fastreg.formula.chunked import StreamFormulaSource
 from fastreg.formula.expressions import columns_in

@@ -26,8 +26,8 @@ from fastreg.data.limits import check_summary_size
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask, Sparse, Values, densified, take
 from fastreg.data.rows import Rows, combined
+from fastreg.data.stream_sources import Reader, StreamArraySource
 from fastreg.data.streams import Batch, Stream
-from fastreg.data.streams.sources import Reader, StreamArraySource
 from fastreg.exceptions import NO_COMPLETE_ROWS, NO_ROWS, NO_WEIGHT, OTHER_ROWS
 from fastreg.formula.source import FormulaSource
 from fastreg.formula.subset import SubsetSource, base_source

@@ -15,8 +15,8 @@ from fastreg.arguments import check_whole, is_whole
 from fastreg.data.frames import Frame, read_factor
 from fastreg.data.levels import Level
 from fastreg.data.parts import Array, Integers, Mask
+from fastreg.data.stream_sources import factor_in, learn_levels
 from fastreg.data.streams import Batch, Stream
-from fastreg.data.streams.sources import factor_in, learn_levels
 from fastreg.kernels.rows.fold_gram import fill_folds
 
 _UNUSED, _TRAIN, _TEST = range(3)

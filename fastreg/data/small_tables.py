@@ -16,7 +16,7 @@ from fastreg.data.levels import EXACT_UP_TO
 from fastreg.data.pandas_internals import column_getter
 from fastreg.data.parts import Array, Floats, Integers
 from fastreg.data.storage import is_instance
-from fastreg.kernels.rows.predict_few import LINE, N_LEVELS, POSITION
+from fastreg.kernels.predict_few import LINE, N_LEVELS, POSITION
 
 MOST_ROWS = 512
 _MOST_REMEMBERED = 20_000

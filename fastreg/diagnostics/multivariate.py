@@ -16,8 +16,8 @@ from fastreg.data.limits import check_summary_size
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask
 from fastreg.data.rows import Piece, Rows
+from fastreg.data.stream_sources import StreamArraySource
 from fastreg.data.streams import Batch, Stream, as_stream, refuse_streams
-from fastreg.data.streams.sources import StreamArraySource
 from fastreg.diagnostics.collinearity import Correlations, inflation
 from fastreg.diagnostics.fit_view import is_fit
 from fastreg.exceptions import listed, warn

@@ -10,7 +10,7 @@ import numpy as np
 from fastreg.data.frames import read_factor
 from fastreg.data.parts import Floats, Integers
 from fastreg.data.rows import Rows
-from fastreg.data.streams.sources import factor_in
+from fastreg.data.stream_sources import factor_in
 from fastreg.diagnostics.fit_view import Block, FitView
 from fastreg.diagnostics.score_tests import power_sums
 from fastreg.passes.blas import matmul, one_blas_thread

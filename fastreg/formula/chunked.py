@@ -19,7 +19,7 @@ from fastreg.data.levels import Level
 from fastreg.data.limits import MAX_SUMMARY_COLUMNS
 from fastreg.data.parts import Mask
 from fastreg.data.storage import CATEGORY, TEXT
-from fastreg.data.streams.sources import Labels, Reader, StreamSource
+from fastreg.data.stream_sources import Labels, Reader, StreamSource
 from fastreg.data.streams.stream import Batch, StreamFrame
 from fastreg.data.text import check_text, has_plain_numbers
 from fastreg.formula import layout

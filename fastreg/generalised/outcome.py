@@ -28,8 +28,8 @@ from fastreg.data.input_errors import looks_swapped, swapped
 from fastreg.data.parts import Computed, Floats, Mask, Values, take
 from fastreg.data.rows import Rows
 from fastreg.data.storage import CATEGORY, TEXT, is_instance
+from fastreg.data.stream_sources import StreamSource
 from fastreg.data.streams import StreamFrame, as_stream
-from fastreg.data.streams.sources import StreamSource
 from fastreg.exceptions import NO_WEIGHT, warn
 from fastreg.formula.subset import base_source
 from fastreg.generalised.irls_passes import describe_response, merge_outcomes

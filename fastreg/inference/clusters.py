@@ -13,7 +13,7 @@ from fastreg.data.levels import Level
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats, Integers
 from fastreg.data.rows import Piece, Rows
-from fastreg.data.streams.sources import check_one_type
+from fastreg.data.stream_sources import check_one_type
 from fastreg.kernels.rows.chunk import Scratch, padded
 from fastreg.kernels.rows.tallies import add_by_group, add_entries_by_group
 from fastreg.passes.driver import Cost, map_rows, row_time

@@ -18,7 +18,7 @@ from fastreg.data.levels import Level
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.data.rows import Rows
-from fastreg.data.streams.sources import factor_in
+from fastreg.data.stream_sources import factor_in
 from fastreg.inference.covariance import Covariance, squared_lengths
 from fastreg.kernels.ols.orthogonalise import FULL_LEVERAGE
 from fastreg.linalg.solution import Solution

@@ -18,9 +18,9 @@ from fastreg.data.parts import Array, Computed, Dense, Floats, Mask, Values, tak
 from fastreg.data.rows import Piece, Rows
 from fastreg.data.storage import is_instance
 from fastreg.kernels.ols.orthogonalise import SHIFT_GROWTH, SHIFT_TRIES
-from fastreg.kernels.ols.refine import add_gradients
+from fastreg.kernels.ols.refine import add_gradients, take_steps, unshift_directions
 from fastreg.kernels.rows.chunk import Scratch, padded
-from fastreg.kernels.rows.gram import add_cross_products, take_steps, unshift_directions
+from fastreg.kernels.rows.gram import add_cross_products
 from fastreg.linalg.least_squares import MOST_STEPS, Accuracy, assemble, orthogonal_columns
 from fastreg.linalg.solution import Solution, express
 from fastreg.passes.blas import matmul

@@ -14,7 +14,7 @@ from fastreg.data.rows import NO_FLOATS
 from fastreg.data.small_tables import MOST_ROWS, PlanReader, TablePlan, plan_columns
 from fastreg.formula.compiled import compile_plan
 from fastreg.formula.subset import SubsetDesign
-from fastreg.kernels.rows.predict_few import (
+from fastreg.kernels.predict_few import (
     LINE,
     POSITION,
     predict_leaves,

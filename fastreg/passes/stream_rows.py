@@ -11,8 +11,8 @@ from fastreg.data.design import Columns, Design
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Computed, Mask, Values
 from fastreg.data.rows import MODULUS, Rows, gaps_in
+from fastreg.data.stream_sources import StreamSource
 from fastreg.data.streams.sequential import collect
-from fastreg.data.streams.sources import StreamSource
 from fastreg.data.streams.stream import Batch, Choice, Stream, both
 from fastreg.exceptions import NO_COMPLETE_ROWS
 from fastreg.formula.subset import base_source

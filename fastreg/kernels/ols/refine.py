@@ -218,3 +218,35 @@ def take_step(
         direction[j] -= step[j]
         basis[last, j] = direction[j]
     return fall
+
+
+@kernel
+def unshift_directions(shifts: ReadMatrix, directions: Matrix) -> None:
+    """d[0] −= d[1:] · shift[1:] for each row d, so that it combines the unshifted columns."""
+    for j in range(len(directions)):
+        high, low = shifted_dot(-directions[j, 0], directions[j], shifts[j])
+        directions[j, 0] = -(high + low)
+
+
+@kernel
+def take_steps(
+    parts: ReadMatrix,
+    shifts: ReadMatrix,
+    basis: Matrix,
+    lower: ReadMatrix,
+    directions: Matrix,
+    shifted: Matrix,
+    falls: Vector,
+    work: Matrix,
+) -> None:
+    """Apply `take_step` to each row of the (m, s) `directions`, with an equal share of `parts`.
+
+    `shifted` gets the rows that make the same residuals from the shifted columns, and `falls` each
+    response's fall in RSS.
+    """
+    n_parts, last = len(parts) // len(directions), len(basis) - 1
+    for j in range(len(directions)):
+        own = parts[j * n_parts : (j + 1) * n_parts]
+        falls[j] = take_step(own, shifts[j], basis, lower, directions[j], work)
+        for k in range(last):
+            shifted[j, k] = basis[last, k]
