@@ -23,7 +23,7 @@ from fastreg.kernels.ols.ols_batched import NOBS
 from fastreg.lazy import freeze, lazy
 from fastreg.linear.batched import solve_groups
 from fastreg.linear.many import ManyFits, solve_all
-from fastreg.linear.many_schema import GROUPED, GroupedState
+from fastreg.linear.schema import GROUPED, GroupedState
 
 if TYPE_CHECKING:
     import pandas as pd

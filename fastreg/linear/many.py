@@ -20,7 +20,7 @@ from fastreg.exceptions import OTHER_ROWS, RankWarning, listed, warn
 from fastreg.inference.estimates import TTests, warn_of_inflation
 from fastreg.kernels.ols.ols_batched import NOBS, R2, RANK, SIGMA, Fits
 from fastreg.lazy import freeze, lazy
-from fastreg.linear.many_schema import ManyState
+from fastreg.linear.schema import ManyState
 from fastreg.passes.screen import NotFiniteError
 from fastreg.passes.tables import combine_rows
 

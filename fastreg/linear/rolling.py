@@ -19,7 +19,7 @@ from fastreg.formula.source import FormulaSource
 from fastreg.kernels.ols.ols_batched import NOBS, R2, RANK, SIGMA
 from fastreg.linear.batched import solve_windows
 from fastreg.linear.many import ManyFits, solve_all
-from fastreg.linear.many_schema import ROLLING, RollingState
+from fastreg.linear.schema import ROLLING, RollingState
 
 if TYPE_CHECKING:
     import pandas as pd

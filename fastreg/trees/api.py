@@ -13,7 +13,7 @@ from fastreg.trees.classes import ModelTreeClassifier, grow_classifier
 from fastreg.trees.reading import open_for_tree
 from fastreg.trees.regression import TreeFit, check_cp, grow_tree
 from fastreg.trees.result import ModelTreeFit, grow_model_tree
-from fastreg.trees.state import Modelling, Pruning, TreeOptions, read_rules
+from fastreg.trees.schema import Modelling, Pruning, TreeOptions, read_rules
 
 _USUAL_CP = 0.01
 

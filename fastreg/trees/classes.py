@@ -23,8 +23,7 @@ from fastreg.trees.reading import Classes
 from fastreg.trees.report import Wording, importance_section, tree_figure
 from fastreg.trees.result import TreesFit, plant
 from fastreg.trees.sample import TreeSample
-from fastreg.trees.schema import CLASSIFIER
-from fastreg.trees.state import TreeOptions, TreeState, check_count
+from fastreg.trees.schema import CLASSIFIER, TreeOptions, TreeState, check_count
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

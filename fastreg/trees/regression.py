@@ -21,8 +21,7 @@ from fastreg.trees.pruning import Nest, PruningCurve, Validator
 from fastreg.trees.report import cp_section, importance_section
 from fastreg.trees.result import SingleTreeFit
 from fastreg.trees.sample import TreeSample
-from fastreg.trees.schema import TREE
-from fastreg.trees.state import TreeOptions, TreeState, planted_at
+from fastreg.trees.schema import TREE, TreeOptions, TreeState, planted_at
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -21,8 +21,7 @@ from fastreg.trees.m5 import fit_model_tree
 from fastreg.trees.reading import TREES
 from fastreg.trees.report import Wording, importance_section, tree_figure
 from fastreg.trees.sample import TreeSample
-from fastreg.trees.schema import MODEL_TREE
-from fastreg.trees.state import Planted, TreeOptions, TreeState, check_count
+from fastreg.trees.schema import MODEL_TREE, Planted, TreeOptions, TreeState, check_count
 
 if TYPE_CHECKING:
     import pandas as pd

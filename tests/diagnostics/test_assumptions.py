@@ -29,7 +29,7 @@ def weighted(rng):
 
 @pytest.mark.parametrize("order_by", [None, "t"])
 def test_durbin_watson_uses_weights_and_order(weighted, order_by, monkeypatch):
-    monkeypatch.setattr("fastreg.diagnostics.differences._VALUES_PER_PIECE", 64)
+    monkeypatch.setattr("fastreg.diagnostics.serial._VALUES_PER_PIECE", 64)
     fit, X, y, root, order = weighted
     order = order if order_by else slice(None)
     X, y = (X * root[:, None])[order], (y * root)[order]
