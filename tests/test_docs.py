@@ -4,8 +4,11 @@ import importlib
 import re
 import runpy
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
+
+from fastreg.core.files import KINDS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -32,7 +35,8 @@ def anchors(page):
 @pages([page for page in PAGES if BLOCK.search(page.read_text("utf-8")) and page.stem != "gpu"])
 def test_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert "fr" in run(page)
+    with patch.dict(KINDS):  # a recipe registers a kind of its own
+        assert "fr" in run(page)
 
 
 def test_translated_calls_run(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from fastreg.core.training import Training
 from fastreg.data.design import Design
 from fastreg.data.folds import Folds, read_folds
 from fastreg.data.rows import Rows
+from fastreg.passes.fold_moments import occupied_cells
 from fastreg.progress import Progress
 from fastreg.trees.pruning import Nest, PruningCurve, Validator
 from fastreg.trees.report import cp_section, importance_section
@@ -41,11 +43,10 @@ def _validate(
     """Return None if no fold has both rows to grow a tree on and rows to test it on."""
     check_refit_count(folds)
     validator = Validator(sample, plan.rules, nest)
-    used = sample.rows.used()
+    folds = folds.within(partial(occupied_cells, sample.rows))  # an inner fold may have no rows
     with Progress("Folds", len(folds)) as progress:
-        for train, test in folds.masks():
-            if (train & used).any() and (test & used).any():  # an inner fold may have no rows left
-                validator.add(plan.sample(design, sample.rows.within(train & used)), test & used)
+        for _, train, test in folds.splits(sample.rows.used()):
+            validator.add(plan.sample(design, sample.rows.within(train)), test)
             progress.advance()
     return validator.curve() if validator.count else None
 
