@@ -40,7 +40,7 @@ DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 DTYPE_CODES[np.dtype(bool)] = DTYPE_CODES[np.dtype("u1")]
 MODULUS = 2**64 - 59  # a prime
 NO_FLAGS, NO_FLOATS, _NO_INTEGERS = np.zeros(0, bool), np.zeros(0), np.zeros(0, np.int64)
-_CONSTANT, _NO_LINE = np.zeros(1, np.int64), (0,) * 5
+_CONSTANT, _NO_ENTRY = np.zeros(1, np.int64), (0,) * 5
 
 
 def gaps_in(keep: Mask | None) -> tuple[int, int]:
@@ -51,7 +51,7 @@ def gaps_in(keep: Mask | None) -> tuple[int, int]:
     return places.bit_count(), places % MODULUS
 
 
-def table_line(array: Array, first_row: int = 0) -> tuple[int, ...]:
+def table_entry(array: Array, first_row: int = 0) -> tuple[int, ...]:
     """Describe an array to kernels, as though rows before `first_row` preceded it."""
     strides, width = array.strides, array.shape[1] if array.ndim == 2 else 1
     address = array.ctypes.data - first_row * strides[0]
@@ -80,10 +80,10 @@ class Piece(NamedTuple):
         return cls(Chunk(table, span.start, span.stop, 1, False, NO_FLAGS, *entries), ())
 
     def with_dense(self, columns: Floats) -> Piece:
-        """Replace the dense slots after the constant by the lines of `columns`."""
+        """Replace the dense slots after the constant by the vectors in `columns`."""
         chunk, n_dense = self.chunk, len(columns) + 1
         weights = chunk.table[len(chunk.table) - chunk.weighted :]
-        table = np.vstack([table_line(columns.T, chunk.start), weights])
+        table = np.vstack([table_entry(columns.T, chunk.start), weights])
         slots = chunk.entry_slots
         if move := padded(n_dense) - padded(chunk.n_dense):
             slots = slots + move * (slots >= 0)
@@ -93,7 +93,7 @@ class Piece(NamedTuple):
     def with_weights(self, weights: Floats) -> Piece:
         chunk = self.chunk
         columns = chunk.table[: len(chunk.table) - chunk.weighted]
-        table = np.vstack([columns, table_line(weights, chunk.start)])
+        table = np.vstack([columns, table_entry(weights, chunk.start)])
         return Piece(chunk._replace(table=table, weighted=True), [*self.arrays, weights])
 
 
@@ -150,29 +150,29 @@ class Rows:
                 self._coded.append((part, slots))
                 self.entries_per_row += 1
 
-        self._lines = [part.values for part in dense] + ([] if weights is None else [weights])
+        self._sources = [part.values for part in dense] + ([] if weights is None else [weights])
         self._widths = [*map(len, positions), 1]
-        self._made_lines: list[int] = []
+        self._made: list[int] = []
         table: list[int] = []
-        for i, line in enumerate(self._lines):
-            if isinstance(line, np.ndarray) and line.dtype in DTYPE_CODES:
-                table += self._line(i, line)
+        for i, source in enumerate(self._sources):
+            if isinstance(source, np.ndarray) and source.dtype in DTYPE_CODES:
+                table += self._entry(i, source)
             else:
-                table += _NO_LINE
-                self._made_lines.append(i)
-        self._table = np.array(table, np.int64).reshape(-1, len(_NO_LINE))
-        n_made = sum(self._widths[i] for i in self._made_lines)
+                table += _NO_ENTRY
+                self._made.append(i)
+        self._table = np.array(table, np.int64).reshape(-1, len(_NO_ENTRY))
+        n_made = sum(self._widths[i] for i in self._made)
         self.made_per_row = n_made + 2 * self.entries_per_row
 
-    def _line(self, i: int, array: Array, first_row: int = 0) -> tuple[int, ...]:
+    def _entry(self, i: int, array: Array, first_row: int = 0) -> tuple[int, ...]:
         """Describe an array to kernels, which would write past their space if it were wider."""
-        line = table_line(array, first_row)
-        if line[WIDTH] != self._widths[i]:
+        entry = table_entry(array, first_row)
+        if entry[WIDTH] != self._widths[i]:
             raise ValueError(
-                f"A variable has {line[WIDTH]:,} columns where the model has {self._widths[i]:,}. "
+                f"A variable has {entry[WIDTH]:,} columns where the model has {self._widths[i]:,}. "
                 "Give the model the same kind of data that it was fitted to."
             )
-        return line
+        return entry
 
     def _settle_device(self, columns: Columns) -> Any:
         """Return the GPU on which the predictors lie, if any, and bring the vectors to it."""
@@ -267,12 +267,12 @@ class Rows:
         if self.device is not None:
             raise unsupported("This")
         table, arrays = self._table, []
-        if self._made_lines:
+        if self._made:
             table = table.copy()
-        for i in self._made_lines:
-            array = take(self._lines[i], start, stop)
+        for i in self._made:
+            array = take(self._sources[i], start, stop)
             arrays.append(array if array.dtype in DTYPE_CODES else array.astype(float))
-            table[i] = self._line(i, arrays[-1], start)
+            table[i] = self._entry(i, arrays[-1], start)
         keep = NO_FLAGS if self.keep is None else self.keep[start:stop].copy()
         entries = self._entries(start, stop)
         weighted = self.weights is not None

@@ -16,11 +16,11 @@ from fastreg.data.levels import EXACT_UP_TO
 from fastreg.data.pandas_internals import column_getter
 from fastreg.data.parts import Array, Floats, Integers
 from fastreg.data.storage import is_instance
-from fastreg.kernels.predict_few import LINE, N_LEVELS, POSITION
+from fastreg.kernels.predict_few import N_LEVELS, POSITION, VARIABLE
 
 MOST_ROWS = 512
 _MOST_REMEMBERED = 20_000
-_MEANING = [LINE, N_LEVELS, POSITION]  # all that matters of an operand that is not a factor
+_MEANING = [VARIABLE, N_LEVELS, POSITION]  # all that matters of an operand that is not a factor
 
 _NUMBERS = frozenset({float, int, bool, *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
 _SHORT_FLOATS, _DOUBLES = frozenset({np.float16, np.float32}), frozenset({float, np.float64})
@@ -60,9 +60,9 @@ class Lookup:
 
 
 class TablePlan(NamedTuple):
-    """How a design is made from vectors, which are numbered in the order of `lines`."""
+    """How a design is made from vectors, which are numbered in the order of `sources`."""
 
-    lines: Sequence[str | Lookup | None]  # a column of numbers, a lookup, or room for a step
+    sources: Sequence[str | Lookup | None]  # a column of numbers, a lookup, or room for a step
     steps: Sequence[tuple[int | slice, Callable[[int, int], Any]]]  # made from earlier vectors
     current: threading.local  # whose `vectors` the steps read
     operands: Integers  # as in kernels/rows/predict_few.py
@@ -77,10 +77,10 @@ class PlanReader:
     def __init__(self, plan: TablePlan, most_values: int) -> None:
         """A plan that only takes columns as they are may read as many as `most_values`."""
         self.plan = plan
-        self._numbered = [at for at, source in enumerate(plan.lines) if isinstance(source, str)]
-        self._names = [source for source in plan.lines if isinstance(source, str)]
+        self._numbered = [at for at, source in enumerate(plan.sources) if isinstance(source, str)]
+        self._names = [source for source in plan.sources if isinstance(source, str)]
         self._lookups = []
-        for at, source in enumerate(plan.lines):
+        for at, source in enumerate(plan.sources):
             if isinstance(source, Lookup):
                 start = len(self._names)
                 self._names += source.names
@@ -88,10 +88,10 @@ class PlanReader:
         self._compared = [j for j, name in enumerate(self._names) if name in plan.compared]
         self._places = np.array(self._numbered + [at for at, _, _ in self._lookups], np.int64)
         as_they_are = plan_columns(self._names[: len(plan.operands)]).operands
-        self.is_matrix = len(self._numbered) == len(plan.lines) > 0 and np.array_equal(
+        self.is_matrix = len(self._numbered) == len(plan.sources) > 0 and np.array_equal(
             plan.operands[:, _MEANING], as_they_are[:, _MEANING]
         )
-        self._most_rows = max(MOST_ROWS, most_values // len(plan.lines) if self.is_matrix else 0)
+        self._most_rows = max(MOST_ROWS, most_values // len(plan.sources) if self.is_matrix else 0)
 
     def read(self, data: Any) -> Floats | None:
         try:
@@ -119,7 +119,7 @@ class PlanReader:
             raise TypeError("A value is not a number.")
         for _, lookup, span in self._lookups:
             numbers.append(lookup.of_row(row[span]))
-        vectors = np.empty(len(self.plan.lines))
+        vectors = np.empty(len(self.plan.sources))
         vectors[self._places] = numbers
         return vectors[:, None]
 
@@ -128,7 +128,7 @@ class PlanReader:
             return self._from_row([column[0] for column in columns])
         for j in self._compared:
             _check_exact(columns[j])
-        vectors = np.empty((len(self.plan.lines), n_rows))
+        vectors = np.empty((len(self.plan.sources), n_rows))
         for at, column in zip(self._numbered, columns, strict=False):
             is_numeric = type(column) is np.ndarray and column.dtype.kind in "biuf"
             if not (is_numeric or _NUMBERS.issuperset(map(type, column))):
@@ -205,6 +205,6 @@ def _frame_columns(
 def plan_columns(names: Sequence[str]) -> TablePlan:
     """Plan a design that has these columns of numbers as they are."""
     operands = np.zeros((len(names), POSITION + 1), np.int64)
-    operands[:, LINE] = np.arange(len(names))
-    operands[:, POSITION] = operands[:, LINE] + 1
+    operands[:, VARIABLE] = np.arange(len(names))
+    operands[:, POSITION] = operands[:, VARIABLE] + 1
     return TablePlan(names, (), threading.local(), operands)

@@ -33,7 +33,7 @@ class Correlations:
         if len(kept):
             with one_thread_for(whitening):
                 root = np.tril(dtrtri(whitening, lower=1)[0])
-        # Both are triangular, so dropping the constant's line and column centres the others.
+        # Both are triangular, so dropping the constant's vector and column centres the others.
         self.whitening: Floats = whitening[first:, first:]
         self.root: Floats = root[first:, first:]  # times its transpose, the cross-products
         self.lengths: Floats = np.sqrt(np.einsum("ij,ij->i", self.root, self.root))
@@ -134,7 +134,7 @@ def generalised_vif(design: Design, spread: Correlations, wanted: Mask) -> Float
     return np.where(wanted, np.maximum(vif, 1.0), np.nan)
 
 
-def _log_volume(lines: Floats) -> float:
-    """Return the log determinant of the lines' cross-products, without forming those."""
+def _log_volume(vectors: Floats) -> float:
+    """Return the log determinant of the vectors' cross-products, without forming those."""
     with one_blas_thread():
-        return 2 * float(np.log(abs(np.diagonal(np.linalg.qr(lines.T, mode="r")))).sum())
+        return 2 * float(np.log(abs(np.diagonal(np.linalg.qr(vectors.T, mode="r")))).sum())

@@ -67,7 +67,7 @@ class Block(NamedTuple):
     residual: Floats  # unweighted; Pearson's for a generalised fit
     trend: Floats  # the predictor without its offset, less its mean
     leverage: Floats  # empty unless asked for
-    extra: Floats  # a line for each direction asked for
+    extra: Floats  # a vector for each direction asked for
     observed: Observed | None
 
     @property
@@ -171,7 +171,7 @@ class FitView:
 
     @lazy
     def _quadratic(self) -> QuadraticForm:
-        # Longest lines first, to share a tile with the directions, which read every column.
+        # Longest vectors first, to share a tile with the directions, which read every column.
         return self.solution.quadratic(self.rows, self.solution.whitening[::-1])
 
     def predictor(self, trend: Floats, span: slice) -> Floats:
@@ -218,11 +218,11 @@ class FitView:
         all_directions = np.vstack(stacked if directions is None else [*stacked, directions])
         quadratic = self._quadratic if leverage else None
 
-        def use_lines(piece: Piece, lines: Floats) -> T:
+        def use_vectors(piece: Piece, vectors: Floats) -> T:
             with np.errstate(all="ignore"):
-                return use(self._block(piece, lines, n_own, len(all_directions)))
+                return use(self._block(piece, vectors, n_own, len(all_directions)))
 
-        evaluate_pieces(self.rows, solution.shift, all_directions, quadratic, use_lines, merge)
+        evaluate_pieces(self.rows, solution.shift, all_directions, quadratic, use_vectors, merge)
 
     def gather(
         self,
@@ -246,9 +246,9 @@ class FitView:
         self.prepare(leverage=leverage)
         return over_chunks(self.rows, in_memory, merge)
 
-    def _block(self, piece: Piece, lines: Floats, n_own: int, n_linear: int) -> Block:
+    def _block(self, piece: Piece, vectors: Floats, n_own: int, n_linear: int) -> Block:
         rows, start, stop = self.rows, piece.chunk.start, piece.chunk.stop
-        trend, observed = lines[0], None
+        trend, observed = vectors[0], None
         unit = 1.0 if self.degenerate else 1 / math.sqrt(self.dispersion)
         used = None if self._uses_every_row else self.rows.used(start, stop)
         if self.generalised is not None:
@@ -257,19 +257,19 @@ class FitView:
             weight, deviance = observed.weight, observed.deviance * unit
             residual, pearson = observed.pearson, observed.pearson * unit
         elif rows.weights is None:
-            weight, residual = np.broadcast_to(np.ones_like(trend[:1]), trend.shape), lines[1]
+            weight, residual = np.broadcast_to(np.ones_like(trend[:1]), trend.shape), vectors[1]
             deviance = pearson = residual * unit
         else:
-            weight, residual = take(rows.weights, start, stop).astype(float), lines[1]
+            weight, residual = take(rows.weights, start, stop).astype(float), vectors[1]
             deviance = pearson = np.sqrt(weight) * residual * unit
-        leverage = lines[-1] if len(lines) > n_linear else trend[:0]
+        leverage = vectors[-1] if len(vectors) > n_linear else trend[:0]
         if len(leverage) and (observed is not None or rows.weights is not None):
             leverage *= weight
         if used is not None:
             weight = np.where(used, weight, 0.0)
             for vector in pearson, deviance, residual, trend, leverage:
                 vector[~used[: len(vector)]] = 0.0
-        extra = lines[n_own:n_linear]
+        extra = vectors[n_own:n_linear]
         return Block(
             self, piece, used, weight, pearson, deviance, residual, trend, leverage, extra, observed
         )
@@ -277,17 +277,17 @@ class FitView:
     def per_row(
         self,
         formulas: Callable[[Block], list[Floats]],
-        n_lines: int,
+        n_vectors: int,
         *,
         leverage: bool = True,
         directions: Floats | None = None,
     ) -> Floats:
-        """Return a line for each of the vectors that `formulas` makes, NaN on unused rows."""
-        result = self.rows.zeros((n_lines, self.rows.n_rows))
+        """Return the vectors that `formulas` makes, NaN on unused rows."""
+        result = self.rows.zeros((n_vectors, self.rows.n_rows))
 
         def store(block: Block) -> None:
-            for line, values in zip(result[:, block.span], formulas(block), strict=True):
-                line[:] = values if block.used is None else np.where(block.used, values, np.nan)
+            for vector, values in zip(result[:, block.span], formulas(block), strict=True):
+                vector[:] = values if block.used is None else np.where(block.used, values, np.nan)
 
         self.scan(store, lambda _: None, leverage=leverage, directions=directions)
         return result

@@ -79,7 +79,7 @@ class Deletion:
 
 
 def measures(view: FitView, names: Sequence[str]) -> tuple[Floats, list[str]]:
-    """Return a line for each named measure, and why any used row has NaN."""
+    """Return a vector for each named measure, and why any used row has NaN."""
     return _per_row(view, lambda _, row: [getattr(row, name) for name in names], len(names))
 
 
@@ -88,7 +88,7 @@ def most_influential(view: FitView, count: int, by: str) -> Floats:
 
     It has the row's place, and then its `MEASURES`.
     """
-    line = 1 + MEASURES.index(by)
+    vector = 1 + MEASURES.index(by)
 
     def largest(sizes: Floats) -> Integers:
         least = np.partition(sizes, -count)[-count] if len(sizes) > count else 0.0
@@ -105,14 +105,14 @@ def most_influential(view: FitView, count: int, by: str) -> Floats:
 
     def merge(*tables: Floats) -> Floats:
         table = np.hstack(tables)
-        return table[:, largest(abs(table[line]))]
+        return table[:, largest(abs(table[vector]))]
 
     table = view.gather(take, merge)
     return np.where(np.isinf(table), np.nan, table)
 
 
 def dfbetas(view: FitView) -> tuple[Floats, list[str]]:
-    """Return the change in each coefficient, in standard errors, with a line for each name."""
+    """Return the change in each coefficient, in standard errors, with a vector for each name."""
     solution, first = view.solution, int(not view.design.intercept)
     loadings = solution.unshifted(solution.whitening)[:, first:]
     with np.errstate(invalid="ignore"):
@@ -121,9 +121,9 @@ def dfbetas(view: FitView) -> tuple[Floats, list[str]]:
     directions = matmul(loadings[:, kept].T, solution.shifted(solution.whitening))
 
     def formulas(block: Block, deletion: Deletion) -> list[Floats]:
-        pull, lines = deletion.pull * np.sqrt(block.weight), iter(block.extra)
+        pull, vectors = deletion.pull * np.sqrt(block.weight), iter(block.extra)
         pull = np.where(np.isinf(pull), np.nan, pull)
-        return [pull * (next(lines) if is_kept else np.nan) for is_kept in kept]
+        return [pull * (next(vectors) if is_kept else np.nan) for is_kept in kept]
 
     return _per_row(view, formulas, len(kept), directions)
 
@@ -131,7 +131,7 @@ def dfbetas(view: FitView) -> tuple[Floats, list[str]]:
 def _per_row(
     view: FitView,
     formulas: Callable[[Block, Deletion], list[Floats]],
-    n_lines: int,
+    n_vectors: int,
     directions: Floats | None = None,
 ) -> tuple[Floats, list[str]]:
     alone: list[int] = []
@@ -139,15 +139,15 @@ def _per_row(
 
     def checked(block: Block) -> list[Floats]:
         deletion = Deletion(view, block)
-        lines = formulas(block, deletion)
+        vectors = formulas(block, deletion)
         if deletion.leverage is not block.leverage:
             alone.extend((np.flatnonzero(deletion.leverage == 1) + block.span.start).tolist())
         if "scale" in vars(deletion) and not deletion.scale.all():
             dominant.extend((np.flatnonzero(deletion.scale == 0) + block.span.start).tolist())
-            lines = [np.where(np.isinf(line), np.nan, line) for line in lines]
-        return lines
+            vectors = [np.where(np.isinf(vector), np.nan, vector) for vector in vectors]
+        return vectors
 
-    result = view.per_row(checked, n_lines, directions=directions)
+    result = view.per_row(checked, n_vectors, directions=directions)
     if view.degenerate:
         return result, [f"{view.degenerate}, so only the leverage is defined."]
     reasons = []

@@ -56,9 +56,9 @@ class Influence:
 
     def _compute(self, *names: str) -> None:
         if needed := [name for name in names if name not in self.__dict__]:
-            lines, reasons = measures(self._rows(), needed)
-            freeze(lines)
-            self.__dict__.update(zip(needed, lines, strict=True))
+            vectors, reasons = measures(self._rows(), needed)
+            freeze(vectors)
+            self.__dict__.update(zip(needed, vectors, strict=True))
             for reason in reasons if needed != ["leverage"] else ():
                 warn(reason)
 
@@ -114,10 +114,10 @@ class Influence:
                 f"dfbetas needs {needed / 1e9:,.1f} GB for this fit, over half of the memory. "
                 "cooks_distance sums up the same changes in one value for each row."
             )
-        lines, reasons = dfbetas(view)
+        vectors, reasons = dfbetas(view)
         for reason in reasons:
             warn(reason)
-        return lines.T
+        return vectors.T
 
     @lazy
     def _index(self) -> Any:
@@ -142,7 +142,7 @@ class Influence:
             "leverage", "cooks_distance", "rstandard", "rstudent", "dffits"
         ] = "cooks_distance",
     ) -> pd.DataFrame:
-        """Return the lines of `table()` that are largest in size `by` one measure, the worst first.
+        """Return the rows of `table()` that are largest in size `by` one measure, the worst first.
 
         This takes one pass, and no memory for the other rows.
         """

@@ -252,10 +252,10 @@ def _higher_moments(table: _Table, directions: Floats) -> tuple[float, float]:
     p = len(directions)
     thirds, fourths = [np.zeros((p - j, p - j)) for j in range(p)], []
 
-    def use(_: Piece, lines: Floats) -> tuple[list[Floats], float]:
-        lines = np.nan_to_num(lines, copy=False)
-        fourth = (np.einsum("ij,ij->j", lines, lines) ** 2).sum()
-        return [(lines[j:] * lines[j]) @ lines[j:].T for j in range(p)], fourth
+    def use(_: Piece, vectors: Floats) -> tuple[list[Floats], float]:
+        vectors = np.nan_to_num(vectors, copy=False)
+        fourth = (np.einsum("ij,ij->j", vectors, vectors) ** 2).sum()
+        return [(vectors[j:] * vectors[j]) @ vectors[j:].T for j in range(p)], fourth
 
     def merge(sums: tuple[list[Floats], float]) -> None:
         for total, part in zip(thirds, sums[0], strict=True):

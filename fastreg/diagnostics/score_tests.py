@@ -32,10 +32,10 @@ def power_sums(
     vectors: Floats,
     n_powered: int,
 ) -> Floats:
-    """Return sums by [vector, power from 0 to 4, column]: the positions, then the `extra` lines.
+    """Return sums by [vector, power from 0 to 4, column]: the positions, then the `extra` columns.
 
     Columns are shifted and scaled first. For vectors after the first `n_powered`, only the extra
-    lines have powers above 1. Vectors must be zero on rows that are left out.
+    columns have powers above 1. Vectors must be zero on rows that are left out.
     """
     sums = np.zeros((rows.n_slots + len(extra), len(vectors) * N_POWERS))
     shift, scales, scratch = (
@@ -82,8 +82,8 @@ class ScoreTests:
     def take(self, block: Block) -> Floats:
         view, size = block.view, len(block.trend)
         # In one allocation, which the allocator then keeps instead of returning it to the system.
-        lines = np.empty_like(block.trend, shape=(9, size))
-        vectors, extra = lines[:TREND], lines[TREND:]
+        both = np.empty_like(block.trend, shape=(9, size))
+        vectors, extra = both[:TREND], both[TREND:]
         np.multiply(block.trend, self._trend_scale * self._has_trend, out=extra[TREND])
         first = block.first_row - self._middle
         np.multiply(np.arange(first, first + size), 1 / self._middle, out=extra[ORDER])

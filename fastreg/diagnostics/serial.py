@@ -136,15 +136,15 @@ class _Run(NamedTuple):
 
     @classmethod
     def of(cls, block: Block) -> _Run | None:
-        lines = np.vstack([block.deviance, block.extra * np.sqrt(block.weight)])
-        lines = lines if block.used is None else lines[:, block.used]
-        if not lines.size:
+        series = np.vstack([block.deviance, block.extra * np.sqrt(block.weight)])
+        series = series if block.used is None else series[:, block.used]
+        if not series.size:
             return None
-        steps = np.diff(lines)
+        steps = np.diff(series)
         bends = np.diff(steps, prepend=0.0, append=0.0)
         products = matmul(steps, steps.T), matmul(bends, bends.T)
-        ends = lines.T[[0, -1]], bends.T[[0, -1]]
-        return cls(lines.shape[1], float((lines[0] ** 2).sum()), *products, *ends)
+        ends = series.T[[0, -1]], bends.T[[0, -1]]
+        return cls(series.shape[1], float((series[0] ** 2).sum()), *products, *ends)
 
 
 def _joined(run: _Run | None, later: _Run | None) -> _Run | None:
@@ -220,16 +220,16 @@ def breusch_godfrey(view: FitView, order: Integers | None) -> tuple[float, float
     def sums_of(rows: Rows) -> list[Floats]:
         own = view.on(rows)
         places = own.ordered(None) if order is None else order
-        residuals, lines = own.residuals()[places], np.zeros((LAGS + 1, rows.n_rows))
-        for lag, line in enumerate(lines):
-            line[places[lag:]] = residuals[: max(len(places) - lag, 0)]
+        residuals, lagged = own.residuals()[places], np.zeros((LAGS + 1, rows.n_rows))
+        for lag, shifted in enumerate(lagged):
+            shifted[places[lag:]] = residuals[: max(len(places) - lag, 0)]
 
         def against_columns(block: Block) -> Floats:
-            vectors, shift = lines[1:, block.span] * np.sqrt(block.weight), own.solution.shift
+            vectors, shift = lagged[1:, block.span] * np.sqrt(block.weight), own.solution.shift
             scales, extra = np.ones(len(shift)), vectors[:0]
             return power_sums(rows, block.piece, shift, scales, extra, vectors, 0)[:, 1]
 
-        return [matmul(lines, lines.T), own.gather(against_columns, np.add, leverage=False)]
+        return [matmul(lagged, lagged.T), own.gather(against_columns, np.add, leverage=False)]
 
     view.prepare(leverage=False)
     products, crossed = over_chunks(view.rows, sums_of, add_each)

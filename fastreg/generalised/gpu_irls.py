@@ -30,7 +30,7 @@ from fastreg.passes.gpu.launch import (
     verify,
     whole,
 )
-from fastreg.passes.gpu.product_passes import IrlsStep, add_up, changed_lines
+from fastreg.passes.gpu.product_passes import IrlsStep, add_up, changed_vectors
 from fastreg.passes.gpu.row_passes import project_all
 from fastreg.passes.screen import NotFiniteError
 
@@ -50,9 +50,12 @@ def score_rows(
     if len(point.change.positions):
         parts = (
             _score(
-                chunk_of(lines[1:-1].T, **_vectors(chunk, span)), 0 * point.shift, glm, new_hashes()
+                chunk_of(vectors[1:-1].T, **_vectors(chunk, span)),
+                0 * point.shift,
+                glm,
+                new_hashes(),
             )
-            for span, lines in changed_lines(chunk, point.shift, point.change, hashes)
+            for span, vectors in changed_vectors(chunk, point.shift, point.change, hashes)
         )
         result = reduce(add_scorings, parts)
     else:

@@ -111,24 +111,24 @@ def score_rows(
     return ScoreSums(score, products, reach[slots], deviance, prior_weight)
 
 
-def score_lines(
+def score_vectors(
     rows: Rows, model: KernelFamily, shift: Floats, coefs: Floats, one_in: int = 1
 ) -> tuple[Floats, Floats]:
-    """Return the score and the deviance at each line of coefficients of the shifted columns.
+    """Return the score and the deviance at each vector of coefficients of the shifted columns.
 
     The link is the canonical one, a logit or a logarithm, and the rows are known to be finite.
     `one_in` chooses the same rows as in `score_rows`.
     """
-    lines, shift = tiled(rows.by_slot(coefs)), rows.shift_by_slot(shift)
+    vectors, shift = tiled(rows.by_slot(coefs)), rows.shift_by_slot(shift)
 
     def add_piece(piece: Piece, scratch: Scratch, sums: tuple[Floats, Floats]) -> int:
         offset = kernel_vector(rows.offset, piece.chunk.start, piece.chunk.stop)
-        return add_scores(piece.chunk, shift, lines, offset, model, scratch, *sums)
+        return add_scores(piece.chunk, shift, vectors, offset, model, scratch, *sums)
 
     scores, deviances = reduce_rows(
         rows,
-        Cost(pass_time(rows, SCORE) * (1 + len(lines) / 8), lines.size),
-        lambda: (np.zeros_like(lines), np.zeros(len(lines))),
+        Cost(pass_time(rows, SCORE) * (1 + len(vectors) / 8), vectors.size),
+        lambda: (np.zeros_like(vectors), np.zeros(len(vectors))),
         add_piece,
         one_in=one_in,
     )

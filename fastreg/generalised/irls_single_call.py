@@ -26,7 +26,7 @@ from fastreg.kernels.glm.glm_single_call import (
     solve_small_glm,
 )
 from fastreg.kernels.glm.scoring import DEVIANCE
-from fastreg.kernels.ols.ols_single_call import TABLE_LINES
+from fastreg.kernels.ols.ols_single_call import TABLE_ENTRIES
 from fastreg.kernels.ols.orthogonalise import Cholesky
 from fastreg.kernels.rows.chunk import BLOCK_LENGTH, SPARE, padded
 from fastreg.linalg.least_squares import no_change
@@ -45,13 +45,13 @@ class SmallFit(NamedTuple):
     def estimate(self, n_predictors: int) -> Estimate:
         results, size, width = self.results.copy(), n_predictors + 2, self.results.shape[1]
         gram, lower, basis = results[SQUARES:].reshape(3, width, width)[:, :size, :size]
-        lines, totals = results[:, :size], results[SCALARS].tolist()
-        point = Point(lines[SHIFT], no_change(size), lines[POINT])
-        answer = point._replace(coef=point.coef + lines[STEP])
+        vectors, totals = results[:, :size], results[SCALARS].tolist()
+        point = Point(vectors[SHIFT], no_change(size), vectors[POINT])
+        answer = point._replace(coef=point.coef + vectors[STEP])
         moments = Moments(symmetric(gram), point.shift, len(self.vectors[0]), 0.0)
         fall = float(lower[-1, :-1] @ lower[-1, :-1])
         deviance, pearson = (max(total - fall, 0.0) for total in (totals[DEVIANCE], gram[-1, -1]))
-        factor = Cholesky(lower, basis, lines[GROWTH])
+        factor = Cholesky(lower, basis, vectors[GROWTH])
         solution = solution_at(answer, factor, moments, float(pearson))
         n_iter, settled = round(totals[N_ITER]), np.zeros(size, bool)
         return Estimate(
@@ -123,7 +123,7 @@ def try_small(
         _rules(family),
         intercept,
         NO_FLAGS,
-        np.zeros((TABLE_LINES + size, 5), np.int64),
+        np.zeros((TABLE_ENTRIES + size, 5), np.int64),
         np.zeros((width + SPARE, BLOCK_LENGTH)),
         results,
     )

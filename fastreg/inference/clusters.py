@@ -21,7 +21,7 @@ from fastreg.passes.products import Change, WorkingColumns, mixed_products
 
 
 class ClusterSums(NamedTuple):
-    """A line for each cluster."""
+    """A vector for each cluster."""
 
     dense: Floats
     entries: Any  # a sparse matrix of the other columns
@@ -53,13 +53,13 @@ class LabelledSums(NamedTuple):
         return cls([np.array(labels, object)], [sums.in_order()])
 
     def __add__(self, other: Any) -> Any:
-        """Condense only when the lines have doubled, so that time stays linear in the chunks."""
+        """Condense only when the vectors have doubled, so that time stays linear in the chunks."""
         total = LabelledSums(self.labels + other.labels, self.parts + other.parts)
         lengths = list(map(len, total.labels))
         return total.condensed() if lengths and sum(lengths) >= 2 * lengths[0] else total
 
     def condensed(self) -> LabelledSums:
-        """Return one part, with one line for each cluster."""
+        """Return one part, with one vector for each cluster."""
         import pandas as pd
 
         check_one_type((labels[0] for labels in self.labels), "cluster")

@@ -119,7 +119,7 @@ class Scope:
 
     @lazy
     def _margins(self) -> Integers:
-        """A line of terms, and a line of the interactions that contain them."""
+        """A vector of terms, and a vector of the interactions that contain them."""
         members = [term.members for term in self._formula.terms] if self._formula else []
         pairs = [
             (inner, outer)

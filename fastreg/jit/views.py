@@ -12,7 +12,7 @@ from numba.extending import overload
 
 from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.parts import Floats, Integers
-from fastreg.data.rows import DTYPE_CODES, table_line
+from fastreg.data.rows import DTYPE_CODES, table_entry
 from fastreg.kernels.internals import numpy_dtype, typing_error
 from fastreg.kernels.ols.jit_ols import NO_VIEW
 
@@ -46,7 +46,7 @@ def _readable(values: types.Type) -> Implementation:
 
 
 def view(array: Any) -> tuple[int, ...]:
-    return NO_VIEW if array is None else (*table_line(array), len(array))
+    return NO_VIEW if array is None else (*table_entry(array), len(array))
 
 
 @overload(view, strict=False)  # type: ignore[untyped-decorator]

@@ -31,7 +31,7 @@ SHIFT, DIRECTION, ALIAS = range(3)
 
 # An operand: its row of `variables`; for a factor, the first level that has a column, the
 # number of levels and the distance between their columns; and a position, if it ends a product.
-LINE, FIRST_LEVEL, N_LEVELS, STRIDE, POSITION = range(5)
+VARIABLE, FIRST_LEVEL, N_LEVELS, STRIDE, POSITION = range(5)
 
 
 class _Layout(NamedTuple):
@@ -129,7 +129,7 @@ def predict_products(
         for part in range(len(model) - 1, SHIFT, -1):
             total, value, step, is_coded, is_absent = 0.0 + model[part, 0], 1.0, 0, False, False
             for at in range(len(operands)):
-                found = variables[operands[at, LINE], i]
+                found = variables[operands[at, VARIABLE], i]
                 if not operands[at, N_LEVELS]:
                     value *= found
                 elif 0.0 <= found < operands[at, N_LEVELS]:
@@ -175,7 +175,7 @@ def predict_leaves(
         node = 0 if len(splits) else ~0
         while node >= 0:
             split = splits[node]
-            value = variables[places[split[routing.LINE]], i]
+            value = variables[places[split[routing.SLOT]], i]
             goes_right = value >= thresholds[node]
             if math.isnan(thresholds[node]):
                 for at in range(split[routing.FIRST_LEVEL], split[routing.LAST_LEVEL] + 1):

@@ -21,10 +21,10 @@ _WORK_PER_CALL = 1e8  # multiplications, between which Ctrl-C is heard
 class Coordinates(NamedTuple):
     """The shifted columns Z = [1, predictors, response] on orthonormal axes: R in √W Z = QR.
 
-    `lines` is Rᵀ, (s, rank + 1), so any model's RSS follows from it alone.
+    `vectors` is Rᵀ, (s, rank + 1), so any model's RSS follows from it alone.
     """
 
-    lines: Floats
+    vectors: Floats
     noise: Floats  # empty if no column is aliased
     kept: Mask  # the columns that have a coefficient in the fit to them all
     rss: float  # of that fit
@@ -36,28 +36,28 @@ class Coordinates(NamedTuple):
         factor, change = orthogonal_columns(rows, moments, intercept, solver)
         solution = solve(rows, moments, intercept, solver, (factor, change))
         kept, coef = solution.kept, solution.coef
-        lines = np.ascontiguousarray(np.tril(factor.lower)[:, np.append(kept, True)])
+        vectors = np.ascontiguousarray(np.tril(factor.lower)[:, np.append(kept, True)])
         for position, direction in zip(*change, strict=True):
-            lines[position] -= matmul(direction[:position], lines[:position])
+            vectors[position] -= matmul(direction[:position], vectors[:position])
         # The refined coefficients know the response better than the Gram matrix does.
         first = int(intercept)
-        lines[-1, first:] = matmul(coef[1:], lines[1:-1, first:])
+        vectors[-1, first:] = matmul(coef[1:], vectors[1:-1, first:])
         rss = solution.rss if moments.nobs > kept.sum() else 0.0
-        lines[-1, -1] = np.sqrt(rss)
+        vectors[-1, -1] = np.sqrt(rss)
         cancelled = abs(coef[1:]) @ np.sqrt(moments.products.diagonal()[1:-1])
         rounding = (EPSILON * (4 * moments.norms[-1] + 16 * cancelled)) ** 2
         noise = NO_FLOATS if kept[1:].all() else column_noise(moments)
-        return cls(lines, noise, kept, rss, max(float(rounding), np.finfo(float).tiny))
+        return cls(vectors, noise, kept, rss, max(float(rounding), np.finfo(float).tiny))
 
 
 def new_search(coordinates: Coordinates, members: Integers) -> Search:
     """Return the model that has those of these columns that are not aliased."""
-    lines = coordinates.lines
-    n_columns, n_axes = lines.shape
+    vectors = coordinates.vectors
+    n_columns, n_axes = vectors.shape
     search = Search(
-        original=lines,
+        original=vectors,
         noise=coordinates.noise,
-        columns=np.empty_like(lines),
+        columns=np.empty_like(vectors),
         duals=np.zeros((n_axes, n_axes)),
         peaks=np.zeros(n_axes),
         active=np.zeros(n_axes, np.int64),
@@ -95,7 +95,7 @@ class GroupSearch:
         self._firsts = np.cumsum(widths) - widths + 1
         self._members = np.append(intercept, np.repeat(present, widths))
         self._search = new_search(coordinates, np.flatnonzero(self._members))
-        self._work = np.empty((widths.max(initial=0) + 1, coordinates.lines.shape[1]))
+        self._work = np.empty((widths.max(initial=0) + 1, coordinates.vectors.shape[1]))
 
     @property
     def rank(self) -> int:

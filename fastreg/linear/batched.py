@@ -80,7 +80,7 @@ def _rounding(rows: Rows) -> Floats:
 
 
 def _part(fits: Fits, start: int, stop: int) -> Fits:
-    coef, stderr, statistics, aliases = (lines[start:stop] for lines in fits[:4])
+    coef, stderr, statistics, aliases = (each[start:stop] for each in fits[:4])
     return Fits(coef, stderr, statistics, aliases, fits.dummies, fits.inflated)
 
 
@@ -128,7 +128,7 @@ def solve_groups(rows: Rows, groups: Groups, intercept: bool, strict: bool) -> F
 
 def _solve_alone(rows: Rows, intercept: bool, strict: bool, fit: Fits) -> None:
     """Fit a large group as `lm` would: on threads, with dummies as codes, and interruptibly."""
-    coef, stderr, statistics, aliases = (lines[0] for lines in fit[:4])
+    coef, stderr, statistics, aliases = (each[0] for each in fit[:4])
     coef[:] = stderr[:] = statistics[:] = np.nan
     statistics[NOBS], statistics[RANK] = np.count_nonzero(rows.used()), -1
     try:
@@ -208,15 +208,15 @@ def _solve_runs(
             return solve_runs(piece.chunk, bounds, 1, rounding, intercept, space, part)
         if table is None:
             tabulator = Tabulator(rows)
-            lines, checksum = tabulator.table(low, high), tabulator.checksum
+            run_table, checksum = tabulator.table(low, high), tabulator.checksum
         else:
-            lines = table[low:high]
+            run_table = table[low:high]
         if long_run > 1:
             space = np.empty(groups_length(size))
-            solve_short_runs(lines, bounds - low, long_run, rounding, intercept, space, part)
+            solve_short_runs(run_table, bounds - low, long_run, rounding, intercept, space, part)
         space, chunk = (
             np.empty(groups_length(size)),
-            piece_of(lines, is_weighted).chunk,
+            piece_of(run_table, is_weighted).chunk,
         )
         solve_runs(chunk, bounds - low, long_run, rounding, intercept, space, part)
         return checksum
@@ -252,7 +252,7 @@ def solve_windows(rows: Rows, window: int | None, intercept: bool, strict: bool)
     needed = 8 * (
         4 * n_sums * n_blocks * bool(n_between) + length * min(rows.threads, len(bounds) - 1)
     )
-    if needed + sum(lines.nbytes for lines in fits) > memory_size():
+    if needed + sum(each.nbytes for each in fits) > memory_size():
         raise ValueError(
             f"Windows of {size - 2:,} columns over {n_rows:,} rows need {needed / 1e9:,.1f} GB "
             f"for their sums, and this process has {memory_size() / 1e9:,.1f} GB. Use fewer "

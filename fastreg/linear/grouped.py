@@ -156,7 +156,7 @@ class GroupedFit(ManyFits[GroupedState]):
             return pd.Index(keys[0], name=names[0] if names else "group")
         return pd.MultiIndex.from_arrays(keys, names=names or None)
 
-    def _lines(self) -> Integers:
+    def _fit_of_row(self) -> Integers:
         data: Any = self._rows_for("a result for each row").data
         return data.groups.codes
 

@@ -112,13 +112,13 @@ class ManyFits(TTests, Fit[S]):
     def _index(self) -> pd.Index:
         raise NotImplementedError
 
-    def _lines(self) -> Integers | None:
+    def _fit_of_row(self) -> Integers | None:
         """Return the fit of each training row, or None if each has its own."""
         raise NotImplementedError
 
-    def _estimable(self, lines: Floats) -> Floats:
+    def _estimable(self, values: Floats) -> Floats:
         aliases = self._fits.aliases
-        return np.where(aliases != 0, np.nan, lines) if aliases.any() else lines
+        return np.where(aliases != 0, np.nan, values) if aliases.any() else values
 
     @lazy
     def coef(self) -> Floats:
@@ -182,9 +182,11 @@ class ManyFits(TTests, Fit[S]):
 
         return pd.DataFrame(self.coef, self._index(), list(self.names), copy=True)
 
-    def _predictions(self, rows: Rows, lines: Integers | None, new: Data | None = None) -> Floats:
+    def _predictions(
+        self, rows: Rows, fit_of_row: Integers | None, new: Data | None = None
+    ) -> Floats:
         aliases = self._fits.aliases if new is not None and self._has_absent_levels else None
-        return with_offset(combine_rows(rows, self._fits.coef, lines, aliases), rows, new)
+        return with_offset(combine_rows(rows, self._fits.coef, fit_of_row, aliases), rows, new)
 
     @lazy
     def _has_absent_levels(self) -> bool:
@@ -193,14 +195,14 @@ class ManyFits(TTests, Fit[S]):
     @lazy
     def fitted(self) -> Floats:
         """Each input row's value under its own fit; NaN if it was dropped, or has no fit."""
-        return self._predictions(self._rows_for("fitted").rows, self._lines())
+        return self._predictions(self._rows_for("fitted").rows, self._fit_of_row())
 
     @lazy
     def residuals(self) -> Floats:
         """Each input row's response less its fitted value."""
         rows = self._rows_for("residuals").rows
         assert rows.response is not None
-        return take(rows.response, 0, rows.n_rows) - self._predictions(rows, self._lines())
+        return take(rows.response, 0, rows.n_rows) - self._predictions(rows, self._fit_of_row())
 
     def _warn(self, is_wanted: Any = True) -> None:
         """Say which of the wanted fits lack some or all of their coefficients."""

@@ -137,8 +137,8 @@ def _filled(block: Array) -> Array:
 def _less(values: Values, offset: Values) -> Computed:
     def compute(start: int, stop: int) -> Floats:
         with np.errstate(invalid="ignore"):
-            lines = take(values, start, stop).T
-            return np.subtract(lines, take(offset, start, stop), dtype=float).T
+            vectors = take(values, start, stop).T
+            return np.subtract(vectors, take(offset, start, stop), dtype=float).T
 
     return Computed(compute)
 
@@ -178,7 +178,7 @@ class Cross(NamedTuple):
     """What the moments of each response have beyond those of the predictors."""
 
     shift: Floats
-    products: Floats  # a line for each response: with [1, predictors], and last with itself
+    products: Floats  # a vector for each response: with [1, predictors], and last with itself
 
 
 def for_panels(panels: Sequence[Panel], work: Callable[[Panel], T]) -> list[T]:
@@ -201,7 +201,7 @@ def cross_products(panel: Panel, shift: Floats, change: Change | None = None) ->
         working = WorkingColumns(rows, shift, Change(change.positions, directions))
         n_dense, slots, shift_by_slot = working.n_dense, working.slots, np.zeros(working.n_dense)
     n_leading, n_sparse = n_dense - width, len(rows.sparse_positions)
-    n_lines = padded(n_dense) + n_sparse if n_sparse else padded(n_leading)
+    n_vectors = padded(n_dense) + n_sparse if n_sparse else padded(n_leading)
 
     def add_piece(piece: Piece, scratch: Scratch, sums: Floats) -> int:
         checksum = add_cross_products(
@@ -215,8 +215,8 @@ def cross_products(panel: Panel, shift: Floats, change: Change | None = None) ->
     time = row_time(rows, n_leading + n_made) + rows.entries_per_row * width
     total = reduce_rows(
         rows,
-        Cost(time, n_lines * n_dense + 256 * n_dense, n_made),
-        lambda: np.zeros((n_lines + 1, padded(n_dense))),
+        Cost(time, n_vectors * n_dense + 256 * n_dense, n_made),
+        lambda: np.zeros((n_vectors + 1, padded(n_dense))),
         add_piece,
         recombined=working,
     )
@@ -240,17 +240,17 @@ def summarise_panel(panel: Panel, leading: Floats, total_weight: float, centre: 
 
 
 def exact_gradients(panel: Panel, directions: Floats) -> tuple[Floats, Floats]:
-    """Return what `exact_gradient` does, for each response and its line of `directions`."""
+    """Return what `exact_gradient` does, for each response and its vector of `directions`."""
     rows, width = panel.rows, panel.width
-    lines, zeros = rows.by_slot(directions[:, :-1]), np.zeros(rows.n_slots)
+    vectors, zeros = rows.by_slot(directions[:, :-1]), np.zeros(rows.n_slots)
     n_leading, slots = rows.n_dense - width, rows.slots[: panel.first]
 
     def add_piece(piece: Piece, scratch: Scratch, sums: list[tuple[Floats, Floats]]) -> int:
-        return add_gradients(piece.chunk, zeros, n_leading, lines, scratch, *sums[0])
+        return add_gradients(piece.chunk, zeros, n_leading, vectors, scratch, *sums[0])
 
     parts = reduce_rows(
         rows,
-        Cost(width * (1 + n_leading / 2 + 10 * rows.entries_per_row), 20 * lines.size),
+        Cost(width * (1 + n_leading / 2 + 10 * rows.entries_per_row), 20 * vectors.size),
         lambda: [(np.zeros((2 * width, rows.n_slots)), np.zeros(width))],
         add_piece,
         list.extend,
@@ -262,7 +262,7 @@ def exact_gradients(panel: Panel, directions: Floats) -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True)
 class Solutions:
-    """The members of a `Solution` that depend on the response, with a line for each."""
+    """The members of a `Solution` that depend on the response, with a vector for each."""
 
     effects: Floats
     coef: Floats
@@ -334,8 +334,8 @@ def solve_responses(
         chosen = panel.chosen
         own, own_shifted, falls = directions[chosen], shifted[chosen], np.empty(panel.width)
         parts, sums_sq = exact_gradients(panel, own)
-        lines, space = parts.reshape(-1, size - 1), (falls, np.empty((2, size)))
-        take_steps(lines, shifts[chosen], basis.copy(), factor.lower, own, own_shifted, *space)
+        vectors, space = parts.reshape(-1, size - 1), (falls, np.empty((2, size)))
+        take_steps(vectors, shifts[chosen], basis.copy(), factor.lower, own, own_shifted, *space)
         directions[chosen], shifted[chosen] = own, own_shifted
         rss[chosen] = (sums_sq - falls).clip(0.0)
         errors[chosen], rss_is_right[chosen] = accuracy.of_step(falls, rss[chosen])

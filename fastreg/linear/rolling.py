@@ -137,7 +137,7 @@ class RollingFit(ManyFits[RollingState]):
         index = getattr(frame, "index", None)
         return pd.RangeIndex(len(self.coef)) if index is None else index
 
-    def _lines(self) -> None:
+    def _fit_of_row(self) -> None:
         return None
 
     def predict(self, new: TableLike, *, offset: VectorLike | None = None) -> Floats:

@@ -50,7 +50,7 @@ def try_small(
         intercept,
         n_rows * size * size <= SMALL_INPUT,
         NO_FLAGS,
-        np.zeros((ols_single_call.TABLE_LINES + size, 5), np.int64),
+        np.zeros((ols_single_call.TABLE_ENTRIES + size, 5), np.int64),
         np.zeros((width + SPARE, BLOCK_LENGTH)),
         results,
     )

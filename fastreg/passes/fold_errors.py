@@ -205,7 +205,7 @@ def _predict(
 
 
 def held_out_predictions(rows: Rows, round_: Round, shift: Floats, coef: Floats) -> Floats:
-    """Predict each row by its fold's line of `coef`, which multiplies the shifted columns.
+    """Predict each row by its fold's vector of `coef`, which multiplies the shifted columns.
 
     Rows that the round does not hold out get NaN.
     """

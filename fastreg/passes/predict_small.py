@@ -15,8 +15,8 @@ from fastreg.data.small_tables import MOST_ROWS, PlanReader, TablePlan, plan_col
 from fastreg.formula.compiled import compile_plan
 from fastreg.formula.subset import SubsetDesign
 from fastreg.kernels.predict_few import (
-    LINE,
     POSITION,
+    VARIABLE,
     predict_leaves,
     predict_matrix,
     predict_products,
@@ -39,7 +39,7 @@ def _reader_of(design: Design, offset: str | bool, most_values: int) -> PlanRead
     if plan is None or (offset and plan.offset is not None):
         return None
     if isinstance(offset, str):
-        plan = plan._replace(lines=[*plan.lines, offset], offset=len(plan.lines))
+        plan = plan._replace(sources=[*plan.sources, offset], offset=len(plan.sources))
     return PlanReader(plan, most_values)
 
 
@@ -72,8 +72,8 @@ class Few:
     def _fill_from_matrix(self, X: Floats, offset: Floats, result: Floats) -> bool:
         raise NotImplementedError
 
-    def _fill_from_lines(
-        self, lines: Floats, plan: TablePlan, offset: Floats, result: Floats
+    def _fill_from_vectors(
+        self, vectors: Floats, plan: TablePlan, offset: Floats, result: Floats
     ) -> bool:
         raise NotImplementedError
 
@@ -103,16 +103,16 @@ class Few:
 
     def _from_table(self, new: Any, offset: Any) -> Floats | None:
         reader = self._reader
-        if reader is None or (lines := reader.read(new)) is None:
+        if reader is None or (vectors := reader.read(new)) is None:
             return None
-        plan, result = reader.plan, np.empty(lines.shape[1])
+        plan, result = reader.plan, np.empty(vectors.shape[1])
         if offset is None and self._offset is not True:
-            offset = NO_FLOATS if plan.offset is None else lines[plan.offset]
+            offset = NO_FLOATS if plan.offset is None else vectors[plan.offset]
         else:
             offset = _plain_floats(offset)
             if offset is None or offset.shape != result.shape or plan.offset is not None:
                 return None
-        return result if self._fill_from_lines(lines, plan, offset, result) else None
+        return result if self._fill_from_vectors(vectors, plan, offset, result) else None
 
 
 class FewRows(Few):
@@ -132,12 +132,12 @@ class FewRows(Few):
     def _fill_from_matrix(self, X: Floats, offset: Floats, result: Floats) -> bool:
         return predict_matrix(X, self._model, offset, result)
 
-    def _fill_from_lines(
-        self, lines: Floats, plan: TablePlan, offset: Floats, result: Floats
+    def _fill_from_vectors(
+        self, vectors: Floats, plan: TablePlan, offset: Floats, result: Floats
     ) -> bool:
         if self._reader is not None and self._reader.is_matrix:
-            return predict_matrix(lines[: len(plan.operands)].T, self._model, offset, result)
-        return predict_products(lines, plan.operands, self._model, offset, result)
+            return predict_matrix(vectors[: len(plan.operands)].T, self._model, offset, result)
+        return predict_products(vectors, plan.operands, self._model, offset, result)
 
 
 class FewLeaves(Few):
@@ -155,9 +155,9 @@ class FewLeaves(Few):
         arguments: Any = X.T, self._columns, *self._tree, offset, result
         return predict_leaves(*arguments)
 
-    def _fill_from_lines(
-        self, lines: Floats, plan: TablePlan, offset: Floats, result: Floats
+    def _fill_from_vectors(
+        self, vectors: Floats, plan: TablePlan, offset: Floats, result: Floats
     ) -> bool:
-        places = plan.operands[:, LINE].take(plan.operands[:, POSITION].argsort())
-        arguments: Any = lines, places, *self._tree, offset, result
+        places = plan.operands[:, VARIABLE].take(plan.operands[:, POSITION].argsort())
+        arguments: Any = vectors, places, *self._tree, offset, result
         return predict_leaves(*arguments)

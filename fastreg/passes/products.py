@@ -98,23 +98,23 @@ class WorkingColumns:
         directions[np.arange(len(self.positions)), self.positions] = 1.0
         directions[changed] = change.directions
         self._shift, self._directions = rows.shift_by_slot(shift), tiled(rows.by_slot(directions))
-        self._exact_lines = changed.tolist() if can_be_exact(rows.n_rows, directions) else []
+        self._exact_vectors = changed.tolist() if can_be_exact(rows.n_rows, directions) else []
         self.n_dense = len(self.positions) + 1
         self.slots = rows.slots + (padded(self.n_dense) - padded(rows.n_dense))
         self.slots[0], self.slots[self.positions] = 0, np.arange(1, self.n_dense)
 
     def dense(self, piece: Piece, scratch: Scratch) -> tuple[Floats, int]:
-        """Return a line for each of `positions`, and the piece's hash."""
+        """Return a vector for each of `positions`, and the piece's hash."""
         chunk = piece.chunk
-        lines = np.empty((len(self.positions), chunk.stop - chunk.start))
-        checksum = project(chunk, self._shift, self._directions, scratch, lines, 0, NO_FLOATS)
+        vectors = np.empty((len(self.positions), chunk.stop - chunk.start))
+        checksum = project(chunk, self._shift, self._directions, scratch, vectors, 0, NO_FLOATS)
         zeros, unused = np.zeros(len(self._shift)), np.zeros((2, len(self._shift)))
-        for place in self._exact_lines:
-            line, direction = lines[place], self._directions[place].copy()
+        for place in self._exact_vectors:
+            vector, direction = vectors[place], self._directions[place].copy()
             direction[0], low = shifted_dot(direction[0], direction, -self._shift)
-            add_gradient(chunk, zeros, direction, scratch, unused, line)
-            line += low
-        return lines, checksum
+            add_gradient(chunk, zeros, direction, scratch, unused, vector)
+            vector += low
+        return vectors, checksum
 
 
 @row_pass(np.add, twin="fastreg.passes.gpu.product_passes")

@@ -34,7 +34,7 @@ class QuadraticForm(NamedTuple):
 
 
 def tiled(directions: Floats) -> Floats:
-    """Add lines of zeros, up to a whole number of tiles."""
+    """Add vectors of zeros, up to a whole number of tiles."""
     result = np.zeros((padded(len(directions)), directions.shape[1]))
     result[: len(directions)] = directions
     return result
@@ -49,11 +49,11 @@ class _Projection:
         stacked = directions if quadratic is None else np.vstack([directions, quadratic.root])
         self._stacked, self._shift = tiled(rows.by_slot(stacked)), rows.shift_by_slot(shift)
         self._quadratic, self._n_linear = quadratic, len(directions)
-        self.n_lines = len(directions) + (quadratic is not None)
+        self.n_vectors = len(directions) + (quadratic is not None)
         self.time = row_time(rows, len(self._stacked))
 
     def fill(self, chunk: Chunk, scratch: Scratch, result: Floats, start: int) -> int:
-        """Put the chunk's lines in `result` from column `start` on."""
+        """Put the chunk's vectors in `result` from column `start` on."""
         quadratic, out = self._quadratic, result[:, start : start + chunk.stop - chunk.start]
         linear, squares = result[: self._n_linear], NO_FLOATS if quadratic is None else out[-1]
         checksum = project(chunk, self._shift, self._stacked, scratch, linear, start, squares)
@@ -68,12 +68,12 @@ class _Projection:
 def evaluate(
     rows: Rows, shift: Floats, directions: Floats, quadratic: QuadraticForm | None = None
 ) -> Floats:
-    """Return a line for each direction times the shifted rows, then one for the quadratic.
+    """Return a vector for each direction times the shifted rows, then one for the quadratic.
 
     Rows that are left out get NaN.
     """
     projection = _Projection(rows, shift, directions, quadratic)
-    result = np.empty((projection.n_lines, rows.n_rows))
+    result = np.empty((projection.n_vectors, rows.n_rows))
 
     def fill(piece: Piece, scratch: Scratch) -> int:
         return projection.fill(piece.chunk, scratch, result, piece.chunk.start)
@@ -91,24 +91,24 @@ def evaluate_pieces(
     use: Callable[[Piece, Floats], T],
     merge: Callable[[T], None],
 ) -> None:
-    """Like `evaluate`, but hand each piece's lines to `use` instead of keeping them.
+    """Like `evaluate`, but hand each piece's vectors to `use` instead of keeping them.
 
     `use` runs in any thread, and `merge` gets its results in row order.
     """
     projection = _Projection(rows, shift, directions, quadratic)
 
     def work(piece: Piece, scratch: Scratch) -> tuple[int, T]:
-        lines = np.empty((projection.n_lines, piece.chunk.stop - piece.chunk.start))
-        return projection.fill(piece.chunk, scratch, lines, 0), use(piece, lines)
+        vectors = np.empty((projection.n_vectors, piece.chunk.stop - piece.chunk.start))
+        return projection.fill(piece.chunk, scratch, vectors, 0), use(piece, vectors)
 
-    map_rows(rows, Cost(projection.time, made_per_row=projection.n_lines + 2), work, merge)
+    map_rows(rows, Cost(projection.time, made_per_row=projection.n_vectors + 2), work, merge)
 
 
 @row_pass(twin="fastreg.passes.gpu.row_passes")
 def exact_gradient(rows: Rows, direction: Floats) -> tuple[Floats, float]:
     """Return the gradient and the weighted sum of squares of `direction` @ the unshifted rows.
 
-    The gradient comes as lines whose exact sum it is.
+    The gradient comes as vectors whose exact sum it is.
     """
     if rows.stream is not None:
         return over_chunks(rows, lambda chunk: _added(exact_gradient(chunk, direction)), _added)
@@ -130,8 +130,8 @@ def exact_gradient(rows: Rows, direction: Floats) -> tuple[Floats, float]:
 
 
 def _added(*gradients: tuple[Floats, float]) -> tuple[Floats, float]:
-    """Add results of `exact_gradient` into two lines."""
-    columns = np.vstack([lines for lines, _ in gradients]).T.tolist()
+    """Add results of `exact_gradient` into two vectors."""
+    columns = np.vstack([vectors for vectors, _ in gradients]).T.tolist()
     highs = list(map(math.fsum, columns))
     lows = [math.fsum([*column, -high]) for column, high in zip(columns, highs, strict=True)]
     return np.array([highs, lows]), sum(sum_sq for _, sum_sq in gradients)

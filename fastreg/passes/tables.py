@@ -1,4 +1,4 @@
-"""Rows as dense tables, in which a line is a row's weight and then its columns by position."""
+"""Rows as dense tables, which hold each row's weight and then its columns by position."""
 
 from __future__ import annotations
 
@@ -42,9 +42,9 @@ class Tabulator:
         return table
 
 
-def rearranged(rows: Rows, places: Integers, n_lines: int) -> Floats:
+def rearranged(rows: Rows, places: Integers, n_rows: int) -> Floats:
     """Return a table in which each row has its place, unless that is negative."""
-    table, tabulator = np.empty((n_lines, len(rows.slots))), Tabulator(rows)
+    table, tabulator = np.empty((n_rows, len(rows.slots))), Tabulator(rows)
 
     def fill(piece: Piece, scratch: Scratch) -> int:
         return tabulator.fill(piece, scratch, table, places[piece.chunk.start : piece.chunk.stop])
@@ -83,11 +83,13 @@ def rows_at(rows: Rows, chosen: Integers) -> Rows:
 def piece_of(table: Floats, is_weighted: bool) -> Piece:
     """Present a table as rows for kernels to read."""
     address, (row_stride, step), width = table.ctypes.data, table.strides, table.shape[1]
-    lines = np.array(
+    described = np.array(
         [[address + step, row_stride, step, width - 1, 0], [address, row_stride, step, 1, 0]]
     )
     entries = _IN_ORDER, _IN_ORDER, NO_FLOATS
-    chunk = Chunk(lines[: 1 + is_weighted], 0, len(table), width, is_weighted, NO_FLAGS, *entries)
+    chunk = Chunk(
+        described[: 1 + is_weighted], 0, len(table), width, is_weighted, NO_FLAGS, *entries
+    )
     return Piece(chunk, [table])
 
 
@@ -107,12 +109,12 @@ def exact_origins(rows: Rows) -> Floats:
 
 
 def combine_rows(
-    rows: Rows, coef: Floats, lines: Integers | None, aliases: Floats | None = None
+    rows: Rows, coef: Floats, fits: Integers | None, aliases: Floats | None = None
 ) -> Floats:
-    """Multiply each row's [1, predictors] by a line of `coef`: the one given, or else its own.
+    """Multiply each row's [1, predictors] by one fit of `coef`: the one given, or else its own.
 
-    NaN counts as zero, unless the whole line is NaN. `coef` may lack the constant's column. Rows
-    that are left out get NaN, as do those on which their line of `aliases` is not zero.
+    NaN counts as zero, unless the whole fit is NaN. `coef` may lack the constant's column. Rows
+    that are left out get NaN, as do those on which their fit's `aliases` is not zero.
     """
     result, tabulator = np.empty(rows.n_rows), Tabulator(rows)
     stop = len(rows.slots) - (rows.response is not None)
@@ -121,14 +123,14 @@ def combine_rows(
         span = slice(piece.chunk.start, piece.chunk.stop)
         table = np.empty((span.stop - span.start, len(rows.slots)))
         checksum, table[:, 0] = tabulator.fill(piece, scratch, table), 1.0
-        own = coef[span] if lines is None else coef.take(lines[span], axis=0)
+        own = coef[span] if fits is None else coef.take(fits[span], axis=0)
         if (is_aliased := np.isnan(own)).any():
             own = np.where(is_aliased & ~is_aliased.all(axis=1, keepdims=True), 0.0, own)
         table = table[:, stop - own.shape[1] : stop]
         result[span] = np.einsum("ij,ij->i", table, own)
-        if aliases is not None and lines is not None:
+        if aliases is not None and fits is not None:
             with np.errstate(invalid="ignore"):
-                parts = table * aliases.take(lines[span], axis=0)
+                parts = table * aliases.take(fits[span], axis=0)
                 result[span][abs(parts.sum(axis=1)) > ESTIMABLE * abs(parts).sum(axis=1)] = np.nan
         return checksum
 

@@ -11,7 +11,7 @@ import numpy as np
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Integers, Mask, take
 from fastreg.data.rows import Rows, kernel_vector
-from fastreg.generalised.irls_passes import Point, ScoreSums, pass_time, score_lines, score_rows
+from fastreg.generalised.irls_passes import Point, ScoreSums, pass_time, score_rows, score_vectors
 from fastreg.generalised.problem import null_point
 from fastreg.kernels.glm.families import KernelFamily
 from fastreg.kernels.glm.scoring import INFORMATION, Sums
@@ -149,7 +149,7 @@ class RowPath:
 
     def measure(self, coefs: Floats) -> tuple[Floats, Floats]:
         lines = self._shifted(coefs)
-        scores, deviances = score_lines(self._rows, self._model, self._shift, lines, self._one_in)
+        scores, deviances = score_vectors(self._rows, self._model, self._shift, lines, self._one_in)
         divisor = self._weight * self.unit
         return self._standardised(scores) / divisor, deviances / (2 * divisor)
 

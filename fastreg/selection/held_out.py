@@ -89,8 +89,8 @@ def held_out(fit: Fit[Any], folds: Folds, used: Mask | None = None) -> Iterator[
     if isinstance(fit, LinearFit) and selection is None and folds.is_loo:
         return _leave_one_out(scope, fit if scope.fold is None else repeat(scope), folds)
     check_refit_count(folds)
-    if (lines := fold_lines(scope, folds)) is not None:
-        return (lines.predict(scope.training.rows, round_) for round_ in rounds(folds))
+    if (coefs := fold_coefs(scope, folds)) is not None:
+        return (coefs.predict(scope.training.rows, round_) for round_ in rounds(folds))
 
     def predict(train: Mask, test: Mask, doubts: Doubts) -> Floats:
         with doubts.gathering():
@@ -173,7 +173,7 @@ def fold_scopes(scope: Scope, summaries: FoldMoments) -> Iterator[tuple[int, Sco
         yield summary.number, scope.in_fold(train, summary.train)
 
 
-class FoldLines(NamedTuple):
+class FoldCoefs(NamedTuple):
     """Each fold's least-squares fit, as coefficients of the shifted columns."""
 
     shift: Floats
@@ -186,7 +186,7 @@ class FoldLines(NamedTuple):
         return HeldOut(round_.first, round_.n_folds, labels, predicted)
 
 
-def fold_lines(scope: Scope, folds: Folds) -> FoldLines | None:
+def fold_coefs(scope: Scope, folds: Folds) -> FoldCoefs | None:
     """Fit every fold from its summary, if the fit and whatever chose it need no more."""
     fit, rows = scope.fit, scope.training.rows
     if not isinstance(fit, LinearFit):
@@ -212,7 +212,7 @@ def fold_lines(scope: Scope, folds: Folds) -> FoldLines | None:
             progress.advance()
     coef[:, 0], coef[:, -1] = coef[:, 0] + shift[-1], 0.0
     doubts.warn()
-    return FoldLines(shift, coef)
+    return FoldCoefs(shift, coef)
 
 
 def _leave_one_out(scope: Scope, fit: LinearFit, folds: Folds) -> Iterator[HeldOut]:

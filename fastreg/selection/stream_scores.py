@@ -18,7 +18,7 @@ from fastreg.passes.driver import over_chunks
 from fastreg.passes.fold_errors import Round, rounds
 from fastreg.passes.fold_moments import in_cells, occupied_cells
 from fastreg.progress import Progress
-from fastreg.selection.held_out import Doubts, HeldOut, fold_lines, repeat, scope_around
+from fastreg.selection.held_out import Doubts, HeldOut, fold_coefs, repeat, scope_around
 from fastreg.selection.scores import ByFold, MeanPrediction, Scores, Tally
 
 _MOST_EXACT = 2**16  # distinct probabilities that are ranked one by one for the AUC
@@ -28,8 +28,8 @@ _STEPS = 256  # for each unit of the log odds, to which more are rounded
 def stream_scores(fit: Fit[Any], folds: Folds, threshold: float) -> Scores:
     check_refit_count(folds)
     scope, bare = scope_around(fit), fit._without_rows()
-    lines = fold_lines(scope, folds)
-    predict = partial(_predict, _refits(scope, folds)) if lines is None else lines.predict
+    coefs = fold_coefs(scope, folds)
+    predict = partial(_predict, _refits(scope, folds)) if coefs is None else coefs.predict
 
     def held_out(chunk: Rows) -> Iterator[HeldOut]:
         return (predict(chunk, round_) for round_ in rounds(folds))

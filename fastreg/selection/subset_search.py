@@ -259,7 +259,7 @@ def _criteria(
     scope: Scope, coordinates: Coordinates, plan: SubsetOptions, ranks: Integers, rss: Floats
 ) -> dict[str, Floats]:
     n, intercept = scope.moments.nobs, scope.design.intercept
-    response = coordinates.lines[-1, int(intercept) :]
+    response = coordinates.vectors[-1, int(intercept) :]
     total = float((response**2).sum())
     if total <= coordinates.rounding:
         total = math.nan

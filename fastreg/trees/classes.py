@@ -41,9 +41,9 @@ def _indicator(sample: TreeSample, number: int) -> TreeSample:
 
 
 def _normalised(scores: list[Any]) -> Floats:
-    lines = np.clip([1 - scores[0], *scores] if len(scores) == 1 else scores, 0.0, 1.0)
-    lines += _LEAST_CHANCE / len(lines)
-    return np.ascontiguousarray((lines / lines.sum(axis=0)).T)
+    vectors = np.clip([1 - scores[0], *scores] if len(scores) == 1 else scores, 0.0, 1.0)
+    vectors += _LEAST_CHANCE / len(vectors)
+    return np.ascontiguousarray((vectors / vectors.sum(axis=0)).T)
 
 
 def grow_classifier(design: Design, rows: Rows, plan: TreeOptions) -> TreeState:

@@ -14,7 +14,7 @@ from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.data.rows import Piece, Rows
 from fastreg.kernels.rows.chunk import BLOCK_ROWS, Scratch
 from fastreg.kernels.trees import routing
-from fastreg.kernels.trees.routing import LINE, Layout, Routes, Terms, copy_features
+from fastreg.kernels.trees.routing import SLOT, Layout, Routes, Terms, copy_features
 from fastreg.lazy import lazy
 from fastreg.passes.driver import Cost, fill_rows, map_rows, row_time
 
@@ -75,20 +75,20 @@ _STEP_TIME = 1.0  # nanoseconds for a row to go down one level
 
 def _layout(rows: Rows, features: Features, fills: Floats) -> Layout:
     positions = features.positions
-    lines = rows.slots[positions]
-    is_made = lines >= rows.n_dense
-    n_lines = rows.n_dense + int(is_made.sum())
-    lines[is_made] = np.arange(rows.n_dense, n_lines)
+    slots = rows.slots[positions]
+    is_made = slots >= rows.n_dense
+    n_slots = rows.n_dense + int(is_made.sum())
+    slots[is_made] = np.arange(rows.n_dense, n_slots)
     owners = np.repeat(np.arange(len(features)), features.widths)
-    slots = rows.slots[1 : len(owners) + 1]
-    entry_lines, entry_scales = np.zeros(rows.n_slots, np.int64), np.zeros(rows.n_slots)
-    entry_lines[slots] = lines[owners]
-    entry_scales[slots] = np.arange(len(owners)) + 2 - positions[owners]
-    return Layout(lines, entry_lines, entry_scales, n_lines, fills, np.zeros(rows.n_slots))
+    own = rows.slots[1 : len(owners) + 1]
+    entry_slots, entry_scales = np.zeros(rows.n_slots, np.int64), np.zeros(rows.n_slots)
+    entry_slots[own] = slots[owners]
+    entry_scales[own] = np.arange(len(owners)) + 2 - positions[owners]
+    return Layout(slots, entry_slots, entry_scales, n_slots, fills, np.zeros(rows.n_slots))
 
 
 def read_features(rows: Rows, features: Features, fills: Floats, out: Floats) -> bool:
-    """Copy each feature into a line of `out`, and say whether all the values are finite.
+    """Copy each feature into a vector of `out`, and say whether all the values are finite.
 
     `fills` replace each feature's missing values, unless it is empty.
     """
@@ -98,7 +98,7 @@ def read_features(rows: Rows, features: Features, fills: Floats, out: Floats) ->
         return copy_features(piece.chunk, layout, scratch, _ALL, out, piece.chunk.start)
 
     cost = Cost(row_time(rows, 0) + len(features))
-    map_rows(rows, cost, work, are_finite.append, n_dense=layout.n_lines)
+    map_rows(rows, cost, work, are_finite.append, n_dense=layout.n_slots)
     return all(are_finite)
 
 
@@ -114,9 +114,9 @@ def pick_values(
         part = slice(*np.searchsorted(ordered, [piece.chunk.start, piece.chunk.stop]))
         picked, places = np.unique(ordered[part], return_inverse=True)
         if len(picked):
-            lines = np.empty((len(features), len(picked)))
-            copy_features(piece.chunk, layout, scratch, picked, lines, 0)
-            result[order[part]] = lines[wanted_features[order[part]], places]
+            values = np.empty((len(features), len(picked)))
+            copy_features(piece.chunk, layout, scratch, picked, values, 0)
+            result[order[part]] = values[wanted_features[order[part]], places]
         return 0
 
     if len(wanted_rows):
@@ -124,7 +124,7 @@ def pick_values(
         cost = Cost(0.2 + rows.made_per_row + 20 * share * len(features))
         unchecked = copy.copy(rows)  # a few rows give no checksum
         unchecked.checksum = None
-        fill_rows(unchecked, cost, fill, n_dense=layout.n_lines)
+        fill_rows(unchecked, cost, fill, n_dense=layout.n_slots)
     return result
 
 
@@ -143,15 +143,15 @@ def follow(
     """
     layout, result = _layout(rows, features, fills), np.empty(rows.n_rows)
     routes = routes._replace(splits=routes.splits.copy())
-    routes.splits[:, LINE] = layout.lines[routes.splits[:, LINE]]
-    terms = terms._replace(lines=layout.lines[terms.lines])
+    routes.splits[:, SLOT] = layout.slots[routes.splits[:, SLOT]]
+    terms = terms._replace(features=layout.slots[terms.features])
 
     def fill(piece: Piece, scratch: Scratch) -> int:
         space = scratch, np.empty((2, BLOCK_ROWS), np.int64)
         return routing.predict(piece.chunk, layout, routes, terms, equations, *space, result)
 
-    cost = Cost(row_time(rows, 0) + _STEP_TIME * (depth + len(terms.lines)))
-    fill_rows(rows, cost, fill, n_dense=layout.n_lines)
+    cost = Cost(row_time(rows, 0) + _STEP_TIME * (depth + len(terms.features)))
+    fill_rows(rows, cost, fill, n_dense=layout.n_slots)
     if rows.keep is not None:
         result[~rows.keep] = np.nan
     return result

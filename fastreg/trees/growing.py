@@ -121,8 +121,8 @@ def grow(sample: TreeSample, root: Floats, rules: Rules) -> Grown:
 def _sorted_lists(sample: TreeSample, columns: Floats) -> Lists:
     """Sort each feature. Its column then takes the response, in that order."""
     width, size = len(columns), sample.size
-    keys: Any = sample.new_lines(width, np.int64)
-    weights = sample.new_lines(width if len(sample.weights) else 0)
+    keys: Any = sample.new_vectors(width, np.int64)
+    weights = sample.new_vectors(width if len(sample.weights) else 0)
 
     def sort(feature: int) -> None:
         values, own = columns[feature, : sample.rows.n_rows], keys[feature, :size]
@@ -154,9 +154,9 @@ class _Grower:
             sample, n_levels = self._sample, self._sample.features.n_levels.max(initial=0)
             work = Work(
                 sides=np.zeros(sample.rows.n_rows // 64 + 1, np.int64),
-                keys=sample.new_lines(1, np.int64)[0],
-                response=sample.new_lines(1)[0],
-                weights=sample.new_lines(min(len(sample.weights), 1)).ravel(),
+                keys=sample.new_vectors(1, np.int64)[0],
+                response=sample.new_vectors(1)[0],
+                weights=sample.new_vectors(min(len(sample.weights), 1)).ravel(),
                 levels=np.empty((n_levels, LEVEL_SIZE)),
                 level_order=np.empty(n_levels, np.int64),
             )

@@ -73,7 +73,7 @@ def fit_model_tree(
             "The response is too large or too small beside a predictor for a slope. Rescale them."
         )
     used = table[:, 3:].any(axis=0)
-    terms = Terms(terms.lines[used], terms.centres[used], terms.starts[used], terms.indicators)
+    terms = Terms(terms.features[used], terms.centres[used], terms.starts[used], terms.indicators)
     table = np.ascontiguousarray(table[:, np.append([True] * 3, used)])
     return ModelTree(grown.finished(sample), Equations(terms, table, 1 / scales[used]), credit)
 
@@ -159,7 +159,7 @@ def _lay_out(sample: TreeSample, grown: Grown, prunes: bool) -> tuple[Terms, Flo
     n_levels = np.minimum(np.append(features.n_levels, 0)[shape.feature], shape.count)
     sizes = 1 + _LEVEL_SIZE * chances[shape.feature] * np.maximum(n_levels - 2, 0)
     links = shape.right, shape.feature, shape.starts, shape.count, shape.weight, sizes
-    return terms, scales, Nodes(*links, rows, weights, terms.lines, variances, prunes)
+    return terms, scales, Nodes(*links, rows, weights, terms.features, variances, prunes)
 
 
 def _new_bench(width: int) -> Bench:

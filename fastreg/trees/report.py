@@ -168,9 +168,9 @@ class Wording:
         slopes: defaultdict[tuple[int, Any], float] = defaultdict(float)
         sizes, used = {}, np.flatnonzero(coef)
         if by_importance:
-            used = used[np.argsort(-self._shares[terms.lines[used]], kind="stable")]
+            used = used[np.argsort(-self._shares[terms.features[used]], kind="stable")]
         for term in used:
-            feature, start = int(terms.lines[term]), terms.starts[term]
+            feature, start = int(terms.features[term]), terms.starts[term]
             if start < 0:
                 slopes[feature, terms.centres[term]] = coef[term]
                 sizes[feature] = float(self._equations.sizes[term])

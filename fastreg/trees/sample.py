@@ -83,24 +83,24 @@ class TreeSample:
     def of_used(self, vector: Floats) -> Floats:
         return vector[self.used] if len(self.used) and len(vector) else vector[: self.rows.n_rows]
 
-    def new_lines(self, count: int, dtype: type = float) -> Floats:
-        """Return lines with room for every row, and for a vector that starts at the last."""
+    def new_vectors(self, count: int, dtype: type = float) -> Floats:
+        """Return vectors with room for every row, and for a SIMD load that starts at the last."""
         return np.empty((count, self.rows.n_rows + LANES + 1), dtype)
 
     def read(self) -> Floats:
-        """Return a new line for each feature."""
-        lines = self.new_lines(len(self.features))
-        if not read_features(self.rows, self.features, self.fills, lines):
+        """Return a new vector for each feature."""
+        vectors = self.new_vectors(len(self.features))
+        if not read_features(self.rows, self.features, self.fills, vectors):
             raise NotFiniteError
-        return lines
+        return vectors
 
     def _means(self) -> Floats:
-        lines, means = self.new_lines(len(self.features)), np.zeros(len(self.features))
-        read_features(self.rows, self.features, NO_FLOATS, lines)
+        vectors, means = self.new_vectors(len(self.features)), np.zeros(len(self.features))
+        read_features(self.rows, self.features, NO_FLOATS, vectors)
         weights = self.of_used(self.weights) if len(self.weights) else np.ones(self.size)
-        for feature, line in enumerate(map(self.of_used, lines)):
-            if (known := ~np.isnan(line)).any():
-                values, shares = line[known], weights[known] / weights[known].sum()
+        for feature, vector in enumerate(map(self.of_used, vectors)):
+            if (known := ~np.isnan(vector)).any():
+                values, shares = vector[known], weights[known] / weights[known].sum()
                 means[feature] = values[0] + (shares * (values - values[0])).sum()
         return means
 

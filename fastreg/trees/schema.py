@@ -224,8 +224,8 @@ def _read_planted(field: Field, features: Features) -> Planted:
             indicators += item["marks"].finite(n_levels).tolist()
         else:
             described.append((feature, item["centre"].number(), -1, size))
-    lines, centres, starts, sizes = np.array(described, float).reshape(-1, 4).T.copy()
-    terms = Terms(lines.astype(np.int64), centres, starts.astype(np.int64), np.array(indicators))
+    used, centres, starts, sizes = np.array(described, float).reshape(-1, 4).T.copy()
+    terms = Terms(used.astype(np.int64), centres, starts.astype(np.int64), np.array(indicators))
     table = field["equations"].floats(len(tree.shape.leaves), 3 + len(sizes))
     return Planted(tree, Equations(terms, table, sizes), field["credit"].floats(len(features)))
 

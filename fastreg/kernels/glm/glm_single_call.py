@@ -13,7 +13,7 @@ from fastreg.kernels.jit import (
     inner,
     kernel,
 )
-from fastreg.kernels.ols.ols_single_call import TABLE_LINES
+from fastreg.kernels.ols.ols_single_call import TABLE_ENTRIES
 from fastreg.kernels.ols.orthogonalise import (
     ALIAS_TOLERANCE,
     ALIASED,
@@ -129,7 +129,7 @@ def solve_small_glm(
     none, table = tables[0][:0], tables[: 2 + weighted]
     chunk = Chunk(table, 0, len(y), size, weighted, no_flags, none, none, results[0][:0])
     scratch, model = (
-        Scratch(block, tables[TABLE_LINES:]),
+        Scratch(block, tables[TABLE_ENTRIES:]),
         _read_response(y, weights, rules),
     )
     squares = results[SQUARES:]

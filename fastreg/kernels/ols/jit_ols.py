@@ -16,7 +16,7 @@ from fastreg.kernels.ols.ols_single_call import (
     ALWAYS,
     AS_NEEDED,
     NO_RESPONSE,
-    TABLE_LINES,
+    TABLE_ENTRIES,
     Run,
     run_at,
     run_length,
@@ -56,7 +56,7 @@ class Job(NamedTuple):
 @anywhere
 def job_length(n_columns: int) -> int:
     size = n_columns + 2
-    return CACHE_LINE + whole_lines(size + 5 * TABLE_LINES) + run_length(size)
+    return CACHE_LINE + whole_lines(size + 5 * TABLE_ENTRIES) + run_length(size)
 
 
 @inner
@@ -80,8 +80,8 @@ def open_job(X: View, y: View, weights: View, intercept: bool, work: Vector, ext
         raise ValueError("work is too small; make it with workspace(n_rows, n_columns).")
     address = aligned_start(work)
     table, rounding = (
-        integers_at(address, TABLE_LINES, 5),
-        floats_at(address + 40 * TABLE_LINES, 1, size)[0],
+        integers_at(address, TABLE_ENTRIES, 5),
+        floats_at(address + 40 * TABLE_ENTRIES, 1, size)[0],
     )
     for field in range(5):
         table[0, field], table[1, field], table[2, field] = X[field], y[field], weights[field]
@@ -91,7 +91,7 @@ def open_job(X: View, y: View, weights: View, intercept: bool, work: Vector, ext
         table[: 2 + weighted], 0, X[N_ROWS], size, weighted, flags_at(address, 1, 0)[0],
         table[0][:0], table[0][:0], rounding[:0],
     )  # fmt: skip
-    address += 8 * whole_lines(size + 5 * TABLE_LINES)
+    address += 8 * whole_lines(size + 5 * TABLE_ENTRIES)
     run = run_at(address, X[N_ROWS], rounding, intercept)
     return Job(chunk, run, address + 8 * run_length(size))
 

@@ -41,7 +41,7 @@ COEF, SHIFT, SCALARS, _DIRECTION, _ZEROS, _SUM_SQ, _TOLERANCE, GROWTH, _GRADIENT
 _WORK = _GRADIENT + 2
 SQUARES = _WORK + 2
 RSS, N_POSITIVE, LOG_WEIGHTS = range(3)  # in the SCALARS row
-TABLE_LINES = 3
+TABLE_ENTRIES = 3
 # A run is refined if it needs that, or always. With NO_RESPONSE, the last column is a stand-in.
 AS_NEEDED, ALWAYS, NO_RESPONSE = range(3)
 _POOR_SHIFT = 1e6  # in the response: refinement mends the coefficients, but not the residuals
@@ -206,10 +206,10 @@ def solve_small(
     """Fit least squares to an (n, p) X. Return the data's hash, or 0 if it needs more care.
 
     The answer is in `results`. `weights` is empty if there are none. The buffers start as zeros:
-    `tables` is (TABLE_LINES + p + 2, 5), and `results` is as wide as the padded slots.
+    `tables` is (TABLE_ENTRIES + p + 2, 5), and `results` is as wide as the padded slots.
     """
     size = X.shape[1] + 2
-    for group in range(TABLE_LINES):
+    for group in range(TABLE_ENTRIES):
         vector = y if group == 1 else weights
         tables[group, layout.ADDRESS] = vector.ctypes.data if group else X.ctypes.data
         tables[group, layout.ROW_STRIDE] = vector.strides[0] if group else X.strides[0]
@@ -218,7 +218,7 @@ def solve_small(
     weighted, no_integers, no_floats = len(weights) > 0, tables[0][:0], results[0][:0]
     table = tables[: 2 + weighted]
     chunk = Chunk(table, 0, len(y), size, weighted, no_flags, no_integers, no_integers, no_floats)
-    scratch = Scratch(block, tables[TABLE_LINES:])
+    scratch = Scratch(block, tables[TABLE_ENTRIES:])
     refine = ALWAYS if always_refine else AS_NEEDED
     checksum, is_solved = _solve_products(chunk, intercept, refine, scratch, results)
     return checksum if is_solved else 0

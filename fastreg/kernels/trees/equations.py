@@ -80,8 +80,8 @@ def place_terms(
     """Write the scaled terms of the rows from `first` on, each at its place unless that is -1."""
     for i in range(len(places)):
         if places[i] >= 0:
-            for j in range(len(terms.lines)):
-                value, centre = features[terms.lines[j], first + i], terms.centres[j]
+            for j in range(len(terms.features)):
+                value, centre = features[terms.features[j], first + i], terms.centres[j]
                 value = term_value(value, centre, terms.starts[j], terms.indicators)
                 out[places[i], j] = value * scales[j]
 

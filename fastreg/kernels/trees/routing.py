@@ -26,10 +26,10 @@ TAINT = SPARE  # the slot, counted back from a block's end, that is NaN for an u
 class Layout(NamedTuple):
     """Features that the chunk holds as sparse entries get the slots after its dense ones."""
 
-    lines: IntVector  # by feature: its slot in the block
-    entry_lines: IntVector  # the same, by the chunk's sparse slot
+    slots: IntVector  # by feature: its slot in the block
+    entry_slots: IntVector  # the same, by the chunk's sparse slot
     entry_scales: Vector  # by slot: a level's number, or 1
-    n_lines: int
+    n_slots: int
     fills: Vector  # what replaces each feature's NaN; empty if nothing does
     zeros: Vector
 
@@ -48,7 +48,7 @@ def unpack(chunk: Chunk, row: int, layout: Layout, scratch: Scratch) -> int:
     """Fill the block with the rows from `row` on, and return their hash."""
     checksum, block = pack(chunk, row, layout.zeros, False, scratch), scratch.block
     count, offset = min(chunk.stop - row, BLOCK_ROWS), row - chunk.start
-    for target in range(chunk.n_dense, layout.n_lines):
+    for target in range(chunk.n_dense, layout.n_slots):
         for i in range(count):
             block[target, i] = 0.0
     for i in range(count if len(chunk.entry_starts) else 0):
@@ -56,12 +56,12 @@ def unpack(chunk: Chunk, row: int, layout: Layout, scratch: Scratch) -> int:
             slot = chunk.entry_slots[at]
             if slot >= 0 and block[0, i] != 0.0:
                 value = layout.entry_scales[slot] * chunk.entry_values[at]
-                block[layout.entry_lines[slot], i] = value
+                block[layout.entry_slots[slot], i] = value
     for feature in range(len(layout.fills)):
-        values, fill = block[layout.lines[feature]], layout.fills[feature]
+        values, fill = block[layout.slots[feature]], layout.fills[feature]
         for i in range(count):
             values[i] = values[i] if values[i] == values[i] else fill
-    _taint(block, layout.lines, count)
+    _taint(block, layout.slots, count)
     return checksum
 
 
@@ -84,8 +84,8 @@ def copy_features(
         )  # fmt: skip
         checksum += unpack(part, row, layout, scratch)
         count = min(stop - row, BLOCK_ROWS)
-        for feature in range(len(layout.lines)):
-            values, target = block[layout.lines[feature]], out[feature, first:]
+        for feature in range(len(layout.slots)):
+            values, target = block[layout.slots[feature]], out[feature, first:]
             for i in range(count):
                 target[i] = values[i]
         for i in range(count):
@@ -94,7 +94,7 @@ def copy_features(
     return checksum, is_finite
 
 
-LINE, LEFT, RIGHT, FIRST_LEVEL, LAST_LEVEL, N_HALVINGS = range(6)
+SLOT, LEFT, RIGHT, FIRST_LEVEL, LAST_LEVEL, N_HALVINGS = range(6)
 _PREFETCH_TURNS = 8
 
 
@@ -121,7 +121,7 @@ class _RouteBuffers(Protocol):
 class Terms(NamedTuple):
     """The columns of the equations: a number less its centre, or an indicator of some levels."""
 
-    lines: IntVector
+    features: IntVector  # which become slots when rows are routed
     centres: Vector
     starts: IntVector  # in `indicators`; -1 for a number
     indicators: Vector  # by level
@@ -154,7 +154,7 @@ def _descend(
     with code.loop(0, count) as at:
         row = walkers[0, at]
         split = walkers[1, row]
-        value, threshold = block[routes.splits[split, LINE], row], routes.thresholds[split]
+        value, threshold = block[routes.splits[split, SLOT], row], routes.thresholds[split]
         goes_right = Register(value >= threshold)
         with code.when(~threshold.equals(threshold)):
             goes_right.value = _is_listed(code, routes, split, value.cast("fptosi", I64))
@@ -199,8 +199,8 @@ def predict(
         for i in range(count):
             leaves[i] = ~leaves[i]
             result[i] = equations[leaves[i], 2]
-        for j in range(len(terms.lines)):
-            values, centre, start = block[terms.lines[j]], terms.centres[j], terms.starts[j]
+        for j in range(len(terms.features)):
+            values, centre, start = block[terms.features[j]], terms.centres[j], terms.starts[j]
             for i in range(count):
                 value = term_value(values[i], centre, start, terms.indicators)
                 result[i] += equations[leaves[i], 3 + j] * value

@@ -84,8 +84,8 @@ def sum_sq_of_rows(
         weights = weights * chosen
     projection = Projection(chunk, shift, directions)
     for span, piece in pieces(chunk, 2 * len(directions)):
-        lines = projection.lines(piece, hashes)
-        sums += cupy.nansum(lines * lines * weights[span], axis=1)  # rows left out are NaN
+        vectors = projection.vectors(piece, hashes)
+        sums += cupy.nansum(vectors * vectors * weights[span], axis=1)  # rows left out are NaN
     verify(rows, hashes)
     return sums.get()
 
@@ -98,7 +98,7 @@ def held_out_errors(rows: Rows, round_: Round, shift: Floats, coef: Floats) -> E
         # A cell that is not held out is still read, for the hash.
         projection = Projection(chunk, shift, coef[max(fold, 0)])
         for _, piece in pieces(listing(chunk, listed), 4 * n_models):
-            predicted, at = projection.lines(piece, hashes), piece.listed
+            predicted, at = projection.vectors(piece, hashes), piece.listed
             weights = chunk.weights[at].astype(float) if len(chunk.weights) else cupy.ones(len(at))
             used = (weights > 0) & chunk.keep[at] if len(chunk.keep) else weights > 0
             if fold >= 0 and used.any():

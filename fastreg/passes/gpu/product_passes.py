@@ -41,7 +41,7 @@ from fastreg.passes.gpu.launch import (
     verify,
     whole,
 )
-from fastreg.passes.gpu.row_passes import Projection, exact_lines, packed
+from fastreg.passes.gpu.row_passes import Projection, exact_vectors, packed
 from fastreg.passes.products import Change
 from fastreg.passes.screen import NotFiniteError
 
@@ -164,10 +164,10 @@ def first_shift(rows: Rows) -> Floats:
     return host.first_shift(rows.head_on_host(SHIFT_ROWS))
 
 
-def changed_lines(
+def changed_vectors(
     chunk: DeviceChunk, shift: Floats, change: Change, hashes: Any
 ) -> Iterator[tuple[slice, Any]]:
-    """Yield, a piece at a time, a line for each unweighted column after a change of basis."""
+    """Yield, a piece at a time, a vector for each unweighted column after a change of basis."""
     directions, centre = np.eye(len(shift)), cupy.asarray(shift)
     directions[change.positions] = change.directions
     projection = Projection(chunk, shift, directions) if len(change.positions) else None
@@ -175,16 +175,18 @@ def changed_lines(
         if projection is None:
             yield span, packed(piece, centre, hashes)
         elif host.can_be_exact(chunk.n_rows, directions):
-            yield span, exact_lines(piece, shift, directions, hashes)
+            yield span, exact_vectors(piece, shift, directions, hashes)
         else:
-            yield span, projection.lines(piece, hashes)
+            yield span, projection.vectors(piece, hashes)
 
 
 def changed_products(rows: Rows, shift: Floats, change: Change, weights: Any = None) -> Floats:
     chunk, hashes, total = whole(rows), new_hashes(), np.zeros((len(shift), len(shift)))
     weights = chunk.weights if weights is None else cupy.asarray(weights)
-    for span, lines in changed_lines(chunk, shift, change, hashes):
-        changed = chunk_of(lines[1:-1].T, y=lines[-1], weights=weights[span], keep=chunk.keep[span])
+    for span, vectors in changed_vectors(chunk, shift, change, hashes):
+        changed = chunk_of(
+            vectors[1:-1].T, y=vectors[-1], weights=weights[span], keep=chunk.keep[span]
+        )
         total += chunk_moments(changed, np.zeros_like(shift), new_hashes()).products
     verify(rows, hashes)
     return total

@@ -37,10 +37,10 @@ _PANEL = 256  # directions that cuBLAS takes at once, over only the columns that
 
 
 def packed(chunk: DeviceChunk, shift: Any, hashes: Any) -> Any:
-    """Return a line for each shifted column."""
-    lines = cupy.empty((size_of(chunk), chunk.n_rows))
-    launch(pack, resident_blocks(pack, -(-chunk.n_rows // WARP)), chunk, shift, lines, hashes)
-    return lines
+    """Return a vector for each shifted column."""
+    vectors = cupy.empty((size_of(chunk), chunk.n_rows))
+    launch(pack, resident_blocks(pack, -(-chunk.n_rows // WARP)), chunk, shift, vectors, hashes)
+    return vectors
 
 
 def _extents(directions: Floats, group_size: int) -> list[int]:
@@ -61,7 +61,7 @@ class Projection:
         quadratic: QuadraticForm | None = None,
     ) -> None:
         self._shift, self._n_linear = cupy.asarray(shift), len(directions)
-        self.n_lines, size = len(directions) + (quadratic is not None), size_of(chunk)
+        self.n_vectors, size = len(directions) + (quadratic is not None), size_of(chunk)
         stacked = directions if quadratic is None else np.vstack([directions, quadratic.root])
         stacked = stacked[:, :size] if len(stacked) else np.zeros((1, size))
         if is_narrow(chunk):
@@ -74,9 +74,9 @@ class Projection:
             self._extents = _extents(stacked, _PANEL)
         self._directions = cupy.asarray(stacked)
 
-    def lines(self, chunk: DeviceChunk, hashes: Any) -> Any:
-        """Return a line for each direction, and then one for the quadratic."""
-        out = cupy.empty((self.n_lines, chunk.n_rows))
+    def vectors(self, chunk: DeviceChunk, hashes: Any) -> Any:
+        """Return a vector for each direction, and then one for the quadratic."""
+        out = cupy.empty((self.n_vectors, chunk.n_rows))
         if not is_narrow(chunk):
             self._multiply_packed(chunk, hashes, out)
         elif chunk.n_rows:
@@ -108,15 +108,15 @@ def project_all(
     quadratic: QuadraticForm | None,
     hashes: Any,
 ) -> Any:
-    """Return a `Projection`'s lines. For a few directions, wide data needs no packing."""
+    """Return a `Projection`'s vectors. For a few directions, wide data needs no packing."""
     if is_narrow(chunk) or quadratic is not None or len(directions) > GROUP:
-        return Projection(chunk, shift, directions, quadratic).lines(chunk, hashes)
+        return Projection(chunk, shift, directions, quadratic).vectors(chunk, hashes)
     total = cupy.zeros((len(directions), chunk.n_rows))
     for positions, panel in panels(chunk):
         own = directions[:, positions]
         if panel.first_column:  # the first panel has counted the constant and the response
             own[:, 0] = own[:, len(panel.columns) + 1 :] = 0.0
-        total += Projection(panel, shift[positions], own).lines(panel, hashes)
+        total += Projection(panel, shift[positions], own).vectors(panel, hashes)
     return total
 
 
@@ -124,9 +124,9 @@ def evaluate(
     rows: Rows, shift: Floats, directions: Floats, quadratic: QuadraticForm | None = None
 ) -> Any:
     chunk, hashes = whole(rows), new_hashes()
-    lines = project_all(chunk, shift, directions, quadratic, hashes)
+    vectors = project_all(chunk, shift, directions, quadratic, hashes)
     verify(rows, hashes)
-    return lines
+    return vectors
 
 
 def evaluate_pieces(
@@ -140,8 +140,8 @@ def evaluate_pieces(
     """The pieces say only which rows they are."""
     chunk, hashes = whole(rows), new_hashes()
     projection = Projection(chunk, shift, directions, quadratic)
-    for span, piece in pieces(chunk, projection.n_lines):
-        merge(use(Piece.of_span(span), projection.lines(piece, hashes)))
+    for span, piece in pieces(chunk, projection.n_vectors):
+        merge(use(Piece.of_span(span), projection.vectors(piece, hashes)))
     verify(rows, hashes)
 
 
@@ -157,8 +157,8 @@ def _gradient(
     return gradient.reshape(-1, size), sums_sq
 
 
-def exact_lines(chunk: DeviceChunk, shift: Floats, directions: Floats, hashes: Any) -> Any:
-    """Like `Projection.lines`, but rounding only the results."""
+def exact_vectors(chunk: DeviceChunk, shift: Floats, directions: Floats, hashes: Any) -> Any:
+    """Like `Projection.vectors`, but rounding only the results."""
     out = cupy.empty((len(directions), chunk.n_rows))
     for i, direction in enumerate(directions.copy()):
         direction[0], low = shifted_dot(direction[0], direction, -shift)
