@@ -39,6 +39,17 @@ def test_blocks_run(page, tmp_path, monkeypatch):
         assert "fr" in run(page)
 
 
+def test_the_recipe_makes_a_model_that_saves_and_knows_its_rows(tmp_path):
+    with patch.dict(KINDS):
+        names = run(ROOT / "docs/architecture.md")
+        fit, cars = names["fit"], names["cars"]
+        fit.save(tmp_path / "fit.json")
+        loaded = names["fr"].load(tmp_path / "fit.json")
+    assert list(loaded.with_data(cars).residuals) == list(fit.residuals)
+    with pytest.raises(ValueError, match="not the rows"):
+        loaded.with_data(cars | {"mpg": [21 + 1e-9, *cars["mpg"][1:]]})
+
+
 def test_translated_calls_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = ROOT / "docs/translation.md"

@@ -255,7 +255,8 @@ class Fit(Printed, Saveable, Generic[S]):
         return type(self)(replace(self._state, sample=self._sample_of(training.rows)), training)
 
     def _sample_of(self, rows: Rows) -> Sample:
-        return Sample.of(rows)
+        sample = self._state.sample
+        return sample.restored(rows) if sample.checksum else Sample.of(rows)
 
     def _matches(self, training: Training) -> bool:
         """Say whether these rows give this fit. As a first pass, it may raise NotFiniteError."""
