@@ -25,61 +25,63 @@ class ActiveSet(NamedTuple):
     places: IntVector  # of each column, or -1
     counts: IntVector
     numbers: IntVector  # 0, 1, 2, ...
-    lines: Matrix  # scratch
+    vectors: Matrix  # scratch
 
 
-def aligned_lines(n_lines: int, length: int) -> Matrix:
-    """Return zeros in lines at least so long, which start on cache lines of different sets."""
+def aligned_vectors(count: int, length: int) -> Matrix:
+    """Return `count` zero vectors at least so long, on cache lines of different sets."""
     length = (-(-length // 8) | 1) * 8
-    memory = np.zeros(n_lines * length + 8)
+    memory = np.zeros(count * length + 8)
     start = -memory.ctypes.data % 64 // 8
-    return memory[start : start + n_lines * length].reshape(n_lines, length)
+    return memory[start : start + count * length].reshape(count, length)
 
 
 def new_active_set(n_columns: int) -> ActiveSet:
     room = n_columns + n_columns // 8
-    lines = aligned_lines(room + BATCH + 1, room)
+    vectors = aligned_vectors(room + BATCH + 1, room)
     members, places = np.zeros(room, np.int64), np.full(n_columns, -1, np.int64)
     counts, numbers = np.zeros(3, np.int64), np.arange(room, dtype=np.int64)
-    return ActiveSet(lines[:room], lines[room], members, places, counts, numbers, lines[room + 1 :])
+    return ActiveSet(
+        vectors[:room], vectors[room], members, places, counts, numbers, vectors[room + 1 :]
+    )
 
 
 @inner
-def _solve_forward(support: ActiveSet, lines: Matrix) -> None:
+def _solve_forward(support: ActiveSet, vectors: Matrix) -> None:
     upper, size = support.upper, support.counts[SIZE]
     for first in range(0, size, GROUP):
         stop = min(first + GROUP, size)
-        for k in range(len(lines)):
-            line = lines[k, :size]
+        for k in range(len(vectors)):
+            vector = vectors[k, :size]
             for i in range(first, stop):
-                value = line[i]
+                value = vector[i]
                 for j in range(first, i):
-                    value -= line[j] * upper[j, i]
-                line[i] = value * support.inverse[i]
-            subtract_lines(line, stop, line[first:stop], upper, support.numbers[first:stop])
+                    value -= vector[j] * upper[j, i]
+                vector[i] = value * support.inverse[i]
+            subtract_lines(vector, stop, vector[first:stop], upper, support.numbers[first:stop])
 
 
 @inner
 def solve_support(support: ActiveSet) -> None:
-    """Multiply the first scratch line by the inverse of the factored matrix."""
-    _solve_forward(support, support.lines[:1])
-    line, size = support.lines[0], support.counts[SIZE]
+    """Multiply the first scratch vector by the inverse of the factored matrix."""
+    _solve_forward(support, support.vectors[:1])
+    vector, size = support.vectors[0], support.counts[SIZE]
     for i in range(size - 1, -1, -1):
-        known = dot(support.upper[i, i + 1 : size], line[i + 1 :])
-        line[i] = (line[i] - known) * support.inverse[i]
+        known = dot(support.upper[i, i + 1 : size], vector[i + 1 :])
+        vector[i] = (vector[i] - known) * support.inverse[i]
 
 
 @inner
 def _remove(support: ActiveSet, place: int) -> None:
-    """Rotate a line of the factor into those below it."""
+    """Rotate a row of the factor into those below it, by Givens rotations."""
     upper, inverse, size = support.upper, support.inverse, support.counts[SIZE]
-    line = upper[place]
+    vector = upper[place]
     for i in range(place + 1, size):
         if inverse[i] != 0.0:
-            tangent = line[i] * inverse[i]
+            tangent = vector[i] * inverse[i]
             cosine = 1.0 / math.sqrt(1.0 + tangent * tangent)
             inverse[i] *= cosine
-            rotate(upper[i, i + 1 : size], line[i + 1 :], cosine, tangent * cosine)
+            rotate(upper[i, i + 1 : size], vector[i + 1 :], cosine, tangent * cosine)
     inverse[place], support.places[support.members[place]] = 0.0, -1
     support.counts[HOLES] += 1
 
@@ -103,22 +105,22 @@ def _close_holes(support: ActiveSet) -> None:
 @inner
 def _append(support: ActiveSet, gram: ReadMatrix, curvatures: ReadVector, count: int) -> None:
     """Factor the `count` members that follow those in use."""
-    lines, members, size = support.lines, support.members, support.counts[SIZE]
+    vectors, members, size = support.vectors, support.members, support.counts[SIZE]
     for k in range(count):
         products = gram[members[size + k]]
         for i in range(size + k + 1):
-            lines[k, i] = products[members[i]]
-    _solve_forward(support, lines[:count])
+            vectors[k, i] = products[members[i]]
+    _solve_forward(support, vectors[:count])
     for k in range(count):
-        line, place = lines[k], size + k
+        vector, place = vectors[k], size + k
         for i in range(size, place):
-            line[i] = (line[i] - dot(line[:i], lines[i - size])) * support.inverse[i]
-        remainder = line[place] + curvatures[members[place]] - dot(line[:place], line)
-        support.inverse[place] = 1.0 / math.sqrt(max(abs(remainder), _LEAST_PIVOT * line[place]))
+            vector[i] = (vector[i] - dot(vector[:i], vectors[i - size])) * support.inverse[i]
+        remainder = vector[place] + curvatures[members[place]] - dot(vector[:place], vector)
+        support.inverse[place] = 1.0 / math.sqrt(max(abs(remainder), _LEAST_PIVOT * vector[place]))
         support.places[members[place]] = place
     for i in range(size + count):
         for k in range(max(i + 1 - size, 0), count):
-            support.upper[i, size + k] = lines[k, i]
+            support.upper[i, size + k] = vectors[k, i]
     support.counts[SIZE] += count
 
 
@@ -126,7 +128,7 @@ def _append(support: ActiveSet, gram: ReadMatrix, curvatures: ReadVector, count:
 def match_support(
     support: ActiveSet, gram: ReadMatrix, curvatures: ReadVector, coef: ReadVector
 ) -> bool:
-    """Make the factor that of gram + diag(bends) where `coef` is not zero; say if it changed.
+    """Make the factor that of gram + diag(curvatures) on the nonzero `coef`; say if it changed.
 
     Columns that stay keep the products that they entered with, so the factor may grow inexact.
     It is made afresh once the steps wasted on that have cost as much.

@@ -25,11 +25,11 @@ def _add_dense(
         columns = [code.math("smin", first + k, width - 1) for k in range(N_COLUMNS)]
         sums = [Register(out.load((first + k, 0), N_VECTORS)) for k in range(N_COLUMNS)]
         with code.loop(first_row, stop_row) as row:
-            line, base = vectors.load((row, 0), N_VECTORS), address + row * row_stride
+            vector, base = vectors.load((row, 0), N_VECTORS), address + row * row_stride
             code.prefetch(base + first * column_stride + ahead + row * table[4])
             for column, total in zip(columns, sums, strict=True):
                 value = code.read(base + column * column_stride, F64)
-                total.value = code.math("fmuladd", value, line, total.value)
+                total.value = code.math("fmuladd", value, vector, total.value)
         for k, total in enumerate(sums):
             out.store((first + k, 0), total.value)
 
@@ -38,7 +38,7 @@ def _add_dense(
 def add_dense_products(table: IntVector, vectors: ReadMatrix, out: Matrix) -> None:
     """`table` holds a float64 matrix's address, strides and width, and room for one more number.
 
-    `out` has a line for each column, and N_COLUMNS to spare.
+    `out` has a row for each column, and N_COLUMNS to spare.
     """
     n_rows, row_stride, column_stride = len(vectors), table[1], table[2]
     step, ahead, table[4] = n_rows, N_COLUMNS * column_stride, (N_COLUMNS - 1) * row_stride
@@ -53,8 +53,8 @@ def _set_sparse(code: Code, values: Any, starts: Any, rows: Any, vectors: Any, o
     with code.loop(0, starts.shape[0] - 1) as column:
         total = Register(code.splat(0.0, N_VECTORS))
         with code.loop(starts[column], starts[column + 1]) as at:
-            line = vectors.load((rows[at].cast("zext", at.ir.type), 0), N_VECTORS)
-            total.value = code.math("fmuladd", values[at], line, total.value)
+            vector = vectors.load((rows[at].cast("zext", at.ir.type), 0), N_VECTORS)
+            total.value = code.math("fmuladd", values[at], vector, total.value)
         out.store((column, 0), total.value)
 
 

@@ -14,7 +14,7 @@ _MOST_STEPS = 100
 
 
 class Penalty(NamedTuple):
-    """lam * sum(sharp * |b|^power / power + smooth * b^2 / 2), and how closely to solve for it.
+    """λ Σⱼ (l1ⱼ |bⱼ|^power / power + l2ⱼ bⱼ² / 2), and how closely to solve for it.
 
     Scores are those of columns and a response of about unit length.
     """
@@ -58,9 +58,10 @@ def _bridge_minimum(target: float, weight: float, power: float) -> float:
 def best_move(
     penalty: Penalty, j: int, lam: float, coef: float, score: float, sum_sq: float
 ) -> tuple[float, float]:
-    """Return the best value of coefficient j, and its miss: at most 1 if it is optimal enough.
+    """Return the best value of coefficient j, and its KKT violation over the tolerance.
 
-    `score` is its column times the residuals, and `sum_sq` that column's squared length.
+    `score` is xⱼᵀr and `sum_sq` is xⱼᵀxⱼ. For a power of 1 the best value is the soft threshold
+    S(score + sum_sq · coef, λ l1ⱼ) / (sum_sq + λ l2ⱼ) (Friedman, Hastie and Tibshirani 2010).
     """
     target, weight = score + sum_sq * coef, lam * penalty.l1[j]
     curvature = sum_sq + lam * penalty.l2[j]
@@ -90,7 +91,7 @@ def onward_ratio(penalty: Penalty, lambdas: ReadVector, k: int) -> float:
 def kkt_violation(
     penalty: Penalty, lam: float, coef: ReadVector, score: ReadVector, sum_sq: ReadVector
 ) -> float:
-    """Return the largest miss of any coefficient, moving none."""
+    """Return the largest KKT violation of any coefficient, moving none."""
     worst = 0.0
     for j in range(len(coef)):
         violation = best_move(penalty, j, lam, coef[j], score[j], sum_sq[j])[1]
@@ -102,7 +103,7 @@ def kkt_violation(
 def count_violations(
     scores: ReadMatrix, reach: ReadVector, levels: ReadVector, positive: bool, counts: Vector
 ) -> None:
-    """Count, for each line, the scores that times their column's reach exceed the line's level."""
+    """Set counts[k] to the number of j with |scores[k, j]| · reach[j] > levels[k]."""
     for k in range(len(scores)):
         count, level = 0.0, levels[k]
         for j in range(len(reach)):
@@ -113,17 +114,18 @@ def count_violations(
 
 @reduction
 def ridge_sums(
-    lines: ReadMatrix, shares: ReadVector, spectrum: ReadMatrix, lambdas: ReadVector, out: Matrix
+    vectors: ReadMatrix, shares: ReadVector, spectrum: ReadMatrix, lambdas: ReadVector, out: Matrix
 ) -> None:
-    """For each line t and λ, add up t * effect / d, and then t * t / d.
+    """For row i of `vectors`, t, and each λ: Σⱼ tⱼ effectⱼ / dⱼ, and Σⱼ tⱼ² / dⱼ.
 
-    `spectrum` holds the effects, and the base and slope of d = base + λ * share * slope.
+    `spectrum` is (3, k): the effects, and the base and slope of d = base + λ · sharesᵢ · slope.
+    `vectors` is (n, k). `out` is (2n, λ), with the first sums above the second.
     """
-    for i in range(len(lines)):
+    for i in range(len(vectors)):
         for k in range(len(lambdas)):
             linear, square, lam = 0.0, 0.0, lambdas[k] * shares[i]
-            for j in range(lines.shape[1]):
-                ratio = lines[i, j] / (spectrum[1, j] + lam * spectrum[2, j])
+            for j in range(vectors.shape[1]):
+                ratio = vectors[i, j] / (spectrum[1, j] + lam * spectrum[2, j])
                 linear += ratio * spectrum[0, j]
-                square += ratio * lines[i, j]
-            out[i, k], out[len(lines) + i, k] = linear, square
+                square += ratio * vectors[i, j]
+            out[i, k], out[len(vectors) + i, k] = linear, square

@@ -29,9 +29,9 @@ class Descent(NamedTuple):
     coef: Vector
     residuals: Vector
     active: IntVector  # scratch from here on
-    past_coefs: Matrix  # MEMORY + 1 lines
+    past_coefs: Matrix  # MEMORY + 1 vectors
     past_residuals: Matrix
-    system: Matrix  # MEMORY lines of MEMORY + 1
+    system: Matrix  # (MEMORY, MEMORY + 1)
 
 
 @inner
@@ -51,9 +51,9 @@ def _move(columns: Compressed, j: int, value: float, point: Descent) -> None:
 def _sweep(
     columns: Compressed, penalty: Penalty, lam: float, point: Descent, count: int, relax: float
 ) -> float:
-    """Move the first `count` of the active list, and return their worst miss before moving.
+    """Move the first `count` of the active list, and return their worst KKT violation.
 
-    Steps are lengthened `relax` times. If it is zero, only the coefficients that miss are moved.
+    Steps are lengthened `relax` times. If it is zero, only the KKT violators are moved.
     """
     values, rows, residuals = columns.values, columns.rows, point.residuals
     n_rows, worst = len(residuals) - 1, 0.0
@@ -84,38 +84,38 @@ def _list_active(point: Descent, at_zero: bool) -> int:
 
 
 @inner
-def _remember(point: Descent, count: int, line: int) -> None:
+def _remember(point: Descent, count: int, sweep: int) -> None:
     for k in range(count):
-        point.past_coefs[line, k] = point.coef[point.active[k]]
+        point.past_coefs[sweep, k] = point.coef[point.active[k]]
     for i in range(len(point.residuals)):
-        point.past_residuals[line, i] = point.residuals[i]
+        point.past_residuals[sweep, i] = point.residuals[i]
 
 
 @inner
 def _mixture(point: Descent, count: int) -> None:
     """Turn the past into steps, and put the mixture of them that is shortest in `system`."""
     past, system = point.past_coefs, point.system
-    for line in range(MEMORY):
-        subtract(past[line, :count], 1.0, past[line + 1])
-        subtract(point.past_residuals[line], 1.0, point.past_residuals[line + 1])
-        for other in range(line + 1):
-            system[line, other] = system[other, line] = dot(past[line, :count], past[other])
-        system[line, line] *= 1.0 + 1e-12
-        system[line, MEMORY] = 1.0
-    for line in range(MEMORY):
+    for sweep in range(MEMORY):
+        subtract(past[sweep, :count], 1.0, past[sweep + 1])
+        subtract(point.past_residuals[sweep], 1.0, point.past_residuals[sweep + 1])
+        for other in range(sweep + 1):
+            system[sweep, other] = system[other, sweep] = dot(past[sweep, :count], past[other])
+        system[sweep, sweep] *= 1.0 + 1e-12
+        system[sweep, MEMORY] = 1.0
+    for sweep in range(MEMORY):
         for other in range(MEMORY):
-            if other != line:
+            if other != sweep:
                 subtract(
                     system[other],
-                    system[other, line] / system[line, line],
-                    system[line],
+                    system[other, sweep] / system[sweep, sweep],
+                    system[sweep],
                 )
     total = 0.0
-    for line in range(MEMORY):
-        system[line, MEMORY] /= system[line, line]
-        total += system[line, MEMORY]
-    for line in range(MEMORY):
-        system[line, MEMORY] /= total
+    for sweep in range(MEMORY):
+        system[sweep, MEMORY] /= system[sweep, sweep]
+        total += system[sweep, MEMORY]
+    for sweep in range(MEMORY):
+        system[sweep, MEMORY] /= total
 
 
 @inner
@@ -126,10 +126,10 @@ def _extrapolate(
     _mixture(point, count)
     coef, residuals, past = point.coef, point.residuals, point.past_coefs
     share, rise = 0.0, 0.0
-    for line in range(1, MEMORY):
-        share += point.system[line - 1, MEMORY]
-        subtract(past[MEMORY, :count], -share, past[line])
-        subtract(residuals, -share, point.past_residuals[line])
+    for sweep in range(1, MEMORY):
+        share += point.system[sweep - 1, MEMORY]
+        subtract(past[MEMORY, :count], -share, past[sweep])
+        subtract(residuals, -share, point.past_residuals[sweep])
     for k in range(count):
         j = point.active[k]
         before, after = coef[j], past[MEMORY, k]
@@ -153,13 +153,17 @@ def _extrapolate(
 def minimise_columns(
     columns: Compressed, penalty: Penalty, lam: float, n_cycles: int, point: Descent
 ) -> float:
-    """Move the point toward the minimum for at most so many cycles, and return its miss."""
+    """Move `point` toward the minimum of ‖y − Xb‖² / 2 + penalty, and return its KKT violation.
+
+    Each of at most `n_cycles` makes MEMORY sweeps of coordinate descent on the active set, and
+    extrapolates them by Anderson's method (Bertrand and Massias 2021).
+    """
     relax, worst = _RELAX if penalty.power == 1.0 else 1.0, math.inf
     for _ in range(n_cycles):
         _sweep(columns, penalty, lam, point, _list_active(point, True), 1.0 * (penalty.power > 1.0))
         count = _list_active(point, False)
-        for line in range(MEMORY):
-            _remember(point, count, line)
+        for sweep in range(MEMORY):
+            _remember(point, count, sweep)
             worst = _sweep(columns, penalty, lam, point, count, relax)
             if worst <= 1.0:
                 break
@@ -170,7 +174,7 @@ def minimise_columns(
         for j in range(len(point.coef)):
             point.active[j] = j
         worst = _sweep(columns, penalty, lam, point, len(point.coef), 0.0)
-        if worst <= 1.0:  # nothing moved, so every miss was measured at this point
+        if worst <= 1.0:  # nothing moved, so every KKT violation was measured at this point
             break
     return worst if math.isfinite(dot(point.residuals, point.residuals)) else math.inf
 

@@ -1,4 +1,4 @@
-"""Penalised least squares from cross-products.
+"""Penalised least squares from the Gram matrix, by an active-set Newton method.
 
 Coordinate moves let columns in. Among the columns that are in, the objective is quadratic, so
 Newton's step solves it however correlated they are. Where the kept factor is not exact, as when a
@@ -19,11 +19,11 @@ from fastreg.kernels.paths.active_cholesky import (
 from fastreg.kernels.paths.coordinate import Penalty, best_move, onward_ratio
 from fastreg.kernels.vectors import GROUP, dot, subtract, subtract_lines
 
-N_WORK_LINES = 7
-_BENDS, _DOWNHILL, _DIRECTION, _CHANGE, _DIAGONAL, _SPREAD, _LAST_SCORE = range(N_WORK_LINES)
+N_WORK_VECTORS = 7
+_CURVATURES, _DOWNHILL, _DIRECTION, _CHANGE, _DIAGONAL, _SPREAD, _LAST_SCORE = range(N_WORK_VECTORS)
 _EAGER_ROUNDS, _MOST_ROUNDS = 10, 2000
 _NOISE = 1e-15  # of one cross-product
-_MOST_DAMPED = 1e-9  # the score that damping may hide before it counts as a miss
+_MOST_DAMPED = 1e-9  # the score that damping may hide before it counts as a KKT violation
 _CACHED_COLUMNS = 512  # beyond which the time goes to fetching the cross-products
 
 
@@ -32,7 +32,7 @@ class Iterate(NamedTuple):
 
     coef: Vector
     score: Vector
-    work: Matrix  # N_WORK_LINES, each as long as the support's
+    work: Matrix  # N_WORK_VECTORS, each as long as the support's
 
 
 @inner
@@ -43,7 +43,7 @@ def _damping(point: Iterate, j: int) -> float:
 
 @inner
 def _measure(penalty: Penalty, lam: float, point: Iterate) -> tuple[float, float]:
-    """Return the worst miss among the coefficients that are not zero, and among the others."""
+    """Return the worst KKT violation of the nonzero coefficients, and of the others."""
     inside, outside = 0.0, 0.0
     for j in range(len(point.coef)):
         coef = point.coef[j]
@@ -61,27 +61,27 @@ def _measure(penalty: Penalty, lam: float, point: Iterate) -> tuple[float, float
 
 @inner
 def _sweep(
-    gram: ReadMatrix, penalty: Penalty, lam: float, least_miss: float, point: Iterate
+    gram: ReadMatrix, penalty: Penalty, lam: float, least_violation: float, point: Iterate
 ) -> None:
-    """Move the coefficients that miss by more than so much; for a lasso, only those at zero."""
+    """Move the coefficients whose KKT violation is larger; for a lasso, only those at zero."""
     coef, score = point.coef, point.score
     for j in range(len(coef)):
         if penalty.power != 1.0 or (coef[j] == 0.0 and abs(score[j]) > lam * penalty.l1[j]):
             best, violation = best_move(
                 penalty, j, lam, coef[j], score[j], point.work[_DIAGONAL, j]
             )
-            if violation > least_miss:
+            if violation > least_violation:
                 subtract(score, best - coef[j], gram[j])
                 coef[j] = best
 
 
 @inner
-def _pull_and_bend(penalty: Penalty, j: int, lam: float, coef: float) -> tuple[float, float]:
+def _penalty_derivatives(penalty: Penalty, j: int, lam: float, coef: float) -> tuple[float, float]:
     """Return the penalty's slope, and the curvature of a parabola that stays above it."""
-    pull, bend = math.copysign(lam * penalty.l1[j], coef), lam * penalty.l2[j]
+    pull, curvature = math.copysign(lam * penalty.l1[j], coef), lam * penalty.l2[j]
     if penalty.power != 1.0:
         pull *= abs(coef) ** (penalty.power - 1.0)
-    return pull + bend * coef, bend + (pull / coef if penalty.power > 1.0 else 0.0)
+    return pull + curvature * coef, curvature + (pull / coef if penalty.power > 1.0 else 0.0)
 
 
 @inner
@@ -111,7 +111,7 @@ def _follow(gram: ReadMatrix, penalty: Penalty, point: Iterate, support: ActiveS
     Returns the length of the step that the first stretch asked for.
     """
     size, members, coef, work = support.counts[SIZE], support.members, point.coef, point.work
-    direction, downhill, curvatures = work[_DIRECTION, :size], work[_DOWNHILL], work[_BENDS]
+    direction, downhill, curvatures = work[_DIRECTION, :size], work[_DOWNHILL], work[_CURVATURES]
     change, first_length = work[_CHANGE, : len(coef)], 0.0
     _find_change(gram, point, support)
     for stretch in range(size):
@@ -150,7 +150,7 @@ def _minimise(
     gram: ReadMatrix, penalty: Penalty, lam: float, point: Iterate, support: ActiveSet
 ) -> float:
     coef, work, last_fall = point.coef, point.work, 0.0
-    direction, downhill, newton = work[_DIRECTION], work[_DOWNHILL], support.lines[0]
+    direction, downhill, newton = work[_DIRECTION], work[_DOWNHILL], support.vectors[0]
     for turn in range(_MOST_ROUNDS + 2 * len(coef)):
         inside, outside = _measure(penalty, lam, point)
         if not 1.0 < max(inside, outside) < math.inf:
@@ -161,10 +161,10 @@ def _minimise(
             last_fall = 0.0
         for j in range(len(coef)):
             if coef[j] != 0.0:
-                pull, bend = _pull_and_bend(penalty, j, lam, coef[j])
-                work[_BENDS, j] = bend + _damping(point, j)
+                pull, curvature = _penalty_derivatives(penalty, j, lam, coef[j])
+                work[_CURVATURES, j] = curvature + _damping(point, j)
                 work[_CHANGE, j] = point.score[j] - pull - _damping(point, j) * coef[j]
-        if match_support(support, gram, work[_BENDS], coef):
+        if match_support(support, gram, work[_CURVATURES], coef):
             last_fall = 0.0
         size, fall = support.counts[SIZE], 0.0
         for i in range(size):
@@ -205,7 +205,11 @@ def trace_gram(
     coefs: Matrix,
     violations: Vector,
 ) -> None:
-    """Move the point to the minimum at each λ in turn, and record it with its miss."""
+    """Minimise bᵀ gram b / 2 − bᵀXᵀy + penalty at each λ in turn, moving `point` there.
+
+    `gram` is at least (p, p). `coefs` is (λ, p), and `violations` gets each solution's KKT
+    violation over its tolerance. Each λ starts on the straight line through the last two solutions.
+    """
     for j in range(len(point.coef)):
         point.work[_DIAGONAL, j] = gram[j, j]
     for k in range(len(lambdas)):

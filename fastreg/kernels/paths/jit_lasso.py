@@ -19,16 +19,16 @@ from fastreg.kernels.ols.orthogonalise import (
 )
 from fastreg.kernels.paths.active_cholesky import BATCH, ActiveSet
 from fastreg.kernels.paths.coordinate import EXACT_TOL, LEAST_STONE, WEAK, Penalty
-from fastreg.kernels.paths.gram_lasso import N_WORK_LINES, Iterate, trace_gram
+from fastreg.kernels.paths.gram_lasso import N_WORK_VECTORS, Iterate, trace_gram
 from fastreg.kernels.rows.chunk import WIDTH
 from fastreg.kernels.rows.gram import add_products
 from fastreg.kernels.rows.pack import choose_shift
 from fastreg.kernels.workspace import floats_at, integers_at, whole_lines
 
-# Lines of the workspace, by predictor and then the response. Two squares and more scratch follow.
-_MEAN, _LEAD, _SCALE, _SPREAD, _SHARP, _SMOOTH, _SLACK, _COEF, _SCORE, _SIGN, _PULL = range(11)
+# Vectors of the workspace, by predictor and then the response. Two squares and more scratch follow.
+_MEAN, _LEAD, _SCALE, _SPREAD, _L1, _L2, _SLACK, _COEF, _SCORE, _SIGN, _PULL = range(11)
 _SCALARS, _INVERSE, _FOUND, _OTHERS = range(_PULL + 1, _PULL + 5)
-_INTEGER_LINES = 4
+_INTEGER_VECTORS = 4
 
 _STRIDE = 0.5  # from one λ to the next on the way down
 _EXCLUDED = 1e3  # as a column's rounding, this makes it aliased
@@ -42,11 +42,11 @@ def _room(n_columns: int) -> int:
 @anywhere
 def lasso_length(n_columns: int) -> int:
     room = _room(n_columns)
-    return (_INTEGER_LINES + _OTHERS + N_WORK_LINES + BATCH + 2 * room) * room
+    return (_INTEGER_VECTORS + _OTHERS + N_WORK_VECTORS + BATCH + 2 * room) * room
 
 
 @inner
-def _summarise(job: Job, lines: Matrix) -> None:
+def _summarise(job: Job, vectors: Matrix) -> None:
     """Take the products about a point near the mean, and fill in the columns' moments."""
     chunk, results, size = job.chunk, job.run.results, job.chunk.n_dense
     shift, products = results[0, :size], results[SQUARES:]
@@ -62,47 +62,51 @@ def _summarise(job: Job, lines: Matrix) -> None:
             check_sums(sum_sq < LARGEST_SUM_SQ and not is_tiny, nobs)
             lead, square = products[j, 0] / products[0, 0], sum_sq / products[0, 0]
             variance = variance_of(square, lead)
-            lines[_MEAN, j - 1], lines[_SPREAD, j - 1] = shift[j] + lead, math.sqrt(variance)
+            vectors[_MEAN, j - 1], vectors[_SPREAD, j - 1] = shift[j] + lead, math.sqrt(variance)
             if job.run.problem.intercept:
                 if square > SHIFT_GROWTH * variance:
                     shift[j], is_poor = shift[j] + lead, True
-                lines[_LEAD, j - 1], square = lead, variance
-            lines[_SCALE, j - 1] = 1.0 / math.sqrt(square) if square else 0.0
+                vectors[_LEAD, j - 1], square = lead, variance
+            vectors[_SCALE, j - 1] = 1.0 / math.sqrt(square) if square else 0.0
         if not is_poor:
             break
 
 
 @inner
-def _standardise(products: Matrix, j: int, lines: Matrix, out: Vector) -> None:
-    leads, scales = lines[_LEAD], lines[_SCALE]
+def _standardise(products: Matrix, j: int, vectors: Matrix, out: Vector) -> None:
+    leads, scales = vectors[_LEAD], vectors[_SCALE]
     for k in range(len(out)):
         mean = products[max(j, k) + 1, min(j, k) + 1] / products[0, 0]
         out[k] = (mean - leads[j] * leads[k]) * scales[j] * scales[k]
 
 
 @inner
-def _descend(job: Job, products: Matrix, lam: float, lines: Matrix) -> float:
-    """Find the standardised coefficients by way of larger penalties, and return the miss."""
-    width, room = job.chunk.n_dense - 2, lines.shape[1]
-    work, others = lines[_OTHERS:][:N_WORK_LINES], lines[_OTHERS + N_WORK_LINES :]
-    gram, integers = others[:room], integers_at(job.rest + lines.nbytes, _INTEGER_LINES, room)
+def _descend(job: Job, products: Matrix, lam: float, vectors: Matrix) -> float:
+    """Find the standardised coefficients by way of larger λ, and return the KKT violation."""
+    width, room = job.chunk.n_dense - 2, vectors.shape[1]
+    work, others = vectors[_OTHERS:][:N_WORK_VECTORS], vectors[_OTHERS + N_WORK_VECTORS :]
+    gram, integers = others[:room], integers_at(job.rest + vectors.nbytes, _INTEGER_VECTORS, room)
     for j in range(room):
         integers[0, j], integers[1, j], integers[2, j], integers[3, j] = 0, -1, 0, j
     support = ActiveSet(
-        others[room : 2 * room], lines[_INVERSE], integers[0], integers[1], integers[2],
+        others[room : 2 * room], vectors[_INVERSE], integers[0], integers[1], integers[2],
         integers[3], others[2 * room :],
     )  # fmt: skip
-    point, l1 = Iterate(lines[_COEF, :width], lines[_SCORE, :width], work), lines[_SHARP, :width]
-    _standardise(products, width, lines, point.score)
+    point, l1 = Iterate(vectors[_COEF, :width], vectors[_SCORE, :width], work), vectors[_L1, :width]
+    _standardise(products, width, vectors, point.score)
     largest, weakest = 0.0, math.inf
     for j in range(width):
-        _standardise(products, j, lines, gram[j, :width])
+        _standardise(products, j, vectors, gram[j, :width])
         if l1[j]:
             largest, weakest = max(largest, abs(point.score[j]) / l1[j]), min(weakest, l1[j])
     for j in range(width):
-        lines[_SLACK, j] = EXACT_TOL * (l1[j] or min(weakest, 1e100))
-    penalty = Penalty(l1, lines[_SMOOTH], lines[_SLACK], EXACT_TOL, 1.0, False)
-    stone, violation, found = lines[_SCALARS, :1], lines[_SCALARS, 1:2], lines[_FOUND : _FOUND + 1]
+        vectors[_SLACK, j] = EXACT_TOL * (l1[j] or min(weakest, 1e100))
+    penalty = Penalty(l1, vectors[_L2], vectors[_SLACK], EXACT_TOL, 1.0, False)
+    stone, violation, found = (
+        vectors[_SCALARS, :1],
+        vectors[_SCALARS, 1:2],
+        vectors[_FOUND : _FOUND + 1],
+    )
     stone[0] = largest
     while True:
         stone[0] = max(stone[0] * _STRIDE if stone[0] > largest * LEAST_STONE else lam, lam)
@@ -131,7 +135,7 @@ def _score(problem: Problems, j: int) -> float:
 
 @inner
 def _settle(job: Job, pulls: ReadVector, signs: Vector, coef: Vector) -> bool:
-    """Move `coef` to the minimum by active-set steps in double length, and say if it got there.
+    """Move `coef` to the minimum by active-set steps in double-double, and say if it got there.
 
     `pulls` are the scores that the penalty holds back. It stops at columns that are dependent.
     """
@@ -189,27 +193,27 @@ def lasso(
         raise ValueError("lam must be a finite number, zero or more.")
     width, room = X[WIDTH], _room(X[WIDTH])
     job = open_job(X, y, weights, intercept, work, lasso_length(width))
-    lines = floats_at(job.rest, lasso_length(width) // room - _INTEGER_LINES, room)
-    clear(lines)
-    _summarise(job, lines)
+    vectors = floats_at(job.rest, lasso_length(width) // room - _INTEGER_VECTORS, room)
+    clear(vectors)
+    _summarise(job, vectors)
     products = job.run.results[SQUARES:]
-    scales, coef, pulls = lines[_SCALE], lines[_COEF, :width], lines[_PULL, :width]
+    scales, coef, pulls = vectors[_SCALE], vectors[_COEF, :width], vectors[_PULL, :width]
     is_weak, response_scale = False, scales[width] or 1.0
     for j in range(width):
-        strength = lines[_SPREAD, j] if standardize and scales[j] else 1.0
-        lines[_SHARP, j] = strength * (scales[j] or 1.0) * response_scale
+        strength = vectors[_SPREAD, j] if standardize and scales[j] else 1.0
+        vectors[_L1, j] = strength * (scales[j] or 1.0) * response_scale
         pulls[j] = lam * strength * products[0, 0]
-        is_weak |= scales[j] > 0.0 and lam * lines[_SHARP, j] < WEAK
-    is_solved = _descend(job, products, lam, lines) <= 1.0
+        is_weak |= scales[j] > 0.0 and lam * vectors[_L1, j] < WEAK
+    is_solved = _descend(job, products, lam, vectors) <= 1.0
     for j in range(width):
         coef[j] *= scales[j] / response_scale
     if scales[width] and (is_weak or not is_solved):
-        is_solved |= _settle(job, pulls, lines[_SIGN, :width], coef)
+        is_solved |= _settle(job, pulls, vectors[_SIGN, :width], coef)
     if not is_solved:
         raise ValueError("The lasso did not converge, as the columns are dependent; raise lam.")
     if intercept:
-        out[0] = lines[_MEAN, width]
+        out[0] = vectors[_MEAN, width]
     for j in range(width):
         out[j + intercept] = coef[j] + 0.0
         if intercept:
-            out[0] -= coef[j] * lines[_MEAN, j]
+            out[0] -= coef[j] * vectors[_MEAN, j]

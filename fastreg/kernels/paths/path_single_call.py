@@ -1,7 +1,7 @@
 """A penalised GLM's whole path on few rows, in one call: Python would be the whole cost.
 
-It is the proximal Newton method of solvers/glm/proximal.py, with the same certificate. A pass is
-so cheap here that each one takes the curvature anew.
+It is the proximal Newton method of penalised/proximal_newton.py, with the same KKT certificate. A
+pass is so cheap here that each one takes the Hessian anew.
 """
 
 import math
@@ -44,10 +44,10 @@ class Room(NamedTuple):
 
 
 class Answers(NamedTuple):
-    """A line for each λ, the intercept first."""
+    """A row for each λ, the intercept first."""
 
     coefs: Matrix
-    slopes: Matrix
+    scores: Matrix
     losses: Vector
     violations: Vector
 
@@ -58,8 +58,8 @@ def _product(products: Matrix, first: int, second: int) -> float:
 
 
 @inner
-def _measure(chunk: Chunk, loss: PathLoss, coef: Vector, room: Room, slope: Vector) -> int:
-    """Fill in the slope and the curvature at `coef`, and return the rows' hash."""
+def _measure(chunk: Chunk, loss: PathLoss, coef: Vector, room: Room, score: Vector) -> int:
+    """Fill in the score and the Hessian at `coef`, and return the rows' hash."""
     products, by_slot, inverse, slots = room.sums.gram, room.by_slot, loss.inverse, loss.slots
     by_slot[0], room.sums.totals[DEVIANCE] = coef[0], 0.0
     for j in range(len(slots)):
@@ -72,11 +72,11 @@ def _measure(chunk: Chunk, loss: PathLoss, coef: Vector, room: Room, slope: Vect
         chunk, loss.shift, by_slot, loss.offset, loss.model, INFORMATION, room.scratch, room.sums
     )
     last = chunk.n_dense - 1
-    slope[0] = products[last, 0] / loss.divisor
+    score[0] = products[last, 0] / loss.divisor
     for j in range(len(slots)):
         scale = inverse[j] / loss.divisor
         mean = products[slots[j], 0] / products[0, 0] if loss.intercept else 0.0
-        slope[j + 1] = (
+        score[j + 1] = (
             _product(products, last, slots[j]) - products[last, 0] * loss.leads[j]
         ) * scale
         for k in range(j + 1):
@@ -89,19 +89,19 @@ def _measure(chunk: Chunk, loss: PathLoss, coef: Vector, room: Room, slope: Vect
 
 @inner
 def _step(
-    loss: PathLoss, penalty: Penalty, lam: ReadVector, coef: Vector, slope: Vector, room: Room,
+    loss: PathLoss, penalty: Penalty, lam: ReadVector, coef: Vector, score: Vector, room: Room,
     trial: Matrix, violation: Vector,
 ) -> float:  # fmt: skip
-    """Put the model's minimum in `trial`'s one line, and return the longest move but the first."""
+    """Put the model's minimum in `trial[0]`, and return the longest move but the first."""
     products, point = room.sums.gram, room.point
     lead = loss.divisor / products[0, 0] if loss.intercept else 0.0
     for j in range(len(loss.slots)):
         mean = (products[loss.slots[j], 0] / products[0, 0] - loss.leads[j]) * loss.inverse[j]
         room.by_slot[loss.slots[j]] = mean if loss.intercept else 0.0
         point.coef[j] = coef[j + 1]
-        point.score[j] = slope[j + 1] - room.by_slot[loss.slots[j]] * slope[0]
+        point.score[j] = score[j + 1] - room.by_slot[loss.slots[j]] * score[0]
     trace_gram(room.gram, penalty, lam, point, room.support, trial, violation)
-    constant, longest = coef[0] + slope[0] * lead, 0.0
+    constant, longest = coef[0] + score[0] * lead, 0.0
     for j in range(len(loss.slots)):
         trial[0, j + 1] = point.coef[j]
         constant -= (point.coef[j] - coef[j + 1]) * room.by_slot[loss.slots[j]]
@@ -129,21 +129,21 @@ def follow_path(
     """
     trial, value, checksum = start[0], math.inf, 0
     for k in range(len(lambdas)):
-        coef, slope, violation = answers.coefs[k], answers.slopes[k], answers.violations[k : k + 1]
+        coef, score, violation = answers.coefs[k], answers.scores[k], answers.violations[k : k + 1]
         lam, objective, before = lambdas[k : k + 1], math.inf, math.inf
         allowed = min(lam[0] * least_slack, penalty.most_slack) + 1e-14
         for n_rounds in range(_MOST_ROUNDS + 1):
             is_known = k > 0 and n_rounds == 0
             for j in range(len(coef)):
                 coef[j] = answers.coefs[k - 1, j] if is_known else trial[j]
-                slope[j] = answers.slopes[k - 1, j] if is_known else 0.0
+                score[j] = answers.scores[k - 1, j] if is_known else 0.0
             if not is_known:
-                checksum = _measure(chunk, loss, coef, room, slope)
+                checksum = _measure(chunk, loss, coef, room, score)
                 value = room.sums.totals[DEVIANCE] / (2 * loss.divisor)
             found = value + lam[0] * _cost(penalty, coef)
             if n_rounds == _MOST_ROUNDS or not found <= objective * (1 + 1e-12) + 1e-14:
                 return k, checksum
-            longest = _step(loss, penalty, lam, coef, slope, room, start, violation)
+            longest = _step(loss, penalty, lam, coef, score, room, start, violation)
             size = max(longest, abs(trial[0] - coef[0]))
             if not (violation[0] <= 1.0 and math.isfinite(trial[0])):
                 return k, checksum
