@@ -25,7 +25,6 @@ from fastreg.generalised.problem import (
     Estimate,
     NoStartError,
     Problem,
-    Secants,
     is_finite,
     moved,
     rebased,
@@ -38,6 +37,7 @@ from fastreg.kernels.glm.links import INVERSE
 from fastreg.kernels.glm.scoring import INFORMATION, SCORE, START
 from fastreg.kernels.ols.orthogonalise import ALIASED
 from fastreg.kernels.ols.refine import shifted_dot
+from fastreg.linalg.lbfgs import Secants
 from fastreg.linalg.least_squares import UnsettledRankError, column_noise, no_change, settle_basis
 from fastreg.linalg.solution import express
 from fastreg.passes.blas import matmul
@@ -179,9 +179,9 @@ class _Search:
                     target = self._glide(point, scoring.score, curvature, rate)
                     if target is not point:
                         there = self._try(target, scoring.deviance + self._rounding(scoring))
-                bent = step if runs_away else secants.step(curvature, scoring.score)
-                there = there or self._descend(here, bent)
-                if there is None and not np.array_equal(bent, step):
+                corrected = step if runs_away else secants.solve(curvature.step, scoring.score)
+                there = there or self._descend(here, corrected)
+                if there is None and not np.array_equal(corrected, step):
                     there, secants = self._descend(here, step), Secants()
             if there is None:
                 return _Stop(here, Ending.UNFINISHED, step)
@@ -331,7 +331,7 @@ class _Search:
         length = least = math.sqrt(abs(curvature.step(score) @ score))
         limit, longest = length / slowest**patience, 2.0
         while self._n_iter + 1 < self._problem.max_iter:
-            step = secants.step(curvature, score)
+            step = secants.solve(curvature.step, score)
             size, target = curvature.size(step), moved(point, step)
             if not size < longest:  # scores fall as fast when estimates run away
                 break

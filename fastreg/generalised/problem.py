@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import math
-from collections import deque
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -127,7 +126,6 @@ def rebased(point: Point, change: Change) -> Point:
 
 
 FIRST_RADIUS = 10.0  # how far a coefficient may first move a predictor that has no units
-_MOST_SECANTS = 12
 
 
 class Curvature(NamedTuple):
@@ -160,24 +158,3 @@ class Curvature(NamedTuple):
         """
         ridge = abs(score) * self.reach / radius
         return Curvature.ridged(products, ridge, held, self.reach).step(score)
-
-
-class Secants:
-    """Corrects a matrix that is not quite the curvature by how the score has changed (L-BFGS)."""
-
-    def __init__(self) -> None:
-        self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MOST_SECANTS)
-
-    def add(self, step: Floats, fall_in_score: Floats) -> None:
-        if (product := float(step @ fall_in_score)) > 0:
-            self._pairs.append((step, fall_in_score, product))
-
-    def step(self, curvature: Curvature, score: Floats) -> Floats:
-        shares = []
-        for step, fall, product in reversed(self._pairs):
-            shares.append(step @ score / product)
-            score = score - shares[-1] * fall
-        result = curvature.step(score)
-        for step, fall, product in self._pairs:
-            result += (shares.pop() - fall @ result / product) * step
-        return result

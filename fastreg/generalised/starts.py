@@ -1,4 +1,4 @@
-"""Starting coefficients for the links under which IRLS cannot find its own. All are by position."""
+"""Starting coefficients, by position: where IRLS finds none itself, and from subsamples."""
 
 from __future__ import annotations
 
@@ -45,11 +45,11 @@ def feasible_start(problem: Problem, fixed: Floats, held: Mask) -> Floats | None
         if worst[0, 0] > margin / 2:
             return coef
         working = np.vstack([working, worst])
-        lines, known = (
+        design, known = (
             (working[:, 2:] - shift)[:, ~held],
             working[:, 1] + working[:, 2:] @ (fixed * held),
         )
-        found = _widest_margin(lines, (known - low) / widest, (high - known) / widest)
+        found = _widest_margin(design, (known - low) / widest, (high - known) / widest)
         if not (margin := found[-1] * widest) > 0:
             return None
         coef = fixed * held
@@ -63,27 +63,27 @@ def _least(table: Floats) -> Floats:
 
 
 def _least_room(rows: Rows, coef: Floats, low: float, high: float) -> Floats:
-    """Return a line for each of the rows nearest to invalid: its room, offset and [1, x]."""
+    """Describe each of the rows nearest to invalid: its room, offset and [1, x]."""
     offset = np.zeros(rows.n_rows) if rows.offset is None else take(rows.offset, 0, rows.n_rows)
     eta = evaluate(rows, np.zeros(len(coef) + 1), np.append(coef, 0.0)[None])[0] + offset
     room = np.where(rows.used(), np.minimum(eta - low, high - eta), np.inf)
     places = np.argsort(room)[: min(_ROWS_PER_ROUND, np.count_nonzero(rows.used()))]
     tabulator, table = Tabulator(rows), np.ones((len(places), len(coef) + 2))
-    for line, place in zip(table, places.tolist(), strict=True):
-        line[:2], line[3:] = (
+    for row, place in zip(table, places.tolist(), strict=True):
+        row[:2], row[3:] = (
             (room[place], offset[place]),
             tabulator.table(place, place + 1)[0, 1:-1],
         )
     return table
 
 
-def _widest_margin(lines: Floats, below: Floats, above: Floats) -> Floats:
-    """Return a small b, and then the greatest t ≤ 1 with t − below ≤ lines @ b ≤ above − t."""
+def _widest_margin(design: Floats, below: Floats, above: Floats) -> Floats:
+    """Return a small b, and then the greatest t ≤ 1 with t − below ≤ design @ b ≤ above − t."""
     from scipy.optimize import linprog
 
-    scales = abs(lines).max(axis=0)
+    scales = abs(design).max(axis=0)
     scales[scales == 0] = 1.0
-    sides, limits = np.vstack([-lines, lines]) / scales, np.append(below, above)
+    sides, limits = np.vstack([-design, design]) / scales, np.append(below, above)
     sides, limits, width = sides[np.isfinite(limits)], limits[np.isfinite(limits)], len(scales)
     prices = np.append(np.full(2 * width, _PRICE_OF_SIZE / max(width, 1)), -1.0)
     constraints = np.hstack([sides, -sides, np.ones((len(sides), 1))])
@@ -121,6 +121,24 @@ def reciprocal_start(problem: Problem, fixed: Floats, held: Mask) -> Floats:
     return coef[:-1]
 
 
+_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COEF = 4000, 100
+_FEWEST_SKIPPED, _MOST_SKIPPED = 4, 32
+
+
+def subsample_stride(n_rows: float, n_coefs: int) -> int | None:
+    """Say that a penalised fit should start from one row in so many, unless the rows are few."""
+    stride = int(n_rows / max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COEF * n_coefs))
+    return min(stride, _MOST_SKIPPED) if stride >= _FEWEST_SKIPPED else None
+
+
+def subsample_ceiling(loss: float, unit: float) -> float:
+    """Return the mean loss on all rows above which a subsample with this `loss` is unlike them.
+
+    `unit` is the size of the loss's second derivative.
+    """
+    return 2 * loss + unit
+
+
 _SAMPLES = 64, 8  # one row in so many, in turn
 _SHORTEST_PASS = 2e5  # nanoseconds, below which Python takes longer than the rows
 _MOST_STEPS = 8
@@ -139,10 +157,8 @@ def subsample_start(
 ) -> SubsampleStart | None:
     """Fit ever larger samples from `cold`, where the first pass adds up what is `wanted`."""
     rows, result = problem.rows, None
-    if (
-        problem.family.is_canonical and not problem.family.variance_power
-    ):  # one step is exact from anywhere
-        return None
+    if problem.family.is_canonical and not problem.family.variance_power:
+        return None  # one step is exact from anywhere
     if rows.stream is not None:  # a sample of every chunk would cost a whole pass
         return on_first_chunk(
             rows, lambda chunk: _fit_sample(replace(problem, rows=chunk), cold, wanted, held, 1)

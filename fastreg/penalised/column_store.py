@@ -14,7 +14,7 @@ import numpy as np
 from fastreg.data.parts import Array, Coded, Dense, Floats, Integers, Part, Sparse, Values, take
 from fastreg.data.rows import Rows
 from fastreg.kernels.ols.orthogonalise import SMALLEST_SUM_SQ
-from fastreg.kernels.paths.active_cholesky import aligned_lines
+from fastreg.kernels.paths.active_cholesky import aligned_vectors
 from fastreg.kernels.paths.column_products import (
     N_COLUMNS,
     N_VECTORS,
@@ -76,7 +76,7 @@ class ColumnStore:
         if self.is_sparse or 1 < len(lines) <= N_VECTORS:  # BLAS spends its time on packing
             for first in range(0, len(lines), N_VECTORS):
                 some = lines[first : first + N_VECTORS]
-                vectors = aligned_lines(self.n_rows, N_VECTORS)
+                vectors = aligned_vectors(self.n_rows, N_VECTORS)
                 vectors[:, : len(some)] = some.T
                 groups.append((vectors, result[first : first + N_VECTORS]))
 
@@ -92,7 +92,7 @@ class ColumnStore:
             if not groups:
                 np.matmul(lines, values, out=result[:, part])
             for vectors, out in groups:
-                sums = aligned_lines(width + N_COLUMNS, N_VECTORS)
+                sums = aligned_vectors(width + N_COLUMNS, N_VECTORS)
                 if self.is_sparse:
                     set_sparse_products(values, starts, rows, vectors, sums)
                 else:

@@ -19,7 +19,7 @@ TraceOf = Callable[[Integers, Floats], float]
 def degrees_of_freedom(penalty: Penalty, lambdas: Floats, coefs: Floats, trace: TraceOf) -> Floats:
     """Return the number of standardised coefficients that are not zero, less their shrinkage.
 
-    `trace(columns, bends)` is that of G / (G + diag(bends)), G being those columns' products.
+    `trace(columns, bends)` is that of G / (G + diag(curvatures)), G being those columns' products.
     """
     result = np.zeros(len(coefs))
     for k in np.flatnonzero(coefs.any(axis=1)):

@@ -13,12 +13,13 @@ from fastreg.data.parts import Floats, Integers, Mask, take
 from fastreg.data.rows import Rows, kernel_vector
 from fastreg.generalised.irls_passes import Point, ScoreSums, pass_time, score_rows, score_vectors
 from fastreg.generalised.problem import null_point
+from fastreg.generalised.starts import subsample_ceiling, subsample_stride
 from fastreg.kernels.glm.families import KernelFamily
 from fastreg.kernels.glm.scoring import INFORMATION, Sums
 from fastreg.kernels.paths import path_single_call
-from fastreg.kernels.paths.active_cholesky import aligned_lines, new_active_set
+from fastreg.kernels.paths.active_cholesky import aligned_vectors, new_active_set
 from fastreg.kernels.paths.coordinate import Penalty
-from fastreg.kernels.paths.gram_lasso import N_WORK_LINES, Iterate
+from fastreg.kernels.paths.gram_lasso import N_WORK_VECTORS, Iterate
 from fastreg.kernels.rows.chunk import new_scratch
 from fastreg.lazy import lazy
 from fastreg.linalg.least_squares import no_change
@@ -62,12 +63,12 @@ class SmallFollower:
         self._loss, self._coef, self._rows, self._described = loss, coef, rows, described
         self._piece, width = rows.piece(0, rows.n_rows), len(coef) - 1
         support, size = new_active_set(width), rows.n_slots
-        work = aligned_lines(N_WORK_LINES, len(support.members))
+        work = aligned_vectors(N_WORK_VECTORS, len(support.members))
         self._room = path_single_call.Room(
             new_scratch(rows.n_dense),
             Sums(np.zeros((size, size)), np.zeros(size), np.zeros(3)),
             np.zeros(size),
-            aligned_lines(width, width),
+            aligned_vectors(width, width),
             Iterate(np.zeros(width), np.zeros(width), work),
             support,
         )
@@ -96,8 +97,6 @@ class SmallFollower:
 
 _FEW_LAMBDAS = 4
 _TALL = 20  # rows for each column, from which Newton's method needs no stepping stones
-_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COLUMN = 4000, 100  # where the classes are even
-_FEWEST_SKIPPED, _MOST_SKIPPED = 4, 32
 _SAMPLE_TOL, _TRUSTED_STEP = 3e-3, 0.2
 
 
@@ -185,11 +184,11 @@ class RowPath:
 
     def _sample(self) -> RowPath | None:
         """Return the same loss on some of the rows, if they are enough and far fewer."""
-        needed = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COLUMN * len(self._leads))
-        sample = copy.copy(self)
-        sample._one_in = min(int(self._rows.n_rows * min(4 * self.unit, 1) / needed), _MOST_SKIPPED)
-        if sample._one_in < _FEWEST_SKIPPED:
+        informative = self._rows.n_rows * min(4 * self.unit, 1)  # a rare class needs more rows
+        if (stride := subsample_stride(informative, len(self._leads))) is None:
             return None
+        sample = copy.copy(self)
+        sample._one_in = stride
         sample._weight = sample._scoring(self._null).prior_weight
         return sample if 2 * sample._weight * sample._one_in > self._weight else None
 
@@ -198,7 +197,7 @@ class RowPath:
         loose = self.penalty._replace(slack=np.full(len(self._leads), HUGE), most_slack=_SAMPLE_TOL)
         (coef,), _, (expected,), (violation,) = Follower(sample, start).follow(loose, lam)
         (slope,), (loss,) = self.measure(coef[None])
-        if not (violation <= 1 and loss <= 2 * expected + 1):
+        if not (violation <= 1 and loss <= subsample_ceiling(expected, 1.0)):
             return start
         (better,), _ = sample.quadratic(coef).trace(coef, slope, self.penalty, lam / self.unit)
         return better if abs(better - coef).max() < _TRUSTED_STEP else coef

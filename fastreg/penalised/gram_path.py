@@ -13,7 +13,7 @@ from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Integers
 from fastreg.data.rows import Rows
 from fastreg.kernels.ols.orthogonalise import variance_of
-from fastreg.kernels.paths.active_cholesky import aligned_lines
+from fastreg.kernels.paths.active_cholesky import aligned_vectors
 from fastreg.linalg.least_squares import orthogonal_columns
 from fastreg.linalg.ridge import (
     LEAST_FREEDOM,
@@ -92,7 +92,7 @@ class SummaryProblem:
 
         width, scales = len(means) - 1, scaling.inverse / weight**0.5
         centres = leads[:-1] * scaling.inverse * intercept
-        self._lines = aligned_lines(width, width)
+        self._lines = aligned_vectors(width, width)
         self.gram = self._lines[:, :width]
         for first in range(0, width, 64):  # temporaries stay in cache
             part = slice(first, first + 64)
@@ -157,7 +157,7 @@ class SummaryProblem:
         self.scores = matmul(root.lines, root.target)
 
     def whiten(self, columns: Integers, curvatures: Floats) -> Floats:
-        """Whiten some columns' products plus diag(bends), by the root if there is one."""
+        """Whiten some columns' products plus diag(curvatures), by the root if there is one."""
         if self.root is None:
             return whiten(self._gram_of(columns), curvatures)
         whitening, is_lost = self.root.whiten(columns, curvatures)

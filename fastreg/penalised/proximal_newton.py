@@ -14,7 +14,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from fastreg.data.parts import Floats
-from fastreg.kernels.paths.active_cholesky import aligned_lines
+from fastreg.kernels.paths.active_cholesky import aligned_vectors
 from fastreg.kernels.paths.coordinate import Penalty, onward_ratio
 from fastreg.kernels.paths.path_single_call import LEAST_CURVATURE
 from fastreg.penalised.penalty import HUGE
@@ -54,7 +54,7 @@ class GramQuadratic:
         width = len(products) - 1
         self._lead = 1 / products[0, 0] if intercept else 0.0
         self._means = products[0, 1:] * self._lead
-        gram = aligned_lines(width, width)
+        gram = aligned_vectors(width, width)
         square = np.outer(self._means, products[0, 1:], out=gram[:, :width])
         np.subtract(products[1:, 1:], square, out=square)
         diagonal = np.maximum(gram.diagonal(), LEAST_CURVATURE) * (products.diagonal()[1:] > 0)

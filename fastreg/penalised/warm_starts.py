@@ -12,10 +12,10 @@ from typing import TypeVar
 import numpy as np
 
 from fastreg.data.parts import Floats, Mask
-from fastreg.kernels.paths.active_cholesky import aligned_lines, new_active_set
+from fastreg.kernels.paths.active_cholesky import aligned_vectors, new_active_set
 from fastreg.kernels.paths.coordinate import Penalty, onward_ratio
 from fastreg.kernels.paths.descent import MEMORY, Compressed, Descent, carry_on, minimise_columns
-from fastreg.kernels.paths.gram_lasso import N_WORK_LINES, Iterate, trace_gram
+from fastreg.kernels.paths.gram_lasso import N_WORK_VECTORS, Iterate, trace_gram
 from fastreg.passes.threads import run_in_order
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class GramSolver:
         self.gram, self.score = np.ascontiguousarray(gram), score.copy()
         self.coef = np.zeros(len(score)) if coef is None else coef.copy()
         self._support = new_active_set(len(score))
-        self._work = aligned_lines(N_WORK_LINES, len(self._support.members))
+        self._work = aligned_vectors(N_WORK_VECTORS, len(self._support.members))
 
     def factored(self) -> Mask:
         """Mark the columns that are in the factor."""

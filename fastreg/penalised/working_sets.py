@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.data.parts import Floats, Integers, Mask
-from fastreg.kernels.paths.active_cholesky import aligned_lines
+from fastreg.kernels.paths.active_cholesky import aligned_vectors
 from fastreg.kernels.paths.coordinate import EXACT_TOL, Penalty, count_violations, entry_score
 from fastreg.linalg.cholesky import reciprocal
 from fastreg.passes.blas import matmul, one_blas_thread
@@ -99,7 +99,7 @@ class _GramSet:
     def __init__(self, problem: ColumnProblem, room: int) -> None:
         self._problem, self.room = problem, room
         self._lines = np.empty((room, problem.store.n_rows))
-        self._solver = GramSolver(aligned_lines(room, room), np.zeros(room))
+        self._solver = GramSolver(aligned_vectors(room, room), np.zeros(room))
         self._columns = np.zeros(0, np.int64)
 
     def admit(self, wanted: Mask, priority: Floats) -> bool:

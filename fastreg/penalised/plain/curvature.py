@@ -15,7 +15,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from fastreg.data.parts import Floats, Mask
-from fastreg.kernels.paths.active_cholesky import aligned_lines
+from fastreg.kernels.paths.active_cholesky import aligned_vectors
 from fastreg.kernels.paths.coordinate import Penalty
 from fastreg.linalg.ridge import spectra_of_gram, whiten
 from fastreg.penalised.plain.likelihood import Likelihood, Measured
@@ -147,7 +147,7 @@ class Proximal:
         """`unit` is the size of the loss."""
         size, self._sharp, self._unit = len(products), objective.l1, unit
         self._scales = np.sqrt(unit / products.diagonal())
-        lines = aligned_lines(size, size)
+        lines = aligned_vectors(size, size)
         self._gram = lines[:, :size]
         np.multiply(products, np.outer(self._scales, self._scales / unit), out=self._gram)
         self._solver = GramSolver(lines, np.zeros(size))
