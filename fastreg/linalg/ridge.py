@@ -1,7 +1,12 @@
-"""Ridge regression for all λ from one decomposition, and its leave-one-out errors."""
+"""Ridge regression, from the Gram matrix XᵀWX or from the kernel XXᵀ, and its leave-one-out errors.
+
+One λ takes a Cholesky factorisation, and several share an eigendecomposition. There are m
+responses, and λ descends.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -10,21 +15,23 @@ import numpy as np
 
 from fastreg.data.parts import Floats, Mask
 from fastreg.kernels.paths.coordinate import ridge_sums
+from fastreg.lazy import lazy
 from fastreg.linalg.cholesky import factorise
 from fastreg.passes.blas import matmul, one_blas_thread
 
-LEAST_FREEDOM = 1e-8  # 1 - leverage, below which a row's leave-one-out error needs a refit
+_LEAST_FREEDOM = 1e-8  # 1 - leverage, below which a row's leave-one-out error needs a refit
 _BAND = 1e-8  # the range of λ that one decomposition serves, which costs 4 digits at its ends
 _NOISE = 1e-14  # an eigenvalue, over the largest
-_LARGEST_MISS = 1e-9
+_LARGEST_CONDITION = 1e7  # for a Cholesky solve, which leaves about 9 digits
+_LARGEST_RESIDUAL = 1e-9  # of a normal equation
 _TINY_FROM = 1e6  # a penalty on a unit column
 
 
 class Spectrum(NamedTuple):
-    """A matrix whose inverse at each λ is basis' @ diag(1 / (base + λ * slope)) @ basis."""
+    """A matrix whose inverse at each λ is basisᵀ diag(1 / (base + λ · slope)) basis."""
 
-    basis: Floats
-    effects: Floats  # the basis times the right side
+    basis: Floats  # (k, p)
+    effects: Floats  # (m, k): the right sides, in the basis
     base: Floats
     slope: Floats
     lambdas: Floats
@@ -32,23 +39,46 @@ class Spectrum(NamedTuple):
     def _inverses(self, share: float = 1.0) -> Floats:
         return 1 / (self.base + share * self.lambdas[:, None] * self.slope)
 
+    def _solved_times(self, inverses: Floats, vectors: Floats) -> Floats:
+        solved = (inverses[:, None] * self.effects).reshape(len(inverses) * len(self.effects), -1)
+        return matmul(solved, vectors).reshape(len(inverses), len(self.effects), -1)
+
     def coefs(self) -> Floats:
-        return matmul(self._inverses() * self.effects, self.basis)
+        """Return the solutions, (λ, m, p)."""
+        return self._solved_times(self._inverses(), self.basis)
 
     def df(self) -> Floats:
         return matmul(self._inverses(), self.base)
 
-    def sums(self, lines: Floats, shares: Floats) -> tuple[Floats, Floats]:
-        """Return the inverse's form in each line and the effects, and in each line alone.
+    def forms(self, vectors: Floats, shares: Floats | float) -> tuple[Floats, Floats]:
+        """For each column t of `vectors`, (k, n), return tᵀA⁻¹effects and tᵀA⁻¹t.
 
-        Each line has its own share of λ.
+        They are (λ, m, n) and (λ, 1, n). A has `shares` of λ; if m is 1, each t may have its own.
         """
-        if (shares == shares[0]).all():
-            inverses = self._inverses(shares[0])
-            return matmul(lines, (inverses * self.effects).T), matmul(lines * lines, inverses.T)
-        out = np.empty((2 * len(lines), len(self.lambdas)))
-        ridge_sums(np.ascontiguousarray(lines), shares, np.array(self[1:4]), self.lambdas, out)
-        return out[: len(lines)], out[len(lines) :]
+        if isinstance(shares, np.ndarray) and (shares != shares[0]).any():
+            out = np.empty((2 * len(shares), len(self.lambdas)))
+            table = np.array([self.effects[0], self.base, self.slope])
+            ridge_sums(np.ascontiguousarray(vectors.T), shares, table, self.lambdas, out)
+            return out[: len(shares)].T[:, None], out[len(shares) :].T[:, None]
+        inverses = self._inverses(shares[0] if isinstance(shares, np.ndarray) else shares)
+        return self._solved_times(inverses, vectors), matmul(inverses, vectors * vectors)[:, None]
+
+    def left_out_errors(
+        self, rows: Floats, targets: Floats, weights: Floats, fixed: float, shares: Floats | float
+    ) -> tuple[Floats, bool]:
+        """Return (yᵢ − ŷᵢ) / (1 − hᵢ), (λ, m, n), and whether every leverage hᵢ is safely below 1.
+
+        This is each row's error when it is left out (Allen 1974). `rows`, (k, n), are centred and
+        in the basis, and `targets` are (m, n). hᵢ = wᵢ(fixed + xᵢᵀA⁻¹xᵢ), where `fixed` is an
+        intercept's part, and A has the `shares` of λ that the other rows would feel.
+        """
+        errors, freedom = self.forms(rows, shares)
+        np.subtract(targets, errors, out=errors)
+        freedom *= -weights
+        freedom += 1 - weights * fixed
+        with np.errstate(divide="ignore", invalid="ignore"):
+            errors /= freedom
+        return errors, bool(freedom.min() >= _LEAST_FREEDOM)
 
 
 def eigen(matrix: Floats) -> tuple[Floats, Floats]:
@@ -56,17 +86,26 @@ def eigen(matrix: Floats) -> tuple[Floats, Floats]:
         return np.linalg.eigh(matrix)
 
 
-def eigen_beside(matrix: Floats, taken: Floats) -> tuple[Floats, Floats]:
-    """Diagonalise a matrix, in place, on what is orthogonal to the columns of `taken`."""
-    size, count = matrix.diagonal().max() or 1.0, taken.shape[1]
-    matrix -= matmul(matmul(matrix, taken), taken.T)
-    matrix -= matmul(taken, matmul(taken.T, matrix) + size * taken.T)  # these now come first
-    values, vectors = eigen(matrix)
-    return values[count:], vectors[:, count:]
+def cholesky_ridge(matrix: Floats, added: Floats | float, right: Floats) -> Floats | None:
+    """Solve (matrix + diag(added)) x = each row of `right`, unless that would lose digits."""
+    from scipy.linalg import lapack
+
+    diagonal = matrix.diagonal() + added
+    if not (len(diagonal) and diagonal.min() > 0):
+        return None
+    scales = diagonal**-0.5
+    scaled = matrix * scales * scales[:, None]
+    np.fill_diagonal(scaled, 1.0)
+    with one_blas_thread():
+        norm = lapack.dlange("1", scaled.T)
+        factor, failed = lapack.dpotrf(scaled.T, overwrite_a=True, clean=False)
+        if failed or not lapack.dpocon(factor, norm)[0] * _LARGEST_CONDITION >= 1:
+            return None
+        return lapack.dpotrs(factor, (right * scales).T)[0].T * scales
 
 
 def whiten(gram: Floats, curvatures: Floats) -> Floats:
-    """Return lines whose products with each other invert gram + diag(bends), but for aliases."""
+    """Return W such that WᵀW inverts gram + diag(curvatures), with no rows for aliases."""
     if not len(gram):
         return gram
     factor = factorise(gram + np.diag(curvatures), np.zeros(len(gram)), gram.diagonal() <= 0)
@@ -77,7 +116,7 @@ def whiten(gram: Floats, curvatures: Floats) -> Floats:
 def spectra_of_gram(
     whiten_with: Callable[[Floats], Floats], scores: Floats, l2: Floats, lambdas: Floats
 ) -> Iterator[Spectrum]:
-    """Diagonalise gram + λ * diag(smooth), once for each band of the descending λ.
+    """Diagonalise gram + λ diag(l2), once for each band of λ. `scores` are (m, p).
 
     Whitening by the matrix at the middle of a band keeps all the digits, whatever the scales of
     the penalties, and allows them to be zero. Columns that even it leaves aliased get zero.
@@ -91,21 +130,23 @@ def spectra_of_gram(
         roots = whitening * np.sqrt(middle * l2)
         shares, vectors = eigen(matmul(roots, roots.T))
         basis, shares = matmul(vectors.T, whitening), shares.clip(0.0, 1.0)
-        yield Spectrum(basis, matmul(basis, scores), 1 - shares, shares / (middle or 1.0), band)
+        yield Spectrum(basis, matmul(scores, basis.T), 1 - shares, shares / (middle or 1.0), band)
 
 
 def ridge_coefs(gram: Floats, scores: Floats, l2: Floats, lambdas: Floats) -> tuple[Floats, Mask]:
-    """Return the solutions, and mark those that fail their equations."""
-    spectra = spectra_of_gram(partial(whiten, gram), scores, l2, lambdas)
-    coefs = np.vstack([each.coefs() for each in spectra])
+    """Solve (gram + λ diag(l2)) b = scores at each λ, and mark any b that fails its equations."""
+    coefs = cholesky_ridge(gram, lambdas * l2, scores[None]) if len(lambdas) == 1 else None
+    if coefs is None:
+        spectra = spectra_of_gram(partial(whiten, gram), scores[None], l2, lambdas)
+        coefs = np.vstack([each.coefs()[:, 0] for each in spectra])
     # A coefficient that is shrunk to almost nothing gets its own digits from its own equation.
     curvatures, left = lambdas[:, None] * l2, scores - matmul(coefs, gram)
     np.divide(left, curvatures, out=coefs, where=curvatures > _TINY_FROM)
-    return coefs, abs(left - curvatures * coefs).max(axis=1, initial=0.0) > _LARGEST_MISS
+    return coefs, abs(left - curvatures * coefs).max(axis=1, initial=0.0) > _LARGEST_RESIDUAL
 
 
 def effective_df(gram: Floats, curvatures: Floats) -> float:
-    """Return the trace of gram / (gram + diag(bends))."""
+    """Return the trace of gram / (gram + diag(curvatures))."""
     return whitened_df(whiten(gram, curvatures), curvatures)
 
 
@@ -116,40 +157,84 @@ def whitened_df(whitening: Floats, curvatures: Floats) -> float:
 class KernelRidge:
     """Ridge regression in the space of the rows, for when there are more columns than rows.
 
-    `kernel` holds the rows' products over the penalised columns, each divided by the root of its
-    penalty. The lines of `fixed` are the unpenalised columns, with any constant.
+    `kernel`, (n, n), holds the rows' products over the penalised columns, each divided by the root
+    of its penalty. `fixed`, (q, n), has the unpenalised columns, with any constant, and `targets`
+    is (m, n). With rows times the roots of their weights, and `fixed` projected out, the dual
+    coefficients are a = (K + λI)⁻¹y, and the slopes are Xᵀa.
     """
 
-    def __init__(
-        self, kernel: Floats, fixed: Floats, target: Floats, weights: Floats, lambdas: Floats
-    ) -> None:
-        self.used = used = weights > 0
-        self.roots = roots = np.sqrt(weights[used])
-        self._kernel, self._fixed, self._target = kernel[used], fixed, target
+    def __init__(self, kernel: Floats, fixed: Floats, targets: Floats, weights: Floats) -> None:
+        self.used = weights > 0
+        self._rows = rows = slice(None) if self.used.all() else self.used
+        self._roots = roots = np.sqrt(weights[rows])
+        self._kernel, self._fixed, self._targets = kernel[rows], fixed, targets
         with one_blas_thread():
-            left, sizes, right = np.linalg.svd((fixed[:, used] * roots).T, full_matrices=False)
-        rank = np.count_nonzero(sizes > 1e-10)
-        self._fixed_inverse = matmul(left[:, :rank] * roots[:, None] / sizes[:rank], right[:rank])
-        values, vectors = eigen_beside(
-            self._kernel[:, used] * np.outer(roots, roots), left[:, :rank]
-        )
-        effects = matmul(target[used] * roots, vectors)
+            left, sizes, right = np.linalg.svd((fixed[:, rows] * roots).T, full_matrices=False)
+            self.n_fixed = rank = int((sizes > 1e-10 * math.sqrt(weights.sum())).sum())
+            self._taken = taken = left[:, :rank]
+            self._fixed_inverse = taken * roots[:, None] / sizes[:rank] @ right[:rank]
+            self._weighted = targets[:, rows] * roots
+            self._weighted -= self._weighted @ taken @ taken.T
+            # The directions that are taken out get an eigenvalue of their own, `_size`.
+            self._matrix = matrix = self._kernel[:, rows] * roots * roots[:, None]
+            self._largest, products = matrix.diagonal().max() or 1.0, matrix @ taken
+            inner = taken.T @ products
+            self._size = max(matrix.trace() - inner.trace(), 0.0) / len(matrix) or 1.0
+            products -= taken @ (inner + self._size * np.eye(rank)) / 2
+            matrix -= np.hstack([products, taken]) @ np.hstack([taken, products]).T
+
+    def _beside_fixed(self) -> Floats:
+        """Return the matrix with the fixed directions' eigenvalues negative, to come first."""
+        lowered: Floats = self._taken * (self._size + self._largest)
+        return np.subtract(self._matrix, matmul(lowered, self._taken.T))
+
+    def eigenvalues(self) -> Floats:
+        """Return those of K, ascending."""
+        with one_blas_thread():
+            return np.linalg.eigvalsh(self._beside_fixed())[self.n_fixed :]
+
+    @lazy
+    def _eigen(self) -> tuple[Floats, Floats]:
+        values, vectors = eigen(self._beside_fixed())
+        values, basis = values[self.n_fixed :], vectors.T[self.n_fixed :]
         values[values < _NOISE * values.max(initial=0.0)] = 0.0
-        self.spectrum = Spectrum(vectors.T, effects, values, np.ones(len(values)), lambdas)
-        self.n_fixed = rank
-        self.is_accurate = not len(values) or values[0] + lambdas[-1] > _BAND * values[-1]
+        return values, basis
 
-    def solve(self) -> tuple[Floats, Floats, Floats]:
-        """Return by λ each row's share in the penalised slopes, the others, and the residuals."""
-        shares = np.zeros((len(self.spectrum.lambdas), len(self.used)))
-        shares[:, self.used] = self.spectrum.coefs() * self.roots
-        rest = self._target - matmul(shares[:, self.used], self._kernel)
-        fixed_coefs = matmul(rest[:, self.used], self._fixed_inverse)
-        return shares, fixed_coefs, rest - matmul(fixed_coefs, self._fixed)
+    def spectrum(self, lambdas: Floats) -> Spectrum:
+        values, basis = self._eigen
+        effects = matmul(self._weighted, basis.T)
+        return Spectrum(basis, effects, values, np.ones(len(values)), lambdas)
 
-    def left_out_errors(self) -> Floats:
-        """Return each used row's error at each λ when it is left out; NaN if it has leverage 1."""
-        lines = self.spectrum.basis.T
-        linear, square = self.spectrum.sums(lines, 1 - self.roots**2)
-        square[(lines**2).sum(axis=1) < LEAST_FREEDOM] = np.nan
-        return linear / square / self.roots[:, None]
+    def is_accurate(self, lam: float) -> bool:
+        """Say whether the eigendecomposition keeps enough digits at this λ."""
+        values, _ = self._eigen
+        return not len(values) or bool(values[0] + lam > _BAND * values[-1])
+
+    def _unweighted(self, duals: Floats) -> Floats:
+        result = np.zeros((len(duals), len(self.used)))
+        result[:, self._rows] = duals * self._roots
+        return result
+
+    def duals_at(self, lam: float, responses: Mask | slice = slice(None)) -> Floats | None:
+        """Return each row's share in the slopes, (m, n), unless that would lose digits."""
+        duals = cholesky_ridge(self._matrix, lam, self._weighted[responses])
+        return None if duals is None else self._unweighted(duals)
+
+    def path(self, lambdas: Floats) -> tuple[Floats, Floats, Floats] | None:
+        """Return by λ one response's duals, coefficients of `fixed` and fitted values, likewise."""
+        duals = self.duals_at(lambdas[0]) if len(lambdas) == 1 else None
+        if duals is None:
+            if not self.is_accurate(lambdas[-1]):
+                return None
+            duals = self._unweighted(self.spectrum(lambdas).coefs()[:, 0])
+        fitted = matmul(duals[:, self._rows], self._kernel)
+        fixed_coefs = matmul((self._targets - fitted)[:, self._rows], self._fixed_inverse)
+        return duals, fixed_coefs, fitted + matmul(fixed_coefs, self._fixed)
+
+    def left_out_errors(self, lambdas: Floats, shares: Floats | float) -> tuple[Floats, bool]:
+        """Return aᵢ / [(K + λI)⁻¹]ᵢᵢ for the used rows, as `Spectrum.left_out_errors` does."""
+        spectrum = self.spectrum(lambdas)
+        duals, diagonal = spectrum.forms(spectrum.basis, shares)
+        freedom = 1 - (self._taken**2).sum(axis=1)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return duals / (diagonal * self._roots), bool(freedom.min() >= _LEAST_FREEDOM)

@@ -1,266 +1,195 @@
-"""A Gaussian path and its cross-validation, from the columns of wide or sparse data."""
+"""Paths from the columns of wide or sparse data: that of all rows, and each fold's in step."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import islice
-from typing import Any
 
 import numpy as np
 
-from fastreg.data.folds import Folds
-from fastreg.data.parts import Floats, Integers, Mask
-from fastreg.data.rows import Rows
-from fastreg.exceptions import NO_WEIGHT
-from fastreg.linalg.ridge import KernelRidge, effective_df
-from fastreg.passes.blas import matmul
-from fastreg.passes.screen import NotFiniteError
-from fastreg.penalised.column_store import column_store, complete
-from fastreg.penalised.freedom import degrees_of_freedom, ranks, twin_numbers
+from fastreg.data.folds import Split
+from fastreg.data.parts import Floats
+from fastreg.kernels.paths.coordinate import kkt_violation
+from fastreg.lazy import lazy
+from fastreg.passes.blas import one_blas_thread
+from fastreg.penalised.column_problem import Advance, ColumnProblem, Grid, Solved
+from fastreg.penalised.column_store import ChosenColumns, complete
+from fastreg.penalised.likelihood import Likelihood
 from fastreg.penalised.penalty import (
-    FEWEST_FOLD_ROWS,
-    CvCurve,
+    DEFAULT_TOL,
+    FEW_LAMBDAS,
     FoldLoss,
     Settings,
     Trace,
-    check_fold_count,
     part_of,
+    pool,
+    split_losses,
     with_stepping_stones,
 )
-from fastreg.penalised.refinement import Root, doubts, settle
-from fastreg.penalised.working_sets import ColumnProblem, Solved, Tracker, finish, null_scores
-from fastreg.progress import Progress
+from fastreg.penalised.quasi_newton import Objective, minimise_to_kkt
+from fastreg.penalised.working_sets import Tracker, finish, null_scores
 
-LARGEST_DECOMPOSED = 4000  # the side of a square matrix
-_LARGEST_SPARSE_RIDGE = 1500  # rows, beyond which coordinate descent is much the faster
-_PATHS_AT_ONCE = 12
+_SMALLEST_QUASI_NEWTON = 500  # rows and columns; below that, a square matrix of them is cheap
 
 
-class _Outcome:
-    """Gathers what is wanted of one path: its errors under some weights, and any coefficients."""
+class _Recorder:
+    """Gathers one path's mean deviance on some rows, or on each, and perhaps its coefficients."""
 
     def __init__(
-        self, problem: ColumnProblem, weights: Floats, coefs: Floats, *, by_row: bool = False
+        self, problem: ColumnProblem, count: int, weights: Floats, *, held_out: bool, by_row: bool
     ) -> None:
-        """`coefs` has a line of zeros for each λ, which is empty if they are not wanted."""
-        self.problem, self.coefs, self.violations = problem, coefs, np.zeros(len(coefs))
-        self._scored = np.flatnonzero(weights)
-        self._row_weights = weights[self._scored]
-        self._weights = self._row_weights if by_row else self._row_weights.sum(keepdims=True)
-        self._losses = np.empty((len(coefs), len(self._weights)))
+        self.problem, self.held_out, self._by_row = problem, held_out, by_row
+        self._rows = np.flatnonzero(weights)
+        self._weights = weights[self._rows]
+        self.coefs = np.zeros((count, 0 if held_out else problem.store.width + 1))
+        self._deviances = np.empty((count, len(self._rows) if by_row else 1))
+        self._violations = np.zeros(count)
 
     def losses(self) -> list[FoldLoss]:
-        """Return the mean squared error of all the rows, or of each."""
-        return [
-            (*pair, self.violations) for pair in zip(self._losses.T, self._weights, strict=True)
-        ]
+        weights = self._weights if self._by_row else self._weights.sum(keepdims=True)
+        return split_losses(self._deviances, weights, self._violations)
 
     def record(self, first: int, solved: Solved) -> None:
-        lines = slice(first, first + len(solved.violations))
-        squares = solved.residuals.take(self._scored, axis=1) ** 2
-        if len(self._weights) == 1:
-            squares = matmul(squares, self._row_weights[:, None]) / self._weights
-        self._losses[lines] = squares * self.problem.scaling.unit**2
-        self.violations[lines] = solved.violations
-        if self.coefs.size:
-            self.problem.write_original(solved.columns, solved.coefs, self.coefs[lines])
+        span = slice(first, first + len(solved.violations))
+        deviances = self.problem.deviances(solved.predictors, self._rows, held_out=self.held_out)
+        self._deviances[span] = pool(deviances, self._weights, self._by_row)[0]
+        self._violations[span] = solved.violations
+        if not self.held_out:
+            self.problem.write_original(solved, self.coefs[span])
 
-    def recorder(self, lambdas: Floats, given: Mask) -> Callable[[int, Solved], None]:
-        """Return a `record` for a longer grid, in which ours are the `given` λ."""
-
-        def record(first: int, solved: Solved) -> None:
-            lines = slice(first, first + len(solved.violations))
-            solved = solved.only(given[lines])
-            _refine(self.problem, lambdas[lines][given[lines]], solved)
-            self.record(int(given[:first].sum()), solved)
-
-        return record
+    def record_given(self, grid: Grid, first: int, solved: Solved) -> None:
+        """Refine and record those of a stretch of stepping stones that were asked for."""
+        span = slice(first, first + len(solved.violations))
+        if (given := grid.given[span]).any():
+            solved = solved.only(given)
+            self.problem.refine(grid.stones[span][given], solved)
+            self.record(int(grid.given[:first].sum()), solved)
 
 
-def _refine(problem: ColumnProblem, lambdas: Floats, solved: Solved) -> None:
-    """Settle in place the solutions that rounding may have moved."""
-    columns, coefs, residuals, violations = solved
-    penalty, used = part_of(problem.penalty, columns), problem.scaling.inverse[columns] > 0
+class ColumnPath:
+    """`track` begins a problem's path by working sets."""
 
-    def gram_of(places: Integers) -> Floats:
-        return problem.select(columns[places]).gram(problem.weights)
+    folds_at_once = 12
 
-    most_columns = min(
-        int(np.count_nonzero(problem.weights)) - problem.intercept, LARGEST_DECOMPOSED
-    )
-    if not (found := doubts(gram_of, penalty, used, lambdas, coefs, most_columns)):
-        return
-    if len(columns) * max(len(columns), problem.store.n_rows) > LARGEST_DECOMPOSED**2:
-        violations[list(found)] = np.maximum(violations[list(found)], list(found.values()))
-        return
-    lines, roots = problem.lines(columns), np.sqrt(problem.weights)
-    root = Root(lines * roots, problem.target * roots)
-    for k in found:
-        violations[k] = settle(root, penalty, lambdas[k], coefs[k])
-        residuals[k] = problem.target - matmul(coefs[k], lines)
+    def __init__(self, whole: ColumnProblem, track: Callable[..., Tracker] = Tracker) -> None:
+        self._whole, self._track, self._store = whole, track, whole.store
+        self._own: _Recorder | None = None  # the path of all rows, once it is solved
 
+    @lazy
+    def _null(self) -> tuple[Tracker, Floats]:
+        """The tracker of all rows at its null fit, and its scores."""
+        tracker = self._track(self._whole)
+        return tracker, null_scores(self._store, [tracker])[0]
 
-class ColumnPaths:
-    """The complete rows by column, and the problem that they pose."""
+    @lazy
+    def lambdas(self) -> Floats:
+        whole = self._whole
+        if whole.settings.lambdas is not None:
+            return whole.settings.lambdas.copy()
+        scores = whole.grid_scores(self._null[1] * whole.scaling.inverse)
+        return whole.settings.grid(whole.penalty, scores, whole.data.nobs < self._store.width)
 
-    def __init__(self, rows: Rows, settings: Settings, intercept: bool) -> None:
-        self._rows, self._settings, self._intercept = rows, settings, intercept
-        assert rows.response is not None
-        self._response = complete(rows, rows.response).astype(float)
-        self._weights = np.ones(len(self._response))
-        if rows.weights is not None:
-            self._weights = complete(rows, rows.weights).astype(float)
-        with np.errstate(over="ignore", invalid="ignore"):
-            if rows.offset is not None:
-                self._response -= complete(rows, rows.offset)
-            if not np.isfinite(self._response**2 * np.sqrt(self._weights)).all():
-                raise NotFiniteError
-        if not self._weights.any():
-            raise ValueError(NO_WEIGHT)
-        self._store = column_store(rows, centre=intercept)
-        (self._whole,) = self._problems(self._weights[None])
+    @lazy
+    def _grid(self) -> Grid:
+        whole = self._whole
+        largest = whole.settings.largest_lambda(
+            whole.penalty, self._null[1] * whole.scaling.inverse
+        )
+        return Grid(*with_stepping_stones(self.lambdas, largest))
 
-    def _problems(self, weights: Floats) -> list[ColumnProblem]:
-        weights = weights / weights.sum(axis=1, keepdims=True)
-        shared = self._store, self._response
-        return [
-            ColumnProblem(*shared, line, (means, variances), self._settings, self._intercept)
-            for line, means, variances in zip(weights, *self._store.moments(weights), strict=True)
+    def trace(self, advance: Advance = lambda _: None) -> Trace:
+        own = self._own or self._solve([], advance)
+        ((mean, weight, violations),) = own.losses()
+        return Trace(self.lambdas, own.coefs, mean * weight, violations)
+
+    def held_out(self, splits: Sequence[Split], by_row: bool, advance: Advance) -> list[FoldLoss]:
+        data, count = self._whole.data, len(self.lambdas)
+        trains = np.array([complete(data.rows, split.train) for split in splits])
+        tests = (complete(data.rows, split.test) * data.weights for split in splits)
+        recorders = [
+            _Recorder(self._whole.under(weighting), count, test, held_out=True, by_row=by_row)
+            for weighting, test in zip(data.weightings(trains * data.weights), tests, strict=True)
         ]
+        self._solve(recorders, advance)
+        return [loss for recorder in recorders for loss in recorder.losses()]
 
-    def totals(self) -> tuple[int, float, float]:
-        """Return the number of rows used, their summed log weights, and the null deviance."""
-        used = self._weights[self._weights > 0]
-        return len(used), float(np.log(used).sum()), float(used.sum() * self._whole.null_mean_sq)
-
-    def trace(self, folds: Folds | None) -> tuple[Trace, CvCurve | None]:
-        trace, losses = self.solve(folds, folds is not None and folds.are_small(FEWEST_FOLD_ROWS))
-        return trace, None if folds is None else CvCurve.of(losses)
-
-    def solve(self, folds: Folds | None, by_row: bool) -> tuple[Trace, list[FoldLoss]]:
-        """Return the path, and the held-out losses of each fold or of each of its rows."""
-        whole, settings, used = self._whole, self._settings, self._weights > 0
-        tracker = Tracker(whole)
-        (scores,) = null_scores(self._store, [tracker])
-        standardised = scores * whole.scaling.inverse
-        is_wide = used.sum() < self._store.width
-        lambdas = settings.grid(
-            whole.penalty, settings.grid_scores(whole.scaling, standardised), is_wide
-        )
-        self._lambdas, self._largest = lambdas, settings.largest_lambda(whole.penalty, standardised)
-        is_loo = folds is not None and folds.is_loo
-        largest = _LARGEST_SPARSE_RIDGE if self._store.is_sparse and not is_loo else math.inf
-        self._decomposes = settings.is_ridge and len(used) <= min(largest, LARGEST_DECOMPOSED)
-        outcome = _Outcome(whole, self._weights, np.zeros((len(lambdas), self._store.width + 1)))
-        with Progress("Path", 1 + len(folds or ())) as progress:
-            ridge = self._solve_ridge(outcome, progress)
-            waiting = [] if ridge else [(outcome, tracker, scores)]
-            losses = self._left_out_losses(ridge) if ridge and is_loo else []
-            for held_out in self._fold_outcomes(folds, by_row) if folds and not losses else ():
-                others = [each for each in held_out if not self._solve_ridge(each, progress)]
-                if trackers := [Tracker(each.problem) for each in others]:
-                    waiting += zip(
-                        others, trackers, null_scores(self._store, trackers), strict=True
-                    )
-                self._follow(waiting, progress)
-                losses += [loss for each in held_out for loss in each.losses()]
-            self._follow(waiting, progress)
-        ((mean_sq, weight, violations),) = outcome.losses()
-        return Trace(lambdas, outcome.coefs, mean_sq * weight, violations), losses
-
-    def _follow(self, waiting: list[Any], progress: Progress) -> None:
-        """Run the waiting paths in step, and empty the list."""
-        lambdas, given = with_stepping_stones(self._lambdas, self._largest)
-        for outcome, tracker, scores in waiting:
-            tracker.begin(lambdas, scores, outcome.recorder(lambdas, given))
-        trackers = [tracker for _, tracker, _ in waiting]
-        finish(self._store, trackers, lambda count: progress.advance(count / len(lambdas)))
-        waiting.clear()
-
-    def _fold_outcomes(self, folds: Folds, by_row: bool) -> Iterator[list[_Outcome]]:
-        def splits() -> Iterator[tuple[Floats, Mask]]:
-            for number, masks in enumerate(folds.masks()):
-                train, test = (complete(self._rows, mask) & (self._weights > 0) for mask in masks)
-                if test.any():
-                    folds.check_training(number, int(train.sum()))
-                    yield self._weights * train, test
-
-        check_fold_count(len(folds))
-        remaining = splits()
-        no_coefs = np.zeros((len(self._lambdas), 0))
-        while some := list(islice(remaining, _PATHS_AT_ONCE)):
-            problems = self._problems(np.array([weights for weights, _ in some]))
-            yield [
-                _Outcome(problem, self._weights * test, no_coefs, by_row=by_row)
-                for problem, (_, test) in zip(problems, some, strict=True)
-            ]
-
-    def _left_out_losses(self, ridge: KernelRidge) -> list[FoldLoss]:
-        """Use the closed form, or give none if a row alone decides an unpenalised coefficient."""
-        squares = (ridge.left_out_errors() * self._whole.scaling.unit) ** 2
-        pairs, no_violations = (
-            zip(squares, self._weights[ridge.used], strict=True),
-            0 * self._lambdas,
-        )
-        return [(*pair, no_violations) for pair in pairs] if np.isfinite(squares).all() else []
-
-    def _solve_ridge(self, outcome: _Outcome, progress: Progress) -> KernelRidge | None:
-        """Fill in a ridge path from one decomposition, if that is affordable and accurate."""
-        problem, store = outcome.problem, self._store
-        if not self._decomposes:
-            return None
-        l2, inverse = problem.penalty.l2, problem.scaling.inverse
-        ridge, free = _kernel_ridge(problem, np.flatnonzero(inverse), l2, self._lambdas)
-        if not ridge.is_accurate:
-            return None
-        shares, fixed_coefs, residuals = ridge.solve()
-        coefs = np.zeros((len(shares), 0))
-        if outcome.coefs.size:
-            coefs = store.products(shares)
-            coefs *= inverse / np.where(l2 > 0, l2, np.inf)
-            coefs[:, free] = fixed_coefs[:, : len(free)]
-        outcome.record(0, Solved(np.arange(store.width), coefs, residuals, outcome.violations))
-        progress.advance()
-        return ridge
-
-    def df(self, trace: Trace) -> Floats:
-        """Return the effective degrees of freedom, or NaN where that needs too large a matrix."""
+    def _solve(self, recorders: list[_Recorder], advance: Advance) -> _Recorder:
+        """Fill in these paths, and that of all rows if it is not yet solved. Return the latter."""
         whole, store = self._whole, self._store
+        if (own := self._own) is None:
+            count, weights = len(self.lambdas), whole.data.weights
+            own = self._own = _Recorder(whole, count, weights, held_out=False, by_row=False)
+            recorders = [own, *recorders]
+        if whole.settings.is_ridge:
+            recorders = [each for each in recorders if not self._solve_ridge(each, advance)]
+        if not recorders:
+            return own
+        starts = [self._null] if recorders[0] is own else []
+        if others := [self._track(each.problem) for each in recorders[len(starts) :]]:
+            starts += zip(others, null_scores(store, others), strict=True)
+        grid = self._grid
+        for recorder, (tracker, scores) in zip(recorders, starts, strict=True):
+            tracker.begin(grid.stones, scores, partial(recorder.record_given, grid))
+        finish(store, [each for each, _ in starts], lambda count: advance(count / len(grid.stones)))
+        return own
 
-        def by_kernel(columns: Integers, curvatures: Floats, lambdas: Floats) -> Floats:
-            ridge, _ = _kernel_ridge(whole, columns, curvatures, lambdas)
-            return ridge.spectrum.df() + ridge.n_fixed - self._intercept
-
-        def trace_of(columns: Integers, curvatures: Floats) -> float:
-            if min(len(columns), store.n_rows) > LARGEST_DECOMPOSED:
-                return np.nan
-            if len(columns) <= min(3 * store.n_rows, LARGEST_DECOMPOSED):
-                return effective_df(whole.select(columns).gram(whole.weights), curvatures)
-            spread = np.zeros(store.width)
-            spread[columns] = curvatures
-            return float(by_kernel(columns, spread, np.ones(1))[0])
-
-        if self._settings.counts_df:
-            twins = partial(twin_numbers, store, self._weights, self._intercept)
-            most = int(np.count_nonzero(self._weights)) - self._intercept
-            return ranks(trace.coefs[:, 1:] != 0, trace_of, most, twins)
-        if self._settings.is_ridge and store.n_rows <= LARGEST_DECOMPOSED:
-            columns = np.flatnonzero(whole.scaling.inverse)
-            return by_kernel(columns, whole.penalty.l2, np.maximum(trace.lambdas, 1e-300))
-        coefs = whole.scaling.standardised(trace.coefs)
-        return degrees_of_freedom(whole.penalty, trace.lambdas, coefs, trace_of)
+    def _solve_ridge(self, recorder: _Recorder, advance: Advance) -> bool:
+        """Fill in a ridge's path without working sets, which it would fill, and say if it did."""
+        problem, solved = recorder.problem, None
+        if suits_quasi_newton(problem.settings, *self._store.matrix.shape):
+            solved = _by_quasi_newton(problem, self.lambdas, advance)
+        solved = solved or problem.ridge_in_row_space(self._grid, not recorder.held_out, advance)
+        if solved is not None:
+            recorder.record(0, solved)
+        return solved is not None
 
 
-def _kernel_ridge(
-    problem: ColumnProblem, columns: Integers, curvatures: Floats, lambdas: Floats
-) -> tuple[KernelRidge, Integers]:
-    """Decompose a ridge on some columns, and say which of them are unpenalised."""
-    store, scaling = problem.store, problem.scaling
-    free, penalised = columns[curvatures[columns] == 0], columns[curvatures[columns] > 0]
-    scales = np.zeros(store.width)
-    scales[penalised] = scaling.inverse[penalised] / np.sqrt(curvatures[penalised])
-    fixed = np.vstack([problem.lines(free), np.ones((int(problem.intercept), store.n_rows))])
-    kernel = store.kernel(scaling.centres, scales)
-    return KernelRidge(kernel, fixed, problem.target, problem.weights, lambdas), free
+def suits_quasi_newton(settings: Settings, n_rows: int, width: int) -> bool:
+    """Say whether this is a ridge at a few λ, on so much data that no square matrix is cheap."""
+    lambdas = settings.lambdas
+    is_few = lambdas is not None and len(lambdas) <= FEW_LAMBDAS and bool(lambdas.all())
+    return settings.is_ridge and is_few and min(n_rows, width) >= _SMALLEST_QUASI_NEWTON
+
+
+def _by_quasi_newton(problem: ColumnProblem, lambdas: Floats, advance: Advance) -> Solved | None:
+    """Solve a ridge at each λ from the last, or give up if one fails its KKT conditions."""
+    store, scaling, settings, unit = (
+        problem.store,
+        problem.scaling,
+        problem.settings,
+        problem.loss_unit,
+    )
+    columns = np.flatnonzero(scaling.inverse)
+    inverse, ones = scaling.inverse[columns], np.ones(len(columns))
+    penalty = part_of(replace(settings, tol=settings.tol or DEFAULT_TOL).penalty(scaling), columns)
+    matrix, centres = store.by_row(columns, scaling.centres)
+    vectors = problem.target, problem.weights
+    likelihood = Likelihood(problem.loss, matrix, *vectors, store.threads, problem.offset)
+    likelihood.centre_at(centres, inverse**-2.0)
+
+    def get_gram() -> Floats:
+        unscaled = ChosenColumns(store, columns, scaling.centres, np.ones(store.width))
+        return unscaled.gram(problem.weights)
+
+    def violation(lam: float, gradient: Floats) -> float:
+        # The gradient has the penalty's in it, so it is a score at a coefficient of zero.
+        worst = kkt_violation(penalty, lam / unit, 0 * ones, gradient[0, 1:] * inverse / unit, ones)
+        allowed = min(lam / unit * penalty.slack.min(initial=np.inf), penalty.most_slack) + 1e-14
+        return float(np.maximum(worst, abs(gradient[0, 0]) / unit / allowed))
+
+    coef, parts = np.append(problem.start, 0 * ones)[None], []
+    with one_blas_thread():
+        for lam in lambdas.tolist():
+            l2 = lam * penalty.l2 / inverse**2
+            objective = Objective(likelihood, 0.0, l2, problem.intercept, get_gram)
+            coef, worst = minimise_to_kkt(objective, coef, partial(violation, lam))
+            if not worst <= 1:
+                return None
+            parts.append((coef[0, 1:] / inverse, coef[0, 0], likelihood.predictors(coef)[0], worst))
+    solved = Solved(columns, *map(np.array, zip(*parts, strict=True)))
+    if problem.offset is not None:
+        solved.predictors[:] += problem.offset
+    problem.refine(lambdas, solved)
+    advance(1.0)
+    return solved

@@ -40,13 +40,20 @@ class ColumnStore:
         self.n_rows, self.width = matrix.shape
         self.is_sparse = not isinstance(matrix, np.ndarray)
 
-    def lines(self, columns: Integers) -> Floats:
-        """Return some columns, as the lines of a new array."""
+    def take(self, columns: Integers) -> Floats:
+        """Return some columns as a new array, (k, n)."""
         if self.is_sparse:
             return self.matrix[:, columns].T.toarray().astype(float, copy=False)
         matrix = self.matrix
         lines = matrix.take(columns, 1).T if matrix.flags.c_contiguous else matrix.T[columns]
         return np.subtract(lines, self.shift[columns, None], dtype=float, order="C")
+
+    def by_row(self, columns: Integers, centres: Floats) -> tuple[Any, Floats]:
+        """Return some columns as an array or CSR, and where the given `centres` lie in those."""
+        matrix = self.matrix if len(columns) == self.width else self.matrix[:, columns]
+        if self.is_sparse:  # whose values are already shifted
+            return matrix.tocsr(), centres[columns]
+        return matrix, (centres + self.shift)[columns]
 
     def _for_panels(
         self, work: Callable[[slice], Any], merge: Callable[[Any], Any], fewest: int = 64
@@ -103,6 +110,10 @@ class ColumnStore:
         self._for_panels(work, lambda _: None)
         return result
 
+    def centred_products(self, vectors: Floats, centres: Floats) -> Floats:
+        """Return each vector times each column less its centre."""
+        return self.products(vectors) - vectors.sum(axis=1, keepdims=True) * centres
+
     def moments(self, weights: Floats) -> tuple[Floats, Floats]:
         """Return the columns' means and variances for each line of weights, which sums to 1."""
         with np.errstate(over="ignore"):
@@ -120,7 +131,7 @@ class ColumnStore:
             cancelled = np.flatnonzero(variance * _FAR < square)
             for first in range(0, len(cancelled), step):
                 columns = cancelled[first : first + step]
-                mean[columns], variance[columns] = mean_and_variance(self.lines(columns), line)
+                mean[columns], variance[columns] = mean_and_variance(self.take(columns), line)
         return means, variances
 
     def kernel(self, centres: Floats, scales: Floats) -> Floats:
@@ -159,7 +170,7 @@ class ChosenColumns:
         if store.is_sparse:
             self._lines = store.matrix[:, columns].T
         else:
-            self._lines = store.lines(columns)
+            self._lines = store.take(columns)
             self._lines -= self._centres[:, None]
             self._centres = np.zeros(len(columns))
 

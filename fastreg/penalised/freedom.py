@@ -8,6 +8,7 @@ import numpy as np
 
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.kernels.paths.coordinate import Penalty
+from fastreg.linalg.ridge import effective_df
 from fastreg.penalised.column_store import ColumnStore
 
 _MOST_RANKED = 2000  # columns, beyond which repeats are the only dependence that is looked for
@@ -30,6 +31,12 @@ def degrees_of_freedom(penalty: Penalty, lambdas: Floats, coefs: Floats, trace: 
             curvatures = penalty.l1[columns] * curvatures
         result[k] = trace(columns, lambdas[k] * curvatures)
     return result
+
+
+def centred_df(information: Floats, curvatures: Floats, intercept: bool) -> float:
+    """Return that trace from [1 X]ᵀW[1 X], with any intercept eliminated."""
+    sums = information[0, 1:] * intercept
+    return effective_df(information[1:, 1:] - np.outer(sums, sums / information[0, 0]), curvatures)
 
 
 def ranks(

@@ -16,11 +16,13 @@ from fastreg.data.limits import memory_size
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
-from fastreg.passes.fold_moments import summarise_folds
-from fastreg.penalised.column_path import ColumnPaths
+from fastreg.passes.fold_moments import FoldMoments, summarise_folds
+from fastreg.penalised.column_path import ColumnPath
+from fastreg.penalised.column_problem import ColumnData
+from fastreg.penalised.gaussian_columns import GaussianProblem
 from fastreg.penalised.gram_path import SummaryProblem, summary_df, trace_summary
-from fastreg.penalised.path_model import Traced
-from fastreg.penalised.penalty import FEWEST_FOLD_ROWS, Settings, Trace, check_fold_count
+from fastreg.penalised.path_model import Traced, trace_with_folds
+from fastreg.penalised.penalty import FEWEST_FOLD_ROWS, CvCurve, Settings, Trace, check_fold_count
 from fastreg.penalised.refinement import Root
 
 _ALWAYS_SUMMARISED = 200  # columns
@@ -72,10 +74,15 @@ class ColumnModel(_Gaussian):
     needs_rows = True
 
     def solve(self, rows: Any, lambdas: Floats) -> Trace:
-        return ColumnPaths(rows, self.settings.at(lambdas), self.intercept).trace(None)[0]
+        data = ColumnData(rows, self.intercept)
+        return ColumnPath(GaussianProblem(data, self.settings.at(lambdas))).trace()
 
     def df(self, rows: Any, trace: Trace) -> Floats:
-        return ColumnPaths(rows, self.settings, self.intercept).df(trace)
+        return GaussianProblem(ColumnData(rows, self.intercept), self.settings).df(trace)
+
+
+def count_cells(folds: Folds | None) -> int:
+    return 0 if folds is None else sum(partition.n_cells for partition in folds.partitions)
 
 
 def suits_summary(rows: Rows, width: int, n_cells: int) -> bool:
@@ -88,9 +95,22 @@ def suits_summary(rows: Rows, width: int, n_cells: int) -> bool:
     return width <= max(widest, _ALWAYS_SUMMARISED)
 
 
+def _trace_columns(data: ColumnData, settings: Settings, folds: Folds | None) -> Traced:
+    whole, weights = GaussianProblem(data, settings), data.weights[data.weights > 0]
+    totals = data.nobs, float(np.log(weights).sum()), float(weights.sum() * whole.null_mean_sq)
+    path = ColumnPath(whole)
+    if folds is not None and folds.is_loo and (losses := whole.left_out_losses(path.lambdas)):
+        trace = path.trace()
+    else:
+        by_row = folds is not None and folds.are_small(FEWEST_FOLD_ROWS)
+        trace, losses = trace_with_folds(path, data.rows, folds, by_row)
+    curve = None if folds is None else CvCurve.of(losses)
+    return Traced(ColumnModel(settings, data.intercept, *totals), trace, curve)
+
+
 def trace_gaussian(design: Design, rows: Rows, settings: Settings, folds: Folds | None) -> Traced:
     intercept, width = design.intercept, len(settings.factors)
-    n_cells = 0 if folds is None else sum(partition.n_cells for partition in folds.partitions)
+    n_cells = count_cells(folds)
     if folds is not None and folds.is_loo and settings.is_ridge:
         n_cells = 0  # it has a closed form
     elif folds is not None:
@@ -100,10 +120,8 @@ def trace_gaussian(design: Design, rows: Rows, settings: Settings, folds: Folds 
         rows.require_host(_TINY_FOLDS)
     if needs_row_errors or not suits_summary(rows, width, n_cells):
         rows.require_host(f"A path over {width:,} columns")
-        paths = ColumnPaths(rows, settings, intercept)
-        model = ColumnModel(settings, intercept, *paths.totals())
-        return Traced(model, *paths.trace(folds))
-    summaries: Any = folds
+        return _trace_columns(ColumnData(rows, intercept), settings, folds)
+    summaries: FoldMoments | Folds | None = folds
     if folds is not None and n_cells:
         summaries = summarise_folds(rows, folds, centre=intercept)
         moments = check_moments(design, summaries.total)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 
 import numpy as np
 
@@ -14,38 +13,33 @@ from fastreg.core.refitting import Scoring
 from fastreg.core.training import checked_moments
 from fastreg.data.design import Design
 from fastreg.data.folds import Folds
-from fastreg.data.parts import Floats, Mask, take
-from fastreg.data.rows import Piece, Rows
+from fastreg.data.moments import Moments
+from fastreg.data.parts import Floats
+from fastreg.data.rows import Rows
 from fastreg.exceptions import SeparationWarning, listed, warn
 from fastreg.generalised.fitting import null_deviance
 from fastreg.generalised.irls import maximise_likelihood
 from fastreg.generalised.outcome import OutcomeData
 from fastreg.generalised.problem import Ending, Problem
-from fastreg.kernels.glm.families import KernelFamily
+from fastreg.kernels.glm.families import DISTRIBUTIONS, KernelFamily
 from fastreg.passes.products import summarise
-from fastreg.passes.rowwise import evaluate_pieces
-from fastreg.penalised.column_store import complete
+from fastreg.penalised.column_path import ColumnPath
+from fastreg.penalised.column_problem import ColumnData
 from fastreg.penalised.freedom import degrees_of_freedom, ranks
-from fastreg.penalised.glm_column_path import ColumnPath
+from fastreg.penalised.glm_columns import GlmProblem, GlmTracker
 from fastreg.penalised.glm_row_path import RowPath
-from fastreg.penalised.path_model import Traced
+from fastreg.penalised.losses import CanonicalLoss
+from fastreg.penalised.path_model import Traced, trace_with_folds
 from fastreg.penalised.penalty import (
     FEWEST_FOLD_ROWS,
-    MOST_FOLDS,
     CvCurve,
-    FoldLoss,
     Settings,
     Trace,
-    check_fold_count,
 )
-from fastreg.progress import Progress
 
-Path = RowPath | ColumnPath
-Split = tuple[Mask, Mask]  # training rows and held-out rows
+_Posed = RowPath | GlmProblem
 
 _MOST_TESTED = 500  # unpenalised columns that are tested for separation
-_LEAST_PROBABILITY = 1e-5  # as in cv.glmnet, so that one sure mistake does not decide
-_PATHS_AT_ONCE = 12
 _ALWAYS_BY_ROWS, _MOST_BY_ROWS, _MOST_DENSE_BY_ROWS = 60, 1500, 400  # columns
 
 
@@ -54,10 +48,22 @@ def _suits_rows(rows: Rows, width: int) -> bool:
     return width <= (_MOST_BY_ROWS if is_tall else min(_ALWAYS_BY_ROWS, rows.n_rows))
 
 
-def _path_on(rows: Rows, model: KernelFamily, settings: Settings, intercept: bool) -> Path:
-    if not _suits_rows(rows, len(settings.factors)):
-        return ColumnPath(rows, model, settings, intercept)
-    return RowPath(rows, model, summarise(rows, intercept), settings, intercept)
+def _path_of(posed: _Posed) -> RowPath | ColumnPath:
+    return posed if isinstance(posed, RowPath) else ColumnPath(posed, GlmTracker)
+
+
+def _pose(
+    rows: Rows,
+    family: LinkedFamily,
+    model: KernelFamily,
+    settings: Settings,
+    intercept: bool,
+    get_moments: Callable[[Rows], Moments],
+) -> _Posed:
+    loss = CanonicalLoss(family, DISTRIBUTIONS[model.distribution])
+    if _suits_rows(rows, len(settings.factors)):
+        return RowPath(rows, loss, model, get_moments(rows), settings, intercept)
+    return GlmProblem(ColumnData(rows, intercept), settings, loss, model)
 
 
 @dataclass(frozen=True)
@@ -78,26 +84,25 @@ class GeneralisedModel:
     def nobs(self) -> int:
         return self.outcomes.nobs
 
+    def _posed(self, rows: Rows, settings: Settings) -> _Posed:
+        known = self.named, self.model, settings, self.intercept
+        return _pose(rows, *known, partial(summarise, centre=self.intercept))
+
     def solve(self, rows: Rows, lambdas: Floats) -> Trace:
-        return _path_on(rows, self.model, self.settings.at(lambdas), self.intercept).trace()
+        return _path_of(self._posed(rows, self.settings.at(lambdas))).trace()
 
     def df(self, rows: Rows, trace: Trace) -> Floats:
-        path = _path_on(rows, self.model, self.settings, self.intercept)
+        posed = self._posed(rows, self.settings)
         if self.settings.counts_df:  # a rank is the same under any weights
-            twins = path.twins if isinstance(path, ColumnPath) else None
+            twins = posed.twins if isinstance(posed, GlmProblem) else None
             most = self.nobs - self.intercept
-            return ranks(trace.coefs[:, 1:] != 0, path.null_freedom, most, twins)
-        return np.concatenate(
-            [
-                degrees_of_freedom(
-                    path.penalty,
-                    lam,
-                    path.scaling.standardised(coef),
-                    partial(path.freedom, coef[0]),
-                )
-                for lam, coef in zip(trace.lambdas[:, None], trace.coefs[:, None], strict=True)
-            ]
-        )
+            return ranks(trace.coefs[:, 1:] != 0, posed.null_freedom, most, twins)
+
+        def at(lam: Floats, coef: Floats) -> Floats:
+            slopes, trace_of = posed.scaling.standardised(coef[None]), partial(posed.freedom, coef)
+            return degrees_of_freedom(posed.penalty, lam, slopes, trace_of)
+
+        return np.concatenate(list(map(at, trace.lambdas[:, None], trace.coefs)))
 
     def criterion(self, deviance: Floats, n_coefs: Floats, price: float) -> Floats:
         return -2 * self.named.loglik(deviance, self.outcomes) + price * n_coefs
@@ -109,55 +114,29 @@ class GeneralisedModel:
         assert rows.response is not None
         return Scoring(rows.response, rows.weights, self.named)
 
-    def held_out_deviances(self, y: Floats, predictors: Floats) -> Floats:
-        mean = self.mean(predictors)
-        if self.named.is_classifier:
-            mean = mean.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
-        return self.named.unit_deviance(y, mean)
-
 
 def trace_generalised(
     data: OutcomeData, design: Design, rows: Rows, settings: Settings, folds: Folds | None
 ) -> Traced:
     outcomes, intercept = data.describe(design, rows), design.intercept
     problem = Problem(rows, data.family, outcomes, intercept)
-    check_fold_count(len(folds or ()))
-    path: Path
-    if _suits_rows(rows, len(settings.factors)):
-        path = RowPath(rows, problem.model, checked_moments(design, rows), settings, intercept)
-    else:
-        path = ColumnPath(rows, problem.model, settings, intercept)
-    known = data.family, problem.model, outcomes, null_deviance(problem)
-    model = GeneralisedModel(settings, intercept, *known)
-    with Progress("Path", 1 + len(folds or ())) as progress:
-        trace = path.trace(progress.advance)
-        _warn_of_separation(design, problem, path, settings, trace.lambdas[-1])
-        if folds is None:
-            return Traced(model, trace, None)
-        splits = _splits(rows, folds)
-        scored: Iterator[tuple[Floats, Floats, Floats]]
-        if isinstance(path, RowPath):
-            held = replace(model, settings=settings.at(trace.lambdas))
-            scored = (_score_by_rows(held, rows, split, progress) for split in splits)
-        else:
-            scored = _score_by_columns(model, rows, path, splits, progress)
-        losses: list[FoldLoss] = []
-        for deviances, weights, violations in scored:
-            if folds.are_small(FEWEST_FOLD_ROWS):
-                losses += [(*pair, violations) for pair in zip(deviances.T, weights, strict=True)]
-            else:
-                losses.append((np.average(deviances, 1, weights), weights.sum(), violations))
-        return Traced(model, trace, CvCurve.of(losses))
+    family, model = data.family, problem.model
+    posed = _pose(rows, family, model, settings, intercept, partial(checked_moments, design))
+    known = GeneralisedModel(settings, intercept, family, model, outcomes, null_deviance(problem))
+    by_row = folds is not None and folds.are_small(FEWEST_FOLD_ROWS)
+    trace, losses = trace_with_folds(_path_of(posed), rows, folds, by_row)
+    _warn_of_separation(design, problem, posed, settings, trace.lambdas[-1])
+    return Traced(known, trace, None if folds is None else CvCurve.of(losses))
 
 
 def _warn_of_separation(
-    design: Design, problem: Problem, path: Path, settings: Settings, lam: float
+    design: Design, problem: Problem, posed: _Posed, settings: Settings, lam: float
 ) -> None:
     """A penalty keeps estimates finite, so only the columns that have none can separate."""
-    free = ((settings.factors == 0) | (lam == 0)) & (path.scaling.inverse > 0)
+    free = ((settings.factors == 0) | (lam == 0)) & (posed.scaling.inverse > 0)
     if settings.positive or not 0 < free.sum() <= _MOST_TESTED:
         return
-    rows, held = path.only(free)
+    rows, held = posed.only(free)
     estimate = maximise_likelihood(replace(problem, rows=rows), held=held)
     if estimate.ending is Ending.SEPARATED:
         separating = np.flatnonzero(free)[estimate.unsettled[1:-1][~held[1:]]]
@@ -167,52 +146,3 @@ def _warn_of_separation(
             "estimate exists. Penalise those columns.",
             SeparationWarning,
         )
-
-
-def _splits(rows: Rows, folds: Folds) -> Iterator[Split]:
-    used = rows.used()
-    for number, (train, test) in enumerate(folds.masks()):
-        if (test & used).any():
-            folds.check_training(number, int((train & used).sum()))
-            yield train & used, test & used
-
-
-def _score_by_rows(
-    model: GeneralisedModel, rows: Rows, split: Split, progress: Progress
-) -> tuple[Floats, Floats, Floats]:
-    """Return the held-out deviances by λ and group of rows, the groups' weights, and the misses."""
-    training, test = rows.within(split[0]), split[1]
-    trace = _path_on(training, model.model, model.settings, model.intercept).trace(progress.advance)
-    parts: list[tuple[Floats, Floats]] = []
-
-    def use(piece: Piece, lines: Floats) -> tuple[Floats, Floats]:
-        span = piece.chunk.start, piece.chunk.stop
-        chosen = test[slice(*span)]
-        y, offset, weights = (
-            np.full(np.count_nonzero(chosen), default)
-            if v is None
-            else take(v, *span)[chosen] * 1.0
-            for v, default in ((rows.response, 0.0), (rows.offset, 0.0), (rows.weights, 1.0))
-        )
-        deviances = model.held_out_deviances(y, lines[:, chosen] + offset)
-        if rows.n_rows <= MOST_FOLDS * FEWEST_FOLD_ROWS or not len(y):  # rows may stand for folds
-            return deviances, weights
-        return np.average(deviances, 1, weights)[:, None], weights.sum(keepdims=True)
-
-    evaluate_pieces(rows, np.zeros(trace.coefs.shape[1]), trace.coefs, None, use, parts.append)
-    deviances, weights = zip(*parts, strict=True)
-    return np.hstack(deviances), np.hstack(weights), trace.violations
-
-
-def _score_by_columns(
-    model: GeneralisedModel,
-    rows: Rows,
-    path: ColumnPath,
-    splits: Iterator[Split],
-    progress: Progress,
-) -> Iterator[tuple[Floats, Floats, Floats]]:
-    while some := list(islice(splits, _PATHS_AT_ONCE)):
-        narrowed = [(complete(rows, train), complete(rows, test)) for train, test in some]
-        for fold in path.held_out(narrowed, progress.advance):
-            deviances = model.held_out_deviances(path.response[fold.scored], fold.predictors)
-            yield deviances, path.weights[fold.scored], fold.violations

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from fastreg.data.folds import Split
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Integers, Mask, take
-from fastreg.data.rows import Rows, kernel_vector
-from fastreg.generalised.irls_passes import Point, ScoreSums, pass_time, score_rows, score_vectors
+from fastreg.data.rows import Piece, Rows, kernel_vector
+from fastreg.generalised.irls_passes import Point, ScoreSums, pass_time, score_vectors, score_rows
 from fastreg.generalised.problem import null_point
 from fastreg.generalised.starts import subsample_ceiling, subsample_stride
 from fastreg.kernels.glm.families import KernelFamily
@@ -23,17 +24,25 @@ from fastreg.kernels.paths.gram_lasso import N_WORK_VECTORS, Iterate
 from fastreg.kernels.rows.chunk import new_scratch
 from fastreg.lazy import lazy
 from fastreg.linalg.least_squares import no_change
-from fastreg.linalg.ridge import effective_df
+from fastreg.passes.products import summarise
+from fastreg.passes.rowwise import evaluate_pieces
 from fastreg.passes.screen import NotFiniteError
+from fastreg.penalised.freedom import centred_df
+from fastreg.penalised.losses import CanonicalLoss
 from fastreg.penalised.penalty import (
+    DEFAULT_TOL,
+    FEW_LAMBDAS,
     HUGE,
+    FoldLoss,
     Scaling,
     Settings,
     Trace,
+    pool,
+    split_losses,
     unpenalised_only,
     with_stepping_stones,
 )
-from fastreg.penalised.proximal_newton import DEFAULT_TOL, Follower, GramQuadratic, Iterates, Loss
+from fastreg.penalised.proximal_newton import Follower, GramQuadratic, Iterates, Loss
 
 _LONGEST_PASS = 1e5  # nanoseconds; beyond this, it pays to share passes among λ and threads
 _MOST_COLUMNS = 60
@@ -95,7 +104,6 @@ class SmallFollower:
         return Iterates(*answers)
 
 
-_FEW_LAMBDAS = 4
 _TALL = 20  # rows for each column, from which Newton's method needs no stepping stones
 _SAMPLE_TOL, _TRUSTED_STEP = 3e-3, 0.2
 
@@ -111,12 +119,20 @@ def _mean_offset(rows: Rows) -> float:
 class RowPath:
     """The loss on these rows, and its path. `moments` are the rows' by prior weight."""
 
-    at_once, is_iterative = 12, False
+    at_once, is_iterative, folds_at_once = 12, False, 1
+    _trace: Trace | None = None
     _one_in = 1  # a copy may see only a sample of the rows
 
     def __init__(
-        self, rows: Rows, model: KernelFamily, moments: Moments, settings: Settings, intercept: bool
+        self,
+        rows: Rows,
+        loss: CanonicalLoss,
+        model: KernelFamily,
+        moments: Moments,
+        settings: Settings,
+        intercept: bool,
     ) -> None:
+        self._loss = loss
         self._rows, self._model, self._intercept = rows, model, intercept
         self._settings = replace(settings, tol=settings.tol or DEFAULT_TOL)
         self._shift, self._weight = np.append(moments.shift[:-1], 0.0), moments.total_weight
@@ -176,11 +192,40 @@ class RowPath:
         return SmallFollower(self, start, self._rows, described)
 
     def trace(self, advance: Callable[[float], None] | None = None) -> Trace:
-        lambdas, (coefs, _, losses, violations) = self._leap(advance) or self._walk(advance)
-        deviances = losses * (2 * self._weight * self.unit)
-        return Trace(
-            lambdas, self.scaling.original(coefs[:, 1:], coefs[:, 0]), deviances, violations
-        )
+        if self._trace is None:
+            lambdas, (coefs, _, losses, violations) = self._leap(advance) or self._walk(advance)
+            coefs = self.scaling.original(coefs[:, 1:], coefs[:, 0])
+            self._trace = Trace(lambdas, coefs, losses * (2 * self._weight * self.unit), violations)
+        return self._trace
+
+    def held_out(
+        self, splits: Sequence[Split], by_row: bool, advance: Callable[[float], None]
+    ) -> list[FoldLoss]:
+        (split,), settings = splits, self._settings.at(self.trace(advance).lambdas)
+        rows, intercept = self._rows.within(split.train), self._intercept
+        moments = summarise(rows, intercept)
+        trace = RowPath(rows, self._loss, self._model, moments, settings, intercept).trace(advance)
+        deviances, weights = self._deviances(trace.coefs, split.test, by_row)
+        return split_losses(*pool(deviances, weights, by_row), trace.violations)
+
+    def _deviances(self, coefs: Floats, test: Mask, by_row: bool) -> tuple[Floats, Floats]:
+        """Return the marked rows' held-out deviances and weights, by row or pooled by piece."""
+        rows = self._rows
+
+        def use(piece: Piece, predictors: Floats) -> tuple[Floats, Floats]:
+            span = piece.chunk.start, piece.chunk.stop
+            chosen = np.flatnonzero(test[slice(*span)])
+            y, offset, weights = (
+                np.full(len(chosen), default) if v is None else take(v, *span)[chosen].astype(float)
+                for v, default in ((rows.response, 0.0), (rows.offset, 0.0), (rows.weights, 1.0))
+            )
+            deviances = self._loss.held_out_deviances(predictors[:, chosen] + offset, y)
+            return pool(deviances, weights, by_row)
+
+        parts: list[tuple[Floats, Floats]] = []
+        evaluate_pieces(rows, np.zeros(coefs.shape[1]), coefs, None, use, parts.append)
+        deviances, weights = zip(*parts, strict=True)
+        return np.hstack(deviances), np.hstack(weights)
 
     def _sample(self) -> RowPath | None:
         """Return the same loss on some of the rows, if they are enough and far fewer."""
@@ -206,7 +251,7 @@ class RowPath:
     def _leap(self, advance: Callable[[float], None] | None) -> tuple[Floats, Iterates] | None:
         """Go straight to each of a few λ, where the optimum is finite and there is only one."""
         settings, lambdas = self._settings, self._settings.lambdas
-        if lambdas is None or len(lambdas) > _FEW_LAMBDAS or settings.power < 1:
+        if lambdas is None or len(lambdas) > FEW_LAMBDAS or settings.power < 1:
             return None
         is_tall = self._rows.n_rows >= _TALL * len(self._leads)
         if not (is_tall and lambdas.all() and settings.factors.all()):
@@ -247,6 +292,5 @@ class RowPath:
         return self._information(self._null)
 
     def _freedom(self, products: Floats, columns: Integers, curvatures: Floats) -> float:
-        sums = products[0, columns + 1] * self._intercept
-        gram = products[np.ix_(columns + 1, columns + 1)] - np.outer(sums, sums / products[0, 0])
-        return effective_df(gram, curvatures)
+        places = np.append(0, columns + 1)
+        return centred_df(products[np.ix_(places, places)], curvatures, self._intercept)

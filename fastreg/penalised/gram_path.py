@@ -16,7 +16,6 @@ from fastreg.kernels.ols.orthogonalise import variance_of
 from fastreg.kernels.paths.active_cholesky import aligned_vectors
 from fastreg.linalg.least_squares import orthogonal_columns
 from fastreg.linalg.ridge import (
-    LEAST_FREEDOM,
     Spectrum,
     ridge_coefs,
     spectra_of_gram,
@@ -165,7 +164,7 @@ class SummaryProblem:
 
     def spectra(self, lambdas: Floats) -> Iterator[Spectrum]:
         whiten_with = partial(self.whiten, np.arange(len(self.scores)))
-        for spectrum in spectra_of_gram(whiten_with, self.scores, self.penalty.l2, lambdas):
+        for spectrum in spectra_of_gram(whiten_with, self.scores[None], self.penalty.l2, lambdas):
             if self.root is not None:  # beside a tiny λ, the Gram's rounding would count as data
                 base = (matmul(spectrum.basis, self.root.lines) ** 2).sum(axis=1)
                 spectrum = spectrum._replace(base=base)
@@ -197,6 +196,18 @@ class SummaryProblem:
     def original(self, coefs: Floats) -> Floats:
         return self.scaling.original(coefs, self.constant)
 
+    def residual_scores(self, slopes: Floats) -> tuple[Floats, float]:
+        """Return the weighted means of each column times these slopes' residuals, and of r².
+
+        All are in the data's units.
+        """
+        inverse, unit = self.scaling.inverse, self.scaling.unit
+        lengths = 1 / np.where(inverse > 0, inverse, np.inf)
+        coef = slopes * lengths / unit
+        scores = self.scores - matmul(self.gram, coef)
+        mean_sq = self.null_mean_sq - unit**2 * float(matmul(coef, self.scores + scores))
+        return scores * lengths * unit, max(mean_sq, 0.0)
+
     def residual_directions(self, coefs: Floats) -> Floats:
         """Return the lines that, times the shifted columns, give each fit's residuals."""
         result = np.ones((len(coefs), len(self.scores) + 2))
@@ -226,21 +237,29 @@ def trace_summary(
                 return trace, curve
             check_fold_count(len(folds))
             folds = fold_moments(rows, folds, moments.shift)
-        return trace, CvCurve.of(fold_losses(rows, problem, lambdas, folds, progress))
+        settings = problem.settings.at(lambdas)
+        return trace, CvCurve.of(fold_losses(rows, folds, settings, problem.intercept, progress))
 
 
 def fold_losses(
-    rows: Rows, whole: SummaryProblem, lambdas: Floats, folds: FoldMoments, progress: Progress
-) -> list[FoldLoss]:
+    rows: Rows, folds: FoldMoments, settings: Settings, intercept: bool, progress: Progress,
+    *, per_weight: bool = False,
+) -> list[FoldLoss]:  # fmt: skip
+    """Solve at the settings' λ on each fold's summary, and score it on its held-out summary.
+
+    If `per_weight`, λ is beside the summed loss, so each fold divides it by its own weight.
+    """
+
     def score(summary: FoldSummary) -> FoldLoss:
         get_rows = partial(training_rows, rows, summary)
-        problem = SummaryProblem(summary.train, whole.settings, whole.intercept, get_rows)
+        problem = SummaryProblem(summary.train, settings, intercept, get_rows)
+        lambdas = problem.grid() / summary.train.total_weight if per_weight else problem.grid()
         coefs, violations = problem.solve(lambdas, progress.advance)
         errors = held_out_sum_sq(rows, summary, problem.residual_directions(coefs))
         return errors / summary.test.total_weight, summary.test.total_weight, violations
 
-    threads = rows.threads if len(whole.scores) >= _THREADED_FROM else 1
-    at_once = max(min(_FOLDS_AT_ONCE // whole.moments.products.size, 1000), threads)
+    threads = rows.threads if len(settings.factors) >= _THREADED_FROM else 1
+    at_once = max(min(_FOLDS_AT_ONCE // folds.total.products.size, 1000), threads)
     summaries, results = iter(folds), []
     with one_blas_thread():
         while some := list(islice(summaries, at_once)):
@@ -267,15 +286,12 @@ def _left_out_moments(rows: Rows, problem: SummaryProblem, spectrum: Spectrum) -
 
     def add_up(values: Floats, weights: Floats) -> Floats:
         shares = weights / problem.moments.total_weight
-        errors, freedom = spectrum.sums(values[1:].T, 1 - shares)
-        errors -= values[0, :, None]
-        freedom *= -shares[:, None]
-        freedom += 1 - shares[:, None] * problem.intercept
-        if freedom.min() < LEAST_FREEDOM:
-            return np.full((2, errors.shape[1]), np.nan)
-        errors /= freedom
-        errors *= errors
-        return np.stack([shares @ errors, shares @ (errors * errors)])
+        known = values[1:], values[:1], shares, problem.intercept, 1 - shares
+        errors, is_exact = spectrum.left_out_errors(*known)
+        if not is_exact:
+            return np.full((2, len(errors)), np.nan)
+        squares = np.square(errors[:, 0], out=errors[:, 0])
+        return np.stack([squares @ shares, (squares * squares) @ shares])
 
     with one_blas_thread():
         return sum_over_rows(rows, problem.moments.shift, directions, add_up)

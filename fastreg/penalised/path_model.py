@@ -1,16 +1,18 @@
-"""What a path needs of a family, and the one place that chooses among them."""
+"""What a path needs of a family and of a solver, and the loop over folds that are masks."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
 from fastreg.core.refitting import Scoring
 from fastreg.data.design import Design
-from fastreg.data.folds import Folds
+from fastreg.data.folds import Folds, Split
 from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
-from fastreg.penalised.penalty import CvCurve, Settings, Trace
+from fastreg.penalised.penalty import CvCurve, FoldLoss, Settings, Trace, check_fold_count
+from fastreg.progress import Progress
 
 
 class PathModel(Protocol):
@@ -56,3 +58,29 @@ TracePath = Callable[[Design, Rows, Settings, Folds | None], Traced]
 
 
 PATH_FAMILIES = "gaussian", "binomial", "poisson"
+
+
+class MaskedPath(Protocol):
+    """A solver that takes each fold as masks of the rows. `advance` is told of the paths done."""
+
+    folds_at_once: int
+
+    def trace(self, advance: Callable[[float], None]) -> Trace:
+        """Return the path of all the rows, which is solved only once."""
+
+    def held_out(
+        self, splits: Sequence[Split], by_row: bool, advance: Callable[[float], None]
+    ) -> list[FoldLoss]:
+        """Follow its λ on each split's training rows, and score the test rows, or each of them."""
+
+
+def trace_with_folds(
+    path: MaskedPath, rows: Rows, folds: Folds | None, by_row: bool
+) -> tuple[Trace, list[FoldLoss]]:
+    """Return the path, and the held-out losses of each fold or of each of its rows."""
+    check_fold_count(n_folds := len(folds or ()))
+    splits, losses = iter(()) if folds is None else folds.splits(rows.used()), []
+    with Progress("Path", 1 + n_folds) as progress:
+        while some := list(islice(splits, path.folds_at_once)):
+            losses += path.held_out(some, by_row, progress.advance)
+        return path.trace(progress.advance), losses

@@ -11,7 +11,10 @@ import numpy as np
 
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.kernels.paths.coordinate import EXACT_TOL, LEAST_STONE, Penalty, entry_score
+from fastreg.passes.blas import matmul
 
+DEFAULT_TOL = 1e-5  # for the proximal Newton and quasi-Newton methods
+FEW_LAMBDAS = 4  # that are solved for without stepping stones
 DESCENT_TOL = 1e-3  # the default for coordinate descent
 HUGE = 1e150  # a λ that leaves only the unpenalised columns
 _LEAST_L1_RATIO = 1e-3  # that the start of a grid assumes
@@ -136,6 +139,11 @@ def part_of(penalty: Penalty, columns: Integers) -> Penalty:
     return penalty._replace(l1=l1, l2=l2, slack=slack)
 
 
+def loosened(penalty: Penalty, factor: float) -> Penalty:
+    """Return the same penalty with so many times the KKT tolerance."""
+    return penalty._replace(slack=penalty.slack * factor, most_slack=penalty.most_slack * factor)
+
+
 def with_stepping_stones(lambdas: Floats, start: float) -> tuple[Floats, Mask]:
     """Add λ wherever the way down from `start` takes a long stride, and mark the given ones.
 
@@ -157,6 +165,19 @@ MOST_FOLDS = 20_000  # that each need a path
 
 # A fold's mean held-out loss by λ, the total weight of those rows, and its misses by λ.
 FoldLoss = tuple[Floats, float, Floats]
+
+
+def pool(deviances: Floats, weights: Floats, by_row: bool) -> tuple[Floats, Floats]:
+    """Merge rows' deviances, (λ, n), and weights into those of one group, unless `by_row`."""
+    if by_row or not len(weights):
+        return deviances, weights
+    total = weights.sum(keepdims=True)
+    return matmul(deviances, weights[:, None] / total), total
+
+
+def split_losses(deviances: Floats, weights: Floats, violations: Floats) -> list[FoldLoss]:
+    """Count each group of rows, a column of `deviances`, as a fold."""
+    return [(*pair, violations) for pair in zip(deviances.T, weights, strict=True)]
 
 
 def check_fold_count(n_folds: int) -> None:

@@ -20,7 +20,6 @@ from fastreg.kernels.paths.path_single_call import LEAST_CURVATURE
 from fastreg.penalised.penalty import HUGE
 from fastreg.penalised.warm_starts import GramSolver
 
-DEFAULT_TOL = 1e-5
 _MOST_ROUNDS = 200
 _USUAL_ROUNDS = 3  # that a fresh curvature needs
 _MOST_MIXED = 5

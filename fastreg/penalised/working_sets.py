@@ -1,29 +1,28 @@
 """Paths from the columns, by working sets.
 
-A path is solved for several λ at a time on the few columns that seem likely to enter. One product
-of all the columns with those residuals, and with every other fold's, then confirms the solutions
-or shows which columns were missed.
+A path is solved for several λ at a time on the few columns that seem likely to enter, as the strong
+rules do (Tibshirani et al. 2012). One product of all the columns with those residuals, and with
+every other fold's, then checks the KKT conditions of the rest.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from operator import methodcaller
-from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.data.parts import Floats, Integers, Mask
+from fastreg.data.parts import Floats, Mask
 from fastreg.kernels.paths.active_cholesky import aligned_vectors
 from fastreg.kernels.paths.coordinate import EXACT_TOL, Penalty, count_violations, entry_score
 from fastreg.linalg.cholesky import reciprocal
 from fastreg.passes.blas import matmul, one_blas_thread
-from fastreg.penalised.column_store import ChosenColumns, ColumnStore, mean_and_variance
+from fastreg.penalised.column_problem import ColumnProblem, Solved
+from fastreg.penalised.column_store import ColumnStore
 from fastreg.penalised.penalty import (
     DESCENT_TOL,
     HUGE,
-    Scaling,
-    Settings,
+    loosened,
     part_of,
     unpenalised_only,
 )
@@ -37,68 +36,12 @@ _MOST_GRAM_COLUMNS = 3000
 _MOST_DENSIFIED = 2**21  # values of a sparse matrix
 
 
-class ColumnProblem:
-    """The columns and the response, standardised by weights that sum to 1.
-
-    `means` and `variances` are the store's under those weights. Rows of no weight are predicted.
-    """
-
-    def __init__(
-        self,
-        store: ColumnStore,
-        response: Floats,
-        weights: Floats,
-        moments: tuple[Floats, Floats],
-        settings: Settings,
-        intercept: bool,
-    ) -> None:
-        self.store, self.weights, self.settings = store, weights, settings
-        self.intercept = intercept
-        (mean,), (variance,) = mean_and_variance(response[None], weights)
-        self.constant = float(mean) * intercept
-        self.null_mean_sq = float(variance + (0.0 if intercept else mean**2))
-        scaling = Scaling.of(*moments, settings, intercept)
-        self.scaling = scaling._replace(unit=self.null_mean_sq**0.5 or 1.0)
-        self.target = (response - self.constant) / self.scaling.unit
-        self.penalty = settings.penalty(self.scaling)
-
-    def select(self, columns: Integers) -> ChosenColumns:
-        return ChosenColumns(self.store, columns, self.scaling.centres, self.scaling.inverse)
-
-    def lines(self, columns: Integers) -> Floats:
-        lines = self.store.lines(columns)
-        lines -= self.scaling.centres[columns, None]
-        lines *= self.scaling.inverse[columns, None]
-        return lines
-
-    def write_original(self, columns: Integers, coefs: Floats, out: Floats) -> None:
-        """Put the coefficients of some columns in lines of zeros, in the data's units."""
-        scaling = self.scaling
-        centres = scaling.centres[columns] + self.store.shift[columns]
-        part = scaling._replace(centres=centres, inverse=scaling.inverse[columns])
-        out[:, np.append(0, columns + 1)] = part.original(coefs, self.constant)
-
-
-class Solved(NamedTuple):
-    """Solutions at consecutive λ, on a working set."""
-
-    columns: Integers
-    coefs: Floats
-    residuals: Floats  # of every row, standardised and unweighted
-    violations: Floats
-
-    def only(self, lines: Mask | slice) -> Solved:
-        return Solved(
-            self.columns, self.coefs[lines], self.residuals[lines], self.violations[lines]
-        )
-
-
 class _GramSet:
     """A working set with its cross-products. New columns take the places of idle ones."""
 
     def __init__(self, problem: ColumnProblem, room: int) -> None:
         self._problem, self.room = problem, room
-        self._lines = np.empty((room, problem.store.n_rows))
+        self._values = np.empty((room, problem.store.n_rows))
         self._solver = GramSolver(aligned_vectors(room, room), np.zeros(room))
         self._columns = np.zeros(0, np.int64)
 
@@ -115,24 +58,25 @@ class _GramSet:
         places = np.concatenate([idle, np.arange(len(columns), width)])
         self._columns = np.resize(columns, width)
         self._columns[places] = new
-        self._lines[places] = lines = self._problem.lines(new)
-        products = matmul(lines * self._problem.weights, self._lines[:width].T)
+        self._values[places] = values = self._problem.standardised(new)
+        products = matmul(values * self._problem.weights, self._values[:width].T)
         self._solver.gram[places, :width], self._solver.gram[:width, places] = products, products.T
         return True
 
     def solve(self, penalty: Penalty, lambdas: Floats, coef: Floats, residuals: Floats) -> Solved:
         problem, solver, columns = self._problem, self._solver, self._columns
-        lines = self._lines[: len(columns)]
+        values = self._values[: len(columns)]
         solver.coef[: len(columns)] = coef[columns]
-        solver.score[: len(columns)] = matmul(lines, residuals * problem.weights)
+        solver.score[: len(columns)] = matmul(values, residuals * problem.weights)
         coefs, violations = solver.solve(part_of(penalty, columns), lambdas)
-        return Solved(columns, coefs, problem.target - matmul(coefs, lines), violations)
+        return Solved(columns, coefs, np.zeros(len(coefs)), matmul(coefs, values), violations)
 
 
 class Tracker:
     """One path in progress. `propose` and `review` take turns until it `is_done`."""
 
     _solved: Solved  # the last proposal
+    _proposed_residuals: Floats
 
     def __init__(self, problem: ColumnProblem) -> None:
         self.problem, store, penalty = problem, problem.store, problem.penalty
@@ -156,14 +100,14 @@ class Tracker:
         self.position = 0
 
     def null_residuals(self) -> Floats:
-        """Fit the unpenalised columns alone, and return a line of weighted residuals."""
-        penalty = self.problem.penalty
-        free = self._always & (penalty.l1 + penalty.l2 == 0)
-        if free.any():
-            self._known = np.full(2, HUGE)
+        """Fit the unpenalised columns alone, and return the weighted residuals, (1, n)."""
+        problem, penalty = self.problem, self.problem.penalty
+        free, self._known = self._always & (penalty.l1 + penalty.l2 == 0), np.full(2, HUGE)
+        if free.any() or not problem.is_centred:
             solved = self._solve(free, self._urgent, unpenalised_only(penalty), np.array([HUGE]))
-            self._coefs[:, solved.columns], self._residuals = solved.coefs, solved.residuals[0]
-        return self._residuals[None] * self.problem.weights
+            self._coefs[:, solved.columns] = solved.coefs
+            (self._residuals,) = problem.residuals(solved.predictors)
+        return self._residuals[None] * problem.weights
 
     def begin(
         self, lambdas: Floats, null_scores: Floats, record: Callable[[int, Solved], None]
@@ -187,7 +131,7 @@ class Tracker:
         return (scores if self.problem.settings.positive else abs(scores)) * self._reach
 
     def propose(self) -> Floats:
-        """Solve the next few λ on a working set, and return lines of weighted residuals."""
+        """Solve the next few λ on a working set, and return the weighted residuals, (λ, n)."""
         lambdas = self._lambdas[self.position : self.position + _BATCH]
         forecast = self._pressure(self._scores + self._slopes * (lambdas[-1] - self._scored_at))
         level = self._levels(lambdas[-1:])[0]
@@ -202,7 +146,8 @@ class Tracker:
             likely = likely[np.argpartition(priority[likely], -count)[-count:]]
         wanted[likely] = True
         self._solved = self._solve(wanted, priority, self.problem.penalty, lambdas)
-        return self._solved.residuals * self.problem.weights
+        self._proposed_residuals = self.problem.residuals(self._solved.predictors)
+        return self._proposed_residuals * self.problem.weights
 
     def _solve(self, wanted: Mask, priority: Floats, penalty: Penalty, lambdas: Floats) -> Solved:
         problem = self.problem
@@ -214,10 +159,8 @@ class Tracker:
             self._gram_set = _GramSet(problem, room) if len(columns) <= room else None
         selection, penalty = problem.select(columns), part_of(penalty, columns)
         if problem.settings.tol is None:
-            looser = DESCENT_TOL / EXACT_TOL
-            penalty = penalty._replace(
-                slack=penalty.slack * looser, most_slack=penalty.most_slack * looser / 100
-            )
+            penalty = loosened(penalty, DESCENT_TOL / EXACT_TOL)
+            penalty = penalty._replace(most_slack=penalty.most_slack / 100)
         coefs, violations = descend(
             selection.compressed(problem.weights),
             self._residuals * np.sqrt(problem.weights),
@@ -225,7 +168,7 @@ class Tracker:
             np.concatenate([self._known, lambdas]),
             self._coefs[:, columns],
         )
-        return Solved(columns, coefs, problem.target - selection.combine(coefs), violations)
+        return Solved(columns, coefs, np.zeros(len(coefs)), selection.combine(coefs), violations)
 
     def review(self, scores: Floats) -> None:
         """Accept the proposed solutions up to the first that some other column would improve."""
@@ -244,12 +187,12 @@ class Tracker:
         self._stuck = not n_right
 
         start = min(n_right, count - 1)
-        for line in range(max(start - 1, 0), start + 1):
+        for k in range(max(start - 1, 0), start + 1):
             if not self._stuck:
                 self._coefs[0], self._known[0] = self._coefs[1], self._known[1]
-            self._coefs[1], self._known[1] = 0.0, lambdas[line]
-            self._coefs[1, solved.columns] = solved.coefs[line]
-        self._residuals = solved.residuals[start]
+            self._coefs[1], self._known[1] = 0.0, lambdas[k]
+            self._coefs[1, solved.columns] = solved.coefs[k]
+        self._residuals = self._proposed_residuals[start]
         self._urgent = np.zeros(len(reach))
         if n_right < count:
             pressure = self._pressure(scores[start])
@@ -274,7 +217,7 @@ def finish(
             before = sum(tracker.position for tracker in trackers)
             residuals = on_threads(Tracker.propose, trackers, store.threads)
             scores = store.products(np.vstack(residuals))
-            shares = np.split(scores, np.cumsum([len(lines) for lines in residuals])[:-1])
+            shares = np.split(scores, np.cumsum([len(each) for each in residuals])[:-1])
             pairs = list(zip(trackers, shares, strict=True))
             on_threads(lambda pair: pair[0].review(pair[1]), pairs, store.threads)
             advance(sum(tracker.position for tracker in trackers) - before)

@@ -18,8 +18,8 @@ from fastreg.data.parts import Array, Floats
 from fastreg.exceptions import ConvergenceWarning, diverting_warnings, warn
 from fastreg.passes.blas import matmul
 from fastreg.passes.screen import NotFiniteError
-from fastreg.penalised.plain.predictors import Predictors
 from fastreg.sklearn.inputs import explaining_gaps, read_weights, read_X, result_dtype, threads_of
+from fastreg.sklearn.predictors import Predictors
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -109,7 +109,7 @@ class Adapter:
             print(f"{type(self).__name__}: fitted X of shape {X.shape} in {seconds:.3g} s")
 
     def _keep(self, given: Predictors, coefs: Floats, y: Array, *, is_flat: bool) -> None:
-        """Set `coef_`, as one line if `is_flat`, and `intercept_` in the shape of a row of y."""
+        """Set `coef_`, as one vector if `is_flat`, and `intercept_` in the shape of a row of y."""
         dtype = result_dtype(given.X)
         slopes, constants = coefs[:, 1:].astype(dtype), coefs[:, 0].astype(dtype)
         self.coef_ = slopes[0] if is_flat else slopes
@@ -130,8 +130,8 @@ class Adapter:
                 if not np.isfinite(X.data if is_sparse else X).all():
                     raise NotFiniteError
                 return (X @ slopes.T if is_sparse else matmul(X, slopes.T)) + self.intercept_
-            lines = np.atleast_2d(slopes)
-            coefs = np.column_stack([np.broadcast_to(self.intercept_, len(lines)), lines])
+            matrix = np.atleast_2d(slopes)
+            coefs = np.column_stack([np.broadcast_to(self.intercept_, len(matrix)), matrix])
             result = Predictors(X, None, True, self._threads).combine(coefs)
         result = result[:, 0] if slopes.ndim == 1 else result
         return result.astype(np.result_type(result_dtype(X), slopes), copy=False)

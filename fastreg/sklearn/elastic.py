@@ -3,14 +3,140 @@
 from __future__ import annotations
 
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from sklearn import linear_model
 
-from fastreg.penalised.plain.elastic import Net, choose_net, fit_net
+from fastreg.core.training import check_moments
+from fastreg.data.folds import Folds
+from fastreg.data.parts import Array, Floats
+from fastreg.exceptions import ConvergenceWarning, warn
+from fastreg.kernels.paths.coordinate import EXACT_TOL
+from fastreg.passes.blas import matmul
+from fastreg.passes.fold_moments import summarise_folds
+from fastreg.penalised.column_path import ColumnPath
+from fastreg.penalised.column_problem import ColumnData
+from fastreg.penalised.gaussian_columns import GaussianProblem
+from fastreg.penalised.gaussian_paths import count_cells, suits_summary
+from fastreg.penalised.gram_path import SummaryProblem, fold_losses
+from fastreg.penalised.path_model import trace_with_folds
+from fastreg.penalised.penalty import FoldLoss, Settings
+from fastreg.progress import Progress
 from fastreg.sklearn.base import Adapter, fitting
 from fastreg.sklearn.inputs import folds_of, read_alphas, read_y, routed
+from fastreg.sklearn.predictors import Predictors
+
+USUAL_TOL = 1e-4  # scikit-learn's, which our own defaults exceed
+_TIGHTEST_TOL = 1e-10
+_LEAST_ALPHA = float(np.finfo(float).resolution)
+_WIDEST_FOR_ONE = 300  # columns; on more, a single penalty does not repay the Gram matrix
+
+_Problem = SummaryProblem | GaussianProblem
+
+
+class Net(NamedTuple):
+    """A penalty, apart from its strength."""
+
+    l1_ratio: float
+    positive: bool
+    tol: float
+
+    @property
+    def path_tol(self) -> float | None:
+        return None if self.tol >= USUAL_TOL else min(max(self.tol, _TIGHTEST_TOL), EXACT_TOL)
+
+    def settings(self, width: int, lambdas: Floats) -> Settings:
+        shape, tol = (float(self.l1_ratio), 1.0, np.ones(width)), self.path_tol
+        return Settings(*shape, False, bool(self.positive), tol, lambdas, len(lambdas), None)
+
+
+class NetFitter:
+    """One response and any folds, read once, into a summary or by column."""
+
+    def __init__(self, given: Predictors, y: Array, folds: Folds | None = None) -> None:
+        self._given, self._rows, self._folds = given, given.rows(y), folds
+        rows, width = self._rows, given.width
+        is_repaid = folds is not None or width <= max(_WIDEST_FOR_ONE, given.n_rows / 50)
+        self._columns = None
+        if not (is_repaid and suits_summary(rows, width, count_cells(folds))):
+            self._columns = ColumnData(rows, given.intercept)
+        elif folds is None:
+            self._moments = given.summarise(rows)[0]
+        else:
+            self._summaries = summarise_folds(rows, folds, given.intercept)
+            self._moments = check_moments(given.design, self._summaries.total)
+
+    def _problem(self, net: Net, alphas: Floats) -> _Problem:
+        settings = net.settings(self._given.width, alphas)
+        if self._columns is not None:
+            return GaussianProblem(self._columns, settings)
+        return SummaryProblem(self._moments, settings, self._given.intercept, lambda: self._rows)
+
+    def fit(self, net: Net, alpha: float) -> tuple[Floats, float]:
+        """Return the coefficients and their duality gap."""
+        problem = self._problem(net, alphas := np.array([alpha], float))
+        if isinstance(problem, SummaryProblem):
+            standardised, violations = problem.solve(alphas, lambda _: None)
+            (coef,) = problem.original(standardised)
+        else:
+            _, (coef,), _, violations = ColumnPath(problem).trace()
+        _warn_of_violations(alphas, violations)
+        return coef, _duality_gap(problem, coef[1:], alpha, net)
+
+    def null_scores(self, net: Net) -> Floats:
+        return self._problem(net, np.ones(1)).residual_scores(np.zeros(self._given.width))[0]
+
+    def held_out_errors(self, net: Net, alphas: Floats) -> Floats:
+        """Return the mean squared errors, by alpha and fold."""
+        rows, folds, settings = self._rows, self._folds, net.settings(self._given.width, alphas)
+        assert folds is not None
+        losses: list[FoldLoss]
+        if self._columns is not None:
+            path = ColumnPath(GaussianProblem(self._columns, settings))
+            _, losses = trace_with_folds(path, rows, folds, by_row=False)
+        else:
+            with Progress("Path", len(folds)) as progress:
+                intercept = self._given.intercept
+                losses = fold_losses(rows, self._summaries, settings, intercept, progress)
+        if len(losses) < len(folds):
+            raise ValueError("cv has a fold whose held-out rows all have zero weight; use others.")
+        errors, _, violations = zip(*losses, strict=True)
+        _warn_of_violations(alphas, np.max(violations, axis=0))
+        return np.column_stack(errors)
+
+
+def _duality_gap(problem: _Problem, slopes: Floats, alpha: float, net: Net) -> float:
+    """Bound how far the objective is above its least, by the residuals scaled to be feasible."""
+    l1, l2, positive = alpha * net.l1_ratio, alpha * (1 - net.l1_ratio), net.positive
+    scores, mean_sq = problem.residual_scores(slopes)
+    scores -= l2 * slopes
+    if not l1:
+        left = np.where(positive & (slopes == 0), scores.clip(0.0), scores)
+        return float(matmul(left, left) / (2 * l2 or 1.0))
+    largest = float((scores if positive else abs(scores)).max())
+    scale = l1 / max(largest, l1)
+    squares = mean_sq + l2 * matmul(slopes, slopes)
+    gap = squares * (1 - scale) ** 2 / 2 + l1 * abs(slopes).sum() - scale * matmul(slopes, scores)
+    return max(float(gap), 0.0)
+
+
+def _warn_of_violations(alphas: Floats, violations: Floats) -> None:
+    if not (reached := violations <= 1).all():
+        warn(
+            f"The fit missed its tolerance at alpha={alphas[reached.argmin()]:.4g}. Use a larger "
+            "alpha, or remove columns that are nearly dependent.",
+            ConvergenceWarning,
+        )
+
+
+def _grid(scores: Floats, net: Net, count: int, ratio: float) -> Floats:
+    if not net.l1_ratio:
+        raise ValueError("No grid starts where l1_ratio=0 leaves every slope zero; pass alphas=.")
+    largest = (scores if net.positive else abs(scores)).max() / net.l1_ratio
+    if largest <= _LEAST_ALPHA:
+        return np.full(count, _LEAST_ALPHA)
+    return -np.sort(-np.geomspace(largest, largest * ratio, count))
 
 
 class _AtAlpha(Adapter):
@@ -20,11 +146,9 @@ class _AtAlpha(Adapter):
     def fit(self: Any, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Any:
         """Fit one response, or one for each column of y. The input is always checked."""
         with self._reading(X, y, sample_weight) as given:
-            y, net = (
-                read_y(self, given.X, y, several=True),
-                Net(self.l1_ratio, self.positive, self.tol),
-            )
-            fits = [fit_net(given, each, self.alpha, net) for each in y.reshape(len(y), -1).T]
+            y = read_y(self, given.X, y, several=True)
+            net = Net(self.l1_ratio, self.positive, self.tol)
+            fits = [NetFitter(given, each).fit(net, self.alpha) for each in y.reshape(len(y), -1).T]
             coefs, gaps = np.array([fit[0] for fit in fits]), np.array([fit[1] for fit in fits])
             self._keep(given, coefs, y, is_flat=len(fits) == 1)
             gaps = gaps.astype(self.coef_.dtype)
@@ -54,20 +178,24 @@ class _OnFolds(Adapter):
                 raise ValueError(f"l1_ratio must be from 0 to 1, not {self.l1_ratio!r}.")
             nets = [Net(ratio, self.positive, self.tol) for ratio in ratios]
             is_count = isinstance(self.alphas, Integral)
-            alphas = (
-                (self.alphas, self.eps)
-                if is_count
-                else -np.sort(-read_alphas(self.alphas, "alphas"))
-            )
+            alphas = None if is_count else -np.sort(-read_alphas(self.alphas, "alphas"))
             folds = folds_of(self.cv, given.X, y, routed(self, given.weights, params, "splitter"))
-            chosen = choose_net(given, y, nets, alphas, folds)
-            self._keep(given, chosen.coef[None], y, is_flat=True)
-            self.alpha_, self.n_iter_ = chosen.alpha, 1
-            self.dual_gap_ = self.coef_.dtype.type(chosen.gap)
-            self.alphas_ = chosen.alphas if is_count and len(nets) > 1 else chosen.alphas[0]
-            self.mse_path_ = np.squeeze(chosen.errors)
+            fitter = NetFitter(given, y, folds)
+            if alphas is None:
+                scores = fitter.null_scores(nets[0])
+                grids = np.array([_grid(scores, net, self.alphas, self.eps) for net in nets])
+            else:
+                grids = np.tile(alphas, (len(nets), 1))
+            errors = np.array(list(map(fitter.held_out_errors, nets, grids)))
+            best = np.unravel_index(errors.mean(axis=2).argmin(), grids.shape)
+            self.alpha_, self.n_iter_ = float(grids[best]), 1
+            coef, gap = fitter.fit(nets[best[0]], self.alpha_)
+            self._keep(given, coef[None], y, is_flat=True)
+            self.dual_gap_ = self.coef_.dtype.type(gap)
+            self.alphas_ = grids if is_count and len(nets) > 1 else grids[0]
+            self.mse_path_ = np.squeeze(errors)
             if hasattr(self, "l1_ratio"):
-                self.l1_ratio_ = chosen.net.l1_ratio
+                self.l1_ratio_ = nets[best[0]].l1_ratio
         return self
 
 

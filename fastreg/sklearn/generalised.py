@@ -10,15 +10,68 @@ from sklearn import linear_model
 from sklearn.metrics import d2_tweedie_score
 from sklearn.utils.class_weight import compute_class_weight
 
+from fastreg.core.family import LinkedFamily, family_named
 from fastreg.data.parts import Array, Floats
-from fastreg.exceptions import warn
-from fastreg.penalised.plain.elastic import Net
-from fastreg.penalised.plain.generalised import fit_generalised
-from fastreg.penalised.plain.predictors import Predictors
+from fastreg.exceptions import ConvergenceWarning, SeparationWarning, warn
+from fastreg.generalised.api import glm
+from fastreg.penalised.api import elastic_net
+from fastreg.penalised.likelihood import Likelihood
+from fastreg.penalised.losses import CanonicalLoss, MultinomialLoss, RowLoss
+from fastreg.penalised.quasi_newton import Minimum, Objective, minimise
 from fastreg.sklearn.base import Adapter, fitting
+from fastreg.sklearn.elastic import Net
 from fastreg.sklearn.inputs import read_classes, read_y, result_dtype
+from fastreg.sklearn.predictors import Predictors
 
+_WIDEST_GLM, _WIDEST_WITHOUT_PATH = 500, 800
+_LEAST_WEIGHT = 1e-12  # of the total; a path needs a response that varies
+_LOOSEST_STEP, _TIGHTEST_STEP = 1e-5, 1e-11
 _UNSET = "deprecated"  # scikit-learn's default for a parameter on its way out
+
+
+def fit_loss(given: Predictors, y: Array, loss: RowLoss, lam: float, net: Net) -> Minimum:
+    """Fit at one λ on the mean loss, by the quasi-Newton method."""
+    likelihood = Likelihood(loss, given.matrix(), y, given.all_weights, given.threads)
+    l1, l2 = lam * net.l1_ratio, lam * (1 - net.l1_ratio)
+    tol = min(max(net.tol / 10, _TIGHTEST_STEP), _LOOSEST_STEP)
+    found = minimise(Objective(likelihood, l1, l2, given.intercept, given.gram), tol)
+    if found.is_separated:
+        warn(
+            "X predicts some rows perfectly and no penalty holds the fit back, so no finite "
+            "estimate exists and some coefficients are arbitrarily large. Add a penalty.",
+            SeparationWarning,
+        )
+    elif not found.converged:
+        warn(
+            f"The fit stopped short of its tolerance after {found.n_steps:,} steps. Use a larger "
+            "penalty, or scale the columns.",
+            ConvergenceWarning,
+        )
+    return found
+
+
+def _suits_path(given: Predictors, y: Array, l1: float) -> bool:
+    """A path's working sets pay where an l1 penalty must leave most of the columns out."""
+    if not l1 or given.is_sparse or given.width <= max(_WIDEST_WITHOUT_PATH, given.n_rows):
+        return False
+    return bool(np.ptp(y[given.all_weights > _LEAST_WEIGHT * given.total_weight]))
+
+
+def _fit_family(given: Predictors, y: Array, family: LinkedFamily, lam: float, net: Net) -> Minimum:
+    """Fit by IRLS, by a path or by the quasi-Newton method. A classifier's y is 0 or 1."""
+    shared: dict[str, Any] = {"family": family.name, "weights": given.weights}
+    shared |= {"intercept": given.intercept, "threads": given.threads}
+    if not lam and given.width < min(_WIDEST_GLM, given.n_rows):
+        fit = glm(given.X, y, **shared)
+        coef, n_steps, converged = np.nan_to_num(fit.coef), max(fit.n_iter, 1), fit.converged
+    elif _suits_path(given, y, lam * net.l1_ratio):
+        shared |= {"l1_ratio": net.l1_ratio, "lambdas": lam, "tol": net.path_tol}
+        (coef,) = elastic_net(given.X, y, standardize=False, **shared).coefs
+        n_steps, converged = 1, True
+    else:
+        loss = CanonicalLoss(family, family.binary if family.is_classifier else None)
+        return fit_loss(given, y.astype(float, copy=False), loss, lam, net)
+    return Minimum(np.append([0.0] * (not given.intercept), coef)[None], n_steps, converged)
 
 
 class LogisticRegression(Adapter, linear_model.LogisticRegression):
@@ -71,11 +124,8 @@ class LogisticRegression(Adapter, linear_model.LogisticRegression):
                     "another, for the multinomial model, or a OneVsRestClassifier."
                 )
             dtype, weights = result_dtype(given.X), self._weights(given, classes, codes)
-            X, intercept, scaling = (
-                given.X,
-                given.intercept,
-                getattr(self, "intercept_scaling", 1.0),
-            )
+            X, intercept = given.X, given.intercept
+            scaling = getattr(self, "intercept_scaling", 1.0)
             scaling = 1.0 if scaling == _UNSET else scaling
             if is_penalised := intercept and self.solver == "liblinear":  # as one more column
                 column, intercept = np.full((given.n_rows, 1), scaling), False
@@ -87,9 +137,11 @@ class LogisticRegression(Adapter, linear_model.LogisticRegression):
             if weights is not given.weights or is_penalised:
                 given = Predictors(X, weights, intercept, given.threads)
             alpha, l1_ratio = self._penalty()
-            family = "binomial" if len(classes) == 2 else "multinomial"
             lam, net = alpha / given.total_weight, Net(l1_ratio, False, self.tol)
-            coefs, n_steps, *_ = fit_generalised(given, codes, family, lam, net)
+            if len(classes) == 2:
+                coefs, n_steps, *_ = _fit_family(given, codes, family_named("binomial"), lam, net)
+            else:
+                coefs, n_steps, *_ = fit_loss(given, codes, MultinomialLoss(len(classes)), lam, net)
             if is_penalised:
                 coefs = np.column_stack([coefs[:, 1] * scaling, coefs[:, 2:]])
             self.classes_, self.n_iter_ = classes, np.array([n_steps], np.int32)
@@ -132,7 +184,9 @@ class PoissonRegressor(Adapter, linear_model.PoissonRegressor):
                     "counts and rates cannot be negative."
                 )
             net = Net(getattr(self, "l1_ratio", 0.0), False, self.tol)
-            coefs, self.n_iter_, *_ = fit_generalised(given, y, "poisson", self.alpha, net)
+            coefs, self.n_iter_, *_ = _fit_family(
+                given, y, family_named("poisson"), self.alpha, net
+            )
             self._keep(given, coefs, y, is_flat=True)
             self.solver_ = "fastreg"
         return self

@@ -10,17 +10,29 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV
 
+from fastreg.core.training import check_moments
+from fastreg.data.folds import Folds
+from fastreg.data.moments import Moments
 from fastreg.data.parts import Array, Floats
-from fastreg.penalised.plain.elastic import USUAL_TOL
-from fastreg.penalised.plain.least_squares import (
-    fit_minimum_norm,
-    fit_ridge,
-    ridge_left_out,
-    ridge_on_folds,
-)
-from fastreg.penalised.plain.predictors import Predictors
+from fastreg.exceptions import ConvergenceWarning, RankWarning, warn
+from fastreg.linalg.least_squares import solve
+from fastreg.linalg.solution import Solution
+from fastreg.linear.multi_response import summarised
+from fastreg.linear.response_panels import Cross, Responses, Solutions, solve_responses
+from fastreg.passes.fold_moments import summarise_folds
+from fastreg.penalised.gaussian_columns import GaussianProblem
+from fastreg.penalised.gaussian_paths import count_cells, suits_summary
+from fastreg.penalised.gram_path import fold_losses
+from fastreg.penalised.multi_ridge import MinimumNorm, TallRidge, WideRidge
+from fastreg.progress import Progress
 from fastreg.sklearn.base import Adapter, fitting
+from fastreg.sklearn.elastic import USUAL_TOL, Net, NetFitter
+from fastreg.sklearn.generalised import fit_loss
 from fastreg.sklearn.inputs import folds_of, is_routing, read_alphas, read_y, result_dtype, routed
+from fastreg.sklearn.predictors import Predictors
+
+_LARGEST_SPARSE = 400  # the side of a square matrix, beyond which iteration is the faster
+_LOOSEST_TOL = 1e-6
 
 # Scores that follow from a fold's mean squared error and its response's variance.
 _FROM_SQUARES: dict[str | None, Any] = {
@@ -31,6 +43,91 @@ _FROM_SQUARES: dict[str | None, Any] = {
 
 def _columns(y: Array) -> Array:
     return y.reshape(len(y), -1)
+
+
+def _descending(alphas: Floats) -> tuple[Floats, Array]:
+    """Return the alphas in descending order, and the place of each among those."""
+    order = np.argsort(-alphas)
+    return alphas[order], np.argsort(order)
+
+
+def _tall(given: Predictors, Y: Array, moments: Moments | None = None) -> TallRidge:
+    """Summarise the rows, unless one response's `moments` are known."""
+    intercept = given.intercept
+    if Y.shape[1] > 1:
+        responses = Responses.of_table(given.source, Y)
+        rows = given.rows(np.broadcast_to(0.0, given.n_rows))
+        panels, summary = summarised(responses, given.design, rows)
+        known = responses, rows, panels, summary, intercept, "auto"
+        return TallRidge(rows, *summary, intercept, lambda: solve_responses(*known))
+    rows = given.rows(Y[:, 0])
+    own, solution = given.summarise(rows) if moments is None else (moments, None)
+
+    def least_squares() -> tuple[Solution, Solutions]:
+        found = solution or solve(rows, own, intercept, "auto")
+        parts = found.effects, found.coef, found.residual_direction, found.rss
+        return found, Solutions(*(np.asarray(part)[None] for part in parts))
+
+    return TallRidge(rows, own, Cross(own.shift[-1:], own.products[-1:]), intercept, least_squares)
+
+
+def _wide(given: Predictors, Y: Array) -> WideRidge:
+    return WideRidge(given.store, Y, given.all_weights, given.intercept)
+
+
+def _direct(given: Predictors, Y: Array) -> TallRidge | WideRidge:
+    return _tall(given, Y) if given.n_rows > given.width else _wide(given, Y)
+
+
+def _needs_iteration(given: Predictors) -> bool:
+    return given.is_sparse and min(given.n_rows, given.width) > _LARGEST_SPARSE
+
+
+def _iterated(given: Predictors, Y: Array, tol: float) -> Floats:
+    coefs, converged = _wide(given, Y).iterate(min(tol, _LOOSEST_TOL))
+    if not converged:
+        warn("LSQR missed its tolerance. Scale the columns, or add a penalty.", ConvergenceWarning)
+    return coefs
+
+
+def _iterated_ridge(given: Predictors, y: Array, alpha: float, tol: float) -> Floats:
+    if not alpha:
+        return _iterated(given, y[:, None], tol)
+    mean = float(np.average(y, weights=given.weights)) * given.intercept
+    unit = float(np.average((y - mean) ** 2, weights=given.weights)) ** 0.5 or 1.0
+    lam, net = alpha / given.total_weight, Net(0.0, False, tol)
+    coefs = fit_loss(given, (y - mean) / unit, GaussianProblem.loss, lam, net).coefs * unit
+    coefs[0, 0] += mean
+    return coefs
+
+
+def _fit_minimum_norm(given: Predictors, Y: Array, tol: float) -> MinimumNorm:
+    """For dense X, singular values under `tol` of the largest count as zero.
+
+    For sparse X, `tol` is that of any iteration, after which there are no singular values.
+    """
+    if _needs_iteration(given):
+        return MinimumNorm(_iterated(given, Y, tol), np.zeros(0), 0, 0)
+    result = _direct(given, Y).minimum_norm(0.0 if given.is_sparse else tol)
+    if result.n_ignored > 0:
+        warn(
+            f"As in scikit-learn, tol={tol:g} ignores {result.n_ignored:,} of the directions in X, "
+            "although they are more than rounding. Scale the columns, or pass tol=0, to fit them.",
+            RankWarning,
+        )
+    return result
+
+
+def _fit_ridge(given: Predictors, Y: Array, alphas: Floats, positive: bool, tol: float) -> Floats:
+    """`alphas` has a penalty for each response."""
+    if positive:
+        pairs = zip(Y.T, alphas / given.total_weight, strict=True)
+        return np.array([NetFitter(given, y).fit(Net(0.0, True, tol), lam)[0] for y, lam in pairs])
+    if _needs_iteration(given):
+        return np.vstack(
+            [_iterated_ridge(given, *pair, tol) for pair in zip(Y.T, alphas, strict=True)]
+        )
+    return _direct(given, Y).solve(alphas)
 
 
 class LinearRegression(Adapter, linear_model.LinearRegression):
@@ -45,9 +142,9 @@ class LinearRegression(Adapter, linear_model.LinearRegression):
             y = read_y(self, given.X, y, several=True)
             Y = _columns(y)
             if self.positive:
-                coefs = fit_ridge(given, Y, np.zeros(Y.shape[1]), True, self.tol)
+                coefs = _fit_ridge(given, Y, np.zeros(Y.shape[1]), True, self.tol)
             else:
-                coefs, singular, rank, _ = fit_minimum_norm(given, Y, self.tol)
+                coefs, singular, rank, _ = _fit_minimum_norm(given, Y, self.tol)
             if self.positive or given.is_sparse:
                 for name in "rank_", "singular_":
                     self.__dict__.pop(name, None)
@@ -73,7 +170,7 @@ class Ridge(Adapter, linear_model.Ridge):
                     f"alpha has {len(alphas):,} values but y has {Y.shape[1]:,} targets; pass one "
                     "value, or one for each target."
                 )
-            coefs = fit_ridge(given, Y, np.resize(alphas, Y.shape[1]), self.positive, self.tol)
+            coefs = _fit_ridge(given, Y, np.resize(alphas, Y.shape[1]), self.positive, self.tol)
             self._keep(given, coefs, y, is_flat=len(coefs) == 1)
             self.solver_, self.n_iter_ = "fastreg", np.ones(len(coefs), np.int32)
         return self
@@ -112,7 +209,9 @@ class RidgeCV(Adapter, linear_model.RidgeCV):
             raise ValueError("X has 1 sample, so none can be left out; pass more rows.")
         Y, keeps_errors = _columns(y), self.store_cv_results or self.scoring is not None
         by_target = self.alpha_per_target and Y.shape[1] > 1
-        (sums_sq, errors), solve = ridge_left_out(given, Y, alphas, keeps_errors)
+        solver, (descending, places) = _direct(given, Y), _descending(alphas)
+        sums_sq, errors = solver.left_out(Y, descending, keeps_errors)
+        sums_sq, errors = sums_sq[places], None if errors is None else errors[places]
         if self.scoring is None:
             scores = -(sums_sq if by_target else sums_sq.mean(axis=1)) / len(y)
             results = None if errors is None else errors**2 * given.all_weights
@@ -123,13 +222,13 @@ class RidgeCV(Adapter, linear_model.RidgeCV):
                 return scorer(_Predictions(), predicted, actual, **metadata)
 
             if by_target:
-                scores = np.array([list(map(score, lines, Y.T)) for lines in results])
+                scores = np.array([list(map(score, each, Y.T)) for each in results])
             else:
-                scores = np.array([score(lines.T.reshape(y.shape), y) for lines in results])
+                scores = np.array([score(each.T.reshape(y.shape), y) for each in results])
         if self.store_cv_results and results is not None:
             self.cv_results_ = results.T.reshape(*y.shape, -1).astype(result_dtype(given.X))
         self._choose(alphas, scores)
-        return solve(np.resize(self.alpha_, Y.shape[1]))
+        return solver.solve(np.resize(self.alpha_, Y.shape[1]))
 
     def _scorer(self) -> Any:
         if self.scoring is not None:
@@ -152,10 +251,8 @@ class RidgeCV(Adapter, linear_model.RidgeCV):
         is_plain = not callable(self.scoring) and self.scoring in _FROM_SQUARES and y.ndim == 1
         if is_plain and not (is_routing() and (given.weights is not None or params)):
             folds = folds_of(self.cv, given.X, y, metadata)
-            found = ridge_on_folds(given, y, alphas, folds)
-            if found and len(found[1]) == len(folds) and found[1].all():
-                self._choose(alphas, _FROM_SQUARES[self.scoring](*found[:2]).mean(axis=0))
-                return found[2](np.array([self.alpha_]))
+            if (coefs := self._on_summaries(given, y, alphas, folds)) is not None:
+                return coefs
             search = [tuple(map(np.flatnonzero, masks)) for masks in folds.masks()]
         ridge = Ridge(fit_intercept=self.fit_intercept)
         if is_routing():
@@ -166,4 +263,26 @@ class RidgeCV(Adapter, linear_model.RidgeCV):
         grid = GridSearchCV(ridge, {"alpha": alphas}, refit=False, **options)
         self._choose(alphas, grid.fit(given.X, y, **params).cv_results_["mean_test_score"])
         Y = _columns(y)
-        return fit_ridge(given, Y, np.full(Y.shape[1], self.alpha_), False, USUAL_TOL)
+        return _fit_ridge(given, Y, np.full(Y.shape[1], self.alpha_), False, USUAL_TOL)
+
+    def _on_summaries(
+        self, given: Predictors, y: Array, alphas: Floats, folds: Folds
+    ) -> Floats | None:
+        """Choose and fit from one pass, unless summaries do not suit the data or the scores."""
+        rows, width, intercept = given.rows(y), given.width, given.intercept
+        is_tall = given.n_rows > 2 * width and not _needs_iteration(given)
+        if not (is_tall and alphas.all() and suits_summary(rows, width, count_cells(folds))):
+            return None
+        summaries = summarise_folds(rows, folds, intercept)
+        moments = check_moments(given.design, summaries.total)
+        tests = [summary.test for summary in summaries]
+        variances = np.array([test.centred_sum_sq[-1] / test.total_weight for test in tests])
+        if len(variances) < len(folds) or not variances.all():
+            return None
+        descending, places = _descending(alphas)
+        settings = Net(0.0, False, USUAL_TOL).settings(width, descending)
+        with Progress("Folds", len(folds)) as progress:
+            losses = fold_losses(rows, summaries, settings, intercept, progress, per_weight=True)
+        errors = np.array([loss[0][places] for loss in losses])
+        self._choose(alphas, _FROM_SQUARES[self.scoring](errors, variances).mean(axis=0))
+        return _tall(given, y[:, None], moments).solve(np.array([self.alpha_]))

@@ -51,7 +51,7 @@ def test_a_gram_matrix_is_checked():
 
 @pytest.mark.parametrize("category", [fr.ConvergenceWarning, exceptions.ConvergenceWarning])
 def test_either_filter_matches_a_fit_that_stops_short(category, monkeypatch):
-    monkeypatch.setattr("fastreg.penalised.plain.quasi_newton._MOST_STEPS", 2)
+    monkeypatch.setattr("fastreg.penalised.quasi_newton._MOST_STEPS", 2)
     with pytest.warns(category) as caught:
         ours.LogisticRegression().fit(*IRIS)
     assert caught[0].filename == __file__

@@ -1,6 +1,6 @@
 import pytest
 
-from fastreg.penalised import column_path, gaussian_paths, working_sets
+from fastreg.penalised import gaussian_columns, gaussian_paths, working_sets
 
 
 @pytest.fixture(params=["summary", "columns", "descent"])
@@ -12,5 +12,5 @@ def route(request, monkeypatch):
     )  # so that small problems miss columns too
     if request.param == "descent":
         monkeypatch.setattr(working_sets, "_MOST_GRAM_COLUMNS", 2)
-        monkeypatch.setattr(column_path, "LARGEST_DECOMPOSED", 0)
+        monkeypatch.setattr(gaussian_columns, "LARGEST_DECOMPOSED", 0)
     return request.param

@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.special import expit, xlogy
 
 import fastreg as fr
-from fastreg.penalised import glm_column_path, glm_paths, working_sets
+from fastreg.penalised import glm_columns, glm_paths, working_sets
 
 FAMILIES = pytest.mark.parametrize("family", ["binomial", "poisson"])
 MEANS = {"binomial": expit, "poisson": np.exp}
@@ -158,7 +158,7 @@ def test_rotated_ridge_equals_the_plain_one(rng, monkeypatch):
     X, y = sample(rng, "binomial", 30, 70)
     options = {"family": "binomial", "lambdas": [1.0, 0.1], "tol": 1e-10, "cv": 3}
     rotated = fr.ridge(X, y, **options)
-    monkeypatch.setattr(glm_column_path, "LARGEST_DECOMPOSED", 0)
+    monkeypatch.setattr(glm_columns, "LARGEST_DECOMPOSED", 0)
     plain = fr.ridge(X, y, **options)
     assert_allclose(rotated.coefs, plain.coefs, atol=1e-7)
     assert_allclose(rotated.cv, plain.cv, 1e-7)

@@ -86,7 +86,7 @@ def test_nearly_dependent_columns_keep_their_digits(rng, method):
 @pytest.mark.parametrize("l1_ratio", [1, 0.3, 0])
 @pytest.mark.parametrize("shape", [(40, 6), (10, 50)])
 def test_df_is_how_far_the_fit_follows_the_response(route, rng, l1_ratio, shape, monkeypatch):
-    monkeypatch.setattr("fastreg.penalised.column_path.LARGEST_DECOMPOSED", 100)
+    monkeypatch.setattr("fastreg.penalised.gaussian_columns.LARGEST_DECOMPOSED", 100)
     X, y = sample(rng, *shape)
     options = {"l1_ratio": l1_ratio, "lambdas": [0.7, 0.05], "standardize": False, "tol": 1e-12}
     path = fr.elastic_net(X, y, **options)
@@ -96,7 +96,7 @@ def test_df_is_how_far_the_fit_follows_the_response(route, rng, l1_ratio, shape,
 
 
 def test_criteria_meet_least_squares(route, table, monkeypatch):
-    monkeypatch.setattr("fastreg.penalised.column_path.LARGEST_DECOMPOSED", 100)
+    monkeypatch.setattr("fastreg.penalised.gaussian_columns.LARGEST_DECOMPOSED", 100)
     path = fr.ridge("y ~ x + z + g", table, weights="w", lambdas=[1, 0])
     fit = fr.lm("y ~ x + z + g", table, weights="w")
     assert_allclose([path.aic[-1], path.bic[-1], path.df[-1]], [fit.aic, fit.bic, 4])

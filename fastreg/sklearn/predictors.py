@@ -51,6 +51,13 @@ class Predictors:
     def all_weights(self) -> Floats:
         return np.ones(self.n_rows) if self.weights is None else self.weights
 
+    def gram(self) -> Floats:
+        """Return the columns' weighted mean products, centred if there is an intercept."""
+        moments = checked_moments(self.design, self.rows(np.broadcast_to(0.0, self.n_rows)))
+        products = moments.products[:-1, :-1] / moments.total_weight
+        leads = products[0, 1:] * self.intercept
+        return products[1:, 1:] - np.outer(leads, leads)
+
     @lazy
     def store(self) -> ColumnStore:
         return column_store(self.rows(), self.intercept)
@@ -62,7 +69,7 @@ class Predictors:
         return self.X if type(self.X) is np.ndarray else dense_matrix(self.rows(), self.width)
 
     def combine(self, coefs: Array) -> Floats:
-        """Return a row for each row, and a column for each line of coefficients."""
+        """Return a row for each row, and a column for each row of `coefs`."""
         result = evaluate(self.rows(), np.zeros(self.width + 1), coefs)
         with np.errstate(over="ignore", invalid="ignore"):
             if not np.isfinite(result[0].sum()):

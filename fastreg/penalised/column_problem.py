@@ -1,0 +1,140 @@
+"""What the solvers on columns are asked and what they answer, whatever the family."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fastreg.data.parts import Floats, Integers, Mask
+from fastreg.data.rows import Rows
+from fastreg.exceptions import NO_WEIGHT
+from fastreg.kernels.paths.coordinate import Penalty
+from fastreg.lazy import lazy
+from fastreg.passes.screen import NotFiniteError
+from fastreg.penalised.column_store import ChosenColumns, column_store, complete
+from fastreg.penalised.losses import CanonicalLoss
+from fastreg.penalised.penalty import Scaling, Settings
+
+LARGEST_DECOMPOSED = 4000  # the side of a square matrix
+
+Advance = Callable[[float], None]  # is told what share of a path has just been solved
+
+
+class Weighting(NamedTuple):
+    """Weights that sum to 1, and the stored columns' moments under them."""
+
+    weights: Floats
+    means: Floats
+    variances: Floats
+
+
+class ColumnData:
+    """The complete rows, by column."""
+
+    def __init__(self, rows: Rows, intercept: bool) -> None:
+        assert rows.response is not None
+        self.rows, self.intercept = rows, intercept
+        self.response = complete(rows, rows.response).astype(float)
+        self.weights, self.offset = np.ones(len(self.response)), np.zeros(len(self.response))
+        if rows.weights is not None:
+            self.weights[:] = complete(rows, rows.weights)
+        if rows.offset is not None:
+            self.offset[:] = complete(rows, rows.offset)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if not np.isfinite((self.response - self.offset) ** 2 * np.sqrt(self.weights)).all():
+                raise NotFiniteError
+        if not self.weights.any():
+            raise ValueError(NO_WEIGHT)
+        self.nobs = int(np.count_nonzero(self.weights))
+        self.store = column_store(rows, centre=intercept)
+
+    def weightings(self, weights: Floats) -> list[Weighting]:
+        """Take the moments under each row of `weights`, in one reading of the columns."""
+        weights = weights / weights.sum(axis=1, keepdims=True)
+        return list(map(Weighting, weights, *self.store.moments(weights)))
+
+    @lazy
+    def weighting(self) -> Weighting:
+        return self.weightings(self.weights[None])[0]
+
+
+class Solved(NamedTuple):
+    """Standardised solutions at consecutive λ, on some of the columns."""
+
+    columns: Integers
+    coefs: Floats  # (λ, columns)
+    intercepts: Floats
+    predictors: Floats  # (λ, n), of rows that have no weight too
+    violations: Floats
+
+    def only(self, chosen: Mask | slice) -> Solved:
+        return Solved(self.columns, *(by_lambda[chosen] for by_lambda in self[1:]))
+
+
+class Grid(NamedTuple):
+    """The λ on the way down, among which some were asked for."""
+
+    stones: Floats
+    given: Mask
+
+
+class ColumnProblem(ABC):
+    """Σ w d(target, offset + b₀ + Xb) / 2 + penalty, on standardised columns, for a deviance d."""
+
+    loss: CanonicalLoss
+    target: Floats
+    offset: Floats | None = None
+    penalty: Penalty
+    is_centred: bool  # whether the target is its own residual at the null fit
+    constant = 0.0  # that was taken from the response
+    start = 0.0  # an intercept near the null fit's
+    loss_unit = 1.0  # the size of the loss's second derivative
+
+    def __init__(self, data: ColumnData, settings: Settings, weighting: Weighting) -> None:
+        self.data, self.store, self.intercept = data, data.store, data.intercept
+        self.settings, self.weights = settings, weighting.weights
+        self.scaling = Scaling.of(weighting.means, weighting.variances, settings, data.intercept)
+
+    @abstractmethod
+    def under(self, weighting: Weighting) -> Self:
+        """Return the same problem under other weights, such as a fold's."""
+
+    @abstractmethod
+    def residuals(self, predictors: Floats) -> Floats:
+        """Return y − μ, whose weighted products with the stored columns are the scores."""
+
+    @abstractmethod
+    def deviances(self, predictors: Floats, rows: Integers, *, held_out: bool) -> Floats:
+        """Return the deviance of each of these rows, in the data's units."""
+
+    @abstractmethod
+    def ridge_in_row_space(self, grid: Grid, wants_coefs: bool, advance: Advance) -> Solved | None:
+        """Solve a ridge at the given λ from the kernel, if that is affordable and accurate."""
+
+    def grid_scores(self, scores: Floats) -> Floats:
+        """Return the null fit's scores as a default grid uses them."""
+        return scores
+
+    def refine(self, lambdas: Floats, solved: Solved) -> None:  # noqa: B027
+        """Settle in place any solutions that rounding may have moved."""
+
+    def select(self, columns: Integers) -> ChosenColumns:
+        return ChosenColumns(self.store, columns, self.scaling.centres, self.scaling.inverse)
+
+    def standardised(self, columns: Integers) -> Floats:
+        """Return some standardised columns as a new array, (k, n)."""
+        values = self.store.take(columns)
+        values -= self.scaling.centres[columns, None]
+        values *= self.scaling.inverse[columns, None]
+        return values
+
+    def write_original(self, solved: Solved, out: Floats) -> None:
+        """Put the coefficients in rows of zeros, in the data's units."""
+        scaling, columns = self.scaling, solved.columns
+        centres = scaling.centres[columns] + self.store.shift[columns]
+        part = scaling._replace(centres=centres, inverse=scaling.inverse[columns])
+        constants = self.constant + solved.intercepts * scaling.unit
+        out[:, np.append(0, columns + 1)] = part.original(solved.coefs, constants)
