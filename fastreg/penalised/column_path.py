@@ -136,10 +136,20 @@ class ColumnPath:
 
     def _solve_ridge(self, recorder: _Recorder, advance: Advance) -> bool:
         """Fill in a ridge's path without working sets, which it would fill, and say if it did."""
-        problem, solved = recorder.problem, None
-        if suits_quasi_newton(problem.settings, *self._store.matrix.shape):
-            solved = _by_quasi_newton(problem, self.lambdas, advance)
-        solved = solved or problem.ridge_in_row_space(self._grid, not recorder.held_out, advance)
+        problem = recorder.problem
+
+        def in_row_space() -> Solved | None:
+            return problem.ridge_in_row_space(self._grid, not recorder.held_out, advance)
+
+        def by_quasi_newton() -> Solved | None:
+            suits = suits_quasi_newton(problem.settings, self._store.n_rows, self._store.width)
+            return _by_quasi_newton(problem, self.lambdas, advance) if suits else None
+
+        # Dense columns are often correlated, and then iterating loses to the kernel.
+        if problem.is_quadratic or not self._store.is_sparse:
+            solved = in_row_space() or by_quasi_newton()
+        else:
+            solved = by_quasi_newton() or in_row_space()
         if solved is not None:
             recorder.record(0, solved)
         return solved is not None
@@ -178,12 +188,14 @@ def _by_quasi_newton(problem: ColumnProblem, lambdas: Floats, advance: Advance) 
         allowed = min(lam / unit * penalty.slack.min(initial=np.inf), penalty.most_slack) + 1e-14
         return float(np.maximum(worst, abs(gradient[0, 0]) / unit / allowed))
 
+    # Give up once the passes have cost about as many nanoseconds as the kernel's route would.
+    budget = store.n_rows**3 / 2 / len(lambdas) if store.n_rows < store.width else np.inf
     coef, parts = np.append(problem.start, 0 * ones)[None], []
-    with one_blas_thread():
+    with one_blas_thread(), np.errstate(all="ignore"):
         for lam in lambdas.tolist():
             l2 = lam * penalty.l2 / inverse**2
             objective = Objective(likelihood, 0.0, l2, problem.intercept, get_gram)
-            coef, worst = minimise_to_kkt(objective, coef, partial(violation, lam))
+            coef, worst = minimise_to_kkt(objective, coef, partial(violation, lam), budget)
             if not worst <= 1:
                 return None
             parts.append((coef[0, 1:] / inverse, coef[0, 0], likelihood.predictors(coef)[0], worst))

@@ -88,7 +88,7 @@ class ColumnProblem(ABC):
     target: Floats
     offset: Floats | None = None
     penalty: Penalty
-    is_centred: bool  # whether the target is its own residual at the null fit
+    is_quadratic: bool  # if so, the target is centred, and a ridge has a closed form
     constant = 0.0  # that was taken from the response
     start = 0.0  # an intercept near the null fit's
     loss_unit = 1.0  # the size of the loss's second derivative

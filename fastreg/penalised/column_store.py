@@ -206,12 +206,16 @@ def complete(rows: Rows, values: Values) -> Array:
     return whole if rows.keep is None else whole[rows.keep]
 
 
+def stays_sparse(rows: Rows, width: int) -> bool:
+    n_dense = sum(len(part.positions) for part in rows.parts if isinstance(part, Dense))
+    return n_dense + rows.entries_per_row < _DENSE_FROM * width
+
+
 def column_store(rows: Rows, centre: bool) -> ColumnStore:
     """Gather the predictors. They may be shifted if `centre`, that is, if there is an intercept."""
     width = len(rows.slots) - 1 - (rows.response is not None)
-    n_dense = sum(len(part.positions) for part in rows.parts if isinstance(part, Dense))
     shift = np.zeros(width)
-    if n_dense + rows.entries_per_row < _DENSE_FROM * width:
+    if stays_sparse(rows, width):
         matrix = _sparse_matrix(rows, width)
         if centre and (is_full := np.diff(matrix.indptr) == matrix.shape[0]).any():
             shift[is_full] = matrix.data[matrix.indptr[:-1][is_full]]

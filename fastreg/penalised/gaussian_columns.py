@@ -31,7 +31,7 @@ _LARGEST_SPARSE_RIDGE = 1500  # rows, beyond which coordinate descent is much th
 class GaussianProblem(ColumnProblem):
     """The target is the response less any offset, standardised."""
 
-    loss, is_centred = CanonicalLoss(family_named("gaussian")), True
+    loss, is_quadratic = CanonicalLoss(family_named("gaussian")), True
     _kept_ridge: KernelRidge | None = None  # once leaving rows out has paid for it
 
     def __init__(

@@ -40,7 +40,7 @@ class GlmProblem(ColumnProblem):
     """The target is the response as it is."""
 
     offset: Floats
-    is_centred = False
+    is_quadratic = False
     _rotation: tuple[Floats, Floats] | None = None  # the last that `freedom` made, after its scales
 
     def __init__(

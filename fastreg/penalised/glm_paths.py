@@ -23,8 +23,9 @@ from fastreg.generalised.outcome import OutcomeData
 from fastreg.generalised.problem import Ending, Problem
 from fastreg.kernels.glm.families import DISTRIBUTIONS, KernelFamily
 from fastreg.passes.products import summarise
-from fastreg.penalised.column_path import ColumnPath
+from fastreg.penalised.column_path import ColumnPath, suits_quasi_newton
 from fastreg.penalised.column_problem import ColumnData
+from fastreg.penalised.column_store import stays_sparse
 from fastreg.penalised.freedom import degrees_of_freedom, ranks
 from fastreg.penalised.glm_columns import GlmProblem, GlmTracker
 from fastreg.penalised.glm_row_path import RowPath
@@ -40,10 +41,15 @@ from fastreg.penalised.penalty import (
 _Posed = RowPath | GlmProblem
 
 _MOST_TESTED = 500  # unpenalised columns that are tested for separation
+_SPARSE_ROWS_PER_COLUMN = 50  # below which a factorisation outlasts many sparse products
 _ALWAYS_BY_ROWS, _MOST_BY_ROWS, _MOST_DENSE_BY_ROWS = 60, 1500, 400  # columns
 
 
-def _suits_rows(rows: Rows, width: int) -> bool:
+def _suits_rows(rows: Rows, settings: Settings) -> bool:
+    width = len(settings.factors)
+    is_short = rows.n_rows < _SPARSE_ROWS_PER_COLUMN * width
+    if is_short and suits_quasi_newton(settings, rows.n_rows, width) and stays_sparse(rows, width):
+        return False
     is_tall = 10 * width <= rows.n_rows and rows.n_dense <= _MOST_DENSE_BY_ROWS
     return width <= (_MOST_BY_ROWS if is_tall else min(_ALWAYS_BY_ROWS, rows.n_rows))
 
@@ -61,7 +67,7 @@ def _pose(
     get_moments: Callable[[Rows], Moments],
 ) -> _Posed:
     loss = CanonicalLoss(family, DISTRIBUTIONS[model.distribution])
-    if _suits_rows(rows, len(settings.factors)):
+    if _suits_rows(rows, settings):
         return RowPath(rows, loss, model, get_moments(rows), settings, intercept)
     return GlmProblem(ColumnData(rows, intercept), settings, loss, model)
 

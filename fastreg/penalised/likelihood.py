@@ -1,11 +1,13 @@
 """Half the mean deviance on a matrix, with its derivatives, from the products Xb and Xᵀu alone.
 
 Coefficients are (K, 1 + p): for each linear predictor an intercept, and then the slopes of the
-centred columns. Blocks of rows are shared among threads, and BLAS must be on one thread.
+centred columns. Blocks of rows are shared among threads. The caller keeps BLAS on one thread, and
+floating-point warnings off.
 """
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -107,7 +109,8 @@ class Likelihood:
         def work(block: _Block) -> list[Any]:
             X, transposed, _, shares, _ = block
             if self.is_sparse:
-                squares = type(transposed)((X.data**2, X.indices, X.indptr), transposed.shape)
+                squares = copy.copy(transposed)
+                squares.data = X.data * X.data
                 return [transposed @ shares, squares @ shares]
             X = X - origin
             return [shares @ X, shares @ np.square(X, out=X)]
@@ -124,10 +127,12 @@ class Likelihood:
 
     def _add_up(self, work: Callable[[_Block], list[Any]]) -> list[Any]:
         """Sum the results of `work` on each block, in an order that threads do not change."""
+        if len(blocks := self._blocks) == 1:
+            return work(blocks[0])
         total: list[Any] = []
 
         def add(sums: list[Any], more: list[Any]) -> None:
-            with np.errstate(over="ignore", invalid="ignore"):
+            with np.errstate(all="ignore"):
                 sums[:] = [a + b for a, b in zip(sums, more, strict=True)] if sums else more
 
         def run(blocks: Iterable[_Block]) -> list[Any]:
@@ -138,8 +143,6 @@ class Likelihood:
                     add(sums, more)
             return sums
 
-        if len(blocks := self._blocks) == 1:
-            return run(blocks)
         count = -(-len(blocks) // _TASKS)
         tasks = [blocks[first : first + count] for first in range(0, len(blocks), count)]
         run_in_order(tasks, run, lambda sums: add(total, sums), self._threads)
@@ -190,13 +193,13 @@ class Likelihood:
             products = np.zeros((coefs.size, coefs.size))
             for first in range(0, len(block.y), step):
                 span = slice(first, first + step)
-                X, y = block.X[span].toarray() if self.is_sparse else block.X[span], block.y[span]
-                columns = np.ones((self.width + 1, len(y)))
+                X = block.X[span].toarray() if self.is_sparse else block.X[span]
+                columns = np.ones((self.width + 1, X.shape[0]))
                 np.subtract(X.T, self.centres[:, None], out=columns[1:])
                 eta = coefs @ columns
                 if block.offset is not None:
                     eta += block.offset[span]
-                factors = self.loss.hessian_factors(self.loss.terms(eta, y), y)
+                factors = self.loss.hessian_factors(eta)
                 factors *= np.sqrt(block.shares[span])
                 columns = (factors[:, None] * columns).reshape(coefs.size, -1)
                 products += columns @ columns.T

@@ -6,18 +6,34 @@ the Hessian V(μ).
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from fastreg.core.family import ARRAYS, LinkedFamily
-from fastreg.data.parts import Array, Floats
+from fastreg.data.parts import Array, Floats, Mask
 from fastreg.kernels.glm.families import Distribution
 from fastreg.kernels.glm.links import LINKS
 
 _FARTHEST = 450.0  # a predictor, just short of where the links' tails stop
 _LEAST_SHARE = 1e-20  # at which a class that has no weight starts
 _LEAST_PROBABILITY = 1e-5  # as in cv.glmnet, so that one sure mistake does not decide
+_UNPREDICTABLE = 2000  # rows, from which np.where's mispredicted branches cost more than calls
+
+
+def _where(condition: Mask, first: Floats, second: Floats | float) -> Floats:
+    """Do as np.where does on float64, by masking the bits: three times as fast on random rows."""
+    if condition.size < _UNPREDICTABLE:
+        return np.where(condition, first, second)
+    other = np.asarray(second).view(np.int64)
+    bits = first.view(np.int64) ^ other
+    bits *= condition
+    bits ^= other
+    return bits.view(float)
+
+
+_XP = SimpleNamespace(**vars(ARRAYS) | {"where": _where})
 
 
 class RowTerms(NamedTuple):
@@ -42,7 +58,7 @@ class RowLoss(Protocol):
     def gains(self, move: Floats, y: Array) -> Floats:
         """Say how much better each row would end up for going on along this change in η."""
 
-    def hessian_factors(self, terms: RowTerms, y: Array) -> Floats:
+    def hessian_factors(self, eta: Floats) -> Floats:
         """Return f, (K, n), such that `hessian` can be made from Σᵢ (fᵢ ⊗ xᵢ)(fᵢ ⊗ xᵢ)ᵀ."""
 
     def hessian(self, products: Floats) -> Floats:
@@ -57,17 +73,18 @@ class CanonicalLoss:
     def __init__(self, family: LinkedFamily, distribution: Distribution | None = None) -> None:
         self._family, self.is_classifier = family, family.is_classifier
         self._distribution = distribution or family.distribution
+        self._link, self._has_tails = LINKS[family.link_code], family.is_logarithmic
 
     def terms(self, eta: Floats, y: Array) -> RowTerms:
         """Call this with floating-point warnings off."""
-        family = self._family
-        if family.is_logarithmic and abs(eta).max(initial=0.0) > _FARTHEST:
+        may_be_far = self._has_tails and np.vdot(eta, eta) > _FARTHEST**2  # the cheaper test
+        if may_be_far and abs(eta).max() > _FARTHEST:
             # The deviance goes on along its tangent, so that it stays finite and convex.
             near = eta.clip(-_FARTHEST, _FARTHEST)
             residuals, variances, deviances = self.terms(near, y)
             return RowTerms(residuals, variances, deviances - 2 * residuals * (eta - near))
-        mean, rest, _ = LINKS[family.link_code].inverse(ARRAYS, eta)
-        at = ARRAYS, y, mean, rest, family.parameter
+        mean, rest, _ = self._link.inverse(_XP, eta)
+        at = _XP, y, mean, rest, self._family.parameter
         residuals, variances = self._distribution.error(*at)
         if isinstance(variances, float):
             variances = np.full(eta.shape, variances)
@@ -86,7 +103,7 @@ class CanonicalLoss:
             raise ValueError(
                 "y is zero in every row that has weight, so its mean has no logarithm."
             )
-        eta = LINKS[self._family.link_code].forward(ARRAYS, np.array([mean]))
+        eta = self._link.forward(ARRAYS, np.array([mean]))
         return eta if np.isfinite(eta[0]) else np.sign(eta) * -np.log(_LEAST_SHARE)
 
     def rarest_count(self, y: Array) -> int:
@@ -97,8 +114,9 @@ class CanonicalLoss:
         lowest, highest, _ = self._family.support
         return np.where(y <= lowest, -move, np.where(y >= highest, move, -abs(move)))
 
-    def hessian_factors(self, terms: RowTerms, y: Array) -> Floats:
-        return np.sqrt(terms.variances)
+    def hessian_factors(self, eta: Floats) -> Floats:
+        # Under the canonical link, dμ/dη is V(μ). It is a number if it does not vary.
+        return np.sqrt(self._link.inverse(_XP, np.minimum(eta, _FARTHEST, out=eta))[2], out=eta)
 
     def hessian(self, products: Floats) -> Floats:
         return products
@@ -135,8 +153,9 @@ class MultinomialLoss:
     def gains(self, move: Floats, y: Array) -> Floats:
         return move[y, np.arange(len(y))] - move
 
-    def hessian_factors(self, terms: RowTerms, y: Array) -> Floats:
-        return (np.arange(self.n_predictors)[:, None] == y) - terms.residuals
+    def hessian_factors(self, eta: Floats) -> Floats:
+        means = np.exp(eta - eta.max(axis=0))
+        return means / means.sum(axis=0)
 
     def hessian(self, products: Floats) -> Floats:
         # Means sum to 1, so a class's own block is the sum of its blocks with the others.

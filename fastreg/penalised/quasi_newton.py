@@ -30,7 +30,7 @@ _MEMORY = 10
 _LEAST_VARIANCE = 1e-12
 _DAMPING = 1e-10  # of the diagonal, so that dependent columns have a factor
 _SLACK = 1e-11
-_MOST_STEPS, _MOST_HALVINGS = 10_000, 60
+_FEWEST_STEPS, _MOST_STEPS, _MOST_HALVINGS = 200, 10_000, 60
 _LARGEST_SQUARE = 4000  # the side of a matrix
 _QUICK, _QUICK_TOL = 3e6, 1e-9  # where an exact step takes less time, every digit is worth having
 _SETTLED = 100  # times the tolerance
@@ -230,10 +230,11 @@ class _Search:
         self._spent = 0.0 if model else 4 * self._times.evaluate
         self._model = model or _uncorrelated(objective)
         self.coefs, self.at, self.n_steps = coefs, objective.evaluate(coefs), 0
+        self.most_steps = _MOST_STEPS
         self.settled = coefs  # the point where the loss had all but settled
         # Counts have a scale of their own. Probabilities are rounded beside 1, however rare.
         self._floor = float(objective.likelihood.loss.is_classifier)
-        self.unit = max(float(self.at.variances.mean()), _LEAST_UNIT * self._floor)
+        self.unit = max(float(self.at.variances.sum()) / len(coefs), _LEAST_UNIT * self._floor)
 
     @property
     def is_finite(self) -> bool:
@@ -246,7 +247,7 @@ class _Search:
         """
         is_settled = False
         while not (is_done and is_done(self.at.gradient)):
-            if self.n_steps == _MOST_STEPS:
+            if self.n_steps == self.most_steps:
                 return False
             self.n_steps += 1
             self._improve_model()
@@ -311,7 +312,10 @@ def minimise(objective: Objective, tol: float) -> Minimum:
 
     The intercepts that come back are for the columns as they were given.
     """
-    likelihood, is_penalised = objective.likelihood, bool(objective.l1 or np.any(objective.l2))
+    likelihood, is_penalised = (
+        objective.likelihood,
+        bool(objective.l1 or np.count_nonzero(objective.l2)),
+    )
     if _Times.of(likelihood).hessian < _QUICK:  # with no penalty, separated classes never get there
         tol = min(tol, _QUICK_TOL if is_penalised else 1000 * _QUICK_TOL)
     with one_blas_thread():
@@ -330,16 +334,18 @@ def minimise(objective: Objective, tol: float) -> Minimum:
     return Minimum(coefs, search.n_steps, converged, is_separated)
 
 
-@np.errstate(all="ignore")
 def minimise_to_kkt(
-    objective: Objective, start: Floats, violation: Callable[[Floats], float]
+    objective: Objective, start: Floats, violation: Callable[[Floats], float], budget: float
 ) -> tuple[Floats, float]:
     """Go from `start` until a gradient's KKT `violation` is at most 1, and return the last of each.
 
-    The columns are already centred, and BLAS is on one thread.
+    It stops short after about `budget` nanoseconds of passes, by a fixed estimate. The columns are
+    already centred, BLAS is on one thread, and floating-point warnings are off.
     """
     search = _Search(objective, start)
     if not search.is_finite:
         return start, math.inf
+    affordable = max(budget / _Times.of(objective.likelihood).evaluate, _FEWEST_STEPS)
+    search.most_steps = int(min(affordable, _MOST_STEPS))
     search.run(_ROUNDING_TOL, lambda gradient: violation(gradient) <= 1)
     return search.coefs, violation(search.at.gradient)

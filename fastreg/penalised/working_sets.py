@@ -103,7 +103,7 @@ class Tracker:
         """Fit the unpenalised columns alone, and return the weighted residuals, (1, n)."""
         problem, penalty = self.problem, self.problem.penalty
         free, self._known = self._always & (penalty.l1 + penalty.l2 == 0), np.full(2, HUGE)
-        if free.any() or not problem.is_centred:
+        if free.any() or not problem.is_quadratic:
             solved = self._solve(free, self._urgent, unpenalised_only(penalty), np.array([HUGE]))
             self._coefs[:, solved.columns] = solved.coefs
             (self._residuals,) = problem.residuals(solved.predictors)
