@@ -1,8 +1,9 @@
-"""Fisher scoring, which is iteratively reweighted least squares.
+"""Fisher scoring, which is iteratively reweighted least squares (IRLS; Green 1984).
 
-Each iteration takes the information from one pass. On many rows the first ones use a sample, and
-later ones take only the score while an earlier information still serves. The last always takes the
-information, which gives the standard errors.
+A step d solves (XᵀWX) d = XᵀWr, for working weights W = w (dμ/dη)² / V(μ) and working residuals
+r = (y − μ) dη/dμ. Each iteration takes the information XᵀWX from one pass. On many rows the first
+ones use a subsample, and later ones take only the score while an earlier information, corrected by
+L-BFGS, still serves. The last always takes the information, which gives the standard errors.
 """
 
 from __future__ import annotations

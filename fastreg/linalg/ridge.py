@@ -163,11 +163,6 @@ class KernelRidge:
     coefficients are a = (K + λI)⁻¹y, and the slopes are Xᵀa.
     """
 
-    _matrix: Floats
-    _taken: Floats
-    _largest: float
-    _size: float
-
     def __init__(self, kernel: Floats, fixed: Floats, targets: Floats, weights: Floats) -> None:
         self.used = weights > 0
         self._rows = rows = slice(None) if self.used.all() else self.used
@@ -181,17 +176,18 @@ class KernelRidge:
             self._weighted = targets[:, rows] * roots
             self._weighted -= self._weighted @ taken @ taken.T
             # The directions that are taken out get an eigenvalue of their own, `_size`.
-            matrix: Floats = self._kernel[:, rows] * roots * roots[:, None]
+            matrix = self._kernel[:, rows] * roots * roots[:, None]
             self._largest, products = matrix.diagonal().max() or 1.0, matrix @ taken
             inner = taken.T @ products
             self._size = max(matrix.trace() - inner.trace(), 0.0) / len(matrix) or 1.0
             products -= taken @ (inner + self._size * np.eye(rank)) / 2
             matrix -= np.hstack([products, taken]) @ np.hstack([taken, products]).T
-        self._matrix = matrix
+        self._matrix: Floats = matrix
 
     def _beside_fixed(self) -> Floats:
         """Return the matrix with the fixed directions' eigenvalues negative, to come first."""
-        return self._matrix - matmul(self._taken * (self._size + self._largest), self._taken.T)
+        lowering = matmul(self._taken * (self._size + self._largest), self._taken.T)
+        return self._matrix - lowering
 
     def eigenvalues(self) -> Floats:
         """Return those of K, ascending."""

@@ -45,8 +45,8 @@ class ColumnStore:
         if self.is_sparse:
             return self.matrix[:, columns].T.toarray().astype(float, copy=False)
         matrix = self.matrix
-        lines = matrix.take(columns, 1).T if matrix.flags.c_contiguous else matrix.T[columns]
-        return np.subtract(lines, self.shift[columns, None], dtype=float, order="C")
+        values = matrix.take(columns, 1).T if matrix.flags.c_contiguous else matrix.T[columns]
+        return np.subtract(values, self.shift[columns, None], dtype=float, order="C")
 
     def by_row(self, columns: Integers, centres: Floats) -> tuple[Any, Floats]:
         """Return some columns as an array or CSR, and where the given `centres` lie in those."""
@@ -77,15 +77,15 @@ class ColumnStore:
             return np.subtract(panel, self.shift[part], dtype=float)
         return panel
 
-    def products(self, lines: Floats, *, squared: bool = False) -> Floats:
-        """Return each line times each column, or times its squares."""
-        result, groups = np.empty((len(lines), self.width)), []
-        if self.is_sparse or 1 < len(lines) <= N_VECTORS:  # BLAS spends its time on packing
-            for first in range(0, len(lines), N_VECTORS):
-                some = lines[first : first + N_VECTORS]
-                vectors = aligned_vectors(self.n_rows, N_VECTORS)
-                vectors[:, : len(some)] = some.T
-                groups.append((vectors, result[first : first + N_VECTORS]))
+    def products(self, vectors: Floats, *, squared: bool = False) -> Floats:
+        """Return V X for the vectors V, (k, n), or V times the squares of X."""
+        result, groups = np.empty((len(vectors), self.width)), []
+        if self.is_sparse or 1 < len(vectors) <= N_VECTORS:  # BLAS spends its time on packing
+            for first in range(0, len(vectors), N_VECTORS):
+                some = vectors[first : first + N_VECTORS]
+                packed = aligned_vectors(self.n_rows, N_VECTORS)
+                packed[:, : len(some)] = some.T
+                groups.append((packed, result[first : first + N_VECTORS]))
 
         def work(part: slice) -> None:
             if self.is_sparse:
@@ -97,14 +97,14 @@ class ColumnStore:
                 values = self._panel(part)
             values, width = values * values if squared else values, part.stop - part.start
             if not groups:
-                np.matmul(lines, values, out=result[:, part])
-            for vectors, out in groups:
+                np.matmul(vectors, values, out=result[:, part])
+            for packed, out in groups:
                 sums = aligned_vectors(width + N_COLUMNS, N_VECTORS)
                 if self.is_sparse:
-                    set_sparse_products(values, starts, rows, vectors, sums)
+                    set_sparse_products(values, starts, rows, packed, sums)
                 else:
                     table = np.array([values.ctypes.data, *values.strides, width, 0], np.int64)
-                    add_dense_products(table, vectors, sums)
+                    add_dense_products(table, packed, sums)
                 out[:, part] = sums.T[: len(out), :width]
 
         self._for_panels(work, lambda _: None)
@@ -115,7 +115,7 @@ class ColumnStore:
         return self.products(vectors) - vectors.sum(axis=1, keepdims=True) * centres
 
     def moments(self, weights: Floats) -> tuple[Floats, Floats]:
-        """Return the columns' means and variances for each line of weights, which sums to 1."""
+        """Return the columns' means and variances for each row of weights, which sums to 1."""
         with np.errstate(over="ignore"):
             means, squares = self.products(weights), self.products(weights, squared=True)
         if not np.isfinite(squares).all():
@@ -127,11 +127,11 @@ class ColumnStore:
             )
         variances = squares - means**2
         step = max(_PANEL_VALUES // self.n_rows, 1)
-        for line, mean, variance, square in zip(weights, means, variances, squares, strict=True):
+        for shares, mean, variance, square in zip(weights, means, variances, squares, strict=True):
             cancelled = np.flatnonzero(variance * _FAR < square)
             for first in range(0, len(cancelled), step):
                 columns = cancelled[first : first + step]
-                mean[columns], variance[columns] = mean_and_variance(self.take(columns), line)
+                mean[columns], variance[columns] = mean_and_variance(self.take(columns), shares)
         return means, variances
 
     def kernel(self, centres: Floats, scales: Floats) -> Floats:
@@ -154,10 +154,10 @@ class ColumnStore:
         return total
 
 
-def mean_and_variance(lines: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Take two passes over each line, from a value of it, so that a constant has no variance."""
-    origins = lines[:, weights.argmax()]
-    deviations = lines - origins[:, None]
+def mean_and_variance(vectors: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Take two passes over each vector, from a value of it, so that a constant gives zero."""
+    origins = vectors[:, weights.argmax()]
+    deviations = vectors - origins[:, None]
     leads = matmul(deviations, weights)
     return origins + leads, matmul((deviations - leads[:, None]) ** 2, weights)
 
@@ -168,35 +168,35 @@ class ChosenColumns:
     def __init__(self, store: ColumnStore, columns: Integers, centres: Floats, scales: Floats):
         self._centres, self._scales = centres[columns], scales[columns]
         if store.is_sparse:
-            self._lines = store.matrix[:, columns].T
+            self._transposed = store.matrix[:, columns].T
         else:
-            self._lines = store.take(columns)
-            self._lines -= self._centres[:, None]
+            self._transposed = store.take(columns)
+            self._transposed -= self._centres[:, None]
             self._centres = np.zeros(len(columns))
 
     def combine(self, coefs: Floats) -> Floats:
-        """Return each line of coefficients times the columns."""
+        """Return Xb for each row b of `coefs`, (k, n)."""
         coefs = coefs * self._scales
-        return matmul(coefs, self._lines) - matmul(coefs, self._centres)[:, None]
+        return matmul(coefs, self._transposed) - matmul(coefs, self._centres)[:, None]
 
     def gram(self, weights: Floats) -> Floats:
-        """Return the cross-products, for the weights whose means the centres are."""
-        if isinstance(self._lines, np.ndarray):
-            products = matmul(self._lines * weights, self._lines.T)
+        """Return the Gram matrix XᵀWX, for the weights whose means the centres are."""
+        if isinstance(self._transposed, np.ndarray):
+            products = matmul(self._transposed * weights, self._transposed.T)
         else:
-            products = (self._lines.multiply(weights) @ self._lines.T).toarray()
+            products = (self._transposed.multiply(weights) @ self._transposed.T).toarray()
         return (products - np.outer(self._centres, self._centres)) * np.outer(*[self._scales] * 2)
 
     def compressed(self, weights: Floats) -> Compressed:
         """Prepare for coordinate descent, where the scales give unit length under these weights."""
-        lines, roots, (width, n_rows) = self._lines, np.sqrt(weights), self._lines.shape
-        if isinstance(lines, np.ndarray):
-            values = (lines * roots * self._scales[:, None]).ravel()
+        chosen, roots, (width, n_rows) = self._transposed, np.sqrt(weights), self._transposed.shape
+        if isinstance(chosen, np.ndarray):
+            values = (chosen * roots * self._scales[:, None]).ravel()
             starts, rows = np.arange(width + 1) * n_rows, np.zeros(0, np.uint32)
         else:
-            starts, rows = lines.indptr.astype(np.int64), lines.indices.astype(np.uint32)
-            values = lines.data * np.repeat(self._scales, np.diff(starts))
-            values *= roots[0] if (roots == roots[0]).all() else roots[lines.indices]
+            starts, rows = chosen.indptr.astype(np.int64), chosen.indices.astype(np.uint32)
+            values = chosen.data * np.repeat(self._scales, np.diff(starts))
+            values *= roots[0] if (roots == roots[0]).all() else roots[chosen.indices]
         return Compressed(values, starts, rows, self._centres * self._scales, np.sign(self._scales))
 
 
@@ -232,7 +232,7 @@ def column_store(rows: Rows, centre: bool) -> ColumnStore:
 
 
 def combine_few(rows: Rows, coefs: Floats) -> Floats | None:
-    """Return each line of coefficients times the rows, if it uses few columns of one wide array.
+    """Return Xb for each row b of `coefs`, if it uses few columns of one wide array.
 
     A row gets NaN if any of its values is not finite.
     """
@@ -279,11 +279,12 @@ def dense_matrix(rows: Rows, width: int) -> Array:
         matrix, columns = _block(rows, rows.parts[0])
         if np.array_equal(columns, np.arange(width)):
             return matrix
-    lines = np.zeros((width, rows.n_rows if rows.keep is None else np.count_nonzero(rows.keep)))
+    n_rows = rows.n_rows if rows.keep is None else np.count_nonzero(rows.keep)
+    columnwise = np.zeros((width, n_rows))
     for part in rows.parts:
         block, columns = _block(rows, part)
-        lines[columns] = block.T if isinstance(block, np.ndarray) else block.T.toarray()
-    return lines.T
+        columnwise[columns] = block.T if isinstance(block, np.ndarray) else block.T.toarray()
+    return columnwise.T
 
 
 def _sparse_matrix(rows: Rows, width: int) -> Any:
@@ -297,6 +298,8 @@ def _sparse_matrix(rows: Rows, width: int) -> Any:
 
 
 class Reweighted(ChosenColumns):
+    """The same, with a constant, under working weights whose means are not the centres."""
+
     def __init__(self, store: ColumnStore, columns: Integers, centres: Floats, scales: Floats):
         super().__init__(store, columns, centres, scales)
         self.width = len(columns)
@@ -304,26 +307,28 @@ class Reweighted(ChosenColumns):
 
     @property
     def n_values(self) -> int:
-        return int(self._lines.size)
+        return int(self._transposed.size)
 
-    def products(self, lines: Floats) -> Floats:
-        """Return each line times the constant and then each column."""
-        result = np.empty((len(lines), len(self._scales) + 1))
-        result[:, 0] = lines.sum(axis=1)
-        result[:, 1:] = (lines @ self._lines.T - result[:, :1] * self._centres) * self._scales
+    def products(self, vectors: Floats) -> Floats:
+        """Return V [1 X] for the vectors V, (k, n)."""
+        result = np.empty((len(vectors), len(self._scales) + 1))
+        result[:, 0] = vectors.sum(axis=1)
+        centred = vectors @ self._transposed.T - result[:, :1] * self._centres
+        result[:, 1:] = centred * self._scales
         return result
 
     def information(self, weights: Floats) -> Floats:
-        """Return the weighted cross-products of the constant and the columns."""
-        if isinstance(self._lines, np.ndarray):
+        """Return [1 X]ᵀW[1 X]."""
+        if isinstance(self._transposed, np.ndarray):
             if self._rooted is None:
                 self._rooted = np.empty((self.width + 1, len(weights)))
             rooted = self._rooted
-            np.multiply(self._lines, np.sqrt(weights, out=rooted[0]), out=rooted[1:])
+            np.multiply(self._transposed, np.sqrt(weights, out=rooted[0]), out=rooted[1:])
             rooted[1:] *= self._scales[:, None]
             return matmul(rooted, rooted.T)
-        products = (self._lines.multiply(weights) @ self._lines.T).toarray()
-        cross = np.outer(self._centres, self._lines @ weights - self._centres * weights.sum() / 2)
+        products = (self._transposed.multiply(weights) @ self._transposed.T).toarray()
+        sums = self._transposed @ weights
+        cross = np.outer(self._centres, sums - self._centres * weights.sum() / 2)
         products -= cross + cross.T
         result = np.empty((len(products) + 1, len(products) + 1))
         result[0] = result[:, 0] = self.products(weights[None])[0]

@@ -20,7 +20,7 @@ TraceOf = Callable[[Integers, Floats], float]
 def degrees_of_freedom(penalty: Penalty, lambdas: Floats, coefs: Floats, trace: TraceOf) -> Floats:
     """Return the number of standardised coefficients that are not zero, less their shrinkage.
 
-    `trace(columns, bends)` is that of G / (G + diag(curvatures)), G being those columns' products.
+    `trace(columns, c)` is that of G / (G + diag(c)), for those columns' Gram matrix G.
     """
     result = np.zeros(len(coefs))
     for k in np.flatnonzero(coefs.any(axis=1)):
@@ -42,7 +42,7 @@ def centred_df(information: Floats, curvatures: Floats, intercept: bool) -> floa
 def ranks(
     is_in: Mask, trace: TraceOf, most: int, twins: Callable[[], Integers] | None = None
 ) -> Floats:
-    """Return the rank of each line's columns: the degrees of freedom where nothing shrinks.
+    """Return the rank of each solution's columns: the degrees of freedom where nothing shrinks.
 
     Neighbouring solutions share most columns, so one test of their union often serves for many.
     No rank is above `most`. `twins` numbers the columns, so that repeats have the same number.
@@ -51,7 +51,7 @@ def ranks(
     if counts.min() > _MOST_RANKED or not len(union):
         if twins is not None and len(union):
             numbers = twins()
-            counts = np.array([len(np.unique(numbers[line])) for line in is_in], float)
+            counts = np.array([len(np.unique(numbers[each])) for each in is_in], float)
         return np.minimum(counts, most)
     if len(is_in) == 1 or len(union) <= min(most, _MOST_RANKED):
         rank = np.rint(trace(union, np.zeros(len(union))))

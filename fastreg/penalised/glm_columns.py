@@ -161,7 +161,7 @@ class GlmProblem(ColumnProblem):
 
 
 class WorkingLoss:
-    """The loss on a working set, modelled by cross-products if `by_gram`."""
+    """The loss on a working set, modelled by its Gram matrix if `by_gram`."""
 
     def __init__(self, problem: GlmProblem, columns: Reweighted, by_gram: bool) -> None:
         self._problem, self._columns, self._by_gram = problem, columns, by_gram
@@ -177,8 +177,8 @@ class WorkingLoss:
     def measure(self, coefs: Floats) -> tuple[Floats, Floats]:
         residuals, _, deviances = self._problem.terms(self.predictors(coefs))
         residuals *= self._weights
-        slopes = self._columns.products(residuals) if self._by_gram else residuals
-        return slopes, deviances @ self._weights / 2
+        scores = self._columns.products(residuals) if self._by_gram else residuals
+        return scores, deviances @ self._weights / 2
 
     def quadratic(self, coef: Floats) -> Quadratic:
         variances = self._problem.terms(self.predictors(coef[None])[0]).variances
@@ -190,7 +190,7 @@ class WorkingLoss:
 
 
 class _ColumnQuadratic:
-    """A model for coordinate descent. Its slopes are weighted residuals, and it takes one λ."""
+    """A model for coordinate descent. Its scores are weighted residuals, and it takes one λ."""
 
     def __init__(self, columns: Reweighted, weights: Floats, intercept: bool) -> None:
         self._columns, self._total, self._intercept = columns, weights.sum(), intercept
@@ -199,10 +199,10 @@ class _ColumnQuadratic:
         self._compressed, self._means = columns.for_descent(self._shares, intercept)
 
     def trace(
-        self, coef: Floats, slope: Floats, penalty: Penalty, lambdas: Floats
+        self, coef: Floats, score: Floats, penalty: Penalty, lambdas: Floats
     ) -> tuple[Floats, Floats]:
-        lead = slope.sum() / self._total * self._intercept
-        weighted, lam = slope / self._total - lead * self._shares, float(lambdas[0] / self._total)
+        lead = score.sum() / self._total * self._intercept
+        weighted, lam = score / self._total - lead * self._shares, float(lambdas[0] / self._total)
         scores, slopes = self._columns.products(weighted[None])[0, 1:], coef[None, 1:]
         violation = kkt_violation(penalty, lam, coef[1:], scores, self._compressed.sum_sq)
         if not violation <= 1:

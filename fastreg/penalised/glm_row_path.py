@@ -94,10 +94,9 @@ class SmallFollower:
         self._rows.verify(checksum)
         if n_solved < count:
             careful = Follower(self._loss, answers.coefs[n_solved - 1] if n_solved else self._coef)
-            for lines, rest in zip(
-                answers, careful.follow(penalty, lambdas[n_solved:]), strict=True
-            ):
-                lines[n_solved:] = rest
+            rests = careful.follow(penalty, lambdas[n_solved:])
+            for answer, rest in zip(answers, rests, strict=True):
+                answer[n_solved:] = rest
         self._coef = answers.coefs[-1].copy()
         if advance is not None:
             advance(1.0)
@@ -157,14 +156,16 @@ class RowPath:
         return result
 
     def _standardised(self, sums: Floats) -> Floats:
-        """Turn lines of products with the shifted columns into those with the standardised."""
+        """Turn products with the shifted columns into those with the standardised."""
         result = sums[:, : len(self._leads) + 1].copy()
         result[:, 1:] = (result[:, 1:] - result[:, :1] * self._leads) * self.scaling.inverse
         return result
 
     def measure(self, coefs: Floats) -> tuple[Floats, Floats]:
-        lines = self._shifted(coefs)
-        scores, deviances = score_vectors(self._rows, self._model, self._shift, lines, self._one_in)
+        shifted = self._shifted(coefs)
+        scores, deviances = score_vectors(
+            self._rows, self._model, self._shift, shifted, self._one_in
+        )
         divisor = self._weight * self.unit
         return self._standardised(scores) / divisor, deviances / (2 * divisor)
 
@@ -241,10 +242,10 @@ class RowPath:
         """Return a better start from the sample, unless it proves to be unlike the other rows."""
         loose = self.penalty._replace(slack=np.full(len(self._leads), HUGE), most_slack=_SAMPLE_TOL)
         (coef,), _, (expected,), (violation,) = Follower(sample, start).follow(loose, lam)
-        (slope,), (loss,) = self.measure(coef[None])
+        (score,), (loss,) = self.measure(coef[None])
         if not (violation <= 1 and loss <= subsample_ceiling(expected, 1.0)):
             return start
-        (better,), _ = sample.quadratic(coef).trace(coef, slope, self.penalty, lam / self.unit)
+        (better,), _ = sample.quadratic(coef).trace(coef, score, self.penalty, lam / self.unit)
         return better if abs(better - coef).max() < _TRUSTED_STEP else coef
 
     @np.errstate(over="ignore", invalid="ignore")
@@ -270,12 +271,12 @@ class RowPath:
     def _walk(self, advance: Callable[[float], None] | None) -> tuple[Floats, Iterates]:
         settings, penalty, follower = self._settings, self.penalty, self._follower(self._null)
         scores = (
-            follower.follow(unpenalised_only(penalty), np.array([HUGE])).slopes[0, 1:] * self.unit
+            follower.follow(unpenalised_only(penalty), np.array([HUGE])).scores[0, 1:] * self.unit
         )
         lambdas = settings.grid(penalty, scores, self._rows.n_rows < len(scores))
         stones, given = with_stepping_stones(lambdas, settings.largest_lambda(penalty, scores))
         solved = follower.follow(penalty, stones, advance)
-        return lambdas, Iterates(*(lines[given] for lines in solved))
+        return lambdas, Iterates(*(each[given] for each in solved))
 
     def freedom(self, coef: Floats, columns: Integers, curvatures: Floats) -> float:
         """Return the effective number of these columns at a solution in the data's units."""

@@ -1,4 +1,7 @@
-"""Paths from the summary of the rows."""
+"""Gaussian paths from the summary of the rows.
+
+They minimise bᵀGb / 2 − bᵀXᵀy + penalty, for the Gram matrix G.
+"""
 
 from __future__ import annotations
 
@@ -50,11 +53,11 @@ from fastreg.progress import Progress
 
 _BLURRED = 1e-8  # a unit column's remainder, which its coefficients on the others magnify
 _FAR = 10.0  # a standardised coefficient that may have run off along mere rounding
-_WORK_PER_CALL = 1e8  # cells of the cross-products times λ; Ctrl-C waits for a call
+_WORK_PER_CALL = 1e8  # cells of the Gram matrix times λ; Ctrl-C waits for a call
 
 
 def _blur(root: Root, lam: float) -> float:
-    """Return a miss above 1 if aliases shade into columns that λ is too small to damp."""
+    """Return a KKT violation above 1 if aliases shade into columns that λ is too small to damp."""
     remainders = root.lines.diagonal()[root.lines.any(axis=1)]
     if remainders.all() or lam > _BLURRED**2:
         return 0.0
@@ -62,7 +65,7 @@ def _blur(root: Root, lam: float) -> float:
 
 
 class SummaryProblem:
-    """The standardised cross-products of some rows.
+    """The standardised Gram matrix and scores of some rows.
 
     `get_rows` gives those rows if they are at hand. It is called only when a `root` is needed.
     """
@@ -91,8 +94,8 @@ class SummaryProblem:
 
         width, scales = len(means) - 1, scaling.inverse / weight**0.5
         centres = leads[:-1] * scaling.inverse * intercept
-        self._lines = aligned_vectors(width, width)
-        self.gram = self._lines[:, :width]
+        self._padded = aligned_vectors(width, width)
+        self.gram = self._padded[:, :width]
         for first in range(0, width, 64):  # temporaries stay in cache
             part = slice(first, first + 64)
             np.multiply(products[1:-1, 1:-1][part], scales[part, None] * scales, self.gram[part])
@@ -103,7 +106,7 @@ class SummaryProblem:
             self._adopt(root)
 
     def _null_fit(self) -> GramSolver:
-        solver = GramSolver(self._lines, self.scores)
+        solver = GramSolver(self._padded, self.scores)
         if not (self.penalty.l1 + self.penalty.l2).all():
             solver.solve(unpenalised_only(self.penalty), np.array([HUGE]))
         return solver
@@ -116,7 +119,7 @@ class SummaryProblem:
         return self.settings.grid(self.penalty, scores, is_wide)
 
     def solve(self, lambdas: Floats, advance: Callable[[float], None]) -> tuple[Floats, Floats]:
-        """Return standardised coefficients and misses by λ. `advance` is told the share done."""
+        """Return standardised coefficients and KKT violations. `advance` is told the share done."""
         coefs, violations = self._solve_products(lambdas, advance)
         root, found = self.root, self.doubts(lambdas, coefs)
         if self.root is not root and abs(coefs).max() > _FAR:
@@ -142,21 +145,21 @@ class SummaryProblem:
     def _root_of(self, rows: Rows) -> Root:
         """Factor the columns as least squares does, so that its aliases are exact here too."""
         factor, change = orthogonal_columns(rows, self.moments, self.intercept)
-        lines = np.tril(factor.lower)
+        lower = np.tril(factor.lower)
         for position, direction in zip(change.positions, change.directions, strict=True):
-            lines[position] -= matmul(direction[:position], lines[:position])
+            lower[position] -= matmul(direction[:position], lower[:position])
         scales = np.append(self.scaling.inverse, bool(self.null_mean_sq) / self.scaling.unit)
-        lines = lines[1:, 1:] * (scales / self.moments.total_weight**0.5)[:, None]
-        return Root(lines[:-1], lines[-1])
+        lower = lower[1:, 1:] * (scales / self.moments.total_weight**0.5)[:, None]
+        return Root(lower[:-1], lower[-1])
 
     def _adopt(self, root: Root) -> None:
-        """Remake the products from the root."""
+        """Remake the Gram matrix from the root."""
         self.root = root
         self.gram[:] = matmul(root.lines, root.lines.T)
         self.scores = matmul(root.lines, root.target)
 
     def whiten(self, columns: Integers, curvatures: Floats) -> Floats:
-        """Whiten some columns' products plus diag(curvatures), by the root if there is one."""
+        """Whiten some columns' Gram matrix plus diag(curvatures), by the root if there is one."""
         if self.root is None:
             return whiten(self._gram_of(columns), curvatures)
         whitening, is_lost = self.root.whiten(columns, curvatures)
@@ -209,7 +212,7 @@ class SummaryProblem:
         return scores * lengths * unit, max(mean_sq, 0.0)
 
     def residual_directions(self, coefs: Floats) -> Floats:
-        """Return the lines that, times the shifted columns, give each fit's residuals."""
+        """Return the directions that, times the shifted columns, give each fit's residuals."""
         result = np.ones((len(coefs), len(self.scores) + 2))
         result[:, 1:-1] = coefs * (self.scaling.inverse * -self.scaling.unit)
         result[:, 0] = -matmul(result[:, 1:], self._leads) if self.intercept else 0.0

@@ -36,7 +36,7 @@ class Scaling(NamedTuple):
         return cls(means * intercept, inverse, np.sqrt(variances))
 
     def original(self, coefs: Floats, constants: Floats | float) -> Floats:
-        """Return lines of coefficients in the data's units, each after its intercept."""
+        """Return rows of coefficients in the data's units, each after its intercept."""
         result = np.empty((len(coefs), len(self.inverse) + 1))
         slopes = np.multiply(coefs, self.inverse * self.unit, out=result[:, 1:])
         result[:, 0] = constants - np.einsum("ij,j->i", slopes, self.centres)
@@ -163,7 +163,7 @@ def with_stepping_stones(lambdas: Floats, start: float) -> tuple[Floats, Mask]:
 FEWEST_FOLD_ROWS = 3  # on average; with fewer, a standard error comes from rows rather than folds
 MOST_FOLDS = 20_000  # that each need a path
 
-# A fold's mean held-out loss by λ, the total weight of those rows, and its misses by λ.
+# A fold's mean held-out loss by λ, the total weight of those rows, and its KKT violations by λ.
 FoldLoss = tuple[Floats, float, Floats]
 
 
@@ -192,9 +192,9 @@ class Trace(NamedTuple):
     """Solutions, one for each λ."""
 
     lambdas: Floats
-    coefs: Floats  # in the data's units; the first of each line is the intercept, or zero
+    coefs: Floats  # in the data's units; the first of each row is the intercept, or zero
     deviance: Floats
-    violations: Floats  # above 1 where the tolerance was not reached
+    violations: Floats  # of the KKT conditions, over the tolerance
 
     @property
     def n_slopes(self) -> Floats:

@@ -1,9 +1,9 @@
 """Penalised likelihood along a path, by the proximal Newton method.
 
-Each step minimises the penalty plus a quadratic model of the loss. The model's slope is always
-exact, so its optimality conditions certify the answer. Its curvature is taken again only when the
-steps lost to the old one have cost as much. Coefficients are those of standardised columns, with
-the intercept first.
+From b, a step minimises −sᵀd + dᵀHd / 2 + penalty(b + d) over d (Lee, Sun and Saunders 2014). The
+score s = XᵀW(y − μ) is always exact, so the model's KKT conditions certify the answer. The Hessian
+H is taken again only when the steps lost to the old one have cost as much. Coefficients are those
+of standardised columns, with the intercept first.
 """
 
 from __future__ import annotations
@@ -27,9 +27,9 @@ _MOST_MIXED = 5
 
 class Quadratic(Protocol):
     def trace(
-        self, coef: Floats, slope: Floats, penalty: Penalty, lambdas: Floats
+        self, coef: Floats, score: Floats, penalty: Penalty, lambdas: Floats
     ) -> tuple[Floats, Floats]:
-        """Return the minimum and its miss at each λ, for the model that has `slope` at `coef`."""
+        """Return the minimum and KKT violation at each λ, given the `score` at `coef`."""
 
 
 class Loss(Protocol):
@@ -41,13 +41,13 @@ class Loss(Protocol):
     is_iterative: bool  # whether its quadratics are solved only roughly, and at some cost
 
     def measure(self, coefs: Floats) -> tuple[Floats, Floats]:
-        """Return each line's slope, in the form that the quadratic takes, and its loss."""
+        """Return each row's score, in the form that the quadratic takes, and its loss."""
 
     def quadratic(self, coef: Floats) -> Quadratic: ...
 
 
 class GramQuadratic:
-    """A model made of the cross-products of [1, columns]. Its slopes are scores."""
+    """A model made of the information matrix [1 X]ᵀW[1 X]."""
 
     def __init__(self, products: Floats, intercept: bool) -> None:
         width = len(products) - 1
@@ -61,20 +61,20 @@ class GramQuadratic:
         self._solver = GramSolver(gram, np.zeros(width))
 
     def trace(
-        self, coef: Floats, slope: Floats, penalty: Penalty, lambdas: Floats
+        self, coef: Floats, score: Floats, penalty: Penalty, lambdas: Floats
     ) -> tuple[Floats, Floats]:
         solver, coefs = self._solver, np.empty((len(lambdas), len(coef)))
-        solver.coef[:], solver.score[:] = coef[1:], slope[1:] - self._means * slope[0]
+        solver.coef[:], solver.score[:] = coef[1:], score[1:] - self._means * score[0]
         coefs[:, 1:], violations = solver.solve(penalty, lambdas)
-        coefs[:, 0] = coef[0] + slope[0] * self._lead - (coefs[:, 1:] - coef[1:]) @ self._means
+        coefs[:, 0] = coef[0] + score[0] * self._lead - (coefs[:, 1:] - coef[1:]) @ self._means
         return coefs, violations
 
 
 class Iterates(NamedTuple):
-    """A line for each λ."""
+    """A row for each λ."""
 
     coefs: Floats
-    slopes: Floats
+    scores: Floats
     losses: Floats
     violations: Floats
 
@@ -129,16 +129,16 @@ class Follower:
                 guesses = self._guess(penalty, some)
                 parts.append(self._solve(penalty, some / self._loss.unit, guesses))
                 self._past = np.array([self._past[0][1], some[-1]]), self._last.coefs[0]
-                self._last = Iterates(*(lines[-1:] for lines in parts[-1]))
+                self._last = Iterates(*(each[-1:] for each in parts[-1]))
                 if advance is not None:
                     advance(len(parts[-1].violations) / len(lambdas))
         return Iterates(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _guess(self, penalty: Penalty, lambdas: Floats) -> Floats:
         """Follow the model to each λ; or, where that is dear, carry the path straight on to one."""
-        coef, slope = self._last.coefs[0], self._last.slopes[0]
+        coef, score = self._last.coefs[0], self._last.scores[0]
         if not self._loss.is_iterative:
-            return self._quadratic.trace(coef, slope, penalty, lambdas / self._loss.unit)[0]
+            return self._quadratic.trace(coef, score, penalty, lambdas / self._loss.unit)[0]
         known, before = self._past
         guess = coef + onward_ratio(penalty, np.append(known, lambdas), 2) * (coef - before)
         guess[1:] *= guess[1:] * coef[1:] > 0
@@ -146,17 +146,17 @@ class Follower:
 
     def _solve(self, penalty: Penalty, lambdas: Floats, trials: Floats) -> Iterates:
         """Iterate at several λ together."""
-        best = Iterates(*(lines.repeat(len(lambdas), 0) for lines in self._last))
+        best = Iterates(*(each.repeat(len(lambdas), 0) for each in self._last))
         objectives = best.losses + lambdas * _cost(penalty, best.coefs[:1])
         stiffness, moves = np.ones(len(lambdas)), np.full(len(lambdas), np.inf)
         allowed = np.minimum(lambdas * penalty.slack.min(initial=np.inf), penalty.most_slack)
         unsolved, mixers = np.arange(len(lambdas)), [_Mixer() for _ in lambdas]
         for n_rounds in range(_MOST_ROUNDS):
-            slopes, losses = self._loss.measure(trials[unsolved])
+            scores, losses = self._loss.measure(trials[unsolved])
             found = losses + lambdas[unsolved] * _cost(penalty, trials[unsolved])
             is_better = found <= objectives[unsolved] * (1 + 1e-12) + 1e-14
             better, worse = unsolved[is_better], unsolved[~is_better]
-            best.coefs[better], best.slopes[better] = trials[better], slopes[is_better]
+            best.coefs[better], best.scores[better] = trials[better], scores[is_better]
             best.losses[better], objectives[better] = losses[is_better], found[is_better]
             stiffness[better] = np.maximum(stiffness[better] / 2, 1.0)
             stiffness[worse] *= 2 if n_rounds else 1
@@ -167,7 +167,7 @@ class Follower:
                 self._quadratic, self._wasted = self._loss.quadratic(best.coefs[middle]), 0.0
                 mixers = [_Mixer() for _ in lambdas]
             for k in unsolved:
-                scaled = best.slopes[k] / stiffness[k], penalty, lambdas[k : k + 1] / stiffness[k]
+                scaled = best.scores[k] / stiffness[k], penalty, lambdas[k : k + 1] / stiffness[k]
                 (trials[k],), (best.violations[k],) = self._quadratic.trace(best.coefs[k], *scaled)
             steps = abs(trials[unsolved] - best.coefs[unsolved])
             sizes, before = steps.max(axis=1), moves[unsolved]

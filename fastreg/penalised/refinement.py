@@ -1,6 +1,6 @@
 """Settling the solutions where a tiny penalty leaves nearly dependent columns undamped.
 
-Cross-products square the condition number, so they lose such directions. A root of them does not.
+A Gram matrix squares the condition number, so it loses such directions. A root of it does not.
 """
 
 from __future__ import annotations
@@ -17,45 +17,45 @@ from fastreg.linalg.cholesky import factorise
 from fastreg.linalg.ridge import whiten
 from fastreg.passes.blas import matmul, one_blas_thread
 
-# A loss is how many times the rounding of the cross-products grows in a solution.
+# Growth is how many times the rounding of the Gram matrix is magnified in a solution.
 _LARGEST_GROWTH = 1e6  # that is left as it is
-_MISSED_GROWTH = 1e10  # that counts as a miss, if there is no root to settle it
-_USABLE_GROWTH = 1e12  # from which the cross-products no longer point the way
+_VIOLATING_GROWTH = 1e10  # that counts as a KKT violation, if there is no root to settle it
+_USABLE_GROWTH = 1e12  # from which the Gram matrix no longer points the way
 _HOLDING, _RUN_OFF = 1e-9, 1e3  # a penalty on a unit column, and a coefficient of one
 _NOISE = 1e-13  # in a score
 _LEAST_SIZE = 1e-12  # a singular value; below it, columns count as dependent
-_SETTLED, _MISSED = 1e-11, 1e-6  # changes to the fitted values of a unit response
+_SETTLED, _ALLOWED = 1e-11, 1e-6  # changes to the fitted values of a unit response
 _MOST_TURNS = 200
 
 
 class Root(NamedTuple):
-    """Lines with the products of the standardised columns, and a target with their scores."""
+    """L, (p, k), with LLᵀ the standardised Gram matrix, and a target t with Lt the scores."""
 
     lines: Floats
     target: Floats
 
     def whiten(self, columns: Integers, curvatures: Floats) -> tuple[Floats, Mask]:
         """Like `whiten`, but keep the directions that are lost in rounding, and mark them."""
-        lines = self.lines[columns]
-        gram = matmul(lines, lines.T)
+        chosen = self.lines[columns]
+        gram = matmul(chosen, chosen.T)
         factor = factorise(gram + np.diag(curvatures), np.zeros(len(gram)), gram.diagonal() <= 0)
         sizes, directions = factor.lower.diagonal().copy(), factor.basis
         is_lost = sizes == 0
         lost = directions[is_lost]
         sizes[is_lost] = _LEAST_SIZE * np.sqrt((lost**2).sum(axis=1))
-        left_sq = (matmul(lost, lines) ** 2).sum(axis=1) + matmul(lost**2, curvatures)
+        left_sq = (matmul(lost, chosen) ** 2).sum(axis=1) + matmul(lost**2, curvatures)
         whitening = directions / sizes[:, None]
         # Plain aliases need no singular values.
         if _growth(whitening[~is_lost]) < _USABLE_GROWTH and (left_sq < sizes[is_lost] ** 2).all():
             return whitening, is_lost
         lengths = np.sqrt(1 + curvatures)
-        stacked = np.vstack([lines.T, np.diag(np.sqrt(curvatures))]) / lengths
+        stacked = np.vstack([chosen.T, np.diag(np.sqrt(curvatures))]) / lengths
         with one_blas_thread():
             _, sizes, vectors = np.linalg.svd(np.linalg.qr(stacked, "r"))
         return vectors / lengths / sizes.clip(_LEAST_SIZE)[:, None], sizes < _LEAST_SIZE
 
 
-def _loss(whitening: Floats) -> float:
+def _growth_with_aliases(whitening: Floats) -> float:
     return 1 / EPSILON if len(whitening) < whitening.shape[1] else _growth(whitening)
 
 
@@ -71,7 +71,7 @@ def doubts(
     coefs: Floats,
     most_columns: float = np.inf,
 ) -> dict[int, float]:
-    """Return, by position, the solutions that rounding may have moved, and their misses if so left.
+    """Return, by position, the solutions that rounding may have moved, and their violations.
 
     More than `most_columns` columns with a weak penalty have no one solution, and are left.
     """
@@ -87,15 +87,15 @@ def doubts(
         is_held = (lambdas[k] * penalty.l1[weak] > _HOLDING).all() and (
             abs(coefs[k]) < _RUN_OFF
         ).all()
-        loss = _growth(whitening) if is_held else _loss(whitening)
-        if loss < _LARGEST_GROWTH:
+        growth = _growth(whitening) if is_held else _growth_with_aliases(whitening)
+        if growth < _LARGEST_GROWTH:
             break  # and larger λ are safer still
-        found[k] = loss / _MISSED_GROWTH
+        found[k] = growth / _VIOLATING_GROWTH
     return found
 
 
 def settle(root: Root, penalty: Penalty, lam: float, coef: Floats) -> float:
-    """Move a solution to the minimum in place, by active-set Newton steps, and return its miss."""
+    """Move `coef` to the minimum by active-set Newton steps, and return its KKT violation."""
     l1, l2, power = lam * penalty.l1, lam * penalty.l2, penalty.power
     has_corner = penalty.positive | ((l1 > 0) & (power <= 1))
     may_enter = (l1 == 0) | (power == 1)
@@ -109,7 +109,7 @@ def settle(root: Root, penalty: Penalty, lam: float, coef: Floats) -> float:
             excess = ((scores if penalty.positive else abs(scores)) - l1) * may_enter
             excess[signs != 0] = 0.0
             if excess[best := excess.argmax()] <= _NOISE / 10:
-                return float(EPSILON * abs(coef).sum() / _MISSED)
+                return float(EPSILON * abs(coef).sum() / _ALLOWED)
             signs[best], whitening = np.sign(scores[best]), None
         columns = np.flatnonzero(signs)
         old, curvatures, pulls = coef[columns], l2[columns], (l1 * signs)[columns]
@@ -135,7 +135,7 @@ def settle(root: Root, penalty: Penalty, lam: float, coef: Floats) -> float:
             length, whitening = np.inf, None
         coef[columns] += step
         residuals -= matmul(step, root.lines[columns])
-    return (length if 0 < length < 1 else 1.0) / _MISSED
+    return (length if 0 < length < 1 else 1.0) / _ALLOWED
 
 
 def _rounding(whitening: Floats, residuals: Floats, pulls: Floats) -> float:

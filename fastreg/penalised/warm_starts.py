@@ -1,7 +1,7 @@
-"""Penalised least squares from a warm start: on cross-products, or on the columns themselves.
+"""Penalised least squares from a warm start: on the Gram matrix, or on the columns themselves.
 
 Both solvers minimise half the weighted mean squared residual plus a `Penalty`, and stay at their
-last solution. A miss above 1 marks a λ whose tolerance was not reached.
+last solution. A KKT violation above 1 marks a λ whose tolerance was not reached.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ _WORK_PER_CALL = 2e7  # values times cycles; Ctrl-C waits for a call
 
 
 class GramSolver:
-    """Newton's method on `gram`, whose lines may be longer than there are columns.
+    """Newton's method on `gram`, whose rows may be longer than there are columns.
 
     `score` is X'y - gram @ coef. Between solves, change `gram`, `coef` and `score` in place, in
     any way that keeps that true. The factor is kept, and renewed when it no longer serves.
@@ -43,7 +43,7 @@ class GramSolver:
         return self._support.places >= 0
 
     def solve(self, penalty: Penalty, lambdas: Floats) -> tuple[Floats, Floats]:
-        """Return the coefficients and the miss at each λ, for the columns that `penalty` has."""
+        """Return the coefficients and KKT violation at each λ, for the columns of `penalty`."""
         width = len(penalty.l1)
         coefs, violations = np.empty((len(lambdas), width)), np.empty(len(lambdas))
         point = Iterate(self.coef[:width], self.score[:width], self._work)
@@ -54,7 +54,7 @@ class GramSolver:
 def descend(
     columns: Compressed, residuals: Floats, penalty: Penalty, lambdas: Floats, starts: Floats
 ) -> tuple[Floats, Floats]:
-    """Return the coefficients and the miss at each λ after the first two, by coordinate descent.
+    """Return coefficients and KKT violations by coordinate descent, at each λ after two.
 
     `starts` holds the solutions at those two, which may be one λ twice. `residuals` are those of
     the second, times the roots of the weights; with an intercept, their weighted mean is zero.

@@ -37,7 +37,7 @@ _MOST_DENSIFIED = 2**21  # values of a sparse matrix
 
 
 class _GramSet:
-    """A working set with its cross-products. New columns take the places of idle ones."""
+    """A working set with its Gram matrix. New columns take the places of idle ones."""
 
     def __init__(self, problem: ColumnProblem, room: int) -> None:
         self._problem, self.room = problem, room

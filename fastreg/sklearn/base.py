@@ -82,7 +82,7 @@ class Adapter:
                 raise ValueError(f"fastreg cannot honour {name}=; leave it as {usual!r}.")
 
     def _needs_namesake(self) -> bool:
-        """Say whether the fit is to stop early, or to trust cross-products that the user gave."""
+        """Say whether the fit is to stop early, or to trust a Gram matrix that the user gave."""
         if not isinstance(getattr(self, "precompute", False), bool | np.bool_ | str):
             return True
         limit = getattr(self, "max_iter", None)

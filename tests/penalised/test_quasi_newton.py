@@ -8,7 +8,14 @@ from scipy.special import expit
 
 import fastreg as fr
 from fastreg.core.family import family_named
-from fastreg.penalised import column_path, gaussian_columns, gaussian_paths, glm_paths, quasi_newton
+from fastreg.penalised import (
+    column_path,
+    gaussian_columns,
+    gaussian_paths,
+    glm_columns,
+    glm_paths,
+    quasi_newton,
+)
 from fastreg.penalised.losses import CanonicalLoss
 
 MEANS = {"gaussian": lambda eta: eta, "binomial": expit, "poisson": np.exp}
@@ -43,6 +50,7 @@ def answers(monkeypatch):
 def send_small_data_there(patch):
     patch.setattr(column_path, "_SMALLEST_QUASI_NEWTON", 0)
     patch.setattr(gaussian_columns, "LARGEST_DECOMPOSED", 0)
+    patch.setattr(glm_columns, "LARGEST_DECOMPOSED", 0)
     patch.setattr(gaussian_paths, "suits_summary", lambda *_: False)
     patch.setattr(glm_paths, "_suits_rows", lambda *_: False)
 
@@ -99,7 +107,7 @@ def test_large_sparse_data_meets_its_kkt_conditions(family, tol, rng, answers):
 def test_the_path_takes_over_where_it_stops_short(rng, answers, monkeypatch):
     X, y = sample(rng, "binomial", 80, 120, 0.1)
     expected = fr.ridge(X, y, family="binomial", lambdas=0.01)
-    send_small_data_there(monkeypatch)
+    monkeypatch.setattr(column_path, "_SMALLEST_QUASI_NEWTON", 0)
     monkeypatch.setattr(quasi_newton, "_MOST_STEPS", 1)
     assert_array_equal(fr.ridge(X, y, family="binomial", lambdas=0.01).coefs, expected.coefs)
     assert answers == [False]
