@@ -192,7 +192,7 @@ class KernelRidge:
     def eigenvalues(self) -> Floats:
         """Return those of K, ascending."""
         with one_blas_thread():
-            return np.linalg.eigvalsh(self._beside_fixed())[self.n_fixed :]
+            return np.linalg.eigvalsh(self._beside_fixed())[self.n_fixed :].astype(float)
 
     @lazy
     def _eigen(self) -> tuple[Floats, Floats]:

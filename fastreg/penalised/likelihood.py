@@ -77,10 +77,12 @@ class Likelihood:
         (self.n_rows, self.width), self.n_values = matrix.shape, matrix.size
         self.is_sparse = not isinstance(matrix, np.ndarray)
         self.shape = loss.n_predictors, self.width + 1
-        self._blocks = [
-            _Block(*_view(matrix, s), y[s], self.shares[s], None if offset is None else offset[s])
-            for s in self._spans()
-        ]
+        self.shift: Floats | float = 0.0  # that has been taken from the columns, before `centres`
+        self._blocks = [self._block(span) for span in self._spans()]
+
+    def _block(self, span: slice) -> _Block:
+        offset = None if self._offset is None else self._offset[span]
+        return _Block(*_view(self._matrix, span), self.y[span], self.shares[span], offset)
 
     def _spans(self) -> list[slice]:
         """Cut the rows into one block, or an even number of equal ones."""
@@ -102,6 +104,18 @@ class Likelihood:
 
     def centre(self, intercept: bool) -> None:
         """Centre the columns on their means, if there is an intercept."""
+        self._take_moments(intercept)
+        if self.is_sparse and (is_far := self.centres**2 > _FAR**2 * self.squares).any():
+            # Products with these would cancel. Those that have no zeros can be shifted in a copy.
+            self._matrix = matrix = self._matrix.copy()
+            matrix.sum_duplicates()
+            is_full = np.bincount(matrix.indices, minlength=self.width) == self.n_rows
+            self.shift = shift = self.centres * (is_far & is_full)
+            matrix.data -= shift[matrix.indices]
+            self._blocks = [self._block(span) for span in self._spans()]
+            self._take_moments(intercept)
+
+    def _take_moments(self, intercept: bool) -> None:
         origin = np.zeros(self.width)
         if intercept and not self.is_sparse:
             origin += self._matrix[self.shares.argmax()]

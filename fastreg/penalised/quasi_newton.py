@@ -328,7 +328,7 @@ def minimise(objective: Objective, tol: float) -> Minimum:
             converged = search.run(tol)
         coefs = search.coefs
         is_separated = not is_penalised and likelihood.is_separated_along(coefs - search.settled)
-        coefs[:, 0] -= coefs[:, 1:] @ likelihood.centres
+        coefs[:, 0] -= coefs[:, 1:] @ (likelihood.centres + likelihood.shift)
     if len(coefs) > 1:
         coefs[:, 0] -= coefs[:, 0].mean()
     return Minimum(coefs, search.n_steps, converged, is_separated)

@@ -228,6 +228,19 @@ def test_unscaled_data_reaches_the_optimum(load):
     assert_allclose(ours.LogisticRegression().fit(X + 1e7, y).coef_, found.coef_, atol=1e-4)
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("distance", [1e6, 1e9])
+def test_a_sparse_column_far_from_zero(n_classes, distance):
+    X, y, _ = labelled((200, 6), n_classes, 0.3)
+    expected = ours.LogisticRegression().fit(X, y)
+    moved = sparse.csr_array(X + distance * (np.arange(6) == 0))
+    found = ours.LogisticRegression().fit(moved, y)
+    assert found.n_iter_[0] < 50
+    assert_allclose(found.coef_, expected.coef_, atol=1e-6)
+    assert_allclose(found.predict_proba(moved), expected.predict_proba(X), atol=1e-5)
+    assert moved[:, [0]].min() > distance / 2
+
+
 def assert_optimal(fit, X, y, l1_ratio, atol):
     """The optimality conditions of the summed loss, at the default strength."""
     errors = fit.predict_proba(X) - (y[:, None] == fit.classes_)
