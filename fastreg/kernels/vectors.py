@@ -52,7 +52,7 @@ def subtract(code: Code, out: Buffer, factor: Value, vector: Buffer) -> None:
 
 
 @vectorised()
-def subtract_lines(
+def subtract_vectors(
     code: Code, out: Buffer, start: Value, factors: Buffer, matrix: Buffer, rows: Buffer
 ) -> None:
     """Subtract factors @ matrix[rows] from `out`, from position `start` on."""

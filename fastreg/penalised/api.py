@@ -77,9 +77,9 @@ def elastic_net(
         positive: Whether slopes are kept from being negative.
         cv: A number of shuffled folds (with `seed`, `repeats` and `groups`), a fold label for each
             row, "loo", or a scikit-learn splitter.
-        tol: How far the optimality conditions may be missed, as a share of λ. By default 1e-7
-            (1e-5 for the binomial and Poisson families), or 1e-3 once too many columns have entered
-            for Newton's method.
+        tol: How far the KKT conditions may be violated, as a share of λ. By default 1e-7 (1e-5 for
+            the binomial and Poisson families, and for L-BFGS), or 1e-3 once too many columns have
+            entered for Newton's method.
         data, weights, offset, intercept, missing, functions, threads: As for `lm`.
     """
     l1_ratio = check_number("l1_ratio", l1_ratio, 0, 1, closed=True)

@@ -12,7 +12,7 @@ from fastreg.data.folds import Split
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Integers, Mask, take
 from fastreg.data.rows import Piece, Rows, kernel_vector
-from fastreg.generalised.irls_passes import Point, ScoreSums, pass_time, score_vectors, score_rows
+from fastreg.generalised.irls_passes import Point, ScoreSums, pass_time, score_rows, score_vectors
 from fastreg.generalised.problem import null_point
 from fastreg.generalised.starts import subsample_ceiling, subsample_stride
 from fastreg.kernels.glm.families import KernelFamily

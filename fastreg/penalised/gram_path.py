@@ -58,7 +58,7 @@ _WORK_PER_CALL = 1e8  # cells of the Gram matrix times λ; Ctrl-C waits for a ca
 
 def _blur(root: Root, lam: float) -> float:
     """Return a KKT violation above 1 if aliases shade into columns that λ is too small to damp."""
-    remainders = root.lines.diagonal()[root.lines.any(axis=1)]
+    remainders = root.vectors.diagonal()[root.vectors.any(axis=1)]
     if remainders.all() or lam > _BLURRED**2:
         return 0.0
     return _BLURRED / float(remainders[remainders > 0].min(initial=1.0))
@@ -155,8 +155,8 @@ class SummaryProblem:
     def _adopt(self, root: Root) -> None:
         """Remake the Gram matrix from the root."""
         self.root = root
-        self.gram[:] = matmul(root.lines, root.lines.T)
-        self.scores = matmul(root.lines, root.target)
+        self.gram[:] = matmul(root.vectors, root.vectors.T)
+        self.scores = matmul(root.vectors, root.target)
 
     def whiten(self, columns: Integers, curvatures: Floats) -> Floats:
         """Whiten some columns' Gram matrix plus diag(curvatures), by the root if there is one."""
@@ -169,7 +169,7 @@ class SummaryProblem:
         whiten_with = partial(self.whiten, np.arange(len(self.scores)))
         for spectrum in spectra_of_gram(whiten_with, self.scores[None], self.penalty.l2, lambdas):
             if self.root is not None:  # beside a tiny λ, the Gram's rounding would count as data
-                base = (matmul(spectrum.basis, self.root.lines) ** 2).sum(axis=1)
+                base = (matmul(spectrum.basis, self.root.vectors) ** 2).sum(axis=1)
                 spectrum = spectrum._replace(base=base)
             yield spectrum
 

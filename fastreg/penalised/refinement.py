@@ -31,12 +31,12 @@ _MOST_TURNS = 200
 class Root(NamedTuple):
     """L, (p, k), with LLᵀ the standardised Gram matrix, and a target t with Lt the scores."""
 
-    lines: Floats
+    vectors: Floats
     target: Floats
 
     def whiten(self, columns: Integers, curvatures: Floats) -> tuple[Floats, Mask]:
         """Like `whiten`, but keep the directions that are lost in rounding, and mark them."""
-        chosen = self.lines[columns]
+        chosen = self.vectors[columns]
         gram = matmul(chosen, chosen.T)
         factor = factorise(gram + np.diag(curvatures), np.zeros(len(gram)), gram.diagonal() <= 0)
         sizes, directions = factor.lower.diagonal().copy(), factor.basis
@@ -100,11 +100,11 @@ def settle(root: Root, penalty: Penalty, lam: float, coef: Floats) -> float:
     has_corner = penalty.positive | ((l1 > 0) & (power <= 1))
     may_enter = (l1 == 0) | (power == 1)
     signs, length, whitening = np.sign(coef), np.inf, None
-    signs[(signs == 0) & may_enter & ~has_corner & root.lines.any(axis=1)] = 1.0
+    signs[(signs == 0) & may_enter & ~has_corner & root.vectors.any(axis=1)] = 1.0
     # Residuals are carried along: made afresh, large coefficients would drown them in rounding.
-    residuals = root.target - matmul(coef, root.lines)
+    residuals = root.target - matmul(coef, root.vectors)
     for _ in range(_MOST_TURNS):
-        scores = matmul(root.lines, residuals)
+        scores = matmul(root.vectors, residuals)
         if length < _SETTLED:
             excess = ((scores if penalty.positive else abs(scores)) - l1) * may_enter
             excess[signs != 0] = 0.0
@@ -134,7 +134,7 @@ def settle(root: Root, penalty: Penalty, lam: float, coef: Floats) -> float:
             may_enter[columns[first]] &= old[first] != 0  # it came in on rounding alone
             length, whitening = np.inf, None
         coef[columns] += step
-        residuals -= matmul(step, root.lines[columns])
+        residuals -= matmul(step, root.vectors[columns])
     return (length if 0 < length < 1 else 1.0) / _ALLOWED
 
 

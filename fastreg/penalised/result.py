@@ -112,11 +112,11 @@ class PenalisedResult(Fit[PathState]):
         return state.model.criterion(state.trace.deviance, self._df + self.intercept, price)
 
     def _predict(
-        self, rows: Rows, scale: str, new: Data | None = None, lines: slice = slice(None)
+        self, rows: Rows, scale: str, new: Data | None = None, chosen: slice = slice(None)
     ) -> Floats:
-        """Return a line of predictions for each λ."""
+        """Return a vector of predictions for each λ."""
         check_choice("scale", scale, ("response", "link"))
-        coefs = self._state.trace.coefs[lines]
+        coefs = self._state.trace.coefs[chosen]
         if new is None or (result := combine_few(rows, coefs)) is None:
             directions = np.pad(coefs, ((0, 0), (0, 1)))  # none of the response
             result = evaluate(rows, np.zeros(directions.shape[1]), directions)
@@ -153,7 +153,7 @@ class PenalisedResult(Fit[PathState]):
             return model.moments.matches(moments_about(rows, model.moments.shift))
         trace, scoring = self._state.trace, self._state.model.scoring(rows)
         y, weights = scoring.vectors(rows.n_rows)
-        mean = self._predict(rows, "response", lines=slice(-1, None))[0]
+        mean = self._predict(rows, "response", chosen=slice(-1, None))[0]
         kept = slice(None) if rows.keep is None else rows.keep
         if not np.isfinite(mean[kept] + y[kept] + weights[kept]).all():
             raise NotFiniteError
@@ -256,10 +256,10 @@ class PenalisedPath(PenalisedResult, Criteria[Floats]):
         return self._fit_at(self._best(rule), rule)
 
     def _fit_at(self, index: int, rule: Rule | None) -> PenalisedFit:
-        state, line = self._state, slice(index, index + 1)
-        trace = Trace(*(array[line].copy() for array in state.trace))
+        state, chosen = self._state, slice(index, index + 1)
+        trace = Trace(*(array[chosen].copy() for array in state.trace))
         known = self.__dict__.get("_df", state.df)
-        df = None if known is None else known[line]
+        df = None if known is None else known[chosen]
         return PenalisedFit(
             replace(state, trace=trace, curve=None, df=df, rule=rule), self._training
         )

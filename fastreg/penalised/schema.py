@@ -87,7 +87,9 @@ _MODELS: dict[type, Codec] = {
         moments=moments_of_rows(1),
         nobs=derived(lambda k: k["moments"].nobs),
         log_weights=derived(lambda k: k["moments"].log_weights),
-        root=record(Root, lines=finite("width", "n_coefs"), target=finite("n_coefs")).optional(),
+        root=record(
+            Root, vectors=finite("width", "n_coefs").at("lines"), target=finite("n_coefs")
+        ).optional(),
     ),
     ColumnModel: record(ColumnModel, **_EVERY_MODEL, nobs=whole(1), log_weights=FLOAT),
     GeneralisedModel: record(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.kernels.jit import IntVector, Matrix, ReadMatrix, ReadVector, Vector, inner
-from fastreg.kernels.vectors import GROUP, dot, rotate, subtract_lines
+from fastreg.kernels.vectors import GROUP, dot, rotate, subtract_vectors
 
 SIZE, HOLES, WASTED = range(3)  # places in use, those that are holes, steps lost to an old factor
 BATCH = 16  # columns that enter in one trip through the factor
@@ -58,7 +58,7 @@ def _solve_forward(support: ActiveSet, vectors: Matrix) -> None:
                 for j in range(first, i):
                     value -= vector[j] * upper[j, i]
                 vector[i] = value * support.inverse[i]
-            subtract_lines(vector, stop, vector[first:stop], upper, support.numbers[first:stop])
+            subtract_vectors(vector, stop, vector[first:stop], upper, support.numbers[first:stop])
 
 
 @inner

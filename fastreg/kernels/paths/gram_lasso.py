@@ -17,7 +17,7 @@ from fastreg.kernels.paths.active_cholesky import (
     solve_support,
 )
 from fastreg.kernels.paths.coordinate import Penalty, best_move, onward_ratio
-from fastreg.kernels.vectors import GROUP, dot, subtract, subtract_lines
+from fastreg.kernels.vectors import GROUP, dot, subtract, subtract_vectors
 
 N_WORK_VECTORS = 7
 _CURVATURES, _DOWNHILL, _DIRECTION, _CHANGE, _DIAGONAL, _SPREAD, _LAST_SCORE = range(N_WORK_VECTORS)
@@ -93,13 +93,13 @@ def _find_change(gram: ReadMatrix, point: Iterate, support: ActiveSet) -> None:
     for j in range(width):
         change[j] = spread[j] = 0.0
     if width <= _CACHED_COLUMNS or 3 * size < 2 * width:
-        subtract_lines(change, 0, direction, gram, support.members)
+        subtract_vectors(change, 0, direction, gram, support.members)
         return
     for i in range(size):
         spread[support.members[i]] += direction[i]
     for first in range(0, width, GROUP):
         stop = min(first + GROUP, width)
-        subtract_lines(change, stop, spread[first:stop], gram, support.numbers[first:stop])
+        subtract_vectors(change, stop, spread[first:stop], gram, support.numbers[first:stop])
         for j in range(first, stop):
             change[j] -= dot(spread[first:], gram[j, first:])
 
