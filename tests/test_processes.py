@@ -111,6 +111,15 @@ def test_ctrl_c_stops_a_long_fit(run_python, threads, solver):
     assert run_python(PRELUDE, program) == "stopped True"
 
 
+def test_importing_loads_no_heavy_library(run_python):
+    program = """
+        import sys, fastreg
+        heavy = "pandas matplotlib tqdm scipy.sparse scipy.linalg scipy.special scipy.stats"
+        print(sorted(set(heavy.split()) & set(sys.modules)))
+    """
+    assert run_python(program) == "[]"
+
+
 def test_arrays_need_no_library_of_frames(run_python):
     program = """
         fit = fr.lm(X, y, weights=y)

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from fastreg.data.frames import read_factor
 from fastreg.data.parts import Floats, Integers, take
@@ -59,6 +58,8 @@ def _pieces(rows: Rows, ascending: Integers, step: int) -> Iterator[tuple[Piece,
 
 def _gather(rows: Rows, working: WorkingColumns, places: Integers, step: int) -> list[Any]:
     """Return the weighted dense slots of these rows, and their sparse ones if there are any."""
+    from scipy import sparse
+
     ranks = np.argsort(places, kind="stable")
     ascending, scratch = places[ranks], new_scratch(rows.n_dense)
     dense, entries = np.zeros((len(places), padded(working.n_dense))), []
