@@ -124,7 +124,7 @@ def try_small(
         intercept,
         NO_FLAGS,
         np.zeros((TABLE_ENTRIES + size, 5), np.int64),
-        np.zeros((width + SPARE, BLOCK_LENGTH)),
+        np.zeros((width + SPARE + 1, BLOCK_LENGTH)),
         results,
     )
     return SmallFit(results, checksum, vectors) if checksum else None

@@ -51,7 +51,7 @@ def try_small(
         n_rows * size * size <= SMALL_INPUT,
         NO_FLAGS,
         np.zeros((ols_single_call.TABLE_ENTRIES + size, 5), np.int64),
-        np.zeros((width + SPARE, BLOCK_LENGTH)),
+        np.zeros((width + SPARE + 1, BLOCK_LENGTH)),
         results,
     )
     return (results, checksum) if checksum else None

@@ -64,8 +64,7 @@ class GlmProblem(ColumnProblem):
         return Reweighted(self.store, columns, self.scaling.centres, self.scaling.inverse)
 
     def terms(self, predictors: Floats) -> RowTerms:
-        with np.errstate(all="ignore"):
-            return self.loss.terms(predictors, self.target)
+        return self.loss.terms(predictors, self.target)
 
     def residuals(self, predictors: Floats) -> Floats:
         residuals = self.terms(predictors).residuals

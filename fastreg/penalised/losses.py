@@ -6,34 +6,19 @@ the Hessian V(μ).
 
 from __future__ import annotations
 
-from types import SimpleNamespace
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from fastreg.core.family import ARRAYS, LinkedFamily
-from fastreg.data.parts import Array, Floats, Mask
-from fastreg.kernels.glm.families import Distribution
+from fastreg.data.parts import Array, Floats
+from fastreg.kernels.glm.canonical import canonical_terms
+from fastreg.kernels.glm.families import DISTRIBUTIONS, Distribution
 from fastreg.kernels.glm.links import LINKS
+from fastreg.kernels.simd import LANES
 
-_FARTHEST = 450.0  # a predictor, just short of where the links' tails stop
 _LEAST_SHARE = 1e-20  # at which a class that has no weight starts
 _LEAST_PROBABILITY = 1e-5  # as in cv.glmnet, so that one sure mistake does not decide
-_UNPREDICTABLE = 2000  # rows, from which np.where's mispredicted branches cost more than calls
-
-
-def _where(condition: Mask, first: Floats, second: Floats | float) -> Floats:
-    """Do as np.where does on float64, by masking the bits: three times as fast on random rows."""
-    if condition.size < _UNPREDICTABLE:
-        return np.where(condition, first, second)
-    other = np.asarray(second).view(np.int64)
-    bits = first.view(np.int64) ^ other
-    bits *= condition
-    bits ^= other
-    return bits.view(float)
-
-
-_XP = SimpleNamespace(**vars(ARRAYS) | {"where": _where})
 
 
 class RowTerms(NamedTuple):
@@ -72,23 +57,18 @@ class CanonicalLoss:
 
     def __init__(self, family: LinkedFamily, distribution: Distribution | None = None) -> None:
         self._family, self.is_classifier = family, family.is_classifier
-        self._distribution = distribution or family.distribution
-        self._link, self._has_tails = LINKS[family.link_code], family.is_logarithmic
+        self._code = DISTRIBUTIONS.index(distribution or family.distribution)
+        self._link = LINKS[family.link_code]
 
     def terms(self, eta: Floats, y: Array) -> RowTerms:
-        """Call this with floating-point warnings off."""
-        may_be_far = self._has_tails and np.vdot(eta, eta) > _FARTHEST**2  # the cheaper test
-        if may_be_far and abs(eta).max() > _FARTHEST:
-            # The deviance goes on along its tangent, so that it stays finite and convex.
-            near = eta.clip(-_FARTHEST, _FARTHEST)
-            residuals, variances, deviances = self.terms(near, y)
-            return RowTerms(residuals, variances, deviances - 2 * residuals * (eta - near))
-        mean, rest, _ = self._link.inverse(_XP, eta)
-        at = _XP, y, mean, rest, self._family.parameter
-        residuals, variances = self._distribution.error(*at)
-        if isinstance(variances, float):
-            variances = np.full(eta.shape, variances)
-        return RowTerms(residuals, variances, self._distribution.deviance(*at))
+        if (n_rows := len(y)) < LANES:
+            repeated = np.arange(LANES) % n_rows
+            longer = self.terms(eta[..., repeated], y[repeated])
+            return RowTerms(*(part[..., :n_rows] for part in longer))
+        out, by_row = np.empty((3, *eta.shape)), np.ascontiguousarray(eta).reshape(-1, n_rows)
+        given = self._code, self._family.parameter, by_row, np.ascontiguousarray(y, float)
+        canonical_terms(*given, out.reshape(-1, n_rows))
+        return RowTerms(out[0], out[1], out[2])
 
     def held_out_deviances(self, eta: Floats, y: Floats) -> Floats:
         mean = self._family.mean(eta)
@@ -115,8 +95,8 @@ class CanonicalLoss:
         return np.where(y <= lowest, -move, np.where(y >= highest, move, -abs(move)))
 
     def hessian_factors(self, eta: Floats) -> Floats:
-        # Under the canonical link, dμ/dη is V(μ). It is a number if it does not vary.
-        return np.sqrt(self._link.inverse(_XP, np.minimum(eta, _FARTHEST, out=eta))[2], out=eta)
+        valid = np.full(eta.shape[-1], 1.0)  # any response will do, since V(μ) does not use it
+        return np.sqrt(self.terms(eta, valid).variances, out=eta)
 
     def hessian(self, products: Floats) -> Floats:
         return products

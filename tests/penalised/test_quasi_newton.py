@@ -113,7 +113,7 @@ def test_the_path_takes_over_where_it_stops_short(rng, answers, monkeypatch):
     assert answers == [False]
 
 
-@pytest.mark.parametrize("n", [50, 5000])
+@pytest.mark.parametrize("n", [3, 50, 5001])
 def test_the_logistic_loss_is_exact_far_into_its_tails(n, rng):
     eta, y = rng.normal(size=(1, n)) * np.geomspace(1, 1e5, n), rng.integers(0, 2, n) * 1.0
     family = family_named("binomial")

@@ -25,6 +25,7 @@ from fastreg.kernels.ols.orthogonalise import (
 from fastreg.kernels.rows import chunk as layout
 from fastreg.kernels.rows.chunk import Chunk, Scratch
 from fastreg.kernels.rows.pack import choose_shift
+from fastreg.kernels.workspace import aligned
 
 # `results` has a row for each of these, then three squares: information, `lower` and `basis`.
 # STDERR is for a dispersion of 1, and POINT is one STEP short of the answer.
@@ -129,7 +130,7 @@ def solve_small_glm(
     none, table = tables[0][:0], tables[: 2 + weighted]
     chunk = Chunk(table, 0, len(y), size, weighted, no_flags, none, none, results[0][:0])
     scratch, model = (
-        Scratch(block, tables[TABLE_ENTRIES:]),
+        Scratch(aligned(block), tables[TABLE_ENTRIES:]),
         _read_response(y, weights, rules),
     )
     squares = results[SQUARES:]

@@ -34,7 +34,7 @@ from fastreg.kernels.rows import chunk as layout
 from fastreg.kernels.rows.chunk import BLOCK_LENGTH, BLOCK_ROWS, SPARE, Chunk, Scratch, padded
 from fastreg.kernels.rows.gram import add_products
 from fastreg.kernels.rows.pack import choose_shift
-from fastreg.kernels.workspace import floats_at, integers_at, whole_lines
+from fastreg.kernels.workspace import aligned, floats_at, integers_at, whole_lines
 
 # `results` has a row for each of these, then three squares: the Gram matrix, `lower` and `basis`.
 COEF, SHIFT, SCALARS, _DIRECTION, _ZEROS, _SUM_SQ, _TOLERANCE, GROWTH, _GRADIENT = range(9)
@@ -206,7 +206,8 @@ def solve_small(
     """Fit least squares to an (n, p) X. Return the data's hash, or 0 if it needs more care.
 
     The answer is in `results`. `weights` is empty if there are none. The buffers start as zeros:
-    `tables` is (TABLE_ENTRIES + p + 2, 5), and `results` is as wide as the padded slots.
+    `tables` is (TABLE_ENTRIES + p + 2, 5), `block` has a row to spare, and `results` is as wide as
+    the padded slots.
     """
     size = X.shape[1] + 2
     for group in range(TABLE_ENTRIES):
@@ -218,7 +219,7 @@ def solve_small(
     weighted, no_integers, no_floats = len(weights) > 0, tables[0][:0], results[0][:0]
     table = tables[: 2 + weighted]
     chunk = Chunk(table, 0, len(y), size, weighted, no_flags, no_integers, no_integers, no_floats)
-    scratch = Scratch(block, tables[TABLE_ENTRIES:])
+    scratch = Scratch(aligned(block), tables[TABLE_ENTRIES:])
     refine = ALWAYS if always_refine else AS_NEEDED
     checksum, is_solved = _solve_products(chunk, intercept, refine, scratch, results)
     return checksum if is_solved else 0
