@@ -124,6 +124,8 @@ ON_OWN_ROWS = {
     },
     "anova": lambda fit: fit.anova(),
     "robust anova": lambda fit: fit.robust().anova(),
+    "HAC": lambda fit: fit.robust("HAC", lags=3).stderr,
+    "two-way": lambda fit: fit.robust(cluster=np.divmod(np.arange(N_ROWS), 15)).stderr,
     "vif": lambda fit: fit.vif(),
     "cook": lambda fit: fit.influence().top(5),
     "check": lambda fit: fit.check().table[["pvalue", "effect"]],
@@ -134,8 +136,9 @@ ON_OWN_ROWS = {
 ANY_FIT = "predict", "fitted", "residuals"
 INFERENTIAL = (
     *ANY_FIT, "coef", "stderr", "aic", "interval", "robust interval", "anova", "robust anova",
-    "vif", "cook", "check", "validation", "step",
+    "vif", "cook", "check", "validation", "step", "HAC", "two-way",
 )  # fmt: skip
+NEED_MEMORY = "HAC", "two-way"  # a stream's clusters are names, which tests/inference compares
 ONE_LAMBDA = *ANY_FIT, "coef", "df", "aic", "validation"
 PATH = "predict", "coefs", "df", "between"
 TREE = *ANY_FIT, "importance", "leaf", "validation"
@@ -225,7 +228,7 @@ def test_every_route_gives_the_plain_answer(name, is_formula, data):
     model, plain = MODELS[name], TABLES["dict"] if is_formula else MATRICES["float64"]
     in_memory, streams = (TABLES, TABLE_STREAMS) if is_formula else (MATRICES, MATRIX_STREAMS)
     result = data.draw(st.sampled_from(model.results), label="result")
-    for_fits = in_memory | (streams if model.streams else {})
+    for_fits = in_memory | (streams if model.streams and result not in NEED_MEMORY else {})
     for_new = in_memory | ({} if result == "leaf" else streams)
     holds = draw("fit", for_fits), draw("with_data", for_fits), draw("new rows", for_new)
     keep = draw("keeping", KEEPING)

@@ -1,4 +1,4 @@
-"""Influence, collinearity, check() and plot()."""
+"""Influence, collinearity, robust errors, check() and plot()."""
 
 import io
 from functools import partial
@@ -120,6 +120,44 @@ def after_fit(sample, action):
 our_check = partial(after_fit, action=lambda fit: str(fit.check()))
 our_plot = partial(after_fit, action=lambda fit: fit.plot().savefig(io.BytesIO(), format="png"))
 
+LAGS = 20
+
+
+def our_hac(sample):
+    import fastreg as fr
+
+    return lambda: fr.lm(sample.X, sample.y).robust("HAC", lags=LAGS).stderr
+
+
+def statsmodels_hac(sample):
+    from statsmodels.api import OLS
+
+    model = partial(OLS, sample.y, with_ones(sample.X, "F"))
+    options = {"maxlags": LAGS, "use_correction": True}
+    return lambda: model().fit(cov_type="HAC", cov_kwds=options).bse
+
+
+def clusters(sample: Sample) -> list[np.ndarray]:
+    return [
+        np.arange(len(sample.y)) // 10,
+        np.random.default_rng(0).integers(0, 4300, len(sample.y)),
+    ]
+
+
+def our_two_way(sample):
+    import fastreg as fr
+
+    ways = clusters(sample)
+    return lambda: fr.lm(sample.X, sample.y).robust(cluster=ways).stderr
+
+
+def statsmodels_two_way(sample):
+    from statsmodels.api import OLS
+
+    model, groups = partial(OLS, sample.y, with_ones(sample.X, "F")), np.array(clusters(sample)).T
+    return lambda: model().fit(cov_type="cluster", cov_kwds={"groups": groups}).bse
+
+
 COOK_TARGETS = faster(4, "NumPy"), faster(30, "R", "statsmodels")
 VIF_TARGET = faster(4, "NumPy")
 PROBLEMS = [
@@ -148,6 +186,18 @@ PROBLEMS = [
             Entry("NumPy", "Fortran", partial(inverse_correlations, layout=fortran)),
         ],
         work,
+    ),
+    Problem(
+        "Newey-West 500k×20, 20 lags",
+        partial(linear_sample, 500_000, 20),
+        lambda sample: statsmodels_hac(sample)(),
+        [ours("C", our_hac, faster(20)), Entry("statsmodels", "OLS", statsmodels_hac)],
+    ),
+    Problem(  # statsmodels scales each way by its own count, which moves the fourth digit
+        "Two-way clusters 1M×5",
+        partial(linear_sample, 1_000_000, 5),
+        None,
+        [ours("C", our_two_way, faster(2)), Entry("statsmodels", "OLS", statsmodels_two_way)],
     ),
     Problem(
         "10k×20",

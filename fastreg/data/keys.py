@@ -1,10 +1,11 @@
-"""The groups of `by=`: each row's group, and the keys in sorted order."""
+"""Groups of rows, as for `by=`: each row's group, and the keys in sorted order."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ from fastreg.kernels.ols.groups import number_keys
 from fastreg.lazy import lazy
 
 _MOST_ROWS = 2**31 - 1
+
+# Each row's code or a column's name; a tuple of those if rows are clustered in several ways.
+Clusters = Array | str | tuple[Array | str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +40,10 @@ class Groups:
 
     def __len__(self) -> int:
         return len(self.keys[0])
+
+    def numbered(self) -> Groups:
+        """Return the same groups, with their places as their keys."""
+        return replace(self, keys=(np.arange(len(self)),))
 
 
 def own_keys(keys: Array) -> list[Any]:
@@ -78,20 +86,27 @@ def read_groups(by: Any, n_rows: int, frame: Frame | None) -> Groups:
         raise ValueError(f"by= takes at most {_MOST_ROWS:,} rows; fit the groups in parts.")
     if by is None:
         raise TypeError("by is missing; pass each row's key, or the name of a column of keys.")
-    variables: Sequence[Any] = names_in(by, frame) or [by]
-    if isinstance(by, list | tuple) and by and all(np.shape(each) == (n_rows,) for each in by):
-        variables = by
-    elif is_frame(by):
-        variables = [by[label] for label in labels_of(by)] or variables
-    groups = _read_variable(variables[0], n_rows, frame)
-    for variable in variables[1:]:
-        other = _read_variable(variable, n_rows, frame)
-        pairs = groups.codes.astype(np.int64) * len(other) + other.codes
-        both = _of_numbers(pairs, (groups.codes >= 0) & (other.codes >= 0))
-        firsts, seconds = np.divmod(both.keys[0], max(len(other), 1))
-        keys = (*(values[firsts] for values in groups.keys), other.keys[0][seconds])
-        groups = replace(both, keys=keys)
-    return groups
+    variables = variables_in(by, n_rows, frame)
+    return reduce(crossed, (read_keys(each, "by", n_rows, frame) for each in variables))
+
+
+def variables_in(by: Any, n_rows: int, frame: Frame | None) -> Sequence[Any]:
+    """Split an argument that may hold several variables into a name or a vector for each."""
+    if isinstance(by, list | tuple) and not all(isinstance(each, str) for each in by):
+        is_listed = all(isinstance(each, str) or np.shape(each) == (n_rows,) for each in by)
+        return by if is_listed else [by]
+    if is_frame(by):
+        return [by[label] for label in labels_of(by)] or [by]
+    return names_in(by, frame) or [by]
+
+
+def crossed(first: Groups, second: Groups) -> Groups:
+    """Return the combinations that occur, in order of the first keys and then of the second."""
+    pairs = first.codes.astype(np.int64) * len(second) + second.codes
+    both = _of_numbers(pairs, (first.codes >= 0) & (second.codes >= 0))
+    places = np.divmod(both.keys[0], max(len(second), 1))
+    sides = zip((first, second), places, strict=True)
+    return replace(both, keys=tuple(keys[at] for own, at in sides for keys in own.keys))
 
 
 def labels_of(table: Any) -> list[Any]:
@@ -101,8 +116,9 @@ def labels_of(table: Any) -> list[Any]:
     return list(getattr(table, "columns", table))
 
 
-def _read_variable(value: Any, n_rows: int, frame: Frame | None) -> Groups:
-    column = argument_column(value, "by", n_rows, frame)
+def read_keys(value: Any, label: str, n_rows: int, frame: Frame | None) -> Groups:
+    """Read the argument `label`, a column's name or a vector, keeping its values' own type."""
+    column = argument_column(value, label, n_rows, frame)
     if column.kind == NUMBER:
         numbers = take(column.numbers(), 0, n_rows)
         if numbers.dtype.kind != "f":
@@ -115,7 +131,7 @@ def _read_variable(value: Any, n_rows: int, frame: Frame | None) -> Groups:
     if column.kind not in (NUMBER, BOOLEAN, TEXT) and (values := column.originals()) is not None:
         with suppress(TypeError):  # objects that have no order are read as text
             return _of_originals(values, ~column.missing())
-    factor = read_factor(value, "by", n_rows, frame)
+    factor = read_factor(value, label, n_rows, frame)
     kinds, dtype = set(map(type, factor.levels)), object
     if kinds <= {bool} or (
         kinds <= {int, float} and not has_rounded_labels(column) and column.kind == NUMBER

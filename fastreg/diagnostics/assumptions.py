@@ -9,13 +9,15 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from fastreg.annotations import VectorLike
-from fastreg.arguments import check_choice
+from fastreg.arguments import check_choice, check_whole
 from fastreg.core.fit import Fit
 from fastreg.core.records import TestResult
 from fastreg.data.parts import take
 from fastreg.diagnostics.fit_view import fit_view
 from fastreg.diagnostics.score_tests import ScoreTests, refit
-from fastreg.diagnostics.serial import serial_correlation, serial_in_stream
+from fastreg.diagnostics.serial import lagged_residuals, serial_correlation, serial_in_stream
+
+_MOST_LAGS = 400
 
 Alternative = Literal["greater", "less", "two-sided"]
 
@@ -47,6 +49,25 @@ def durbin_watson(
     serial = serial_in_stream(view) if order is None else serial_correlation(view, order)
     statistic, lower, upper, note = serial
     return TestResult(statistic, _pvalue(lower, upper, alternative), note=note)
+
+
+def breusch_godfrey(
+    fit: Fit[Any], order: int = 1, *, order_by: VectorLike | None = None
+) -> TestResult:
+    """Test whether residuals follow from the `order` before them, even beside a lagged response.
+
+    `order_by` is a vector or a column's name.
+    """
+    if (order := check_whole("order", order, 1)) > _MOST_LAGS:
+        raise ValueError(f"order must be at most {_MOST_LAGS:,}, not {order:,}.")
+    view = fit_view(fit, "breusch_godfrey")
+    places = view.ordered(order_by)
+    if view.degenerate:
+        return TestResult.undefined(f"{view.degenerate}.")
+    if view.df_resid <= order:
+        return TestResult.undefined("The test needs more residual degrees of freedom than lags.")
+    r2, pvalue = lagged_residuals(view, places, order)
+    return TestResult(view.nobs * r2, pvalue, order)
 
 
 def breusch_pagan(fit: Fit[Any]) -> TestResult:

@@ -210,10 +210,12 @@ def _chance_negative(multiples: Floats) -> float:
     return min(float((values.real * np.cosh(u)).sum() * width * step / math.pi), 1.0)
 
 
-def breusch_godfrey(view: FitView, order: Integers | None) -> tuple[float, float]:
-    """Return the R² of the residuals on the design and LAGS lags of their own, and its p-value.
+def lagged_residuals(
+    view: FitView, order: Integers | None, lags: int = LAGS
+) -> tuple[float, float]:
+    """Return the R² of the residuals on the design and some lags of their own, and its p-value.
 
-    n·R² is χ² on LAGS degrees of freedom, even beside a lagged response (Breusch 1978, Godfrey
+    n·R² is χ² with a degree for each lag, even beside a lagged response (Breusch 1978, Godfrey
     1978). Lags from before the first row, of the data or of a stream's chunk, are zero.
     """
     from scipy.special import chdtrc
@@ -221,7 +223,7 @@ def breusch_godfrey(view: FitView, order: Integers | None) -> tuple[float, float
     def sums_of(rows: Rows) -> list[Floats]:
         own = view.on(rows)
         places = own.ordered(None) if order is None else order
-        residuals, lagged = own.residuals()[places], np.zeros((LAGS + 1, rows.n_rows))
+        residuals, lagged = own.residuals()[places], np.zeros((lags + 1, rows.n_rows))
         for lag, shifted in enumerate(lagged):
             shifted[places[lag:]] = residuals[: max(len(places) - lag, 0)]
 
@@ -237,27 +239,29 @@ def breusch_godfrey(view: FitView, order: Integers | None) -> tuple[float, float
     known = matmul(crossed, view.solution.shifted(view.solution.whitening).T)
     unexplained, with_lags = products[1:, 1:] - known @ known.T, products[0, 1:]
     r2 = with_lags @ np.linalg.lstsq(unexplained, with_lags, 1e-9)[0] / products[0, 0]
-    return float(r2), float(chdtrc(LAGS, view.nobs * r2))
+    return float(r2), float(chdtrc(lags, view.nobs * r2))
 
 
 def across_clusters(view: FitView, order: Integers | None) -> tuple[int, float]:
-    """Count the neighbours that lie in different clusters, and correlate their residuals."""
-    cluster = view.cluster
+    """Count the neighbours that share no cluster, and correlate their residuals."""
+    ways = view.cluster if isinstance(view.cluster, tuple) else (view.cluster,)
 
     def sums_of(rows: Rows) -> Floats:
         own = view.on(rows)
         places = own.ordered(None) if order is None else order
-        if rows.batch is None:
-            codes = read_factor(cluster, "cluster", rows.n_rows, own.source.frame).codes[places]
-        else:
-            codes = factor_in(rows.batch, "cluster", cluster).codes[places]
-        residuals, apart = own.residuals()[places], codes[1:] != codes[:-1]
+        residuals, apart = own.residuals()[places], np.ones_like(places[1:], bool)
+        for way in ways:
+            if rows.batch is None:
+                codes = read_factor(way, "cluster", rows.n_rows, own.source.frame).codes[places]
+            else:
+                codes = factor_in(rows.batch, "cluster", way).codes[places]
+            apart &= codes[1:] != codes[:-1]
         first, second = residuals[:-1][apart], residuals[1:][apart]
         return np.array([len(first), (first * second).sum(), (first**2 + second**2).sum() / 2])
 
     rows: Any = view.rows
     view.prepare(leverage=False)
     count, products, squares = (
-        sums_of(rows) if rows.stream is None else rows.reduce(sums_of, np.add, False, {cluster})
+        sums_of(rows) if rows.stream is None else rows.reduce(sums_of, np.add, False, set(ways))
     )
     return int(count), float(products / (squares or 1.0))

@@ -32,6 +32,7 @@ from fastreg.generalised.problem import Ending, NoStartError
 from fastreg.generalised.refits import profile_interval, sequential_table, start_without
 from fastreg.generalised.schema import GENERALISED
 from fastreg.inference.covariance import Covariance
+from fastreg.inference.sandwich import Dependence
 from fastreg.inference.stepping import SteppableFit
 from fastreg.inference.summary import brief, generalised_summary
 from fastreg.kernels.glm.scoring import INFORMATION
@@ -301,12 +302,13 @@ class GeneralisedFit(SteppableFit[GeneralisedState]):
         vectors = {"offset": offset}
         return self._on_new("predict_interval", new, vectors, compute, level=level, scale=scale)
 
-    def _robust_covariance(self, kind: str, cluster: VectorLike | None) -> Covariance:
-        covariance = super()._robust_covariance(kind, cluster)
+    def _robust_covariance(self, kind: str | None, dependence: Dependence) -> Covariance:
+        covariance = super()._robust_covariance(kind, dependence)
         if self.separated:  # a leverage near 1 must not hide that those residuals have vanished
-            plain = super()._robust_covariance("HC0", None)
+            plain = super()._robust_covariance("HC0", Dependence())
             covariance = covariance.without(plain.axes_below(self._vanished))
-        return replace(covariance, df=self._df_of_tests) if cluster is None else covariance
+        by_row = dependence.cluster is None and covariance.df == self.df_resid
+        return replace(covariance, df=self._df_of_tests) if by_row else covariance
 
     def update(
         self, change: str, data: TableLike | None = None, *, functions: Functions | None = None

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from fastreg.data.levels import Level
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats, Integers
 from fastreg.data.rows import Piece, Rows
@@ -49,8 +48,8 @@ class LabelledSums(NamedTuple):
     parts: list[ClusterSums]
 
     @classmethod
-    def of(cls, labels: Sequence[Level], sums: ClusterSums) -> LabelledSums:
-        return cls([np.array(labels, object)], [sums.in_order()])
+    def of(cls, labels: Iterable[object], sums: ClusterSums) -> LabelledSums:
+        return cls([np.fromiter(labels, object)], [sums.in_order()])
 
     def __add__(self, other: Any) -> Any:
         """Condense only when the vectors have doubled, so that time stays linear in the chunks."""
@@ -78,24 +77,43 @@ class LabelledSums(NamedTuple):
 
 
 def cluster_sums(
-    rows: Rows, shift: Floats, change: Change, factors: Floats, clusters: Integers
+    rows: Rows,
+    shift: Floats,
+    change: Change,
+    factors: Floats,
+    clusters: Integers,
+    are_single: bool = False,
 ) -> ClusterSums:
-    """Sum the working columns times `factors` in each cluster."""
+    """Sum the working columns times `factors` in each cluster.
+
+    If the clusters `are_single` rows, threads cannot meet, and so each adds its own.
+    """
     working, n_clusters = WorkingColumns(rows, shift, change), int(clusters.max()) + 1
+    if (needed := 8 * n_clusters * padded(working.n_dense)) > memory_size() / 2:
+        raise ValueError(
+            f"These errors need {needed / 1e9:,.1f} GB, for the sums of {n_clusters:,} clusters or "
+            "periods. Use larger ones."
+        )
     dense = np.zeros((n_clusters, padded(working.n_dense)))
     entries: list[tuple[Floats, Integers, Integers]] = []
     shape = n_clusters, len(rows.sparse_positions)
     # A cell for each cluster and column costs less than sorting, unless entries are fewer.
     cells = np.zeros(shape) if math.prod(shape) <= rows.n_rows * rows.entries_per_row else None
 
+    def add_dense(piece: Piece, columns: Floats) -> None:
+        span = slice(piece.chunk.start, piece.chunk.stop)
+        add_by_group(columns, factors[span], clusters[span], dense)
+
     def work(piece: Piece, scratch: Scratch) -> tuple[int, tuple[Piece, Floats]]:
         columns, checksum = working.dense(piece, scratch)
+        if are_single:
+            add_dense(piece, columns)
         return checksum, (piece, columns)
 
     def add_piece(made: tuple[Piece, Floats]) -> None:
-        (chunk, _), columns = made
-        span = slice(chunk.start, chunk.stop)
-        add_by_group(columns, factors[span], clusters[span], dense)
+        if not are_single:
+            add_dense(*made)
+        span = slice((chunk := made[0].chunk).start, chunk.stop)
         if len(chunk.entry_starts) and cells is not None:
             add_entries_by_group(chunk, factors[span], clusters[span], cells)
         elif len(chunk.entry_starts):

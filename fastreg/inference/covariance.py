@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.parts import Array, Floats, Mask
+from fastreg.data.keys import Clusters
+from fastreg.data.parts import Floats, Mask
 from fastreg.data.rows import Rows
 from fastreg.linalg.solution import Solution
 from fastreg.passes.blas import matmul, one_blas_thread
@@ -27,7 +28,7 @@ class Covariance:
     undefined: Floats | None = None  # unit directions along which `meat` says nothing
     description: str = ""
     least: float = 0.0  # a variance below this, for each unit of length, is only rounding
-    cluster: Array | str | None = None  # each row's code, or the column's name; for check()
+    cluster: Clusters | None = None  # for check()
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds nothing for each row."""

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import numpy as np
 
-from fastreg.annotations import Functions, VectorLike
+from fastreg.annotations import Functions, TableLike, VectorLike
 from fastreg.arguments import check_choice, check_level
 from fastreg.core.document import Table
 from fastreg.core.fit import Criteria, SingleFit
@@ -28,11 +29,8 @@ from fastreg.diagnostics.fit_view import FitView, Generalised
 from fastreg.diagnostics.measures import Influence
 from fastreg.exceptions import RankWarning, listed, warn
 from fastreg.inference.covariance import Covariance, Hypotheses
-from fastreg.inference.sandwich import (
-    ESTIMATORS,
-    RobustKind,
-    RowScores,
-)
+from fastreg.inference.hac import newey_west
+from fastreg.inference.sandwich import Dependence, RowScores, cluster_variables, white
 from fastreg.inference.schema import InferentialState
 from fastreg.inference.summary import quartile_section
 from fastreg.kernels.ols.orthogonalise import SUSPECT_VIF
@@ -47,6 +45,13 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _NO_DF = "There are no more rows than coefficients"
+
+# Every kind of covariance that `robust` offers.
+ESTIMATORS: dict[str, Callable[[RowScores, Dependence], Covariance]] = {
+    **{kind: partial(white, kind) for kind in ("HC0", "HC1", "HC2", "HC3")},
+    "HAC": newey_west,
+}
+RobustKind = Literal["HC0", "HC1", "HC2", "HC3", "HAC"]
 
 
 class TTests:
@@ -323,13 +328,29 @@ class InferentialFit(TTests, Criteria[float], SingleFit[S]):
     def _working_residuals(self) -> Floats:
         raise NotImplementedError
 
-    def robust(self, kind: RobustKind = "HC3", cluster: VectorLike | None = None) -> Self:
-        """Return the same fit with errors that allow unequal variances, or clusters of rows."""
-        covariance = self._robust_covariance(kind, cluster)
+    def robust(
+        self,
+        kind: RobustKind | None = None,
+        cluster: TableLike | None = None,
+        *,
+        time: VectorLike | None = None,
+        unit: VectorLike | None = None,
+        lags: int | None = None,
+    ) -> Self:
+        """Return the same fit with errors that allow unequal variances, and related rows.
+
+        Args:
+            kind: By default "HC3", or "HC1" with several cluster variables. "HAC" is Newey and
+                West's, for errors that are related over time.
+            cluster: A column's name or a vector, or a list of several to cluster in each way.
+            time: For "HAC", each row's number or date. By default the rows are in order.
+            unit: For "HAC" on a panel, relates only the rows of one unit.
+            lags: For "HAC", how many steps of time apart rows may be related.
+        """
+        covariance = self._robust_covariance(kind, Dependence(cluster, time, unit, lags))
         return type(self)(replace(self._state, robust=covariance), self._training)
 
-    def _robust_covariance(self, kind: str, cluster: VectorLike | None) -> Covariance:
-        check_choice("kind", kind, ESTIMATORS)
+    def _robust_covariance(self, kind: str | None, dependence: Dependence) -> Covariance:
         training = self._rows_for("robust()")
         fit = self if training.rows.stream is None else self._without_rows()
 
@@ -337,11 +358,14 @@ class InferentialFit(TTests, Criteria[float], SingleFit[S]):
             return (fit if rows.batch is None else fit._on_chunk(rows))._scores()
 
         scores = RowScores(training.rows, self._solution, vectors, training.data.source.frame)
-        covariance = ESTIMATORS[kind](scores, cluster)
+        if kind is None:
+            kind = "HC1" if len(cluster_variables(scores, dependence.cluster)) > 1 else "HC3"
+        check_choice("kind", kind, ESTIMATORS)
+        covariance = ESTIMATORS[kind](scores, dependence)
         variances = by_name(self._design, self._solution, covariance.variances(self._loadings()))
         undefined = np.flatnonzero(np.isnan(variances) & ~np.isnan(self.coef))
         if len(undefined) and np.isfinite(covariance.scale):
-            unit = "row" if cluster is None else "cluster"
+            unit = "row" if dependence.cluster is None else "cluster"
             warn(
                 f"{kind} errors are undefined for {listed([self.names[j] for j in undefined])}: "
                 f"they rest on a single {unit}, whose leverage is 1, or on {unit}s whose "

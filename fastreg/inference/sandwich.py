@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import partial
-from itertools import compress
-from typing import Any, Literal, NamedTuple
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from itertools import combinations
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,12 @@ from fastreg.annotations import VectorLike
 from fastreg.data.device import on_callers_stream
 from fastreg.data.factors import Factor, looked_up, occurring
 from fastreg.data.frames import Frame, read_factor
-from fastreg.data.levels import Level
+from fastreg.data.keys import Groups, column_names, crossed, variables_in
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.data.rows import Rows
 from fastreg.data.stream_sources import factor_in
+from fastreg.exceptions import warn
 from fastreg.inference.covariance import Covariance, squared_lengths
 from fastreg.kernels.ols.orthogonalise import FULL_LEVERAGE
 from fastreg.linalg.solution import Solution
@@ -29,8 +30,10 @@ from fastreg.passes.rowwise import evaluate
 
 # By how large a power of 1 - leverage each kind divides a residual.
 _POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
-_ROUNDING = 1e-18  # of an ordinary variance; a robust one below it is zero by construction
+ROUNDING = 1e-18  # of an ordinary variance; a robust one below it is zero by construction
+_NEGLIGIBLE = 1e-12
 _BATCH = 2**20
+MOST_WAYS = 6  # of clustering; each doubles the work
 
 
 class RowScores(NamedTuple):
@@ -43,34 +46,50 @@ class RowScores(NamedTuple):
     frame: Frame | None  # in which an argument may name a column
 
 
-def _robust(kind: str, scores: RowScores, cluster: VectorLike | None) -> Covariance:
+class Dependence(NamedTuple):
+    """Which rows may have related errors: the arguments of `robust`."""
+
+    cluster: Any = None
+    time: VectorLike | None = None
+    unit: VectorLike | None = None
+    lags: int | None = None
+
+
+def cluster_variables(scores: RowScores, cluster: Any) -> Sequence[Any]:
+    """Return a name or a vector for each way of clustering."""
+    rows = scores.rows
+    if cluster is None:
+        return ()
+    if rows.stream is not None:
+        return column_names(cluster) or [cluster]
+    return variables_in(cluster, rows.n_rows, scores.frame)
+
+
+def white(kind: str, scores: RowScores, dependence: Dependence) -> Covariance:
     """Return the sandwich (XᵀWX)⁻¹ Σ sᵢsᵢᵀ (XᵀWX)⁻¹, over rows or clusters (White 1980).
 
-    HC2 and HC3 divide a residual by √(1 − h) and 1 − h (MacKinnon and White 1985).
+    HC2 and HC3 divide a residual by √(1 − h) and 1 − h (MacKinnon and White 1985). With several
+    cluster variables, the meats of their intersections are added and subtracted, so that each
+    related pair of rows counts once (Cameron, Gelbach and Miller 2011).
     """
-    rows, solution, vectors, frame = scores
-    if cluster is None:
+    rows, solution, vectors, _ = scores
+    if any(option is not None for option in dependence[1:]):
+        raise ValueError(f'time, unit and lags go with robust("HAC"), not with {kind!r}.')
+    if not (ways := cluster_variables(scores, dependence.cluster)):
         rows.require("robust()", streams=True, devices=True)
         with on_callers_stream(rows.device):
             return _sandwich(rows, solution, vectors, kind)
     rows.require("Clustering" if rows.stream is None else "robust()", streams=True)
-    if rows.stream is not None:
-        covariance = _clustered_in_stream(rows, solution, vectors, kind, cluster)
-        return replace(covariance, cluster=str(cluster))
-    (weights, residuals), factor = (
-        vectors(rows),
-        read_factor(cluster, "cluster", rows.n_rows, frame),
+    if len(ways) > MOST_WAYS:
+        raise ValueError(
+            f"cluster has {len(ways):,} values; pass one for each row, "
+            f"or up to {MOST_WAYS} variables."
+        )
+    if len(ways) > 1 and _POWERS[kind]:
+        raise ValueError(f'{kind} takes one cluster variable. For several, use kind="HC1".')
+    return (_clustered_in_memory if rows.stream is None else _clustered_in_stream)(
+        scores, kind, ways
     )
-    clusters = number_clusters(factor, weights > 0)[1]
-    covariance = _clustered_sandwich(rows, solution, weights, residuals, kind, clusters)
-    return replace(covariance, cluster=cluster if isinstance(cluster, str) else factor.codes)
-
-
-# Every kind of covariance that `robust` offers: a function of the scores and of `cluster=`.
-ESTIMATORS: dict[str, Callable[[RowScores, VectorLike | None], Covariance]] = {
-    kind: partial(_robust, kind) for kind in _POWERS
-}
-RobustKind = Literal["HC0", "HC1", "HC2", "HC3"]
 
 
 class _RowSums(NamedTuple):
@@ -96,43 +115,49 @@ def _sandwich(
             shares, axes = np.linalg.eigh(alone)
         undefined = axes.T[shares > 0.5]
     scale = (nobs / df_resid if kind == "HC1" else 1.0) if df_resid else np.nan
-    return Covariance(scale, df_resid, meat, undefined, kind, _ROUNDING * sum_sq / nobs)
+    return Covariance(scale, df_resid, meat, undefined, kind, ROUNDING * sum_sq / nobs)
 
 
-def _clustered_sandwich(
-    rows: Rows,
-    solution: Solution,
-    weights: Floats,
-    residuals: Floats,
-    kind: str,
-    clusters: Integers,
-) -> Covariance:
-    """Return one that also allows dependence within clusters.
-
-    `clusters` numbers those of the rows that have weight from zero, with no gaps.
-    """
-    if power := _POWERS[kind]:
-        meat, undefined = _adjusted_meat(rows, solution, weights, residuals, power, clusters)
-    else:
-        from fastreg.inference.clusters import cluster_sums
-
-        sums = cluster_sums(rows, solution.shift, solution.change, weights * residuals, clusters)
-        meat, undefined = _whiten(solution, sums.products()), None
-    totals = _totals(weights, residuals)
-    return _clustered(meat, undefined, kind, int(clusters.max()) + 1, *totals)
+def _intersections(ways: Sequence[Groups]) -> Iterator[Groups]:
+    """Yield each way of clustering, then the intersections of each pair, of each triple, ..."""
+    for count in range(1, len(ways) + 1):
+        for chosen in combinations(ways, count):
+            yield reduce(crossed, chosen)
 
 
-def _clustered_in_stream(
-    rows: Any,
-    solution: Solution,
-    vectors: Callable[[Rows], tuple[Floats, Floats]],
-    kind: str,
-    cluster: Any,
-) -> Covariance:
-    """Like `clustered_sandwich`, in one pass over a stream. `vectors` is as for `sandwich`."""
+def _clustered_in_memory(scores: RowScores, kind: str, ways: Sequence[Any]) -> Covariance:
+    from fastreg.inference.clusters import cluster_sums
+
+    rows, solution, vectors, frame = scores
+    weights, residuals = vectors(rows)
+    totals, used = _totals(weights, residuals), weights > 0
+    factors = [read_factor(way, "cluster", rows.n_rows, frame) for way in ways]
+    meats, counts, undefined = [], [], None
+    for groups in _intersections([_as_groups(factor, used) for factor in factors]):
+        counts.append(len(groups))
+        if power := _POWERS[kind]:
+            clusters = _places(groups)
+            meat, undefined = _adjusted_meat(rows, solution, weights, residuals, power, clusters)
+        elif len(groups) == totals[0]:  # no sum need be held for a row that is alone
+            meat = _row_sums(rows, solution, weights, residuals, 0.0).meat
+        else:
+            scaled = weights * residuals
+            sums = cluster_sums(rows, solution.shift, solution.change, scaled, _places(groups))
+            meat = whiten(solution, sums.products())
+        meats.append(meat)
+    known = [
+        way if isinstance(way, str) else own.codes for way, own in zip(ways, factors, strict=True)
+    ]
+    return _clustered(meats, counts, undefined, kind, known, *totals)
+
+
+def _clustered_in_stream(scores: RowScores, kind: str, ways: Sequence[Any]) -> Covariance:
+    """Take one pass, which holds a vector of sums for each cluster and intersection."""
     from fastreg.inference.clusters import LabelledSums, cluster_sums
 
-    if not (isinstance(cluster, str) and rows.stream.is_table):
+    rows: Any = scores.rows
+    _, solution, vectors, _ = scores
+    if not (all(isinstance(way, str) for way in ways) and rows.stream.is_table):
         raise TypeError(
             "With a stream or a Dask frame, cluster must be the name of one of its columns. "
             "A Dask array has no names, so fit a frame that holds the clusters."
@@ -142,32 +167,54 @@ def _clustered_in_stream(
             f"Clustered {kind} errors need each cluster's rows in memory at once. "
             'On a stream or a Dask collection, use kind="HC1".'
         )
-    factor_in(rows.stream.head, "cluster", cluster)  # raises if there is no such column
+    for way in ways:
+        factor_in(rows.stream.head, "cluster", way)  # raises if there is no such column
 
     def on_chunk(chunk: Rows) -> list[Any]:
         weights, residuals = vectors(chunk)
-        labels, clusters = number_clusters(factor_in(chunk.batch, "cluster", cluster), weights > 0)
-        if not labels:
-            return [LabelledSums([], []), 0, 0.0]
-        sums = cluster_sums(chunk, solution.shift, solution.change, weights * residuals, clusters)
-        return [LabelledSums.of(labels, sums), *_totals(weights, residuals)]
+        factors = [factor_in(chunk.batch, "cluster", way) for way in ways]
+        labelled, found = [_as_groups(own, weights > 0, labelled=True) for own in factors], []
+        for groups in _intersections(labelled):
+            if not len(groups):
+                found.append(LabelledSums([], []))
+                continue
+            labels = groups.keys[0] if len(groups.keys) == 1 else zip(*groups.keys, strict=True)
+            scaled = weights * residuals
+            sums = cluster_sums(chunk, solution.shift, solution.change, scaled, _places(groups))
+            found.append(LabelledSums.of(labels, sums))
+        return [*found, *_totals(weights, residuals)]
 
-    found, *totals = rows.reduce(on_chunk, add_each, False, {cluster})
-    [labels], [sums] = found.condensed()
-    return _clustered(_whiten(solution, sums.products()), None, kind, len(labels), *totals)
+    *found, nobs, sum_sq = rows.reduce(on_chunk, add_each, False, set(ways))
+    parts = [each.condensed().parts[0] for each in found]
+    meats = [whiten(solution, part.products()) for part in parts]
+    return _clustered(meats, [len(part.dense) for part in parts], None, kind, ways, nobs, sum_sq)
 
 
-def number_clusters(factor: Factor, used: Mask) -> tuple[list[Level], Integers]:
-    """Return the labels of the used rows, and each row's place among them; other rows get zero."""
-    if (missing := used & (factor.codes < 0)).any():
+def in_used_rows(groups: Groups, used: Mask, label: str) -> Groups:
+    """Leave out the rows that are not used, and any groups that have no others."""
+    codes = groups.codes
+    if (missing := used & (codes < 0)).any():
         raise ValueError(
-            f"cluster is missing in row {missing.argmax()}, which the fit used. "
+            f"{label} is missing in row {missing.argmax()}, which the fit used. "
             "Fill it in, or fit without such rows."
         )
-    occurs = occurring(factor.codes, len(factor.levels), used)
-    places = looked_up(np.append(np.cumsum(occurs, dtype=np.int64) - 1, 0), factor.codes)
-    places *= used
-    return list(compress(factor.levels, occurs.tolist())), places
+    occurs = occurring(codes, len(groups), used)
+    if occurs.all() and used.all():
+        return groups
+    codes = looked_up(np.append(np.cumsum(occurs, dtype=np.int64) - 1, -1), codes)
+    codes[~used] = -1
+    return Groups(tuple(keys[occurs] for keys in groups.keys), None, codes)
+
+
+def _as_groups(factor: Factor, used: Mask, *, labelled: bool = False) -> Groups:
+    count = len(factor.levels)
+    keys = np.fromiter(factor.levels, object, count) if labelled else np.arange(count)
+    return in_used_rows(Groups((keys,), None, factor.codes), used, "cluster")
+
+
+def _places(groups: Groups) -> Integers:
+    """Number each row's cluster. A row that is left out has no score, so any will do for it."""
+    return np.maximum(groups.codes, 0, dtype=np.int64)
 
 
 def _totals(weights: Floats, residuals: Floats) -> tuple[int, float]:
@@ -175,20 +222,48 @@ def _totals(weights: Floats, residuals: Floats) -> tuple[int, float]:
 
 
 def _clustered(
-    meat: Floats, undefined: Floats | None, kind: str, n_clusters: int, nobs: int, sum_sq: float
+    meats: Sequence[Floats],
+    counts: Sequence[int],
+    undefined: Floats | None,
+    kind: str,
+    ways: Sequence[Any],
+    nobs: int,
+    sum_sq: float,
 ) -> Covariance:
-    if n_clusters < 2:
+    """`meats` and their `counts` of clusters are in the order of `_intersections`."""
+    counts = counts[: len(ways)]
+    if (n_clusters := min(counts)) < 2:
         raise ValueError("cluster has only one value; clustered errors need several clusters.")
-    df_resid, least = nobs - len(meat), _ROUNDING * sum_sq / nobs
+    meat = meats[0] if len(ways) == 1 else _included_and_excluded(meats, len(ways))
+    df_resid, least = nobs - len(meat), ROUNDING * sum_sq / nobs
     scale = 1.0 if df_resid else np.nan
     if not _POWERS[kind]:
         scale *= n_clusters / (n_clusters - 1)
         scale *= (nobs - 1) / max(df_resid, 1) if kind == "HC1" else 1.0
-    description = f"{kind}, {n_clusters:,} clusters"
-    return Covariance(scale, n_clusters - 1, meat, undefined, description, least)
+    description = f"{kind}, {' and '.join(f'{count:,}' for count in counts)} clusters"
+    cluster = ways[0] if len(ways) == 1 else tuple(ways)
+    return Covariance(scale, n_clusters - 1, meat, undefined, description, least, cluster)
 
 
-def _whiten(solution: Solution, products: Floats) -> Floats:
+def _included_and_excluded(meats: Sequence[Floats], n_ways: int) -> Floats:
+    """Negative variances are clipped among the effects, so the columns' units do not matter."""
+    counts = range(1, n_ways + 1)
+    signs = [-((-1) ** count) for count in counts for _ in range(math.comb(n_ways, count))]
+    meat = np.sum([sign * own for sign, own in zip(signs, meats, strict=True)], axis=0)
+    if not np.isfinite(meat).all():
+        return meat
+    with one_blas_thread():
+        variances, axes = np.linalg.eigh(meat)
+        if variances.min(initial=0.0) >= -_NEGLIGIBLE * max(map(np.trace, meats)):
+            return meat
+        warn(
+            "The multiway covariance had negative eigenvalues, which were set to zero. That "
+            "happens when a cluster variable has few values, or its rows are barely related."
+        )
+        return (axes * variances.clip(0.0)) @ axes.T
+
+
+def whiten(solution: Solution, products: Floats) -> Floats:
     return matmul(matmul(solution.whitening, products), solution.whitening.T)
 
 
@@ -197,7 +272,7 @@ def _row_sums(
 ) -> _RowSums:
     def whitened_products(row_weights: Floats) -> Floats:
         products = changed_products(rows, solution.shift, solution.change, row_weights)
-        return _whiten(solution, products)
+        return whiten(solution, products)
 
     scores, lonely = weights * residuals, np.zeros(())
     totals = int(np.count_nonzero(weights)), float((scores * residuals).sum())
@@ -220,7 +295,7 @@ def _row_sums(
 
 
 def _batches(clusters: Integers, used: Integers, width: int) -> Iterator[Integers]:
-    """Yield matrices of row numbers, with a line for each of several clusters of one size."""
+    """Yield matrices of row numbers, with a row for each of several clusters of one size."""
     sizes = np.bincount(clusters[used])
     ordered = used[np.lexsort((clusters[used], sizes[clusters[used]]))]
     start = 0

@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 
 import fastreg as fr
 from fastreg.diagnostics.fit_view import fit_view
-from fastreg.diagnostics.serial import LAGS, breusch_godfrey
+from fastreg.diagnostics.serial import LAGS, lagged_residuals
 
 
 def test_counted_outcomes_get_the_verdicts_of_their_rows(rng):
@@ -69,7 +69,7 @@ def test_breusch_godfrey_is_its_auxiliary_regression(table):
     errors = pd.Series(fit.residuals * roots)
     columns = np.c_[X * roots[:, None], errors.shift(range(1, LAGS + 1)).fillna(0)]
     expected = fr.lm(columns, errors, intercept=False).r2
-    assert breusch_godfrey(fit_view(fit, "this"), None)[0] == pytest.approx(expected)
+    assert lagged_residuals(fit_view(fit, "this"), None)[0] == pytest.approx(expected)
 
 
 def losses(rng, n, severity):

@@ -17,8 +17,8 @@ from fastreg.diagnostics.score_tests import ORDER, TREND, Gain
 from fastreg.diagnostics.serial import (
     LAGS,
     across_clusters,
-    breusch_godfrey,
     from_normal,
+    lagged_residuals,
     serial_correlation,
 )
 from fastreg.diagnostics.vectors import present
@@ -164,7 +164,7 @@ def independence(evidence: Evidence) -> Finding:
     # A lagged response hides correlation from Durbin and Watson, but leaves a trace of it.
     trace = np.hypot.reduce(evidence.counts.lagged) / evidence.scores.residual_powers[2]
     if view.df_resid > 2 * LAGS and (not is_large or trace > _LARGEST_CORRELATION / 10):
-        r2, lags_pvalue = breusch_godfrey(view, order)
+        r2, lags_pvalue = lagged_residuals(view, order)
         correlation = math.sqrt(max(r2, 0.0))
         lines.append(
             f"Breusch-Godfrey: {LAGS} lags have a correlation of {correlation:.2f} with the "
@@ -172,6 +172,9 @@ def independence(evidence: Evidence) -> Finding:
         )
         if not fails and lags_pvalue < ALPHA / 2 and correlation > _LARGEST_CORRELATION:
             fails, pvalue, effect = True, lags_pvalue, correlation
+    if fails and view.robust.startswith("HAC"):
+        lines.append(f"The robust errors ({view.robust}) allow for this, as far as their lags go.")
+        return Finding(True, tuple(lines), "", pvalue, effect)
     if fails and "cluster" in view.robust:
         is_allowed, line = _clusters_allow(evidence)
         lines.append(line)
@@ -179,7 +182,7 @@ def independence(evidence: Evidence) -> Finding:
             return Finding(True, tuple(lines), "", pvalue, effect)
     remedy = (
         "Neighbouring rows have related errors. Add a trend, a lag or the group that they share, "
-        "or use fit.robust('HC1', cluster=...)."
+        "or use fit.robust('HAC') or fit.robust('HC1', cluster=...)."
     )
     return verdict(fails, lines, remedy, pvalue, effect, _LARGEST_CORRELATION)
 
