@@ -170,9 +170,10 @@ class Data:
 
     def stored(self) -> list[Values]:
         """List what passes read of the caller's memory."""
-        frame = self.source.frame
-        columns = [] if frame is None else frame.numbers_read()
-        return [*self.source.numbers.values(), *self._vectors.values(), *columns]
+        source = self.source
+        own = source.stored() if isinstance(source, ArraySource) else source.numbers.values()
+        columns = [] if source.frame is None else source.frame.numbers_read()
+        return [*own, *self._vectors.values(), *columns]
 
     def screen(self) -> Mask | None:
         """Raise at any value that is not allowed, and return the complete rows."""

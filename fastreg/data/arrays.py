@@ -67,6 +67,8 @@ class ArrayDesign:
 class ArraySource:
     """X and y where they lie. New data for prediction has a design already, and no y."""
 
+    _whole: Array | None = None  # a frame's columns, if they are stored as one matrix
+
     def __init__(self, X: Any, y: Any, intercept: bool, design: ArrayDesign | None = None) -> None:
         if (is_instance(X, "pandas", "Series") or is_instance(X, "polars", "Series")) and (
             design is None or len(design.terms) == 1
@@ -91,6 +93,12 @@ class ArraySource:
         numbers = self._label_predictors()
         return numbers if self._response is None else numbers | {"y": self._response}
 
+    def stored(self) -> list[Values]:
+        """List the caller's arrays. A frame that is one matrix need not be read by column."""
+        if self._whole is None:
+            return list(self.numbers.values())
+        return [self._whole] if self._response is None else [self._whole, self._response]
+
     def _read_frame(
         self, frame: Frame, y: Any, intercept: bool, design: ArrayDesign | None
     ) -> None:
@@ -107,6 +115,7 @@ class ArraySource:
             f"Column {name!r}": frame.numbers(name) for name in names
         }
         if (matrix := frame.matrix(names)) is not None:
+            self._whole = matrix
             self._parts.append(Dense(matrix, np.arange(1, len(names) + 1)))
             return
         for position, name in enumerate(names, 1):

@@ -62,6 +62,8 @@ class Borrowed:
 
     def check(self) -> None:
         """Raise if a map has been closed or its file cut short, which Windows does not allow."""
+        if not self._ends:
+            return
         starts = range(0, len(self._ends) * hasattr(os, "writev"), _PROBES_AT_ONCE)
         if any(map(_is_closed, self._maps)) or not all(
             _can_read(self._ends[first : first + _PROBES_AT_ONCE]) for first in starts

@@ -139,6 +139,11 @@ LOSSES = {
         np.save(name, X); X = np.load(name, mmap_mode="r")
         def lose(): np.save(name, np.zeros(3))
     """,
+    "a frame on a shorter file": """
+        import pandas as pd
+        np.save(name, X); X = pd.DataFrame(np.load(name, mmap_mode="r"), copy=False)
+        def lose(): np.save(name, np.zeros(3))
+    """,
     "closed shared memory": """
         from multiprocessing.shared_memory import SharedMemory
         memory, values = SharedMemory(create=True, size=X.nbytes), X
