@@ -217,6 +217,7 @@ def answer(name, is_formula, holds, keep, result, seed, weighted, n_new):
     return computed(ON_NEW_ROWS[result](fit, rows, **by))
 
 
+@pytest.mark.filterwarnings("ignore:The multiway covariance had negative")
 @pytest.mark.parametrize("is_formula", [False, True], ids=["arrays", "formula"])
 @pytest.mark.parametrize("name", MODELS)
 @given(data=st.data())
