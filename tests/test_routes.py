@@ -126,6 +126,7 @@ ON_OWN_ROWS = {
     "robust anova": lambda fit: fit.robust().anova(),
     "HAC": lambda fit: fit.robust("HAC", lags=3).stderr,
     "two-way": lambda fit: fit.robust(cluster=np.divmod(np.arange(N_ROWS), 15)).stderr,
+    "serial": lambda fit: fr.diagnostics.breusch_godfrey(fit, 2).statistic,
     "vif": lambda fit: fit.vif(),
     "cook": lambda fit: fit.influence().top(5),
     "check": lambda fit: fit.check().table[["pvalue", "effect"]],
@@ -138,7 +139,9 @@ INFERENTIAL = (
     *ANY_FIT, "coef", "stderr", "aic", "interval", "robust interval", "anova", "robust anova",
     "vif", "cook", "check", "validation", "step", "HAC", "two-way",
 )  # fmt: skip
-NEED_MEMORY = "HAC", "two-way"  # a stream's clusters are names, which tests/inference compares
+LINEAR = *INFERENTIAL, "serial"
+# A stream's clusters are names, which tests/inference compares.
+NEED_MEMORY = "HAC", "two-way", "serial"
 ONE_LAMBDA = *ANY_FIT, "coef", "df", "aic", "validation"
 PATH = "predict", "coefs", "df", "between"
 TREE = *ANY_FIT, "importance", "leaf", "validation"
@@ -157,8 +160,8 @@ def chosen(path, **options):
 
 PRECISE = {"lambdas": [0.1, 0.02], "tol": 1e-10}
 MODELS = {
-    "lm": Model(fr.lm, INFERENTIAL, streams=True),
-    "lm by QR": Model(functools.partial(fr.lm, solver="qr"), INFERENTIAL, streams=True),
+    "lm": Model(fr.lm, LINEAR, streams=True),
+    "lm by QR": Model(functools.partial(fr.lm, solver="qr"), LINEAR, streams=True),
     "responses": Model(fr.lm, (*ANY_FIT, "coef", "stderr", "aic"), "cbind(y, count)"),
     "logistic": Model(functools.partial(fr.glm, family="binomial"), INFERENTIAL, "share", True),
     "gamma": Model(

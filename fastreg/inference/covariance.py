@@ -15,7 +15,7 @@ from fastreg.linalg.solution import Solution
 from fastreg.passes.blas import matmul, one_blas_thread
 from fastreg.passes.rowwise import evaluate
 
-_NEGLIGIBLE = 1e-12  # a squared share of a direction that is only rounding
+NEGLIGIBLE = 1e-12  # a squared share of a direction that is only rounding
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Covariance:
         if self.undefined is None:
             return np.zeros(combinations.shape[1], bool)
         along = (matmul(self.undefined, combinations) ** 2).sum(axis=0)
-        return along > _NEGLIGIBLE * (combinations**2).sum(axis=0)
+        return along > NEGLIGIBLE * (combinations**2).sum(axis=0)
 
     def _weighted(self, combinations: Floats) -> Floats:
         return combinations if self.meat is None else matmul(self.meat, combinations)
@@ -48,7 +48,7 @@ class Covariance:
         if self.meat is None:
             return np.zeros(len(variances), bool)
         sizes = abs(combinations)
-        rounding = _NEGLIGIBLE * np.einsum("ij,ij->j", sizes, matmul(abs(self.meat), sizes))
+        rounding = NEGLIGIBLE * np.einsum("ij,ij->j", sizes, matmul(abs(self.meat), sizes))
         is_lost = variances < self.scale * (rounding + self.least * (sizes**2).sum(axis=0))
         return is_lost | self._involves_undefined(combinations)
 
@@ -89,7 +89,7 @@ class Covariance:
                 return np.nan
             with one_blas_thread():
                 variances = np.linalg.eigvalsh(block := axes.T @ self.meat @ axes)
-                if variances[0] <= max(_NEGLIGIBLE * variances[-1], self.least):
+                if variances[0] <= max(NEGLIGIBLE * variances[-1], self.least):
                     return np.nan  # as with fewer clusters than effects
                 chosen = np.linalg.solve(np.linalg.cholesky(block), chosen)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -107,7 +107,7 @@ class Covariance:
         result = squared_lengths(solution, rows, (axes * np.sqrt(np.maximum(variances, 0.0))).T)
         result[result < self.least * plain] = np.nan
         if self.undefined is not None:
-            result[squared_lengths(solution, rows, self.undefined) > _NEGLIGIBLE * plain] = np.nan
+            result[squared_lengths(solution, rows, self.undefined) > NEGLIGIBLE * plain] = np.nan
         return self.scale * result
 
 

@@ -17,7 +17,15 @@ from fastreg.arguments import check_whole
 from fastreg.data.keys import Groups, crossed, read_keys
 from fastreg.data.parts import Array, Floats, Integers, Mask
 from fastreg.inference.covariance import Covariance
-from fastreg.inference.sandwich import ROUNDING, Dependence, RowScores, in_used_rows, whiten
+from fastreg.inference.sandwich import (
+    ROUNDING,
+    Dependence,
+    RowScores,
+    count_and_sum_sq,
+    group_of_row,
+    in_used_rows,
+    whiten,
+)
 from fastreg.kernels.rows.moving_sums import moving_sums
 from fastreg.passes.blas import one_blas_thread
 from fastreg.passes.products import mixed_products
@@ -43,8 +51,8 @@ def newey_west(scores: RowScores, dependence: Dependence) -> Covariance:
         raise ValueError("unit needs time, which says how far apart a unit's rows are.")
     rows.require('robust("HAC")')
     weights, residuals = vectors(rows)
-    nobs = int(np.count_nonzero(used := weights > 0))
-    cells, gaps, n_periods, span = _cells(scores, dependence, used)
+    nobs, sum_sq = count_and_sum_sq(weights, residuals)
+    cells, gaps, n_periods, span = _cells(scores, dependence, weights > 0)
     if n_periods < 2:
         raise ValueError("HAC errors need at least two periods.")
     lags = int(4 * (n_periods / 100) ** (2 / 9)) if dependence.lags is None else dependence.lags
@@ -60,7 +68,7 @@ def newey_west(scores: RowScores, dependence: Dependence) -> Covariance:
     # Rows that share a period act as one cluster.
     df = df_resid if dependence.unit is not None else min(df_resid, n_periods - 1)
     description = f"HAC, {lags:,} lag{'s' * (lags != 1)}"
-    least = ROUNDING * float(np.einsum("i,i", scaled, residuals)) / nobs
+    least = ROUNDING * sum_sq / nobs
     return Covariance(nobs / df_resid if df_resid else np.nan, df, meat, None, description, least)
 
 
@@ -78,9 +86,11 @@ def _cells(
         return places, None, count, count - 1
     where = scores.rows.n_rows, scores.frame
     cells = in_used_rows(read_keys(dependence.time, "time", *where), used, "time")
-    if (np.diff(order := np.argsort(periods := _typed(cells.keys[0]), kind="stable")) < 0).any():
-        places = np.append(np.argsort(order), -1)  # a categorical had an order of its own
-        cells = Groups((periods := periods[order],), None, places[cells.codes])
+    periods = _typed(cells.keys[0])
+    if (periods[1:] < periods[:-1]).any():  # a categorical has an order of its own
+        order = np.argsort(periods, kind="stable")
+        periods = periods[order]
+        cells = Groups((periods,), None, np.append(np.argsort(order), -1)[cells.codes])
     gaps = _lags_between(periods)
     n_periods, span = len(cells), float(gaps.sum())
     if dependence.unit is not None:
@@ -88,7 +98,7 @@ def _cells(
         cells = crossed(units.numbered(), cells.numbered())
         unit, period = cells.keys
         gaps = np.where(np.diff(unit), np.inf, np.diff(np.append(0.0, np.cumsum(gaps))[period]))
-    return np.maximum(cells.codes, 0, dtype=np.int64), gaps, n_periods, span
+    return group_of_row(cells), gaps, n_periods, span
 
 
 def _lags_between(periods: Array) -> Floats:

@@ -20,7 +20,7 @@ from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.data.rows import Rows
 from fastreg.data.stream_sources import factor_in
 from fastreg.exceptions import warn
-from fastreg.inference.covariance import Covariance, squared_lengths
+from fastreg.inference.covariance import NEGLIGIBLE, Covariance, squared_lengths
 from fastreg.kernels.ols.orthogonalise import FULL_LEVERAGE
 from fastreg.linalg.solution import Solution
 from fastreg.passes.blas import matmul, one_blas_thread
@@ -31,7 +31,6 @@ from fastreg.passes.rowwise import evaluate
 # By how large a power of 1 - leverage each kind divides a residual.
 _POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 ROUNDING = 1e-18  # of an ordinary variance; a robust one below it is zero by construction
-_NEGLIGIBLE = 1e-12
 _BATCH = 2**20
 MOST_WAYS = 6  # of clustering; each doubles the work
 
@@ -130,19 +129,18 @@ def _clustered_in_memory(scores: RowScores, kind: str, ways: Sequence[Any]) -> C
 
     rows, solution, vectors, frame = scores
     weights, residuals = vectors(rows)
-    totals, used = _totals(weights, residuals), weights > 0
+    totals, used = count_and_sum_sq(weights, residuals), weights > 0
     factors = [read_factor(way, "cluster", rows.n_rows, frame) for way in ways]
-    meats, counts, undefined = [], [], None
+    scaled, meats, counts, undefined = weights * residuals, [], [], None
     for groups in _intersections([_as_groups(factor, used) for factor in factors]):
         counts.append(len(groups))
         if power := _POWERS[kind]:
-            clusters = _places(groups)
+            clusters = group_of_row(groups)
             meat, undefined = _adjusted_meat(rows, solution, weights, residuals, power, clusters)
         elif len(groups) == totals[0]:  # no sum need be held for a row that is alone
             meat = _row_sums(rows, solution, weights, residuals, 0.0).meat
         else:
-            scaled = weights * residuals
-            sums = cluster_sums(rows, solution.shift, solution.change, scaled, _places(groups))
+            sums = cluster_sums(rows, solution.shift, solution.change, scaled, group_of_row(groups))
             meat = whiten(solution, sums.products())
         meats.append(meat)
     known = [
@@ -173,16 +171,17 @@ def _clustered_in_stream(scores: RowScores, kind: str, ways: Sequence[Any]) -> C
     def on_chunk(chunk: Rows) -> list[Any]:
         weights, residuals = vectors(chunk)
         factors = [factor_in(chunk.batch, "cluster", way) for way in ways]
-        labelled, found = [_as_groups(own, weights > 0, labelled=True) for own in factors], []
-        for groups in _intersections(labelled):
+        scaled, used, found = weights * residuals, weights > 0, []
+        for groups in _intersections([_as_groups(own, used, labelled=True) for own in factors]):
             if not len(groups):
                 found.append(LabelledSums([], []))
                 continue
             labels = groups.keys[0] if len(groups.keys) == 1 else zip(*groups.keys, strict=True)
-            scaled = weights * residuals
-            sums = cluster_sums(chunk, solution.shift, solution.change, scaled, _places(groups))
+            sums = cluster_sums(
+                chunk, solution.shift, solution.change, scaled, group_of_row(groups)
+            )
             found.append(LabelledSums.of(labels, sums))
-        return [*found, *_totals(weights, residuals)]
+        return [*found, *count_and_sum_sq(weights, residuals)]
 
     *found, nobs, sum_sq = rows.reduce(on_chunk, add_each, False, set(ways))
     parts = [each.condensed().parts[0] for each in found]
@@ -212,13 +211,13 @@ def _as_groups(factor: Factor, used: Mask, *, labelled: bool = False) -> Groups:
     return in_used_rows(Groups((keys,), None, factor.codes), used, "cluster")
 
 
-def _places(groups: Groups) -> Integers:
-    """Number each row's cluster. A row that is left out has no score, so any will do for it."""
+def group_of_row(groups: Groups) -> Integers:
+    """Number each row's group. A row that is left out has no score, so any will do for it."""
     return np.maximum(groups.codes, 0, dtype=np.int64)
 
 
-def _totals(weights: Floats, residuals: Floats) -> tuple[int, float]:
-    return int(np.count_nonzero(weights)), float((weights * residuals * residuals).sum())
+def count_and_sum_sq(weights: Floats, residuals: Floats) -> tuple[int, float]:
+    return int(np.count_nonzero(weights)), float(np.einsum("i,i,i", weights, residuals, residuals))
 
 
 def _clustered(
@@ -254,7 +253,7 @@ def _included_and_excluded(meats: Sequence[Floats], n_ways: int) -> Floats:
         return meat
     with one_blas_thread():
         variances, axes = np.linalg.eigh(meat)
-        if variances.min(initial=0.0) >= -_NEGLIGIBLE * max(map(np.trace, meats)):
+        if variances.min(initial=0.0) >= -NEGLIGIBLE * max(map(np.trace, meats)):
             return meat
         warn(
             "The multiway covariance had negative eigenvalues, which were set to zero. That "
