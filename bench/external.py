@@ -65,8 +65,16 @@ class RSession(Session):
     Starting R, loading the arrays and running `setup` stay outside the timing.
     """
 
-    def __init__(self, expression: str, *, setup: str = "", packages=(), **arrays: np.ndarray):
-        if not shutil.which("Rscript"):
+    def __init__(
+        self,
+        expression: str,
+        *,
+        setup: str = "",
+        packages=(),
+        rscript="Rscript",
+        **arrays: np.ndarray,
+    ):
+        if not shutil.which(rscript):
             raise ModuleNotFoundError("R is not installed")
         with TemporaryDirectory() as folder:
             loads = []
@@ -82,7 +90,7 @@ class RSession(Session):
                 expression=expression,
             )
             Path(folder, "program.R").write_text(program)
-            super().__init__(["Rscript", "program.R"], folder)
+            super().__init__([rscript, "program.R"], folder)
 
 
 def in_new_python(program: str, *, empty_cache: bool = False) -> np.ndarray:

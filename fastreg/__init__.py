@@ -20,7 +20,7 @@ from fastreg.linear.api import lm
 from fastreg.linear.grouped import GroupedFit, lm_by
 from fastreg.linear.mergeable import Moments
 from fastreg.linear.multi_response import MultiResponseFit
-from fastreg.linear.result import LinearFit
+from fastreg.linear.result import InstrumentedFit, LinearFit
 from fastreg.linear.rolling import RollingFit, lm_rolling
 from fastreg.penalised.api import bridge, elastic_net, lasso, ridge
 from fastreg.penalised.result import PenalisedFit, PenalisedPath
@@ -44,6 +44,7 @@ __all__ = [
     "GeneralisedFit",
     "GroupedFit",
     "Influence",
+    "InstrumentedFit",
     "LinearFit",
     "ModelTreeClassifier",
     "ModelTreeFit",

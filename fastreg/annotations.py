@@ -40,5 +40,6 @@ FoldsLike: TypeAlias = int | VectorLike | Splitter | Iterable[Any]
 Functions: TypeAlias = Mapping[str, Callable[..., Any]]  # that a formula may call, by name
 
 Missing = Literal["drop", "raise"]
+Unseen = Literal["raise", "nan", "zero"]
 Solver = Literal["auto", "normal", "qr"]
 Scale = Literal["response", "link"]

@@ -121,6 +121,10 @@ class Field:
     def is_text(self) -> bool:
         return isinstance(self._value, str)
 
+    @property
+    def is_list(self) -> bool:
+        return type(self._value) is list
+
     def text(self) -> str:
         self.require(self.is_text, "text")
         return self._value
@@ -170,8 +174,13 @@ class Field:
         whole = self.whole(-math.inf, math.inf)
         return whole if self["exact"] else Rounded(whole)
 
+    def label_list(self) -> list[Level]:
+        if type(self._value) is list and set(map(type, self._value)) <= {str, bool, int, float}:
+            return self._value
+        return [item.label() for item in self]
+
     def labels(self, fewest: int = 0) -> tuple[Level, ...]:
-        labels = tuple(item.label() for item in self)
+        labels = tuple(self.label_list())
         self.require(fewest <= len(set(labels)) == len(labels), f"{fewest} or more distinct labels")
         return labels
 

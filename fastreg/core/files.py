@@ -24,6 +24,9 @@ _GROWTH = 8  # of a file, once it is parsed
 
 # Every kind of result that can be saved. A file can choose nothing but an entry of this table.
 KINDS: dict[str, tuple[type, Codec]] = {}
+_ABSORBED = (
+    "_absorbed"  # ends such a fit's kind, lest an earlier release read it without its effects
+)
 
 
 class _NoFunctionError(ValueError):
@@ -38,6 +41,10 @@ def checksum(kind: Any, fit: Any) -> str:
 
 class Saveable:
     """A result whose class has an entry in KINDS."""
+
+    @property
+    def _absorbs(self) -> bool:
+        return False
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this result as JSON, without its rows, for `fastreg.load` in this or any later
@@ -54,8 +61,9 @@ def _save(result: Saveable, path: str | os.PathLike[str]) -> None:
     codec = KINDS[names[0]][1]
     fit = portable(codec.write(result))
     codec.read(Field(fit, "fit", lambda name: None), {})  # never leave a file that would not open
-    heading = {"format": FORMAT, "version": VERSION, "kind": names[0]}
-    document = heading | {"sha256": checksum(names[0], fit), "fit": fit}
+    kind = names[0] + _ABSORBED * result._absorbs
+    heading = {"format": FORMAT, "version": VERSION, "kind": kind}
+    document = heading | {"sha256": checksum(kind, fit), "fit": fit}
     try:
         _replace(Path(os.path.realpath(target)), f"{json.dumps(document)}\n".encode())
     except OSError as error:  # which would name the draft
@@ -115,8 +123,8 @@ def load(path: str | os.PathLike[str], *, functions: Functions | None = None) ->
             raise ValueError("it has no valid version.")
         if document.get("sha256") != checksum(kind, document.get("fit")):
             raise ValueError("its checksum does not match.")
-        if Field(kind, "kind", find).text() in KINDS:
-            return KINDS[kind][1].read(Field(document.get("fit"), "fit", find), {})
+        if (name := Field(kind, "kind", find).text().removesuffix(_ABSORBED)) in KINDS:
+            return KINDS[name][1].read(Field(document.get("fit"), "fit", find), {})
     except _NoFunctionError as error:
         raise ValueError(str(error)) from None
     except (RecursionError, ValueError) as error:

@@ -13,13 +13,14 @@ from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar, cast
 
 import numpy as np
 
-from fastreg.annotations import TableLike, VectorLike
+from fastreg.annotations import TableLike, Unseen, VectorLike
+from fastreg.arguments import check_choice
 from fastreg.core.codecs import Codec
 from fastreg.core.document import Document
 from fastreg.core.files import KINDS, Saveable
 from fastreg.core.inputs import Capabilities, reopen_source
 from fastreg.core.refitting import Scoring
-from fastreg.core.training import Data, Options, Sample, Training
+from fastreg.core.training import Data, Options, Sample, Training, innermost
 from fastreg.data.arrays import ArrayDesign
 from fastreg.data.design import Design
 from fastreg.data.device import on_callers_stream
@@ -161,7 +162,7 @@ class Fit(Printed, Saveable, Generic[S]):
 
     @property
     def n_dropped(self) -> int:
-        """The number of rows left out for missing values."""
+        """The number of rows left out: for missing values, or as fitted by an absorbed effect."""
         return self._state.sample.n_dropped
 
     # Pickling and saving
@@ -192,6 +193,20 @@ class Fit(Printed, Saveable, Generic[S]):
         data = Data(source, weights, options.recall("offset", offset), "drop", options.threads)
         return data.about(self._shift)
 
+    @property
+    def _unseen_choices(self) -> tuple[Unseen, ...]:
+        return "raise", "nan"
+
+    @property
+    def _id_columns(self) -> Collection[str]:
+        """Those that `absorb=` named."""
+        return ()
+
+    def _meet(self, data: Data, unseen: Unseen, absorb: Any) -> Data:
+        """Settle what new rows' levels mean to this fit."""
+        innermost(data.source).unseen = unseen
+        return data
+
     def _on_new(
         self,
         method: str,
@@ -206,10 +221,13 @@ class Fit(Printed, Saveable, Generic[S]):
         `vectors` are its arguments that have a value for each row, `options` are the others, and
         `extra` are columns that it reads besides the design's.
         """
+        if (unseen := cast(Unseen, options.get("unseen", "raise"))) != "raise":
+            check_choice("unseen", unseen, self._unseen_choices)
         if (stream := as_stream(new)) is not None:
-            return _on_chunks(self, method, stream, vectors, extra, options)
+            return _on_chunks(self, method, stream, vectors, {*extra, *self._id_columns}, options)
         self._supports.check(new, *vectors.values())
         data = self._new_data(new, vectors.get("offset"), vectors.get("weights"))
+        data = self._meet(data, unseen, vectors.get("absorb"))
         with on_callers_stream((rows := data.bind()[1]).device):
             return compute(rows, data)
 
@@ -240,12 +258,15 @@ class Fit(Printed, Saveable, Generic[S]):
 
         Pass the data, or X and y, and any weights or offset that were given as vectors.
         """
+        return self._restored(self._reopened(data, y, weights, offset))
+
+    def _reopened(self, data: TableLike, y: Any, weights: Any, offset: Any) -> Data:
         self._supports.check(data, y, weights, offset)
         vectors = self._options.recall("weights", weights), self._options.recall("offset", offset)
-        return self._restored(self._training_data(data, y, *vectors))
+        return self._training_data(data, y, *vectors)
 
     def _training_data(self, data: TableLike, y: Any, weights: Any, offset: Any) -> Data:
-        options, source = self._options, reopen_source(self._design, data, y)
+        options, source = self._options, reopen_source(self._state.design, data, y)
         return Data(source, weights, offset, options.missing, options.threads).about(self._shift)
 
     def _restored(self, given: Data) -> Self:
@@ -280,6 +301,11 @@ class Fit(Printed, Saveable, Generic[S]):
             f"Validation takes a fit such as lm or glm makes, not {type(self).__name__}."
         )
 
+    @property
+    def _refits_from_source(self) -> bool:
+        """Whether `_refit` must bind the data again, since the rows depend on the fit."""
+        return self._absorbs
+
     def _scoring(self, rows: Rows) -> Scoring:
         assert rows.response is not None
         return Scoring(rows.response, rows.weights)
@@ -306,14 +332,21 @@ class SingleFit(Fit[S]):
         """A short way to the same predictions for a few rows, if the model has one."""
         return None
 
-    def predict(self, new: TableLike, *, offset: VectorLike | None = None) -> Floats:
+    def predict(
+        self, new: TableLike, *, offset: VectorLike | None = None, unseen: Unseen = "raise"
+    ) -> Floats:
         """Predict each row of `new`, on the scale of the formula's left side.
 
-        A row with a missing value gets NaN. `offset` is needed if the fit's was a vector.
+        A row with a missing value gets NaN. So does one with a level that the fit has not seen, if
+        `unseen` is "nan". `offset` is needed if the fit's was a vector.
         """
-        if (few := self._few) is not None and (result := few.predict(new, offset)) is not None:
+        if (result := self._predict_few(new, offset, unseen)) is not None:
             return result
-        return self._on_new("predict", new, {"offset": offset}, self._predict_rows)
+        return self._on_new("predict", new, {"offset": offset}, self._predict_rows, unseen=unseen)
+
+    def _predict_few(self, new: TableLike, offset: Any, unseen: Unseen) -> Floats | None:
+        is_valid = unseen == "raise" or unseen in self._unseen_choices
+        return self._few.predict(new, offset) if is_valid and self._few is not None else None
 
     @per_row
     def fitted(self) -> Floats:
@@ -394,7 +427,7 @@ def _on_batch(
 
 def _columns_read(design: ArrayDesign | FormulaDesign, example: Batch) -> list[str]:
     if not isinstance(design, ArrayDesign):
-        variables = *design.formula.variables, *design.formula.offsets
+        variables = *design.formula.variables, *design.formula.offsets, *design.formula.id_variables
         return [name for variable in variables for name in variable.columns]
     if design.named or not is_frame(example.table):
         return list(design.terms)

@@ -16,6 +16,7 @@ from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame, is_frame, read_factor
 from fastreg.data.input_errors import looks_swapped, swapped
+from fastreg.data.keys import variables_in
 from fastreg.data.parts import Floats, Values, take
 from fastreg.data.rows import Rows
 from fastreg.data.storage import NUMBER, Column, as_column
@@ -37,6 +38,22 @@ class Inputs(NamedTuple):
     intercept: bool = True
     missing: Missing | None = None
     functions: Functions | None = None
+    absorb: Any = None
+    takes_parts: bool = False  # a formula may have absorbed effects and instruments
+
+    @property
+    def has_intercept(self) -> bool:
+        """Whether (X, y) gets a constant column, which absorbed effects would replace."""
+        return bool(self.intercept) and self.absorb is None
+
+    @property
+    def id_columns(self) -> tuple[str, ...]:
+        """The columns of X that are absorbed."""
+        if self.absorb is None or not is_frame(self.X):
+            return ()
+        frame = Frame(self.X)
+        variables = variables_in(self.absorb, frame.n_rows, frame)
+        return tuple(each for each in variables if isinstance(each, str))
 
     @property
     def table(self) -> Any:
@@ -63,7 +80,7 @@ class Capabilities(NamedTuple):
 
 def settle_options(inputs: Inputs) -> Missing:
     """Refuse options that do not go together, and return what happens to missing values."""
-    X, y, data, intercept, missing, functions = inputs
+    X, y, data, intercept, missing, functions, absorb, _ = inputs
     if missing is not None:
         check_missing(missing)
     check_flag("intercept", intercept)
@@ -72,6 +89,8 @@ def settle_options(inputs: Inputs) -> Missing:
     if isinstance(X, str):
         if not intercept:
             raise ValueError("intercept=False is for (X, y); in a formula, write '0 +' or '- 1'.")
+        if absorb is not None:
+            raise ValueError("absorb= is for (X, y); in a formula, write y ~ x | worker + firm.")
         return missing or "drop"
     if functions is not None:
         raise ValueError("functions= is for a formula; with (X, y), transform X yourself.")
@@ -85,20 +104,23 @@ def open_source(inputs: Inputs, *, marks_events: bool = False) -> tuple[Source, 
     """
     stream = as_stream(table := inputs.table)
     missing = settle_options(inputs)
-    X, y, intercept = inputs.X, inputs.y, bool(inputs.intercept)
+    X, y, intercept = inputs.X, inputs.y, inputs.has_intercept
     if isinstance(X, str):
         options: Any = {"functions": inputs.functions, "missing": missing}
+        options["takes_parts"] = inputs.takes_parts
         if stream is None:
             return FormulaSource(X, table, **options), missing
         frame = StreamFrame(stream, marks_events=marks_events)
         return StreamFormulaSource(X, frame, **options), missing
     if stream is not None:
+        if inputs.absorb is not None:
+            raise TypeError("On a stream, absorb a factor with a formula, as in y ~ x | worker.")
         return StreamArraySource(stream, y, intercept, marks_events=marks_events), missing
     if y is None:
         raise TypeError("y is missing; pass a response for each row of X.")
     if looks_swapped(X, y):
         raise ValueError(swapped(y))
-    return ArraySource(X, y, intercept), missing
+    return ArraySource(X, y, intercept, exclude=inputs.id_columns), missing
 
 
 def reopen_source(design: Design, data: Any, y: Any = None) -> Source:
@@ -154,8 +176,8 @@ def open_numbered(inputs: Inputs, numbers: Floats) -> tuple[Source, Missing]:
     X, y = inputs.X, inputs.y
     if isinstance(y, str):  # the other columns are the predictors
         missing = settle_options(inputs)
-        names = tuple(name for name in Frame(X).names if name != y)
-        design = ArrayDesign(names, bool(inputs.intercept), named=True, response=y)
+        names = tuple(name for name in Frame(X).names if name not in (y, *inputs.id_columns))
+        design = ArrayDesign(names, inputs.has_intercept, named=True, response=y)
         return ArraySource(X, numbers, design.intercept, design), missing
     source: Any
     source, missing = open_source(inputs._replace(y=numbers))

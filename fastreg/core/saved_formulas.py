@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -130,6 +131,9 @@ def write_formula(design: FormulaDesign) -> Json:
         "learnt": [_write_learnt(*pair) for pair in learnt.numbers.items()],
         "functions": [{"name": name, "row_wise": flag} for name, flag in learnt.row_wise.items()],
         "missing": design.missing,
+        "absorbed": [list(map(_write_variable, own.variables)) for own in formula.absorbed] or None,
+        "n_instruments": formula.n_instruments or None,
+        "n_instrumented": formula.n_instrumented or None,
     }
 
 
@@ -162,7 +166,12 @@ def read_formula(field: Field, array_design: ArrayDesign | None) -> FormulaDesig
         offsets=tuple(map(_read_variable, field["offsets"])),
         subtracted=tuple(map(_read_variable, field["subtracted"])),
         text=field["text"].text(),
+        absorbed=tuple(Term(tuple(map(_read_variable, own))) for own in field["absorbed"] or ()),
     )
+    if field["n_instrumented"]:
+        count = field["n_instrumented"].whole(1, len(axes))
+        n_instruments = field["n_instruments"].whole(1, len(axes) - count)
+        formula = replace(formula, n_instruments=n_instruments, n_instrumented=count)
     is_listed = formula.variables == tuple(axis.variable for axis in whole)
     field["variables"].require(is_listed, "those of the terms, in order of first appearance")
     field["offsets"].require(all(each.is_offset for each in formula.offsets), "calls of offset()")

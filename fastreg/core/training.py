@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -18,20 +19,24 @@ from fastreg.core.inputs import (
     require_one_response,
     warn_of_trimmings,
 )
+from fastreg.core.within import Absorbed, AbsorbedFactors, Ids, read_ids, with_ids
 from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Columns, Design, Source
 from fastreg.data.device import device_of, on_callers_stream
 from fastreg.data.frames import read_numbers
 from fastreg.data.limits import check_summary_size
 from fastreg.data.moments import Moments
-from fastreg.data.parts import Floats, Mask, Sparse, Values, densified, take
+from fastreg.data.parts import Array, Floats, Mask, Sparse, Values, densified, take
 from fastreg.data.rows import Rows, combined
 from fastreg.data.stream_sources import Reader, StreamArraySource
 from fastreg.data.streams import Batch, Stream
+from fastreg.data.streams.stream import both
 from fastreg.exceptions import NO_COMPLETE_ROWS, NO_ROWS, NO_WEIGHT, OTHER_ROWS
 from fastreg.formula.source import FormulaSource
 from fastreg.formula.subset import SubsetSource, base_source
+from fastreg.formula.terms import Formula
 from fastreg.kernels.ols.orthogonalise import LARGEST_SUM_SQ, SMALLEST_SUM_SQ
+from fastreg.lazy import lazy
 from fastreg.passes.checksum import seal
 from fastreg.passes.products import summarise
 from fastreg.passes.screen import NotFiniteError, complete_rows
@@ -92,15 +97,47 @@ class Sample:
         return found
 
 
+class Projection(Protocol):
+    """Makes the columns of two-stage least squares from those of its formula."""
+
+    @property
+    def design(self) -> Design: ...
+
+    def applied(self, columns: Columns) -> tuple[Design, Columns]: ...
+
+
+class Preparation(NamedTuple):
+    """What is done to a source's columns before any pass sees them, in this order."""
+
+    factors: AbsorbedFactors | None = None  # the rows get codes for these levels
+    coding: tuple[Array, Mask | None] | None = None  # the result of `codes_of`, if it is known
+    absorbed: Absorbed | None = None  # the columns lose these effects
+    projection: Projection | None = None
+
+
+def innermost(source: Source) -> Any:
+    """Return the source of a formula or an X, from inside any that wrap it."""
+    base = base_source(source)
+    return getattr(base, "source", base)
+
+
 class Data:
     """A source with its weights and offset, before any row has been read."""
 
     _shift: Floats | None = None
+    is_screened = False
+    preparation = Preparation()
 
     def __init__(
-        self, source: Source, weights: Any, offset: Any, missing: str, threads: int | None
+        self,
+        source: Source,
+        weights: Any,
+        offset: Any,
+        missing: str,
+        threads: int | None,
+        absorb: Any = None,
     ) -> None:
-        self.source, self._threads = source, count_threads(threads)
+        self.source, self._threads, self.absorb = source, count_threads(threads), absorb
         self.stream: Stream | None = getattr(source, "stream", None)
         self.arguments = {"weights": weights, "offset": offset}
         self._vectors: dict[str, Values] = {}
@@ -117,8 +154,33 @@ class Data:
     def with_source(self, source: Source) -> Data:
         """Return the data for other terms, with the same weights, offset and options."""
         options = self.options
-        data = Data(source, **self.arguments, missing=options.missing, threads=options.threads)
+        data = Data(
+            source,
+            **self.arguments,
+            missing=options.missing,
+            threads=options.threads,
+            absorb=self.absorb,
+        )
         return data.about(self._shift)
+
+    @property
+    def formula(self) -> Formula | None:
+        return getattr(innermost(self.source), "formula", None)
+
+    @property
+    def absorbs(self) -> bool:
+        return self.absorb is not None or bool(self.formula and self.formula.absorbed)
+
+    @lazy
+    def ids(self) -> list[Ids]:
+        """The groups of the absorbed factors, as written."""
+        return read_ids(innermost(self.source), self.absorb, self._threads) if self.absorbs else []
+
+    def prepared(self, preparation: Preparation) -> Self:
+        """Return the same data, which binds to the columns of this preparation."""
+        data = copy.copy(self)
+        data.preparation = preparation
+        return data
 
     def about(self, shift: Floats | None) -> Self:
         """Prepare for passes about a known shift. Columns that it moves cannot stay sparse."""
@@ -126,11 +188,19 @@ class Data:
         return self
 
     def _columns(self, keep: Mask | None) -> tuple[Design, Columns]:
+        factors, coding, absorbed, projection = self.preparation
+        if factors is not None:  # among a fit's own rows, an unseen level is one that it dropped
+            codes, known = coding or factors.codes_of(self.ids, self.source, "nan")
+            keep = both(keep, known)
         design, columns = self.source.bind(keep)
         if self._shift is not None and self._shift[1:-1].any():
             parts = [densified(part) if type(part) is Sparse else part for part in columns.parts]
             columns = columns._replace(parts=parts)
-        return design, columns
+        if factors is not None:
+            columns = columns._replace(codes=codes)
+        if absorbed is not None:
+            columns = absorbed.within(columns)
+        return (design, columns) if projection is None else projection.applied(columns)
 
     def bind(self, keep: Mask | None = None) -> tuple[Design, Rows]:
         """For a stream, `keep` is a choice of rows, as `screen` and the rows' `keep` are."""
@@ -149,9 +219,11 @@ class Data:
             read = partial(_read_subset, read, source.design)
             summary = summary and summary.part([0, *source.design.positions, -1])
         named = {key for key in (options.weights, options.offset) if isinstance(key, str)}
-        open_chunk = partial(_open_chunk, read, options, self._chunk_kind())
+        open_chunk = partial(_open_chunk, read, options, self._chunk_kind(), self.preparation)
         self._complete = Complete(open_chunk, base.columns | named, keep)
         rows = StreamRows(base, design, self._complete, summary)
+        if self.preparation.projection is not None:
+            return self.preparation.projection.design, rows
         return design if base is source else source.design, rows
 
     def _bind_in_memory(self, keep: Mask | None) -> tuple[Design, Rows]:
@@ -180,7 +252,9 @@ class Data:
         if self.stream is not None:  # each chunk is screened when it is read
             return self._complete  # type: ignore[return-value]
         numbers = {**self.source.numbers, **self._vectors}
-        return complete_rows(numbers, self.source.n_rows, self.options.missing, self._threads)
+        keep = complete_rows(numbers, self.source.n_rows, self.options.missing, self._threads)
+        self.is_screened = True
+        return both(keep, with_ids(self.ids, self.options.missing))
 
     def first_pass(self, run: Callable[[Design, Rows], T]) -> tuple[Training, T]:
         """Run a pass, and look for missing values only if it raises NotFiniteError."""
@@ -225,11 +299,16 @@ def _read_subset(read: Reader, design: Any, batch: Batch) -> Source:
 
 
 def _open_chunk(
-    read: Reader, options: Options, kind: Callable[[Data], Data] | None, batch: Batch
+    read: Reader,
+    options: Options,
+    kind: Callable[[Data], Data] | None,
+    preparation: Preparation,
+    batch: Batch,
 ) -> Data:
     weights = batch.argument("weights", options.weights)
     offset = batch.argument("offset", options.offset)
     data = Data(read(batch), weights, offset, options.missing, batch.threads or options.threads)
+    data.preparation = preparation
     return data if kind is None else kind(data)
 
 
@@ -273,9 +352,20 @@ class Training:
         data = self.data.with_source(source)
         return Training(data, *data.bind(keep))
 
+    def rebound(self, data: Data) -> Training:
+        """Return the same rows of other data, such as another preparation of this."""
+        bound, keep = self.rows.bound_keep, self.rows.keep
+        design, own = data.bind(bound)
+        return Training(data, design, own if keep is bound or keep is None else own.within(keep))
+
 
 def updated_on(
-    design: Design, options: Options, change: str, data: Any, functions: Functions | None
+    design: Design,
+    options: Options,
+    change: str,
+    data: Any,
+    functions: Functions | None,
+    absorb: Any,
 ) -> Data:
     """Apply R's update to a formula fit, on other data. The fit's own rows are not needed."""
     if isinstance(design, ArrayDesign):
@@ -288,7 +378,9 @@ def updated_on(
             )
     source: Any = reopen_source(design, data)
     weights, offset = options.weights or None, options.offset or None
-    return Data(source.update(change, functions), weights, offset, options.missing, options.threads)
+    return Data(
+        source.update(change, functions), weights, offset, options.missing, options.threads, absorb
+    )
 
 
 def with_offset(predicted: Floats, rows: Rows, new: Data | None = None) -> Floats:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, ClassVar
@@ -69,7 +69,15 @@ class ArraySource:
 
     _whole: Array | None = None  # a frame's columns, if they are stored as one matrix
 
-    def __init__(self, X: Any, y: Any, intercept: bool, design: ArrayDesign | None = None) -> None:
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        intercept: bool,
+        design: ArrayDesign | None = None,
+        exclude: Collection[str] = (),
+    ) -> None:
+        """`exclude` names columns of a frame that are no predictors."""
         if (is_instance(X, "pandas", "Series") or is_instance(X, "polars", "Series")) and (
             design is None or len(design.terms) == 1
         ):
@@ -83,7 +91,7 @@ class ArraySource:
         if self.frame is None:
             self._read_matrix(X, intercept, design)
         else:
-            self._read_frame(self.frame, y, intercept, design)
+            self._read_frame(self.frame, y, intercept, design, exclude)
         self._response = None
         if y is not None:
             self._response = read_numbers(y, "y", self.n_rows, self.frame)
@@ -100,10 +108,16 @@ class ArraySource:
         return [self._whole] if self._response is None else [self._whole, self._response]
 
     def _read_frame(
-        self, frame: Frame, y: Any, intercept: bool, design: ArrayDesign | None
+        self,
+        frame: Frame,
+        y: Any,
+        intercept: bool,
+        design: ArrayDesign | None,
+        exclude: Collection[str],
     ) -> None:
         response = y if isinstance(y, str) else getattr(y, "name", None)
-        names = tuple(name for name in frame.names if not isinstance(y, str) or name != y)
+        others = (*exclude, y) if isinstance(y, str) else exclude
+        names = tuple(name for name in frame.names if name not in others)
         if design is None:
             check_width(len(names), "X")
             label = response if isinstance(response, str) and response else "y"
@@ -196,7 +210,7 @@ class ArraySource:
         table = {} if self._response is None else {self.design.response: whole.pop()}
         predictors = whole if self.frame is not None else whole[0].T
         frame = Frame(table | dict(zip(self.design.terms, predictors, strict=True)))
-        frame.array_design = self.design
+        frame.array_design, frame.ids = self.design, {} if self.frame is None else self.frame.ids
         return frame
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from fastreg.data.parts import Mask, Part, Values
+from fastreg.data.parts import Array, Mask, Part, Values
 
 
 class Columns(NamedTuple):
@@ -16,6 +16,7 @@ class Columns(NamedTuple):
     response: Values | None = None
     offset: Values | None = None  # the sum of a formula's offset() terms
     keep: Mask | None = None  # False where a row is known to be incomplete; None keeps all
+    codes: Array | None = None  # of absorbed factors, (factors, rows): each level's row in a table
 
 
 class Design(Protocol):

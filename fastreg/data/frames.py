@@ -104,6 +104,7 @@ class Frame:
         self._columns: dict[str, Column] = {}
         self._numbers: dict[str, Values] = {}
         self._factors: dict[str, Factor] = {}
+        self.ids: dict[str, Any] = {}  # the `Groups` of the columns that a model absorbs
 
     def __contains__(self, name: str) -> bool:
         return name in self._places

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame, argument_column, is_frame, read_factor
-from fastreg.data.levels import plain_level
+from fastreg.data.levels import EXACT_UP_TO, Level, level_finder, plain_level
 from fastreg.data.parts import Array, Integers, take
-from fastreg.data.storage import BOOLEAN, NUMBER, TEXT, has_rounded_labels
+from fastreg.data.storage import BOOLEAN, NUMBER, TEXT, Column, has_rounded_labels
 from fastreg.kernels.ols.groups import number_keys
 from fastreg.lazy import lazy
 
@@ -38,6 +39,17 @@ class Groups:
             return self.scattered
         return np.repeat(np.arange(len(self), dtype=np.int32), np.diff(self.starts))
 
+    def write_codes(self, out: Array, first: int, if_missing: int) -> None:
+        """Fill `out` with the codes counted from `first`, without keeping another copy."""
+        if self.starts is not None:
+            out[:] = np.repeat(
+                np.arange(first, first + len(self), dtype=np.int32), np.diff(self.starts)
+            )
+            return
+        np.add(self.codes, first, out=out, casting="unsafe")
+        if self.has_gaps:
+            out[self.codes < 0] = if_missing
+
     def __len__(self) -> int:
         return len(self.keys[0])
 
@@ -60,7 +72,88 @@ def key_labels(keys: Array) -> list[Any]:
     """Return the keys as levels, which are equal for equal keys whichever library held them."""
     if keys.dtype.kind in "biu":
         return keys.tolist()
+    if keys.dtype == object and set(map(type, labels := keys.tolist())) == {str}:
+        return labels  # text is plain once it is a key
     return list(map(plain_level, keys if keys.dtype.kind == "f" else own_keys(keys)))
+
+
+class _Distinct:
+    """Numbers one variable's distinct keys. `own` has the number of each that it was given."""
+
+    def __init__(self, keys: Array) -> None:
+        self._values: Any
+        if keys.dtype.kind in "iuf":
+            self._values, self.own = np.unique(keys, return_inverse=True)
+        else:
+            places: dict[Level, int] = {}
+            self.own = np.array([places.setdefault(own, len(places)) for own in key_labels(keys)])
+            self._values = list(places)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    @lazy
+    def _by_label(self) -> Callable[[Level], int]:
+        values = self._values
+        return level_finder(values if isinstance(values, list) else key_labels(values))
+
+    def find(self, keys: Array) -> Integers:
+        """Return each key's number, or -1. Only a key that is not there exactly needs its label."""
+        found, values = np.full(len(keys), -1), self._values
+        if isinstance(values, np.ndarray) and keys.dtype.kind in "iuf":
+            with np.errstate(all="ignore"):
+                alike = keys.astype(values.dtype)
+            is_whole = (alike == keys) & (keys % 1 == 0) & (abs(alike.astype(float)) < EXACT_UP_TO)
+            is_exact = is_whole | (keys.dtype == values.dtype)
+            found = np.where(is_exact, _places_in(values, alike), -1)
+            doubtful = np.flatnonzero((found < 0) & ~(is_whole & (values.dtype.kind != "f")))
+        else:
+            doubtful = np.arange(len(keys))
+        if len(doubtful):
+            found[doubtful] = list(map(self._by_label, key_labels(keys[doubtful])))
+        return found
+
+
+def _places_in(ascending: Array, values: Array) -> Integers:
+    places = ascending.searchsorted(values).clip(max=len(ascending) - 1)
+    return np.where(ascending[places] == values, places, -1)
+
+
+class KeyFinder:
+    """Finds groups among known ones, in a time that does not grow with those."""
+
+    def __init__(self, keys: Sequence[Array]) -> None:
+        self._variables = list(map(_Distinct, keys))
+        self._pairs, numbers = [], self._variables[0].own
+        for variable in self._variables[1:]:
+            pairs, numbers = np.unique(numbers * len(variable) + variable.own, return_inverse=True)
+            self._pairs.append(pairs)
+        self._places = np.full(len(numbers) + 1, -1)
+        self._places[numbers] = np.arange(len(numbers))
+
+    def __call__(self, keys: Sequence[Array]) -> Integers:
+        """Return the place of each of these groups, or -1."""
+        if len(keys) != len(self._variables):
+            return np.full(len(keys[0]), -1)
+        numbers = self._variables[0].find(keys[0])
+        for variable, pairs, own in zip(self._variables[1:], self._pairs, keys[1:], strict=True):
+            found = variable.find(own)
+            numbers = _places_in(pairs, np.where(found < 0, -1, numbers * len(variable) + found))
+        return self._places[numbers]
+
+
+def each_key(keys: Sequence[Array], read: Callable[[Array], list[Any]] = key_labels) -> list[Any]:
+    """List the groups' keys, as tuples if there are several variables."""
+    columns = list(map(read, keys))
+    return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+
+
+def key_index(keys: Sequence[Array], names: Sequence[str]) -> Any:
+    import pandas as pd
+
+    if len(keys) == 1:
+        return pd.Index(keys[0], name=names[0] if names else "group")
+    return pd.MultiIndex.from_arrays(keys, names=names or None)
 
 
 def column_names(by: Any) -> tuple[str, ...]:
@@ -131,12 +224,16 @@ def read_keys(value: Any, label: str, n_rows: int, frame: Frame | None) -> Group
     if column.kind not in (NUMBER, BOOLEAN, TEXT) and (values := column.originals()) is not None:
         with suppress(TypeError):  # objects that have no order are read as text
             return _of_originals(values, ~column.missing())
-    factor = read_factor(value, label, n_rows, frame)
+    return groups_of(read_factor(value, label, n_rows, frame), column)
+
+
+def groups_of(factor: Factor, column: Column | None = None) -> Groups:
+    """Return a factor's levels as keys, of the type of the `column` that it was read from."""
     kinds, dtype = set(map(type, factor.levels)), object
-    if kinds <= {bool} or (
-        kinds <= {int, float} and not has_rounded_labels(column) and column.kind == NUMBER
-    ):
-        dtype = bool if kinds <= {bool} else column.float_type or float
+    if kinds <= {bool}:
+        dtype = bool
+    elif column is not None and column.kind == NUMBER and kinds <= {int, float}:
+        dtype = object if has_rounded_labels(column) else column.float_type or float
     keys, has_gaps = np.array(factor.levels, dtype), (factor.codes < 0).any()
     if not has_gaps and (starts := _runs_in_order(factor.codes)) is not None:
         return Groups((keys,), starts)

@@ -22,6 +22,7 @@ class Moments:
     shift: Floats
     nobs: int  # rows of positive weight
     log_weights: float  # the sum of their logarithms
+    error: Floats | None = None  # the length of any error in each column beyond its rounding
 
     @property
     def total_weight(self) -> float:
@@ -44,7 +45,8 @@ class Moments:
     def part(self, positions: Sequence[int]) -> Moments:
         """Return the moments of some columns, the constant first."""
         products = self.products[np.ix_(positions, positions)]
-        return replace(self, products=products, shift=self.shift[list(positions)])
+        error = None if self.error is None else self.error[list(positions)]
+        return replace(self, products=products, shift=self.shift[list(positions)], error=error)
 
     def about(self, shift: Floats) -> Moments:
         """Return the same rows' moments about another shift."""

@@ -40,6 +40,7 @@ DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 DTYPE_CODES[np.dtype(bool)] = DTYPE_CODES[np.dtype("u1")]
 MODULUS = 2**64 - 59  # a prime
 NO_FLAGS, NO_FLOATS, _NO_INTEGERS = np.zeros(0, bool), np.zeros(0), np.zeros(0, np.int64)
+NO_MATRIX = np.zeros((0, 0))
 _CONSTANT, _NO_ENTRY = np.zeros(1, np.int64), (0,) * 5
 
 
@@ -106,6 +107,7 @@ class Rows:
 
     stream: Any = None  # if the rows are a stream's, and so not in memory
     summary: Any = None  # their moments, if nothing else is left of them
+    codes: Array | None = None
     batch: Any = None  # if they are one chunk of a stream
     data: Any = None  # from which that chunk was bound
     # Makes the response, weights and offset anew from the caller's data, if these are copies.
@@ -118,6 +120,7 @@ class Rows:
         self.n_rows, self.keep, self.offset = columns.n_rows, columns.keep, columns.offset
         self.response, self.weights, self.threads = columns.response, weights, threads
         self.checksum: int | None = None
+        self.codes, self.bound_keep = columns.codes, columns.keep  # which `within` does not narrow
         self.parts = columns.parts
         self.predictors = [part for part in columns.parts if isinstance(part, Dense)]
         self.device = self._settle_device(columns)

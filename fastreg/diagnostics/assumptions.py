@@ -41,13 +41,15 @@ def durbin_watson(
     view = fit_view(fit, "durbin_watson", streams=True)
     if (stream := view.rows.stream) is not None and order_by is not None:
         stream.refuse("order_by")
+    if view.absorbed is not None:
+        view.rows.require("durbin_watson with absorbed effects")
     order = view.ordered(order_by) if stream is None else None
     if view.degenerate:
         return TestResult.undefined(f"{view.degenerate}.")
     if view.df_resid < 2:
         return TestResult.undefined("The test needs two residual degrees of freedom.")
     serial = serial_in_stream(view) if order is None else serial_correlation(view, order)
-    statistic, lower, upper, note = serial
+    statistic, lower, upper, note, _ = serial
     return TestResult(statistic, _pvalue(lower, upper, alternative), note=note)
 
 
@@ -60,7 +62,7 @@ def breusch_godfrey(
     """
     if (order := check_whole("order", order, 1)) > _MOST_LAGS:
         raise ValueError(f"order must be at most {_MOST_LAGS:,}, not {order:,}.")
-    view = fit_view(fit, "breusch_godfrey")
+    view = fit_view(fit, "breusch_godfrey", absorbed=False)
     places = view.ordered(order_by)
     if view.degenerate:
         return TestResult.undefined(f"{view.degenerate}.")
@@ -107,7 +109,7 @@ def goldfeld_quandt(
             "point and fraction are shares of the rows, and must leave some on each side, but "
             f"they are {point!r} and {fraction!r}."
         )
-    view = fit_view(fit, "goldfeld_quandt")
+    view = fit_view(fit, "goldfeld_quandt", absorbed=False)
     rows, order = view.rows, view.ordered(order_by)
     if view.degenerate:
         return TestResult.undefined(f"{view.degenerate}.")

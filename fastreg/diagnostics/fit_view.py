@@ -15,12 +15,14 @@ import numpy as np
 
 from fastreg.core.family import LinkedFamily
 from fastreg.core.fit import Fit
+from fastreg.core.within import Absorbed
 from fastreg.data.design import Design, Source
 from fastreg.data.frames import read_factor, read_numbers
 from fastreg.data.parts import Floats, Integers, Mask, take
 from fastreg.data.rows import Piece, Rows
 from fastreg.data.storage import DATE, as_column
 from fastreg.diagnostics.collinearity import Correlations
+from fastreg.exceptions import listed
 from fastreg.kernels.ols.orthogonalise import EPSILON
 from fastreg.lazy import lazy
 from fastreg.linalg.solution import Solution
@@ -113,6 +115,7 @@ class FitView:
     generalised: Generalised | None = None
     cluster: Any = None  # the column's name or the codes, if the errors are clustered
     counts_rows: bool = False  # a row of weight w is to be judged as w rows
+    absorbed: Absorbed | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A task that is sent to a worker finds its source there."""
@@ -137,7 +140,24 @@ class FitView:
 
     @property
     def rank(self) -> int:
+        """The number of parameters, with any absorbed ones."""
+        return self.n_columns + (self.absorbed.factors.df if self.absorbed else 0)
+
+    @property
+    def n_columns(self) -> int:
+        """The number of columns that have a coefficient."""
         return len(self.solution.effects)
+
+    @property
+    def leverage_note(self) -> str:
+        """Say what the leverages leave out, if anything."""
+        if self.absorbed is None or (factors := self.absorbed.factors).n_solved == 1:
+            return ""
+        return (
+            f"Leverage counts the columns and {factors.names[0]}, but not the levels of "
+            f"{listed(factors.names[1 : factors.n_solved])}. So it, and the measures made from it, "
+            "are too small, most of all in levels with few rows."
+        )
 
     @property
     def n_judged(self) -> int:
@@ -263,6 +283,8 @@ class FitView:
             weight, residual = take(rows.weights, start, stop).astype(float), vectors[1]
             deviance = pearson = np.sqrt(weight) * residual * unit
         leverage = vectors[-1] if len(vectors) > n_linear else trend[:0]
+        if len(leverage) and self.absorbed is not None:
+            leverage += self.absorbed.leverage(rows, slice(start, stop))
         if len(leverage) and (observed is not None or rows.weights is not None):
             leverage *= weight
         if used is not None:
@@ -314,9 +336,14 @@ def is_fit(value: object) -> TypeGuard[Fit[Any]]:
 
 
 def fit_view(
-    fit: Any, purpose: str, *, generalised: bool = False, streams: bool = False
+    fit: Any,
+    purpose: str,
+    *,
+    generalised: bool = False,
+    streams: bool = False,
+    absorbed: bool = True,
 ) -> FitView:
-    """Return a fit's record. A generalised fit, or a stream's, is refused unless allowed."""
+    """Return a fit's record, unless it is of a kind that the options do not allow."""
     if not hasattr(fit, "_view"):
         makers = "lm or glm" if generalised else "lm"
         raise TypeError(f"{purpose} needs a fit made by {makers}, not {type(fit).__name__}.")
@@ -326,6 +353,8 @@ def fit_view(
             f"{purpose} tests an assumption of least squares, which a generalised linear model "
             "does not make. Use fit.check()."
         )
+    if view.absorbed is not None and not absorbed:
+        raise TypeError(f"{purpose} does not hold with absorbed effects. Use fit.check().")
     return view
 
 

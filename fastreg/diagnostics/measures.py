@@ -33,6 +33,8 @@ class Influence:
 
     def __init__(self, view: FitView) -> None:
         self.__dict__["_view"] = view
+        if view.leverage_note:
+            warn(view.leverage_note)
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"Influence is immutable, so {name} cannot be set.")
@@ -172,7 +174,9 @@ class Influence:
             for i in rows.worst(rows.cooks_distance)
         ]
         header = "Worst rows", "cooks_distance", "leverage", "rstudent"
-        return Document([[heading], [Table(header, cells)]])
+        return Document(
+            [[heading], [Table(header, cells)], [view.leverage_note] * bool(view.leverage_note)]
+        )
 
     def __repr__(self) -> str:
         return repr(self._document)

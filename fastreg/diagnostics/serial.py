@@ -93,6 +93,7 @@ class Serial(NamedTuple):
     lower: float
     upper: float
     note: str
+    centre: float = 2.0  # against which its size is judged
 
 
 def from_normal(statistic: float, mean: float, variance: float, note: str) -> Serial:
@@ -105,11 +106,29 @@ def serial_correlation(view: FitView, order: Integers) -> Serial:
 
     residuals, solution = view.residuals()[order], view.solution
     statistic = float((np.diff(residuals) ** 2).sum() / (residuals**2).sum())
+    if view.absorbed is not None:
+        return _within_levels(view, order, statistic)
     if view.nobs < _EXACT_BELOW:
         return _exact(view, order, statistic)
     products = difference_products(view.rows, solution.shift, solution.change, order)
     first, second = (matmul(matmul(solution.whitening, p), solution.whitening.T) for p in products)
     return _approximate(view, statistic, first, second)
+
+
+def _within_levels(view: FitView, order: Integers, statistic: float) -> Serial:
+    """Residuals that add up to zero in a small level are negatively related by construction.
+
+    The mean allows for that in the first factor; any other parameter takes away an average share.
+    """
+    rows, absorbed = view.rows, view.absorbed
+    assert absorbed is not None and rows.codes is not None  # noqa: PT018
+    own = absorbed.leverage(rows)[order]
+    if rows.weights is not None:
+        own *= take(rows.weights, 0, rows.n_rows)[order]
+    shared = np.sqrt(own[1:] * own[:-1]) * (np.diff(rows.codes[0, order]) == 0)
+    mean = (2 - own[1:] - own[:-1] + 2 * shared).sum() / (view.nobs - own.sum())
+    serial = from_normal(statistic, float(mean), 4 / view.df_resid, "large-sample")
+    return serial._replace(centre=float(mean))
 
 
 def serial_in_stream(view: FitView) -> Serial:

@@ -150,8 +150,9 @@ class StreamFormulaSource(Reformulable, StreamSource):
         functions: Functions | None = None,
         missing: str = "drop",
         design: FormulaDesign | None = None,
+        takes_parts: bool = False,
     ) -> None:
-        super().__init__(formula, frame, functions, missing)
+        super().__init__(formula, frame, functions, missing, takes_parts=takes_parts)
         self.stream, self._design = frame.stream, design
         self.observe = _observe if design is None else None
         formula = self.formula
@@ -163,7 +164,7 @@ class StreamFormulaSource(Reformulable, StreamSource):
 
     @property
     def columns(self) -> frozenset[str]:
-        variables = *self._variables, *self.formula.subtracted
+        variables = *self._variables, *self.formula.subtracted, *self.formula.id_variables
         return frozenset(name for variable in variables for name in columns_in(variable.node))
 
     @property

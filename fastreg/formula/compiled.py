@@ -16,7 +16,6 @@ import numpy as np
 
 from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame
-from fastreg.data.levels import places_among
 from fastreg.data.parts import Computed, Floats
 from fastreg.data.small_tables import Lookup, TablePlan
 from fastreg.data.storage import BOOLEAN, CATEGORY, NUMBER, TEXT
@@ -34,7 +33,7 @@ def _look_up(design: FormulaDesign, variable: Variable, table: dict[str, Any]) -
     value = Evaluator(frame, {}, design.learnt, learning=False).evaluate(variable)
     if isinstance(value, Numeric):
         return value.rows(0, frame.n_rows)
-    places = np.array([*places_among(design.levels[variable], value.levels), -1])
+    places = np.array([*map(design.finders[variable], value.levels), -1])
     return np.where(places < 0, np.nan, places)[value.codes]
 
 

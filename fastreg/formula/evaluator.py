@@ -50,6 +50,11 @@ class Evaluator:
         self._label = variable.label
         return self._value(variable.node)
 
+    def labels(self, variable: Variable) -> Factor:
+        """Evaluate a variable of any kind as a factor."""
+        self._label = variable.label
+        return self._factor(variable.node)
+
     def kind(self, name: str) -> str:
         """Return the kind that a column had in training, having checked that it still fits."""
         found = self._frame.column(name).kind
@@ -209,7 +214,7 @@ class Evaluator:
         if not all(isinstance(side, Numeric) and side.logical for side in sides):
             raise self._error(
                 f"{call.function!r} joins comparisons or booleans, as in (x > 0) {call.function} "
-                "flag. Random effects are not supported; add the group as a factor."
+                "flag. Random effects are not supported; absorb the group, as in y ~ x | group."
             )
         return self._row_function(call)
 

@@ -60,8 +60,15 @@ def lay_out(
     A factor gets contrasts if an earlier term contains the rest of its term. Without an
     intercept, the first factor keeps all its levels.
     """
+    if formula.n_instrumented:  # each stage is coded as the model that it is
+        exogenous, instruments, instrumented = formula.parts
+        first, second = (
+            lay_out(formula.stage((*exogenous, *own)), levels, widths)
+            for own in (instruments, instrumented)
+        )
+        return first + second[len(exogenous) :]
     terms_with: defaultdict[Variable, list[Term]] = defaultdict(list)
-    needs_constant = not formula.intercept
+    needs_constant = not (formula.intercept or formula.absorbed)
     layout = []
     for term in formula.terms:
         axes = []

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from fastreg.exceptions import warn
@@ -22,6 +23,7 @@ from fastreg.formula.expressions import (
 from fastreg.formula.terms import Formula, Term, Variable
 
 MAX_TERMS = 50_000
+MOST_ABSORBED = 64
 _MAX_PRODUCTS = 2_000_000  # tried for one operator, most of which may be repeats
 
 Product = frozenset[int]
@@ -158,34 +160,106 @@ _ARITHMETIC_ONLY = frozenset((*COMPARISONS, "&", "|", "!", "%%", "%/%"))
 
 
 @lru_cache(maxsize=64)
-def parse(text: str, columns: tuple[str, ...], exclude: tuple[str, ...] = ()) -> Formula:
-    """Read a formula. A dot stands for the `columns` in neither the response nor `exclude`."""
+def parse(
+    text: str, columns: tuple[str, ...], exclude: tuple[str, ...] = (), takes_parts: bool = False
+) -> Formula:
+    """Read a formula. A dot stands for the `columns` in neither the response nor `exclude`.
+
+    It may have parts after a bar only if the model `takes_parts`.
+    """
     tokens, known = Tokens(text), frozenset(columns)
     response = _response(tokens, known, None)
-    taken = {*columns_in(response.node), *exclude}
+    taken = {*columns_in(response.node), *exclude, *_names_after_bar(tokens)}
     dot = [Term((Variable(Name(name), name),)) for name in columns if name not in taken]
     formula = _RightSide(tokens, known, dot).formula(response, intercept=True)
-    if Term((response,)) in formula.terms:
+    if tokens.next.symbol == "|" and not takes_parts:
+        raise tokens.error(
+            "only lm and glm take absorbed effects or instruments, after '|'. Write a factor as a "
+            "term, as in y ~ x + factor(g), and put a logical or in parentheses."
+        )
+    formula = _with_later_parts(tokens, known, formula, None)
+    if Term((response,)) in (*formula.terms, *formula.absorbed):
         raise ValueError(f"The response {response.label} is also a predictor; remove that term.")
     return replace(formula, text=tokens.written_since(0))
 
 
 def parse_change(text: str, old: Formula, columns: tuple[str, ...]) -> Formula:
-    """Read a formula in which a dot stands for the same side of `old`.
+    """Read a formula in which a dot stands for the same part of `old`. A part left out stays.
 
     The result's `subtracted` only reports what the change mentions and does not use.
     """
     tokens, known = Tokens(text), frozenset(columns)
     response = _response(tokens, known, old.response)
-    dot = [*old.terms, *(Term((offset,)) for offset in old.offsets)]
+    dot = [*old.parts[0], *(Term((offset,)) for offset in old.offsets)]
     right = _RightSide(tokens, known, dot)
-    new = right.formula(response, intercept=old.intercept or not right.has_dot)
+    had_constant = old.intercept or bool(old.absorbed)
+    new = right.formula(response, intercept=had_constant or not right.has_dot)
     terms = (term for term in new.terms if term.variables != (response,))
-    return replace(new.with_terms(terms), subtracted=new.subtracted)
+    new = replace(new.with_terms(terms), subtracted=new.subtracted)
+    return _with_later_parts(tokens, known, new, old)
+
+
+def _dividers(tokens: Tokens) -> list[int]:
+    """Return the places of the bars and tildes to come that no parentheses enclose."""
+    depth, places = 0, []
+    for place, token in enumerate(tokens.all[tokens.place :], tokens.place):
+        depth += (token.symbol == "(") - (token.symbol == ")")
+        if not depth and token.symbol in ("|", "~"):
+            places.append(place)
+    return places
+
+
+def _names_after_bar(tokens: Tokens) -> list[str]:
+    later = tokens.all[min(_dividers(tokens), default=len(tokens.all)) :]
+    pairs = pairwise(later)
+    return [a.content for a, b in pairs if a.kind in ("name", "quoted") and b.symbol != "("]
+
+
+def _with_later_parts(
+    tokens: Tokens, columns: Container[str], formula: Formula, old: Formula | None
+) -> Formula:
+    """Read `| absorbed` and `| instrumented ~ instruments`, either of which may be left out."""
+    absorbed, (_, instruments, instrumented) = (old or formula).absorbed, (old or formula).parts
+    unused = formula.subtracted
+
+    def part(dot: tuple[Term, ...], *, crosses: bool = False) -> tuple[Term, ...]:
+        nonlocal unused
+        tokens.advance()
+        right = _RightSide(tokens, columns, list(dot), crosses=crosses)
+        read = right.formula(formula.response, intercept=True)
+        if read.offsets or (right.has_dot and old is None):
+            raise tokens.error("after '|' it takes only named terms, with no dot or offset().")
+        unused += read.subtracted
+        return read.terms
+
+    layout = "".join(tokens.all[place].symbol for place in _dividers(tokens))
+    if layout not in ("", "|", "|~", "||~"):
+        raise tokens.error("its parts are y ~ x | absorbed factors | instrumented ~ instruments.")
+    if layout in ("|", "||~"):
+        absorbed = part(absorbed, crosses=True)
+    if "~" in layout:
+        instrumented, instruments = part(instrumented), part(instruments)
+    if twice := [term for term in instrumented if term in (*formula.terms, *instruments)]:
+        raise tokens.error(
+            f"{twice[0]} is instrumented, so it belongs only between the '|' and the second '~'."
+        )
+    instruments = tuple(term for term in instruments if instrumented and term not in formula.terms)
+    if len(absorbed) > MOST_ABSORBED:
+        raise tokens.error(f"it absorbs {len(absorbed):,} factors; the limit is {MOST_ABSORBED}.")
+    return replace(
+        formula,
+        terms=(*formula.terms, *instruments, *instrumented),
+        intercept=formula.intercept and not absorbed,
+        subtracted=unused,
+        absorbed=absorbed,
+        n_instruments=len(instruments),
+        n_instrumented=len(instrumented),
+    )
 
 
 def _response(tokens: Tokens, columns: Container[str], old: Variable | None) -> Variable:
-    if sum(token.symbol == "~" for token in tokens.all) != 1:
+    symbols = [token.symbol for token in tokens.all]
+    if symbols.count("~") not in (1, 1 + ("|" in symbols)):
         raise tokens.error("it needs one '~' between the response and the terms, as in y ~ x.")
     if tokens.accept("~"):
         if old is None:
@@ -232,14 +306,19 @@ def _variable(tokens: Tokens, node: Node, written: str) -> Variable:
 class _RightSide:
     """Checks the syntax of the terms, and numbers the variables as they first appear."""
 
-    def __init__(self, tokens: Tokens, columns: Container[str], dot: list[Term]) -> None:
-        self._tokens = tokens
+    def __init__(
+        self, tokens: Tokens, columns: Container[str], dot: list[Term], *, crosses: bool = False
+    ) -> None:
+        """If it `crosses`, a^b is a:b."""
+        self._tokens, self._crosses = tokens, crosses
         self._expressions = ExpressionParser(tokens, columns)
         self._dot = dot
         self._numbers: dict[Variable, int] = {}
         self._items: list[Item] = []
         self.has_dot = False
         self._read_terms(0)
+        if tokens.next.symbol in ("|", "~"):
+            return
         if tokens.next.symbol in _ARITHMETIC_ONLY:
             raise tokens.error(
                 f"{tokens.next.text!r} does not combine terms. Put a comparison in parentheses, "
@@ -278,6 +357,7 @@ class _RightSide:
         self._read_operand(depth)
         while tokens.next.symbol in OPERATORS:
             symbol = tokens.advance().symbol
+            symbol = ":" if symbol == "^" and self._crosses else symbol
             self._items.append(symbol)
             if symbol == "^":
                 self._items.append(self._exponent())

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 
-from fastreg.annotations import Functions
+from fastreg.annotations import Functions, Unseen
 from fastreg.arguments import check_missing
 from fastreg.data.arrays import ArrayDesign
-from fastreg.data.design import Columns
-from fastreg.data.factors import occurring
+from fastreg.data.design import Columns, Source
+from fastreg.data.factors import Factor, occurring
 from fastreg.data.frames import Frame, is_frame
-from fastreg.data.levels import Level, places_among
+from fastreg.data.levels import Level, level_finder, places_among
 from fastreg.data.parts import Mask, Values
 from fastreg.data.storage import CATEGORY, TEXT
 from fastreg.data.streams import refuse_streams
 from fastreg.data.text import has_plain_numbers
 from fastreg.formula import layout
 from fastreg.formula.evaluator import Evaluator, Learnt
-from fastreg.formula.expressions import Call
+from fastreg.formula.expressions import Call, Name, Node
 from fastreg.formula.parser import bound_columns, parse, parse_change
 from fastreg.formula.terms import Formula, Variable
 from fastreg.formula.variables import Variables, missing_rows
@@ -69,6 +69,14 @@ class FormulaDesign:
     def _names_and_terms(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         return layout.name_columns(self.axes, intercept=self.intercept)
 
+    @lazy
+    def finders(self) -> dict[Variable, Callable[[Level], int]]:
+        """For each factor, what gives a label's place among its levels."""
+        return {variable: level_finder(levels) for variable, levels in self.levels.items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "finders"}
+
     def __str__(self) -> str:
         return str(self.formula)
 
@@ -113,10 +121,11 @@ class Reformulable:
         functions: Functions | None,
         missing: str,
         exclude: Iterable[str] = (),
+        takes_parts: bool = False,
     ) -> None:
         check_missing(missing)
         if isinstance(formula, str):
-            formula = parse(formula, frame.names, tuple(exclude))
+            formula = parse(formula, frame.names, tuple(exclude), takes_parts)
         self.formula, self.frame = formula, frame
         self._functions, self._missing = checked_functions(functions), missing
 
@@ -126,7 +135,8 @@ class Reformulable:
             raise TypeError(f"The change must be text such as '. ~ . + x', not {change!r}.")
         frame = self.frame
         formula = parse_change(change, self.formula, frame.names)
-        for variable in set(formula.subtracted) - {*self.formula.variables, *self.formula.offsets}:
+        known = {*self.formula.variables, *self.formula.offsets, *self.formula.id_variables}
+        for variable in set(formula.subtracted) - known:
             for name in variable.columns:
                 frame.column(name)  # a misspelt name must not pass for a removal
         return self.with_formula(replace(formula, subtracted=()), functions)
@@ -140,6 +150,8 @@ class Reformulable:
 class FormulaSource(Reformulable):
     """A formula and a frame. It learns a design, unless `FormulaDesign.read` gives it one."""
 
+    unseen: Unseen = "raise"  # what becomes of a new row with a level that the design lacks
+
     def __init__(
         self,
         formula: str | Formula,
@@ -150,9 +162,10 @@ class FormulaSource(Reformulable):
         exclude: Iterable[str] = (),
         design: FormulaDesign | None = None,
         training: bool = True,
+        takes_parts: bool = False,
     ) -> None:
         frame = data if isinstance(data, Frame) else Frame(data)
-        super().__init__(formula, frame, functions, missing, exclude)
+        super().__init__(formula, frame, functions, missing, exclude, takes_parts)
         self.n_rows, formula = frame.n_rows, self.formula
         self._design, self._training = design, training
         self.learnt = design.learnt if design else Learnt()
@@ -170,6 +183,10 @@ class FormulaSource(Reformulable):
         for variable in formula.variables:
             variables.add_predictor(variable)
         self._offset = variables.read_offset(formula.offsets)
+        self.id_values: dict[Variable, str | Factor] = {}  # a column's name, or else its labels
+        for variable in formula.id_variables:
+            name = _column_labelled(variable.node)
+            self.id_values[variable] = evaluator.labels(variable) if name is None else name
         for name, kind in self.learnt.kinds.items() if learning else ():
             if kind == TEXT and has_plain_numbers(frame.factor(name).levels):
                 self.learnt.kinds[name] = CATEGORY
@@ -187,10 +204,10 @@ class FormulaSource(Reformulable):
         design = self._design or self._learn_design(keep)
         recoded = {}
         for variable, factor in variables.factors.items():
-            found = places_among(design.levels[variable], factor.levels)
+            found = list(map(design.finders[variable], factor.levels))
             places = np.array(found or [-1], np.int64)
             recoded[variable] = layout.Recoded(factor.codes, places)
-            if self._design and places.min() < 0:
+            if self._design and places.min() < 0 and self.unseen != "zero":
                 keep = self._without_unseen(variable, recoded[variable], design, keep)
         if self._design is None and self._missing == "drop":
             variables.warn_of_undefined()
@@ -299,17 +316,38 @@ class FormulaSource(Reformulable):
         if self._training:  # the gap that dropped these rows may be in the weights
             is_new = np.array([*places_among(design.dropped_levels[variable], levels), 0]) < 0
             offending = offending & is_new[factor.codes]
-        for values in self.numbers.values() if offending.any() else ():
-            offending = offending & ~missing_rows(values, self.n_rows)
-        if offending.any():
-            row, known = int(offending.argmax()), design.levels[variable]
-            level = levels[factor.codes[row]]
+        if self.unseen == "raise":
+            known = design.levels[variable]
             listed = ", ".join(map(repr, known[:10])) + (", ..." if len(known) > 10 else "")
-            raise ValueError(
-                f"{variable.label!r} has the level {level!r} in row {row}, which the fit has not "
-                f"seen; it knows {listed}. Recode or drop such rows, or fit again with them."
+            refuse_unseen(
+                self,
+                offending,
+                variable.label,
+                lambda row: levels[factor.codes[row]],
+                f"it knows {listed}",
             )
         return ~unseen if keep is None else keep & ~unseen
+
+
+def _column_labelled(node: Node) -> str | None:
+    """Return the column whose values are an expression's labels, if there is one."""
+    if isinstance(node, Call) and node.function in ("factor", "as.factor", "C"):
+        node = node.arguments[0] if len(node.children) == len(node.arguments) == 1 else node
+    return node.name if isinstance(node, Name) else None
+
+
+def refuse_unseen(
+    source: Source, offending: Mask, label: str, level_in: Callable[[int], object], known: str
+) -> None:
+    """Raise if a row that has an unseen level is otherwise complete."""
+    for values in source.numbers.values() if offending.any() else ():
+        offending = offending & ~missing_rows(values, source.n_rows)
+    if offending.any():
+        row = int(offending.argmax())
+        raise ValueError(
+            f"{label!r} has the level {level_in(row)!r} in row {row}, which the fit has not seen; "
+            f'{known}. Recode or drop such rows, fit again with them, or predict with unseen="nan".'
+        )
 
 
 def checked_functions(functions: Functions | None) -> Functions:

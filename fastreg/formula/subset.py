@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -104,8 +104,7 @@ class SubsetSource:
         base_design, columns = self.base.bind(keep)
         moved = np.full(sum(base_design.term_widths) + 2, -1)  # the last keeps a baseline's -1
         moved[list(self.design.positions)] = np.arange(1, len(self.design.positions) + 1)
-        parts = [new for part in columns.parts for new in _chosen(part, moved[part.positions])]
-        return self.design, columns._replace(parts=parts)
+        return self.design, columns._replace(parts=moved_parts(columns.parts, moved))
 
     def update(self, change: str, functions: Functions | None = None) -> Source:
         """Return the source for a changed formula, in which a dot stands for the chosen columns."""
@@ -129,6 +128,11 @@ class SubsetSource:
 def base_source(source: Source) -> Any:
     """Like `base_design`, for a source."""
     return source.base if isinstance(source, SubsetSource) else source
+
+
+def moved_parts(parts: Sequence[Part], moved: Integers) -> list[Part]:
+    """Give each column the position that `moved` has for it, or drop it if that is -1."""
+    return [new for part in parts for new in _chosen(part, moved[part.positions])]
 
 
 def _chosen(part: Part, positions: Integers) -> Iterator[Part]:

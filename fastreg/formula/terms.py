@@ -78,11 +78,30 @@ class Formula:
     offsets: tuple[Variable, ...] = ()
     subtracted: tuple[Variable, ...] = ()  # in no term, but their missing rows are still dropped
     text: str = field(default="", compare=False)  # as the user wrote it, if they did
+    absorbed: tuple[Term, ...] = ()  # factors that get no columns; they replace the intercept
+    n_instruments: int = 0  # `terms` ends with these, and then with the instrumented ones
+    n_instrumented: int = 0
+
+    @property
+    def parts(self) -> tuple[tuple[Term, ...], tuple[Term, ...], tuple[Term, ...]]:
+        """The exogenous terms, the instruments, and the instrumented terms."""
+        last = len(self.terms) - self.n_instrumented
+        first = last - self.n_instruments
+        return self.terms[:first], self.terms[first:last], self.terms[last:]
+
+    @property
+    def id_variables(self) -> tuple[Variable, ...]:
+        """The variables of the absorbed factors."""
+        return tuple(dict.fromkeys(each for term in self.absorbed for each in term.variables))
 
     @lazy
     def variables(self) -> tuple[Variable, ...]:
         """The variables of the terms, in order of first appearance."""
         return tuple(dict.fromkeys(variable for term in self.terms for variable in term.variables))
+
+    def stage(self, terms: Iterable[Term]) -> Formula:
+        """Return the formula that has these terms as they are, and no instruments."""
+        return replace(self, terms=tuple(terms), n_instruments=0, n_instrumented=0, text="")
 
     def with_terms(self, terms: Iterable[Term]) -> Formula:
         """Return the formula that has these terms instead, in R's order."""
@@ -97,8 +116,15 @@ class Formula:
     def __str__(self) -> str:
         if self.text:
             return self.text
-        right = " + ".join(map(str, (*self.terms, *self.offsets)))
-        if not self.intercept:
+        exogenous, instruments, instrumented = self.parts
+        right = _sum((*exogenous, *self.offsets))
+        if not (self.intercept or self.absorbed):
             right = f"{right} - 1" if right else "0"
+        right = (right or "1") + f" | {_sum(self.absorbed)}" * bool(self.absorbed)
+        right += f" | {_sum(instrumented)} ~ {_sum(instruments)}" * bool(instrumented)
         left = self.response if isinstance(self.response.node, Name) else self.response.label
-        return f"{left} ~ {right or 1}"
+        return f"{left} ~ {right}"
+
+
+def _sum(terms: Iterable[object]) -> str:
+    return " + ".join(map(str, terms))

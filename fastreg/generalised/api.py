@@ -36,6 +36,7 @@ def glm(
     link: LinkName | None = None,
     weights: VectorLike | None = None,
     offset: VectorLike | None = None,
+    absorb: TableLike | None = None,
     intercept: bool = True,
     missing: Missing | None = None,
     start: ArrayLike | None = None,
@@ -54,6 +55,8 @@ def glm(
         link: "logit", "probit", "cloglog", "log", "identity", "inverse" or "sqrt"; by default R's.
         weights: Each row's prior weight, as a vector or a column's name.
         offset: A known part of each linear predictor, as a vector or a column's name.
+        absorb: For (X, y), factors to fit without columns: a vector or a column's name, or a list
+            of them. A formula says `y ~ x | worker + firm`.
         intercept: Whether (X, y) gets a constant column; a formula says `- 1` instead.
         missing: "drop" or "raise". By default a formula drops incomplete rows and arrays raise.
         start: Coefficients to try first, one for each column, the intercept first.
@@ -65,7 +68,7 @@ def glm(
     if (
         type(X) is np.ndarray
         and (intercept is True or intercept is False)
-        and data is None
+        and data is absorb is None
         and functions is None
         and start is None
         and max_iter is MOST_ITERATIONS
@@ -77,7 +80,7 @@ def glm(
         options = missing or "raise", threads, weights is not None, offset is not None
         return _small_fit(small, X, y, weights, chosen, intercept, options)
     max_iter = check_whole("max_iter", max_iter, 1)
-    inputs = Inputs(X, y, data, intercept, missing, functions)
+    inputs = Inputs(X, y, data, intercept, missing, functions, absorb, takes_parts=True)
     outcome, event = open_outcome(chosen, inputs, weights, offset, threads)
     return fit_generalised(outcome, max_iter, event, start)
 

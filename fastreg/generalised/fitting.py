@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from fastreg.core.family import LinkedFamily, Outcomes
-from fastreg.core.training import Sample, checked_moments
+from fastreg.core.training import Sample, Training, checked_moments
 from fastreg.data.design import Design
 from fastreg.data.limits import check_summary_size
-from fastreg.data.parts import Floats
+from fastreg.data.parts import Floats, Mask
 from fastreg.data.rows import Rows
 from fastreg.exceptions import listed
-from fastreg.generalised.irls import maximise_likelihood
+from fastreg.generalised.absorbed_irls import maximise_within
+from fastreg.generalised.irls import estimate_at, maximise_likelihood
 from fastreg.generalised.irls_passes import Point, score_rows
 from fastreg.generalised.irls_single_call import try_small_rows
 from fastreg.generalised.outcome import OutcomeData, without_predictors
@@ -32,6 +34,12 @@ from fastreg.linalg.least_squares import no_change
 _SMALLEST_SUM_SQ = 1e-200  # below this, a column's size is looked at as least squares would
 
 
+class Refit(NamedTuple):
+    coef: Floats
+    deviance: float
+    ending: Ending
+
+
 @dataclass(frozen=True, eq=False)
 class GeneralisedState(InferentialState):
     family: LinkedFamily
@@ -46,6 +54,14 @@ class GeneralisedState(InferentialState):
             rows, self.family, self.outcomes, self.design.intercept, max_iter=self.max_iter
         )
 
+    def maximise(self, problem: Problem, start: Floats | None, held: Mask) -> Refit:
+        """Fit the problem of this fit's own rows again, with some coefficients held."""
+        if self.absorbed is None:
+            found = maximise_likelihood(problem, start, held)
+            return Refit(found.solution.coef, found.deviance, found.ending)
+        within = maximise_within(problem, self.absorbed.factors, start, held)
+        return Refit(within.coef, within.deviance, within.ending)
+
     @property
     def unsettled(self) -> dict[str, list[str]]:
         """The terms that separate the response or did not converge, with those of their columns."""
@@ -56,6 +72,9 @@ class GeneralisedState(InferentialState):
             found.setdefault(design.terms[term_of[j]], []).append(
                 design.names[j + design.intercept]
             )
+        if self.absorbed is not None and self.estimate.unsettled[0]:
+            factors = self.absorbed.factors
+            return {name: [name] for name in factors.names[: factors.n_solved]}
         return found or ({"Intercept": ["Intercept"]} if self.estimate.unsettled[0] else {})
 
     @property
@@ -68,7 +87,14 @@ class GeneralisedState(InferentialState):
                 for term, columns in self.unsettled.items()
             ]
         )
+        if ending is Ending.SEPARATED and self.absorbed and self.estimate.unsettled[0]:
+            return (
+                f"The response is separated by the absorbed {named} together: some rows are "
+                "predicted perfectly, so some effects have no finite estimate. The coefficients "
+                "are those of the other rows. Drop the rows whose fitted values are at the edge."
+            )
         if ending is Ending.SEPARATED:
+            named += " together with the absorbed effects" * bool(self.absorbed)
             return (
                 f"The response is separated by {named}: some rows are predicted perfectly, so no "
                 "finite estimate exists, and those coefficients and their tests mean nothing. "
@@ -147,3 +173,31 @@ def fit_rows(
         null,
         estimate,
     )
+
+
+def edges_of(family: LinkedFamily) -> list[float]:
+    """List the responses that no mean can equal."""
+    return [edge for edge in family.support[:2] if edge in (0.0, 1.0)]
+
+
+def fit_within(coded: Training, max_iter: int, event: str) -> tuple[GeneralisedState, Training]:
+    """Fit rows that have codes. Return those that have lost their effects too."""
+    data, design, rows = coded.data, coded.design, coded.rows
+    assert isinstance(data, OutcomeData) and data.preparation.factors is not None  # noqa: PT018
+    check_summary_size(design.terms, design.term_widths)
+    outcomes = data.describe(design, rows)
+    problem = Problem(rows, data.family, outcomes, False, max_iter=max_iter)
+    null = null_deviance(replace(problem, intercept=True))
+    found = maximise_within(problem, data.preparation.factors)
+    training = coded.rebound(data.prepared(data.preparation._replace(absorbed=found.absorbed)))
+    estimate = estimate_at(replace(problem, rows=training.rows), found.coef, ~found.first.kept)
+    first = {name: getattr(found.first, name) for name in ("alias_direction", "inflated")}
+    estimate = replace(
+        estimate,
+        solution=replace(estimate.solution, **first),
+        n_iter=found.n_iter,
+        ending=found.ending,
+        unsettled=found.unsettled,
+    )
+    known = training.design, data.options, Sample.of(training.rows), data.family, max_iter, event
+    return GeneralisedState(*known, outcomes, null, estimate, absorbed=found.absorbed), training

@@ -116,6 +116,15 @@ def maximise_likelihood(
         return best
 
 
+def estimate_at(problem: Problem, coef: Floats, held: Mask) -> Estimate:
+    """Describe coefficients that another solver found, as a search that ended there would."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        search = _Search(problem, coef, held)
+        if (place := search._try(search._shifted(np.append(coef, 0.0)), math.inf)) is None:
+            raise NoStartError
+        return search._finish(place, Ending.CONVERGED, np.zeros(len(coef) + 1))
+
+
 class _Search:
     took_start = False
 

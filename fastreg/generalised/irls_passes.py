@@ -14,7 +14,7 @@ from fastreg.core.family import LinkedFamily, Outcomes
 from fastreg.data.factors import row_ranges
 from fastreg.data.moments import symmetric
 from fastreg.data.parts import Floats, Mask, Values
-from fastreg.data.rows import Piece, Rows, kernel_vector
+from fastreg.data.rows import NO_MATRIX, Piece, Rows, kernel_vector
 from fastreg.kernels.glm.families import KernelFamily
 from fastreg.kernels.glm.scoring import PROBE, SCORE, Sums, add_scores, add_scoring, tally_counts
 from fastreg.kernels.rows.chunk import Scratch, padded
@@ -71,9 +71,17 @@ def add_scorings(first: ScoreSums, second: ScoreSums) -> ScoreSums:
 
 @row_pass(add_scorings, twin="fastreg.generalised.gpu_irls")
 def score_rows(
-    rows: Rows, model: KernelFamily, point: Point, wanted: int, one_in: int = 1
+    rows: Rows,
+    model: KernelFamily,
+    point: Point,
+    wanted: int,
+    one_in: int = 1,
+    out: Floats = NO_MATRIX,
 ) -> ScoreSums:
-    """Add up what is `wanted` over all rows, or over evenly spaced runs of `one_in` so many."""
+    """Add up what is `wanted` over all rows, or over evenly spaced runs of `one_in` so many.
+
+    `out`, which is for rows in main memory, gets their working weights and residuals.
+    """
     working, shift, slots, n_dense = None, rows.shift_by_slot(point.shift), rows.slots, rows.n_dense
     if len(point.change.positions):
         working = WorkingColumns(rows, point.shift, point.change)
@@ -85,7 +93,7 @@ def score_rows(
 
     def add_piece(piece: Piece, scratch: Scratch, sums: Sums) -> int:
         offset = kernel_vector(rows.offset, piece.chunk.start, piece.chunk.stop)
-        checksum = add_scoring(piece.chunk, shift, coef, offset, model, wanted, scratch, sums)
+        checksum = add_scoring(piece.chunk, shift, coef, offset, model, wanted, scratch, sums, out)
         if sums.totals[PROBE]:
             raise NotFiniteError
         return checksum

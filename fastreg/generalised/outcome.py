@@ -18,7 +18,7 @@ from fastreg.core.inputs import (
     response_factor,
     response_width,
 )
-from fastreg.core.training import Data
+from fastreg.core.training import Data, Preparation
 from fastreg.data.design import Columns, Design, Source
 from fastreg.data.device import device_view, is_on_device, on_callers_stream, on_host
 from fastreg.data.events import EventFrame, Events
@@ -46,7 +46,7 @@ def glm_rows(columns: Columns, n_columns: int, weights: Values | None, threads: 
 
 
 def without_predictors(rows: Rows) -> Rows:
-    columns = Columns(rows.n_rows, [], rows.response, rows.offset, rows.keep)
+    columns = Columns(rows.n_rows, [], rows.response, rows.offset, rows.keep, rows.codes)
     return glm_rows(columns, 1, rows.weights, rows.threads)
 
 
@@ -82,7 +82,8 @@ class OutcomeData(Data):
     def with_source(self, source: Source) -> OutcomeData:
         """Return the data for other terms, with the same response."""
         data = OutcomeData(self, self.family, self.failures)
-        data.source = source
+        data.source, data.preparation = source, Preparation()
+        vars(data).pop("ids", None)
         return data
 
     def _chunk_kind(self) -> Callable[[Data], Data]:
@@ -238,7 +239,9 @@ def open_outcome(
         source, missing, failures, events = _open_binomial(inputs)
     else:
         source, missing = open_source(inputs)
-    data = OutcomeData(Data(source, weights, offset, missing, threads), family, failures)
+    data = OutcomeData(
+        Data(source, weights, offset, missing, threads, inputs.absorb), family, failures
+    )
     return data, event_in(data, events)
 
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -12,9 +14,8 @@ import numpy as np
 from fastreg.core.records import table
 from fastreg.data.parts import Floats, Mask
 from fastreg.exceptions import ConvergenceWarning, listed, warn
-from fastreg.generalised.fitting import GeneralisedState
-from fastreg.generalised.irls import maximise_likelihood
-from fastreg.generalised.problem import Ending, NoStartError, Problem
+from fastreg.generalised.fitting import GeneralisedState, Refit
+from fastreg.generalised.problem import Ending, NoStartError
 from fastreg.inference.estimates import InferentialFit
 from fastreg.passes.blas import one_blas_thread
 
@@ -34,7 +35,12 @@ class _Trial(NamedTuple):
 
 
 def profile_limit(
-    problem: Problem, coef: Floats, held: Mask, trend: Floats, deviance: float, rise: float
+    maximise: Callable[[Floats, Mask], Refit],
+    coef: Floats,
+    held: Mask,
+    trend: Floats,
+    deviance: float,
+    rise: float,
 ) -> float:
     """Return the multiple of `trend` at which the best deviance is higher by `rise`.
 
@@ -46,11 +52,11 @@ def profile_limit(
 
     def refit(multiple: float, start: Floats) -> _Trial:
         with suppress(NoStartError):
-            found = maximise_likelihood(problem, start, held)
+            found = maximise(start, held)
             miss = math.sqrt(max(found.deviance - deviance, 0.0) / rise) - 1
             # Any fit that is good enough proves a point inside, converged or not.
             if found.ending is not Ending.UNFINISHED or miss < -_CLOSE:
-                return _Trial(multiple, miss, found.solution.coef)
+                return _Trial(multiple, miss, found.coef)
         return _Trial(multiple, math.inf, coef)
 
     inside = last = _Trial(0.0, -1.0, coef)
@@ -103,10 +109,9 @@ def sequential_table(fit: InferentialFit[GeneralisedState]) -> pd.DataFrame:
     spans = fit._term_spans()
     terms = [term for term, _ in spans]
     df = np.array([span.stop - span.start for _, span in spans], np.int64)
-    df_resid = fit.nobs - np.array([span.stop for _, span in spans], np.int64)
-    deviance = np.array(
-        [fit._state.null_deviance, *_deviances_before(fit, spans[1:]), fit.deviance]
-    )
+    df_resid = fit.nobs - fit._df_absorbed - np.array([span.stop for _, span in spans], np.int64)
+    null = [] if fit._absorbs else [fit._state.null_deviance]
+    deviance = np.array([*null, *_deviances_before(fit, spans[len(null) :]), fit.deviance])
     deviance = deviance[: len(spans) + 1]
     fall = np.maximum(-np.diff(deviance), 0.0)
     if fit._state.robust is None:
@@ -132,7 +137,7 @@ def _deviances_before(
         held = ~solution.kept | (np.cumsum(solution.kept) > span.start)
         # Effects are sequential, so the first ones make the fit of the first columns.
         start = solution.effects[: span.start] @ loadings[: span.start]
-        estimate = maximise_likelihood(
+        estimate = fit._state.maximise(
             problem, start * ~held if fit._state.converged else None, held
         )
         deviances.append(estimate.deviance)
@@ -165,7 +170,9 @@ def profile_interval(fit: InferentialFit[GeneralisedState], level: float, wald: 
         trend = np.zeros(len(coef))
         trend[first:] = np.nan_to_num(fit.cov[j]) * (critical / fit.stderr[j])
         for side, sign in enumerate((-1, 1)):
-            multiple = profile_limit(problem, coef, held, sign * trend, fit.deviance, rise)
+            multiple = profile_limit(
+                partial(fit._state.maximise, problem), coef, held, sign * trend, fit.deviance, rise
+            )
             limits[j, side] = fit.coef[j] + sign * multiple * trend[first + j]
     if len(lost := np.flatnonzero(np.isnan(limits).any(axis=1) & ~np.isnan(fit.coef))):
         names = listed([fit.names[j] for j in lost])

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from fastreg.annotations import Functions, Scale, TableLike, VectorLike
+from fastreg.absorbed.levels import with_levels, with_own_levels
+from fastreg.annotations import Functions, Scale, TableLike, Unseen, VectorLike
 from fastreg.arguments import check_choice
 from fastreg.core.document import Document
 from fastreg.core.family import LinkedFamily, spans_of
@@ -25,7 +26,7 @@ from fastreg.data.parts import Floats, take
 from fastreg.data.rows import Rows
 from fastreg.diagnostics.fit_view import PERFECT, ROUNDING, Generalised, Observed
 from fastreg.exceptions import ConvergenceWarning, SeparationWarning, warn
-from fastreg.generalised.fitting import GeneralisedState, fit_rows
+from fastreg.generalised.fitting import GeneralisedState, edges_of, fit_rows, fit_within
 from fastreg.generalised.irls_passes import score_rows
 from fastreg.generalised.outcome import OutcomeData, event_in, reopen_outcome, with_labels
 from fastreg.generalised.problem import Ending, NoStartError
@@ -67,11 +68,19 @@ def _by_position(design: Design, start: Any) -> Floats | None:
 def fit_generalised(
     data: OutcomeData, max_iter: int, event: str, start: Any = None
 ) -> GeneralisedFit:
-    training, state = data.first_pass(
-        lambda design, rows: fit_rows(
-            data, design, rows, max_iter, event, _by_position(design, start)
+    if data.formula is not None and data.formula.n_instrumented:
+        raise ValueError("Instruments are for lm: two-stage least squares has no GLM form.")
+    if not data.absorbs:
+        training, state = data.first_pass(
+            lambda design, rows: fit_rows(
+                data, design, rows, max_iter, event, _by_position(design, start)
+            )
         )
-    )
+    elif start is None:
+        fit_coded = partial(fit_within, max_iter=max_iter, event=event)
+        state, training = with_levels(data, edges_of(data.family), fit_coded)
+    else:
+        raise ValueError("start= cannot give absorbed effects their starting values; leave it out.")
     (fit := GeneralisedFit(state, training))._warn()
     return fit
 
@@ -170,7 +179,7 @@ class GeneralisedFit(SteppableFit[GeneralisedState]):
     @property
     def df_null(self) -> int:
         """The degrees of freedom of the null model."""
-        return self.nobs - self.intercept
+        return self.nobs - self._has_constant
 
     @property
     def dispersion(self) -> float:
@@ -260,19 +269,34 @@ class GeneralisedFit(SteppableFit[GeneralisedState]):
         return self.working_residuals
 
     def predict(
-        self, new: TableLike, scale: Scale = "response", *, offset: VectorLike | None = None
+        self,
+        new: TableLike,
+        scale: Scale = "response",
+        *,
+        offset: VectorLike | None = None,
+        absorb: TableLike | None = None,
+        unseen: Unseen = "raise",
     ) -> Floats:
         """Predict the mean of each row of `new`, or with scale="link" its linear predictor.
 
-        A row with a missing value gets NaN, as does a mean outside the family's range. `offset` is
-        needed if the fit's was a vector.
+        A row with a missing value gets NaN, as does a mean outside the family's range. A level that
+        the fit has not seen raises, or gets NaN with unseen="nan"; with "zero", an absorbed one
+        gets its factor's average effect. `offset` and `absorb` are needed if the fit's were
+        vectors.
         """
         if scale != "response":
             check_choice("scale", scale, _SCALES)
-        if (eta := self._few.predict(new, offset)) is not None:
+        if absorb is None and (eta := self._predict_few(new, offset, unseen)) is not None:
             return eta if scale == "link" else self._family.predictions(eta)
         compute = self._linear_predictor if scale == "link" else self._predict_rows
-        return self._on_new("predict", new, {"offset": offset}, compute, scale=scale)
+        return self._on_new(
+            "predict",
+            new,
+            {"offset": offset, "absorb": absorb},
+            compute,
+            scale=scale,
+            unseen=unseen,
+        )
 
     def predict_interval(
         self,
@@ -282,6 +306,8 @@ class GeneralisedFit(SteppableFit[GeneralisedState]):
         *,
         scale: Scale = "response",
         offset: VectorLike | None = None,
+        absorb: TableLike | None = None,
+        unseen: Unseen = "raise",
     ) -> pd.DataFrame:
         """Return predictions with limits for the mean, found for the predictor and carried over."""
         if str(kind) == "prediction":
@@ -290,17 +316,20 @@ class GeneralisedFit(SteppableFit[GeneralisedState]):
             )
         check_choice("kind", kind, ("confidence",))
         check_choice("scale", scale, _SCALES)
+        self._check_interval(unseen)
 
         def compute(rows: Rows, data: Data) -> pd.DataFrame:
             critical = self._critical_value(level)
             centre = self._linear_predictor(rows, data)
-            margin = critical * np.sqrt(self._covariance.row_variances(self._solution, rows))
+            margin = critical * np.sqrt(self._mean_variances(rows))
             limits = centre, centre - margin, centre + margin
             limits = self._family.interval(*limits) if scale == "response" else limits
             return self._interval_table(data, *limits)
 
-        vectors = {"offset": offset}
-        return self._on_new("predict_interval", new, vectors, compute, level=level, scale=scale)
+        vectors = {"offset": offset, "absorb": absorb}
+        return self._on_new(
+            "predict_interval", new, vectors, compute, level=level, scale=scale, unseen=unseen
+        )
 
     def _robust_covariance(self, kind: str | None, dependence: Dependence) -> Covariance:
         covariance = super()._robust_covariance(kind, dependence)
@@ -342,7 +371,15 @@ class GeneralisedFit(SteppableFit[GeneralisedState]):
         notes += self._selection_notes()
         letter = "z" if math.isinf(self._covariance.df) else "t"
         errors = self._covariance.description
-        return generalised_summary(self, self._heading(), quartiles, letter, errors, notes)
+        return generalised_summary(
+            self,
+            self._heading(),
+            quartiles,
+            letter,
+            errors,
+            self._dropped_lines() + self._effect_lines(),
+            notes,
+        )
 
     def _heading(self) -> str:
         event = f", event {self._state.event!r}" if self._state.event else ""
@@ -354,6 +391,9 @@ class GeneralisedFit(SteppableFit[GeneralisedState]):
     def _refit(self, training: Training) -> Self:
         """Fit to other terms or fewer rows, from these coefficients and without warnings."""
         state, design, start, known = self._state, training.design, None, None
+        if self._absorbs:
+            coded = with_own_levels(training, edges_of(self._family))
+            return type(self)(*fit_within(coded, state.max_iter, state.event))
         if self.converged:
             staying = np.isin(self.names, design.names)
             mine = dict(zip(self.names, start_without(self, ~staying).tolist(), strict=True))

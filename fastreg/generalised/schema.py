@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastreg.absorbed.schema import absorbed_effects
 from fastreg.core.codecs import FLOAT, STRING, Known, array, choice, marks, record, whole
 from fastreg.core.family import family_named
 from fastreg.core.saved_parts import CHANGE, EVERY_FIT, OUTCOMES, SOLUTION
@@ -54,5 +55,6 @@ GENERALISED = record(
     null_deviance=FLOAT,
     estimate=_ESTIMATE.inline,
     robust=robust_errors(lambda k: len(k["estimate"].solution.effects), math.inf),
+    absorbed=absorbed_effects(),
     selection=SELECTION,
 )

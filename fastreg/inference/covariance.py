@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.core.within import Absorbed
 from fastreg.data.keys import Clusters
 from fastreg.data.parts import Floats, Mask
 from fastreg.data.rows import Rows
@@ -119,6 +120,12 @@ def squared_lengths(solution: Solution, rows: Rows, axes: Floats | None = None) 
     root = solution.whitening if axes is None else matmul(axes, solution.whitening)
     no_directions = np.zeros((0, len(solution.shift)))
     return evaluate(rows, solution.shift, no_directions, solution.quadratic(rows, root))[0]
+
+
+def leverages(solution: Solution, absorbed: Absorbed | None, rows: Rows) -> Floats:
+    """Return each row's leverage for a unit weight, with that of the first absorbed factor."""
+    result = squared_lengths(solution, rows)
+    return result if absorbed is None else np.add(result, absorbed.leverage(rows), out=result)
 
 
 _IN_ALIAS = 1e-6  # the share of an aliased column that must lie along a direction to count

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import numpy as np
 
-from fastreg.annotations import Functions, TableLike, VectorLike
+from fastreg.absorbed.result import AbsorbingFit
+from fastreg.annotations import Functions, TableLike, Unseen, VectorLike
 from fastreg.arguments import check_choice, check_level
 from fastreg.core.document import Table
 from fastreg.core.fit import Criteria, SingleFit
 from fastreg.core.records import table
 from fastreg.core.training import Data, Training, updated_on, with_offset
+from fastreg.core.within import Absorbed
 from fastreg.data.design import Design
 from fastreg.data.device import on_callers_stream, on_host
 from fastreg.data.moments import Moments
@@ -113,7 +115,9 @@ def warn_of_inflation(columns: str) -> None:
     )
 
 
-def warn_of_dependence(design: Design, solution: Solution, nobs: int) -> None:
+def warn_of_dependence(
+    design: Design, solution: Solution, nobs: int, *, absorbs: bool = False
+) -> None:
     """Name the columns that are aliased, and those that nearly are."""
     if solution.inflated:
         warn_of_inflation(
@@ -122,6 +126,7 @@ def warn_of_dependence(design: Design, solution: Solution, nobs: int) -> None:
     aliased = np.flatnonzero(~solution.kept[not design.intercept :])
     if len(aliased):
         cause = "constant, empty or a combination of earlier columns"
+        cause += " and the absorbed effects" * absorbs
         if len(solution.effects) == nobs:
             cause += f", as there are only {nobs:,} rows"
         names = listed([design.names[j] for j in aliased])
@@ -131,13 +136,30 @@ def warn_of_dependence(design: Design, solution: Solution, nobs: int) -> None:
 S = TypeVar("S", bound=InferentialState)
 
 
-class InferentialFit(TTests, Criteria[float], SingleFit[S]):
+class InferentialFit(TTests, Criteria[float], AbsorbingFit[S], SingleFit[S]):
     """A fit that is, in the end, weighted least squares. Errors, tests and diagnostics follow.
 
     A model provides the members here that are not implemented.
     """
 
-    _moments: Moments | None = None  # if the fit depends on its rows only through them
+    @property
+    def _summary(self) -> Moments | None:
+        """The moments of the rows, if fits to any of their columns follow from those alone."""
+        return None
+
+    @property
+    def _absorbed(self) -> Absorbed | None:
+        return self._state.absorbed
+
+    @lazy
+    def effects(self) -> dict[str, pd.Series]:
+        """Each absorbed factor's effects, by level. With Xβ they add up to the linear predictor.
+
+        The factor with the most levels holds the constant, and the others average zero.
+        """
+        absorbed = self._require_absorbed("effects")
+        of_response = absorbed.table[:, len(absorbed.shift) - 1]
+        return self._effects_of(of_response, absorbed.shift[-1], self._solution.coef)
 
     @property
     def _solution(self) -> Solution:
@@ -187,14 +209,18 @@ class InferentialFit(TTests, Criteria[float], SingleFit[S]):
     @property
     def df_resid(self) -> int:
         """The residual degrees of freedom."""
-        return self.nobs - self.rank
+        return self.nobs - self._n_parameters
+
+    @property
+    def _n_parameters(self) -> int:
+        return self.rank + self._df_absorbed
 
     def _criterion(self, price: float) -> float:
-        return price * (self.rank + (not self._fixed_dispersion)) - 2 * self.loglik
+        return price * (self._n_parameters + (not self._fixed_dispersion)) - 2 * self.loglik
 
     def _warn(self) -> None:
         """Give all the warnings that `_refit` held back."""
-        warn_of_dependence(self._design, self._solution, self.nobs)
+        warn_of_dependence(self._design, self._solution, self.nobs, absorbs=self._absorbs)
         self._warn_of_trouble()
 
     @property
@@ -250,7 +276,9 @@ class InferentialFit(TTests, Criteria[float], SingleFit[S]):
 
     def _updated_data(self, change: str, data: Any, functions: Functions | None) -> Data:
         if data is not None:
-            return updated_on(self._design, self._options, change, data, functions)
+            return updated_on(
+                self._state.design, self._options, change, data, functions, self._recalled(None)
+            )
         training = self._rows_for("update()")
         check_unchanged(training.rows)
         return training.updated(change, functions)
@@ -297,7 +325,9 @@ class InferentialFit(TTests, Criteria[float], SingleFit[S]):
         return np.array([direction, solution.alias_direction][: 1 + solution.alias_direction.any()])
 
     @lazy
-    def _few(self) -> FewRows:
+    def _few(self) -> FewRows | None:
+        if self._absorbs:
+            return None
         model = np.vstack([self._solution.shift, self._directions])
         return FewRows(self._design, self._options.offset, model)
 
@@ -320,6 +350,22 @@ class InferentialFit(TTests, Criteria[float], SingleFit[S]):
             )
         return result
 
+    def _mean_variances(self, rows: Rows) -> Floats:
+        """Return the variance of each row's linear predictor."""
+        covariance, absorbed = self._covariance, self._absorbed
+        result = covariance.row_variances(self._solution, rows)
+        if absorbed is not None:
+            result += covariance.scale * absorbed.leverage(rows)
+        return result
+
+    def _check_interval(self, unseen: Unseen) -> None:
+        check_choice("unseen", unseen, ("raise", "nan"))
+        if self._absorbed and (self._absorbed.factors.n_solved > 1 or self._state.robust):
+            raise ValueError(
+                "An interval must include the uncertainty of the absorbed effects, which is known "
+                "only for one factor with ordinary errors. Fit the other factors as terms."
+            )
+
     def _scores(self) -> tuple[Floats, Floats]:
         """Return each row's weight and residual in the solution, both zero if it was dropped."""
         weights = self._weights()
@@ -340,15 +386,19 @@ class InferentialFit(TTests, Criteria[float], SingleFit[S]):
         """Return the same fit with errors that allow unequal variances, and related rows.
 
         Args:
-            kind: By default "HC3", or "HC1" with several cluster variables. "HAC" is Newey and
-                West's, for errors that are related over time.
+            kind: By default "HC3", but "HC1" with absorbed effects, instruments or several cluster
+                variables. "HAC" is Newey and West's, for errors that are related over time.
             cluster: A column's name or a vector, or a list of several to cluster in each way.
             time: For "HAC", each row's number or date. By default the rows are in order.
             unit: For "HAC" on a panel, relates only the rows of one unit.
             lags: For "HAC", how many steps of time apart rows may be related.
         """
-        covariance = self._robust_covariance(kind, Dependence(cluster, time, unit, lags))
-        return type(self)(replace(self._state, robust=covariance), self._training)
+        return type(self)(
+            self._robust_state(kind, Dependence(cluster, time, unit, lags)), self._training
+        )
+
+    def _robust_state(self, kind: str | None, dependence: Dependence) -> S:
+        return replace(self._state, robust=self._robust_covariance(kind, dependence))
 
     def _robust_covariance(self, kind: str | None, dependence: Dependence) -> Covariance:
         training = self._rows_for("robust()")
@@ -357,9 +407,12 @@ class InferentialFit(TTests, Criteria[float], SingleFit[S]):
         def vectors(rows: Rows) -> tuple[Floats, Floats]:
             return (fit if rows.batch is None else fit._on_chunk(rows))._scores()
 
-        scores = RowScores(training.rows, self._solution, vectors, training.data.source.frame)
+        scores = RowScores(
+            training.rows, self._solution, vectors, training.data.source.frame, self._absorbed
+        )
         if kind is None:
-            kind = "HC1" if len(cluster_variables(scores, dependence.cluster)) > 1 else "HC3"
+            is_plain = not self._absorbs and len(cluster_variables(scores, dependence.cluster)) < 2
+            kind = "HC3" if is_plain else "HC1"
         check_choice("kind", kind, ESTIMATORS)
         covariance = ESTIMATORS[kind](scores, dependence)
         variances = by_name(self._design, self._solution, covariance.variances(self._loadings()))
@@ -403,6 +456,7 @@ class InferentialFit(TTests, Criteria[float], SingleFit[S]):
             robust=self._covariance.description,
             generalised=self._generalised(training),
             cluster=self._covariance.cluster,
+            absorbed=self._absorbed,
         )
 
     @lazy

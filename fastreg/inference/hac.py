@@ -44,7 +44,7 @@ def newey_west(scores: RowScores, dependence: Dependence) -> Covariance:
     """Sum the scores in each cell, which is a period or a unit's period, and relate the cells."""
     from fastreg.inference.clusters import cluster_sums
 
-    rows, solution, vectors, _ = scores
+    rows, solution, vectors, *_ = scores
     if dependence.cluster is not None:
         raise ValueError("HAC errors take no cluster. For the units of a panel, pass unit=.")
     if dependence.unit is not None and dependence.time is None:
@@ -64,7 +64,7 @@ def newey_west(scores: RowScores, dependence: Dependence) -> Covariance:
     scaled = weights * residuals
     sums = cluster_sums(rows, solution.shift, solution.change, scaled, cells, len(times) == nobs)
     meat = whiten(solution, _window_products(sums, times, lags + 1.0, rows.threads))
-    df_resid = nobs - len(meat)
+    df_resid = nobs - scores.n_parameters
     # Rows that share a period act as one cluster.
     df = df_resid if dependence.unit is not None else min(df_resid, n_periods - 1)
     description = f"HAC, {lags:,} lag{'s' * (lags != 1)}"

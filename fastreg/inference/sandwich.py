@@ -10,17 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg.absorbed.levels import KeyedSums, freedom_in_clusters
 from fastreg.annotations import VectorLike
+from fastreg.core.within import Absorbed
 from fastreg.data.device import on_callers_stream
 from fastreg.data.factors import Factor, looked_up, occurring
 from fastreg.data.frames import Frame, read_factor
-from fastreg.data.keys import Groups, column_names, crossed, variables_in
+from fastreg.data.keys import Groups, column_names, crossed, groups_of, read_keys, variables_in
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.data.rows import Rows
 from fastreg.data.stream_sources import factor_in
 from fastreg.exceptions import warn
-from fastreg.inference.covariance import NEGLIGIBLE, Covariance, squared_lengths
+from fastreg.inference.covariance import NEGLIGIBLE, Covariance, leverages
 from fastreg.kernels.ols.orthogonalise import FULL_LEVERAGE
 from fastreg.linalg.solution import Solution
 from fastreg.passes.blas import matmul, one_blas_thread
@@ -32,6 +34,7 @@ from fastreg.passes.rowwise import evaluate
 _POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 ROUNDING = 1e-18  # of an ordinary variance; a robust one below it is zero by construction
 _BATCH = 2**20
+_NO_LEVERAGE = '{} needs leverages, which are not known {}. Use kind="HC1".'
 MOST_WAYS = 6  # of clustering; each doubles the work
 
 
@@ -43,6 +46,11 @@ class RowScores(NamedTuple):
     # The weights and residuals of `rows`, or of one chunk of them: zero where rows are left out.
     vectors: Callable[[Rows], tuple[Floats, Floats]]
     frame: Frame | None  # in which an argument may name a column
+    absorbed: Absorbed | None
+
+    @property
+    def n_parameters(self) -> int:
+        return len(self.solution.effects) + (self.absorbed.factors.df if self.absorbed else 0)
 
 
 class Dependence(NamedTuple):
@@ -71,13 +79,15 @@ def white(kind: str, scores: RowScores, dependence: Dependence) -> Covariance:
     cluster variables, the meats of their intersections are added and subtracted, so that each
     related pair of rows counts once (Cameron, Gelbach and Miller 2011).
     """
-    rows, solution, vectors, _ = scores
+    rows, absorbed = scores.rows, scores.absorbed
+    if absorbed is not None and _POWERS[kind] and absorbed.factors.n_solved > 1:
+        raise ValueError(_NO_LEVERAGE.format(kind, "with several absorbed factors"))
     if any(option is not None for option in dependence[1:]):
         raise ValueError(f'time, unit and lags go with robust("HAC"), not with {kind!r}.')
     if not (ways := cluster_variables(scores, dependence.cluster)):
         rows.require("robust()", streams=True, devices=True)
         with on_callers_stream(rows.device):
-            return _sandwich(rows, solution, vectors, kind)
+            return _sandwich(scores, kind)
     rows.require("Clustering" if rows.stream is None else "robust()", streams=True)
     if len(ways) > MOST_WAYS:
         raise ValueError(
@@ -98,17 +108,15 @@ class _RowSums(NamedTuple):
     alone: Floats  # the products of the rows whose leverage is 1
 
 
-def _sandwich(
-    rows: Rows, solution: Solution, vectors: Callable[[Rows], tuple[Floats, Floats]], kind: str
-) -> Covariance:
-    """Return a covariance that allows each row its own variance.
-
-    `vectors` gives the weights and residuals of rows in memory: zero where those are left out.
-    """
+def _sandwich(scores: RowScores, kind: str) -> Covariance:
+    """Return a covariance that allows each row its own variance."""
+    rows, solution, vectors, _, absorbed = scores
     nobs, sum_sq, meat, alone = over_chunks(
-        rows, lambda chunk: _row_sums(chunk, solution, *vectors(chunk), _POWERS[kind]), add_each
+        rows,
+        lambda chunk: _row_sums(chunk, solution, *vectors(chunk), _POWERS[kind], absorbed),
+        add_each,
     )
-    undefined, df_resid = None, nobs - len(solution.effects)
+    undefined, df_resid = None, nobs - scores.n_parameters
     if alone.any():  # such rows are orthonormal, so their products make a projector
         with one_blas_thread():
             shares, axes = np.linalg.eigh(alone)
@@ -127,18 +135,25 @@ def _intersections(ways: Sequence[Groups]) -> Iterator[Groups]:
 def _clustered_in_memory(scores: RowScores, kind: str, ways: Sequence[Any]) -> Covariance:
     from fastreg.inference.clusters import cluster_sums
 
-    rows, solution, vectors, frame = scores
+    rows, solution, vectors, frame, absorbed = scores
     weights, residuals = vectors(rows)
     totals, used = count_and_sum_sq(weights, residuals), weights > 0
     factors = [read_factor(way, "cluster", rows.n_rows, frame) for way in ways]
     scaled, meats, counts, undefined = weights * residuals, [], [], None
-    for groups in _intersections([_as_groups(factor, used) for factor in factors]):
+    clusters_by_way, n_parameters = [_as_groups(own, used) for own in factors], scores.n_parameters
+    if absorbed is not None:
+        codes = [np.ascontiguousarray(own.codes, np.int32) for own in clusters_by_way]
+        n_effects = freedom_in_clusters(absorbed.factors, rows, used, codes)
+        if _POWERS[kind] and n_effects > 1:
+            raise ValueError(_NO_LEVERAGE.format(kind, "where absorbed levels cross clusters"))
+        n_parameters = len(solution.effects) + n_effects
+    for groups in _intersections(clusters_by_way):
         counts.append(len(groups))
         if power := _POWERS[kind]:
             clusters = group_of_row(groups)
             meat, undefined = _adjusted_meat(rows, solution, weights, residuals, power, clusters)
         elif len(groups) == totals[0]:  # no sum need be held for a row that is alone
-            meat = _row_sums(rows, solution, weights, residuals, 0.0).meat
+            meat = _row_sums(rows, solution, weights, residuals).meat
         else:
             sums = cluster_sums(rows, solution.shift, solution.change, scaled, group_of_row(groups))
             meat = whiten(solution, sums.products())
@@ -146,7 +161,7 @@ def _clustered_in_memory(scores: RowScores, kind: str, ways: Sequence[Any]) -> C
     known = [
         way if isinstance(way, str) else own.codes for way, own in zip(ways, factors, strict=True)
     ]
-    return _clustered(meats, counts, undefined, kind, known, *totals)
+    return _clustered(meats, counts, undefined, kind, known, *totals, n_parameters)
 
 
 def _clustered_in_stream(scores: RowScores, kind: str, ways: Sequence[Any]) -> Covariance:
@@ -154,7 +169,7 @@ def _clustered_in_stream(scores: RowScores, kind: str, ways: Sequence[Any]) -> C
     from fastreg.inference.clusters import LabelledSums, cluster_sums
 
     rows: Any = scores.rows
-    _, solution, vectors, _ = scores
+    _, solution, vectors, _, absorbed = scores
     if not (all(isinstance(way, str) for way in ways) and rows.stream.is_table):
         raise TypeError(
             "With a stream or a Dask frame, cluster must be the name of one of its columns. "
@@ -181,12 +196,43 @@ def _clustered_in_stream(scores: RowScores, kind: str, ways: Sequence[Any]) -> C
                 chunk, solution.shift, solution.change, scaled, group_of_row(groups)
             )
             found.append(LabelledSums.of(labels, sums))
-        return [*found, *count_and_sum_sq(weights, residuals)]
+        meetings = _Meetings.of(chunk, used, factors if absorbed else [])
+        return [*found, meetings, *count_and_sum_sq(weights, residuals)]
 
-    *found, nobs, sum_sq = rows.reduce(on_chunk, add_each, False, set(ways))
+    *found, meetings, nobs, sum_sq = rows.reduce(on_chunk, add_each, False, set(ways))
     parts = [each.condensed().parts[0] for each in found]
     meats = [whiten(solution, part.products()) for part in parts]
-    return _clustered(meats, [len(part.dense) for part in parts], None, kind, ways, nobs, sum_sq)
+    n_parameters = len(solution.effects) + 1 if meetings.is_nested else scores.n_parameters
+    counts = [len(part.dense) for part in parts]
+    return _clustered(meats, counts, None, kind, ways, nobs, sum_sq, n_parameters)
+
+
+class _Meetings(NamedTuple):
+    """For each way of clustering, the pairs of an absorbed level and a cluster in some chunks.
+
+    A way is None once some level is known to meet two of its clusters.
+    """
+
+    ways: list[KeyedSums | None]
+
+    @classmethod
+    def of(cls, chunk: Rows, used: Mask, ways: Sequence[Factor]) -> _Meetings:
+        found: list[KeyedSums | None] = []
+        for way in ways:
+            assert chunk.codes is not None
+            levels = in_used_rows(read_keys(chunk.codes[0], "level", len(used), None), used, "")
+            pairs = crossed(levels, in_used_rows(groups_of(way), used, "cluster"))
+            sums = KeyedSums([pairs.keys], [np.zeros((len(pairs), 1))])
+            found.append(sums if len(pairs) == len(levels) else None)
+        return cls(found)
+
+    def __add__(self, other: Any) -> Any:
+        return _Meetings([a and b and a + b for a, b in zip(self.ways, other.ways, strict=True)])
+
+    @property
+    def is_nested(self) -> bool:
+        levels = (way.condensed().keys[0][0] for way in self.ways if way is not None)
+        return any(np.diff(own).all() for own in levels)
 
 
 def in_used_rows(groups: Groups, used: Mask, label: str) -> Groups:
@@ -228,13 +274,14 @@ def _clustered(
     ways: Sequence[Any],
     nobs: int,
     sum_sq: float,
+    n_parameters: int,
 ) -> Covariance:
     """`meats` and their `counts` of clusters are in the order of `_intersections`."""
     counts = counts[: len(ways)]
     if (n_clusters := min(counts)) < 2:
         raise ValueError("cluster has only one value; clustered errors need several clusters.")
     meat = meats[0] if len(ways) == 1 else _included_and_excluded(meats, len(ways))
-    df_resid, least = nobs - len(meat), ROUNDING * sum_sq / nobs
+    df_resid, least = nobs - n_parameters, ROUNDING * sum_sq / nobs
     scale = 1.0 if df_resid else np.nan
     if not _POWERS[kind]:
         scale *= n_clusters / (n_clusters - 1)
@@ -267,7 +314,12 @@ def whiten(solution: Solution, products: Floats) -> Floats:
 
 
 def _row_sums(
-    rows: Rows, solution: Solution, weights: Floats, residuals: Floats, power: float
+    rows: Rows,
+    solution: Solution,
+    weights: Floats,
+    residuals: Floats,
+    power: float = 0.0,
+    absorbed: Absorbed | None = None,
 ) -> _RowSums:
     def whitened_products(row_weights: Floats) -> Floats:
         products = changed_products(rows, solution.shift, solution.change, row_weights)
@@ -277,7 +329,7 @@ def _row_sums(
     totals = int(np.count_nonzero(weights)), float((scores * residuals).sum())
     if power:
         # In place, since fresh memory for each step would cost more than the passes do.
-        divisors = np.nan_to_num(squared_lengths(solution, rows), copy=False)
+        divisors = np.nan_to_num(leverages(solution, absorbed, rows), copy=False)
         divisors *= weights
         alone = divisors > FULL_LEVERAGE
         np.subtract(1.0, divisors, out=divisors)
@@ -327,13 +379,13 @@ def _adjusted_meat(
             block = whitened[members] * roots[members, None]
             scores = np.einsum("gi,gij->gj", (roots[members] * residuals[members]), block)
             if members.shape[1] < rank:  # the smaller of two products with the same eigenvalues
-                leverages, vectors = np.linalg.eigh(block @ block.swapaxes(1, 2))
-                lengths = np.sqrt(np.maximum(leverages, 1e-12))[:, None]
+                shares, vectors = np.linalg.eigh(block @ block.swapaxes(1, 2))
+                lengths = np.sqrt(np.maximum(shares, 1e-12))[:, None]
                 axes = block.swapaxes(1, 2) @ vectors / lengths
             else:
-                leverages, axes = np.linalg.eigh(block.swapaxes(1, 2) @ block)
-            alone = leverages > FULL_LEVERAGE
-            growth = np.where(alone, np.inf, 1 - leverages) ** -power - 1
+                shares, axes = np.linalg.eigh(block.swapaxes(1, 2) @ block)
+            alone = shares > FULL_LEVERAGE
+            growth = np.where(alone, np.inf, 1 - shares) ** -power - 1
             along = np.einsum("gjk,gj->gk", axes, scores)
             scores += np.einsum("gjk,gk->gj", axes, growth * along)
             meat += scores.T @ scores

@@ -21,6 +21,7 @@ from fastreg.core.codecs import (
 )
 from fastreg.core.fields import Field, Json, floats
 from fastreg.core.fit import State
+from fastreg.core.within import Absorbed
 from fastreg.data.arrays import ArrayDesign
 from fastreg.data.design import Design
 from fastreg.formula.subset import base_design
@@ -31,6 +32,7 @@ from fastreg.inference.scope import Repeatable, Selection, Step
 @dataclass(frozen=True, eq=False)
 class InferentialState(State):
     robust: Covariance | None = field(default=None, kw_only=True)
+    absorbed: Absorbed | None = field(default=None, kw_only=True)
     selection: Selection | None = field(default=None, kw_only=True)
 
 

@@ -56,12 +56,18 @@ def read_terms(
     if text == "." or not formula.terms:
         options = training.data.options
         used = {options.weights, options.offset}
-        used.update(*(columns_in(other.node) for other in (formula.response, *formula.offsets)))
+        others = formula.response, *formula.offsets, *formula.id_variables
+        used.update(*(columns_in(other.node) for other in others))
         formula = replace(formula, terms=_plain([name for name in columns if name not in used]))
     read = parse_change(
         text if "~" in text and text not in columns else f"~ {text}", formula, columns
     )
-    if read.response != formula.response or not set(read.offsets) <= set(formula.offsets):
+    if (
+        read.absorbed != formula.absorbed
+        or read.n_instrumented
+        or read.response != formula.response
+        or not set(read.offsets) <= set(formula.offsets)
+    ):
         raise ValueError(
             f"{name} may list only terms; change the response or offset with update()."
         )

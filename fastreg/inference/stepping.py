@@ -88,7 +88,7 @@ class Candidates(Protocol):
 
 def updates(scope: Scope, present: Mask) -> bool:
     """Say whether a search needs only the scope's summary."""
-    return scope.fit._moments is not None and scope.keeps_coding(present)
+    return scope.fit._summary is not None and scope.keeps_coding(present)
 
 
 def candidates(scope: Scope, present: Mask) -> Candidates:
@@ -160,7 +160,7 @@ class _Refitted:
         for model in models:
             if model.tobytes() not in self._known:
                 fit = self._fit if model is self.present else self._refit(self._fit, model)
-                self._known[model.tobytes()] = fit.rank, fit.deviance, fit.aic
+                self._known[model.tobytes()] = fit._n_parameters, fit.deviance, fit.aic
         rank, deviance, aic = np.array([self._known[model.tobytes()] for model in models]).T
         change = np.maximum((deviance - deviance[0]) * np.sign(rank[0] - rank), 0.0)
         return Trials(rank, deviance, change, aic, self._fit.nobs)
@@ -196,8 +196,9 @@ def scope_of(fit: object, purpose: str, terms: Terms | None) -> tuple[Scope, Mas
             f"{purpose} compares deviances, which ignores robust errors. Use the ordinary fit, "
             "and call robust() on the model that you choose."
         )
+    fit._check_likelihood(purpose)
     training = fit._rows_for(purpose)
-    scope = Scope(fit, training, fit._moments)
+    scope = Scope(fit, training, fit._summary)
     present = np.ones(len(fit.terms), bool)
     if terms is None:
         return scope, present
@@ -266,8 +267,11 @@ class SteppableFit(InferentialFit[S]):
     def _from_summary(
         self, training: Training, moments: Moments, get_training: Callable[[], Training]
     ) -> Self:
-        """Like `_refit`, for a fit that has `_moments`. It reads the rows only if need be."""
+        """Like `_refit`, for a fit that has a `_summary`. It reads the rows only if need be."""
         raise NotImplementedError
+
+    def _check_likelihood(self, purpose: str) -> None:
+        """Refuse what compares deviances, if this fit does not minimise its own."""
 
     @property
     def _solver(self) -> Solver:

@@ -73,28 +73,35 @@ def _stars(p: float) -> str:
     return next((stars for level, stars in _STARS if p < level), "")
 
 
-def dropped_lines(n_dropped: int) -> list[str]:
-    rows = "row" if n_dropped == 1 else "rows"
-    return [f"  ({n_dropped:,} {rows} dropped for missing values)"] if n_dropped else []
-
-
 def linear_summary(
-    fit: LinearCoefficients, quartiles: Sequence[str | Table], errors: str, notes: Sequence[str]
+    fit: LinearCoefficients,
+    heading: str,
+    quartiles: Sequence[str | Table],
+    errors: str,
+    rows: Sequence[str],
+    notes: Sequence[str],
+    within_r2: float | None,
 ) -> Document:
+    """`rows` describes any absorbed factors, and the rows that were dropped."""
     footer = [
         f"Residual standard error: {number(fit.sigma)} on {fit.df_resid} degrees of freedom",
-        *dropped_lines(fit.n_dropped),
+        *rows,
     ]
     test = fit.f_test
-    if isinstance(test.df, tuple) and test.df[0]:
-        kind = "Multiple" if fit.intercept else "Uncentred"
-        footer += [
-            f"{kind} R-squared: {number(fit.r2)},  Adjusted R-squared: {number(fit.adj_r2)}",
+    assert isinstance(test.df, tuple)
+    if test.df[0] or within_r2 is not None:
+        kind = "Multiple" if fit.intercept or within_r2 is not None else "Uncentred"
+        within = "" if within_r2 is None else f",  Within R-squared: {number(within_r2)}"
+        footer.append(
+            f"{kind} R-squared: {number(fit.r2)},  Adjusted R-squared: {number(fit.adj_r2)}{within}"
+        )
+    if test.df[0]:
+        footer.append(
             f"{'Wald ' if errors else ''}F-statistic: {number(test.statistic)} on {test.df[0]} "
-            f"and {test.df[1]} DF,  p-value: {p_value(test.pvalue)}",
-        ]
+            f"and {test.df[1]} DF,  p-value: {p_value(test.pvalue)}"
+        )
     coefficients = coefficient_section(fit, "t", errors)
-    return Document([[f"Least squares: {fit.formula}"], quartiles, coefficients, footer, notes])
+    return Document([[heading], quartiles, coefficients, footer, notes])
 
 
 class GeneralisedEstimates(Coefficients, Protocol):
@@ -109,8 +116,6 @@ class GeneralisedEstimates(Coefficients, Protocol):
     @property
     def n_iter(self) -> int: ...
 
-    @property
-    def n_dropped(self) -> int: ...
     @property
     def df_null(self) -> int: ...
     @property
@@ -127,6 +132,7 @@ def generalised_summary(
     quartiles: Sequence[str | Table],
     letter: str,
     errors: str,
+    rows: Sequence[str],
     notes: Sequence[str],
 ) -> Document:
     dispersion = "1" if fit.dispersion == 1 else number(fit.dispersion, 6)
@@ -134,7 +140,7 @@ def generalised_summary(
         f"Dispersion of the {fit.family} family taken to be {dispersion}",
         f"    Null deviance: {number(fit.null_deviance, 5)} on {fit.df_null} degrees of freedom",
         f"Residual deviance: {number(fit.deviance, 5)} on {fit.df_resid} degrees of freedom",
-        *dropped_lines(fit.n_dropped),
+        *rows,
         f"AIC: {number(fit.aic, 5)}",
         f"Iterations: {fit.n_iter}",
     ]

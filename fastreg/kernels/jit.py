@@ -19,6 +19,7 @@ from fastreg.kernels.forking import guard_forks
 
 _Floats = NDArray[np.float64]
 _Integers = NDArray[np.int64]
+_Codes = NDArray[np.int32]
 
 # A read-only type also accepts writable arrays. All but the `Strided` ones are C-contiguous.
 Vector = Annotated[_Floats, types.Array(types.float64, 1, "C")]
@@ -30,6 +31,9 @@ ReadMatrix = Annotated[_Floats, types.Array(types.float64, 2, "C", readonly=True
 ReadIntVector = Annotated[_Integers, types.Array(types.int64, 1, "C", readonly=True)]
 StridedVector = Annotated[_Floats, types.Array(types.float64, 1, "A", readonly=True)]
 StridedMatrix = Annotated[_Floats, types.Array(types.float64, 2, "A", readonly=True)]
+CodeVector = Annotated[_Codes, types.Array(types.int32, 1, "C")]
+CodeMatrix = Annotated[_Codes, types.Array(types.int32, 2, "C")]
+ReadCodes = Annotated[_Codes, types.Array(types.int32, 1, "C", readonly=True)]
 Flags = Annotated[NDArray[np.bool_], types.Array(types.boolean, 1, "C")]
 
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}

@@ -148,13 +148,14 @@ def _coefficient_lengths(basis: Floats, inverse_lengths: Floats, shift: Floats) 
 
 def column_noise(moments: Moments) -> Floats:
     """Return the length below which what remains of a column is only its rounding."""
-    return moments.norms * ALIAS_TOLERANCE
+    noise = moments.norms * ALIAS_TOLERANCE
+    return noise if moments.error is None else noise + moments.error
 
 
 def orthogonal_columns(
-    rows: Rows, moments: Moments, intercept: bool, solver: str = "auto"
+    rows: Rows, moments: Moments, intercept: bool, solver: str = "auto", held: Mask | None = None
 ) -> tuple[Cholesky, Change]:
-    """Factor the columns, in a basis that tells their rank and keeps the solver's digits."""
+    """Factor the columns that are not `held`, in a basis that tells their rank and keeps digits."""
     size = len(moments.shift)
 
     def products_in(change: Change) -> Floats:
@@ -166,7 +167,7 @@ def orthogonal_columns(
         products_in,
         no_change(size),
         column_noise(moments),
-        np.arange(size) < (not intercept),
+        np.arange(size) < (not intercept) if held is None else held,
         _care_for(rows, size, solver).largest_growth,
         rows.dense_positions[1:] if solver == "qr" else None,
         rows.device,

@@ -32,6 +32,7 @@ def lm(
     data: TableLike | None = None,
     weights: VectorLike | None = None,
     offset: VectorLike | None = None,
+    absorb: TableLike | None = None,
     intercept: bool = True,
     missing: Missing | None = None,
     solver: Solver = "auto",
@@ -41,12 +42,15 @@ def lm(
     """Fit a linear model by least squares, as `lm(formula, data)` or `lm(X, y)`.
 
     Args:
-        X: An R formula, or the predictors as an array, a frame or a sparse matrix.
+        X: An R formula, or the predictors as an array, a frame or a sparse matrix. A formula that
+            ends in `| price ~ cost` has instruments, and gives an `InstrumentedFit`.
         y: The formula's data, or the response. Several columns, like `cbind(y, z) ~` in a formula,
             give a `MultiResponseFit` in place of a `LinearFit`.
         data: The formula's data, if not given second.
         weights: Each row's precision, as a vector or a column's name.
         offset: A known part of each prediction, as a vector or a column's name.
+        absorb: For (X, y), factors to fit without columns: a vector or a column's name, or a list
+            of them. A formula says `y ~ x | worker + firm`.
         intercept: Whether (X, y) gets a constant column; a formula says `- 1` instead.
         missing: "drop" or "raise". By default a formula drops incomplete rows and arrays raise.
         solver: "auto" returns to the rows when the normal equations would leave under about 10
@@ -57,7 +61,7 @@ def lm(
     if (
         type(X) is np.ndarray
         and (intercept is True or intercept is False)
-        and offset is functions is data is None
+        and offset is functions is data is absorb is None
         and (missing is None or missing in ("drop", "raise"))
         and (threads is None or (type(threads) is int and threads > 0))
         and solver == "auto"
@@ -65,15 +69,17 @@ def lm(
     ):
         return fit
     check_choice("solver", solver, SOLVERS)
-    source, missing = open_responses(Inputs(X, y, data, intercept, missing, functions))
+    source, missing = open_responses(
+        Inputs(X, y, data, intercept, missing, functions, absorb, takes_parts=True)
+    )
     if isinstance(source, Responses):
         if looks_swapped(X, y):
             warn(f"{swapped(y)} For several responses, give X the shape (rows, 1).")
-        return fit_responses(Data(source, weights, offset, missing, threads), solver)
+        return fit_responses(Data(source, weights, offset, missing, threads, absorb), solver)
     if (
         type(source) is ArraySource
         and source.frame is not None
-        and offset is None
+        and offset is absorb is None
         and solver == "auto"
         and (arrays := source.as_arrays())
         and (fit := _small_fit(*arrays, weights, bool(intercept), missing, threads, source))
@@ -81,7 +87,7 @@ def lm(
         count_threads(threads)  # refuses a wrong value
         warn_of_trimmings(source.frame, *source.bind(None))
         return fit
-    return fit_linear(Data(source, weights, offset, missing, threads), solver)
+    return fit_linear(Data(source, weights, offset, missing, threads, absorb), solver)
 
 
 def _small_fit(

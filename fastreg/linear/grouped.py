@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg.annotations import Functions, Missing, TableLike, VectorLike
+from fastreg.annotations import Functions, Missing, TableLike, Unseen, VectorLike
 from fastreg.arguments import explains_keywords
 from fastreg.core.fit import saved_as
 from fastreg.core.inputs import Capabilities, Inputs, open_source, reopen_source
 from fastreg.core.training import Data, Sample
 from fastreg.data.design import Design, Source
 from fastreg.data.frames import Frame, is_frame
-from fastreg.data.keys import Groups, key_labels, labels_of, names_in, own_keys, read_groups
-from fastreg.data.levels import Level, level_finder, plain_level
+from fastreg.data.keys import (
+    Groups,
+    KeyFinder,
+    each_key,
+    key_index,
+    labels_of,
+    names_in,
+    own_keys,
+    read_groups,
+)
+from fastreg.data.levels import plain_level
 from fastreg.data.parts import Array, Floats, Integers, Mask
 from fastreg.data.rows import Rows
 from fastreg.exceptions import NO_WEIGHT
@@ -107,11 +116,6 @@ def _fit_groups(data: _GroupedData, by: tuple[str, ...]) -> GroupedFit:
     )
 
 
-def _each_key(keys: Sequence[Array], read: Callable[[Array], list[Any]] = key_labels) -> list[Any]:
-    columns = list(map(read, keys))
-    return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
-
-
 def _shown(key: Any) -> Any:
     return key if isinstance(key, float) else plain_level(key)
 
@@ -129,15 +133,11 @@ class GroupedFit(ManyFits[GroupedState]):
         keys = self._state.keys
         for values in keys:
             freeze(values)
-        return keys[0] if len(keys) == 1 else np.fromiter(_each_key(keys, own_keys), object)
+        return keys[0] if len(keys) == 1 else np.fromiter(each_key(keys, own_keys), object)
 
     @lazy
-    def _finders(self) -> tuple[list[Callable[[Level], int]], dict[tuple[int, ...], int]]:
-        """For each variable, what numbers its keys; and the group of each set of such numbers."""
-        columns = list(map(key_labels, self._state.keys))
-        finders = [level_finder(dict.fromkeys(labels)) for labels in columns]
-        numbered = zip(*map(map, finders, columns), strict=True)
-        return finders, {numbers: place for place, numbers in enumerate(numbered)}
+    def _finder(self) -> KeyFinder:
+        return KeyFinder(self._state.keys)
 
     def _heading(self) -> str:
         by = f" of {', '.join(self._state.by)}" * bool(self._state.by)
@@ -146,15 +146,10 @@ class GroupedFit(ManyFits[GroupedState]):
 
     def _labels(self, places: Sequence[int]) -> list[str]:
         chosen = [values[list(places)] for values in self._state.keys]
-        return list(map(str, _each_key(chosen, lambda keys: [*map(_shown, own_keys(keys))])))
+        return list(map(str, each_key(chosen, lambda keys: [*map(_shown, own_keys(keys))])))
 
     def _index(self) -> pd.Index:
-        import pandas as pd
-
-        keys, names = self._state.keys, self._state.by
-        if len(keys) == 1:
-            return pd.Index(keys[0], name=names[0] if names else "group")
-        return pd.MultiIndex.from_arrays(keys, names=names or None)
+        return key_index(self._state.keys, self._state.by)
 
     def _fit_of_row(self) -> Integers:
         data: Any = self._rows_for("a result for each row").data
@@ -169,37 +164,36 @@ class GroupedFit(ManyFits[GroupedState]):
         )
 
     def predict(
-        self, new: TableLike, *, by: TableLike | None = None, offset: VectorLike | None = None
+        self,
+        new: TableLike,
+        *,
+        by: TableLike | None = None,
+        offset: VectorLike | None = None,
+        unseen: Unseen = "raise",
     ) -> Floats:
         """Predict each row of `new` by its group's fit, with aliased coefficients as zero.
 
         `by` and `offset` are needed if the fit's were vectors. A row with a missing value or key
-        gets NaN, as does one with a level that its group lacks. A key that has no fit raises.
+        gets NaN, as does one with a level that its group lacks. A key or level that is new to the
+        whole fit raises, or with unseen="nan" gets NaN.
         """
 
         def compute(rows: Rows, data: Data) -> Floats:
             groups = self._read_groups(by, new, data.source)
-            result = self._predictions(rows, self._places_of(groups)[groups.codes], data)
-            result[groups.codes < 0] = np.nan
+            places = self._finder(groups.keys)
+            if unseen == "raise" and (places < 0).any():
+                key = each_key(groups.keys)[places.argmin()]
+                raise ValueError(
+                    f"by has the key {key!r}, for which there is no fit. "
+                    'Drop such rows, fit again with them, or pass unseen="nan".'
+                )
+            fits = np.append(places, -1)[groups.codes]
+            result = self._predictions(rows, fits.clip(0), data)
+            result[fits < 0] = np.nan
             return result
 
-        return self._on_new("predict", new, {"by": by, "offset": offset}, compute, self._state.by)
-
-    def _places_of(self, groups: Groups) -> Integers:
-        """Return the fit of each of these groups, and then any for a missing key."""
-        (finders, known), columns = self._finders, map(key_labels, groups.keys)
-        numbered = zip(*map(map, finders, columns), strict=True)
-        is_alike = len(finders) == len(groups.keys)
-        places = np.array(
-            [*(known.get(numbers, -1) if is_alike else -1 for numbers in numbered), 0]
-        )
-        if places.min() < 0:
-            key = _each_key(groups.keys)[places.argmin()]
-            raise ValueError(
-                f"by has the key {key!r}, for which there is no fit. "
-                "Drop such rows, or fit again with them."
-            )
-        return places
+        vectors = {"by": by, "offset": offset}
+        return self._on_new("predict", new, vectors, compute, self._state.by, unseen=unseen)
 
     def with_data(
         self,

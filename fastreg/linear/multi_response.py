@@ -7,31 +7,36 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
-from fastreg.annotations import Missing, Solver, TableLike, VectorLike
+from fastreg.absorbed.demeaning import Demeaner, effects_on
+from fastreg.absorbed.levels import with_levels
+from fastreg.absorbed.result import AbsorbingFit
+from fastreg.annotations import Missing, Solver, TableLike, Unseen, VectorLike
 from fastreg.arguments import is_whole
 from fastreg.core.document import Document, Table, number, p_value
-from fastreg.core.fit import Criteria, Fit, saved_as
+from fastreg.core.fit import Criteria, saved_as
 from fastreg.core.inputs import Capabilities, Inputs, open_source, response_width, settle_options
 from fastreg.core.records import TestResult, table
 from fastreg.core.training import Data, Sample, Training, check_moments, checked_moments
+from fastreg.core.within import Absorbed, rounding_left
 from fastreg.data.arrays import ArrayDesign, ArraySource
-from fastreg.data.design import Design, Source
+from fastreg.data.design import Columns, Design, Source
+from fastreg.data.limits import check_summary_size
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
 from fastreg.data.streams import as_stream
 from fastreg.inference.estimates import TTests, f_tail
-from fastreg.inference.summary import dropped_lines
 from fastreg.kernels.ols.orthogonalise import EPSILON
 from fastreg.lazy import freeze, lazy
 from fastreg.linalg.least_squares import log_likelihood
 from fastreg.linear.response_panels import (
     Cross,
     Panel,
+    ResponseEffects,
     Responses,
     Solutions,
     cross_products,
@@ -66,7 +71,9 @@ def open_responses(inputs: Inputs) -> tuple[Source, Missing]:
         source, missing = open_source(inputs)
         return _with_responses(source) if response_width(source) > 1 else source, missing
     missing = settle_options(inputs)
-    return Responses.of_table(ArraySource(X, None, bool(inputs.intercept)), y), missing
+    return Responses.of_table(
+        ArraySource(X, None, inputs.has_intercept, exclude=inputs.id_columns), y
+    ), missing
 
 
 def _with_responses(source: Any) -> Responses:
@@ -81,10 +88,10 @@ def _design_for(design: Any, index: int, name: str) -> Design:
 
 
 def summarised(
-    responses: Responses, design: Design, rows: Rows
+    responses: Responses, design: Design, rows: Rows, error: Floats | None = None
 ) -> tuple[list[Panel], tuple[Moments, Cross]]:
     """Make the first pass, and refuse responses of a size that one alone would be refused for."""
-    moments, panels = checked_moments(design, rows), responses.panels(rows)
+    moments, panels = replace(checked_moments(design, rows), error=error), responses.panels(rows)
     cross = summarise_responses(panels, moments, design.intercept)
     sum_sq = cross.products[:, -1]
     varies = cross.products.any(axis=1) | (cross.shift != 0) & (abs(cross.shift) < 1e-140)
@@ -94,16 +101,59 @@ def summarised(
     return panels, (moments, cross)
 
 
+def _summarised_within(
+    coded: Training,
+) -> tuple[Training, ResponseEffects, list[Panel], tuple[Moments, Cross]]:
+    """Take the effects out of the predictors, and out of the responses a panel at a time."""
+    data, rows, responses = coded.data, coded.rows, cast(Responses, coded.data.source)
+    assert data.preparation.factors is not None
+    check_summary_size(coded.design.terms, coded.design.term_widths)
+    demeaner = Demeaner(rows, data.preparation.factors)
+    absorbed, error = effects_on(rows, demeaner)
+    absorbed.shift[-1] = absorbed.table[:, len(error) - 1] = 0.0  # each response has its own
+    bare = Rows(
+        Columns(rows.n_rows, [], rows.response, rows.offset, rows.keep, rows.codes),
+        1,
+        rows.weights,
+        rows.threads,
+    )
+    found = [effects_on(panel.rows, demeaner)[0] for panel in responses.panels(bare)]
+    effects = ResponseEffects(
+        np.concatenate([own.shift[1:] for own in found]),
+        np.hstack([own.table[:, 1 : len(own.shift)] for own in found]),
+        np.concatenate([own.sum_sq[1:] for own in found]),
+    )
+    data = data.prepared(data.preparation._replace(absorbed=absorbed))
+    data.source = responses = responses.less(effects)
+    training = coded.rebound(data)
+    return training, effects, *summarised(responses, training.design, training.rows, error)
+
+
 def fit_responses(data: Data, solver: Solver) -> MultiResponseFit:
     responses: Any = data.source
-    training, (panels, summary) = data.first_pass(lambda *bound: summarised(responses, *bound))
+    if data.formula is not None and data.formula.n_instrumented:
+        raise ValueError("Instruments take one response; fit each by itself.")
+    effects = None
+    if data.absorbs:
+        training, effects, panels, summary = with_levels(data, (), _summarised_within)
+        responses = training.data.source
+    else:
+        training, (panels, summary) = data.first_pass(lambda *bound: summarised(responses, *bound))
     design, rows, (moments, cross) = training.design, training.rows, summary
     solution, solutions = solve_responses(
         responses, rows, panels, summary, design.intercept, solver
     )
-    shared = LinearState(design, data.options, Sample.of(rows), solver, moments, solution)
+    shared = LinearState(
+        design,
+        data.options,
+        Sample.of(rows),
+        solver,
+        moments,
+        solution,
+        absorbed=training.data.preparation.absorbed,
+    )
     fit = MultiResponseFit(
-        MultiResponseState.of(shared, responses.names, cross, solutions), training
+        MultiResponseState.of(shared, responses.names, cross, solutions, effects), training
     )
     responses.checked_panels = panels
     fit._shared._warn()
@@ -111,7 +161,7 @@ def fit_responses(data: Data, solver: Solver) -> MultiResponseFit:
 
 
 @saved_as("multi_response", MULTI_RESPONSE)
-class MultiResponseFit(TTests, Criteria[Floats], Fit[MultiResponseState]):
+class MultiResponseFit(TTests, Criteria[Floats], AbsorbingFit[MultiResponseState]):
     """Least-squares fits of several responses to the same predictors, made by `lm`.
 
     Results have a last axis for the responses. `fit[index]` or `fit[name]` is one's `LinearFit`.
@@ -122,6 +172,30 @@ class MultiResponseFit(TTests, Criteria[Floats], Fit[MultiResponseState]):
     @property
     def _solutions(self) -> Solutions:
         return self._state.solutions
+
+    @property
+    def _absorbed(self) -> Absorbed | None:
+        return self._state.absorbed
+
+    @lazy
+    def effects(self) -> dict[str, pd.DataFrame]:
+        """Each absorbed factor's effects, by level and response."""
+        own = self._response_effects("effects")
+        found = self._effects_of(own.table, own.shift, self._solutions.coef.T)
+        return {name: table.set_axis(self.responses, axis=1) for name, table in found.items()}
+
+    def _response_effects(self, member: str) -> ResponseEffects:
+        self._require_absorbed(member)
+        assert self._state.response_effects is not None
+        return self._state.response_effects
+
+    def _absorbed_for(self, index: int) -> Absorbed | None:
+        if (shared := self._absorbed) is None:
+            return None
+        own, result = self._response_effects(""), shared.part(range(len(shared.shift)))
+        result.table[:, len(shared.shift) - 1] = own.table[:, index]
+        result.shift[-1], result.sum_sq[-1] = own.shift[index], own.sum_sq[index]
+        return result
 
     @property
     def _panels(self) -> list[Panel]:
@@ -155,6 +229,7 @@ class MultiResponseFit(TTests, Criteria[Floats], Fit[MultiResponseState]):
             state.shared,
             design=_design_for(self._design, index, self.responses[index]),
             moments=moments,
+            absorbed=self._absorbed_for(index),
             solution=state.solutions.of(index, state.solution, moments.shift),
         )
         return LinearFit._lazily(lambda: own, lambda: self._training_of(index, own))
@@ -184,7 +259,8 @@ class MultiResponseFit(TTests, Criteria[Floats], Fit[MultiResponseState]):
             source = responses.source.with_response(responses.column(index), own.design)
         else:
             source = own.design.read(responses.frame, training=True)
-        data = training.data.with_source(source)
+        preparation = training.data.preparation._replace(absorbed=own.absorbed)
+        data = training.data.with_source(source).prepared(preparation)
         rows = data.bind(training.rows.keep)[1]
         is_same = False
         with suppress(NotFiniteError):
@@ -253,17 +329,34 @@ class MultiResponseFit(TTests, Criteria[Floats], Fit[MultiResponseState]):
         total = explained + self.deviance
         means = cross.shift + cross.products[:, 0] / weight
         is_constant = np.sqrt(total) <= EPSILON * abs(means) * math.sqrt(weight) / 2
+        if (own := self._state.response_effects) is not None:
+            is_constant |= np.sqrt(total) <= rounding_left(own.shift, own.sum_sq, weight)
         return np.where(is_constant, np.nan, [explained, total])
+
+    @property
+    def _total_sum_sq(self) -> Floats:
+        if (own := self._state.response_effects) is None:
+            return self._sums_of_squares[1]
+        noise = rounding_left(own.shift, own.sum_sq, self._state.moments.total_weight)
+        return np.where(np.sqrt(own.sum_sq) > noise, own.sum_sq, np.nan)
 
     @lazy
     def r2(self) -> Floats:
         """The share of variation explained."""
+        if self._absorbs:
+            return 1 - self.deviance / self._total_sum_sq
+        return self._sums_of_squares[0] / self._sums_of_squares[1]
+
+    @lazy
+    def within_r2(self) -> Floats:
+        """The share explained of the variation that the absorbed effects leave."""
+        self._require_absorbed("within_r2")
         return self._sums_of_squares[0] / self._sums_of_squares[1]
 
     @lazy
     def adj_r2(self) -> Floats:
         """R², adjusted for the degrees of freedom."""
-        return 1 - self.sigma**2 * (self.nobs - self.intercept) / self._sums_of_squares[1]
+        return 1 - self.sigma**2 * (self.nobs - self._has_constant) / self._total_sum_sq
 
     @lazy
     def loglik(self) -> Floats:
@@ -289,6 +382,8 @@ class MultiResponseFit(TTests, Criteria[Floats], Fit[MultiResponseState]):
         result = evaluate(rows, self._state.solution.shift, directions)
         if rows.offset is not None:
             result += offset
+        if (own := self._state.response_effects) is not None:
+            result += own.in_rows(rows.codes, slice(None), 0, rows.n_rows).T
         return result.T
 
     @lazy
@@ -317,18 +412,32 @@ class MultiResponseFit(TTests, Criteria[Floats], Fit[MultiResponseState]):
         """Return the coefficients, and how well each response is fitted."""
         test: Any = self.f_test
         measures = self.sigma, self.r2, self.adj_r2, test.statistic, test.pvalue
-        return responses_summary(self._brief(), self.responses, measures, test.df, self.n_dropped)
+        return responses_summary(
+            self._brief(),
+            self.responses,
+            measures,
+            test.df,
+            self._dropped_lines() + self._effect_lines(),
+        )
 
     def _brief(self) -> Document:
         heading = f"Least squares, {len(self):,} responses: {self.formula}"
         return responses_brief(heading, self.names, self.responses, self.coef)
 
     def _criterion(self, price: float) -> Floats:
-        return price * (self.rank + 1) - 2 * self.loglik
+        return price * (self._shared._n_parameters + 1) - 2 * self.loglik
 
-    def predict(self, new: TableLike, *, offset: VectorLike | None = None) -> Floats:
+    def predict(
+        self,
+        new: TableLike,
+        *,
+        offset: VectorLike | None = None,
+        absorb: TableLike | None = None,
+        unseen: Unseen = "raise",
+    ) -> Floats:
         """Return a row for each row of `new`, and a column for each response."""
-        return self._on_new("predict", new, {"offset": offset}, self._predict_rows)
+        vectors = {"offset": offset, "absorb": absorb}
+        return self._on_new("predict", new, vectors, self._predict_rows, unseen=unseen)
 
     def _training_data(self, data: TableLike, y: Any, weights: Any, offset: Any) -> Data:
         if isinstance(self._design, ArrayDesign) and y is not None:
@@ -337,7 +446,7 @@ class MultiResponseFit(TTests, Criteria[Floats], Fit[MultiResponseState]):
             responses = _with_responses(self._design.read(data, y, training=True))
         if len(responses.names) != len(self):
             raise ValueError(f"y has {len(responses.names):,} columns; the fit has {len(self):,}.")
-        options = self._options
+        options, responses = self._options, responses.less(self._state.response_effects)
         return Data(responses, weights, offset, options.missing, options.threads).about(self._shift)
 
     def _matches(self, training: Training) -> bool:
@@ -378,7 +487,7 @@ def responses_summary(
     responses: Sequence[str],
     measures: Sequence[Floats],
     df: tuple[int, int],
-    n_dropped: int,
+    lines: Sequence[str],
 ) -> Document:
     """`measures` are sigma, R², adjusted R², F and its p-value."""
     columns = (values[:_MOST_ROWS].tolist() for values in measures)
@@ -389,7 +498,7 @@ def responses_summary(
     header = ("", "Residual SE", "R-squared", "Adjusted", "F value", "Pr(>F)")
     footer = [
         f"Degrees of freedom: {df[0]} and {df[1]}",
-        *dropped_lines(n_dropped),
+        *lines,
         f"One response's whole table: fit[{responses[0]!r}].summary()",
     ]
     measured: list[str | Table] = [

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -41,6 +43,21 @@ def has_several_columns(y: Any) -> bool:
     return len(shape) == 2 and shape[1] > 1
 
 
+class ResponseEffects(NamedTuple):
+    """What an `Absorbed` has of its one response, with a last axis for several."""
+
+    shift: Floats
+    table: Floats
+    sum_sq: Floats
+
+    def in_rows(self, codes: Any, chosen: Any, start: int, stop: int) -> Floats:
+        columns = np.arange(len(self.shift))[chosen]
+        return (
+            sum(self.table[np.ix_(own, columns)] for own in codes[:, start:stop])
+            + self.shift[chosen]
+        )
+
+
 class Responses:
     """A source of predictors, and responses that are one matrix or a list of columns.
 
@@ -48,6 +65,7 @@ class Responses:
     """
 
     checked_panels: list[Panel]  # those of a finished fit, which know their checksums
+    effects: ResponseEffects | None = None  # that its panels lose
 
     def __init__(self, source: Source, names: Sequence[str], columns: Array | list[Values]) -> None:
         if len(set(names)) < len(names):
@@ -91,6 +109,11 @@ class Responses:
             raise unsupported("Fitting several responses")
         return design, columns._replace(response=np.broadcast_to(0.0, self.n_rows))
 
+    def less(self, effects: ResponseEffects | None) -> Responses:
+        responses = copy.copy(self)
+        responses.effects = effects
+        return responses
+
     def select(self, chosen: slice | Array) -> list[Values]:
         """Return some responses: as one matrix, or a column each."""
         columns = self._columns
@@ -124,14 +147,24 @@ class Panel:
         values = responses.select(self.chosen)
         if shared.offset is not None:
             values = [_less(each, shared.offset) for each in values]
+        if (effects := responses.effects) is not None:
+            values = [
+                Computed(partial(_within, values, partial(effects.in_rows, shared.codes, numbers)))
+            ]
         positions = np.arange(self.first, self.first + self.width).reshape(len(values), -1)
         parts = [*shared.parts, *map(Dense, values, positions)]
-        columns = Columns(shared.n_rows, parts, keep=shared.keep)
+        columns = Columns(shared.n_rows, parts, keep=shared.keep, codes=shared.codes)
         self.rows = Rows(columns, self.first + self.width, shared.weights, shared.threads)
 
 
 def _filled(block: Array) -> Array:
     return np.ma.filled(block.astype(float), np.nan) if np.ma.isMaskedArray(block) else block
+
+
+def _within(
+    values: list[Values], effects: Callable[[int, int], Floats], start: int, stop: int
+) -> Floats:
+    return np.column_stack([take(each, start, stop) for each in values]) - effects(start, stop)
 
 
 def _less(values: Values, offset: Values) -> Computed:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg.annotations import Functions, Missing, TableLike, VectorLike
+from fastreg.annotations import Functions, Missing, TableLike, Unseen, VectorLike
 from fastreg.arguments import explains_keywords, is_whole
 from fastreg.core.fit import saved_as
 from fastreg.core.inputs import Capabilities, Inputs
@@ -140,12 +140,15 @@ class RollingFit(ManyFits[RollingState]):
     def _fit_of_row(self) -> None:
         return None
 
-    def predict(self, new: TableLike, *, offset: VectorLike | None = None) -> Floats:
+    def predict(
+        self, new: TableLike, *, offset: VectorLike | None = None, unseen: Unseen = "raise"
+    ) -> Floats:
         """Predict each row of `new` by the last window's fit, with aliased coefficients as zero.
 
-        A row with a level that the window lacks gets NaN.
+        A row with a level that the window lacks gets NaN. A level that is new to the whole fit
+        raises, unless `unseen` is "nan".
         """
-        return self._on_new("predict", new, {"offset": offset}, self._predict_rows)
+        return self._on_new("predict", new, {"offset": offset}, self._predict_rows, unseen=unseen)
 
     def _predict_rows(self, rows: Rows, new: Data | None = None) -> Floats:
         return self._predictions(rows, np.broadcast_to(len(self.coef) - 1, rows.n_rows), new)

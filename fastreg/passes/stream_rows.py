@@ -176,6 +176,8 @@ class StreamRows(Rows):
         has_gaps = complete.given is not None or (complete.receipt and complete.receipt.n_dropped)
         return complete if has_gaps else None
 
+    bound_keep = keep
+
     def gaps(self) -> tuple[int, int]:
         if self._steps:
             return 0, -1  # a fold's, which only have to differ from the whole

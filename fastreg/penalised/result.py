@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, get_args
 
 import numpy as np
 
-from fastreg.annotations import Scale, TableLike, VectorLike
+from fastreg.annotations import Scale, TableLike, Unseen, VectorLike
 from fastreg.arguments import check_choice
 from fastreg.core.document import Document, number
 from fastreg.core.family import LinkedFamily, family_named
@@ -51,6 +51,10 @@ class PenalisedResult(Fit[PathState]):
     """Solutions at one or more λ."""
 
     _supports = Capabilities("A path", streams=True, devices=True)
+
+    @property
+    def _unseen_choices(self) -> tuple[Unseen, ...]:
+        return "raise", "nan", "zero"
 
     def __init__(self, state: PathState, training: Training | None = None) -> None:
         for array in state.trace:
@@ -280,14 +284,19 @@ class PenalisedPath(PenalisedResult, Criteria[Floats]):
         return path._fit_at(len(lambdas) - 1, None)
 
     def predict(
-        self, new: TableLike, *, offset: VectorLike | None = None, scale: Scale = "response"
+        self,
+        new: TableLike,
+        *,
+        offset: VectorLike | None = None,
+        scale: Scale = "response",
+        unseen: Unseen = "raise",
     ) -> Floats:
         """Return a row for each row of `new`, and a column for each λ."""
 
         def compute(rows: Rows, data: Data) -> Floats:
             return self._predict(rows, scale, data).T
 
-        return self._on_new("predict", new, {"offset": offset}, compute, scale=scale)
+        return self._on_new("predict", new, {"offset": offset}, compute, scale=scale, unseen=unseen)
 
     def _criterion(self, price: float) -> Floats:
         return self._criteria(price)
@@ -344,13 +353,24 @@ class PenalisedFit(PenalisedResult, Criteria[float], SingleFit[PathState]):
         return table({"estimate": self.coef}, self.names)
 
     def predict(
-        self, new: TableLike, *, offset: VectorLike | None = None, scale: Scale = "response"
+        self,
+        new: TableLike,
+        *,
+        offset: VectorLike | None = None,
+        scale: Scale = "response",
+        unseen: Unseen = "raise",
     ) -> Floats:
-        """Predict each row of `new`; one with a missing value gets NaN."""
-        result = self._few.predict(new, offset)
+        """Predict each row of `new`; one with a missing value gets NaN.
+
+        A level that the fit has not seen raises, gets NaN with unseen="nan", or has no effect with
+        unseen="zero".
+        """
+        result = self._predict_few(new, offset, unseen)
         if result is None or scale not in ("response", "link"):
             compute = partial(self._predict_rows, scale=scale)
-            return self._on_new("predict", new, {"offset": offset}, compute, scale=scale)
+            return self._on_new(
+                "predict", new, {"offset": offset}, compute, scale=scale, unseen=unseen
+            )
         family = self._family
         return result if family is None or scale == "link" else family.means_in_place(result)
 

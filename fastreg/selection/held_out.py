@@ -16,7 +16,7 @@ from fastreg.data.folds import Folds
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.data.rows import Rows
 from fastreg.exceptions import FitWarning, RankWarning, diverting_warnings, listed, warn
-from fastreg.inference.covariance import squared_lengths
+from fastreg.inference.covariance import leverages
 from fastreg.inference.scope import Scope, Selection
 from fastreg.inference.stepping import SteppableFit
 from fastreg.linear.result import LinearFit
@@ -86,7 +86,7 @@ def predict_all(scope: Scope, refitted: Any) -> Floats:
 def held_out(fit: Fit[Any], folds: Folds, used: Mask | None = None) -> Iterator[HeldOut]:
     """Cross-validate a fit, on only the rows that are `used` if that is given."""
     scope, selection = scope_around(fit, used), selection_of(fit)
-    if isinstance(fit, LinearFit) and selection is None and folds.is_loo:
+    if isinstance(fit, LinearFit) and selection is None and folds.is_loo and fit._has_leverage:
         return _leave_one_out(scope, fit if scope.fold is None else repeat(scope), folds)
     check_refit_count(folds)
     if (coefs := fold_coefs(scope, folds)) is not None:
@@ -189,7 +189,7 @@ class FoldCoefs(NamedTuple):
 def fold_coefs(scope: Scope, folds: Folds) -> FoldCoefs | None:
     """Fit every fold from its summary, if the fit and whatever chose it need no more."""
     fit, rows = scope.fit, scope.training.rows
-    if not isinstance(fit, LinearFit):
+    if not isinstance(fit, LinearFit) or fit._summary is None:
         return None
     if (selection := fit._selection) is None:
         summaries = fold_moments(rows, folds, fit._moments.shift)
@@ -219,7 +219,9 @@ def _leave_one_out(scope: Scope, fit: LinearFit, folds: Folds) -> Iterator[HeldO
     """Divide each residual by one less its leverage, or refit where that is nearly zero."""
     rows, doubts = scope.training.rows, Doubts(fit)
     folds.check_training(0, fit.nobs - 1)
-    leverage = scope.training.weights() * squared_lengths(fit._solution, rows)
+    leverage = scope.training.weights() * leverages(
+        fit._solution, fit._absorbed, fit._rows_for("validation").rows
+    )
     with np.errstate(divide="ignore", invalid="ignore"):
         predicted = fit.fitted - fit.residuals * leverage / (1 - leverage)
     lonely = np.flatnonzero(1 - leverage < _LEAST_FREEDOM)
@@ -227,7 +229,7 @@ def _leave_one_out(scope: Scope, fit: LinearFit, folds: Folds) -> Iterator[HeldO
         for row in lonely:
             refitted = repeat(scope.in_fold(np.arange(rows.n_rows) != row))
             doubts.inspect(refitted)
-            predicted[row] = refitted._predict_rows(rows)[row]
+            predicted[row] = predict_all(scope, refitted)[row]
             progress.advance()
     doubts.warn()
     labels = next(rounds(folds)).folds(rows, 0, rows.n_rows)

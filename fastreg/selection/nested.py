@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastreg.absorbed.demeaning import Demeaner, effects_on
 from fastreg.core.records import table
 from fastreg.data.device import device_of, on_callers_stream
 from fastreg.data.rows import Rows
@@ -41,17 +43,19 @@ def anova(*fits: LinearFit | GeneralisedFit) -> pd.DataFrame:
         raise TypeError("anova compares fits of one kind; make them all with lm or all with glm.")
     if len(fits) == 1:
         return fits[0].anova()
+    for fit in fits:
+        fit._check_likelihood("anova()")
     if any(fit._state.robust for fit in fits):
         raise ValueError(
             "Comparing deviances ignores robust errors. Compare the ordinary fits, or call "
             ".anova() on the larger robust fit for Wald tests of its terms."
         )
     for number, pair in enumerate(pairwise(fits), 1):
-        small, large = sorted(pair, key=lambda fit: fit.rank)
+        small, large = sorted(pair, key=lambda fit: fit._n_parameters)
         why_not: Any = _why_not_linear if is_linear else _why_not_generalised
         if problem := _why_not_same_rows(small, large) or why_not(small, large):
             raise ValueError(f"Fits {number} and {number + 1} cannot be compared: {problem}.")
-    largest = max(fits, key=lambda fit: fit.rank)
+    largest = max(fits, key=lambda fit: fit._n_parameters)
     df_resid = np.array([fit.df_resid for fit in fits])
     deviance = np.array([fit.deviance for fit in fits])
     df, fall = -np.diff(df_resid, prepend=np.nan), -np.diff(deviance, prepend=np.nan)
@@ -81,7 +85,11 @@ def _why_not_generalised(small: GeneralisedFit, large: GeneralisedFit) -> str:
     if not (small._has_rows_in_memory and large._has_rows_in_memory):
         is_worse = large.deviance > small.deviance + _CLOSE * (small.deviance + first.deviance)
         is_named = getattr(small._design, "named", True)  # x0 may be any column
-        is_within = is_named and set(small.names) <= set(large.names)
+        is_within = (
+            is_named
+            and not (small._absorbs or large._absorbs)
+            and set(small.names) <= set(large.names)
+        )
         return "" if is_within and not is_worse else _NOT_SHOWN
     training = large._rows_for("anova")
     rows, weights = training.rows, training.weights()
@@ -89,22 +97,30 @@ def _why_not_generalised(small: GeneralisedFit, large: GeneralisedFit) -> str:
         return "they have different responses"
     # The larger model must be able to make the difference between the two predictors.
     gap = np.where(weights > 0, small.linear_predictor - large.linear_predictor, 0.0)
-    columns = training.data.source.bind(rows.keep)[1]._replace(response=gap, offset=None)
+    columns = training.data.source.bind(rows.keep)[1]
+    columns = columns._replace(response=gap, offset=None, codes=rows.codes)
     on_columns = Rows(columns, len(rows.slots) - 1, rows.weights, rows.threads)
-    moments = summarise(on_columns, large.intercept)
-    missed = solve(on_columns, moments, large.intercept, "auto").rss
+    moments = own = summarise(on_columns, large.intercept)
+    if large._absorbed is not None:
+        absorbed, error = effects_on(on_columns, Demeaner(on_columns, large._absorbed.factors))
+        on_columns = Rows(absorbed.within(columns), len(rows.slots) - 1, rows.weights, rows.threads)
+        own = replace(summarise(on_columns, False), error=error)
+    missed = solve(on_columns, own, large.intercept, "auto").rss
     rounding = 1e-20 * np.nansum(weights * large.linear_predictor**2)
     return _NOT_NESTED if missed > 1e-12 * moments.norms[-1] ** 2 + rounding else ""
 
 
 def _why_not_linear(small: LinearFit, large: LinearFit) -> str:
     first, second = small._state.moments, large._state.moments
+    has_rows = small._has_rows_in_memory and large._has_rows_in_memory
+    if not has_rows and small._absorbs != large._absorbs:
+        return _NOT_SHOWN
     if not math.isclose(first.total_weight, second.total_weight, rel_tol=_CLOSE):
         return "they have different weights"
     rounding = (100 * EPSILON * first.norms[-1]) ** 2
     slack = _CLOSE * small.deviance + rounding + 2 * math.sqrt(small.deviance * rounding)
     fall = small.deviance - large.deviance
-    if not (small._has_rows_in_memory and large._has_rows_in_memory):
+    if not has_rows:
         if not first.part([0, -1]).matches(second.part([0, -1])):
             return "their responses or offsets differ"
         if fall < -slack or not set(small.names) <= set(large.names):

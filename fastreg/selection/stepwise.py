@@ -172,7 +172,7 @@ class Stepwise:
     def _with_criterion(self, steps: list[Step], chosen: Any) -> tuple[Step, ...]:
         """Put the scores on the scale of the criterion as a fit reports it."""
         if self.criterion == "bic":
-            constant = chosen.bic - chosen.aic - (math.log(chosen.nobs) - 2) * chosen.rank
+            constant = chosen.bic - chosen.aic - (math.log(chosen.nobs) - 2) * chosen._n_parameters
             constant = constant if math.isfinite(constant) else 0.0
             return tuple(step._replace(value=step.value + constant) for step in steps)
         if self.criterion == "adj_r2":

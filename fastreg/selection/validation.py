@@ -56,6 +56,8 @@ def cross_validate(
     training = fit._rows_for("cross_validate()")
     is_streamed = training.rows.stream is not None
     training.rows.require("cross_validate()" if is_streamed else "Validating a fit", streams=True)
+    if fit._refits_from_source:
+        training.rows.require("Validating absorbed effects or instruments")
     scoring = fit._scoring(training.rows)
     folds = folds_of_data(cv, training.data, seed, repeats, groups_for(cv, groups, [fit]))
     if not is_streamed:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg.annotations import TableLike
+from fastreg.annotations import TableLike, Unseen
 from fastreg.core.document import Document
 from fastreg.core.family import family_named
 from fastreg.core.fit import saved_as
@@ -79,23 +79,27 @@ class ModelTreeClassifier(TreesFit):
             labels = np.array([*self.classes, None], object)
         return labels[np.where(is_missing, -1, probabilities.argmax(axis=1))]
 
-    def predict_proba(self, new: TableLike) -> Floats:
+    def predict_proba(self, new: TableLike, *, unseen: Unseen = "raise") -> Floats:
         """Return each row's probability of each of the `classes`; NaN if it has a missing value."""
-        if (chances := self._few_probabilities(new)) is not None:
+        if unseen == "raise" and (chances := self._few_probabilities(new)) is not None:
             return chances
-        return self._on_new("predict_proba", new, {}, self._probabilities)
+        return self._on_new("predict_proba", new, {}, self._probabilities, unseen=unseen)
 
     def _few_probabilities(self, new: TableLike) -> Floats | None:
         scores = (few.predict(new, None) for few in self._few_by_tree)
         found = list(takewhile(lambda score: score is not None, scores))
         return _normalised(found) if len(found) == len(self._few_by_tree) else None
 
-    def predict(self, new: TableLike) -> Array:
+    def predict(self, new: TableLike, *, unseen: Unseen = "raise") -> Array:
         """Return each row's most probable class, or None if it has a missing value."""
-        if (chances := self._few_probabilities(new)) is not None:
+        if unseen == "raise" and (chances := self._few_probabilities(new)) is not None:
             return self._labels(chances)
         return self._on_new(
-            "predict", new, {}, lambda *both: self._labels(self._probabilities(*both))
+            "predict",
+            new,
+            {},
+            lambda *both: self._labels(self._probabilities(*both)),
+            unseen=unseen,
         )
 
     @lazy

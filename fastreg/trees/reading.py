@@ -208,7 +208,7 @@ def _read_classes(
 
 def open_for_tree(inputs: Inputs, classify: bool | None) -> tuple[Source, Missing, Reading]:
     """Like `open_source`. `classify` insists on classes if True, and allows them if None."""
-    X, y, data, intercept, missing, functions = inputs
+    X, y, data, intercept, missing, functions, *_ = inputs
     TREES.check(X, y, data)
     if missing is not None:
         check_choice("missing", missing, ("drop", "raise", "impute"))

@@ -21,7 +21,7 @@ _LARGEST_VIF, _STRONG_CORRELATION = 10.0, 0.7
 
 
 def sample_size(view: FitView, evidence: Evidence | None) -> Finding:
-    n, slopes = view.nobs, max(view.rank - view.design.intercept, 1)
+    n, slopes = view.nobs, max(view.n_columns - view.design.intercept, 1)
     size, informative = counted(n), float(n)
     family = view.generalised and view.generalised.family
     if evidence is not None and family and family.is_classifier and family.fixed_dispersion:
@@ -88,7 +88,9 @@ def collinearity(view: FitView) -> Finding:
         lines.append(f"Not counted, as made from other terms: {listed(design.terms, ~is_main)}.")
     if len(columns) > 1:
         lines += _pairwise(view, columns)
-    if not design.intercept:
+    if view.absorbed is not None:
+        lines.append("These are of the columns less their absorbed effects.")
+    elif not design.intercept:
         lines.append("With no intercept these are taken about zero, not about the means.")
     remedy = (
         f"Drop {design.terms[worst]} and check again, or use ridge(). "

@@ -39,7 +39,7 @@ def needs_every_row(view: FitView) -> bool:
     rows = view.rows
     if rows.stream is not None and rows.n_rows * (rows.n_dense + rows.entries_per_row) > _MOST_HELD:
         return False
-    return view.nobs <= max(_MANY_ROWS, _MANY_PER_COLUMN * view.rank)
+    return view.nobs <= max(_MANY_ROWS, _MANY_PER_COLUMN * view.n_columns)
 
 
 def _strongest(gains: list[Gain], least_excess: float) -> tuple[Gain | None, float, float]:
@@ -149,21 +149,24 @@ def independence(evidence: Evidence) -> Finding:
     view, order = evidence.view, evidence.order
     if view.df_resid < 2:
         return Finding(None, ("The test needs two residual degrees of freedom.",))
-    if is_large := order is None and not needs_every_row(view):
+    if view.absorbed is not None and view.rows.stream is not None:
+        return Finding(None, ("With absorbed effects, the test needs the rows in memory.",))
+    if is_large := order is None and view.absorbed is None and not needs_every_row(view):
         statistic = evidence.counts.steps / evidence.scores.residual_powers[2]
         serial = from_normal(statistic, 2.0, 4 / view.nobs, "large-sample")
     else:
         serial = serial_correlation(view, view.ordered(None) if order is None else order)
-    pvalue = min(2 * serial.lower, 2 * serial.upper, 1.0)
+    pvalue, low = min(2 * serial.lower, 2 * serial.upper, 1.0), serial.centre - 0.5
     lines = [
-        f"Durbin-Watson {serial.statistic:.2f} (limits 1.5 to 2.5) in "
+        f"Durbin-Watson {serial.statistic:.2f} (limits {low:.2g} to {low + 1:.2g}) in "
         f"{'row' if order is None else 'the given'} order, two-sided {p_is(pvalue)}."
     ]
-    effect = 1 - serial.statistic / 2
+    effect = (serial.centre - serial.statistic) / 2
     fails = pvalue < ALPHA and abs(effect) > _LARGEST_CORRELATION
     # A lagged response hides correlation from Durbin and Watson, but leaves a trace of it.
     trace = np.hypot.reduce(evidence.counts.lagged) / evidence.scores.residual_powers[2]
-    if view.df_resid > 2 * LAGS and (not is_large or trace > _LARGEST_CORRELATION / 10):
+    can_lag = view.df_resid > 2 * LAGS and view.absorbed is None
+    if can_lag and (not is_large or trace > _LARGEST_CORRELATION / 10):
         r2, lags_pvalue = lagged_residuals(view, order)
         correlation = math.sqrt(max(r2, 0.0))
         lines.append(

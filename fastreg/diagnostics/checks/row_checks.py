@@ -155,6 +155,7 @@ def leverage(evidence: Evidence) -> Finding:
         f"Highest leverage: {evidence.name_worst(values)}; the mean is {mean:.2g} and the limit "
         f"{min(limit, 1):.2g}."
     )
+    lines += [view.leverage_note] * bool(view.leverage_note)
     remedy = "Check those rows' predictors, and transform any with a long tail."
     if counts.alone:
         lines.append(f"Leverage is 1 in {counted(counts.alone)}, where no residual can be judged.")

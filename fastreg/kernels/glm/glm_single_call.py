@@ -150,7 +150,9 @@ def solve_small_glm(
                 gram[j, k] = 0.0
         totals[DEVIANCE], wanted = 0.0, INFORMATION if n_iter else START
         sums = Sums(gram, results[_REACH], totals)
-        checksum = add_scoring(chunk, shift, point, offset, model, wanted, scratch, sums)
+        checksum = add_scoring(
+            chunk, shift, point, offset, model, wanted, scratch, sums, sums.gram[:0]
+        )
         longest = _find_step(gram, factor, size, results)
         if n_iter:
             if not (longest < _LONGEST_STEP and totals[DEVIANCE] <= last_deviance * (1 + 1e-12)):

@@ -266,6 +266,7 @@ def add_scoring(
     wanted: int,
     scratch: Scratch,
     sums: Sums,
+    working: Matrix,
 ) -> int:
     """Add the chunk's part of what is `wanted` at β = `coef`, and return the chunk's hash.
 
@@ -274,7 +275,8 @@ def add_scoring(
     - START does the same at a predictor η₀ taken from y, with e + η₀ − η in the place of e.
 
     `coef` multiplies the shifted slots. `offset` is for the chunk's rows, or empty. A mean outside
-    the family's range makes the score NaN.
+    the family's range makes the score NaN. Unless `working` is empty, the last two also put each
+    row's W and e in it.
     """
     block, last, checksum = scratch.block, chunk.n_dense - 1, 0
     has_sparse = len(chunk.entry_starts) > 0
@@ -293,6 +295,11 @@ def add_scoring(
                 add_sparse_score(chunk, first, count, block[len(block) - _SCORES], sums.gram[0])
             continue
         _weigh_rows(block, count, model, last, sums.totals)
+        if len(working):
+            weights, residuals = working[0, row:], working[1, row:]
+            for i in range(count):
+                root = block[0, i]
+                weights[i], residuals[i] = root * root, block[last, i] / root if root else 0.0
         _weigh_slots(block, count, last, sums.reach)
         add_dense(scratch, count, sums.gram)
         if has_sparse:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Annotated
 
 import numpy as np
-from numba import types
-from numpy.typing import NDArray
 
 from fastreg.kernels.jit import (
+    CodeVector,
     Flags,
     IntVector,
     Matrix,
+    ReadCodes,
     ReadIntVector,
     ReadMatrix,
     ReadVector,
@@ -40,8 +39,6 @@ from fastreg.kernels.rows.pack import choose_shift, emit_prefetch_share, pack
 from fastreg.kernels.simd import LANES, Buffer, Code, Register, Value, transpose, vectorised
 from fastreg.kernels.workspace import CACHE_LINE, aligned_start, integers_at
 
-Codes = Annotated[NDArray[np.int32], types.Array(types.int32, 1, "C")]
-ReadCodes = Annotated[NDArray[np.int32], types.Array(types.int32, 1, "C", readonly=True)]
 MOST_IN_LANES = 100  # columns
 
 
@@ -52,7 +49,7 @@ def groups_length(size: int) -> int:
 
 
 @kernel
-def number_keys(keys: ReadIntVector, low: int, numbers: Codes, codes: Codes) -> None:
+def number_keys(keys: ReadIntVector, low: int, numbers: CodeVector, codes: CodeVector) -> None:
     """Number the keys that occur from 1 in `numbers`, which starts as zeros, and code the rows."""
     for key in keys:
         numbers[np.uint64(key - low)] = 1

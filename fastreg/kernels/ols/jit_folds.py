@@ -13,9 +13,9 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from fastreg.kernels.jit import Flags, Matrix, Vector, anywhere, inner, kernel
+from fastreg.kernels.jit import CodeVector, Flags, Matrix, Vector, anywhere, inner, kernel
 from fastreg.kernels.ols.exact_sums import clear
-from fastreg.kernels.ols.groups import MOST_IN_LANES, Codes, add_group_products
+from fastreg.kernels.ols.groups import MOST_IN_LANES, add_group_products
 from fastreg.kernels.ols.jit_ols import N_ROWS, RESIDUAL, Job, View, measure, open_job, solve_job
 from fastreg.kernels.ols.ols_batched import (
     ORIGIN,
@@ -58,7 +58,7 @@ def folds_length(n_rows: int, n_columns: int) -> int:
 
 
 @inner
-def _deal(labels: Labels, n_folds: int, codes: Codes) -> int:
+def _deal(labels: Labels, n_folds: int, codes: CodeVector) -> int:
     """Give each row its fold, and return the number of folds."""
     n_rows = len(codes)
     for label in labels:
@@ -79,7 +79,7 @@ def _deal(labels: Labels, n_folds: int, codes: Codes) -> int:
 
 
 @inner
-def _refit(job: Job, codes: Codes, fold: int, keep: Flags) -> tuple[float, float]:
+def _refit(job: Job, codes: CodeVector, fold: int, keep: Flags) -> tuple[float, float]:
     """Return a fold's weighted squared errors and its weight, from the rows."""
     whole, block, count = job.chunk, job.run.scratch.block, 0
     for i in range(len(keep)):
@@ -104,7 +104,7 @@ def _refit(job: Job, codes: Codes, fold: int, keep: Flags) -> tuple[float, float
 
 
 @inner
-def _sum_folds(job: Job, codes: Codes, problems: Problems, cells: Matrix) -> None:
+def _sum_folds(job: Job, codes: CodeVector, problems: Problems, cells: Matrix) -> None:
     size = job.chunk.n_dense
     clear(cells)
     clear(problems.sums)

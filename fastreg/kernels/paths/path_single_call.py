@@ -69,7 +69,15 @@ def _measure(chunk: Chunk, loss: PathLoss, coef: Vector, room: Room, score: Vect
         for k in range(len(products)):
             products[j, k] = 0.0
     checksum = add_scoring(
-        chunk, loss.shift, by_slot, loss.offset, loss.model, INFORMATION, room.scratch, room.sums
+        chunk,
+        loss.shift,
+        by_slot,
+        loss.offset,
+        loss.model,
+        INFORMATION,
+        room.scratch,
+        room.sums,
+        room.sums.gram[:0],
     )
     last = chunk.n_dense - 1
     score[0] = products[last, 0] / loss.divisor

@@ -7,10 +7,12 @@ weights, and the Gram matrix is ZᵀWZ.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numba import types
+from numpy.typing import NDArray
 
 from fastreg.kernels.jit import Flags, IntMatrix, IntVector, Matrix, Vector, anywhere
 from fastreg.kernels.simd import F64, I64, Buffer, Code, Value, vectorised
@@ -81,12 +83,19 @@ def padded(n_slots: int) -> int:
     return -(-n_slots // TILE) * TILE
 
 
+def aligned_matrix(
+    n_rows: int, width: int, *, make: Callable[[int], NDArray[np.float64]] = np.zeros
+) -> NDArray[np.float64]:
+    """Make a matrix whose vectors do not straddle cache lines."""
+    memory = make(n_rows * width + 8)
+    start = -memory.ctypes.data % 64 // 8
+    return memory[start : start + n_rows * width].reshape(n_rows, width)
+
+
 def new_scratch(n_dense: int) -> Scratch:
-    size = (padded(n_dense) + SPARE) * BLOCK_LENGTH
-    memory = np.zeros(size + 8)
-    start = -memory.ctypes.data % 64 // 8  # vectors must not straddle cache lines
-    block = memory[start : start + size].reshape(-1, BLOCK_LENGTH)
-    return Scratch(block, np.zeros((n_dense, 3), np.int64))
+    return Scratch(
+        aligned_matrix(padded(n_dense) + SPARE, BLOCK_LENGTH), np.zeros((n_dense, 3), np.int64)
+    )
 
 
 @vectorised(types.UniTuple(types.uint64, 2))

@@ -10,6 +10,7 @@ from fastreg.kernels.jit import (
     IntMatrix,
     IntVector,
     Matrix,
+    ReadCodes,
     ReadIntVector,
     ReadMatrix,
     ReadVector,
@@ -71,7 +72,6 @@ def add_to_cells(
 
 
 Addresses = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "A", readonly=True)]
-Codes = Annotated[NDArray[np.int32], types.Array(types.int32, 1, "C", readonly=True)]
 ShortVector = Annotated[NDArray[np.int16], types.Array(types.int16, 1, "C")]
 
 MOST_OBJECTS = 2**15 - 1
@@ -104,7 +104,7 @@ def number_objects(
 
 
 @kernel
-def put_slots(codes: Codes, slot_of_code: ReadIntVector, term: int, slots: IntMatrix) -> None:
+def put_slots(codes: ReadCodes, slot_of_code: ReadIntVector, term: int, slots: IntMatrix) -> None:
     """Fill one term's column of `slots`. The code -1, of a row left out, counts as the last."""
     last = np.uint64(len(slot_of_code) - 1)
     for i in range(len(codes)):

@@ -1,0 +1,1 @@
+"""Fitting factors without columns: which rows and levels count, and their effects."""

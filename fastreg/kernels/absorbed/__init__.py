@@ -1,0 +1,1 @@
+"""Kernels for factors that are fitted without columns."""
