@@ -111,8 +111,8 @@ def trusted(task: Task) -> np.ndarray:
         weighted = sparse.diags_array(weights) @ rest
         cross = first.T @ weighted
         schur = rest.T @ weighted - cross.T @ sparse.diags_array(1 / (weights @ first)) @ cross
-        factor = linalg.cho_factor(schur.toarray() + 1e-9 * np.eye(rest.shape[1]))
-        for _ in range(3):
+        factor = linalg.cho_factor(schur.toarray() + np.diag(1e-10 * (weights @ rest)))
+        for _ in range(4):
             part = rest @ linalg.cho_solve(factor, weighted.T @ Z)
             Z -= part - means(part * weights[:, None])
     X, residuals = Z[:, : len(task.columns)], Z[:, -1]

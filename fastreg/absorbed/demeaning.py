@@ -18,14 +18,13 @@ import numpy as np
 
 from fastreg.absorbed.levels import KeyedSums, counted
 from fastreg.core.training import Training
-from fastreg.core.within import Absorbed, AbsorbedFactors, table_width, within_layout
+from fastreg.core.within import Absorbed, AbsorbedFactors
 from fastreg.data.limits import check_summary_size, memory_size
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Array, Floats, take
 from fastreg.data.rows import Rows
 from fastreg.exceptions import ConvergenceWarning, warn
-from fastreg.kernels.absorbed.incidence import code_range, sort_by_first
-from fastreg.kernels.absorbed.level_sums import LevelSums, add_level_sums
+from fastreg.kernels.absorbed.incidence import sort_by_first
 from fastreg.kernels.absorbed.schur import (
     Elimination,
     Graph,
@@ -36,11 +35,12 @@ from fastreg.kernels.absorbed.schur import (
     substitute,
 )
 from fastreg.kernels.ols.orthogonalise import ALIAS_TOLERANCE, EPSILON
-from fastreg.kernels.rows.chunk import BLOCK_ROWS, aligned_matrix, new_scratch
+from fastreg.kernels.rows.chunk import aligned_matrix
 from fastreg.linalg.cholesky import reciprocal
 from fastreg.linalg.conjugate import conjugate_gradients
 from fastreg.passes.blas import matmul
 from fastreg.passes.driver import add_each, over_chunks
+from fastreg.passes.level_sums import sums_by_level, table_width, task_count, within_layout
 from fastreg.passes.products import first_shift, moments_about
 from fastreg.passes.screen import NotFiniteError
 from fastreg.passes.threads import run_in_order
@@ -51,65 +51,6 @@ _NOISE = 1e-8  # a remainder below this may be only the solver's error
 _MOSTLY = 1 - 1e-4  # of a sum of squares; if the effects explain more, the rest is demeaned again
 _PLAIN_STEPS, _MOST_STEPS = 24, 5_000
 _FEW_LEVELS = 32  # which cost at most as many steps, however they are linked
-_MOST_TASKS, _FEWEST_ROWS, _STEP_ROWS = 16, 50_000, 2**15
-_ROWS_PER_CELL = 4  # of a task's own sums, so that clearing and adding those costs little
-
-
-def _task_count(n_rows: int, n_cells: int) -> int:
-    """It must not depend on the threads, or results would."""
-    most = min(n_rows // max(_FEWEST_ROWS, _ROWS_PER_CELL * n_cells), _MOST_TASKS)
-    return 1 << max(most.bit_length() - 1, 0)
-
-
-def _sums_in_memory(
-    rows: Rows, shift: Floats, codes: Array, table: Floats, n_first: int, size: int
-) -> tuple[Floats, Floats]:
-    """Each task has sums for the range of the first factor that it meets: little, if sorted."""
-    count = _task_count(rows.n_rows, size - n_first)
-    cuts = np.arange(count + 1) * rows.n_rows // count
-    ranges = np.array([code_range(codes[0, a:b], n_first - 1) for a, b in pairwise(cuts)])
-    while (
-        len(ranges) > 1
-        and _ROWS_PER_CELL * np.diff(ranges).clip(0).sum() > rows.n_rows + _ROWS_PER_CELL * n_first
-    ):
-        cuts, pairs = cuts[::2], ranges.reshape(-1, 2, 2)
-        ranges = np.column_stack([pairs[..., 0].min(axis=1), pairs[..., 1].max(axis=1)])
-    layout, width, checksum = within_layout(rows, shift, codes, table), table.shape[1], 0
-    total, sum_sq = np.zeros((size, width)), np.zeros(width)
-    step = _STEP_ROWS if rows.made_per_row else 8 * _STEP_ROWS
-    step = max(step * 8 // width, BLOCK_ROWS)
-    tasks = [
-        [(task, start, min(start + step, stop)) for start in range(first, stop, step)]
-        for task, (first, stop) in enumerate(pairwise(cuts.tolist()))
-    ]
-
-    def work(steps: Iterator[tuple[int, int, int]]) -> tuple[LevelSums | None, int]:
-        sums, seen, room = None, 0, (new_scratch(rows.n_dense), aligned_matrix(BLOCK_ROWS, width))
-        for task, start, stop in steps:
-            if sums is None:
-                low, high = ranges[task].tolist()
-                first, rest = (
-                    aligned_matrix(max(high - low, 0), width),
-                    aligned_matrix(size - n_first, width),
-                )
-                sums = LevelSums(first, low, rest, n_first, np.zeros(width))
-            piece = rows.piece(start, stop)
-            seen += add_level_sums(piece.chunk, layout, *room, sums)
-        return sums, seen
-
-    def merge(result: tuple[LevelSums | None, int]) -> None:
-        nonlocal checksum, sum_sq
-        if (sums := result[0]) is not None:
-            total[sums.lowest : sums.lowest + len(sums.first)] += sums.first
-            total[n_first:] += sums.rest
-            checksum, sum_sq = checksum + result[1], sum_sq + sums.sum_sq
-
-    with np.errstate(over="ignore", invalid="ignore"):
-        run_in_order(tasks, work, merge, rows.threads)
-    if not np.isfinite(sum_sq).all():
-        raise NotFiniteError
-    rows.verify(checksum)
-    return total, sum_sq
 
 
 def level_sums(
@@ -118,19 +59,26 @@ def level_sums(
     """Return a table of Σ w z by level, and Σ w z², for z the rows less the shift and `table`."""
     width, size = table_width(len(shift)), int(factors.starts[-1])
     known = np.zeros((0, width)) if table is None else table
+
+    def of(
+        chunk: Rows, codes: Array, own: Floats, n_first: int, count: int
+    ) -> tuple[Floats, Floats]:
+        layout = within_layout(chunk, shift, codes, own)
+        sums, sum_sq = sums_by_level(chunk, layout, n_first, count)
+        if not np.isfinite(sum_sq).all():
+            raise NotFiniteError
+        return sums, sum_sq
+
     if rows.stream is None:
         assert rows.codes is not None
-        codes = rows.codes[: factors.n_solved]
-        return _sums_in_memory(rows, shift, codes, known, int(factors.starts[1]), size)
+        return of(rows, rows.codes[: factors.n_solved], known, factors.levels(0).stop, size)
 
     def of_chunk(chunk: Rows) -> list[Any]:
         assert chunk.codes is not None
         levels, codes = np.unique(chunk.codes[0], return_inverse=True)
-        own, count = known[levels] if len(known) else known, len(levels) + 1
-        sums, sum_sq = _sums_in_memory(
-            chunk, shift, codes.astype(np.int32)[None], own, count, count
-        )
-        return [KeyedSums([(levels,)], [sums[:-1]]), sum_sq]
+        own, count = known[levels] if len(known) else known, len(levels)
+        sums, sum_sq = of(chunk, codes.astype(np.int32)[None], own, count, count)
+        return [KeyedSums([(levels,)], [sums]), sum_sq]
 
     found, sum_sq = over_chunks(rows, of_chunk, add_each, finds_gaps=True)
     found, total = found.condensed(), np.zeros((size, width))
@@ -171,7 +119,7 @@ class Demeaner:
             sort_by_first(
                 codes, used, self._starts.copy(), self._first.stop, self._others, self._order
             )
-            count = _task_count(n_used, self._rest.stop - self._rest.start)
+            count = task_count(n_used, self._rest.stop - self._rest.start)
             self._cuts = self._starts.searchsorted(np.arange(count + 1) * n_used // count).tolist()
 
     def __call__(
@@ -333,7 +281,7 @@ def effects_on(rows: Rows, demeaner: Demeaner) -> tuple[Absorbed, Floats]:
     table, sums, sum_sq, error, is_solved = demeaner(rows, shift)
     if not is_solved:
         warn_of_unsolved()
-    size, totals = len(shift), sums[demeaner.factors.levels(0)].sum(axis=0)
+    size, totals = len(shift), np.einsum("ij->j", sums[demeaner.factors.levels(0)])
     about_mean = np.maximum(sum_sq - totals * (totals / totals[0]), 0.0)[:size]
     error = error[:size] + ALIAS_TOLERANCE * abs(shift) * np.sqrt(totals[0])
     error[[0, -1]] = 0.0

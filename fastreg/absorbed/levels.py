@@ -113,7 +113,11 @@ def _in_memory(training: Training, edges: Edges, *, is_refit: bool) -> Training:
     counts = counted(codes, used, starts[-1])
     inside = [_away_from(rows, edge) for edge in edges]
     n_at_edge = _drop_exact(codes, used, counts, inside, not is_refit)
-    if (n_left := int(np.count_nonzero(used))) < n_used and must_screen:
+    if (
+        (n_left := int(np.count_nonzero(used))) < n_used
+        and must_screen
+        and data.screen() is not None
+    ):
         raise NotFiniteError  # a gap would change which rows are alone
     if not n_left:
         raise _nothing_left(n_used, n_at_edge)

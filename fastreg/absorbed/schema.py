@@ -22,9 +22,10 @@ from fastreg.core.codecs import (
 )
 from fastreg.core.fields import Field
 from fastreg.core.saved_keys import KEYS
-from fastreg.core.within import Absorbed, AbsorbedFactors, table_width
+from fastreg.core.within import Absorbed, AbsorbedFactors
 from fastreg.formula.subset import base_design
 from fastreg.kernels.rows.chunk import aligned_matrix
+from fastreg.passes.level_sums import table_width
 
 
 def _is_whole(keys: Any, known: Known) -> bool:

@@ -34,11 +34,12 @@ from fastreg.data.streams.stream import both
 from fastreg.exceptions import RankWarning, warn
 from fastreg.formula.parser import MOST_ABSORBED
 from fastreg.formula.source import refuse_unseen
-from fastreg.kernels.absorbed.level_sums import Within, add_effects, fill_within
+from fastreg.kernels.absorbed.level_sums import add_effects, fill_within
 from fastreg.kernels.ols.orthogonalise import EPSILON
-from fastreg.kernels.rows.chunk import aligned_matrix, new_scratch, padded
+from fastreg.kernels.rows.chunk import aligned_matrix, new_scratch
 from fastreg.kernels.simd import LANES
 from fastreg.lazy import lazy
+from fastreg.passes.level_sums import table_width, within_layout
 from fastreg.passes.threads import run_in_order
 
 MOST_ROWS = 2**31 - 1
@@ -65,8 +66,7 @@ def read_ids(source: Any, absorb: Any, threads: int) -> list[Ids]:
             return read_keys(value, "absorb", n_rows, frame)
         if value not in frame.ids:
             frame.column(value)  # raises, with a suggestion
-            frame.ids[value] = read_keys(value, value, n_rows, frame)
-        return frame.ids[value]
+        return frame.ids.setdefault(value, read_keys(value, value, n_rows, frame))
 
     values = source.id_values.values() if absorb is None else variables_in(absorb, n_rows, frame)
     if absorb is not None and not 0 < len(values) <= MOST_ABSORBED:
@@ -186,21 +186,6 @@ _OR_DROPPED = 'or it dropped all the rows of that level. unseen="zero" takes the
 
 def _key_in(groups: Groups, row: int) -> object:
     return each_key([keys[groups.codes[row : row + 1]] for keys in groups.keys])[0]
-
-
-def table_width(size: int) -> int:
-    return -(-size // LANES) * LANES
-
-
-def within_layout(rows: Rows, shift: Floats, codes: Array, table: Floats) -> Within:
-    """Tell the kernels where each position is in a block of these rows."""
-    slots = np.full(table.shape[1], padded(rows.n_dense))
-    slots[rows.dense_positions] = np.arange(rows.n_dense)
-    positions, whole = np.zeros(rows.n_slots, np.int64), np.zeros(table.shape[1])
-    positions[rows.slots], whole[: len(shift)] = np.arange(len(rows.slots)), shift
-    return Within(
-        slots, positions, np.zeros(rows.n_slots), whole, codes, np.require(table, requirements="W")
-    )
 
 
 def with_effects(offset: Values | None, codes: Array, effects: Floats, constant: float) -> Computed:

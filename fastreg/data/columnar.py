@@ -195,6 +195,8 @@ def _arrow_labels(array: pa.Array) -> list[Any]:
         return [
             tick if tick is None else time_of_day(tick) for tick in array.cast("int64").to_pylist()
         ]
+    if str(array.type).endswith("string") and not array.null_count:
+        return array.to_numpy(zero_copy_only=False).tolist()  # several times as quick
     return labels_as_stored(array.to_pylist(), _arrow_float_type(array.type))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from fastreg.data.parts import Array, FloatType, Mask
 from fastreg.kernels.rows.tallies import MOST_OBJECTS, TABLE_SIZE, number_objects
 
 _RANGE_ROWS = 65_536
+_MANY_LABELS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,9 @@ def make_factor(
     codes: Array, labels: Iterable[object], *, declared: bool = False, ordered: bool = False
 ) -> Factor:
     """Tidy `labels` into levels, sorted unless their order is `declared`, and recode a copy."""
+    labels = list(labels)
+    if not declared and len(labels) > _MANY_LABELS and (factor := _of_plain_text(codes, labels)):
+        return factor
     plain = list(map(plain_level, labels))
     if len({isinstance(level, str) for level in plain if level is not None}) > 1:
         spelling: dict[Level, str] = {}  # True is 1 here too
@@ -61,6 +66,21 @@ def make_factor(
     place: dict[Level | None, int] = {level: code for code, level in enumerate(levels)}
     table = np.array([*(place.get(level, -1) for level in plain), -1], _code_type(len(levels)))
     return Factor(looked_up(table, codes), tuple(levels), order if declared else (), ordered)
+
+
+def _of_plain_text(codes: Array, labels: list[Any]) -> Factor | None:
+    """Like `make_factor`, with no Python for each label, if none needs tidying or is unused."""
+    if set(map(type, labels)) != {str} or not (all(labels) and "".join(labels).isascii()):
+        return None
+    if list(map(str.strip, labels)) != labels or not occurring(codes, len(labels)).all():
+        return None
+    order = sorted(range(len(labels)), key=labels.__getitem__)
+    levels = tuple(map(labels.__getitem__, order))
+    if any(map(operator.eq, levels, levels[1:])):
+        return None
+    table = np.full(len(labels) + 1, -1, _code_type(len(labels)))
+    table[order] = np.arange(len(labels))
+    return Factor(looked_up(table, codes), levels)
 
 
 def labels_as_stored(labels: list[Any], float_type: FloatType) -> list[Any]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.data.device import device_view, is_on_device, on_host
 from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame, argument_column, is_frame, read_factor
 from fastreg.data.levels import EXACT_UP_TO, Level, level_finder, plain_level
@@ -211,6 +212,10 @@ def labels_of(table: Any) -> list[Any]:
 
 def read_keys(value: Any, label: str, n_rows: int, frame: Frame | None) -> Groups:
     """Read the argument `label`, a column's name or a vector, keeping its values' own type."""
+    if isinstance(value, str) and frame is not None and value in frame.ids:
+        return frame.ids[value]
+    if is_on_device(value):
+        value = on_host(device_view(value, label))
     column = argument_column(value, label, n_rows, frame)
     if column.kind == NUMBER:
         numbers = take(column.numbers(), 0, n_rows)

@@ -27,7 +27,7 @@ from fastreg.data.rows import Rows
 from fastreg.diagnostics.fit_view import PERFECT, ROUNDING, Generalised, Observed
 from fastreg.exceptions import ConvergenceWarning, SeparationWarning, warn
 from fastreg.generalised.fitting import GeneralisedState, edges_of, fit_rows, fit_within
-from fastreg.generalised.irls_passes import score_rows
+from fastreg.generalised.irls_passes import Point, score_rows
 from fastreg.generalised.outcome import OutcomeData, event_in, reopen_outcome, with_labels
 from fastreg.generalised.problem import Ending, NoStartError
 from fastreg.generalised.refits import profile_interval, sequential_table, start_without
@@ -38,6 +38,7 @@ from fastreg.inference.stepping import SteppableFit
 from fastreg.inference.summary import brief, generalised_summary
 from fastreg.kernels.glm.scoring import INFORMATION
 from fastreg.lazy import lazy
+from fastreg.linalg.least_squares import no_change
 from fastreg.linalg.solution import Solution, express
 from fastreg.passes.blas import one_blas_thread
 from fastreg.passes.checksum import check_unchanged
@@ -265,8 +266,16 @@ class GeneralisedFit(SteppableFit[GeneralisedState]):
     def _weights(self) -> Floats:
         return self.working_weights
 
-    def _working_residuals(self) -> Floats:
-        return self.working_residuals
+    def _scores(self) -> tuple[Floats, Floats]:
+        rows, solution = self._rows_for("robust()").rows, self._solution
+        if rows.device is not None:
+            return self.working_weights, np.where(
+                self.working_weights > 0, self.working_residuals, 0.0
+            )
+        point = Point(solution.shift, no_change(len(solution.shift)), self._directions[0])
+        out = np.empty((2, rows.n_rows))
+        score_rows(rows, self._state.problem(rows).model, point, INFORMATION, out=out)
+        return out[0], out[1]
 
     def predict(
         self,

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from fastreg.data.factors import row_ranges
 from fastreg.data.limits import memory_size
-from fastreg.data.parts import Floats, Integers
-from fastreg.data.rows import Piece, Rows
+from fastreg.data.parts import Array, Floats, Integers
+from fastreg.data.rows import Rows
 from fastreg.data.stream_sources import check_one_type
-from fastreg.kernels.rows.chunk import Scratch, padded
-from fastreg.kernels.rows.tallies import add_by_group, add_entries_by_group
-from fastreg.passes.driver import Cost, map_rows, row_time
+from fastreg.kernels.rows.chunk import padded
+from fastreg.kernels.rows.tallies import add_entries_by_group
+from fastreg.passes.level_sums import dense_layout, sums_by_level, table_width
 from fastreg.passes.products import Change, WorkingColumns, mixed_products
 
 
@@ -77,55 +78,43 @@ class LabelledSums(NamedTuple):
 
 
 def cluster_sums(
-    rows: Rows,
-    shift: Floats,
-    change: Change,
-    factors: Floats,
-    clusters: Integers,
-    are_single: bool = False,
+    rows: Rows, shift: Floats, change: Change, factors: Floats, clusters: Array
 ) -> ClusterSums:
-    """Sum the working columns times `factors` in each cluster.
-
-    If the clusters `are_single` rows, threads cannot meet, and so each adds its own.
-    """
+    """Sum the working columns times `factors` in each cluster. A row in none has a zero factor."""
     working, n_clusters = WorkingColumns(rows, shift, change), int(clusters.max()) + 1
-    if (needed := 8 * n_clusters * padded(working.n_dense)) > memory_size() / 2:
+    width, codes = table_width(working.n_dense), np.ascontiguousarray(clusters, np.int32)
+    if (needed := 8 * n_clusters * width) > memory_size() / 2:
         raise ValueError(
             f"These errors need {needed / 1e9:,.1f} GB, for the sums of {n_clusters:,} clusters or "
             "periods. Use larger ones."
         )
-    dense = np.zeros((n_clusters, padded(working.n_dense)))
+    is_changed = len(change.positions) or (np.diff(rows.dense_positions) < 0).any()
+    own_shift = np.zeros(working.n_dense) if is_changed else rows.shift_by_slot(shift)
+    layout = dense_layout(working.n_dense, own_shift, codes[None])
+    dense = sums_by_level(
+        rows, layout, n_clusters, n_clusters, factors, working if is_changed else None
+    )[0]
+    slots = working.slots + (width - padded(working.n_dense)) * (working.slots >= working.n_dense)
+    return ClusterSums(dense, _sparse_sums(rows, factors, codes, n_clusters), slots)
+
+
+def _sparse_sums(rows: Rows, factors: Floats, clusters: Array, n_clusters: int) -> Any:
     entries: list[tuple[Floats, Integers, Integers]] = []
     shape = n_clusters, len(rows.sparse_positions)
+    if not shape[1]:
+        return sparse.csc_array(shape)
     # A cell for each cluster and column costs less than sorting, unless entries are fewer.
     cells = np.zeros(shape) if math.prod(shape) <= rows.n_rows * rows.entries_per_row else None
-
-    def add_dense(piece: Piece, columns: Floats) -> None:
-        span = slice(piece.chunk.start, piece.chunk.stop)
-        add_by_group(columns, factors[span], clusters[span], dense)
-
-    def work(piece: Piece, scratch: Scratch) -> tuple[int, tuple[Piece, Floats]]:
-        columns, checksum = working.dense(piece, scratch)
-        if are_single:
-            add_dense(piece, columns)
-        return checksum, (piece, columns)
-
-    def add_piece(made: tuple[Piece, Floats]) -> None:
-        if not are_single:
-            add_dense(*made)
-        span = slice((chunk := made[0].chunk).start, chunk.stop)
-        if len(chunk.entry_starts) and cells is not None:
-            add_entries_by_group(chunk, factors[span], clusters[span], cells)
-        elif len(chunk.entry_starts):
-            row = np.repeat(np.arange(chunk.start, chunk.stop), np.diff(chunk.entry_starts))
-            used = (chunk.entry_slots >= 0) & (factors[row] != 0)
-            row, column = row[used], chunk.entry_slots[used] - padded(rows.n_dense)
-            entries.append((chunk.entry_values[used] * factors[row], clusters[row], column))
-
-    map_rows(rows, Cost(row_time(rows, 50), made_per_row=working.n_dense), work, add_piece)
-    if not entries:
-        return ClusterSums(
-            dense, sparse.csr_array(shape if cells is None else cells), working.slots
-        )
+    for start, stop in row_ranges(rows.n_rows):
+        chunk = rows.piece(start, stop).chunk
+        if cells is not None:
+            add_entries_by_group(chunk, factors[start:stop], clusters[start:stop], cells)
+            continue
+        row = np.repeat(np.arange(start, stop), np.diff(chunk.entry_starts))
+        used = (chunk.entry_slots >= 0) & (factors[row] != 0)
+        row, column = row[used], chunk.entry_slots[used] - padded(rows.n_dense)
+        entries.append((chunk.entry_values[used] * factors[row], clusters[row], column))
+    if cells is not None:
+        return sparse.csr_array(cells)
     values, *places = map(np.concatenate, zip(*entries, strict=True))
-    return ClusterSums(dense, sparse.csr_array((values, places), shape), working.slots)
+    return sparse.csr_array((values, places), shape)

@@ -368,10 +368,6 @@ class InferentialFit(TTests, Criteria[float], AbsorbingFit[S], SingleFit[S]):
 
     def _scores(self) -> tuple[Floats, Floats]:
         """Return each row's weight and residual in the solution, both zero if it was dropped."""
-        weights = self._weights()
-        return weights, np.where(weights > 0, self._working_residuals(), 0.0)
-
-    def _working_residuals(self) -> Floats:
         raise NotImplementedError
 
     def robust(

@@ -15,15 +15,14 @@ import numpy as np
 
 from fastreg.arguments import check_whole
 from fastreg.data.keys import Groups, crossed, read_keys
-from fastreg.data.parts import Array, Floats, Integers, Mask
+from fastreg.data.parts import Array, Floats, Mask
 from fastreg.inference.covariance import Covariance
 from fastreg.inference.sandwich import (
     ROUNDING,
     Dependence,
     RowScores,
-    count_and_sum_sq,
-    group_of_row,
     in_used_rows,
+    weighted_residuals,
     whiten,
 )
 from fastreg.kernels.rows.moving_sums import moving_sums
@@ -51,8 +50,8 @@ def newey_west(scores: RowScores, dependence: Dependence) -> Covariance:
         raise ValueError("unit needs time, which says how far apart a unit's rows are.")
     rows.require('robust("HAC")')
     weights, residuals = vectors(rows)
-    nobs, sum_sq = count_and_sum_sq(weights, residuals)
-    cells, gaps, n_periods, span = _cells(scores, dependence, weights > 0)
+    used, scaled, nobs, sum_sq = weighted_residuals(weights, residuals)
+    cells, gaps, n_periods, span = _cells(scores, dependence, used)
     if n_periods < 2:
         raise ValueError("HAC errors need at least two periods.")
     lags = int(4 * (n_periods / 100) ** (2 / 9)) if dependence.lags is None else dependence.lags
@@ -61,8 +60,7 @@ def newey_west(scores: RowScores, dependence: Dependence) -> Covariance:
     times = np.arange(n_periods if gaps is None else len(gaps) + 1, dtype=float)
     if gaps is not None:  # a longer gap relates no more rows, and would cost the times digits
         np.cumsum(np.minimum(gaps, lags + 1.0), out=times[1:])
-    scaled = weights * residuals
-    sums = cluster_sums(rows, solution.shift, solution.change, scaled, cells, len(times) == nobs)
+    sums = cluster_sums(rows, solution.shift, solution.change, scaled, cells)
     meat = whiten(solution, _window_products(sums, times, lags + 1.0, rows.threads))
     df_resid = nobs - scores.n_parameters
     # Rows that share a period act as one cluster.
@@ -74,7 +72,7 @@ def newey_west(scores: RowScores, dependence: Dependence) -> Covariance:
 
 def _cells(
     scores: RowScores, dependence: Dependence, used: Mask
-) -> tuple[Integers, Floats | None, int, float]:
+) -> tuple[Array, Floats | None, int, float]:
     """Return each row's cell, the lags between successive cells, and the periods' count and span.
 
     Cells are in order of unit and then of time, and units are infinitely far apart. With no
@@ -82,7 +80,8 @@ def _cells(
     """
     if dependence.time is None:
         count = int(np.count_nonzero(used))
-        places = np.arange(count) if count == len(used) else (np.cumsum(used) - 1).clip(0)
+        places = np.cumsum(used, dtype=np.int32)
+        places -= 1
         return places, None, count, count - 1
     where = scores.rows.n_rows, scores.frame
     cells = in_used_rows(read_keys(dependence.time, "time", *where), used, "time")
@@ -98,7 +97,7 @@ def _cells(
         cells = crossed(units.numbered(), cells.numbered())
         unit, period = cells.keys
         gaps = np.where(np.diff(unit), np.inf, np.diff(np.append(0.0, np.cumsum(gaps))[period]))
-    return group_of_row(cells), gaps, n_periods, span
+    return cells.codes, gaps, n_periods, span
 
 
 def _lags_between(periods: Array) -> Floats:

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.absorbed.levels import KeyedSums, freedom_in_clusters
+from fastreg.absorbed.levels import KeyedSums, counted, freedom_in_clusters
 from fastreg.annotations import VectorLike
 from fastreg.core.within import Absorbed
 from fastreg.data.device import on_callers_stream
-from fastreg.data.factors import Factor, looked_up, occurring
-from fastreg.data.frames import Frame, read_factor
+from fastreg.data.factors import Factor, looked_up
+from fastreg.data.frames import Frame
 from fastreg.data.keys import Groups, column_names, crossed, groups_of, read_keys, variables_in
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats, Integers, Mask
@@ -137,10 +137,13 @@ def _clustered_in_memory(scores: RowScores, kind: str, ways: Sequence[Any]) -> C
 
     rows, solution, vectors, frame, absorbed = scores
     weights, residuals = vectors(rows)
-    totals, used = count_and_sum_sq(weights, residuals), weights > 0
-    factors = [read_factor(way, "cluster", rows.n_rows, frame) for way in ways]
-    scaled, meats, counts, undefined = weights * residuals, [], [], None
-    clusters_by_way, n_parameters = [_as_groups(own, used) for own in factors], scores.n_parameters
+    used, scaled, nobs, sum_sq = weighted_residuals(weights, residuals)
+    factors = [read_keys(way, "cluster", rows.n_rows, frame).numbered() for way in ways]
+    meats, counts, undefined = [], [], None
+    clusters_by_way, n_parameters = (
+        [in_used_rows(own, used, "cluster") for own in factors],
+        scores.n_parameters,
+    )
     if absorbed is not None:
         codes = [np.ascontiguousarray(own.codes, np.int32) for own in clusters_by_way]
         n_effects = freedom_in_clusters(absorbed.factors, rows, used, codes)
@@ -150,18 +153,19 @@ def _clustered_in_memory(scores: RowScores, kind: str, ways: Sequence[Any]) -> C
     for groups in _intersections(clusters_by_way):
         counts.append(len(groups))
         if power := _POWERS[kind]:
-            clusters = group_of_row(groups)
-            meat, undefined = _adjusted_meat(rows, solution, weights, residuals, power, clusters)
-        elif len(groups) == totals[0]:  # no sum need be held for a row that is alone
+            meat, undefined = _adjusted_meat(
+                rows, solution, weights, residuals, power, groups.codes
+            )
+        elif len(groups) == nobs:  # no sum need be held for a row that is alone
             meat = _row_sums(rows, solution, weights, residuals).meat
         else:
-            sums = cluster_sums(rows, solution.shift, solution.change, scaled, group_of_row(groups))
+            sums = cluster_sums(rows, solution.shift, solution.change, scaled, groups.codes)
             meat = whiten(solution, sums.products())
         meats.append(meat)
     known = [
         way if isinstance(way, str) else own.codes for way, own in zip(ways, factors, strict=True)
     ]
-    return _clustered(meats, counts, undefined, kind, known, *totals, n_parameters)
+    return _clustered(meats, counts, undefined, kind, known, nobs, sum_sq, n_parameters)
 
 
 def _clustered_in_stream(scores: RowScores, kind: str, ways: Sequence[Any]) -> Covariance:
@@ -186,18 +190,17 @@ def _clustered_in_stream(scores: RowScores, kind: str, ways: Sequence[Any]) -> C
     def on_chunk(chunk: Rows) -> list[Any]:
         weights, residuals = vectors(chunk)
         factors = [factor_in(chunk.batch, "cluster", way) for way in ways]
-        scaled, used, found = weights * residuals, weights > 0, []
-        for groups in _intersections([_as_groups(own, used, labelled=True) for own in factors]):
+        used, scaled, *totals = weighted_residuals(weights, residuals)
+        found = []
+        for groups in _intersections([_as_groups(own, used) for own in factors]):
             if not len(groups):
                 found.append(LabelledSums([], []))
                 continue
             labels = groups.keys[0] if len(groups.keys) == 1 else zip(*groups.keys, strict=True)
-            sums = cluster_sums(
-                chunk, solution.shift, solution.change, scaled, group_of_row(groups)
-            )
+            sums = cluster_sums(chunk, solution.shift, solution.change, scaled, groups.codes)
             found.append(LabelledSums.of(labels, sums))
         meetings = _Meetings.of(chunk, used, factors if absorbed else [])
-        return [*found, meetings, *count_and_sum_sq(weights, residuals)]
+        return [*found, meetings, *totals]
 
     *found, meetings, nobs, sum_sq = rows.reduce(on_chunk, add_each, False, set(ways))
     parts = [each.condensed().parts[0] for each in found]
@@ -237,33 +240,32 @@ class _Meetings(NamedTuple):
 
 def in_used_rows(groups: Groups, used: Mask, label: str) -> Groups:
     """Leave out the rows that are not used, and any groups that have no others."""
+    if not groups.has_gaps and used.all():
+        return groups
     codes = groups.codes
     if (missing := used & (codes < 0)).any():
         raise ValueError(
             f"{label} is missing in row {missing.argmax()}, which the fit used. "
             "Fill it in, or fit without such rows."
         )
-    occurs = occurring(codes, len(groups), used)
-    if occurs.all() and used.all():
-        return groups
-    codes = looked_up(np.append(np.cumsum(occurs, dtype=np.int64) - 1, -1), codes)
+    occurs = counted(np.ascontiguousarray(codes, np.int32)[None], used, len(groups)) > 0
+    codes = looked_up(np.append(np.cumsum(occurs) - 1, -1).astype(np.int32), codes)
     codes[~used] = -1
-    return Groups(tuple(keys[occurs] for keys in groups.keys), None, codes)
+    return Groups(tuple(keys[occurs] for keys in groups.keys), None, codes, has_gaps=True)
 
 
-def _as_groups(factor: Factor, used: Mask, *, labelled: bool = False) -> Groups:
-    count = len(factor.levels)
-    keys = np.fromiter(factor.levels, object, count) if labelled else np.arange(count)
-    return in_used_rows(Groups((keys,), None, factor.codes), used, "cluster")
+def _as_groups(factor: Factor, used: Mask) -> Groups:
+    keys = np.fromiter(factor.levels, object, len(factor.levels))
+    return in_used_rows(Groups((keys,), None, factor.codes, has_gaps=True), used, "cluster")
 
 
-def group_of_row(groups: Groups) -> Integers:
-    """Number each row's group. A row that is left out has no score, so any will do for it."""
-    return np.maximum(groups.codes, 0, dtype=np.int64)
-
-
-def count_and_sum_sq(weights: Floats, residuals: Floats) -> tuple[int, float]:
-    return int(np.count_nonzero(weights)), float(np.einsum("i,i,i", weights, residuals, residuals))
+def weighted_residuals(weights: Floats, residuals: Floats) -> tuple[Mask, Floats, int, float]:
+    """Return which rows are used, their weights times their residuals, their count and Σ w e²."""
+    if weights.strides == (0,):  # all are 1
+        used, scaled = np.ones(len(weights), bool), residuals
+    else:
+        used, scaled = weights > 0, weights * residuals
+    return used, scaled, int(np.count_nonzero(used)), float(np.einsum("i,i", scaled, residuals))
 
 
 def _clustered(

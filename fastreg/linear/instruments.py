@@ -8,6 +8,7 @@ the errors and diagnostics of least squares serve it as they are.
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -145,6 +146,22 @@ def _combinations(columns: Columns, shift: Floats, directions: Floats) -> Comput
     return Computed(compute)
 
 
+def _split(matrix: Computed) -> tuple[Computed, Computed]:
+    """Return all columns but the last, and the last, which comes free right after the others."""
+    latest = threading.local()
+
+    def others(*span: int) -> Floats:
+        block = matrix.compute(*span)
+        latest.kept = span, block[:, -1]
+        return block[:, :-1]
+
+    def last(*span: int) -> Floats:
+        own, vector = vars(latest).pop("kept", (None, None))
+        return vector if own == span else matrix.compute(*span)[:, -1]
+
+    return Computed(others), Computed(last)
+
+
 @dataclass(frozen=True, eq=False)
 class SecondStage:
     """Makes its columns from those of the formula."""
@@ -168,10 +185,14 @@ class SecondStage:
         first, count = self.stages.instruments.start, len(self.coef)
         fits = -self.residuals
         fits[:, 0], fits[:, -count:] = fits[:, 0] + self.shift[-count:], 0.0
-        moved = np.where(np.arange(len(self.shift) + 1) < first, np.arange(len(self.shift) + 1), -1)
-        fitted = Dense(_combinations(columns, self.shift, fits), first + np.arange(count))
-        rest = _combinations(columns, self.shift, matmul(self.coef, self.residuals)[None])
-        offset = Computed(lambda *span: rest.compute(*span)[:, 0])
+        # Absorbing makes all the columns at once, so then one reading must serve for all.
+        n_kept = 1 if len(columns.parts) == 1 else first
+        moved = np.append(np.arange(n_kept), np.full(len(self.shift) + 1 - n_kept, -1))
+        copies = np.eye(len(self.shift))[n_kept:first]
+        copies[:, 0] = self.shift[n_kept:first]
+        directions = np.vstack([copies, fits, matmul(self.coef, self.residuals)])
+        made, offset = _split(_combinations(columns, self.shift, directions))
+        fitted = Dense(made, np.arange(n_kept, first + count))
         if columns.offset is not None:
             offset = combined(np.add, offset, columns.offset)
         parts = [*moved_parts(columns.parts, moved), fitted]

@@ -340,8 +340,12 @@ class LinearFit(SteppableFit[LinearState]):
             )
         return self.sigma**2
 
-    def _working_residuals(self) -> Floats:
-        return self.residuals
+    def _scores(self) -> tuple[Floats, Floats]:
+        rows = self._rows_for("robust()").rows
+        if rows.weights is rows.keep is rows.device is None:
+            return np.broadcast_to(1.0, rows.n_rows), self.residuals
+        weights = self._weights()
+        return weights, np.where(weights > 0, self.residuals, 0.0)
 
     def update(
         self, change: str, data: TableLike | None = None, *, functions: Functions | None = None

@@ -59,20 +59,25 @@ class Recombination(Protocol):
         """Return the new columns after the constant, and the piece's checksum."""
 
 
+def step_rows(rows: Rows, time: float, made_per_row: int) -> int:
+    """Return how many rows to read at once. The arguments are as in `Cost`."""
+    step = _LONGEST_STEP / time
+    if made_per_row := made_per_row + int(rows.made_per_row):
+        step = min(step, max(_MADE_PER_STEP / made_per_row, _FEWEST_MADE_ROWS))
+    return _whole_blocks(step)
+
+
 def _tasks(rows: Rows, cost: Cost) -> list[list[tuple[int, int]]]:
     n_rows, time = rows.n_rows, rows.n_rows * cost.time
     shortest = max(_SHORTEST_TASK, 25 * cost.result_size)
     longest = max(_LONGEST_TASK, 100 * cost.result_size)
     n_tasks = max(round(time / min(max(time / _TASKS, shortest), longest)), 1)
     task_rows = _whole_blocks(n_rows / (n_tasks + n_tasks % 2 * (n_tasks > 1)) + 1)
-    step = _LONGEST_STEP / cost.time
-    if made_per_row := cost.made_per_row + int(rows.made_per_row):
-        step = min(step, max(_MADE_PER_STEP / made_per_row, _FEWEST_MADE_ROWS))
-    step_rows = _whole_blocks(step)
+    length = step_rows(rows, cost.time, cost.made_per_row)
 
     def steps(start: int) -> list[tuple[int, int]]:
         stop = min(start + task_rows, n_rows)
-        return [(first, min(first + step_rows, stop)) for first in range(start, stop, step_rows)]
+        return [(first, min(first + length, stop)) for first in range(start, stop, length)]
 
     return [steps(start) for start in range(0, n_rows, task_rows)]
 

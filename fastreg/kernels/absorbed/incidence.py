@@ -20,19 +20,18 @@ from fastreg.kernels.jit import (
 
 @kernel
 def count_levels(codes: ReadCodes, used: Flags, counts: IntVector) -> None:
-    for i in range(len(codes)):
-        if used[i]:
-            counts[np.uint32(codes[i])] += 1
+    for i in range(len(codes) if len(counts) else 0):
+        counts[np.uint32(codes[i]) * used[i]] += used[i]
 
 
 @kernel
 def code_range(codes: ReadCodes, limit: int) -> tuple[int, int]:
-    """Return the least code, and one more than the greatest that is below `limit`."""
-    low, high, bound = np.int32(limit), np.int32(0), np.int32(limit)
+    """Return the least code and one more than the greatest, among those from 0 to below `limit`."""
+    low, high, bound = np.uint32(limit), np.uint32(0), np.uint32(limit)
     for i in range(len(codes)):
-        code = codes[i]
-        low, high = min(low, code), max(high, code if code < bound else np.int32(0))
-    return int(low), int(high) + 1
+        code = np.uint32(codes[i])
+        low, high = min(low, code), max(high, code if code < bound else np.uint32(0))
+    return np.int64(low), np.int64(high) + 1  # type: ignore[return-value]
 
 
 @kernel

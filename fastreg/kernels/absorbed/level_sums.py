@@ -15,6 +15,8 @@ from fastreg.kernels.jit import (
     CodeMatrix,
     IntVector,
     Matrix,
+    ReadCodeMatrix,
+    ReadMatrix,
     ReadVector,
     Vector,
     inner,
@@ -33,17 +35,18 @@ from fastreg.kernels.rows.pack import emit_prefetch_share, pack
 from fastreg.kernels.simd import I64, LANES, Buffer, Code, Register, Value, transpose, vectorised
 
 _AHEAD = 24  # rows, whose levels are fetched early
+_RUNS = 4
 
 
 class Within(NamedTuple):
     """What turns a packed block into rows zᵢ − shift − Σ table[codes[:, i]]."""
 
     slots: IntVector  # of each position in the block; an empty slot if it is not dense
-    positions: IntVector  # of each slot
+    positions: IntVector  # of each slot; empty leaves out the sparse ones
     zeros: Vector  # for each slot
     shift: Vector
-    codes: CodeMatrix
-    table: Matrix  # with no rows, nothing is taken
+    codes: ReadCodeMatrix
+    table: ReadMatrix  # with no rows, nothing is taken
 
 
 class _WithinBuffers(Protocol):
@@ -93,7 +96,7 @@ def _within_block(chunk: Chunk, row: int, within: Within, scratch: Scratch, out:
     count = min(chunk.stop - row, BLOCK_ROWS)
     checksum = pack(chunk, row, within.zeros, False, scratch)
     _unpack(scratch, count, within, out)
-    for i in range(count if len(chunk.entry_starts) else 0):
+    for i in range(count if len(chunk.entry_starts) and len(within.positions) else 0):
         if scratch.block[0, i]:
             for at in range(*entry_span(chunk, row - chunk.start + i)):
                 slot, value = entry_at(chunk, at)
@@ -127,12 +130,15 @@ def _weigh(code: Code, block: Buffer, count: Value, rows: Buffer, sum_sq: Buffer
 def _add_to_levels(
     code: Code, rows: Buffer, count: Value, codes: Buffer, lowest: Value, sums: Buffer
 ) -> None:
-    with code.loop(0, rows.shape[1], LANES) as first, code.loop(0, count) as i:
-        later = codes[code.math("smin", i + _AHEAD, codes.shape[0] - 1)].cast("sext", I64)
-        code.prefetch(sums.address((later - lowest, first)))
-        level = codes[i].cast("sext", I64) - lowest
-        with code.when((level >= 0) & (level < sums.shape[0])):
-            sums.store((level, first), sums.load((level, first)) + rows.load((i, first)))
+    """Runs of the block take turns, since in sorted rows each addition would wait for the last."""
+    length = BLOCK_ROWS // _RUNS
+    with code.loop(0, rows.shape[1], LANES) as first, code.loop(0, length) as turn:
+        for i in (turn + run * length for run in range(_RUNS)):
+            later = codes[code.math("smin", i + BLOCK_ROWS, codes.shape[0] - 1)].cast("sext", I64)
+            code.prefetch(sums.address((later - lowest, first)))
+            level = codes[code.math("smin", i, count - 1)].cast("sext", I64) - lowest
+            with code.when((i < count) & (level >= 0) & (level < sums.shape[0])):
+                sums.store((level, first), sums.load((level, first)) + rows.load((i, first)))
 
 
 class LevelSums(NamedTuple):
@@ -147,16 +153,25 @@ class LevelSums(NamedTuple):
 
 @kernel
 def add_level_sums(
-    chunk: Chunk, within: Within, scratch: Scratch, rows: Matrix, sums: LevelSums
+    chunk: Chunk,
+    within: Within,
+    weights: ReadVector,
+    scratch: Scratch,
+    rows: Matrix,
+    sums: LevelSums,
 ) -> int:
     """Add up the chunk's rows less their effects, and return its hash.
 
-    `rows` is room for a block. Weights may be negative. Levels outside `sums` are passed over.
+    `rows` is room for a block. Any `weights`, by row of the data and of either sign, replace the
+    chunk's. Levels outside `sums` are passed over.
     """
     checksum, codes = 0, within.codes
     for row in range(chunk.start, chunk.stop, BLOCK_ROWS):
         count = min(chunk.stop - row, BLOCK_ROWS)
         checksum += _within_block(chunk, row, within, scratch, rows)
+        given, own_weights = weights[row:], scratch.block[len(scratch.block) - WEIGHT]
+        for i in range(count if len(weights) else 0):
+            own_weights[i] = given[i]
         _weigh(scratch.block, count, rows, sums.sum_sq)
         for factor in range(len(codes)):
             own, lowest = (sums.rest, sums.rest_from) if factor else (sums.first, sums.lowest)

@@ -23,25 +23,10 @@ from fastreg.kernels.rows.pack import GOLDEN, pack
 
 
 @kernel
-def add_by_group(
-    columns: ReadMatrix, factors: ReadVector, groups: ReadIntVector, sums: Matrix
-) -> None:
-    """sums[groups[i]] += factors[i] · [1, columns[:, i]]: such as each cluster's score.
-
-    `columns` is (k, n), and `sums` is (groups, k + 1). A zero factor skips its row.
-    """
-    for i in range(len(groups)):
-        if factors[i] != 0.0:
-            sums[groups[i], 0] += factors[i]
-            for j in range(len(columns)):
-                sums[groups[i], j + 1] += factors[i] * columns[j, i]
-
-
-@kernel
 def add_entries_by_group(
-    chunk: Chunk, factors: ReadVector, groups: ReadIntVector, sums: Matrix
+    chunk: Chunk, factors: ReadVector, groups: ReadCodes, sums: Matrix
 ) -> None:
-    """Like `add_by_group`, for the chunk's sparse slots."""
+    """sums[groups[i]] += factors[i] · row i's sparse slots. A zero factor skips its row."""
     first_slot = padded(chunk.n_dense)
     for i in range(len(groups)):
         if factors[i] != 0.0:
