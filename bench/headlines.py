@@ -17,6 +17,7 @@ _CHOSEN = [
     ("Least squares, 10M×5", "lm", "10M×5, C", None),
     ("Least squares, 1M×100", "lm", "1M×100, C", None),
     ("Logistic regression, 1M×50", "glm", "logistic 1M×50, C", None),
+    ("Three absorbed factors, 1M×5", "absorbed", "three factors, random moves", None),
     ("Lasso path, 500k×100", "penalised", "path, 500k×100, C", None),
     ("Lasso with 10-fold CV, 500k×100", "penalised", "10-fold CV, 500k×100, C", None),
     ("Stepwise selection, 50k×40", "selection", "step 50k×40, formula", None),

@@ -113,7 +113,7 @@ def computed(value):
 
 ON_NEW_ROWS = {
     "predict": lambda fit, new, **by: fit.predict(new, **by),
-    "interval": lambda fit, new: fit.predict_interval(new, "confidence"),
+    "interval": lambda fit, new, **by: fit.predict_interval(new, "confidence", **by),
     "robust interval": lambda fit, new: fit.robust("HC1").predict_interval(new, "confidence"),
     "leaf": lambda fit, new: fit.leaf_of(new),
 }
@@ -127,6 +127,8 @@ ON_OWN_ROWS = {
     "HAC": lambda fit: fit.robust("HAC", lags=3).stderr,
     "two-way": lambda fit: fit.robust(cluster=np.divmod(np.arange(N_ROWS), 15)).stderr,
     "serial": lambda fit: fr.diagnostics.breusch_godfrey(fit, 2).statistic,
+    "effects": lambda fit: next(iter(fit.effects.values())),
+    "instruments": lambda fit: fit.robust().iv_tests(),
     "vif": lambda fit: fit.vif(),
     "cook": lambda fit: fit.influence().top(5),
     "check": lambda fit: fit.check().table[["pvalue", "effect"]],
@@ -140,6 +142,8 @@ INFERENTIAL = (
     "vif", "cook", "check", "validation", "step", "HAC", "two-way",
 )  # fmt: skip
 LINEAR = *INFERENTIAL, "serial"
+ABSORBED = *(name for name in INFERENTIAL if name not in ("robust interval", "check")), "effects"
+INSTRUMENTED = *(name for name in ABSORBED if name not in ("aic", "step")), "instruments"
 # A stream's clusters are names, which tests/inference compares.
 NEED_MEMORY = "HAC", "two-way", "serial"
 ONE_LAMBDA = *ANY_FIT, "coef", "df", "aic", "validation"
@@ -152,6 +156,7 @@ class Model(NamedTuple):
     results: tuple[str, ...]
     response: str = "y"
     streams: bool = False
+    parts: str = ""  # of a formula, after its terms. Arrays absorb `site` if the formula does.
 
 
 def chosen(path, **options):
@@ -167,6 +172,14 @@ MODELS = {
     "gamma": Model(
         functools.partial(fr.glm, family="gamma", link="log"), INFERENTIAL, "count", True
     ),
+    "absorbed": Model(fr.lm, ABSORBED, streams=True, parts="| site"),
+    "absorbed Poisson": Model(
+        functools.partial(fr.glm, family="poisson"), ABSORBED, "count", True, "| site"
+    ),
+    "absorbed responses": Model(
+        fr.lm, (*ANY_FIT, "coef", "stderr"), "cbind(y, count)", parts="| site"
+    ),
+    "instruments": Model(fr.lm, INSTRUMENTED, streams=True, parts="| site | share ~ count + x5"),
     "lasso path": Model(functools.partial(fr.lasso, **PRECISE), PATH, streams=True),
     "ridge": Model(chosen(fr.ridge, **PRECISE), ONE_LAMBDA, streams=True),
     "Poisson path": Model(functools.partial(fr.lasso, family="poisson", **PRECISE), PATH, "count"),
@@ -185,7 +198,8 @@ def arguments(name, is_formula, hold, table, weighted):
     response, vectors = MODELS[name].response, {"weights": "w"} if weighted else {}
     vectors |= {"by": "site"} if name == "groups" else {}
     if is_formula:
-        return [f"{response} ~ {FORMULA}"], [hold(table)], vectors
+        return [f"{response} ~ {FORMULA} {MODELS[name].parts}"], [hold(table)], vectors
+    vectors |= {"absorb": "site"} if MODELS[name].parts else {}
     y = table[response] if response in table else np.c_[table["y"], table["count"]]
     return [], [hold(matrix_of(table)), y], {key: table[v] for key, v in vectors.items()}
 
@@ -216,13 +230,16 @@ def answer(name, is_formula, holds, keep, result, seed, weighted, n_new):
         return computed(ON_OWN_ROWS[result](fit))
     new = table_of(seed + 100, n_new)
     by = {"by": new["site"]} if name == "groups" and not is_formula else {}
+    by |= {"absorb": new["site"]} if "absorb" in vectors else {}
     rows = holds[2](new if is_formula else matrix_of(new))
     return computed(ON_NEW_ROWS[result](fit, rows, **by))
 
 
 @pytest.mark.filterwarnings("ignore:The multiway covariance had negative")
-@pytest.mark.parametrize("is_formula", [False, True], ids=["arrays", "formula"])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("name", "is_formula"),
+    [(name, own) for name in MODELS for own in (False, True) if own or name != "instruments"],
+)
 @given(data=st.data())
 @settings(max_examples=30)
 def test_every_route_gives_the_plain_answer(name, is_formula, data):
@@ -232,6 +249,8 @@ def test_every_route_gives_the_plain_answer(name, is_formula, data):
     model, plain = MODELS[name], TABLES["dict"] if is_formula else MATRICES["float64"]
     in_memory, streams = (TABLES, TABLE_STREAMS) if is_formula else (MATRICES, MATRIX_STREAMS)
     result = data.draw(st.sampled_from(model.results), label="result")
+    if model.parts and (not is_formula or result == "validation"):
+        streams = {}
     for_fits = in_memory | (streams if model.streams and result not in NEED_MEMORY else {})
     for_new = in_memory | ({} if result == "leaf" else streams)
     holds = draw("fit", for_fits), draw("with_data", for_fits), draw("new rows", for_new)

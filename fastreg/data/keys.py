@@ -104,7 +104,8 @@ class _Distinct:
         if isinstance(values, np.ndarray) and keys.dtype.kind in "iuf":
             with np.errstate(all="ignore"):
                 alike = keys.astype(values.dtype)
-            is_whole = (alike == keys) & (keys % 1 == 0) & (abs(alike.astype(float)) < EXACT_UP_TO)
+                is_whole = (alike == keys) & (keys % 1 == 0)
+                is_whole &= abs(alike.astype(float)) < EXACT_UP_TO
             is_exact = is_whole | (keys.dtype == values.dtype)
             found = np.where(is_exact, _places_in(values, alike), -1)
             doubtful = np.flatnonzero((found < 0) & ~(is_whole & (values.dtype.kind != "f")))

@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -88,8 +89,12 @@ def check_summary_size(terms: Sequence[str], term_widths: Sequence[int]) -> None
     if n_columns > MAX_SUMMARY_COLUMNS or needed > memory_size():
         width, term = max(zip(term_widths, terms, strict=True))
         detail = f" ({term} has {width:,})" if width > 1 else ""
+        advice = "Use fewer columns, or merge levels."
+        if width > 1:
+            factor = re.sub(r"(?:as\.)?factor\(([\w.]+)\)", r"\1", term)
+            advice += f" lm and glm can absorb a factor instead, as in y ~ x | {factor}."
         raise ValueError(
             f"The design has {n_columns:,} columns{detail}, which is too wide: fitting it needs "
             f"{needed / 1e9:,.1f} GB, and the limits are {MAX_SUMMARY_COLUMNS:,} columns and this "
-            f"machine's {memory_size() / 1e9:,.1f} GB. Use fewer columns, or merge levels."
+            f"machine's {memory_size() / 1e9:,.1f} GB. {advice}"
         )

@@ -18,6 +18,7 @@ _NUMBER = re.compile(
 _INTEGER = re.compile(r"[-+]?\d+")
 _ZERO_PADDED = re.compile(r"0\d+")
 _FINAL_STOP = re.compile(r"(?<=\w)[.,;]$")
+_UNTIDY = re.compile(r"[^ -~\n]| [ \n]|[.,;]$", re.MULTILINE)
 _BAND = re.compile(r"[<>≤≥]=?\s?\d+|\d+\s?\+|\d+(\s?[-\u2013]\s?| to )\d+|\d+ or (more|less|fewer)")
 _GENOTYPE = re.compile(r"(?:([a-z])/?\1)+")  # in which case is what tells alleles apart
 _MARKS = frozenset({"na", "n/a", "n.a.", "#n/a", "nan", "null", "-", "--", "?", "."})
@@ -49,8 +50,12 @@ def check_text(levels: Sequence[Level], n_rows: int, name: str, written: str) ->
     if (n_levels > 5 and n_levels > 0.9 * n_rows) or (n_levels > 100 and n_levels > 0.7 * n_rows):
         raise ValueError(
             f"Column {name!r} looks like an identifier: it has {n_levels:,} distinct values in "
-            f"{n_rows:,} rows. Leave it out of the formula (y ~ . - {written}), or {override}."
+            f"{n_rows:,} rows. Leave it out of the formula (y ~ . - {written}), absorb it "
+            f"(y ~ x | {written}), or {override}."
         )
+    joined = "\n".join(map(str, levels)).lower()
+    if not _UNTIDY.search(joined) and len(set(joined.split("\n"))) == n_levels:
+        return  # as for ids, which may be millions
     spellings: dict[str, str] = {}
     for label in map(str, levels):
         words = unicodedata.normalize("NFKC", label).casefold().split()

@@ -170,20 +170,23 @@ def _coded_parts(
     axes: Axes, first: int, numbers: Mapping[Variable, Values], factors: Mapping[Variable, Recoded]
 ) -> Iterator[Part]:
     # A column's position is the sum of one offset for its numbers and one for its levels.
-    number_offsets, level_offsets = [first], [0]
+    number_offsets, strides = [first], []
     operands, coded, stride = [], [], 1
     for axis in axes:
-        steps = range(0, stride * axis.width, stride)
         if axis.levels is None:
             operands.append(numbers[axis.variable])
+            steps = range(0, stride * axis.width, stride)
             number_offsets = [offset + step for step in steps for offset in number_offsets]
         else:
             coded.append((axis, factors[axis.variable]))
-            level_offsets = [offset + step for step in steps for offset in level_offsets]
+            strides.append(stride)
         stride *= axis.width
     values = _product(operands) if operands else None
     codes, cells = _cells(coded)
-    offsets = np.array(level_offsets, np.int64)[cells]
+    offsets, rest = np.zeros_like(cells), cells
+    for (axis, _), stride in zip(coded, strides, strict=True):
+        rest, level = np.divmod(rest, max(axis.width, 1))
+        offsets += level * stride
     is_matrix = any(axis.matrix_width for axis in axes)
     for k, offset in enumerate(number_offsets):
         column = _column_of(values, k) if values is not None and is_matrix else values

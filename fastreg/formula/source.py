@@ -204,8 +204,10 @@ class FormulaSource(Reformulable):
         design = self._design or self._learn_design(keep)
         recoded = {}
         for variable, factor in variables.factors.items():
-            found = list(map(design.finders[variable], factor.levels))
-            places = np.array(found or [-1], np.int64)
+            if design.levels[variable] is factor.levels:
+                places = np.arange(len(factor.levels))
+            else:
+                places = np.array([*map(design.finders[variable], factor.levels)] or [-1], np.int64)
             recoded[variable] = layout.Recoded(factor.codes, places)
             if self._design and places.min() < 0 and self.unseen != "zero":
                 keep = self._without_unseen(variable, recoded[variable], design, keep)
@@ -278,7 +280,9 @@ class FormulaSource(Reformulable):
         axes = layout.lay_out(self.formula, levels, variables.widths)
         used = {name: self._functions[name] for name in self.learnt.row_wise}
         dropped = {
-            variable: tuple(sorted(set(factor.levels).difference(levels[variable])))
+            variable: ()
+            if levels[variable] is factor.levels
+            else tuple(sorted(set(factor.levels).difference(levels[variable])))
             for variable, factor in variables.factors.items()
         }
         return FormulaDesign(

@@ -289,9 +289,8 @@ class _Search:
                 seen.append((same, self._pass(same, wanted)))
             return seen[-1][1].products
 
-        device = self._problem.rows.device
         factor, _ = settle_basis(
-            products_in, point.change, noise, self._held, _LARGEST_GROWTH, None, device
+            products_in, point.change, noise, self._held, _LARGEST_GROWTH, None, self._problem.rows
         )
         return _Place(*seen[-1], Curvature(factor, seen[-1][1].reach / self._unit))
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from fastreg.core.family import LinkedFamily, Outcomes
 from fastreg.data.factors import row_ranges
-from fastreg.data.moments import symmetric
 from fastreg.data.parts import Floats, Mask, Values
 from fastreg.data.rows import NO_MATRIX, Piece, Rows, kernel_vector
 from fastreg.kernels.glm.families import KernelFamily
@@ -25,7 +24,7 @@ from fastreg.passes.driver import (
     reduce_rows,
     row_pass,
 )
-from fastreg.passes.products import Change, WorkingColumns
+from fastreg.passes.products import Change, WorkingColumns, by_position
 from fastreg.passes.rowwise import tiled
 from fastreg.passes.screen import NotFiniteError
 from fastreg.passes.threads import run_in_order
@@ -113,7 +112,7 @@ def score_rows(
         one_in=one_in,
     )
     reach[0] = 1.0
-    products = gram[:, slots] if wanted == SCORE else symmetric(gram)[np.ix_(slots, slots)]
+    products = gram[:, slots] if wanted == SCORE else by_position(gram, slots)
     score = np.append(products[-1, :-1], 0.0)
     deviance, prior_weight, _ = totals.tolist()
     return ScoreSums(score, products, reach[slots], deviance, prior_weight)

@@ -9,9 +9,13 @@ from typing import Any
 import numpy as np
 
 from fastreg.core.within import Absorbed
+from fastreg.data.design import Columns
 from fastreg.data.keys import Clusters
-from fastreg.data.parts import Floats, Mask
+from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.data.rows import Rows
+from fastreg.formula.subset import moved_parts
+from fastreg.kernels.rows.chunk import padded
+from fastreg.linalg.least_squares import no_change
 from fastreg.linalg.solution import Solution
 from fastreg.passes.blas import matmul, one_blas_thread
 from fastreg.passes.rowwise import evaluate
@@ -98,6 +102,8 @@ class Covariance:
 
     def row_variances(self, solution: Solution, rows: Rows) -> Floats:
         """Return the variance of each row's prediction."""
+        if len(touched := _touched(rows)) < len(solution.effects) / 2:
+            return self._of_few_columns(solution, rows, touched)
         plain = squared_lengths(solution, rows)
         if self.meat is None:
             return self.scale * plain
@@ -110,6 +116,38 @@ class Covariance:
         if self.undefined is not None:
             result[squared_lengths(solution, rows, self.undefined) > NEGLIGIBLE * plain] = np.nan
         return self.scale * result
+
+    def _of_few_columns(self, solution: Solution, rows: Rows, touched: Integers) -> Floats:
+        """Work on axes that span only these columns, since most dummies are zero in all rows."""
+        (changed, directions), whitening = solution.change, solution.whitening
+        root = whitening[:, touched] * ~np.isin(touched, changed)
+        with one_blas_thread():
+            axes, triangle = np.linalg.qr(root + whitening[:, changed] @ directions[:, touched])
+            meat = None if self.meat is None else axes.T @ (self.meat @ axes)
+            own = replace(
+                self, meat=meat, undefined=None if self.undefined is None else self.undefined @ axes
+            )
+        moved, size = np.full(len(solution.shift) + 1, -1), len(touched)
+        moved[touched] = np.arange(size)
+        columns = Columns(rows.n_rows, moved_parts(rows.parts, moved), keep=rows.keep)
+        narrow = replace(
+            solution,
+            shift=np.append(solution.shift[touched], 0.0),
+            change=no_change(size + 1),
+            whitening=np.pad(triangle, ((0, 0), (0, 1))),
+            effects=np.zeros(size),
+        )
+        return own.row_variances(narrow, Rows(columns, size, None, rows.threads))
+
+
+def _touched(rows: Rows) -> Integers:
+    """Return the positions in [1, predictors] that may be other than zero in these rows."""
+    size = len(rows.slots) - (rows.response is not None)
+    if not len(rows.sparse_positions) or rows.n_rows > size:
+        return np.arange(size)
+    slots = rows.piece(0, rows.n_rows).chunk.entry_slots
+    sparse = rows.sparse_positions[slots[slots >= 0] - padded(rows.n_dense)]
+    return np.union1d(sparse, rows.dense_positions[rows.dense_positions < size])
 
 
 def squared_lengths(solution: Solution, rows: Rows, axes: Floats | None = None) -> Floats:

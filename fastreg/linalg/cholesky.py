@@ -1,27 +1,32 @@
 """The Cholesky factorisation of any number of columns: the kernel on panels, BLAS between them."""
 
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from fastreg.data.parts import Floats, Mask
+from fastreg.data.rows import Rows
 from fastreg.kernels.ols.orthogonalise import ALIASED, Cholesky, judge_columns, orthogonalise
 from fastreg.passes.blas import matmul, one_blas_thread
+from fastreg.passes.threads import run_in_order
 
 _ONE_PANEL = 160
 _ON_DEVICE_FROM = 400
 _PANEL, _RUN_PANEL = 64, 24
-_STRIP = 8 * _PANEL  # of a triangle, multiplied at once so that its zeros are mostly skipped
+_STRIP = 6 * _PANEL  # of a triangle, multiplied at once so that its zeros are mostly skipped
 
 
-def factorise(products: Floats, tolerance: Floats, aliased: Mask, device: Any = None) -> Cholesky:
+def factorise(
+    products: Floats, tolerance: Floats, aliased: Mask, rows: Rows | None = None
+) -> Cholesky:
     """Return G = LLᵀ for the (s, s) Gram matrix `products`, by blocked, left-looking Cholesky.
 
     Columns stay in order. Those known to be `aliased` are passed over, as are any that fail the
-    rank rule of `orthogonalise` at this `tolerance`. A GPU that holds the rows also takes a large
-    matrix, unless that has a doubtful column.
+    rank rule of `orthogonalise` at this `tolerance`. The `rows` lend their threads, or if a GPU
+    holds them it takes a large matrix, unless that has a doubtful column.
     """
     size, sum_sq = len(products), products.diagonal().copy()
+    device, threads = (None, 1) if rows is None else (rows.device, rows.threads)
     if device is not None and size >= _ON_DEVICE_FROM and not aliased.any():
         from fastreg.passes.gpu.cholesky import cholesky
 
@@ -31,24 +36,44 @@ def factorise(products: Floats, tolerance: Floats, aliased: Mask, device: Any = 
             return factor
     factor = Cholesky(products.copy(), np.zeros((size, size)), np.where(aliased, ALIASED, 0.0))
     run = _orthogonal_run(products) if size > _ONE_PANEL else range(0)
-    _eliminate(factor, sum_sq, tolerance, range(run.start))
+    _eliminate(factor, sum_sq, tolerance, range(run.start), threads)
     _eliminate_run(factor, sum_sq, tolerance, run)
-    _eliminate(factor, sum_sq, tolerance, range(run.stop, size))
+    _eliminate(factor, sum_sq, tolerance, range(run.stop, size), threads)
     return factor
 
 
-def _eliminate(factor: Cholesky, sum_sq: Floats, tolerance: Floats, columns: range) -> None:
+def _update_panel(factor: Cholesky, panel: slice, threads: int) -> None:
+    """Take from a panel of L and of B what the columns before it explain, a strip at a time."""
+    (lower, basis, _), first = factor, panel.start
+    leading = lower[panel, :first]
+    multiples = leading * -reciprocal(lower.diagonal()[:first])
+
+    def work(starts: Iterator[int]) -> None:
+        for start in starts:
+            if start < first:
+                strip = slice(start, min(start + _STRIP, first))
+                basis[panel, strip] = multiples[:, start:] @ basis[start:first, strip]
+            else:
+                strip = slice(start, start + _STRIP)
+                lower[strip, panel] -= lower[strip, :first] @ leading.T
+
+    starts = [*range(first, len(lower), _STRIP), *range(0, first, _STRIP)]
+    with one_blas_thread():
+        run_in_order(
+            [[start] for start in starts], work, lambda _: None, threads if first > _STRIP else 1
+        )
+
+
+def _eliminate(
+    factor: Cholesky, sum_sq: Floats, tolerance: Floats, columns: range, threads: int
+) -> None:
     lower, basis, _ = factor
-    width = _PANEL if len(lower) > _ONE_PANEL else _ONE_PANEL
+    width = _ONE_PANEL if len(lower) <= _ONE_PANEL else _PANEL * (1 + (len(lower) > 4 * _STRIP))
     for first in columns[::width]:
         stop = min(first + width, columns.stop)
         panel = slice(first, stop)
         if first:
-            lower[first:, panel] -= matmul(lower[first:, :first], lower[panel, :first].T)
-            multiples = lower[panel, :first] * -reciprocal(lower.diagonal()[:first])
-            for left in range(0, first, _STRIP):
-                strip = slice(left, min(left + _STRIP, first))
-                basis[panel, strip] = matmul(multiples[:, left:], basis[left:first, strip])
+            _update_panel(factor, panel, threads)
         orthogonalise(factor, sum_sq, tolerance, first, stop)
         if stop < len(lower):
             inverse = basis[panel, panel].T * reciprocal(lower.diagonal()[panel])

@@ -170,7 +170,7 @@ def orthogonal_columns(
         np.arange(size) < (not intercept) if held is None else held,
         _care_for(rows, size, solver).largest_growth,
         rows.dense_positions[1:] if solver == "qr" else None,
-        rows.device,
+        rows,
     )
 
 
@@ -181,7 +181,7 @@ def settle_basis(
     excluded: Mask,
     largest_growth: float,
     forced: Integers | None = None,
-    device: Any = None,
+    rows: Rows | None = None,
 ) -> tuple[Cholesky, Change]:
     """Repeat Cholesky QR until the rank is clear and no predictor's growth exceeds the largest.
 
@@ -192,7 +192,7 @@ def settle_basis(
     for _ in range(_MOST_PASSES):
         tolerance = noise.copy()
         tolerance[change.positions] = matmul(abs(change.directions), noise)
-        factor = factorise(products, tolerance, aliased, device)
+        factor = factorise(products, tolerance, aliased, rows)
         aliased[:-1] = factor.growth[:-1] == ALIASED
         if _relies_on(change, aliased):
             change = no_change(size)
@@ -232,7 +232,7 @@ def assemble(
     lengths = factor.lower.diagonal()[:-1]
     kept = lengths > 0
     places = kept.nonzero()[0]
-    whitening = factor.basis.take(places, axis=0)
+    whitening = factor.basis[places]
     whitening /= lengths[places, None]
     return Solution(
         shift=moments.shift,

@@ -19,7 +19,7 @@ import numpy as np
 
 from fastreg.absorbed.schema import absorbed_effects
 from fastreg.annotations import Solver
-from fastreg.core.codecs import FLOAT, each, record, size, whole
+from fastreg.core.codecs import FLOAT, each, finite, record, size, whole
 from fastreg.core.saved_parts import EVERY_FIT
 from fastreg.core.training import Sample, Training, check_moments
 from fastreg.data.design import Columns
@@ -217,6 +217,7 @@ class InstrumentedState(LinearState):
     """`design` and `absorbed` are of the whole formula; the solution is the second stage's."""
 
     first_stages: tuple[FirstStage, ...]
+    offset_coef: Floats  # the β of the offset, which the solution repeats but for rounding
     tests: Tests
 
 
@@ -306,7 +307,7 @@ def two_stages(
             within_sum_sq=float(total),
         )
     known = design, whole.data.options, Sample.of(training.rows), solver, own, solution
-    return InstrumentedState(*known, firsts, tests, absorbed=absorbed), training
+    return InstrumentedState(*known, firsts, coef, tests, absorbed=absorbed), training
 
 
 def _stages_in(known: Any) -> Stages:
@@ -329,6 +330,7 @@ INSTRUMENTED = record(
     absorbed=absorbed_effects(lambda k: _stages_in(k).instrumented.stop + 1),
     selection=SELECTION,
     first_stages=each(_FIRST_STAGE, lambda k: len(_stages_in(k).instrumented)),
+    offset_coef=finite("first_stages"),
     tests=record(
         Tests,
         n_instruments=whole(0, lambda k: len(k["first_stages"][0].solution.effects)),

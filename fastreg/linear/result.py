@@ -443,7 +443,7 @@ class InstrumentedFit(LinearFit):
     @property
     def _own_preparation(self) -> Preparation:
         whole, firsts = self._state.absorbed, self._state.first_stages
-        second = SecondStage.of(self._stages, firsts, self._solution.coef[-len(firsts) :])
+        second = SecondStage.of(self._stages, firsts, self._state.offset_coef)
         return Preparation(whole.factors if whole else None, None, whole, second)
 
     @property

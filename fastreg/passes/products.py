@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.data.moments import Moments, symmetric
+from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Integers, Values, take
 from fastreg.data.rows import NO_FLOATS, Piece, Rows
 from fastreg.kernels.ols.orthogonalise import SHIFT_GROWTH, SHIFT_TRIES
 from fastreg.kernels.ols.refine import add_gradient, shifted_dot
 from fastreg.kernels.rows.chunk import Scratch, new_scratch, padded
-from fastreg.kernels.rows.gram import add_products
+from fastreg.kernels.rows.gram import add_products, complete_gram
 from fastreg.kernels.rows.pack import SHIFT_ROWS, choose_shift
 from fastreg.kernels.rows.project import project
 from fastreg.passes.blas import matmul
@@ -135,6 +135,12 @@ def mixed_products(dense: Floats, entries: Any = None) -> Floats:
     return np.block([[products, cross.T], [cross, (entries.T @ entries).toarray()]])
 
 
+def by_position(lower: Floats, slots: Integers) -> Floats:
+    """Return the whole Gram matrix of which a kernel made the lower triangle, by slot."""
+    complete_gram(lower, slots, result := np.empty((len(slots), len(slots))))
+    return result
+
+
 def _gram(
     rows: Rows, shift: Floats, working: WorkingColumns | None = None, weights: Values | None = None
 ) -> tuple[Floats, float, float]:
@@ -160,4 +166,4 @@ def _gram(
         add_piece,
         recombined=working,
     )
-    return symmetric(gram).take(slots, 0).take(slots, 1), float(tallies[0]), float(tallies[1])
+    return by_position(gram, slots), float(tallies[0]), float(tallies[1])

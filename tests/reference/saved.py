@@ -59,6 +59,13 @@ RECIPES = {
     "linear_step": lambda d: fr.step(fr.lm("y ~ x + z + g + flag", d)),
     "linear_subset": lambda d: fr.subsets("y ~ x + z + g", d, cv=3).select(2),
     "linear_step_array": lambda X, y: fr.step(fr.lm(X, y)),
+    "linear_absorbed": lambda d: fr.lm("y ~ x + gappy | g + k:flag + serial", d).robust(
+        cluster="k"
+    ),
+    "glm_absorbed": lambda d: fr.glm("count ~ z | h", d, family="poisson"),
+    "multi_response_absorbed": lambda d: fr.lm("cbind(y, w) ~ x | g + k", d),
+    "instrumented": lambda d: fr.lm("y ~ x | z ~ w + g", d).robust(),
+    "instrumented_absorbed": lambda d: fr.lm("y ~ x | k | z ~ w + g", d),
     "multi_response": lambda d: fr.lm("cbind(y, log(w)) ~ x + g", d),
     "moments_array": fr.Moments.of,
     "linear_moments_array": lambda X, y: fr.lm(fr.Moments.of(X, y)),

@@ -8,7 +8,7 @@ import numpy as np
 from numba import types
 
 from fastreg.kernels.elementary import EXPONENT_OF_ONE, MANTISSA
-from fastreg.kernels.jit import Matrix, ReadVector, Vector, inner, kernel
+from fastreg.kernels.jit import Matrix, ReadIntVector, ReadMatrix, ReadVector, Vector, inner, kernel
 from fastreg.kernels.rows.chunk import (
     BLOCK_ROWS,
     SPARE,
@@ -115,6 +115,17 @@ def add_row(
         cells = [block[first + j, row] for j in range(TILE)]
         total = code.math("fmuladd", code.vector(cells), value, gram.load((slot, first), TILE))
         gram.store((slot, first), total)
+
+
+@kernel
+def complete_gram(lower: ReadMatrix, slots: ReadIntVector, out: Matrix) -> None:
+    """Fill `out` by position from a lower triangle by slot, in squares that stay in cache."""
+    size, side = len(slots), 32
+    for top in range(0, size, side):
+        for left in range(0, top + 1, side):
+            for i in range(top, min(top + side, size)):
+                for j in range(left, min(left + side, size)):
+                    out[i, j] = out[j, i] = lower[max(slots[i], slots[j]), min(slots[i], slots[j])]
 
 
 @vectorised(types.UniTuple(types.float64, 3))
