@@ -120,7 +120,12 @@ class PolarsColumn:
             )
         if self.kind in (TEXT, CATEGORY) and series.dtype != pl.Binary:
             # A sample holds most labels, which saves hashing most rows twice.
-            codes, labels = self._encode(series, self._sample(series))
+            sample = series.gather_every(61)
+            if len(series) > _MANY_ROWS and sample.n_unique() > len(sample) / 8:
+                if self.kind == TEXT and "pyarrow" in sys.modules:  # it hashes ids far faster
+                    return arrow_column(series.to_arrow()).factor()
+                sample = series.gather_every(13)
+            codes, labels = self._encode(series, sample)
             if np.count_nonzero(missed := codes < 0) > series.null_count():
                 rest = series.filter(missed)
                 found, more = self._encode(rest, rest)
@@ -145,12 +150,6 @@ class PolarsColumn:
         if getattr(distinct.dtype, "time_unit", None) == "ns":
             return _in_zone(distinct.to_numpy(), getattr(distinct.dtype, "time_zone", None))
         return labels_as_stored(distinct.to_list(), self.float_type)
-
-    @staticmethod
-    def _sample(series: Any) -> Any:
-        sample = series.gather_every(61)
-        has_many_labels = len(series) > _MANY_ROWS and sample.n_unique() > len(sample) / 8
-        return series.gather_every(13) if has_many_labels else sample
 
     def _encode(self, series: Any, sample: Any) -> tuple[Array, list[str]]:
         """Code the labels that occur in the sample; any other is -1."""
