@@ -14,6 +14,7 @@ from fastreg.diagnostics.checks.finding import CheckReport
 from fastreg.diagnostics.measures import Influence
 from fastreg.exceptions import ConvergenceWarning, FitWarning, RankWarning, SeparationWarning
 from fastreg.generalised.api import glm
+from fastreg.generalised.classes.result import ClassFit
 from fastreg.generalised.result import GeneralisedFit
 from fastreg.kernels.warmup import warmup
 from fastreg.linear.api import lm
@@ -38,6 +39,7 @@ from fastreg.trees.result import ModelTreeFit
 __version__ = "0.1.0"
 __all__ = [
     "CheckReport",
+    "ClassFit",
     "Comparison",
     "ConvergenceWarning",
     "FitWarning",

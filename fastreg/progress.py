@@ -62,3 +62,19 @@ class Progress:
             _shown.release()
         if self._bar is not None:
             self._bar.close()
+
+
+class Steps(Progress):
+    """Counts the tasks that its thread hands out, for work whose length is not known."""
+
+    current = threading.local()
+
+    def __enter__(self) -> Progress:
+        if super().__enter__().may_show:
+            self.current.bar = self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.may_show:
+            del self.current.bar
+        super().__exit__()

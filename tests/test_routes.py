@@ -43,6 +43,7 @@ def table_of(seed, n_rows):
     X[:, 0] = 50 + rng.integers(-64, 64, n_rows) / 32
     X[: 3 * WIDTH, 1:] += np.tile(np.eye(WIDTH)[:, 1:], (3, 1))[:n_rows] * (n_rows == N_ROWS)
     signal = (X[:, 0] - 50 + X[:, 1] - X[:, 2]) / 2
+    grade = np.random.default_rng([seed, 1]).binomial(2, 1 / (1 + np.exp(-signal)))
     return dict(zip(NAMES, X.T.copy(), strict=True)) | {
         "g": np.array(["a", "b", "c"])[np.arange(n_rows) * 7 % 3],
         "dose": rng.choice([0.1, 0.2, 0.3], n_rows),
@@ -51,6 +52,7 @@ def table_of(seed, n_rows):
         "y": np.round(16 * (signal + rng.normal(size=n_rows))) / 16,
         "count": 1.0 + rng.poisson(np.exp(signal)),
         "share": rng.binomial(8, 1 / (1 + np.exp(-signal))).clip(1, 7) / 8,
+        "grade": np.where(np.arange(n_rows) < 3 * WIDTH, np.arange(n_rows) // WIDTH, grade) / 2,
     }
 
 
@@ -146,6 +148,7 @@ ABSORBED = *(name for name in INFERENTIAL if name not in ("robust interval", "ch
 INSTRUMENTED = *(name for name in ABSORBED if name not in ("aic", "step")), "instruments"
 # A stream's clusters are names, which tests/inference compares.
 NEED_MEMORY = "HAC", "two-way", "serial"
+CLASSES = *ANY_FIT, "coef", "stderr", "aic", "anova", "validation", "step", "HAC", "two-way"
 ONE_LAMBDA = *ANY_FIT, "coef", "df", "aic", "validation"
 PATH = "predict", "coefs", "df", "between"
 TREE = *ANY_FIT, "importance", "leaf", "validation"
@@ -172,6 +175,17 @@ MODELS = {
     "gamma": Model(
         functools.partial(fr.glm, family="gamma", link="log"), INFERENTIAL, "count", True
     ),
+    "negative binomial": Model(
+        functools.partial(fr.glm, family="negative_binomial"), INFERENTIAL, "count", True
+    ),
+    "Tweedie": Model(
+        functools.partial(fr.glm, family="tweedie", power=1.5), INFERENTIAL, "count", True
+    ),
+    "Firth": Model(
+        functools.partial(fr.glm, family="binomial", firth=True), INFERENTIAL, "share", True
+    ),
+    "multinomial": Model(functools.partial(fr.glm, family="multinomial"), CLASSES, "grade", True),
+    "ordinal": Model(functools.partial(fr.glm, family="ordinal"), CLASSES, "grade", True),
     "absorbed": Model(fr.lm, ABSORBED, streams=True, parts="| site"),
     "absorbed Poisson": Model(
         functools.partial(fr.glm, family="poisson"), ABSORBED, "count", True, "| site"

@@ -19,6 +19,7 @@ import numpy as np
 from fastreg.absorbed.levels import KeyedSums, counted
 from fastreg.core.training import Training
 from fastreg.core.within import Absorbed, AbsorbedFactors
+from fastreg.data.design import Columns
 from fastreg.data.limits import check_summary_size, memory_size
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Array, Floats, take
@@ -123,10 +124,19 @@ class Demeaner:
             self._cuts = self._starts.searchsorted(np.arange(count + 1) * n_used // count).tolist()
 
     def __call__(
-        self, rows: Rows, shift: Floats, table: Floats | None = None, tolerance: float = TOLERANCE
+        self,
+        rows: Rows,
+        shift: Floats,
+        table: Floats | None = None,
+        tolerance: float = TOLERANCE,
+        largest: float = np.inf,
     ) -> Demeaned:
-        """Improve on `table` in place. With none, start from zero and check what is left."""
+        """Improve on `table` in place. With none, start from zero and check what is left.
+
+        The response's sum of squares counts as at most `largest`, since one row may dwarf the rest.
+        """
         sums, sum_sq = level_sums(rows, self.factors, shift, table)
+        sum_sq[len(shift) - 1] = min(sum_sq[len(shift) - 1], largest)
         goal = tolerance**2 * sum_sq
         if table is not None:  # below the table's own rounding there is nothing to find
             goal += EPSILON**2 * np.einsum("i,ij,ij->j", sums[:, 0], table, table)
@@ -137,7 +147,7 @@ class Demeaner:
             table += change
             return Demeaned(table, sums, sum_sq, _NOISE * np.sqrt(sum_sq), is_solved)
         if (np.einsum("ij,ij->j", sums, change) > _MOSTLY * sum_sq).any():
-            again = self(rows, shift, change)
+            again = self(rows, shift, change, largest=largest)
             return Demeaned(
                 change, sums, sum_sq, error + again.error, is_solved and again.is_solved
             )
@@ -253,6 +263,12 @@ def _approximate_cholesky(grouped: Grouped, factor: int, span: slice) -> Elimina
         result = Elimination(order, starts, nodes, shares, pivots)
         rank = eliminate(graph, ranks, heads, links, rank, result)
     return result
+
+
+def less_effects(absorbed: Absorbed, rows: Rows) -> Rows:
+    """Return rows that have codes and no offset, less their effects."""
+    columns = Columns(rows.n_rows, rows.parts, rows.response, None, rows.keep, rows.codes)
+    return Rows(absorbed.within(columns), len(rows.slots) - 1, rows.weights, rows.threads)
 
 
 def warn_of_unsolved() -> None:

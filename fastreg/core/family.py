@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from numbers import Real
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -20,6 +22,9 @@ from fastreg.kernels.predict_few import invert_link
 from fastreg.lazy import lazy
 
 _DEVICE_ROWS = 2**23
+ClassFamily = Literal["multinomial", "ordinal"]  # which have solvers of their own
+CLASS_FAMILIES = get_args(ClassFamily)
+_AS_IN_R = {"Gamma": "gamma", "inverse.gaussian": "inverse_gaussian"}
 
 
 def _erfc(x: Floats) -> Floats:
@@ -70,16 +75,47 @@ class RowValues(NamedTuple):
     working_residual: Floats
 
 
-def family_named(name: str, link: str | None = None) -> LinkedFamily:
-    """Return a family with a link, by default its first. Equal ones are the same object."""
-    if type(name) is str and (link is None or type(link) is str) and (name, link) in _LINKED:
-        return _LINKED[name, link]
-    name = "gamma" if name == "Gamma" else name  # as R spells it
-    check_choice("family", name, FAMILIES)
-    if link is not None:
-        links = [LINKS[code].name for code in FAMILIES[name].links]
-        check_choice(f"link for the {name} family", link, links)
-    return _LINKED[name, link]
+def family_named(name: str, link: str | None = None, value: float | None = None) -> LinkedFamily:
+    """Return a family with a link, by default its first, and any `value` of its option."""
+    if not (type(name) is str and (link is None or type(link) is str) and (name, link) in _LINKED):
+        name = _AS_IN_R.get(name, name) if isinstance(name, str) else name
+        check_choice(
+            "family",
+            name,
+            [*FAMILIES, *CLASS_FAMILIES] if str(name) not in CLASS_FAMILIES else FAMILIES,
+        )
+        if link is not None:
+            links = [LINKS[code].name for code in FAMILIES[name].links]
+            check_choice(f"link for the {name} family", link, links)
+    return _LINKED[name, link] if value is None else _at_value(_LINKED[name, link], value)
+
+
+@lru_cache(maxsize=32)
+def _at_value(family: LinkedFamily, value: float) -> LinkedFamily:
+    if family.option is None or not family.option.is_valid(value):
+        raise ValueError(f"The {family.name} family cannot have the parameter {value:g}.")
+    return replace(family, value=value, **family.option.members(value))
+
+
+def family_with(name: str, link: str | None, **options: object) -> LinkedFamily:
+    """Like `family_named`, with the keywords of all families' options as the user gave them."""
+    family = family_named(name, link)
+    option, value = family.option, None
+    for keyword, given in options.items():
+        if given is not None and (option is None or option.name != keyword):
+            (owner,) = (
+                own.name for own in FAMILIES.values() if own.option and own.option.name == keyword
+            )
+            raise ValueError(f"{keyword}= is for family={owner!r}, not {family.name!r}.")
+        value = value if given is None else given
+    if option is None or (value is None and option.is_estimated):
+        return family
+    if isinstance(value, bool) or not isinstance(value, Real) or not option.is_valid(float(value)):
+        raise ValueError(
+            f"The {family.name} family needs {option.name}=, a number {option.requirement}, "
+            f"not {value!r}."
+        )
+    return _at_value(family, float(value))
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,9 +123,17 @@ class LinkedFamily(Family):
     """A family's record, and all that follows from it under one of its links."""
 
     link_code: int
+    value: float | None = None  # of its option; None if there is none, or it is yet to be estimated
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return family_named, (self.name, self.link)
+        return family_named, (self.name, self.link, self.value)
+
+    def at(self, value: float | None) -> LinkedFamily:
+        return family_named(self.name, self.link, value)
+
+    @property
+    def needs_value(self) -> bool:
+        return self.option is not None and self.value is None
 
     @property
     def link(self) -> str:
@@ -120,13 +164,14 @@ class LinkedFamily(Family):
         """The open interval of predictors whose means the family and the link allow."""
         if not self._can_leave_range:
             return LINKS[self.link_code].above, math.inf
-        top = math.inf if self.link_code == INVERSE else self.predictor(self.support.highest)
+        top = math.inf if LINKS[self.link_code].has_pole else self.predictor(self.support.highest)
         return -math.inf if self.is_logarithmic else 0.0, top
 
     @lazy
     def _can_leave_range(self) -> bool:
         is_bounded_above = self.link_code >= LOG and self.support.highest < math.inf
-        return is_bounded_above or (self.link_code in (IDENTITY, INVERSE) and not self.is_signed)
+        is_any_sign = self.link_code == IDENTITY or LINKS[self.link_code].has_pole
+        return is_bounded_above or (is_any_sign and not self.is_signed)
 
     def for_kernels(self, outcomes: Outcomes) -> KernelFamily:
         """Choose the cheapest form of the family, and a central mean that is inside its range."""
@@ -149,7 +194,10 @@ class LinkedFamily(Family):
 
     def variance(self, mean: Floats) -> Floats:
         """Return V(μ), the variance at a unit weight and dispersion."""
-        return self.distribution.error(ARRAYS, mean, mean, 1 - mean, self.parameter)[1] + 0 * mean
+        with np.errstate(all="ignore"):
+            return (
+                self.distribution.error(ARRAYS, mean, mean, 1 - mean, self.parameter)[1] + 0 * mean
+            )
 
     def unit_deviance(self, y: Floats, mean: Any) -> Floats:
         """Return each row's deviance for a unit weight."""
@@ -219,7 +267,7 @@ class LinkedFamily(Family):
         """Return the least and greatest mean between two predictors, the first the lower."""
         if self.link == "sqrt":
             low, high = np.maximum(low, 0.0), np.maximum(high, 0.0)
-        if self.link != "inverse":
+        if not LINKS[self.link_code].has_pole:
             return self.mean(low), self.mean(high)
         spans_pole = (low <= 0) & (high >= 0)
         least = self.mean(high)

@@ -6,6 +6,7 @@ import errno
 import hashlib
 import json
 import os
+import re
 import stat
 import uuid
 from collections.abc import Callable
@@ -24,9 +25,8 @@ _GROWTH = 8  # of a file, once it is parsed
 
 # Every kind of result that can be saved. A file can choose nothing but an entry of this table.
 KINDS: dict[str, tuple[type, Codec]] = {}
-_ABSORBED = (
-    "_absorbed"  # ends such a fit's kind, lest an earlier release read it without its effects
-)
+# These end a kind that an earlier release would otherwise misread as the plain one.
+_ENDINGS = re.compile("(_absorbed|_firth)$")
 
 
 class _NoFunctionError(ValueError):
@@ -46,6 +46,10 @@ class Saveable:
     def _absorbs(self) -> bool:
         return False
 
+    @property
+    def _kind_ending(self) -> str:
+        return "_absorbed" * self._absorbs
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this result as JSON, without its rows, for `fastreg.load` in this or any later
         release. If that fails, a file that was already there is left as it was.
@@ -61,7 +65,7 @@ def _save(result: Saveable, path: str | os.PathLike[str]) -> None:
     codec = KINDS[names[0]][1]
     fit = portable(codec.write(result))
     codec.read(Field(fit, "fit", lambda name: None), {})  # never leave a file that would not open
-    kind = names[0] + _ABSORBED * result._absorbs
+    kind = names[0] + result._kind_ending
     heading = {"format": FORMAT, "version": VERSION, "kind": kind}
     document = heading | {"sha256": checksum(kind, fit), "fit": fit}
     try:
@@ -123,7 +127,7 @@ def load(path: str | os.PathLike[str], *, functions: Functions | None = None) ->
             raise ValueError("it has no valid version.")
         if document.get("sha256") != checksum(kind, document.get("fit")):
             raise ValueError("its checksum does not match.")
-        if (name := Field(kind, "kind", find).text().removesuffix(_ABSORBED)) in KINDS:
+        if (name := _ENDINGS.sub("", Field(kind, "kind", find).text())) in KINDS:
             return KINDS[name][1].read(Field(document.get("fit"), "fit", find), {})
     except _NoFunctionError as error:
         raise ValueError(str(error)) from None

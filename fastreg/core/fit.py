@@ -66,7 +66,7 @@ def per_row(compute: Callable[[Any], T]) -> lazy[T]:
         rows.stream.require_rereading(name := compute.__name__)
         bare = fit._without_rows()
         return cast(StreamRows, rows).lazily(
-            lambda chunk: getattr(bare._on_chunk(chunk), name), np.zeros(0)
+            lambda chunk: getattr(bare._on_chunk(chunk), name), fit._no_rows
         )
 
     return lazy(get)
@@ -202,6 +202,10 @@ class Fit(Printed, Saveable, Generic[S]):
         """Those that `absorb=` named."""
         return ()
 
+    def _recalled(self, absorb: Any) -> Any:
+        """Return `absorb=` for other data."""
+        return None
+
     def _meet(self, data: Data, unseen: Unseen, absorb: Any) -> Data:
         """Settle what new rows' levels mean to this fit."""
         innermost(data.source).unseen = unseen
@@ -241,6 +245,11 @@ class Fit(Printed, Saveable, Generic[S]):
             )
         self._training.rows.check_readable()
         return self._training
+
+    @property
+    def _no_rows(self) -> Floats:
+        """What a result for each row looks like without any."""
+        return np.zeros(0)
 
     def _on_chunk(self, rows: Rows) -> Self:
         """Return the fit as though one chunk's rows were all of its own."""

@@ -97,10 +97,10 @@ def settle_options(inputs: Inputs) -> Missing:
     return missing or "raise"
 
 
-def open_source(inputs: Inputs, *, marks_events: bool = False) -> tuple[Source, Missing]:
+def open_source(inputs: Inputs, *, most_labels: int = 0) -> tuple[Source, Missing]:
     """Read (formula, data) or (X, y), and settle what happens to missing values.
 
-    If the model `marks_events`, a stream's response may be two labels.
+    A stream's response may have up to `most_labels` labels.
     """
     stream = as_stream(table := inputs.table)
     missing = settle_options(inputs)
@@ -110,12 +110,12 @@ def open_source(inputs: Inputs, *, marks_events: bool = False) -> tuple[Source, 
         options["takes_parts"] = inputs.takes_parts
         if stream is None:
             return FormulaSource(X, table, **options), missing
-        frame = StreamFrame(stream, marks_events=marks_events)
+        frame = StreamFrame(stream, most_labels=most_labels)
         return StreamFormulaSource(X, frame, **options), missing
     if stream is not None:
         if inputs.absorb is not None:
             raise TypeError("On a stream, absorb a factor with a formula, as in y ~ x | worker.")
-        return StreamArraySource(stream, y, intercept, marks_events=marks_events), missing
+        return StreamArraySource(stream, y, intercept, most_labels=most_labels), missing
     if y is None:
         raise TypeError("y is missing; pass a response for each row of X.")
     if looks_swapped(X, y):
@@ -123,15 +123,15 @@ def open_source(inputs: Inputs, *, marks_events: bool = False) -> tuple[Source, 
     return ArraySource(X, y, intercept, exclude=inputs.id_columns), missing
 
 
-def reopen_source(design: Design, data: Any, y: Any = None) -> Source:
+def reopen_source(design: Design, data: Any, y: Any = None, most_labels: int = 2) -> Source:
     """Meet what is said to be a design's training data, which may be a stream."""
     stream = data.stream if isinstance(data, StreamFrame) else as_stream(data)
     if stream is None:
         return design.read(data, y, training=True)
     if isinstance(design, SubsetDesign):
-        return SubsetSource(reopen_source(design.base, data, y), design, screens=True)
+        return SubsetSource(reopen_source(design.base, data, y, most_labels), design, screens=True)
     if isinstance(design, ArrayDesign):
-        return StreamArraySource(stream, y, design.intercept, design, marks_events=True)
+        return StreamArraySource(stream, y, design.intercept, design, most_labels=most_labels)
     assert isinstance(design, FormulaDesign)
     if design.array_design is not None:
         stream.refuse("A formula that was applied to (X, y)")

@@ -28,7 +28,8 @@ class Scoring(NamedTuple):
     observed: Values  # on the scale of the predictions
     weights: Values | None
     family: LinkedFamily | None = None  # which adds a deviance, and for two classes their scores
-    has_many_classes: bool = False  # observed and predicted values only number the classes
+    has_many_classes: bool = False  # observed values only number the classes
+    classes: Mask | None = None  # if a prediction is a probability for each number: those in use
 
     @property
     def classifies(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
@@ -42,6 +43,7 @@ from fastreg.passes.products import summarise
 from fastreg.passes.screen import NotFiniteError, complete_rows
 from fastreg.passes.stream_rows import Complete, StreamRows
 from fastreg.passes.threads import count_threads
+from fastreg.progress import Steps
 
 T = TypeVar("T")
 
@@ -97,7 +99,7 @@ class Sample:
         return found
 
 
-class Projection(Protocol):
+class Substitution(Protocol):
     """Makes the columns of two-stage least squares from those of its formula."""
 
     @property
@@ -112,7 +114,7 @@ class Preparation(NamedTuple):
     factors: AbsorbedFactors | None = None  # the rows get codes for these levels
     coding: tuple[Array, Mask | None] | None = None  # the result of `codes_of`, if it is known
     absorbed: Absorbed | None = None  # the columns lose these effects
-    projection: Projection | None = None
+    substitution: Substitution | None = None
 
 
 def innermost(source: Source) -> Any:
@@ -188,7 +190,7 @@ class Data:
         return self
 
     def _columns(self, keep: Mask | None) -> tuple[Design, Columns]:
-        factors, coding, absorbed, projection = self.preparation
+        factors, coding, absorbed, substitution = self.preparation
         if factors is not None:  # among a fit's own rows, an unseen level is one that it dropped
             codes, known = coding or factors.codes_of(self.ids, self.source, "nan")
             keep = both(keep, known)
@@ -200,7 +202,7 @@ class Data:
             columns = columns._replace(codes=codes)
         if absorbed is not None:
             columns = absorbed.within(columns)
-        return (design, columns) if projection is None else projection.applied(columns)
+        return (design, columns) if substitution is None else substitution.applied(columns)
 
     def bind(self, keep: Mask | None = None) -> tuple[Design, Rows]:
         """For a stream, `keep` is a choice of rows, as `screen` and the rows' `keep` are."""
@@ -222,8 +224,8 @@ class Data:
         open_chunk = partial(_open_chunk, read, options, self._chunk_kind(), self.preparation)
         self._complete = Complete(open_chunk, base.columns | named, keep)
         rows = StreamRows(base, design, self._complete, summary)
-        if self.preparation.projection is not None:
-            return self.preparation.projection.design, rows
+        if self.preparation.substitution is not None:
+            return self.preparation.substitution.design, rows
         return design if base is source else source.design, rows
 
     def _bind_in_memory(self, keep: Mask | None) -> tuple[Design, Rows]:
@@ -277,6 +279,10 @@ class Data:
         if self.stream is None and self.source.frame is not None:
             warn_of_trimmings(self.source.frame, design, rows)
         return Training(self, design, rows), result
+
+    def progress(self) -> AbstractContextManager[object]:
+        """Show that a long fit is under way. A stream shows its own passes."""
+        return Steps("Fitting, steps done", None) if self.stream is None else nullcontext()
 
     def require_rereading(self, purpose: str) -> None:
         """Raise, before anything is read, if the data serves only one pass."""

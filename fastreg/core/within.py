@@ -155,7 +155,9 @@ class AbsorbedFactors:
             )
         codes = np.empty((len(ids), source.n_rows), np.int32)
         complete = keep = with_ids(ids, "drop")
-        for factor, (place, find) in enumerate(zip(self.places, self._finders, strict=True)):
+        labels = [each.labels for each in ids]
+        places = map(labels.index, self.labels) if {*labels} == {*self.labels} else self.places
+        for factor, (place, find) in enumerate(zip(places, self._finders, strict=True)):
             groups, own = ids[place].groups, self.levels(factor)
             found = np.append(find(groups.keys), -1)
             table = np.where(found < 0, own.stop, found + own.start).astype(np.int32)

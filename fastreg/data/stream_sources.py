@@ -12,7 +12,7 @@ import numpy as np
 
 from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Design, Source
-from fastreg.data.events import check_two_labels, event_numbers
+from fastreg.data.events import check_labels, event_numbers
 from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame, is_frame, read_factor
 from fastreg.data.levels import Level, in_order
@@ -120,10 +120,14 @@ class StreamSource:
     @property
     def event(self) -> str:
         """The label that counts as 1, if the response has labels."""
-        return str(self._event_levels[1]) if self._event_levels else ""
+        return str(self.response_levels[1]) if self.response_levels else ""
 
     @property
-    def _event_levels(self) -> tuple[Level, ...]:
+    def response_levels(self) -> tuple[Level, ...]:
+        raise NotImplementedError
+
+    @property
+    def is_response_ordered(self) -> bool:
         raise NotImplementedError
 
     def design_for(self, observed: Any) -> Design:
@@ -148,10 +152,10 @@ class StreamArraySource(StreamSource):
         intercept: bool,
         design: ArrayDesign | None = None,
         *,
-        marks_events: bool = False,
+        most_labels: int = 0,
         has_response: bool = True,
     ) -> None:
-        """If it `marks_events`, a response of two labels is read as 0 and 1."""
+        """A response of up to `most_labels` labels is read as their numbers."""
         self.stream, self._y = stream, stream.attach("y", y)
         if has_response and not self._y:
             raise TypeError(
@@ -162,7 +166,8 @@ class StreamArraySource(StreamSource):
         if stream.design is not None and design is None:
             design = replace(stream.design, intercept=intercept)
         y = head.argument("y", self._y)
-        self._has_labels = marks_events and self._kind_of(y) in (TEXT, CATEGORY)
+        self._most_labels = most_labels
+        self._has_labels = most_labels > 2 or (most_labels and self._kind_of(y) in (TEXT, CATEGORY))
         if self._has_labels and design is None:
             design = _design_without_response(head, y, intercept)
         y = np.zeros(head.n_rows) if self._has_labels else y
@@ -180,17 +185,21 @@ class StreamArraySource(StreamSource):
         return frozenset((*terms, self._y) if isinstance(self._y, str) else terms)
 
     @lazy
-    def _event_levels(self) -> tuple[Level, ...]:
+    def response_levels(self) -> tuple[Level, ...]:
         levels = learn_levels(self.stream, "y", self._y) if self._has_labels else ()
         if self._has_labels:
-            check_two_labels(levels, "y")
+            check_labels(levels, "y", self._most_labels)
         return levels
+
+    @property
+    def is_response_ordered(self) -> bool:
+        return factor_in(self.stream.head, "y", self._y).ordered
 
     def design_for(self, observed: Any) -> Design:
         return self.design
 
     def reader(self, design: Any) -> Reader:
-        return partial(_read_arrays, design, self._y, self._event_levels)
+        return partial(_read_arrays, design, self._y, self.response_levels)
 
 
 def _design_without_response(head: Batch, y: Any, intercept: bool) -> ArrayDesign:

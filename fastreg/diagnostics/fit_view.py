@@ -55,6 +55,7 @@ class Generalised:
     observe: Callable[[Rows, Floats, int, int], Observed]  # from the predictor of some rows
     is_binary: bool = False  # each response is one 0 or 1, so that a weight counts rows
     total_prior: float = 0.0
+    remedy: str = ""  # for separation
 
 
 class Block(NamedTuple):

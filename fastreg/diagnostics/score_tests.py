@@ -12,11 +12,12 @@ import numpy as np
 from fastreg.core.records import TestResult
 from fastreg.data.parts import Computed, Floats, Mask
 from fastreg.data.rows import Piece, Rows
+from fastreg.diagnostics.curves import Curves, curves_within
 from fastreg.diagnostics.fit_view import Block, FitView
 from fastreg.kernels.rows.chunk import new_scratch
 from fastreg.kernels.rows.tallies import N_POWERS, add_power_sums
 from fastreg.lazy import lazy
-from fastreg.linalg.cholesky import factorise
+from fastreg.linalg.cholesky import factorise, reciprocal
 from fastreg.linalg.solution import Solution
 from fastreg.passes.blas import matmul
 from fastreg.passes.driver import over_chunks
@@ -128,15 +129,17 @@ class ScoreTests:
 
     def reset(self) -> Gain:
         """Add the square and the cube of the fitted values."""
-        solution, sums = self._view.solution, self._sums
-        crossed = np.column_stack([self._against_columns(k) for k in (_SQUARE, _CUBE)])
-        known = matmul(solution.shifted(solution.whitening), crossed)
-        own = sums[_SQUARE:, 2:4, TREND]
-        (a, b), (_, c) = own - known.T @ known
-        gain, df, (first, second) = 0.0, 0, sums[_SCORE, 2:4, TREND]
-        if a > _NEW * own[0, 0]:
+        if self._view.absorbed is None:
+            crossed = np.column_stack([self._against_columns(k) for k in (_SQUARE, _CUBE)])
+            own = self._sums[_SQUARE:, 2:4, TREND]
+            curves = Curves.of(self._view, own, crossed, self._sums[_SCORE, 2:4, TREND])
+        else:
+            curves = self._curves_within
+        (a, b), (_, c) = curves.remaining[:2, :2]
+        gain, df, (first, second) = 0.0, 0, curves.scores[:2]
+        if a > _NEW * curves.sum_sq[0]:
             gain, df, second, c = first**2 / a, 1, second - first * b / a, c - b * b / a
-        if c > _NEW * own[1, 1]:
+        if c > _NEW * curves.sum_sq[1]:
             gain, df = gain + second**2 / c, df + 1
         if not df:
             return Gain(TestResult.undefined("The model already holds every curve in its fit."))
@@ -147,12 +150,22 @@ class ScoreTests:
 
         A square is adjusted only for its own column, so the gain is a lower bound.
         """
-        weights, scores = self._sums[[_WEIGHT, _SCORE]][..., positions]
-        gains, is_new = _gains(weights, scores, centre=self._view.design.intercept)
-        if not is_new[1].any():
+        if self._view.absorbed is None:
+            weights, scores = self._sums[[_WEIGHT, _SCORE]][..., positions]
+            (_, gains), (_, is_new) = _gains(weights, scores, centre=self._view.design.intercept)
+        else:
+            curves = self._curves_within
+            left = curves.remaining.diagonal()[positions + 1]
+            is_new = left > _NEW * curves.sum_sq[positions + 1]
+            gains = curves.scores[positions + 1] ** 2 * reciprocal(left * is_new)
+        if not is_new.any():
             return None
-        best = int(gains[1].argmax())
-        return int(positions[best]), self._f_test(gains[1, best], 1, int(is_new[1].sum()))
+        best = int(gains.argmax())
+        return int(positions[best]), self._f_test(gains[best], 1, int(is_new.sum()))
+
+    @lazy
+    def _curves_within(self) -> Curves:
+        return curves_within(self._view, self._scales)
 
     @lazy
     def _excess_variance(self) -> float:

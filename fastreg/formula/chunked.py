@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from fastreg.annotations import Functions
-from fastreg.data.events import EventFrame, check_two_labels
+from fastreg.data.events import EventFrame, check_labels
 from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame
 from fastreg.data.levels import Level
@@ -189,7 +189,7 @@ class StreamFormulaSource(Reformulable, StreamSource):
         while True:
             student = _Student(example := self.example, self._functions, learnt)
             example.attempt(lambda _: student.study(variables))  # noqa: B023
-            if not self.frame.marks_events:
+            if not self.frame.most_labels:
                 student.shares.pop(self.formula.response.node, None)  # its labels are not needed
             learnt = replace(student.learnt, numbers=dict(learnt.numbers))
             if wanted := [v for v in variables if self._has_lesson(v, student)]:
@@ -232,12 +232,16 @@ class StreamFormulaSource(Reformulable, StreamSource):
         return tuple(levels[k] for k in baseline_first(levels, baseline, variable.label))
 
     @lazy
-    def _event_levels(self) -> tuple[Level, ...]:
+    def response_levels(self) -> tuple[Level, ...]:
         response = self.formula.response
-        if not (self.frame.marks_events and isinstance(self._taught.values[response], Factor)):
+        if not (self.frame.most_labels and isinstance(self._taught.values[response], Factor)):
             return ()
-        check_two_labels(levels := self._levels(response), repr(response.label))
+        check_labels(levels := self._levels(response), repr(response.label), self.frame.most_labels)
         return levels
+
+    @property
+    def is_response_ordered(self) -> bool:
+        return getattr(self._taught.values[self.formula.response], "ordered", False)
 
     def design_for(self, observed: _Observed | None) -> FormulaDesign:
         if self._design is not None:
@@ -269,7 +273,7 @@ class StreamFormulaSource(Reformulable, StreamSource):
         return FormulaDesign(self.formula, learnt, levels, dropped, axes, used, self._missing, None)
 
     def reader(self, design: Any) -> Reader:
-        return partial(_read, design, self._event_levels)
+        return partial(_read, design, self.response_levels)
 
     def review(self, design: Any, observed: _Observed) -> bool:
         if self.design_for(observed).levels != design.levels:

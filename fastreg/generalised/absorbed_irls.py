@@ -3,6 +3,8 @@
 The predictor is η = (X − shift)β + Σ α[level] + offset. A pass finds the working weights and
 residuals, the demeaner improves on its last table under those weights, and the remainders give the
 step in β and so in α. Demeaning is loose while the steps are large, as in inexact Newton methods.
+In a level of few rows the expected information is far from the observed, so under a link that is
+not canonical the later steps use the observed.
 """
 
 from __future__ import annotations
@@ -16,7 +18,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.absorbed.demeaning import TOLERANCE, Demeaner, level_sums, warn_of_unsolved
+from fastreg.absorbed.demeaning import (
+    TOLERANCE,
+    Demeaner,
+    less_effects,
+    level_sums,
+    warn_of_unsolved,
+)
 from fastreg.core.within import Absorbed, AbsorbedFactors, with_effects
 from fastreg.data.design import Columns
 from fastreg.data.parts import Floats, Mask, take
@@ -42,6 +50,7 @@ _MANY_ROWS, _LAST_STEP_ON_MANY_ROWS = 100_000, 1e-6
 _LOOSEST = 1e-4
 _LONGEST_OWN_STEP = 2.0  # of one level, which the deviance of all the others could hide
 _MOST_CUTS = 25
+_FISHER_STEPS, _GAP, _LEAST_OBSERVED = 4, 1e-7, 0.02
 _RUNAWAY_STEP = 0.005
 _NEGLIGIBLE = 1e-4  # of a runaway step's largest move
 
@@ -67,10 +76,14 @@ def _working_rows(
     n_solved: int,
     at: Parameters,
     wanted: int,
+    gap: float,
     room: Any,
     rows: Rows,
 ) -> Rows:
-    """Return the rows of one step's least squares, with that pass's `sums`."""
+    """Return the rows of one step's least squares, with that pass's `sums`.
+
+    With a `gap`, the weights are the observed information, by a difference over that distance.
+    """
     assert rows.codes is not None
     out = np.zeros((2, rows.n_rows)) if room is None else room
     columns = Columns(rows.n_rows, rows.parts, out[1], None, rows.keep, rows.codes)
@@ -80,12 +93,24 @@ def _working_rows(
         moved.offset = with_effects(rows.offset, rows.codes[:n_solved], at.effects, 0.0)
         working.sums = score_rows(moved, model, point, wanted, out=out)
         rows.checksum = moved.checksum
+        if gap:
+            lower = point._replace(coef=at.coef - gap * (np.arange(len(shift)) == 0))
+            score_rows(moved, model, lower, wanted, out=(beside := np.zeros_like(out)))
+            _observed(out, beside, gap)
     return working
 
 
-def _demeaned(absorbed: Absorbed, rows: Rows) -> Rows:
-    columns = Columns(rows.n_rows, rows.parts, rows.response, None, rows.keep, rows.codes)
-    return Rows(absorbed.within(columns), len(rows.slots) - 1, rows.weights, rows.threads)
+def _observed(working: Floats, beside: Floats, gap: float) -> None:
+    """Turn weights and residuals into Newton's, given those at a predictor lower by `gap`."""
+    scores = working[0] * working[1]
+    slopes = (beside[0] * beside[1] - scores) / gap
+    working[0] = np.fmax(slopes, _LEAST_OBSERVED * working[0])
+    working[1] = scores * reciprocal(working[0])
+
+
+def _scale(sums: ScoreSums) -> float:
+    """Return the residuals' sum of squares, which one tiny mean must not inflate."""
+    return min(float(sums.products[-1, -1]), abs(sums.deviance))
 
 
 class _Step(NamedTuple):
@@ -105,12 +130,14 @@ class _Search:
         self._demeaner = Demeaner(rows, factors, reweighs=True)
         self._room = np.empty((2, rows.n_rows)) if rows.stream is None else None
         self._table: Floats | None = None
-        self._is_solved = True
+        self._is_solved, self._is_newton = True, False
 
     def _visit(self, at: Parameters, wanted: int, ceiling: float) -> tuple[Rows, ScoreSums] | None:
         """Return the working rows, unless a mean is invalid or the deviance is too high."""
         known = self._problem.model, self._shift, self._factors.n_solved
-        working = self._problem.rows.derived(partial(_working_rows, *known, at, wanted, self._room))
+        gap = _GAP * self._problem.unit * self._is_newton
+        make = partial(_working_rows, *known, at, wanted, gap, self._room)
+        working = self._problem.rows.derived(make)
         sums = over_chunks(working, attrgetter("sums"), add_scorings, finds_gaps=True)
         is_valid = is_finite(sums.products, sums.deviance) and sums.deviance <= ceiling
         return (working, sums) if is_valid else None
@@ -119,10 +146,11 @@ class _Search:
         size, factors, first = len(self._shift), self._factors, self._factors.levels(0)
         if self._table is not None:
             self._table[:, size - 1] = 0.0
-        found = self._demeaner(working, self._shift, self._table, tolerance)
+        largest = math.inf if is_start else _scale(sums)
+        found = self._demeaner(working, self._shift, self._table, tolerance, largest)
         table, self.weights, self._is_solved = found.table, found.sums[:, 0], found.is_solved
         absorbed = Absorbed(factors, self._shift, table, self.weights, found.sum_sq)
-        within = working.derived(partial(_demeaned, absorbed))
+        within = working.derived(partial(less_effects, absorbed))
         moments = moments_about(within, np.zeros(size))
         if self._table is None:
             offsets = ALIAS_TOLERANCE * abs(self._shift) * math.sqrt(moments.total_weight)
@@ -147,7 +175,7 @@ class _Search:
 
         Under a log link a step is a relative error in the mean, whose logarithm is the true way.
         """
-        if self._family.link_code == LOG and not self._family.is_signed:
+        if self._family.link_code == LOG and not (self._family.is_signed or self._is_newton):
             return np.log1p(np.maximum(steps, 1e-8 - 1))
         return steps.clip(-_LONGEST_OWN_STEP, _LONGEST_OWN_STEP)
 
@@ -186,21 +214,26 @@ class _Search:
         is_rough = nobs >= _MANY_ROWS and family.is_canonical and family.fixed_dispersion
         last_step = _LAST_STEP_ON_MANY_ROWS if is_rough else LAST_STEP
         tolerance, radius, ending = _LOOSEST, FIRST_RADIUS, Ending.UNFINISHED
+        has_arrived = False
         for n_iter in range(2, max(problem.max_iter, 2) + 1):
             tolerance = TOLERANCE if self._table is None else tolerance
             step = self._step(working, sums, tolerance, is_start=False)
-            pearson, unit_sq = float(sums.products[-1, -1]), sums.products[0, 0] * problem.unit**2
+            pearson, unit_sq = _scale(sums), sums.products[0, 0] * problem.unit**2
             is_small = step.size <= last_step or (
                 step.size < 1e-3 and step.fall <= 1e-26 * (pearson + unit_sq)
             )
-            if is_small and tolerance <= 100 * TOLERANCE:
-                at = Parameters(*map(np.add, at, step.change))
+            is_there = is_small and tolerance <= 100 * TOLERANCE
+            if has_arrived or (is_there and not self._is_newton):
+                at = Parameters(*map(np.add, at, step.change)) if is_there else at
                 ending = Ending.CONVERGED
                 break
             if self._separates(step, sums):
                 ending = Ending.SEPARATED
                 break
-            share = 1.0
+            # The errors need Fisher's weights, so the last iteration has them again.
+            has_arrived, share = is_there, 1.0
+            is_slow = _FISHER_STEPS < n_iter < problem.max_iter - 1 and not family.is_canonical
+            self._is_newton = is_slow and not has_arrived
             if family.is_logarithmic and step.size > radius:
                 share, radius = radius / step.size, 4 * radius
             ceiling = sums.deviance * (1 + 1e-12) + 1e-14 * unit_sq
@@ -210,11 +243,16 @@ class _Search:
             at, (working, sums) = found
             # Newton's next step will be about the square of this, relative to the residuals.
             tolerance = min(max(0.03 * step.fall / (pearson or 1.0), TOLERANCE), _LOOSEST)
+        if ending is not Ending.CONVERGED and not family.is_canonical:
+            self._is_newton = False
+            if visit := self._visit(at, INFORMATION, math.inf):
+                self._step(*visit, TOLERANCE, is_start=False)
         if not self._is_solved:
             warn_of_unsolved()
         parts = abs(step.change.coef) * sums.reach / problem.unit
         moving = (parts > _NEGLIGIBLE * step.size) & (ending is not Ending.CONVERGED)
         moving[0] = ending is not Ending.CONVERGED and not moving.any()
+        n_iter = min(n_iter, problem.max_iter)
         return WithinFit(
             at.coef[:-1], self._absorbed(at), sums.deviance, n_iter, ending, moving, self.first
         )

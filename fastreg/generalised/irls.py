@@ -62,14 +62,14 @@ _SLOWEST_GLIDE = 0.3
 _STILL_STEEP = 0.7
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
     point: Point
     scoring: ScoreSums
     curvature: Curvature
 
 
 class _Stop(NamedTuple):
-    place: _Place
+    place: Place
     ending: Ending
     step: Floats  # that would have come next
     separating: Mask | None = None
@@ -84,7 +84,7 @@ def maximise_likelihood(
     climbed the wrong peak, it is run from other starts too, and the best fit is returned.
     """
     with np.errstate(over="ignore", invalid="ignore"):
-        search, best, family = _Search(problem, start, held), None, problem.family
+        search, best, family = Search(problem, start, held), None, problem.family
         with suppress(NoStartError):
             best = search.run()
         if best is not None and family.link_code in family.concave_links:
@@ -97,7 +97,7 @@ def maximise_likelihood(
             nonlocal best
             with suppress(NoStartError):
                 if other is not None:
-                    found = _Search(problem, other, held).run(insists=True)
+                    found = Search(problem, other, held).run(insists=True)
                     if best is None or found.deviance < best.deviance * (1 - 1e-9):
                         best = found
 
@@ -119,13 +119,13 @@ def maximise_likelihood(
 def estimate_at(problem: Problem, coef: Floats, held: Mask) -> Estimate:
     """Describe coefficients that another solver found, as a search that ended there would."""
     with np.errstate(over="ignore", invalid="ignore"):
-        search = _Search(problem, coef, held)
+        search = Search(problem, coef, held)
         if (place := search._try(search._shifted(np.append(coef, 0.0)), math.inf)) is None:
             raise NoStartError
         return search._finish(place, Ending.CONVERGED, np.zeros(len(coef) + 1))
 
 
-class _Search:
+class Search:
     took_start = False
 
     def __init__(self, problem: Problem, start: Floats | None, held: Mask | None) -> None:
@@ -162,13 +162,13 @@ class _Search:
             stop = self._along_boundary(first.point, stop)
         return self._finish(*stop)
 
-    def _climb(self, here: _Place, may_jam: bool) -> _Stop:
+    def _climb(self, here: Place, may_jam: bool) -> _Stop:
         secants, turn = Secants(), 0
         while True:
             point, scoring, curvature = here
             step = curvature.step(scoring.score)
             size, fall = curvature.size(step), float(step @ scoring.score)
-            if self._family.variance_power == 2:  # small means have small predictors
+            if self._family.variance_power >= 2:  # small means have small predictors
                 size = max(size, math.sqrt(abs(fall) / scoring.prior_weight))
             is_rounding = fall <= 1e-28 * self._magnitude(scoring) and size < 1e-3
             if size <= self._tolerance or is_rounding:
@@ -225,7 +225,7 @@ class _Search:
         coef[0] = sum(shifted_dot(coef[0], coef, self._shift))
         return Point(self._shift, no_change(len(coef)), coef)
 
-    def _begin(self, ceiling: float) -> _Place:
+    def _begin(self, ceiling: float) -> Place:
         problem, start = self._problem, self._start
         null = self._shifted(np.zeros(len(self._held)) if start is None else start * self._held)
         is_plain = not null.coef.any() and problem.rows.offset is None and not self._held[0]
@@ -258,7 +258,7 @@ class _Search:
                 return place
         raise NoStartError
 
-    def _try(self, point: Point, ceiling: float) -> _Place | None:
+    def _try(self, point: Point, ceiling: float) -> Place | None:
         """Move to the point, unless a mean is invalid there or the deviance is too high."""
         if not is_finite(point.coef):
             return None
@@ -279,7 +279,7 @@ class _Search:
         self._n_iter += 1
         return place
 
-    def _factored(self, point: Point, scoring: ScoreSums, wanted: int, noise: Floats) -> _Place:
+    def _factored(self, point: Point, scoring: ScoreSums, wanted: int, noise: Floats) -> Place:
         """Factor the information, in another basis if need be."""
         seen = [(point, scoring)]
 
@@ -292,12 +292,12 @@ class _Search:
         factor, _ = settle_basis(
             products_in, point.change, noise, self._held, _LARGEST_GROWTH, None, self._problem.rows
         )
-        return _Place(*seen[-1], Curvature(factor, seen[-1][1].reach / self._unit))
+        return Place(*seen[-1], Curvature(factor, seen[-1][1].reach / self._unit))
 
-    def _newly_aliased(self, place: _Place) -> Mask:
+    def _newly_aliased(self, place: Place) -> Mask:
         return np.append(place.curvature.factor.growth[:-1] == ALIASED, False) & ~self._held
 
-    def _settle_rank(self, point: Point, scoring: ScoreSums, wanted: int) -> _Place:
+    def _settle_rank(self, point: Point, scoring: ScoreSums, wanted: int) -> Place:
         """Factor the first information, and hold the aliased columns at zero from now on."""
         moments = Moments(scoring.products, self._shift, self._problem.outcomes.nobs, 0.0)
         place = self._factored(point, scoring, wanted, column_noise(moments))
@@ -359,7 +359,7 @@ class _Search:
             rate = length / last_length
         return best
 
-    def _descend(self, here: _Place, step: Floats) -> _Place | None:
+    def _descend(self, here: Place, step: Floats) -> Place | None:
         """Take as much of the step as lowers the deviance."""
         point, scoring, curvature = here
         size = curvature.size(step)
@@ -376,7 +376,7 @@ class _Search:
                 break
         return None
 
-    def _extend(self, here: _Place, there: _Place) -> _Place:
+    def _extend(self, here: Place, there: Place) -> Place:
         """Go on along a step while the deviance falls almost as steeply as it began."""
         step = there.point.coef - here.point.coef
         while (
@@ -391,7 +391,7 @@ class _Search:
             there = further
         return there
 
-    def _separating(self, here: _Place, step: Floats, fall: float) -> Mask | None:
+    def _separating(self, here: Place, step: Floats, fall: float) -> Mask | None:
         """Test a step that does not shrink, once it hardly lowers the deviance."""
         problem, (point, scoring, _) = self._problem, here
         if fall > 1e-7 * self._row_weight(scoring) or self._first is None:
@@ -426,7 +426,7 @@ class _Search:
         return _Stop(there, ending, 0 * step, separating)
 
     def _finish(
-        self, here: _Place, ending: Ending, step: Floats, unsettled: Mask | None = None
+        self, here: Place, ending: Ending, step: Floats, unsettled: Mask | None = None
     ) -> Estimate:
         point, scoring, curvature = here
         assert self._first is not None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +59,7 @@ class SmallFit(NamedTuple):
         )
 
 
-@cache
+@lru_cache(maxsize=64)
 def _rules(family: LinkedFamily) -> Floats:
     """Describe a family to the kernel, which starts from the logarithms of positive means."""
     codes = map(DISTRIBUTIONS.index, (family.distribution, family.binary))

@@ -124,23 +124,22 @@ class OutcomeData(Data):
             self.trials = trials
         return shares, trials
 
-    def describe(self, design: Design, rows: Rows) -> Outcomes:
+    def describe(self, design: Design, rows: Rows, family: LinkedFamily) -> Outcomes:
         """Summarise the response, and refuse one that the family does not allow."""
-        family, name = self.family, design.response
+        name = design.response
         if rows.stream is None:
-            outcomes = self._describe(name, rows)
+            outcomes = self._describe(name, rows, family)
         else:
             outcomes = over_chunks(
                 rows,
-                lambda chunk: chunk.data._describe(name, chunk),
+                lambda chunk: chunk.data._describe(name, chunk, family),
                 lambda *parts: merge_outcomes(family, list(parts)),
             )
         if not outcomes.nobs:
             raise ValueError(NO_WEIGHT)
         return outcomes
 
-    def _describe(self, name: str, rows: Rows) -> Outcomes:
-        family = self.family
+    def _describe(self, name: str, rows: Rows, family: LinkedFamily) -> Outcomes:
         outcomes = describe_response(rows, family, self.trials)
         if outcomes.nobs and (family.forbids(outcomes.lowest) or family.forbids(outcomes.highest)):
             assert rows.response is not None
@@ -234,7 +233,7 @@ def open_outcome(
     failures = events = None
     if (stream := as_stream(inputs.table)) is not None:
         stream.require_rereading("A GLM")
-        source, missing = open_source(inputs, marks_events=family.is_classifier)
+        source, missing = open_source(inputs, most_labels=2 * family.is_classifier)
     elif family.is_classifier:
         source, missing, failures, events = _open_binomial(inputs)
     else:
@@ -251,7 +250,7 @@ def with_labels(family: LinkedFamily, design: Design, data: Any) -> Any:
     if not (family.is_classifier and is_formula):
         return data
     stream = as_stream(data)
-    return EventFrame(data) if stream is None else StreamFrame(stream, marks_events=True)
+    return EventFrame(data) if stream is None else StreamFrame(stream, most_labels=2)
 
 
 def reopen_outcome(

@@ -16,7 +16,7 @@ from fastreg.data.parts import Floats, Mask
 from fastreg.exceptions import ConvergenceWarning, listed, warn
 from fastreg.generalised.fitting import GeneralisedState, Refit
 from fastreg.generalised.problem import Ending, NoStartError
-from fastreg.inference.estimates import InferentialFit
+from fastreg.inference.estimates import InferentialFit, judge_falls
 from fastreg.passes.blas import one_blas_thread
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def profile_limit(
     def refit(multiple: float, start: Floats) -> _Trial:
         with suppress(NoStartError):
             found = maximise(start, held)
-            miss = math.sqrt(max(found.deviance - deviance, 0.0) / rise) - 1
+            miss = math.sqrt(max(found.penalised - deviance, 0.0) / rise) - 1
             # Any fit that is good enough proves a point inside, converged or not.
             if found.ending is not Ending.UNFINISHED or miss < -_CLOSE:
                 return _Trial(multiple, miss, found.coef)
@@ -115,7 +115,7 @@ def sequential_table(fit: InferentialFit[GeneralisedState]) -> pd.DataFrame:
     deviance = deviance[: len(spans) + 1]
     fall = np.maximum(-np.diff(deviance), 0.0)
     if fit._state.robust is None:
-        statistic, pvalue = fit._test_of_fall(fall, df)
+        statistic, pvalue = judge_falls(fit._covariance, fall, df)
     else:
         df, ratio, pvalue = fit._wald_by_term(terms)
         statistic = ratio * df if fit._covariance.df == np.inf else ratio
@@ -154,8 +154,10 @@ def _deviances_before(
 def profile_interval(fit: InferentialFit[GeneralisedState], level: float, wald: Floats) -> Floats:
     from scipy.special import ndtri
 
-    if fit._state.robust is not None or not fit._state.converged:
-        cause = "ignores robust errors" if fit._state.converged else "needs a fit that converged"
+    state = fit._state
+    is_separated = state.estimate.ending is Ending.SEPARATED
+    if state.robust is not None or not (state.converged or is_separated):
+        cause = "ignores robust errors" if state.robust else "needs a fit that converged"
         cause += " inside the family's range" * (fit._state.estimate.ending is Ending.AT_BOUNDARY)
         raise ValueError(f'A profile of the likelihood {cause}; use method="wald".')
     problem = fit._state.problem(fit._rows_for("a profile").rows)
@@ -164,15 +166,26 @@ def profile_interval(fit: InferentialFit[GeneralisedState], level: float, wald: 
     first, critical = int(not fit.intercept), -ndtri((1 - level) / 2)
     coef, rise = fit._solution.coef, critical**2 * fit._dispersion
     limits = np.full_like(wald, np.nan)
+    maximise, is_infinite = (
+        partial(state.maximise, problem),
+        state.estimate.unsettled[first:-1].copy(),
+    )
+    if is_separated and not first:  # whether the intercept goes too depends on where zero is
+        with np.errstate(invalid="ignore"):
+            shared = abs(fit.cov[0, 1:] / fit.stderr[0] / fit.stderr[1:])[is_infinite[1:]]
+        is_infinite[0] = (shared > 0.999).any() if len(shared) else is_infinite[0]
     for j in np.flatnonzero(~np.isnan(fit.coef)):
         held = ~fit._solution.kept
         held[first + j] = True
         trend = np.zeros(len(coef))
-        trend[first:] = np.nan_to_num(fit.cov[j]) * (critical / fit.stderr[j])
+        margin = abs(fit.coef[j]) / 2 if is_infinite[j] else critical * fit.stderr[j]
+        trend[first:] = np.nan_to_num(fit.cov[j]) * (margin / fit.stderr[j] ** 2)
         for side, sign in enumerate((-1, 1)):
-            multiple = profile_limit(
-                partial(fit._state.maximise, problem), coef, held, sign * trend, fit.deviance, rise
-            )
+            multiple = math.inf
+            if not (is_infinite[j] and sign * fit.coef[j] > 0):
+                multiple = profile_limit(
+                    maximise, coef, held, sign * trend, state.penalised_deviance, rise
+                )
             limits[j, side] = fit.coef[j] + sign * multiple * trend[first + j]
     if len(lost := np.flatnonzero(np.isnan(limits).any(axis=1) & ~np.isnan(fit.coef))):
         names = listed([fit.names[j] for j in lost])

@@ -26,13 +26,14 @@ from fastreg.data.parts import Floats, take
 from fastreg.data.rows import Rows
 from fastreg.diagnostics.fit_view import PERFECT, ROUNDING, Generalised, Observed
 from fastreg.exceptions import ConvergenceWarning, SeparationWarning, warn
-from fastreg.generalised.fitting import GeneralisedState, edges_of, fit_rows, fit_within
+from fastreg.generalised.fitting import GeneralisedState, Settings, edges_of, fit_rows
 from fastreg.generalised.irls_passes import Point, score_rows
 from fastreg.generalised.outcome import OutcomeData, event_in, reopen_outcome, with_labels
 from fastreg.generalised.problem import Ending, NoStartError
 from fastreg.generalised.refits import profile_interval, sequential_table, start_without
 from fastreg.generalised.schema import GENERALISED
 from fastreg.inference.covariance import Covariance
+from fastreg.inference.estimates import InferentialFit
 from fastreg.inference.sandwich import Dependence
 from fastreg.inference.stepping import SteppableFit
 from fastreg.inference.summary import brief, generalised_summary
@@ -66,28 +67,26 @@ def _by_position(design: Design, start: Any) -> Floats | None:
     return np.concatenate([np.zeros(int(not design.intercept)), np.nan_to_num(coef)])
 
 
-def fit_generalised(
-    data: OutcomeData, max_iter: int, event: str, start: Any = None
-) -> GeneralisedFit:
+def fit_generalised(data: OutcomeData, settings: Settings, start: Any = None) -> GeneralisedFit:
     if data.formula is not None and data.formula.n_instrumented:
         raise ValueError("Instruments are for lm: two-stage least squares has no GLM form.")
-    if not data.absorbs:
-        training, state = data.first_pass(
-            lambda design, rows: fit_rows(
-                data, design, rows, max_iter, event, _by_position(design, start)
-            )
-        )
-    elif start is None:
-        fit_coded = partial(fit_within, max_iter=max_iter, event=event)
-        state, training = with_levels(data, edges_of(data.family), fit_coded)
-    else:
-        raise ValueError("start= cannot give absorbed effects their starting values; leave it out.")
-    (fit := GeneralisedFit(state, training))._warn()
+    if data.absorbs and (start is not None or settings.firth):
+        raise ValueError("Absorbed effects take neither start= nor firth=True.")
+
+    def run(design: Design, rows: Rows) -> tuple[GeneralisedState, Training]:
+        return fit_rows(Training(data, design, rows), settings, _by_position(design, start))
+
+    with data.progress():
+        if data.absorbs:
+            found = with_levels(data, edges_of(data.family), partial(fit_rows, settings=settings))
+        else:
+            found = data.first_pass(run)[1]
+    (fit := GeneralisedFit(*found))._warn()
     return fit
 
 
 @saved_as("glm", GENERALISED)
-class GeneralisedFit(SteppableFit[GeneralisedState]):
+class GeneralisedFit(InferentialFit[GeneralisedState], SteppableFit[GeneralisedState]):
     """A generalised linear model, made by `glm`. Per-row results are computed on first use."""
 
     _supports = Capabilities("A GLM", streams=True, devices=True)
@@ -117,6 +116,34 @@ class GeneralisedFit(SteppableFit[GeneralisedState]):
     def link(self) -> str:
         """The link's name."""
         return self._family.link
+
+    @property
+    def theta(self) -> float:
+        """The negative binomial's θ. It is infinite if the counts vary no more than Poisson's."""
+        return self._option("theta")
+
+    @property
+    def power(self) -> float:
+        """The Tweedie family's power."""
+        return self._option("power")
+
+    def _option(self, name: str) -> float:
+        option, value = self._family.option, self._family.value
+        if option is None or value is None or option.name != name:
+            raise AttributeError(f"The {self.family} family has no {name}.")
+        return value
+
+    @property
+    def _kind_ending(self) -> str:
+        return "_firth" if self._state.settings.firth else super()._kind_ending
+
+    def _criterion(self, price: float) -> float:
+        return super()._criterion(price) + price * self._state.estimates_theta
+
+    @property
+    def _misfit(self) -> float:
+        """Deviances at different θ cannot be compared."""
+        return -2 * self.loglik if self._state.estimates_theta else self.deviance
 
     @property
     def nobs(self) -> int:
@@ -190,7 +217,7 @@ class GeneralisedFit(SteppableFit[GeneralisedState]):
     @property
     def loglik(self) -> float:
         """The log-likelihood, which a quasi family does not have."""
-        return self._family.loglik(self.deviance, self._state.outcomes)
+        return self._family.loglik(self.deviance, self._state.outcomes) + self._state.peaks
 
     def conf_int(self, level: float = 0.95, method: Literal["wald", "profile"] = "wald") -> Floats:
         """Return each coefficient's limits: Wald's, or with "profile" those of the likelihood."""
@@ -365,9 +392,11 @@ class GeneralisedFit(SteppableFit[GeneralisedState]):
         if data is None and response == self._design.response:
             own = self._rows_for("update()").data
             assert isinstance(own, OutcomeData)
-            failures, event = own.failures, self._state.event
-        outcome = OutcomeData(updated, self._family, failures)
-        fit = fit_generalised(outcome, self._state.max_iter, event_in(outcome) or event)
+            failures, event = own.failures, self._state.settings.event
+        outcome = OutcomeData(updated, self._state.given_family, failures)
+        fit = fit_generalised(
+            outcome, self._state.settings._replace(event=event_in(outcome) or event)
+        )
         return self._passing_on_selection(fit, change, data)
 
     def summary(self) -> Document:
@@ -391,8 +420,13 @@ class GeneralisedFit(SteppableFit[GeneralisedState]):
         )
 
     def _heading(self) -> str:
-        event = f", event {self._state.event!r}" if self._state.event else ""
-        return f"GLM ({self.family}, {self.link} link{event}): {self.formula}"
+        (_, event, firth), option = self._state.settings, self._family.option
+        details = [self.family, f"{self.link} link", *[f"event {event!r}"] * bool(event)]
+        details += ["Firth's penalty"] * firth
+        if option is not None:
+            how = " (estimated)" * self._state.estimates_theta
+            details.insert(1, f"{option.name} {self._family.value:.5g}{how}")
+        return f"GLM ({', '.join(details)}): {self.formula}"
 
     def _brief(self) -> Document:
         return brief(self._heading(), self.names, self.coef)
@@ -402,21 +436,19 @@ class GeneralisedFit(SteppableFit[GeneralisedState]):
         state, design, start, known = self._state, training.design, None, None
         if self._absorbs:
             coded = with_own_levels(training, edges_of(self._family))
-            return type(self)(*fit_within(coded, state.max_iter, state.event))
+            return type(self)(*fit_rows(coded, state.settings))
         if self.converged:
             staying = np.isin(self.names, design.names)
             mine = dict(zip(self.names, start_without(self, ~staying).tolist(), strict=True))
             start = _by_position(design, [mine.get(name, 0.0) for name in design.names])
         has_same_rows = Sample.of(training.rows) == state.sample
-        if design.intercept == self.intercept and has_same_rows:
+        if design.intercept == self.intercept and has_same_rows and not state.estimates_theta:
             known = state.outcomes, state.null_deviance
-        assert isinstance(training.data, OutcomeData)
-        arguments = training.data, design, training.rows, state.max_iter, state.event
-        fitted = fit_rows(*arguments, start, known)
+        fitted, _ = fit_rows(training, state.settings, start, known)
         if start is not None and not has_same_rows and fitted.trouble:
             # With no optimum to reach, it would remember a start that knew the held-out rows.
             with suppress(NoStartError):
-                fitted = fit_rows(*arguments)
+                fitted, _ = fit_rows(training, state.settings)
         return type(self)(fitted, training)
 
     def _predict_rows(self, rows: Rows, new: Data | None = None) -> Floats:
@@ -432,12 +464,12 @@ class GeneralisedFit(SteppableFit[GeneralisedState]):
 
     def _training_data(self, data: TableLike, y: Any, weights: Any, offset: Any) -> Data:
         open_plain = partial(super()._training_data, weights=weights, offset=offset)
-        return reopen_outcome(self._design, self._family, data, y, open_plain)
+        return reopen_outcome(self._design, self._state.given_family, data, y, open_plain)
 
     def _matches(self, training: Training) -> bool:
         state, rows, point = self._state, training.rows, self._state.estimate.point
         assert isinstance(training.data, OutcomeData)
-        nobs = training.data.describe(training.design, rows).nobs
+        nobs = training.data.describe(training.design, rows, state.family).nobs
         products = score_rows(rows, state.problem(rows).model, point, INFORMATION).products
         known = Moments(state.estimate.products, point.shift, self.nobs, 0.0)
         return known.matches(Moments(products, point.shift, nobs, 0.0))
@@ -449,14 +481,23 @@ class GeneralisedFit(SteppableFit[GeneralisedState]):
         is_binary &= not (outcomes.fractional or training.data.has_counts)
         observe = partial(_observe, family)
         return Generalised(
-            family, self.converged, self.separated, observe, is_binary, outcomes.weight
+            family,
+            self.converged,
+            self.separated,
+            observe,
+            is_binary,
+            outcomes.weight,
+            self._state.remedy,
         )
 
     def _degeneracy(self, rows: Rows) -> str:
         if self.on_boundary:
             return "The fit is on the boundary"
+        if self.separated:  # unless it is complete, the other rows can still be judged
+            is_complete = self.deviance < self._vanished or not self._total_weight > self._vanished
+            return "Some estimates are not finite" * is_complete
         if not self.converged:
-            return "Some estimates are not finite" if self.separated else "The fit did not converge"
+            return "The fit did not converge"
         if self._family.fixed_dispersion:
             return "" if self.deviance > ROUNDING * self._total_weight else PERFECT
         # Residuals this small beside the predictor are within the solver's tolerance.

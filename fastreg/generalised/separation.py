@@ -10,8 +10,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fastreg.data.design import Design
 from fastreg.data.parts import Floats, Mask, take
 from fastreg.data.rows import Rows
+from fastreg.exceptions import listed
 from fastreg.generalised.problem import Problem
 from fastreg.kernels.glm.links import LOG
 from fastreg.passes.driver import row_pass
@@ -96,3 +98,21 @@ def _simplest(problem: Problem, shift: Floats, direction: Floats, parts: Floats)
     apart = failures + successes < 0 if problem.intercept else np.maximum(failures, successes) < 0
     trials[:, 0] = direction[0]
     return trials[apart.argmax()] if apart.any() else direction
+
+
+def terms_at(design: Design, marked: Mask) -> dict[str, list[str]]:
+    """Return the terms of some columns, marked by position, each with those of its columns."""
+    found: dict[str, list[str]] = {}
+    term_of = np.repeat(np.arange(len(design.terms)), design.term_widths)
+    for j in np.flatnonzero(marked[1:-1]):
+        found.setdefault(design.terms[term_of[j]], []).append(design.names[j + design.intercept])
+    return found or ({"Intercept": ["Intercept"]} if marked[0] else {})
+
+
+def terms_listed(terms: dict[str, list[str]]) -> str:
+    return listed(
+        [
+            term if columns == [term] or len(columns) > 5 else f"{term} ({', '.join(columns)})"
+            for term, columns in terms.items()
+        ]
+    )

@@ -11,16 +11,15 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 import numpy as np
 
 from fastreg.absorbed.result import AbsorbingFit
-from fastreg.annotations import Functions, TableLike, Unseen, VectorLike
+from fastreg.annotations import TableLike, Unseen, VectorLike
 from fastreg.arguments import check_choice, check_level
 from fastreg.core.document import Table
 from fastreg.core.fit import Criteria, SingleFit
 from fastreg.core.records import table
-from fastreg.core.training import Data, Training, updated_on, with_offset
+from fastreg.core.training import Data, Training, with_offset
 from fastreg.core.within import Absorbed
 from fastreg.data.design import Design
 from fastreg.data.device import on_callers_stream, on_host
-from fastreg.data.moments import Moments
 from fastreg.data.parts import Array, Floats
 from fastreg.data.rows import Rows
 from fastreg.diagnostics.checks import run_checks
@@ -38,7 +37,6 @@ from fastreg.inference.summary import quartile_section
 from fastreg.kernels.ols.orthogonalise import SUSPECT_VIF
 from fastreg.lazy import lazy
 from fastreg.linalg.solution import Solution
-from fastreg.passes.checksum import check_unchanged
 from fastreg.passes.predict_small import FewRows
 from fastreg.passes.rowwise import evaluate
 
@@ -102,6 +100,14 @@ def f_tail(statistic: Any, df: Any, df_resid: Any) -> Any:
     return chdtrc(df, df * statistic) if df_resid == np.inf else fdtrc(df, df_resid, statistic)
 
 
+def judge_falls(covariance: Covariance, fall: Floats, df: Array) -> tuple[Floats, Floats]:
+    """Test falls in deviance against a fit's dispersion: by F, or χ² if that is known."""
+    scale, df_resid = covariance.scale, covariance.df
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio = np.maximum(fall / np.where(df, df, np.nan), 0.0) / scale
+    return ratio * abs(df) if df_resid == np.inf else ratio, f_tail(ratio, abs(df), df_resid)
+
+
 def by_name(design: Design, solution: Solution, by_position: Floats) -> Floats:
     """Line values up with the design's names, with NaN for an aliased column."""
     return np.where(solution.kept, by_position, np.nan)[not design.intercept :]
@@ -133,6 +139,17 @@ def warn_of_dependence(
         warn(f"No coefficient for {names}: each is {cause}.", RankWarning)
 
 
+def warn_of_strays(distances: Floats, aliased: Sequence[str]) -> None:
+    """`distances` are those of new rows along a solution's `alias_direction`."""
+    if n_strays := int(np.count_nonzero(abs(distances) > 1)):
+        warn(
+            f"{n_strays:,} of the new rows do not repeat the dependence that left "
+            f"{listed(aliased)} without a coefficient, so the data says nothing about them. Their "
+            "predictions take those coefficients as zero.",
+            RankWarning,
+        )
+
+
 S = TypeVar("S", bound=InferentialState)
 
 
@@ -141,11 +158,6 @@ class InferentialFit(TTests, Criteria[float], AbsorbingFit[S], SingleFit[S]):
 
     A model provides the members here that are not implemented.
     """
-
-    @property
-    def _summary(self) -> Moments | None:
-        """The moments of the rows, if fits to any of their columns follow from those alone."""
-        return None
 
     @property
     def _absorbed(self) -> Absorbed | None:
@@ -267,22 +279,6 @@ class InferentialFit(TTests, Criteria[float], AbsorbingFit[S], SingleFit[S]):
             ratio[line] = covariance.wald(self._solution.effects, axes, n_given)
         return df, ratio, f_tail(ratio, df, covariance.df)
 
-    def _test_of_fall(self, fall: Floats, df: Array) -> tuple[Floats, Floats]:
-        """Test falls in deviance against this fit's dispersion: by F, or χ² if that is known."""
-        scale, df_resid = self._covariance.scale, self._covariance.df
-        with np.errstate(divide="ignore", invalid="ignore"):
-            ratio = np.maximum(fall / np.where(df, df, np.nan), 0.0) / scale
-        return ratio * abs(df) if df_resid == np.inf else ratio, f_tail(ratio, abs(df), df_resid)
-
-    def _updated_data(self, change: str, data: Any, functions: Functions | None) -> Data:
-        if data is not None:
-            return updated_on(
-                self._state.design, self._options, change, data, functions, self._recalled(None)
-            )
-        training = self._rows_for("update()")
-        check_unchanged(training.rows)
-        return training.updated(change, functions)
-
     @staticmethod
     def _interval_table(new: Data, centre: Floats, lower: Floats, upper: Floats) -> pd.DataFrame:
         import pandas as pd
@@ -339,15 +335,8 @@ class InferentialFit(TTests, Criteria[float], AbsorbingFit[S], SingleFit[S]):
         directions = self._directions[: 1 if new is None else 2]
         result, *strays = evaluate(rows, self._solution.shift, directions)
         result = with_offset(result, rows, new)
-        n_strays = int(np.count_nonzero(abs(strays[0]) > 1)) if strays else 0
-        if n_strays:
-            names = listed(self._aliased)
-            warn(
-                f"{n_strays:,} of the new rows do not repeat the dependence that left {names} "
-                "without a coefficient, so the data says nothing about them. Their predictions "
-                "take those coefficients as zero.",
-                RankWarning,
-            )
+        if strays:
+            warn_of_strays(strays[0], self._aliased)
         return result
 
     def _mean_variances(self, rows: Rows) -> Floats:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from fastreg.annotations import Solver
+from fastreg.annotations import Functions, Solver
+from fastreg.core.fit import Fit
 from fastreg.core.records import table
 from fastreg.core.refitting import within
-from fastreg.core.training import Training, checked_moments
+from fastreg.core.training import Data, Training, checked_moments, updated_on
 from fastreg.data.arrays import ArraySource
 from fastreg.data.design import Source
 from fastreg.data.moments import Moments
@@ -26,7 +27,6 @@ from fastreg.formula.subset import (
     base_source,
     column_names,
 )
-from fastreg.inference.estimates import InferentialFit
 from fastreg.inference.schema import InferentialState
 from fastreg.inference.scope import Scope, Selection, Step, Terms, among, wanted_terms
 from fastreg.linalg.least_squares import log_likelihood
@@ -160,9 +160,9 @@ class _Refitted:
         for model in models:
             if model.tobytes() not in self._known:
                 fit = self._fit if model is self.present else self._refit(self._fit, model)
-                self._known[model.tobytes()] = fit._n_parameters, fit.deviance, fit.aic
-        rank, deviance, aic = np.array([self._known[model.tobytes()] for model in models]).T
-        change = np.maximum((deviance - deviance[0]) * np.sign(rank[0] - rank), 0.0)
+                self._known[model.tobytes()] = fit._n_parameters, fit.deviance, fit.aic, fit._misfit
+        rank, deviance, aic, misfit = np.array([self._known[model.tobytes()] for model in models]).T
+        change = np.maximum((misfit - misfit[0]) * np.sign(rank[0] - rank), 0.0)
         return Trials(rank, deviance, change, aic, self._fit.nobs)
 
     def move(self, term: int) -> None:
@@ -191,7 +191,7 @@ def scope_of(fit: object, purpose: str, terms: Terms | None) -> tuple[Scope, Mas
     """Return the scope of a fit's terms and any others, and mark those that the fit has."""
     if not isinstance(fit, SteppableFit):
         raise TypeError(f"{purpose} takes a fit made by lm or glm, not {type(fit).__name__}.")
-    if fit._covariance.meat is not None:
+    if fit._state.robust is not None:
         raise ValueError(
             f"{purpose} compares deviances, which ignores robust errors. Use the ordinary fit, "
             "and call robust() on the model that you choose."
@@ -253,8 +253,30 @@ def _widened(scope: Scope, source: Source) -> Scope:
 S = TypeVar("S", bound=InferentialState)
 
 
-class SteppableFit(InferentialFit[S]):
-    """A fit that can try its terms one at a time, and remembers having been chosen."""
+class SteppableFit(Fit[S]):
+    """A fit that can try its terms one at a time, and remembers having been chosen.
+
+    It also has `nobs`, `deviance`, `aic`, `_n_parameters`, `_fixed_dispersion` and `_warn`.
+    """
+
+    @property
+    def _summary(self) -> Moments | None:
+        """The moments of the rows, if fits to any of their columns follow from those alone."""
+        return None
+
+    @property
+    def _misfit(self: Any) -> float:
+        """Between nested fits, it falls by the likelihood-ratio statistic times any dispersion."""
+        return self.deviance
+
+    def _updated_data(self, change: str, data: Any, functions: Functions | None) -> Data:
+        if data is not None:
+            return updated_on(
+                self._state.design, self._options, change, data, functions, self._recalled(None)
+            )
+        training = self._rows_for("update()")
+        check_unchanged(training.rows)
+        return training.updated(change, functions)
 
     @property
     def _selection(self) -> Selection | None:

@@ -33,6 +33,7 @@ StridedVector = Annotated[_Floats, types.Array(types.float64, 1, "A", readonly=T
 StridedMatrix = Annotated[_Floats, types.Array(types.float64, 2, "A", readonly=True)]
 CodeVector = Annotated[_Codes, types.Array(types.int32, 1, "C")]
 CodeMatrix = Annotated[_Codes, types.Array(types.int32, 2, "C")]
+ReadIntMatrix = Annotated[_Integers, types.Array(types.int64, 2, "C", readonly=True)]
 ReadCodeMatrix = Annotated[_Codes, types.Array(types.int32, 2, "C", readonly=True)]
 ReadCodes = Annotated[_Codes, types.Array(types.int32, 1, "C", readonly=True)]
 Flags = Annotated[NDArray[np.bool_], types.Array(types.boolean, 1, "C")]

@@ -75,7 +75,8 @@ def lm(
     if isinstance(source, Responses):
         if looks_swapped(X, y):
             warn(f"{swapped(y)} For several responses, give X the shape (rows, 1).")
-        return fit_responses(Data(source, weights, offset, missing, threads, absorb), solver)
+        with (given := Data(source, weights, offset, missing, threads, absorb)).progress():
+            return fit_responses(given, solver)
     if (
         type(source) is ArraySource
         and source.frame is not None

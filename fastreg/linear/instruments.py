@@ -26,7 +26,7 @@ from fastreg.data.design import Columns
 from fastreg.data.levels import Level
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Computed, Dense, Floats
-from fastreg.data.rows import NO_FLOATS, Rows, combined
+from fastreg.data.rows import Rows, combined
 from fastreg.exceptions import listed
 from fastreg.formula.expressions import Call, Literal, Node
 from fastreg.formula.layout import Axes
@@ -35,16 +35,16 @@ from fastreg.formula.subset import moved_parts
 from fastreg.formula.terms import Formula, Variable
 from fastreg.inference.covariance import Covariance
 from fastreg.inference.schema import SELECTION
-from fastreg.kernels.rows.chunk import new_scratch
-from fastreg.kernels.rows.project import project
 from fastreg.lazy import lazy
 from fastreg.linalg.least_squares import column_noise, solve
 from fastreg.linalg.solution import Solution
 from fastreg.linalg.updating import Coordinates
 from fastreg.linear.schema import LEAST_SQUARES, LinearState
 from fastreg.passes.blas import matmul, one_blas_thread
-from fastreg.passes.products import summarise
-from fastreg.passes.rowwise import tiled
+from fastreg.passes.products import moments_about
+from fastreg.passes.rowwise import evaluated
+
+_PERFECT = 1e-13  # of the response's length
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,16 +134,9 @@ class FirstStage(NamedTuple):
 
 def _combinations(columns: Columns, shift: Floats, directions: Floats) -> Computed:
     """Return directions @ the shifted predictors, as a column for each direction."""
-    rows = Rows(Columns(columns.n_rows, columns.parts), len(shift), None, 1)
-    known = rows.shift_by_slot(shift), tiled(rows.by_slot(directions))
-
-    def compute(start: int, stop: int) -> Floats:
-        piece = rows.piece(start, stop := min(stop, rows.n_rows))
-        result = np.empty((len(directions), stop - start))
-        project(piece.chunk, *known, new_scratch(rows.n_dense), result, 0, NO_FLOATS)
-        return result.T
-
-    return Computed(compute)
+    return evaluated(
+        Rows(Columns(columns.n_rows, columns.parts), len(shift), None, 1), shift, directions
+    )
 
 
 def _split(matrix: Computed) -> tuple[Computed, Computed]:
@@ -276,9 +269,11 @@ def two_stages(
             noise = np.linalg.norm(np.linalg.solve(triangle.T, across), 2) if kept.any() else np.nan
     second = SecondStage.of(stages, firsts, coef)
     training = whole.rebound(
-        whole.data.prepared(whole.data.preparation._replace(projection=second))
+        whole.data.prepared(whole.data.preparation._replace(substitution=second))
     )
-    own = check_moments(training.design, summarise(training.rows, intercept))
+    # About the formula's own shift, which leaves new rows' dummies sparse.
+    shift = moments.shift[stages.second_positions]
+    own = check_moments(training.design, moments_about(training.rows, shift))
     error = column_noise(moments)[stages.second_positions]
     error[[0, -1]] = 0.0
     solution = solve(training.rows, own := replace(own, error=error), intercept, solver)
@@ -293,6 +288,8 @@ def two_stages(
     n_kept, n_endogenous = int(kept.sum()), int(before[-1]) - last
     missed = float(((along[-1] - matmul(coef[kept], along[:-1])) ** 2).sum())
     with_residuals = np.float64(missed + coordinates.rss)
+    if solution.rss <= (_PERFECT * moments.norms[-1]) ** 2 or not n_kept:  # nothing to test
+        missed = with_residuals = np.float64(np.nan)
     total = moments.centred_sum_sq[-1] if intercept else moments.products[-1, -1]
     with np.errstate(divide="ignore", invalid="ignore"):
         fall = max(plain.rss - with_residuals, 0.0) / (n_endogenous or np.nan)

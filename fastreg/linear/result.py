@@ -36,7 +36,9 @@ from fastreg.diagnostics.fit_view import PERFECT, ROUNDING
 from fastreg.exceptions import diverting_warnings, warn
 from fastreg.formula.source import FormulaDesign
 from fastreg.inference.estimates import (
+    InferentialFit,
     f_tail,
+    judge_falls,
 )
 from fastreg.inference.sandwich import Dependence
 from fastreg.inference.stepping import SteppableFit
@@ -66,6 +68,11 @@ if TYPE_CHECKING:
 
 
 def fit_linear(data: Data, solver: Solver) -> LinearFit:
+    with data.progress():
+        return _fit(data, solver)
+
+
+def _fit(data: Data, solver: Solver) -> LinearFit:
     require_one_response("lm", data.source)
     if solver == "qr":
         data.require_rereading('solver="qr"')
@@ -133,7 +140,7 @@ def solved(training: Training, moments: Moments, solver: Solver) -> LinearState:
 
 
 @saved_as("linear", LINEAR)
-class LinearFit(SteppableFit[LinearState]):
+class LinearFit(InferentialFit[LinearState], SteppableFit[LinearState]):
     """A least-squares fit, made by `lm`. All but the coefficients is computed on first use."""
 
     _supports = Capabilities("lm", streams=True, devices=True)
@@ -240,7 +247,9 @@ class LinearFit(SteppableFit[LinearState]):
         if df[0] and not self._is_constant:
             if self._state.robust is None:
                 statistic = float(
-                    self._test_of_fall(np.array(self._sums_of_squares[0]), np.array(df[0]))[0]
+                    judge_falls(
+                        self._covariance, np.array(self._sums_of_squares[0]), np.array(df[0])
+                    )[0]
                 )
             else:
                 axes = np.eye(self.rank)[:, self.intercept :]
@@ -264,7 +273,7 @@ class LinearFit(SteppableFit[LinearState]):
         if self._tests_by_wald:
             df[:-1], *tests[:, :-1] = self._wald_by_term(terms)
         else:
-            tests[:, :-1] = self._test_of_fall(sum_sq[:-1], df[:-1])
+            tests[:, :-1] = judge_falls(self._covariance, sum_sq[:-1], df[:-1])
         statistic, pvalue = tests + 0 * self._sums_of_squares[1]  # NaN if the response is constant
         columns = {"df": df, "sum_sq": sum_sq, "mean_sq": mean_sq}
         return table(columns | {"statistic": statistic, "pvalue": pvalue}, [*terms, "Residuals"])
@@ -563,7 +572,7 @@ def _first_training(second: Training | None, first: LinearState) -> Training | N
         source, data.arguments["weights"], None, options.missing, options.threads, data.absorb
     )
     return second.rebound(
-        own.prepared(data.preparation._replace(absorbed=first.absorbed, projection=None))
+        own.prepared(data.preparation._replace(absorbed=first.absorbed, substitution=None))
     )
 
 

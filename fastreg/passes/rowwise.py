@@ -8,10 +8,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from fastreg.data.parts import Floats
+from fastreg.data.parts import Computed, Floats
 from fastreg.data.rows import NO_FLOATS, Piece, Rows
 from fastreg.kernels.ols.refine import add_gradient
-from fastreg.kernels.rows.chunk import Chunk, Scratch, padded
+from fastreg.kernels.rows.chunk import Chunk, Scratch, new_scratch, padded
 from fastreg.kernels.rows.project import add_sparse_forms, project
 from fastreg.passes.driver import (
     Cost,
@@ -40,7 +40,7 @@ def tiled(directions: Floats) -> Floats:
     return result
 
 
-class _Projection:
+class Projection:
     """Directions and a quadratic, laid out for the kernel."""
 
     def __init__(
@@ -72,7 +72,7 @@ def evaluate(
 
     Rows that are left out get NaN.
     """
-    projection = _Projection(rows, shift, directions, quadratic)
+    projection = Projection(rows, shift, directions, quadratic)
     result = np.empty((projection.n_vectors, rows.n_rows))
 
     def fill(piece: Piece, scratch: Scratch) -> int:
@@ -80,6 +80,21 @@ def evaluate(
 
     fill_rows(rows, Cost(projection.time), fill)
     return result
+
+
+def evaluated(
+    rows: Rows, shift: Floats, directions: Floats, quadratic: QuadraticForm | None = None
+) -> Computed:
+    """Like `evaluate`, as columns that are made when they are read."""
+    projection = Projection(rows, shift, directions, quadratic)
+
+    def compute(start: int, stop: int) -> Floats:
+        piece = rows.piece(start, stop := min(stop, rows.n_rows))
+        result = np.empty((projection.n_vectors, stop - start))
+        projection.fill(piece.chunk, new_scratch(rows.n_dense), result, 0)
+        return result.T
+
+    return Computed(compute)
 
 
 @row_pass(twin="fastreg.passes.gpu.row_passes")
@@ -95,7 +110,7 @@ def evaluate_pieces(
 
     `use` runs in any thread, and `merge` gets its results in row order.
     """
-    projection = _Projection(rows, shift, directions, quadratic)
+    projection = Projection(rows, shift, directions, quadratic)
 
     def work(piece: Piece, scratch: Scratch) -> tuple[int, T]:
         vectors = np.empty((projection.n_vectors, piece.chunk.stop - piece.chunk.start))

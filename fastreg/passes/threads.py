@@ -7,9 +7,11 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from fastreg.data.limits import usable_cores
+from fastreg.progress import Steps
 
 T = TypeVar("T")
 _MOST_THREADS = 1024
@@ -108,6 +110,11 @@ class _Job(Generic[T]):
             self._errors.clear()  # their tracebacks lead back here, and would keep the data alive
 
 
+def _counting(merge: Callable[[T], None], bar: Steps, result: T) -> None:
+    merge(result)
+    bar.advance()
+
+
 def run_in_order(
     tasks: Sequence[Sequence[Any]],
     work: Callable[[Iterator[Any]], T],
@@ -119,6 +126,8 @@ def run_in_order(
     The calling thread works too. An error or Ctrl-C stops the others after their current step.
     """
     n_threads = min(threads, len(tasks), _MOST_THREADS)
+    if (bar := getattr(Steps.current, "bar", None)) is not None:
+        merge = partial(_counting, merge, bar)
     if n_threads <= 1:
         for task in tasks:
             merge(work(iter(task)))

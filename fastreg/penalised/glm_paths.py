@@ -124,7 +124,7 @@ class GeneralisedModel:
 def trace_generalised(
     data: OutcomeData, design: Design, rows: Rows, settings: Settings, folds: Folds | None
 ) -> Traced:
-    outcomes, intercept = data.describe(design, rows), design.intercept
+    outcomes, intercept = data.describe(design, rows, data.family), design.intercept
     problem = Problem(rows, data.family, outcomes, intercept)
     family, model = data.family, problem.model
     posed = _pose(rows, family, model, settings, intercept, partial(checked_moments, design))

@@ -44,7 +44,13 @@ if TYPE_CHECKING:
 
 Inverse = Callable[[Floats], Floats]
 _QUICK = 0.2  # seconds
-_LOSSES = {"error_rate": "Error rate", "deviance": "Mean deviance", "rmse": "RMSE"}  # by priority
+# By priority.
+_LOSSES = {
+    "log_loss": "Log loss",
+    "error_rate": "Error rate",
+    "deviance": "Mean deviance",
+    "rmse": "RMSE",
+}
 _SAME = 1e-6  # relative: a response may have been stored as float32
 
 
@@ -112,7 +118,8 @@ def compare(
                 run = _run_estimator(estimators[name], folds, ground.used)
             lines.append(_measure(run, ground, threshold))
             progress.advance()
-    columns = {name: np.array([line[name] for line in lines]) for name in lines[0]}
+    shared = [name for name in lines[0] if all(name in line for line in lines)]
+    columns = {name: np.array([line[name] for line in lines]) for name in shared}
     title = f"Comparison, {describe(folds)}: errors in {ground.response}"
     return Comparison((title, *notes), tuple(fits), ground.response, columns)
 
@@ -307,7 +314,7 @@ class Comparison(Printed):
 
     @property
     def best(self) -> Any:
-        """The name of the fit with the least held-out error rate, deviance or squared error."""
+        """The name of the fit of least held-out log loss, error rate, deviance or squared error."""
         losses = self._columns[self._loss]
         return self._names[int(np.where(np.isnan(losses), np.inf, losses).argmin())]
 

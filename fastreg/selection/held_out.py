@@ -39,7 +39,7 @@ class HeldOut(NamedTuple):
     first: int  # the first fold's number
     n_folds: int
     folds: Integers  # by row, counted from `first`; negative where not held out
-    predicted: Floats
+    predicted: Floats  # for classes, it may have a column for each
     is_by_row: bool = False  # every row is a fold, and there may be millions
 
 
@@ -113,10 +113,18 @@ def by_refitting(
                 train, test = next(masks)[0], labels == number
                 if test.any():
                     folds.check_training(round_.first + number, int((train & counts).sum()))
-                    predicted[test] = predict(train, test, doubts)
+                    predicted = filled(predicted, test, predict(train, test, doubts))
                 progress.advance()
             yield HeldOut(round_.first, round_.n_folds, labels, predicted)
     doubts.warn()
+
+
+def filled(predicted: Floats, test: Mask, values: Floats) -> Floats:
+    """Put some rows' predictions in place. The first may show that each has several columns."""
+    if predicted.ndim < np.ndim(values):
+        predicted = np.full((len(test), values.shape[1]), np.nan)
+    predicted[test] = values
+    return predicted
 
 
 class Doubts:

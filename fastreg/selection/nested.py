@@ -13,7 +13,10 @@ from fastreg.absorbed.demeaning import Demeaner, effects_on
 from fastreg.core.records import table
 from fastreg.data.device import device_of, on_callers_stream
 from fastreg.data.rows import Rows
+from fastreg.generalised.classes.result import ClassFit
 from fastreg.generalised.result import GeneralisedFit
+from fastreg.inference.estimates import judge_falls
+from fastreg.inference.stepping import SteppableFit
 from fastreg.kernels.ols.orthogonalise import EPSILON
 from fastreg.linalg.least_squares import solve
 from fastreg.linear.result import LinearFit
@@ -30,13 +33,13 @@ _NOT_SHOWN = (
 )
 
 
-def anova(*fits: LinearFit | GeneralisedFit) -> pd.DataFrame:
+def anova(*fits: LinearFit | GeneralisedFit | ClassFit) -> pd.DataFrame:
     """Test each fit against the one before it, using the largest fit's variance or dispersion.
 
     The fits must be nested, and have the same response, rows and weights. One fit alone gives its
     sequential table.
     """
-    if not fits or not all(isinstance(fit, LinearFit | GeneralisedFit) for fit in fits):
+    if not fits or not all(isinstance(fit, SteppableFit) for fit in fits):
         raise TypeError("anova takes one or more fits, as in anova(small, large).")
     is_linear = isinstance(fits[0], LinearFit)
     if any(isinstance(fit, LinearFit) != is_linear for fit in fits):
@@ -53,13 +56,18 @@ def anova(*fits: LinearFit | GeneralisedFit) -> pd.DataFrame:
     for number, pair in enumerate(pairwise(fits), 1):
         small, large = sorted(pair, key=lambda fit: fit._n_parameters)
         why_not: Any = _why_not_linear if is_linear else _why_not_generalised
+        if isinstance(small, ClassFit) or isinstance(large, ClassFit):
+            why_not = _why_not_classes
         if problem := _why_not_same_rows(small, large) or why_not(small, large):
             raise ValueError(f"Fits {number} and {number + 1} cannot be compared: {problem}.")
     largest = max(fits, key=lambda fit: fit._n_parameters)
     df_resid = np.array([fit.df_resid for fit in fits])
     deviance = np.array([fit.deviance for fit in fits])
-    df, fall = -np.diff(df_resid, prepend=np.nan), -np.diff(deviance, prepend=np.nan)
-    statistic, pvalue = largest._test_of_fall(fall, df)
+    df, fall = (
+        -np.diff(df_resid, prepend=np.nan),
+        -np.diff([fit._misfit for fit in fits], prepend=np.nan),
+    )
+    statistic, pvalue = judge_falls(largest._covariance, fall, df)
     columns = {"df_resid": df_resid, "deviance": deviance, "df": df}
     columns["sum_sq" if is_linear else "fall"] = fall
     return table({**columns, "statistic": statistic, "pvalue": pvalue})
@@ -75,15 +83,20 @@ def _why_not_same_rows(small: Any, large: Any) -> str:
 
 
 def _why_not_generalised(small: GeneralisedFit, large: GeneralisedFit) -> str:
-    if small._family != large._family:
+    kinds = [
+        (own.given_family.__reduce__(), own.settings.firth) for own in (small._state, large._state)
+    ]
+    if kinds[0] != kinds[1]:
         return "they have different families or links. Compare their aic instead"
     first, second = small._state.outcomes, large._state.outcomes
     if not math.isclose(first.weight, second.weight, rel_tol=_CLOSE):
         return "they have different weights"
+    if small._state.estimates_theta:  # which changes the deviance about the mean
+        second = second._replace(deviance=first.deviance)
     if not np.allclose(first[2:6], second[2:6], rtol=_CLOSE, atol=0):
         return "they have different responses"
     if not (small._has_rows_in_memory and large._has_rows_in_memory):
-        is_worse = large.deviance > small.deviance + _CLOSE * (small.deviance + first.deviance)
+        is_worse = large._misfit > small._misfit + _CLOSE * (small.deviance + first.deviance)
         is_named = getattr(small._design, "named", True)  # x0 may be any column
         is_within = (
             is_named
@@ -108,6 +121,19 @@ def _why_not_generalised(small: GeneralisedFit, large: GeneralisedFit) -> str:
     missed = solve(on_columns, own, large.intercept, "auto").rss
     rounding = 1e-20 * np.nansum(weights * large.linear_predictor**2)
     return _NOT_NESTED if missed > 1e-12 * moments.norms[-1] ** 2 + rounding else ""
+
+
+def _why_not_classes(small: Any, large: Any) -> str:
+    if (small.family, small.link) != (large.family, large.link):
+        return "they have different families or links. Compare their aic instead"
+    first, second = small._state.counts, large._state.counts
+    if small.classes != large.classes or not np.allclose(first[first > 0], second[second > 0]):
+        return "they have different responses or weights"
+    is_within = getattr(small._design, "named", True) and set(small.names) <= set(large.names)
+    is_within &= math.isclose(small.null_deviance, large.null_deviance, rel_tol=_CLOSE)
+    if is_within and large.deviance <= small.deviance * (1 + _CLOSE):
+        return ""
+    return "the names of their columns do not show that one contains the other"
 
 
 def _why_not_linear(small: LinearFit, large: LinearFit) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastreg.core.refitting import Scoring
 from fastreg.data.factors import row_ranges
-from fastreg.data.parts import Array, Floats, Integers
+from fastreg.data.parts import Array, Floats, Integers, Mask
 from fastreg.data.rows import kernel_vector
 from fastreg.metrics import BinaryOutcomes
 from fastreg.passes.fold_errors import Errors, errors_by_fold
@@ -106,7 +106,8 @@ class Tally(NamedTuple):
 
 def score(parts: Iterable[HeldOut], scoring: Scoring, threshold: float) -> Scores:
     if scoring.has_many_classes:
-        return _score_classes(parts, scoring)
+        latest = LastPrediction(scoring.classes)
+        return ClassTally.of(map(latest.add, parts), scoring).scores(latest.result())
     rounds, predictions = iter(parts), MeanPrediction()
     first = next(rounds)
     if first.is_by_row and scoring.family is None:
@@ -121,19 +122,56 @@ def _scored_folds(weights: Floats) -> Integers:
     return np.flatnonzero(weights)
 
 
-def _score_classes(parts: Iterable[HeldOut], scoring: Scoring) -> Scores:
-    """Score by the share of wrong classes. A row that is held out again keeps its last class."""
-    sums, predictions = [], np.array(np.nan)
-    for _, n_folds, folds, predicted, _ in parts:
-        observed, weights = scoring.vectors(len(folds))
-        used, wrong = folds >= 0, weights * (predicted != observed)
-        sums.append([np.bincount(folds[used], own[used], n_folds) for own in (weights, wrong)])
-        predictions = np.where(used, predicted, predictions)
-    totals, mistakes = np.concatenate(sums, axis=1)
-    numbers = _scored_folds(totals)
-    by_fold = {"error_rate": mistakes[numbers] / totals[numbers]}
-    pooled = {"error_rate": float(mistakes.sum() / totals.sum())}
-    return Scores(numbers, totals[numbers], by_fold, pooled, predictions)
+class ClassTally(NamedTuple):
+    """Each fold's weight, that of its wrong classes, and its log loss if it has probabilities."""
+
+    sums: Floats
+
+    @classmethod
+    def of(cls, parts: Iterable[HeldOut], scoring: Scoring) -> ClassTally:
+        sums = []
+        for _, n_folds, folds, predicted, _ in parts:
+            observed, weights = scoring.vectors(len(folds))
+            used, losses = (folds >= 0) & (weights > 0), np.full(len(folds), np.nan)
+            if predicted.ndim == 2:
+                with np.errstate(divide="ignore"):
+                    losses[used] = -np.log(predicted[used, observed[used].astype(np.int64)])
+                predicted = predicted.argmax(axis=1)
+            each = 1.0, (predicted != observed)[used], losses[used]
+            sums.append([np.bincount(folds[used], weights[used] * own, n_folds) for own in each])
+        return cls(np.concatenate(sums, axis=1))
+
+    def merged(self, other: ClassTally) -> ClassTally:
+        return ClassTally(self.sums + other.sums)
+
+    def scores(self, predictions: Floats) -> Scores:
+        weights, *totals = self.sums[:, numbers := _scored_folds(self.sums[0])]
+        known = dict(zip(("error_rate", "log_loss"), totals, strict=True))
+        known = {name: values for name, values in known.items() if not np.isnan(values).all()}
+        by_fold = {name: values / weights for name, values in known.items()}
+        pooled = {name: float(values.sum() / weights.sum()) for name, values in known.items()}
+        return Scores(numbers, weights, by_fold, pooled, predictions)
+
+
+class LastPrediction:
+    """Each row's latest class, or its probabilities of those that are in use."""
+
+    def __init__(self, classes: Mask | None) -> None:
+        self._classes, self._latest = classes, np.zeros(0)
+
+    def add(self, part: HeldOut) -> HeldOut:
+        used, values = part.folds >= 0, part.predicted
+        if not len(self._latest):
+            width = () if self._classes is None else (np.count_nonzero(self._classes),)
+            self._latest = np.full((len(used), *width), np.nan)
+        if used.any() and values.ndim == self._latest.ndim:
+            self._latest[used] = (
+                values[used] if values.ndim == 1 else values[used][:, self._classes]
+            )
+        return part
+
+    def result(self) -> Floats:
+        return self._latest
 
 
 def _score_rows(folds: Integers, predicted: Floats, scoring: Scoring) -> Scores:

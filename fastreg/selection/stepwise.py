@@ -15,6 +15,7 @@ from fastreg.core.saved_parts import DESIGN
 from fastreg.data.design import Design
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.exceptions import warn
+from fastreg.generalised.result import GeneralisedFit
 from fastreg.inference.schema import SEARCHES, STEP_CRITERIA
 from fastreg.inference.scope import Scope, Selection, Step, Terms
 from fastreg.inference.stepping import SteppableFit, Trials, candidates, scope_of, updates
@@ -86,7 +87,7 @@ def step(
 def _check_criterion(fit: Any, criterion: Criterion) -> None:
     if criterion == "adj_r2" and not isinstance(fit, LinearFit):
         raise ValueError("criterion='adj_r2' is for least squares; use 'aic', 'bic' or 'pvalue'.")
-    if criterion != "pvalue" and not isinstance(fit, LinearFit) and not fit._family.likelihood:
+    if criterion != "pvalue" and isinstance(fit, GeneralisedFit) and not fit._family.likelihood:
         raise ValueError(
             f"The {fit.family} family has no likelihood, so no {criterion}; use criterion='pvalue'."
         )
@@ -176,7 +177,7 @@ class Stepwise:
             constant = constant if math.isfinite(constant) else 0.0
             return tuple(step._replace(value=step.value + constant) for step in steps)
         if self.criterion == "adj_r2":
-            variance = chosen._sums_of_squares[1] / (chosen.nobs - chosen.intercept)
+            variance = chosen._total_sum_sq / (chosen.nobs - chosen._has_constant)
             return tuple(s._replace(value=1 - s.deviance / s.df_resid / variance) for s in steps)
         return tuple(steps)
 

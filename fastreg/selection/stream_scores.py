@@ -18,8 +18,15 @@ from fastreg.passes.driver import over_chunks
 from fastreg.passes.fold_errors import Round, rounds
 from fastreg.passes.fold_moments import in_cells, occupied_cells
 from fastreg.progress import Progress
-from fastreg.selection.held_out import Doubts, HeldOut, fold_coefs, repeat, scope_around
-from fastreg.selection.scores import ByFold, MeanPrediction, Scores, Tally
+from fastreg.selection.held_out import Doubts, HeldOut, filled, fold_coefs, repeat, scope_around
+from fastreg.selection.scores import (
+    ByFold,
+    ClassTally,
+    LastPrediction,
+    MeanPrediction,
+    Scores,
+    Tally,
+)
 
 _MOST_EXACT = 2**16  # distinct probabilities that are ranked one by one for the AUC
 _STEPS = 256  # for each unit of the log odds, to which more are rounded
@@ -28,7 +35,7 @@ _STEPS = 256  # for each unit of the log odds, to which more are rounded
 def stream_scores(fit: Fit[Any], folds: Folds, threshold: float) -> Scores:
     check_refit_count(folds)
     scope, bare = scope_around(fit), fit._without_rows()
-    coefs = fold_coefs(scope, folds)
+    coefs, classes = fold_coefs(scope, folds), fit._scoring(scope.training.rows).classes
     predict = partial(_predict, _refits(scope, folds)) if coefs is None else coefs.predict
 
     def held_out(chunk: Rows) -> Iterator[HeldOut]:
@@ -38,15 +45,21 @@ def stream_scores(fit: Fit[Any], folds: Folds, threshold: float) -> Scores:
         found = Tally.of(held_out(chunk), bare._scoring(chunk))
         return _Sums(found, False).condensed(threshold)
 
+    def tally_classes(chunk: Rows) -> ClassTally:
+        return ClassTally.of(held_out(chunk), bare._scoring(chunk))
+
     def predictions(chunk: Rows) -> Any:
-        mean = MeanPrediction()
+        mean = MeanPrediction() if classes is None else LastPrediction(classes)
         for part in held_out(chunk):
             mean.add(part)
         return mean.result()
 
     rows: Any = scope.training.rows
+    if classes is not None:
+        found = over_chunks(rows, tally_classes, ClassTally.merged)
+        return found.scores(rows.lazily(predictions, fit._no_rows))
     sums = over_chunks(rows, tally, lambda first, second: first.merged(second).condensed(threshold))
-    return sums.tally.scores(threshold, rows.lazily(predictions, np.zeros(0)))
+    return sums.tally.scores(threshold, rows.lazily(predictions, fit._no_rows))
 
 
 class _Refit(NamedTuple):
@@ -83,7 +96,7 @@ def _predict(refits: Mapping[int, _Refit], chunk: Rows, round_: Round) -> HeldOu
         if (test := labels == number).any() and round_.first + number in refits:
             fit, open_chunk = refits[round_.first + number]
             rows = chunk if open_chunk is None else open_chunk(chunk.batch).bind(chunk.keep)[1]
-            predicted[test] = fit._predict_rows(rows)[test]
+            predicted = filled(predicted, test, fit._predict_rows(rows)[test])
     return HeldOut(round_.first, round_.n_folds, labels, predicted)
 
 

@@ -107,7 +107,10 @@ class Validation(Printed):
 
     @property
     def predictions(self) -> Floats:
-        """Each input row's held-out prediction: the mean if it has several, NaN if it has none."""
+        """Each input row's held-out prediction, NaN if it has none.
+
+        Of several it is the mean, but for many classes the last.
+        """
         if self._scores.predictions is None:
             raise ValueError(
                 "The predictions on a stream are not pickled. Call predictions.compute() before, "

@@ -74,6 +74,21 @@ def _fit_family(given: Predictors, y: Array, family: LinkedFamily, lam: float, n
     return Minimum(np.append([0.0] * (not given.intercept), coef)[None], n_steps, converged)
 
 
+def _fit_classes(given: Predictors, codes: Array, count: int, lam: float, net: Net) -> Minimum:
+    """Fit by `glm`, if there is no penalty. The coefficients of each column add up to zero."""
+    is_small = given.width * (count - 1) < min(_WIDEST_GLM, given.n_rows)
+    if lam or not is_small or not np.bincount(codes, given.weights).all():
+        return fit_loss(given, codes, MultinomialLoss(count), lam, net)
+    options: Any = {
+        "weights": given.weights,
+        "intercept": given.intercept,
+        "threads": given.threads,
+    }
+    fit = glm(given.X, codes, family="multinomial", **options)
+    coefs = np.pad(np.nan_to_num(fit.coef).T, ((1, 0), (int(not given.intercept), 0)))
+    return Minimum(coefs - coefs.mean(axis=0), fit.n_iter, fit.converged)
+
+
 class LogisticRegression(Adapter, linear_model.LogisticRegression):
     """scikit-learn's `LogisticRegression`: penalised by default; binary or multinomial."""
 
@@ -141,7 +156,7 @@ class LogisticRegression(Adapter, linear_model.LogisticRegression):
             if len(classes) == 2:
                 coefs, n_steps, *_ = _fit_family(given, codes, family_named("binomial"), lam, net)
             else:
-                coefs, n_steps, *_ = fit_loss(given, codes, MultinomialLoss(len(classes)), lam, net)
+                coefs, n_steps, *_ = _fit_classes(given, codes, len(classes), lam, net)
             if is_penalised:
                 coefs = np.column_stack([coefs[:, 1] * scaling, coefs[:, 2:]])
             self.classes_, self.n_iter_ = classes, np.array([n_steps], np.int32)

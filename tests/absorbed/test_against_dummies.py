@@ -164,3 +164,59 @@ def test_threads_and_long_chains_change_nothing():
     assert_allclose(shuffled.coef, fits[0].coef, rtol=1e-12)
     for name in "worker", "firm", "year":
         assert_allclose(np.bincount(data[name], np.nan_to_num(fits[0].residuals)), 0, atol=1e-6)
+
+
+@pytest.mark.parametrize("factors", ["worker", "worker + firm"])
+@pytest.mark.parametrize("response", ["y", "count"])
+def test_curvature_is_judged_as_with_dummies(response, factors):
+    data = panel().assign(x=lambda d: d.x + d.worker % 7, y=lambda d: d.y + 0.2 * d.x**2)
+    fit, full, _ = both(f"{response} ~ z + x | {factors}", data, weights="w")
+
+    powers = [
+        each.check().table.evidence.filter(regex="^lin").iloc[0].split(". ")[0]
+        for each in (fit, full)
+    ]
+    assert powers[0] == powers[1]
+    if response == "y":
+        assert_allclose(*(fr.diagnostics.reset(each).statistic for each in (fit, full)))
+        assert "The most curved column is x" in str(fit.check())
+
+
+def test_curvature_on_a_stream():
+    data = panel()
+    sources = data, lambda: (data[i : i + 70] for i in range(0, len(data), 70))
+    fits = (fr.lm("y ~ z + x | worker", each) for each in sources)
+    assert_allclose(*(fr.diagnostics.reset(each).statistic for each in fits))
+
+
+def test_one_tiny_mean_does_not_end_the_search():
+    data = panel()
+    data.loc[0, ["x", "count"]] = -150.0, 1
+    fit, full, own = both(
+        "count ~ x | worker + firm", data.loc[data.index.repeat([1] + [12] * 299)]
+    )
+    assert_allclose(fit.coef, full.coef[own], rtol=1e-7)
+    assert_allclose(fit.fitted, full.fitted, rtol=1e-6)
+
+
+@pytest.mark.parametrize("link", ["probit", "cloglog"])
+def test_short_binary_panels_converge(link):
+    rng, unit = np.random.default_rng(0), np.repeat(np.arange(300), 4)
+    x = rng.normal(size=1200)
+    y = x + rng.normal(size=300)[unit] + rng.normal(size=1200) > 0
+    fit = fr.glm(
+        "y ~ x | unit", data := {"y": y, "x": x, "unit": unit}, family="binomial", link=link
+    )
+    used = {name: values[~np.isnan(fit.fitted)] for name, values in data.items()}
+    full = fr.glm("y ~ x + factor(unit)", used, family="binomial", link=link)
+
+    assert fit.n_iter < 25
+    assert_allclose([fit.coef[0], fit.stderr[0]], [full.coef[1], full.stderr[1]], rtol=1e-6)
+
+
+def test_new_factors_are_matched_by_name():
+    data = panel()
+    fit = fr.lm(data[["x"]].to_numpy(), data.y, absorb=data[["firm", "year"]])
+    assert_allclose(fit.predict(data[["x"]].to_numpy(), absorb=data[["year", "firm"]]), fit.fitted)
+    with pytest.raises(TypeError, match="cannot hold absorbed"):
+        fr.plots.fitted(fit)

@@ -127,3 +127,15 @@ def test_the_rest_of_a_fit_works(data, factors, tmp_path):
     assert_allclose(*(own.robust(cluster="worker").iv_tests() for own in (streamed, fit)))
     with pytest.raises(TypeError, match="does not minimise"):
         fit.drop1()
+
+
+@pytest.mark.parametrize("part", ["treated ~ cost", "g ~ factor(firm)", "price:g ~ cost:g"])
+def test_instrumented_dummies_predict_many_rows(data, part):
+    data = pd.concat([data] * 3).assign(treated=lambda d: d.price > d.price.median())
+    fit = fr.lm(f"y ~ x | {part}", data)
+    assert_allclose(fit.predict(data), data.y - fit.residuals)
+
+
+def test_a_perfect_fit_has_no_tests_of_its_residuals(data):
+    tests = fr.lm("y ~ x | price ~ cost + tax", data.assign(y=data.x + data.price)).iv_tests()
+    assert tests.statistic.isna().tolist() == [False, True, True]

@@ -173,14 +173,14 @@ def _kinds_in(names: Collection[str], batch: Batch) -> dict[str, str]:
 class StreamFrame(Frame):
     """A stream where a frame is expected: it knows the columns' names and kinds, but no values."""
 
-    def __init__(self, stream: Stream, *, marks_events: bool = False) -> None:
-        """If it `marks_events`, a response of two labels is read as 0 and 1."""
+    def __init__(self, stream: Stream, *, most_labels: int = 0) -> None:
+        """A response of up to `most_labels` labels is read as their numbers."""
         if stream.summary is not None:
             stream.refuse("A formula")
         if not stream.is_table:
             raise TypeError("A formula needs named columns; fit a Dask array as (X, y).")
         super().__init__(stream.head.table)
-        self.stream, self.marks_events, self.index = stream, marks_events, None
+        self.stream, self.most_labels, self.index = stream, most_labels, None
 
     def numbers(self, name: str) -> NoReturn:
         self.stream.refuse("This")

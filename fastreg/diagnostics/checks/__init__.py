@@ -49,7 +49,7 @@ def run_checks(view: FitView, order_by: Any) -> dict[str, Finding]:
     findings = {"sample size": design_checks.sample_size(view, evidence)}
     if family is not None:
         findings["separation"] = glm_checks.separation(family)
-    is_finite = family is None or family.converged
+    is_finite = family is None or family.converged or not view.degenerate
     if view.degenerate and is_finite:
         findings["residuals"] = design_checks.no_residuals(view)
     undefined = Finding(None, (f"{view.degenerate}.",))

@@ -10,7 +10,6 @@ from fastreg.data.parts import Floats
 from fastreg.diagnostics.checks.evidence import Evidence
 from fastreg.diagnostics.checks.finding import ALPHA, Finding, figure, p_is, verdict
 from fastreg.diagnostics.fit_view import Block, Generalised
-from fastreg.kernels.glm.families import FAMILIES
 
 _LARGEST_DISPERSION = 1.25  # standard errors are then 12% too small
 _LARGEST_MISCALIBRATION = 0.05
@@ -23,7 +22,7 @@ def separation(generalised: Generalised) -> Finding:
             f"{', '.join(generalised.separated)} can predict some responses perfectly, so no "
             "finite estimate exists."
         )
-        remedy = "Merge or drop the levels or terms concerned, or use a penalty, as ridge() does."
+        remedy = f"Merge or drop the levels or terms concerned, or {generalised.remedy}."
         return Finding(False, (evidence,), remedy)
     if not generalised.converged:
         evidence = "The fit did not converge to a point inside the family's range."
@@ -51,10 +50,10 @@ def dispersion(evidence: Evidence) -> Finding:
     df = view.df_resid / (1 + kurtosis / 2)
     pvalue = float(chdtrc(df, ratio * df))
     line = f"Pearson's chi-squared over its df is {figure(ratio)} (limit 1.25), {p_is(pvalue)}."
-    quasi = f"family='quasi{family.name}', or " * (f"quasi{family.name}" in FAMILIES)
+    wider = "".join(f"family={name!r}, or " for name in family.wider)
     remedy = (
         f"Standard errors should be {figure(math.sqrt(ratio))} times as large. "
-        f"Use {quasi}fit.robust()."
+        f"Use {wider}fit.robust()."
     )
     fails = pvalue < ALPHA and ratio > _LARGEST_DISPERSION
     if fails and view.robust:

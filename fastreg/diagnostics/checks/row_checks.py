@@ -11,7 +11,6 @@ from fastreg.diagnostics.checks.evidence import DISTANT, FAR, Evidence
 from fastreg.diagnostics.checks.finding import ALPHA, Finding, by_chance, counted, p_is, verdict
 from fastreg.diagnostics.fit_view import FitView
 from fastreg.diagnostics.survey import N_WORST, Records
-from fastreg.kernels.glm.families import gamma_tails
 
 _CLEARLY_BEYOND = 1.25  # times Bonferroni's limit
 _LARGEST_OUTLYING_SHARE = 0.01  # of the deviance
@@ -78,7 +77,8 @@ def outliers(evidence: Evidence) -> Finding:
     from scipy.special import stdtr
 
     view, counts, rstudent = evidence.view, evidence.counts, evidence.extremes.rstudent
-    if view.generalised is not None and view.generalised.family.tails is gamma_tails:
+    family = view.generalised and view.generalised.family
+    if family and family.tails and not family.fixed_dispersion:
         return _skewed_outliers(evidence)
     if view.generalised is not None:  # one step of deletion can use up all the deviance
         rstudent = np.where(np.isinf(rstudent), evidence.extremes.standard, rstudent)
@@ -114,7 +114,9 @@ def _chance_beyond(view: FitView, rows: Records, cooks_distance: float) -> Float
         else:
             variance = view.dispersion * generalised.family.variance(rows.mean) / rows.prior
             distance = np.sqrt(standard_sq * (1 - h) * variance) * (1 - 1e-9)
-            chances = tails(rows.mean, rows.prior, variance, distance)
+            chances = tails(
+                rows.mean, rows.prior, variance, rows.mean - distance, rows.mean + distance
+            )
     return counts * np.nansum(chances, axis=0)  # a limit outside the range cannot be passed
 
 

@@ -120,6 +120,11 @@ def _median(values: Values, n_rows: int, rows: Integers) -> float:
 
 def fitted_curve(fit: Any, x: str | None, by: str | None, level: float) -> FittedCurve:
     view = fit_view(fit, "plots.fitted", generalised=True)
+    if view.absorbed is not None:
+        raise TypeError(
+            "plots.fitted cannot hold absorbed effects at one value. Write the factors as terms, "
+            "or use fit.plot()."
+        )
     variables, rows, n_rows = _Variables(view), view.rows, view.rows.n_rows
     if not variables.numeric:
         raise ValueError("The model has no numeric predictor; try plots.boxplot(y, by=group).")

@@ -63,6 +63,11 @@ def four_panels(view: FitView) -> Figure:
     ranked = ordered, np.arange(1.0, len(ordered) + 1), len(ordered)
     if view.nobs > MOST_POINTS:
         ranked = _draw_densities(view, extremes, panels, is_balanced)
+    if (quantiles := _quantile_residuals(view, sample)) is not None:
+        ordered = np.sort(quantiles)
+        ranked = ordered, np.arange(1.0, len(ordered) + 1), len(ordered)
+        part = f" of {len(ordered):,} rows" * (len(ordered) < view.nobs)
+        panels[1].set_ylabel(f"Randomised quantile residuals{part}")
     draw_qq(panels[1], *ranked, ordered)
     for axes, (x, y) in zip(panels, _pairs_of(sample, is_balanced), strict=True):
         if axes is not panels[1]:
@@ -79,8 +84,38 @@ def four_panels(view: FitView) -> Figure:
         panels[3].set_xlabel(label)
     else:
         _draw_contours(panels[3], view, extremes)
-    _label_extremes(view, extremes, _pairs_of(extremes, is_balanced), panels, ranked[2])
+    sizes = abs(extremes.residual), None, abs(extremes.standard), extremes.cooks_distance
+    for axes, pair, size in zip(panels, _pairs_of(extremes, is_balanced), sizes, strict=True):
+        if size is not None:
+            _label_extremes(view, axes, extremes, *pair, size)
+    rows, values = (extremes, extremes.standard) if quantiles is None else (sample, quantiles)
+    _label_extremes(view, panels[1], rows, _own_scores(values, ranked[2]), values, abs(values))
     return figure
+
+
+def _quantile_residuals(view: FitView, rows: Records) -> Floats | None:
+    """Return the normal deviate of each response's own probability (Dunn and Smyth 1996).
+
+    That of a count is drawn from those that its value spans, so a sound model's are exactly normal.
+    """
+    from scipy.special import ndtri
+
+    if view.generalised is None or not (family := view.generalised.family).has_own_tails:
+        return None
+    prior = np.ones_like(rows.prior) if view.generalised.is_binary else rows.prior
+    if family.fixed_dispersion and not np.allclose(counts := prior * rows.response, counts.round()):
+        return None
+    assert family.tails is not None
+    variance = view.dispersion * family.variance(rows.mean) / prior
+    with np.errstate(all="ignore"):
+        at_most, at_least = family.tails(rows.mean, prior, variance, rows.response, rows.response)
+    mass, share = (at_most + at_least - 1).clip(0), np.random.default_rng(0).random(len(prior))
+    mass *= mass > 1e-12
+    below, above = (
+        (at_most - mass * share).clip(1e-300),
+        (at_least - mass * (1 - share)).clip(1e-300),
+    )
+    return np.where(below < above, ndtri(below), -ndtri(above))
 
 
 def _write_titles(view: FitView, figure: Figure, panels: list[Any]) -> None:
@@ -159,31 +194,31 @@ def _name(view: FitView, row: float) -> str:
     return literal(view.label(int(row)), 20)
 
 
-def _label_extremes(view: FitView, rows: Records, pairs: _Pairs, panels: list[Any], n: int) -> None:
-    standard = rows.standard
-    # Every row beyond one of the worst few is among the worst itself, so their ranks are known.
-    order = np.argsort(np.argsort(standard))
-    ranks = np.where(
-        standard < 0, order + 1, n - (np.count_nonzero(~np.isnan(standard)) - 1 - order)
-    )
-    pairs[1] = normal_scores(np.minimum(ranks, n), n), standard
-    sizes = abs(rows.residual), abs(standard), abs(standard), rows.cooks_distance
-    for axes, (x, y), size in zip(panels, pairs, sizes, strict=True):
-        (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
-        placed: list[tuple[float, float]] = []
-        for i in sorted(rows.worst(size), key=lambda i: -y[i]):
-            across, up = (x[i] - left) / (right - left), (y[i] - bottom) / (top - bottom)
-            for other_across, other_up in placed:  # step below a label that is in the way
-                if abs(other_across - across) < 0.15:
-                    up = min(up, other_up - 0.04)
-            placed.append((across, up))
-            axes.annotate(
-                _name(view, rows.row[i]),
-                (x[i], y[i]),
-                (across + (0.012 if across < 0.5 else -0.012), up),
-                textcoords="axes fraction",
-                ha="left" if across < 0.5 else "right",
-                va="center",
-                fontsize="x-small",
-                path_effects=halo(2.5),
-            ).set_in_layout(False)
+def _own_scores(values: Floats, n: int) -> Floats:
+    """Every row beyond one of the worst few is among the worst itself, so their ranks are known."""
+    order = np.argsort(np.argsort(values))
+    ranks = np.where(values < 0, order + 1, n - (np.count_nonzero(~np.isnan(values)) - 1 - order))
+    return normal_scores(np.minimum(ranks, n), n)
+
+
+def _label_extremes(
+    view: FitView, axes: Any, rows: Records, x: Floats, y: Floats, size: Floats
+) -> None:
+    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+    placed: list[tuple[float, float]] = []
+    for i in sorted(rows.worst(size), key=lambda i: -y[i]):
+        across, up = (x[i] - left) / (right - left), (y[i] - bottom) / (top - bottom)
+        for other_across, other_up in placed:  # step below a label that is in the way
+            if abs(other_across - across) < 0.15:
+                up = min(up, other_up - 0.04)
+        placed.append((across, up))
+        axes.annotate(
+            _name(view, rows.row[i]),
+            (x[i], y[i]),
+            (across + (0.012 if across < 0.5 else -0.012), up),
+            textcoords="axes fraction",
+            ha="left" if across < 0.5 else "right",
+            va="center",
+            fontsize="x-small",
+            path_effects=halo(2.5),
+        ).set_in_layout(False)

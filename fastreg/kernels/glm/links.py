@@ -78,6 +78,12 @@ def inverse_of_reciprocal(xp: Scalars, eta: Real) -> Inverse:
     return mean, 1.0 - mean, -mean * mean
 
 
+def inverse_of_reciprocal_square(xp: Scalars, eta: Real) -> Inverse:
+    """μ = 1 / √η, which is given η's sign so that a mean out of range can be told."""
+    mean = xp.sqrt(abs(eta)) / eta
+    return mean, 1.0 - mean, -0.5 * mean / eta
+
+
 def inverse_of_sqrt(xp: Scalars, eta: Real) -> Inverse:
     return eta * eta, 1.0 - eta * eta, 2.0 * eta
 
@@ -106,6 +112,10 @@ def reciprocal(xp: Scalars, mean: Real) -> Real:
     return 1.0 / mean
 
 
+def reciprocal_square(xp: Scalars, mean: Real) -> Real:
+    return 1.0 / (mean * mean)
+
+
 def sqrt(xp: Scalars, mean: Real) -> Real:
     return xp.sqrt(mean)
 
@@ -115,9 +125,11 @@ class Link(NamedTuple):
     inverse: Callable[[Scalars, Real], Inverse]
     forward: Callable[[Scalars, Real], Real]  # only for starting values, so it may be rough
     above: float = -math.inf  # what a valid predictor exceeds
+    has_pole: bool = False  # at zero, on each side of which the mean falls as the predictor rises
 
 
-LOGIT, PROBIT, CLOGLOG, LOG, IDENTITY, INVERSE, SQRT = range(7)  # those up to LOG have no units
+# Those up to LOG have no units.
+LOGIT, PROBIT, CLOGLOG, LOG, IDENTITY, INVERSE, SQRT, INVERSE_SQUARED = range(8)
 
 
 LINKS = (
@@ -126,9 +138,10 @@ LINKS = (
     Link("cloglog", inverse_of_cloglog, cloglog),
     Link("log", inverse_of_log, log),
     Link("identity", inverse_of_identity, identity),
-    Link("inverse", inverse_of_reciprocal, reciprocal),
+    Link("inverse", inverse_of_reciprocal, reciprocal, has_pole=True),
     Link("sqrt", inverse_of_sqrt, sqrt, above=0.0),
+    Link("1/mu^2", inverse_of_reciprocal_square, reciprocal_square, has_pole=True),
 )
 
 
-LinkName = Literal["logit", "probit", "cloglog", "log", "identity", "inverse", "sqrt"]
+LinkName = Literal["logit", "probit", "cloglog", "log", "identity", "inverse", "sqrt", "1/mu^2"]

@@ -345,7 +345,7 @@ def _respond(
 
 
 @vectorised()
-def _add_dense_scores(code: Code, block: Buffer, count: Value, last: Value, scores: Buffer) -> None:
+def add_dense_scores(code: Code, block: Buffer, count: Value, last: Value, scores: Buffer) -> None:
     with code.loop(0, last, TILE) as left:
         emit_tile(code, block, count, scores, block.shape[0] - SPARE, left, code.value(0))
 
@@ -378,7 +378,7 @@ def add_scores(
             for k in range(TILE if len(offset) else 0):
                 add_offset(offset[first:], count, block[0], block[spare + k])
             _respond(block, count, model, last, deviances[top:])
-            _add_dense_scores(block, count, last, scores[top:])
+            add_dense_scores(block, count, last, scores[top:])
             for k in range(TILE if has_sparse else 0):
                 add_sparse_score(chunk, first, count, block[spare + k], scores[top + k])
     return checksum

@@ -1,0 +1,1 @@
+"""Models of a response of classes: multinomial and ordinal regression."""
