@@ -54,7 +54,8 @@ def test_translated_calls_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = ROOT / "docs/translation.md"
     names, tables = run(page), page.read_text("utf-8").partition("## Deliberate")[0]
-    calls = re.findall("`(.*?)`", "".join(re.findall(r"[^|\n]*\|$", tables, re.MULTILINE)))
+    calls = re.findall("`(.*?)`", "".join(re.findall(r"(?:\\\||[^|\n])*\|$", tables, re.MULTILINE)))
+    calls = [call.replace(r"\|", "|") for call in calls]
     assert [call for call in calls if eval(call, names) is None] == ['fit.save("fit.json")']
 
 

@@ -107,8 +107,8 @@ class GeneralisedState(InferentialState):
     @property
     def remedy(self) -> str:
         """What keeps separated estimates finite."""
-        firth = "pass firth=True, or " * (takes_firth(self.family) and self.absorbed is None)
-        return f"{firth}add a penalty with ridge() or lasso()"
+        firth = "firth=True, " * (takes_firth(self.family) and self.absorbed is None)
+        return f"add a penalty with {firth}ridge() or lasso()"
 
     @property
     def trouble(self) -> str:

@@ -81,7 +81,7 @@ RECIPES = {
     "glm_tweedie": lambda d: fr.glm("y ~ x + g", d, family="tweedie", power=1.5),
     "glm_firth": lambda d: fr.glm("I(x > 1) ~ x", d, family="binomial", firth=True),
     "glm_multinomial": lambda d: fr.glm("size ~ w + gappy", d, family="multinomial").robust(),
-    "glm_ordinal": lambda d: fr.step(fr.glm("count ~ z + g + k", d, family="ordinal")),
+    "glm_ordinal": lambda d: fr.step(fr.glm("k ~ z + g + y", d, family="ordinal")),
     "glm_separated": lambda d: fr.glm("I(x > 1) ~ x", d, family="binomial"),
     "penalised_path": lambda d: fr.elastic_net("y ~ x + z + g", d, cv=3, n_lambdas=6),
     "penalised_path_wide": lambda X, y: fr.lasso(X, y, n_lambdas=3, lambda_min_ratio=0.5),
