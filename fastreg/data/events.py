@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.data.factors import Factor, occurring
+from fastreg.data.factors import Factor, looked_up, occurring
 from fastreg.data.frames import Frame
 from fastreg.data.levels import Level, places_among
 from fastreg.data.parts import Floats, Mask
@@ -34,7 +34,7 @@ def check_labels(levels: Sequence[Level], subject: str, most: int) -> None:
 def event_numbers(factor: Factor, levels: Sequence[Level]) -> Floats:
     """Return each row's place among `levels`, their count for any other, and NaN for a gap."""
     places = np.array(places_among(levels, factor.levels), float)
-    return np.append(np.where(places < 0, len(levels), places), np.nan).take(factor.codes)
+    return looked_up(np.append(np.where(places < 0, len(levels), places), np.nan), factor.codes)
 
 
 class Events:

@@ -344,7 +344,10 @@ class _PandasColumn:
             return _columnar().arrow_column(array.__arrow_array__()).factor()
         if self._series.dtype == object or getattr(array.dtype, "storage", None) == "python":
             return factor_of_objects(np.asarray(array))
-        codes, labels = self._series.factorize()
+        if self._series.dtype in (np.float64, np.float32):  # else there is room for n levels
+            codes, labels = sys.modules["pandas"].factorize(np.asarray(array), size_hint=1024)
+        else:
+            codes, labels = self._series.factorize()
         return make_factor(codes, labels_as_stored(labels.tolist(), self.float_type))
 
     def originals(self) -> Any:

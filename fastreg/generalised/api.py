@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +15,7 @@ from fastreg.core.training import Data, Options, Sample, Training
 from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Columns
 from fastreg.data.parts import Array
-from fastreg.generalised.classes.result import fit_classes
+from fastreg.generalised.classes.result import ClassFit, fit_classes
 from fastreg.generalised.fitting import GeneralisedState, Settings, null_deviance, takes_firth
 from fastreg.generalised.irls_passes import describe_response
 from fastreg.generalised.irls_single_call import SmallFit, try_small
@@ -27,6 +27,31 @@ from fastreg.kernels.glm.glm_single_call import COEF, STDERR
 from fastreg.kernels.glm.links import LOG, LinkName
 
 
+@overload
+def glm(
+    X: TableLike, y: TableLike | None = ..., *, family: ClassFamily, **options: Any
+) -> ClassFit: ...
+@overload
+def glm(
+    X: TableLike,
+    y: TableLike | None = ...,
+    *,
+    data: TableLike | None = ...,
+    family: FamilyName = ...,
+    link: LinkName | None = ...,
+    theta: float | None = ...,
+    power: float | None = ...,
+    firth: bool = ...,
+    weights: VectorLike | None = ...,
+    offset: VectorLike | None = ...,
+    absorb: TableLike | None = ...,
+    intercept: bool = ...,
+    missing: Missing | None = ...,
+    start: ArrayLike | None = ...,
+    max_iter: int = ...,
+    functions: Functions | None = ...,
+    threads: int | None = ...,
+) -> GeneralisedFit: ...
 @explains_keywords
 def glm(
     X: TableLike,
@@ -47,7 +72,7 @@ def glm(
     max_iter: int = MOST_ITERATIONS,
     functions: Functions | None = None,
     threads: int | None = None,
-) -> GeneralisedFit | Any:
+) -> GeneralisedFit | ClassFit:
     """Fit a generalised linear model by maximum likelihood: `glm(formula, data)` or `glm(X, y)`.
 
     Args:

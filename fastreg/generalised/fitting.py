@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,12 +34,13 @@ from fastreg.inference.schema import InferentialState
 from fastreg.kernels.glm.scoring import INFORMATION
 from fastreg.linalg.least_squares import no_change
 from fastreg.passes.driver import row_pass
+from fastreg.passes.threads import run_in_order
 
 _AT_EDGE = (
     "Under this link the best means may rest on the edge of their range, which absorbed effects "
     "cannot follow. Write the factors as terms, or use the family's default link."
 )
-_PEAK_ROWS = 2**18
+_PEAK_ROWS = 3 * 2**15
 _SMALLEST_SUM_SQ = 1e-200  # below this, a column's size is looked at as least squares would
 
 
@@ -226,18 +227,22 @@ def _solve_within(problem: Problem, coded: Training) -> _Fitted:
 
 @row_pass(add)
 def _peaks(rows: Rows, family: LinkedFamily, dispersion: float) -> float:
-    of_dispersion, used = family.likelihood.of_dispersion, on_host(rows.used())  # type: ignore[union-attr]
-    total = 0.0
-    for start in range(0, rows.n_rows, _PEAK_ROWS):
-        own = used[start : start + _PEAK_ROWS]
+    of_dispersion: Any = family.likelihood and family.likelihood.of_dispersion
+    parts: list[float] = []
+
+    def of_span(span: tuple[int, int]) -> float:
         y, weights = (
-            np.ones(len(own)) if values is None else on_host(take(values, start, start + len(own)))
+            np.ones(span[1] - span[0]) if values is None else on_host(take(values, *span))
             for values in (rows.response, rows.weights)
         )
-        total += of_dispersion(
-            np.where(own, y, np.float64(0)), weights, dispersion, family.parameter
-        )  # type: ignore[misc]
-    return total
+        y = np.where(on_host(rows.used(*span)), y, np.float64(0))
+        return of_dispersion(y, weights, dispersion, family.parameter)
+
+    starts = range(0, rows.n_rows, _PEAK_ROWS)
+    tasks = [[(start, min(start + _PEAK_ROWS, rows.n_rows))] for start in starts]
+    threads = rows.threads if rows.device is None else 1
+    run_in_order(tasks, lambda spans: [*map(of_span, spans)], parts.extend, threads)
+    return math.fsum(parts)
 
 
 def fit_rows(

@@ -61,7 +61,7 @@ def test_ordinal_against_r(link):
 
 
 @BOTH
-@pytest.mark.parametrize(("n_rows", "n_classes"), [(400, 4), (900, 11), (70_000, 3)])
+@pytest.mark.parametrize(("n_rows", "n_classes"), [(400, 4), (900, 11), (70_000, 3), (8000, 30)])
 def test_the_score_vanishes_and_sandwiches_follow(family, n_rows, n_classes):
     data = graded(n_rows, n_classes)
     fit = fr.glm("y ~ x + z + g", data, family=family, weights="w")
@@ -112,10 +112,10 @@ def test_aliased_and_nearly_dependent_columns(family):
 
 
 @BOTH
-@pytest.mark.parametrize("n_rows", [400, 100_000])
-def test_separation_is_named(family, n_rows):
-    data = graded(n_rows)
-    data.loc[:4, ["g", "y"]] = "rare", 3
+@pytest.mark.parametrize(("n_rows", "n_classes"), [(400, 4), (100_000, 4), (20_000, 40)])
+def test_separation_is_named(family, n_rows, n_classes):
+    data = graded(n_rows, n_classes)
+    data.loc[:4, ["g", "y"]] = "rare", n_classes - 1
     with pytest.warns(fr.SeparationWarning, match=r"by g \(g\[T.rare\]\)"):
         fit = fr.glm("y ~ x + g", data, family=family)
     assert (fit.separated, fit.converged) == (("g",), False)

@@ -32,17 +32,12 @@ from fastreg.data.rows import Rows
 from fastreg.generalised.classes.likelihoods import LATENTS, likelihood_of
 from fastreg.generalised.classes.newton import ClassEstimate, maximise
 from fastreg.generalised.classes.passes import ClassModel, count_labels
-from fastreg.generalised.irls_passes import Point, score_rows
 from fastreg.generalised.schema import ENDING
 from fastreg.inference.schema import SELECTION, InferentialState, robust_errors
-from fastreg.kernels.glm.families import DISTRIBUTIONS, GAUSSIAN, KernelFamily
-from fastreg.kernels.glm.links import IDENTITY
-from fastreg.kernels.glm.scoring import INFORMATION
 from fastreg.lazy import lazy
 from fastreg.linalg.least_squares import assemble, orthogonal_columns
 from fastreg.linalg.solution import Solution, express
 
-_LEAST_SQUARES = KernelFamily(DISTRIBUTIONS.index(GAUSSIAN.distribution), IDENTITY, 1.0, 0.0)
 _SQUARE_MATRICES = 10  # of the parameters, alive at once
 
 
@@ -76,12 +71,7 @@ class ClassState(InferentialState):
     def with_first(self, rows: Rows, n_columns: int) -> ClassEstimate:
         """Fit the fit's own rows again, on only the leading columns of [1, predictors]."""
         model = model_of(self.settings, self.basis, self.counts, self.basis.kept[:n_columns])
-        return maximise(rows, model, _reach(rows, self.basis), self.nobs, self.settings.max_iter)
-
-
-def _reach(rows: Rows, basis: Solution) -> Floats:
-    origin = Point(basis.shift, basis.change, np.zeros(len(basis.shift)))
-    return score_rows(rows, _LEAST_SQUARES, origin, INFORMATION).reach
+        return maximise(rows, model, self.nobs, self.settings.max_iter)
 
 
 def _check_size(model: ClassModel) -> None:
@@ -113,7 +103,7 @@ def fit_class_rows(training: Training, moments: Moments, settings: ClassSettings
     zeros = np.zeros(len(moments.shift) - 1)
     basis = assemble(moments, factor, change, express(factor.basis, change), zeros, 0.0)
     _check_size(model := model_of(settings, basis, counts, basis.kept))
-    estimate = maximise(rows, model, _reach(rows, basis), moments.nobs, settings.max_iter)
+    estimate = maximise(rows, model, moments.nobs, settings.max_iter)
     weights = counts[counts > 0]
     shares = weights / weights.sum() if design.intercept else 1 / len(weights)
     known = design, training.data.options, Sample.of(rows), settings, moments.nobs, counts, basis

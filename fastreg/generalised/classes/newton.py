@@ -2,7 +2,8 @@
 
 A step d solves H d = s, for the score s and the observed information H, and is halved until the
 deviance falls. H costs a Gram matrix for each pair of classes. So on many rows a subsample gives
-the first one, and steps on scores alone, corrected by L-BFGS, go on while they shrink.
+the first one, and steps on scores alone, corrected by L-BFGS, go on while they shrink. With many
+classes the first is that of the null model, which follows from the columns' own Gram matrix.
 """
 
 from __future__ import annotations
@@ -21,14 +22,21 @@ from fastreg.generalised.classes.passes import (
     harm_and_gain,
     pass_cost,
 )
+from fastreg.generalised.irls_passes import Point, ScoreSums, score_rows
 from fastreg.generalised.problem import FIRST_RADIUS, Curvature, Ending, is_finite
+from fastreg.kernels.glm.families import DISTRIBUTIONS, GAUSSIAN, KernelFamily
 from fastreg.kernels.glm.glm_single_call import LAST_STEP
+from fastreg.kernels.glm.links import IDENTITY
+from fastreg.kernels.glm.scoring import INFORMATION
 from fastreg.linalg.cholesky import reciprocal
 from fastreg.linalg.lbfgs import Secants
 
+_LEAST_SQUARES = KernelFamily(DISTRIBUTIONS.index(GAUSSIAN.distribution), IDENTITY, 1.0, 0.0)
 _MANY_ROWS, _LAST_STEP_ON_MANY_ROWS = 20_000, 5e-7
 _SAMPLE_ROWS, _SAMPLE_ROWS_PER_PARAMETER = 8_000, 50
 _MOST_SAMPLE_STEPS, _MOST_CUTS = 8, 30
+_DEAR = 12  # passes for the score, from which a slow glide is cheaper than an information
+_FAR = 15.0  # a predictor's size, beyond which a slow glide may be running away
 _RUNAWAY_STEP, _NEGLIGIBLE = 0.05, 1e-3
 
 
@@ -47,13 +55,21 @@ class _Place(NamedTuple):
 
 
 class _Search:
-    def __init__(self, rows: Rows, model: ClassModel, reach: Floats, nobs: int) -> None:
+    def __init__(self, rows: Rows, model: ClassModel, columns: ScoreSums, nobs: int) -> None:
         likelihood, counts = model.likelihood, model.counts
         self._rows, self._model, self._nobs, self._n_iter = rows, model, nobs, 0
-        slopes = np.tile(reach[model.positions], likelihood.n_predictors)
+        slopes = np.tile(columns.reach[model.positions], likelihood.n_predictors)
         # A `Curvature` has a last place for a response.
         self._reach = np.concatenate([slopes, np.ones(likelihood.n_thresholds), [0.0]])
         self._held = np.zeros(len(self._reach), bool)
+        self._gram = columns.products[np.ix_(model.positions, model.positions)]
+        full, plain = (
+            pass_cost(rows, model, own).time * rows.n_rows + 1e5 for own in (True, False)
+        )
+        # What the information costs, in passes for the score. On a stream, reading is all.
+        self._price = (
+            1 if rows.stream is not None else int((full + len(self._reach) ** 3 / 20) / plain)
+        )
         self._row_weight = counts.sum() / nobs
         self._tolerance = _LAST_STEP_ON_MANY_ROWS if nobs >= _MANY_ROWS else LAST_STEP
         constants, thresholds = likelihood.null(counts[counts > 0])
@@ -87,20 +103,36 @@ class _Search:
                 return at, self._factored(information * (total / weight), ridge * total / weight)
         return None
 
+    def _from_null(self) -> tuple[Floats, Curvature]:
+        likelihood, counts = self._model.likelihood, self._model.counts
+        products = (counts[counts > 0] / counts.sum())[likelihood.pairs].prod(axis=1)
+        information = likelihood.information(
+            self._gram, products[:, None, None] * self._gram, counts
+        )
+        return self._null, self._factored(np.pad(information, (0, 1)))
+
     def _glide(self, here: _Place, curvature: Curvature, most: int) -> Floats:
         """Step on scores alone while the steps shrink, and return where to take the information."""
-        secants, (at, sums), sizes = Secants(), here, [math.inf, math.inf]
+        secants, (at, sums), sizes, share = Secants(20), here, [math.inf, math.inf], 1.0
+        is_patient = self._price >= _DEAR
         while self._n_iter + 1 < most:
-            step = secants.solve(curvature.step, sums.score)
-            if not (size := curvature.size(step)) < 0.5 * sizes[-2]:
+            step = share * secants.solve(curvature.step, sums.score, rescale=is_patient)
+            size = curvature.size(step)
+            may_wait = is_patient and len(sizes) < self._price and curvature.size(at) < _FAR
+            if not (size < 0.5 * sizes[-2] or may_wait):
                 break
-            if size * size / sizes[-1] < self._tolerance / 2 and len(sizes) > 2:
+            left = 4 * size if is_patient else size * size / sizes[-1]
+            if left < self._tolerance / 2 and len(sizes) > 2 and share == 1:
                 return at + step
             there, self._n_iter = self._sums(at + step, False), self._n_iter + 1
-            if not there.deviance <= sums.deviance * (1 + 1e-12):
+            sizes.append(size)
+            if there.deviance <= sums.deviance * (1 + 1e-12):
+                secants.add(step, sums.score - there.score)
+                at, sums, share = at + step, there, 1.0
+            elif may_wait:
+                share /= 4
+            else:
                 break
-            secants.add(step, sums.score - there.score)
-            at, sums, sizes = at + step, there, [*sizes, size]
         return at
 
     def _visit(self, at: Floats, ceiling: float) -> _Place | None:
@@ -111,7 +143,8 @@ class _Search:
         return _Place(at, sums)
 
     def _begin(self, most: int) -> _Place:
-        if sampled := self._from_sample():
+        is_dear = self._price >= _DEAR and not self._model.likelihood.n_thresholds
+        if sampled := self._from_null() if is_dear else self._from_sample():
             at, curvature = sampled
             shares = self._model.counts[self._model.counts > 0]
             ceiling = -2 * float((shares * np.log(shares / shares.sum())).sum())
@@ -129,11 +162,7 @@ class _Search:
 
     def run(self, max_iter: int) -> ClassEstimate:
         here, radius, ending = self._begin(max_iter), FIRST_RADIUS, Ending.UNFINISHED
-        rows, model = self._rows, self._model
-        full, plain = (
-            pass_cost(rows, model, own).time * rows.n_rows + 1e5 for own in (True, False)
-        )
-        glides = rows.stream is None and full + len(self._null) ** 3 / 20 > 3 * plain
+        model = self._model
         spent = self._row_weight * max(1e-8, 1e-12 * self._nobs)
         while True:
             at, (deviance, score, information, _) = here
@@ -152,7 +181,7 @@ class _Search:
             if self._n_iter >= max_iter or size <= self._tolerance:
                 break
             ceiling, there = math.inf if size < 1e-4 else deviance * (1 + 1e-12), None
-            if glides and size < 0.5:
+            if self._price >= 3 and size < 0.5:
                 target = self._glide(here, curvature, max_iter)
                 there = None if target is at else self._visit(target, ceiling)
             if size > radius:
@@ -173,9 +202,9 @@ class _Search:
         return ClassEstimate(at[:-1], whitening, deviance, self._n_iter, ending, unsettled)
 
 
-def maximise(
-    rows: Rows, model: ClassModel, reach: Floats, nobs: int, max_iter: int
-) -> ClassEstimate:
-    """`reach` is each working column's largest size, by which a step is measured."""
+def maximise(rows: Rows, model: ClassModel, nobs: int, max_iter: int) -> ClassEstimate:
+    basis = model.basis  # a least-squares pass gives the working columns' sizes and products
+    origin = Point(basis.shift, basis.change, np.zeros(len(basis.shift)))
+    columns = score_rows(rows, _LEAST_SQUARES, origin, INFORMATION)
     with np.errstate(over="ignore", invalid="ignore"):
-        return _Search(rows, model, reach, nobs).run(max_iter)
+        return _Search(rows, model, columns, nobs).run(max_iter)

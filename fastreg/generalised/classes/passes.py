@@ -81,7 +81,7 @@ class ClassSums(NamedTuple):
 def pass_cost(rows: Rows, model: ClassModel, full: bool) -> Cost:
     count, n_grams = model.likelihood.n_classes, full * len(model.likelihood.pairs)
     time = 10 + 5 * count + row_time(rows, 2 * count) + n_grams * row_time(rows, rows.n_dense / 2)
-    return Cost(time, n_grams * rows.n_slots**2, 2 * count)
+    return Cost(time, n_grams * rows.n_slots**2, 12 + count)
 
 
 @row_pass(add_each)

@@ -108,7 +108,7 @@ def _smooth_sum(function: Callable[[Floats], Floats], x: Floats, weights: Floats
 
 def tweedie_peaks(y: Floats, weights: Floats, dispersion: float, power: float) -> float:
     """Sum the weighted peaks. That of a zero is zero, since the deviance gives its whole mass."""
-    places = np.flatnonzero(y)
+    places = np.flatnonzero(y > 0)
     logs, weights = np.log(y[places]), weights[places]
     peak = _compound_peak if power < 2 else _stable_peak
     with np.errstate(over="ignore", divide="ignore"):
