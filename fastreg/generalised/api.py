@@ -29,7 +29,19 @@ from fastreg.kernels.glm.links import LOG, LinkName
 
 @overload
 def glm(
-    X: TableLike, y: TableLike | None = ..., *, family: ClassFamily, **options: Any
+    X: TableLike,
+    y: TableLike | None = ...,
+    *,
+    data: TableLike | None = ...,
+    family: ClassFamily,
+    link: LinkName | None = ...,
+    weights: VectorLike | None = ...,
+    offset: VectorLike | None = ...,
+    intercept: bool = ...,
+    missing: Missing | None = ...,
+    max_iter: int = ...,
+    functions: Functions | None = ...,
+    threads: int | None = ...,
 ) -> ClassFit: ...
 @overload
 def glm(
