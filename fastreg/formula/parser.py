@@ -174,8 +174,9 @@ def parse(
     formula = _RightSide(tokens, known, dot).formula(response, intercept=True)
     if tokens.next.symbol == "|" and not takes_parts:
         raise tokens.error(
-            "only lm and glm take absorbed effects or instruments, after '|'. Write a factor as a "
-            "term, as in y ~ x + factor(g), and put a logical or in parentheses."
+            "only lm and glm take absorbed effects or instruments, after '|', and not for a "
+            "response of classes. Write a factor as a term, as in y ~ x + factor(g), and put a "
+            "logical or in parentheses."
         )
     formula = _with_later_parts(tokens, known, formula, None)
     if Term((response,)) in (*formula.terms, *formula.absorbed):

@@ -52,6 +52,7 @@ _LONGEST_OWN_STEP = 2.0  # of one level, which the deviance of all the others co
 _MOST_CUTS = 25
 _FISHER_STEPS, _GAP, _LEAST_OBSERVED = 4, 1e-7, 0.02
 _RUNAWAY_STEP = 0.005
+_VANISHED = "Some means ran to zero, so the fit cannot converge. Try another family or link."
 _NEGLIGIBLE = 1e-4  # of a runaway step's largest move
 
 
@@ -217,7 +218,10 @@ class _Search:
         has_arrived = False
         for n_iter in range(2, max(problem.max_iter, 2) + 1):
             tolerance = TOLERANCE if self._table is None else tolerance
-            step = self._step(working, sums, tolerance, is_start=False)
+            try:
+                step = self._step(working, sums, tolerance, is_start=False)
+            except NotFiniteError:  # the rows themselves are finite, as the start showed
+                raise ValueError(_VANISHED) from None
             pearson, unit_sq = _scale(sums), sums.products[0, 0] * problem.unit**2
             is_small = step.size <= last_step or (
                 step.size < 1e-3 and step.fall <= 1e-26 * (pearson + unit_sq)

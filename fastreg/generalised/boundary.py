@@ -18,10 +18,10 @@ from fastreg.data.design import Columns
 from fastreg.data.device import on_host
 from fastreg.data.parts import Floats, Mask, Values, take
 from fastreg.data.rows import Rows
-from fastreg.generalised.irls_passes import Point, ScoreSums, score_rows
+from fastreg.generalised.irls_passes import AS_LEAST_SQUARES, Point, ScoreSums, score_rows
 from fastreg.generalised.problem import Curvature, Problem
-from fastreg.kernels.glm.families import DISTRIBUTIONS, GAUSSIAN, KernelFamily
-from fastreg.kernels.glm.links import IDENTITY, LINKS
+from fastreg.kernels.glm.families import DISTRIBUTIONS
+from fastreg.kernels.glm.links import LINKS
 from fastreg.kernels.glm.scoring import INFORMATION
 from fastreg.linalg.least_squares import UnsettledRankError, no_change, settle_basis
 from fastreg.linalg.solution import express
@@ -37,7 +37,6 @@ _TOWARD_BARRIER, _TOWARD_POLE = 0.995, 0.8  # the most of its way that one step 
 _WIDEST_MULTIPLE = 1e6  # by which a multiplier may differ from τh/s
 _LARGEST_GROWTH = 1e8
 _MOST_CUTS = 30
-_LEAST_SQUARES = KernelFamily(DISTRIBUTIONS.index(GAUSSIAN.distribution), IDENTITY, 0.0, 0.0)
 
 
 class Constrained(NamedTuple):
@@ -86,7 +85,8 @@ class _Barriers:
             self._eta += self._vector(rows.offset)
 
         is_signed, unit = problem.family.is_signed, problem.unit
-        is_low = ((y <= 0) | is_signed) & np.isfinite(low)
+        has_pole = LINKS[problem.family.link_code].has_pole  # whose infinite mean any row may have
+        is_low = ((y <= 0) | is_signed | has_pole) & np.isfinite(low)
         self._barred = np.flatnonzero(is_low | ((y >= 1) & np.isfinite(high)))
         self._inward = np.where(is_low[self._barred], 1.0, -1.0)
         edges = np.where(self._inward > 0, low, high)
@@ -94,7 +94,8 @@ class _Barriers:
         margin = _MARGIN * max(unit, float(abs(coef) @ reach) / 100)
         # The slack is kept apart from the predictor, whose rounding would swamp it.
         self._slack = np.maximum(slack - margin, slack / 2)
-        self._typical = unit**4 if is_signed else problem.model.centre
+        power = 2 - problem.family.variance_power
+        self._typical = unit**4 if is_signed else problem.model.centre**power
         self._heights = self._typical * self._weights[self._barred]
         self._multipliers = _FIRST_BARRIER * self._heights / np.maximum(slack, _FIRST_SLACK * unit)
 
@@ -144,7 +145,7 @@ class _Barriers:
 
         def products_in(change: Change) -> Floats:
             point = self._origin._replace(change=change)
-            seen.append(score_rows(working, _LEAST_SQUARES, point, INFORMATION))
+            seen.append(score_rows(working, AS_LEAST_SQUARES, point, INFORMATION))
             return seen[-1].products
 
         change, no_noise = self._origin.change, np.zeros(len(self._coef))

@@ -2,7 +2,8 @@
 
 That removes the leading bias, and is finite under separation (Heinze and Schemper 2002). The score
 gains h(½ − μ) in each row, for leverage h. Steps use the information, corrected by L-BFGS for the
-penalty's own curvature, and are halved on the penalised deviance.
+penalty's own curvature, and are halved on the penalised deviance. A far row can give that a second
+peak near the null model, so there are then several starts.
 """
 
 from __future__ import annotations
@@ -20,16 +21,21 @@ from fastreg.data.parts import Computed, Floats, Mask, take
 from fastreg.data.rows import Rows
 from fastreg.generalised.irls import Place, Search, maximise_likelihood
 from fastreg.generalised.irls_passes import Point, ScoreSums, score_rows
+from fastreg.generalised.irls_single_call import try_small_rows
 from fastreg.generalised.outcome import glm_rows
 from fastreg.generalised.problem import Ending, Estimate, NoStartError, Problem
 from fastreg.kernels.glm.scoring import INFORMATION, SCORE
 from fastreg.linalg.cholesky import factorise
 from fastreg.linalg.lbfgs import Secants
+from fastreg.linalg.least_squares import no_change
 from fastreg.linalg.solution import Solution, express
+from fastreg.passes.products import first_shift
 from fastreg.passes.rowwise import evaluated
 from fastreg.passes.screen import NotFiniteError
 
-_ROWS_PER_COLUMN = 200  # from which the ordinary fit, if finite, is a start that saves passes
+_ROWS_PER_COLUMN = 200  # from which the likelihood outweighs the penalty
+_UNFINISHED = 1e-6  # by which a search that stopped short must beat one that converged
+_FAR_SHARE = 0.1  # of a column's sum of squares, in one row
 
 
 def penalty_of(solution: Solution) -> float:
@@ -121,6 +127,15 @@ class _Search(Search):
         return self._finish(last, ending, step), scoring.deviance
 
 
+def _has_far_row(problem: Problem) -> bool:
+    shift = first_shift(problem.rows)
+    shift[-1] = 0.0
+    origin = Point(shift, no_change(len(shift)), np.zeros(len(shift)))
+    sums = score_rows(problem.rows, problem.model, origin, INFORMATION)
+    in_one_row = sums.reach**2 * sums.products[0, 0] / problem.outcomes.nobs
+    return bool((in_one_row > _FAR_SHARE * sums.products.diagonal())[1:-1].any())
+
+
 def maximise_penalised(
     problem: Problem,
     start: Floats | None = None,
@@ -131,9 +146,20 @@ def maximise_penalised(
 
     With `held` coefficients, `aliased` says which of them are no part of the model.
     """
-    if start is None and problem.outcomes.nobs > _ROWS_PER_COLUMN * len(problem.rows.slots):
+    is_small = problem.outcomes.nobs < _ROWS_PER_COLUMN * len(problem.rows.slots)
+    is_doubtful = is_small and _has_far_row(problem)
+    starts: list[Floats | None] = [start] * (start is not None)
+    if is_doubtful or start is None:
         with suppress(NoStartError):
-            plain = maximise_likelihood(replace(problem, max_iter=min(problem.max_iter, 20)))
-            start = plain.solution.coef if plain.ending is Ending.CONVERGED else None
+            brief = replace(problem, max_iter=min(problem.max_iter, 40))
+            plain = start is None and try_small_rows(
+                problem.rows, problem.family, problem.intercept
+            )
+            plain = plain or maximise_likelihood(brief, start, held)
+            if plain.ending is Ending.CONVERGED or is_doubtful:
+                starts.append(plain.solution.coef)
+    if is_doubtful or not starts:
+        starts.append(None if start is None or held is None else start * held)
     with np.errstate(over="ignore", invalid="ignore"):
-        return _Search(problem, start, held, aliased).penalised()
+        found = [_Search(problem, each, held, aliased).penalised() for each in starts]
+    return min(found, key=lambda own: own[1] + _UNFINISHED * (own[0].ending is Ending.UNFINISHED))

@@ -14,7 +14,8 @@ from fastreg.core.family import LinkedFamily, Outcomes
 from fastreg.data.factors import row_ranges
 from fastreg.data.parts import Floats, Mask, Values
 from fastreg.data.rows import NO_MATRIX, Piece, Rows, kernel_vector
-from fastreg.kernels.glm.families import KernelFamily
+from fastreg.kernels.glm.families import DISTRIBUTIONS, GAUSSIAN, KernelFamily
+from fastreg.kernels.glm.links import IDENTITY
 from fastreg.kernels.glm.scoring import PROBE, SCORE, Sums, add_scores, add_scoring, tally_counts
 from fastreg.kernels.rows.chunk import Scratch, padded
 from fastreg.passes.driver import (
@@ -31,6 +32,7 @@ from fastreg.passes.threads import run_in_order
 
 TALLIED = 512  # whole numbers below this are counted, so that each needs its logarithms once
 _RANGES_PER_TASK = 4
+AS_LEAST_SQUARES = KernelFamily(DISTRIBUTIONS.index(GAUSSIAN.distribution), IDENTITY, 0.0, 0.0)
 
 
 class Point(NamedTuple):

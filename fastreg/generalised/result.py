@@ -15,7 +15,7 @@ from fastreg.absorbed.levels import with_levels, with_own_levels
 from fastreg.annotations import Functions, Scale, TableLike, Unseen, VectorLike
 from fastreg.arguments import check_choice
 from fastreg.core.document import Document
-from fastreg.core.family import LinkedFamily, spans_of
+from fastreg.core.family import LinkedFamily, family_named, spans_of
 from fastreg.core.fit import per_row, saved_as
 from fastreg.core.inputs import Capabilities
 from fastreg.core.refitting import Scoring
@@ -455,7 +455,9 @@ class GeneralisedFit(InferentialFit[GeneralisedState], SteppableFit[GeneralisedS
         return self._family.predictions(self._linear_predictor(rows, new))
 
     def _scoring(self, rows: Rows) -> Scoring:
-        return super()._scoring(rows)._replace(family=self._family)
+        # At its own θ every model has a mean deviance near 1, so all share Poisson's.
+        family = family_named("poisson") if self._state.estimates_theta else self._family
+        return super()._scoring(rows)._replace(family=family)
 
     def _warn_of_trouble(self) -> None:
         if not self.converged:

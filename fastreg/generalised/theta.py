@@ -1,7 +1,8 @@
 """The maximum-likelihood estimate of the negative binomial's θ.
 
 θ and the coefficients are orthogonal in the information (Lawless 1987), so fitting each in turn
-gains several digits in every round.
+gains several digits in every round. The likelihood can have several peaks in θ, as when one large
+count is fitted exactly, so on few rows or at θ = ∞ a grid looks for others.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from fastreg.passes.rowwise import evaluate_pieces
 _SETTLED, _LAST_STEP, _LONGEST_STEP = 2e-8, 1e-4, 2.0  # in log θ
 _MOST_STEPS = 60
 _MOST_TALLIED = 2**14
+_GRID, _MANY_ROWS = 4.0 ** np.arange(-4, 7), 5_000
 _POISSON_FROM = 1e7  # times the mean, beyond which θ's score is rounding
 
 
@@ -51,7 +53,7 @@ def _add_up(rows: Rows, family: LinkedFamily, estimate: Estimate, terms: Terms) 
             for own in (rows.response, rows.weights, rows.offset)
         )
         weights = np.ones(len(eta)) if weights is None else weights
-        used = slice(None) if rows.keep is None else rows.keep[slice(*span)]
+        used = slice(None) if rows.keep is rows.weights is None else on_host(rows.used(*span))
         mean = family.mean((eta if offset is None else eta + offset)[used])
         return terms(np.asarray(y[used], float), mean, np.asarray(weights[used], float))  # type: ignore[index]
 
@@ -67,6 +69,7 @@ def _excess(y: Floats, mean: Floats, weights: Floats) -> list[float]:
         np.einsum("i,i", weighted, mean),
         weighted.sum(),
         weights.sum(),
+        len(y),
     ]
 
 
@@ -86,6 +89,19 @@ def _derivatives(theta: float, y: Floats, mean: Floats, weights: Floats) -> list
     share = (mean - y) * inverse
     first += np.einsum("i,i", weights, share - np.log1p(mean / theta))
     return [first, second + np.einsum("i,i,i", weights, mean / theta - share, inverse)]
+
+
+def _scores_on_grid(y: Floats, mean: Floats, weights: Floats) -> list[float]:
+    from scipy.special import digamma
+
+    theta = _GRID[:, None]
+    counted = digamma(y + theta) - digamma(theta) + (mean - y) / (mean + theta)
+    return np.einsum("ki,i", counted - np.log1p(mean / theta), weights).tolist()
+
+
+def _peaks(family: LinkedFamily, y: Floats, mean: Floats, weights: Floats) -> list[float]:
+    assert family.likelihood is not None
+    return [family.likelihood.constant(y, weights, y[:0], family.parameter)]
 
 
 def _best_theta(add_up: Callable[[Terms], Floats], theta: float, most: float) -> float:
@@ -114,17 +130,32 @@ def with_best_theta(
 
     `fit` may start from an earlier result. θ is infinite if counts vary no more than Poisson's.
     """
-    found = fit(own := family.at(math.inf), None)
-    excess, information, total, weight = _add_up(found.rows, own, found.estimate, _excess)
+    first = fit(poisson := family.at(math.inf), None)
+    add_up = partial(_add_up, first.rows, poisson, first.estimate)
+    excess, information, total, weight, nobs = add_up(_excess)
     most = _POISSON_FROM * max(total / weight, 1.0)
-    if not excess * most > information:
-        return own, found, True
-    theta = float(information / excess)
-    for turn in range(max_iter):
-        better = _best_theta(partial(_add_up, found.rows, own, found.estimate), theta, most)
-        if turn and abs(1 / better - 1 / theta) < _SETTLED * (1 / theta + weight / total / 100):
-            return own, found, True
-        found = fit(own := family.at(theta := better), found)
-        if turn > 1 and found.estimate.ending is Ending.UNFINISHED:
-            break
-    return own, found, False
+
+    def climb(theta: float) -> tuple[LinkedFamily, F, bool]:
+        own, found = poisson, first
+        for turn in range(max_iter):
+            better = _best_theta(partial(_add_up, found.rows, own, found.estimate), theta, most)
+            slack = _SETTLED * (1 / theta + weight / total / 100)
+            if turn and abs(1 / better - 1 / theta) < slack:
+                return own, found, True
+            found = fit(own := family.at(theta := better), found)
+            if turn > 1 and found.estimate.ending is Ending.UNFINISHED:
+                break
+        return own, found, False
+
+    def loglik(result: tuple[LinkedFamily, F, bool]) -> float:
+        own, found, _ = result
+        return add_up(partial(_peaks, own))[0] - found.estimate.deviance / 2
+
+    is_wider = excess * most > information
+    results = [climb(float(information / excess)) if is_wider else (poisson, first, True)]
+    if nobs < _MANY_ROWS or not is_wider:
+        rises = add_up(_scores_on_grid) > 0
+        starts = 2 * _GRID[:-1][rises[:-1] & ~rises[1:]]
+        known = results[0][0].value or math.inf
+        results += [climb(each) for each in starts.tolist() if not known / 4 < each < known * 4]
+    return max(results, key=loglik) if len(results) > 1 else results[0]

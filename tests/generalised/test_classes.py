@@ -204,3 +204,26 @@ def test_classes_compare_with_a_tree():
 def test_refusals(formula, options, message):
     with pytest.raises(ValueError, match=message):
         fr.glm(formula, graded(1200), **options)
+
+
+@BOTH
+@pytest.mark.parametrize("far", [1e5, 1e6, 1e8])
+def test_a_far_row_is_not_separation(family, far):
+    data = graded().assign(x=lambda d: np.where(d.index == d.y.idxmax(), far, d.x))
+    fit, rest = (fr.glm("y ~ x", own, family=family) for own in (data, data[data.x < far]))
+    assert fit.converged
+    assert_allclose([fit.coef, fit.stderr], [rest.coef, rest.stderr], rtol=1e-4)
+    assert_allclose(fit.predict({"x": [-1e12, 1e12]})[:, [0, -1]], np.eye(2))
+
+
+@pytest.mark.parametrize("link", ["probit", "cloglog"])
+@pytest.mark.parametrize("edge", [0, 2])
+def test_separation_in_thin_tails(link, edge):
+    data = {"g": [0] * 60 + [1] * 8, "y": [0, 1, 2] * 20 + [edge] * 8}
+    with pytest.warns(fr.SeparationWarning, match="by g"):
+        fr.glm("y ~ g", data, family="ordinal", link=link)
+
+
+def test_a_model_with_no_columns():
+    table = fr.glm("y ~ 0 + z", graded(), family="multinomial").drop1()
+    assert_allclose(table.deviance["z"], 800 * np.log(4))

@@ -158,3 +158,48 @@ def test_a_sound_model_lies_on_the_qq_line(options):
 def test_options_belong_to_their_families(options, message):
     with pytest.raises(ValueError, match=message):
         fr.glm("Days ~ Eth", r_table(*ABSENCES), **options)
+
+
+def test_one_exact_count_does_not_hide_overdispersion():
+    data = {"x": [0] * 12 + [1], "y": [0, 0, 0, 0, 0, 1, 1, 2, 3, 5, 9, 15, 400]}
+    fit = fr.glm("y ~ x", data, family="negative_binomial")
+    grid = [
+        fr.glm("y ~ x", data, family="negative_binomial", theta=t) for t in np.logspace(-2, 6, 30)
+    ]
+    assert fit.loglik > max(each.loglik for each in grid)
+
+
+def test_a_row_of_no_weight_has_no_say_in_theta():
+    data = panel().assign(y=lambda d: (d.loss * d["count"]).round())
+    data.loc[0, ["x", "w"]] = 1e5, 0.0
+    fits = (
+        fr.glm("y ~ x", own, family="negative_binomial", weights="w") for own in (data, data[1:])
+    )
+    assert_allclose(*(fit.theta for fit in fits))
+
+
+def test_estimated_thetas_are_validated_on_one_scale():
+    data = panel().assign(y=lambda d: (d.loss * d["count"]).round())
+    fits = {f: fr.glm(f"y ~ {f}", data, family="negative_binomial") for f in ("1", "x + z")}
+    deviance = fr.compare(fits, cv=3).table.deviance
+    assert deviance["x + z"] < 0.7 * deviance["1"]
+
+
+@pytest.mark.parametrize("far", [100, 999])
+def test_firth_finds_the_higher_peak(far):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=60)
+    y = rng.random(60) < 1 / (1 + np.exp(-2 * x))
+    x[y.argmax()] = far
+    fit, rest = (fr.glm(x[k], y[k], family="binomial", firth=True) for k in (x < 1e9, x < far))
+    assert_allclose(fit.coef, rest.coef, rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_infinite_inverse_gaussian_mean_is_a_boundary(seed):
+    rng = np.random.default_rng(seed)
+    y = rng.wald(np.exp(x := rng.normal(size=100)), 1)
+    with pytest.warns(fr.ConvergenceWarning, match="boundary"):
+        fit = fr.glm(x, y, family="inverse_gaussian", link="inverse")
+    slope = (x - x.max()).sum() / (y * (x - x.max()) ** 2).sum()
+    assert_allclose(fit.coef, [-slope * x.max(), slope], rtol=1e-6)

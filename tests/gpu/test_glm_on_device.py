@@ -51,6 +51,26 @@ def test_nearly_collinear_columns(cupy, tensor_cores, rng):
     fit_both(cupy, X, rng.poisson(np.exp(3 + X[:, 0] / 4)), family="poisson")
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"family": "negative_binomial"},
+        {"family": "tweedie", "power": 1.5},
+        {"family": "inverse_gaussian"},
+    ],
+    ids=lambda options: options["family"],
+)
+def test_families_with_parameters(cupy, rng, options):
+    fit_both(cupy, rng.random((20, 1)), 1.0 + rng.negative_binomial(1, 0.2, 20), **options)
+
+
+def test_firth_and_classes_are_refused(cupy, rng):
+    X, y = cupy.asarray(rng.random((20, 1))), np.arange(20) % 2
+    for options in {"family": "binomial", "firth": True}, {"family": "ordinal"}:
+        with pytest.raises(TypeError, match="GPU"):
+            fr.glm(X, y, **options)
+
+
 def test_successes_and_failures(cupy, rng):
     fit_both(cupy, rng.normal(size=(30, 1)), rng.integers(20, 30, (30, 2)), family="binomial")
 

@@ -15,7 +15,7 @@ import numpy as np
 from fastreg.data.parts import Floats, Integers
 from fastreg.lazy import lazy
 
-_FAR = 1e8  # stands for the thresholds at infinity
+_FAR = 1e150  # stands for the thresholds at infinity
 
 
 class Terms(NamedTuple):
@@ -77,7 +77,7 @@ class Multinomial:
         blocks, (first, second) = np.zeros((count, count, width, width)), self.pairs.T
         blocks[first, second] = blocks[second, first] = -grams
         blocks[range(count), range(count)] = -blocks.sum(axis=1)
-        return blocks[1:, 1:].transpose(0, 2, 1, 3).reshape((count - 1) * width, -1)
+        return blocks[1:, 1:].transpose(0, 2, 1, 3).reshape(2 * [(count - 1) * width])
 
     def row_scores(self, eta: Floats, thresholds: Floats, y: Integers) -> tuple[Floats, Floats]:
         """Return each row's derivatives in the predictors and the thresholds."""

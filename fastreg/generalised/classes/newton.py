@@ -22,22 +22,19 @@ from fastreg.generalised.classes.passes import (
     harm_and_gain,
     pass_cost,
 )
-from fastreg.generalised.irls_passes import Point, ScoreSums, score_rows
+from fastreg.generalised.irls_passes import AS_LEAST_SQUARES, Point, ScoreSums, score_rows
 from fastreg.generalised.problem import FIRST_RADIUS, Curvature, Ending, is_finite
-from fastreg.kernels.glm.families import DISTRIBUTIONS, GAUSSIAN, KernelFamily
 from fastreg.kernels.glm.glm_single_call import LAST_STEP
-from fastreg.kernels.glm.links import IDENTITY
 from fastreg.kernels.glm.scoring import INFORMATION
 from fastreg.linalg.cholesky import reciprocal
 from fastreg.linalg.lbfgs import Secants
 
-_LEAST_SQUARES = KernelFamily(DISTRIBUTIONS.index(GAUSSIAN.distribution), IDENTITY, 1.0, 0.0)
 _MANY_ROWS, _LAST_STEP_ON_MANY_ROWS = 20_000, 5e-7
 _SAMPLE_ROWS, _SAMPLE_ROWS_PER_PARAMETER = 8_000, 50
 _MOST_SAMPLE_STEPS, _MOST_CUTS = 8, 30
 _DEAR = 12  # passes for the score, from which a slow glide is cheaper than an information
 _FAR = 15.0  # a predictor's size, beyond which a slow glide may be running away
-_RUNAWAY_STEP, _NEGLIGIBLE = 0.05, 1e-3
+_RUNAWAY_STEP, _NEGLIGIBLE = 0.002, 1e-3
 
 
 class ClassEstimate(NamedTuple):
@@ -156,28 +153,33 @@ class _Search:
             raise ValueError("The offset is too large for the classes to have any chance.")
         return place
 
-    def _separates(self, step: Floats) -> bool:
+    def _separates(self, step: Floats, slack: float) -> bool:
         harm, gain = harm_and_gain(self._rows, self._model, step[:-1])
-        return bool(gain > _RUNAWAY_STEP and harm <= _NEGLIGIBLE * gain)
+        return bool(gain > _RUNAWAY_STEP and harm <= slack * gain)
 
     def run(self, max_iter: int) -> ClassEstimate:
         here, radius, ending = self._begin(max_iter), FIRST_RADIUS, Ending.UNFINISHED
         model = self._model
         spent = self._row_weight * max(1e-8, 1e-12 * self._nobs)
+        last_size, last_fall = math.inf, math.inf
         while True:
             at, (deviance, score, information, _) = here
             curvature = self._factored(information)
             step = curvature.step(score)
             size, fall = curvature.size(step), float(step @ score)
             is_whole = curvature.factor.lower.diagonal()[:-1].all()
-            if is_whole and (size <= self._tolerance or (fall < 1e-18 * spent and size < 1e-3)):
+            if is_whole and (size <= self._tolerance or (fall < 1e-13 * spent and size < 1e-3)):
                 ending = Ending.CONVERGED
                 break
-            if fall < spent and (size > _RUNAWAY_STEP or not is_whole):
-                found = next(filter(self._separates, (step, at)), None)
-                if found is not None:
-                    ending, step = Ending.SEPARATED, found
-                    break
+            # Toward a finite optimum, the steps shrink; past a far row, the fall does not.
+            runs_away = size > max(_RUNAWAY_STEP, last_size / 3) and fall < 0.8 * last_fall
+            if fall < spent and runs_away and self._separates(step, _NEGLIGIBLE):
+                ending = Ending.SEPARATED
+                break
+            if deviance < self._row_weight * 1e-6 and self._separates(at, 0.0):
+                ending, step = Ending.SEPARATED, at
+                break
+            last_size, last_fall = size, fall
             if self._n_iter >= max_iter or size <= self._tolerance:
                 break
             ceiling, there = math.inf if size < 1e-4 else deviance * (1 + 1e-12), None
@@ -205,6 +207,6 @@ class _Search:
 def maximise(rows: Rows, model: ClassModel, nobs: int, max_iter: int) -> ClassEstimate:
     basis = model.basis  # a least-squares pass gives the working columns' sizes and products
     origin = Point(basis.shift, basis.change, np.zeros(len(basis.shift)))
-    columns = score_rows(rows, _LEAST_SQUARES, origin, INFORMATION)
+    columns = score_rows(rows, AS_LEAST_SQUARES, origin, INFORMATION)
     with np.errstate(over="ignore", invalid="ignore"):
         return _Search(rows, model, columns, nobs).run(max_iter)

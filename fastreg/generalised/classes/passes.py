@@ -43,7 +43,9 @@ class ClassModel:
     def split(self, parameters: Floats) -> tuple[Floats, Floats]:
         """Return what makes each predictor from the working columns, and the thresholds."""
         directions = np.zeros((self.likelihood.n_predictors, len(self.basis.shift)))
-        directions[:, self.positions] = parameters[: self.n_slopes].reshape(len(directions), -1)
+        directions[:, self.positions] = parameters[: self.n_slopes].reshape(
+            len(directions), len(self.positions)
+        )
         return directions, parameters[self.n_slopes :]
 
     def observed(self, rows: Rows, eta: Floats, *span: int) -> tuple[Integers, Floats]:

@@ -168,13 +168,14 @@ class ClassFit(TTests, Criteria[float], SteppableFit[ClassState]):
     def _reported(self, parameters: Floats) -> Floats:
         """Turn each row of the solver's parameters into the coefficients and any thresholds."""
         model, count = self._state.model, len(parameters)
-        working = np.zeros((count * model.likelihood.n_predictors, len(model.basis.shift)))
-        working[:, model.positions] = parameters[:, : model.n_slopes].reshape(len(working), -1)
+        n_vectors, width = model.likelihood.n_predictors, len(self.names)
+        working = np.zeros((count * n_vectors, len(model.basis.shift)))
+        slopes = parameters[:, : model.n_slopes]
+        working[:, model.positions] = slopes.reshape(len(working), len(model.positions))
         coef = model.basis.unshifted(working)
         thresholds = parameters[:, model.n_slopes :] - coef[:count, :1]
-        return np.hstack(
-            [coef[:, -len(self.names) or coef.shape[1] :].reshape(count, -1), thresholds]
-        )
+        named = coef[:, coef.shape[1] - width :].reshape(count, n_vectors * width)
+        return np.hstack([named, thresholds])
 
     @lazy
     def _is_aliased(self) -> Mask:
@@ -208,7 +209,7 @@ class ClassFit(TTests, Criteria[float], SteppableFit[ClassState]):
     def _by_column(self, flat: Floats) -> Floats:
         if self._is_ordinal:
             return flat[: len(self.names)].copy()
-        return flat.reshape(len(self.classes) - 1, -1).T.copy()
+        return flat.reshape(len(self.classes) - 1, len(self.names)).T.copy()
 
     @lazy
     def coef(self) -> Floats:
