@@ -111,6 +111,7 @@ def _same(value: Any) -> Any:
 
 STRING = Codec(str, lambda field, _: field.text())
 STRINGS = Codec(list, lambda field, _: field.texts())
+CLASS_LABELS = Codec(lambda own: list(map(fields.label, own)), lambda field, _: field.labels(2))
 FLAG = Codec(bool, lambda field, _: field.flag())
 FLOAT = Codec(fields.number, lambda field, _: field.number())
 POSITIVE = math.ulp(0.0)

@@ -25,7 +25,7 @@ from fastreg.passes.driver import (
     reduce_rows,
     row_pass,
 )
-from fastreg.passes.products import Change, WorkingColumns, by_position
+from fastreg.passes.products import Change, by_position, working_layout
 from fastreg.passes.rowwise import tiled
 from fastreg.passes.screen import NotFiniteError
 from fastreg.passes.threads import run_in_order
@@ -83,10 +83,7 @@ def score_rows(
 
     `out`, which is for rows in main memory, gets their working weights and residuals.
     """
-    working, shift, slots, n_dense = None, rows.shift_by_slot(point.shift), rows.slots, rows.n_dense
-    if len(point.change.positions):
-        working = WorkingColumns(rows, point.shift, point.change)
-        shift, slots, n_dense = np.zeros(working.n_dense), working.slots, working.n_dense
+    working, shift, slots, n_dense = working_layout(rows, point.shift, point.change)
     size = padded(n_dense) + len(rows.sparse_positions)
     coef = np.zeros(size)
     coef[slots] = point.coef

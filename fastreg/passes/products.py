@@ -117,6 +117,16 @@ class WorkingColumns:
         return vectors, checksum
 
 
+def working_layout(
+    rows: Rows, shift: Floats, change: Change
+) -> tuple[WorkingColumns | None, Floats, Integers, int]:
+    """Return what makes any changed columns, then their shift by slot, slots and dense count."""
+    if not len(change.positions):
+        return None, rows.shift_by_slot(shift), rows.slots, rows.n_dense
+    working = WorkingColumns(rows, shift, change)
+    return working, np.zeros(working.n_dense), working.slots, working.n_dense
+
+
 @row_pass(np.add, twin="fastreg.passes.gpu.product_passes")
 def changed_products(
     rows: Rows, shift: Floats, change: Change, weights: Values | None = None

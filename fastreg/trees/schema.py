@@ -11,6 +11,7 @@ import numpy as np
 
 from fastreg.arguments import check_choice, check_whole
 from fastreg.core.codecs import (
+    CLASS_LABELS,
     FLAG,
     STRING,
     Codec,
@@ -338,6 +339,6 @@ _PLANTED = Codec(
 MODEL_TREE = _trees(settings=_MODELLING, planted=each(_PLANTED, 1).at("trees"))
 CLASSIFIER = _trees(
     settings=_MODELLING,
-    classes=Codec(lambda classes: list(map(label, classes)), lambda field, _: field.labels(2)),
+    classes=CLASS_LABELS,
     planted=each(_PLANTED, lambda k: len(k["classes"]) if len(k["classes"]) > 2 else 1).at("trees"),
 )

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.core.codecs import (
+    CLASS_LABELS,
     FLOAT,
-    Codec,
     Known,
     array,
     choice,
@@ -21,7 +21,6 @@ from fastreg.core.codecs import (
     whole,
 )
 from fastreg.core.family import CLASS_FAMILIES
-from fastreg.core.fields import label
 from fastreg.core.saved_parts import EVERY_FIT, SOLUTION
 from fastreg.core.training import Sample, Training
 from fastreg.data.levels import Level
@@ -125,7 +124,7 @@ CLASSES = record(
         ClassSettings,
         family=choice(CLASS_FAMILIES),
         link=choice(LATENTS),
-        labels=Codec(lambda labels: list(map(label, labels)), lambda field, _: field.labels(2)),
+        labels=CLASS_LABELS,
         max_iter=whole(1, math.inf),
     ).inline,
     nobs=whole(2),

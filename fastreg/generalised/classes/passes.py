@@ -19,7 +19,7 @@ from fastreg.kernels.rows.project import project
 from fastreg.lazy import lazy
 from fastreg.linalg.solution import Solution
 from fastreg.passes.driver import Cost, add_each, reduce_rows, row_pass, row_time
-from fastreg.passes.products import WorkingColumns, by_position
+from fastreg.passes.products import by_position, working_layout
 from fastreg.passes.rowwise import evaluated, tiled
 
 
@@ -89,10 +89,7 @@ def pass_cost(rows: Rows, model: ClassModel, full: bool) -> Cost:
 @row_pass(add_each)
 def _add_up(rows: Rows, model: ClassModel, parameters: Floats, full: bool, one_in: int) -> Any:
     likelihood, basis = model.likelihood, model.basis
-    working, shift, slots, n_dense = None, rows.shift_by_slot(basis.shift), rows.slots, rows.n_dense
-    if len(basis.change.positions):
-        working = WorkingColumns(rows, basis.shift, basis.change)
-        shift, slots, n_dense = np.zeros(working.n_dense), working.slots, working.n_dense
+    working, shift, slots, n_dense = working_layout(rows, basis.shift, basis.change)
     size, pairs = (
         padded(n_dense) + len(rows.sparse_positions),
         likelihood.pairs[: None if full else 0],
