@@ -23,7 +23,7 @@ from fastreg.linear.mergeable import Moments
 from fastreg.linear.multi_response import MultiResponseFit
 from fastreg.linear.result import InstrumentedFit, LinearFit
 from fastreg.linear.rolling import RollingFit, lm_rolling
-from fastreg.penalised.api import bridge, elastic_net, lasso, ridge
+from fastreg.penalised.api import bridge, elastic_net, group_lasso, lasso, ridge
 from fastreg.penalised.result import PenalisedFit, PenalisedPath
 from fastreg.selection.comparison import Comparison, compare
 from fastreg.selection.nested import anova
@@ -68,6 +68,7 @@ __all__ = [
     "diagnostics",
     "elastic_net",
     "glm",
+    "group_lasso",
     "lasso",
     "lm",
     "lm_by",

@@ -92,7 +92,7 @@ LIMITS = {
     "Nesting of a formula": "formula.expressions.MAX_DEPTH",
     "Degree of": "formula.transforms.MAX_DEGREE",
     "Values of λ": "penalised.options.MOST_LAMBDAS",
-    "Folds of a path": "penalised.penalty.MOST_FOLDS",
+    "Folds of a path": "penalised.tuning.MOST_FOLDS",
     "Columns of a path": "penalised.gaussian_paths._MOST_SUMMARISED",
     "Refits": "core.refitting._MOST_REFITS",
     "Columns of `lm_by`": "linear.many._MOST_COLUMNS",

@@ -196,10 +196,22 @@ MODELS = {
     "instruments": Model(fr.lm, INSTRUMENTED, streams=True, parts="| site | share ~ count + x5"),
     "lasso path": Model(functools.partial(fr.lasso, **PRECISE), PATH, streams=True),
     "ridge": Model(chosen(fr.ridge, **PRECISE), ONE_LAMBDA, streams=True),
-    "Poisson path": Model(functools.partial(fr.lasso, family="poisson", **PRECISE), PATH, "count"),
-    "logistic net": Model(
-        chosen(fr.elastic_net, family="binomial", **PRECISE), ONE_LAMBDA, "share"
+    "Poisson path": Model(
+        functools.partial(fr.lasso, family="poisson", **PRECISE), PATH, "count", True
     ),
+    "logistic net": Model(
+        chosen(fr.elastic_net, family="binomial", **PRECISE), ONE_LAMBDA, "share", True
+    ),
+    "bounded Tweedie path": Model(
+        functools.partial(fr.lasso, family="tweedie", power=1.5, upper=0.1, **PRECISE),
+        PATH,
+        "count",
+        True,
+    ),
+    "multinomial lasso": Model(
+        chosen(fr.lasso, family="multinomial", **PRECISE), ONE_LAMBDA, "grade", True
+    ),
+    "group lasso": Model(functools.partial(fr.group_lasso, **PRECISE), PATH, streams=True),
     "tree": Model(fr.tree, TREE),
     "model tree": Model(fr.model_tree, TREE),
     "groups": Model(fr.lm_by, (*ANY_FIT, "coef", "stderr")),

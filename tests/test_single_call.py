@@ -119,7 +119,7 @@ def test_changed_rows_are_noticed(data, right, family):
     [
         ("x + z + k", {"l1_ratio": 1.0, "cv": 3}),
         ("0 + x + z", {"l1_ratio": 0.0, "weights": "w"}),
-        ("g + x + gappy + offset(z / 9)", {"penalty_factor": [1, 1, 2, 0, np.inf]}),
+        ("g + x + gappy + offset(z / 9)", {"penalty_factor": [1, 1, 1, 2, 0, np.inf]}),
         ("g * x", {"positive": True, "standardize": False}),
     ],
 )

@@ -40,6 +40,7 @@ class Inputs(NamedTuple):
     functions: Functions | None = None
     absorb: Any = None
     takes_parts: bool = False  # a formula may have absorbed effects and instruments
+    all_levels: bool = False  # a formula's factors get a column for each level
 
     @property
     def has_intercept(self) -> bool:
@@ -80,7 +81,7 @@ class Capabilities(NamedTuple):
 
 def settle_options(inputs: Inputs) -> Missing:
     """Refuse options that do not go together, and return what happens to missing values."""
-    X, y, data, intercept, missing, functions, absorb, _ = inputs
+    X, y, data, intercept, missing, functions, absorb, *_ = inputs
     if missing is not None:
         check_missing(missing)
     check_flag("intercept", intercept)
@@ -108,10 +109,14 @@ def open_source(inputs: Inputs, *, most_labels: int = 0) -> tuple[Source, Missin
     if isinstance(X, str):
         options: Any = {"functions": inputs.functions, "missing": missing}
         options["takes_parts"] = inputs.takes_parts
+        source: FormulaSource | StreamFormulaSource
         if stream is None:
-            return FormulaSource(X, table, **options), missing
-        frame = StreamFrame(stream, most_labels=most_labels)
-        return StreamFormulaSource(X, frame, **options), missing
+            source = FormulaSource(X, table, **options)
+        else:
+            source = StreamFormulaSource(X, StreamFrame(stream, most_labels=most_labels), **options)
+        if inputs.all_levels:
+            source.formula = replace(source.formula, all_levels=True)
+        return source, missing
     if stream is not None:
         if inputs.absorb is not None:
             raise TypeError("On a stream, absorb a factor with a formula, as in y ~ x | worker.")
@@ -196,13 +201,13 @@ _ROUNDING = 1e-4  # of a total, which may have been taken before the values were
 
 
 def warn_of_trimmings(frame: Any, design: Design, rows: Rows | Columns) -> None:
-    terms = design.terms
+    formula = getattr(design, "formula", None)
+    terms = design.terms if formula is None else [own.label for own in formula.variables]
     if "Unnamed: 0" in terms or "" in terms:  # as pandas and polars read a blank
         warn(
             "A column with no name is among the predictors. If it is the row numbers that were "
             "saved with the file, drop it, or read it as the index."
         )
-    formula = getattr(design, "formula", None)
     if formula is None:
         if rows.response is not None:
             _warn_of_total(design.response, rows.response, rows)

@@ -134,6 +134,7 @@ def write_formula(design: FormulaDesign) -> Json:
         "absorbed": [list(map(_write_variable, own.variables)) for own in formula.absorbed] or None,
         "n_instruments": formula.n_instruments or None,
         "n_instrumented": formula.n_instrumented or None,
+        "all_levels": formula.all_levels or None,
     }
 
 
@@ -167,6 +168,7 @@ def read_formula(field: Field, array_design: ArrayDesign | None) -> FormulaDesig
         subtracted=tuple(map(_read_variable, field["subtracted"])),
         text=field["text"].text(),
         absorbed=tuple(Term(tuple(map(_read_variable, own))) for own in field["absorbed"] or ()),
+        all_levels=bool(field["all_levels"] and field["all_levels"].flag()),
     )
     if field["n_instrumented"]:
         count = field["n_instrumented"].whole(1, len(axes))

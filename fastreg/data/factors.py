@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -48,12 +47,18 @@ def occurring(codes: Array, n_levels: int, keep: Mask | None = None) -> Mask:
 
 
 def make_factor(
-    codes: Array, labels: Iterable[object], *, declared: bool = False, ordered: bool = False
+    codes: Array, labels: Iterable[Any], *, declared: bool = False, ordered: bool = False
 ) -> Factor:
     """Tidy `labels` into levels, sorted unless their order is `declared`, and recode a copy."""
     labels = list(labels)
-    if not declared and len(labels) > _MANY_LABELS and (factor := _of_plain_text(codes, labels)):
-        return factor
+    if len(labels) > _MANY_LABELS and _are_plain(labels):  # then each needs no Python of its own
+        used = np.flatnonzero(occurring(codes, len(labels))).tolist()
+        used = used if declared else sorted(used, key=labels.__getitem__)
+        table = np.full(len(labels) + 1, -1, _code_type(len(used)))
+        table[used], kept = np.arange(len(used)), map(labels.__getitem__, used)
+        return Factor(
+            looked_up(table, codes), tuple(kept), tuple(labels) if declared else (), ordered
+        )
     plain = list(map(plain_level, labels))
     if len({isinstance(level, str) for level in plain if level is not None}) > 1:
         spelling: dict[Level, str] = {}  # True is 1 here too
@@ -68,19 +73,12 @@ def make_factor(
     return Factor(looked_up(table, codes), tuple(levels), order if declared else (), ordered)
 
 
-def _of_plain_text(codes: Array, labels: list[Any]) -> Factor | None:
-    """Like `make_factor`, with no Python for each label, if none needs tidying or is unused."""
-    if set(map(type, labels)) != {str} or not (all(labels) and "".join(labels).isascii()):
-        return None
-    if list(map(str.strip, labels)) != labels or not occurring(codes, len(labels)).all():
-        return None
-    order = sorted(range(len(labels)), key=labels.__getitem__)
-    levels = tuple(map(labels.__getitem__, order))
-    if any(map(operator.eq, levels, levels[1:])):
-        return None
-    table = np.full(len(labels) + 1, -1, _code_type(len(labels)))
-    table[order] = np.arange(len(labels))
-    return Factor(looked_up(table, codes), levels)
+def _are_plain(labels: list[Any]) -> bool:
+    """Say whether these are distinct whole numbers, or text that needs no tidying."""
+    if (kinds := set(map(type, labels))) == {str}:
+        is_tidy = all(labels) and "".join(labels).isascii() and [*map(str.strip, labels)] == labels
+        return is_tidy and len(set(labels)) == len(labels)
+    return kinds == {int} and len(set(labels)) == len(labels)
 
 
 def labels_as_stored(labels: list[Any], float_type: FloatType) -> list[Any]:

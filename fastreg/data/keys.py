@@ -13,7 +13,7 @@ import numpy as np
 from fastreg.data.device import device_view, is_on_device, on_host
 from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame, argument_column, is_frame, read_factor
-from fastreg.data.levels import EXACT_UP_TO, Level, level_finder, plain_level
+from fastreg.data.levels import EXACT_UP_TO, Level, LevelFinder, plain_level
 from fastreg.data.parts import Array, Integers, take
 from fastreg.data.storage import BOOLEAN, NUMBER, TEXT, Column, has_rounded_labels
 from fastreg.kernels.ols.groups import number_keys
@@ -96,7 +96,7 @@ class _Distinct:
     @lazy
     def _by_label(self) -> Callable[[Level], int]:
         values = self._values
-        return level_finder(values if isinstance(values, list) else key_labels(values))
+        return LevelFinder(values if isinstance(values, list) else key_labels(values))
 
     def find(self, keys: Array) -> Integers:
         """Return each key's number, or -1. Only a key that is not there exactly needs its label."""

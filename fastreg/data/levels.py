@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -16,6 +16,8 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+
+from fastreg.lazy import lazy
 
 Level = str | bool | int | float | Decimal
 EXACT_UP_TO = 2**53  # from here on, float64 holds only some whole numbers
@@ -171,35 +173,43 @@ def _other_forms(level: Level) -> Iterator[Any]:
                 yield _spelt(pd.Timedelta(days=int(parts[1] or 0)) + pd.Timedelta(parts[2]))
 
 
-def level_finder(known: Iterable[Level]) -> Callable[[Level], int]:
-    """Return a function that gives a label's place among the known levels, or −1."""
-    levels = tuple(known)
-    exact: dict[Any, int] = {level: place for place, level in enumerate(levels)}
-    others: dict[Any, int] = {}
+class LevelFinder:
+    """Gives a label's place among the known levels, or −1."""
 
-    def find(label: Level) -> int:
-        if (place := exact.get(label)) is not None:
+    def __init__(self, known: Iterable[Level]) -> None:
+        self._levels = levels = tuple(known)
+        self._exact: dict[Any, int] = dict(zip(levels, range(len(levels)), strict=True))
+
+    @lazy
+    def _others(self) -> dict[Any, int]:
+        return {form: at for at, level in enumerate(self._levels) for form in _other_forms(level)}
+
+    def __call__(self, label: Level) -> int:
+        if (place := self._exact.get(label)) is not None:
             return place
-        if not others:
-            pairs = ((form, at) for at, level in enumerate(levels) for form in _other_forms(level))
-            others.update({None: -1, **dict(pairs)})
         for form in label, *_other_forms(label):
-            if (place := exact.get(form, others.get(form))) is not None:
+            if (place := self._exact.get(form, self._others.get(form))) is not None:
                 return place
-        return _find_rounded(label)
+        return self._of_rounded(label)
 
-    def _find_rounded(label: Level) -> int:
+    def _of_rounded(self, label: Level) -> int:
         """Match an exact label to a level that has only the digits of a float64, or of UTF-8."""
+        exact = self._exact
         if isinstance(label, str):
             return exact.get(_ESCAPED_BYTE.sub("\ufffd", label), -1)
         with suppress(OverflowError):
             if abs(float(label)) >= EXACT_UP_TO and (place := exact.get(float(label))) is not None:
-                return place if isinstance(levels[place], float | Rounded) else -1
+                return place if isinstance(self._levels[place], float | Rounded) else -1
         return -1
 
-    return find
+    def places(self, labels: Sequence[Level]) -> list[int]:
+        """The same for many labels, with no Python for those that match exactly."""
+        found: list[Any] = [*map(self._exact.get, labels)]
+        if None not in found:
+            return found
+        return [self(label) if at is None else at for label, at in zip(labels, found, strict=True)]
 
 
 def places_among(known: Iterable[Level], labels: Sequence[Level]) -> list[int]:
     """Return each label's place among the known levels, or −1."""
-    return list(map(level_finder(known), labels))
+    return LevelFinder(known).places(labels)

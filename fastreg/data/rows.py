@@ -277,13 +277,19 @@ class Rows:
             arrays.append(array if array.dtype in DTYPE_CODES else array.astype(float))
             table[i] = self._entry(i, arrays[-1], start)
         keep = NO_FLAGS if self.keep is None else self.keep[start:stop].copy()
-        entries = self._entries(start, stop)
+        entries = self.entries(start, stop)
         weighted = self.weights is not None
         return Piece(Chunk(table, start, stop, self.n_dense, weighted, keep, *entries), arrays)
 
-    def _entries(self, start: int, stop: int) -> tuple[Integers, Integers, Floats]:
+    def compressed_rows(self) -> Any:
+        """Return the CSR form of a sparse X."""
+        assert self._sparse is not None
+        return self._sparse[0]()
+
+    def entries(self, start: int, stop: int) -> tuple[Integers, Integers, Floats]:
+        """Return the sparse columns of some rows, as a `Chunk` has them."""
         if self._sparse is not None:
-            matrix, slots = self._sparse[0](), self._sparse[1]
+            matrix, slots = self.compressed_rows(), self._sparse[1]
             first, last = matrix.indptr[start], matrix.indptr[stop]
             starts = matrix.indptr[start : stop + 1].astype(np.int64) - first
             return starts, slots[matrix.indices[first:last]], matrix.data[first:last].astype(float)

@@ -16,7 +16,7 @@ from fastreg.data.events import EventFrame, check_labels
 from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame
 from fastreg.data.levels import Level
-from fastreg.data.limits import MAX_SUMMARY_COLUMNS
+from fastreg.data.limits import MAX_COLUMNS, MAX_SUMMARY_COLUMNS
 from fastreg.data.parts import Mask
 from fastreg.data.storage import CATEGORY, TEXT
 from fastreg.data.stream_sources import Labels, Reader, StreamSource
@@ -51,7 +51,10 @@ class _Sums:
 class _Student(Evaluator):
     """Gathers one chunk's share of what is still to be learnt, by node."""
 
-    def __init__(self, batch: Batch, functions: Functions, learnt: Learnt) -> None:
+    def __init__(
+        self, batch: Batch, functions: Functions, learnt: Learnt, most_levels: int = MAX_COLUMNS
+    ) -> None:
+        self._most_levels = most_levels
         own = Learnt(dict(learnt.kinds), learnt.numbers)
         super().__init__(Frame(batch.table), functions, own, learning=True)
         self.learnt = own
@@ -67,7 +70,7 @@ class _Student(Evaluator):
                 value = self.values[variable] = self.evaluate(variable)
                 if isinstance(value, Factor):
                     subject = repr(variable.label)
-                    self.shares[variable.node] = Labels.of(value, subject, MAX_SUMMARY_COLUMNS)
+                    self.shares[variable.node] = Labels.of(value, subject, self._most_levels)
         for name, is_row_wise in self.learnt.row_wise.items():
             if not is_row_wise:
                 raise ValueError(
@@ -107,9 +110,13 @@ class _Student(Evaluator):
 
 
 def _shares(
-    variables: Sequence[Variable], functions: Functions, learnt: Learnt, batch: Batch
+    variables: Sequence[Variable],
+    functions: Functions,
+    learnt: Learnt,
+    most_levels: int,
+    batch: Batch,
 ) -> dict[Node | _Sums, Mergeable]:
-    student = _Student(batch, functions, learnt)
+    student = _Student(batch, functions, learnt, most_levels)
     student.study(variables)
     return student.shares
 
@@ -209,8 +216,9 @@ class StreamFormulaSource(Reformulable, StreamSource):
 
     def _teach(self, variables: Sequence[Variable], learnt: Learnt) -> None:
         self.stream.require_rereading(f"Learning {variables[0].label} from all the chunks")
+        most = MAX_COLUMNS if self.formula.all_levels else MAX_SUMMARY_COLUMNS  # as a ridge takes
         shares = self.stream.reduce(
-            partial(_shares, variables, self._functions, learnt),
+            partial(_shares, variables, self._functions, learnt, most),
             partial(_merged, add=operator.add),
             [name for variable in variables for name in columns_in(variable.node)],
         )

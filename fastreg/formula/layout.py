@@ -50,6 +50,7 @@ class Recoded(NamedTuple):
 
     codes: Array
     places: Integers
+    is_midway: bool = False  # a level that has no place lies between the two of a contrast
 
 
 def lay_out(
@@ -58,7 +59,8 @@ def lay_out(
     """Return each term's axes, by R's rule for contrasts.
 
     A factor gets contrasts if an earlier term contains the rest of its term. Without an
-    intercept, the first factor keeps all its levels.
+    intercept, the first factor keeps all its levels. With `all_levels`, only a main effect of two
+    levels gets contrasts, since its one column is the same whichever level comes first.
     """
     if formula.n_instrumented:  # each stage is coded as the model that it is
         exogenous, instruments, instrumented = formula.parts
@@ -77,6 +79,8 @@ def lay_out(
             contrasts = own is not None and _is_covered(term.members - {variable}, terms_with)
             if needs_constant and own is not None:
                 contrasts = needs_constant = False
+            if formula.all_levels and own is not None:
+                contrasts = formula.intercept and len(own) == 2 and len(term.variables) == 1
             axes.append(Axis(variable, own, widths.get(variable), contrasts))
         for variable in term.variables if levels else ():
             terms_with[variable].append(term)
@@ -183,6 +187,9 @@ def _coded_parts(
         stride *= axis.width
     values = _product(operands) if operands else None
     codes, cells = _cells(coded)
+    if (only := coded[0][1]).is_midway and coded[0][0].contrasts:
+        cells, shares = np.where(only.places < 0, 0, cells), np.where(only.places < 0, 0.5, 1.0)
+        values = Computed(lambda start, stop: shares[only.codes[start:stop]])
     offsets, rest = np.zeros_like(cells), cells
     for (axis, _), stride in zip(coded, strides, strict=True):
         rest, level = np.divmod(rest, max(axis.width, 1))

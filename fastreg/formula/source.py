@@ -15,7 +15,7 @@ from fastreg.data.arrays import ArrayDesign
 from fastreg.data.design import Columns, Source
 from fastreg.data.factors import Factor, occurring
 from fastreg.data.frames import Frame, is_frame
-from fastreg.data.levels import Level, level_finder, places_among
+from fastreg.data.levels import Level, LevelFinder, places_among
 from fastreg.data.parts import Mask, Values
 from fastreg.data.storage import CATEGORY, TEXT
 from fastreg.data.streams import refuse_streams
@@ -70,9 +70,9 @@ class FormulaDesign:
         return layout.name_columns(self.axes, intercept=self.intercept)
 
     @lazy
-    def finders(self) -> dict[Variable, Callable[[Level], int]]:
+    def finders(self) -> dict[Variable, LevelFinder]:
         """For each factor, what gives a label's place among its levels."""
-        return {variable: level_finder(levels) for variable, levels in self.levels.items()}
+        return {variable: LevelFinder(levels) for variable, levels in self.levels.items()}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "finders"}
@@ -207,8 +207,9 @@ class FormulaSource(Reformulable):
             if design.levels[variable] is factor.levels:
                 places = np.arange(len(factor.levels))
             else:
-                places = np.array([*map(design.finders[variable], factor.levels)] or [-1], np.int64)
-            recoded[variable] = layout.Recoded(factor.codes, places)
+                places = np.array(design.finders[variable].places(factor.levels) or [-1], np.int64)
+            is_midway = self.unseen == "zero" and self.formula.all_levels
+            recoded[variable] = layout.Recoded(factor.codes, places, is_midway)
             if self._design and places.min() < 0 and self.unseen != "zero":
                 keep = self._without_unseen(variable, recoded[variable], design, keep)
         if self._design is None and self._missing == "drop":

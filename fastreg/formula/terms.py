@@ -81,6 +81,7 @@ class Formula:
     absorbed: tuple[Term, ...] = ()  # factors that get no columns; they replace the intercept
     n_instruments: int = 0  # `terms` ends with these, and then with the instrumented ones
     n_instrumented: int = 0
+    all_levels: bool = False  # no level is a baseline, which a penalty would treat differently
 
     @property
     def parts(self) -> tuple[tuple[Term, ...], tuple[Term, ...], tuple[Term, ...]]:

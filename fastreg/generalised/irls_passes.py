@@ -117,13 +117,13 @@ def score_rows(
     return ScoreSums(score, products, reach[slots], deviance, prior_weight)
 
 
+@row_pass(add_each)
 def score_vectors(
     rows: Rows, model: KernelFamily, shift: Floats, coefs: Floats, one_in: int = 1
 ) -> tuple[Floats, Floats]:
     """Return the score and the deviance at each vector of coefficients of the shifted columns.
 
-    The link is the canonical one, a logit or a logarithm, and the rows are known to be finite.
-    `one_in` chooses the same rows as in `score_rows`.
+    The rows are known to be finite. `one_in` chooses the same ones as in `score_rows`.
     """
     vectors, shift = tiled(rows.by_slot(coefs)), rows.shift_by_slot(shift)
 

@@ -9,16 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.core.family import ARRAYS, LinkedFamily, Outcomes
+from fastreg.core.family import LinkedFamily, Outcomes
 from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats, Mask
 from fastreg.data.rows import Rows
 from fastreg.generalised.irls_passes import Point
 from fastreg.kernels.glm.families import (
-    DISTRIBUTIONS,
     KernelFamily,
 )
-from fastreg.kernels.glm.links import LINKS
 from fastreg.kernels.ols.orthogonalise import Cholesky
 from fastreg.kernels.ols.refine import shifted_dot
 from fastreg.lazy import lazy
@@ -29,20 +27,6 @@ from fastreg.passes.blas import matmul
 from fastreg.passes.products import Change
 
 MOST_ITERATIONS = 200
-
-
-def null_point(model: KernelFamily, mean: Any, offset: Any, intercept: bool) -> tuple[float, float]:
-    """Return an intercept near the null model's for a canonical link, and the variance there."""
-    error = DISTRIBUTIONS[model.distribution].error
-    variance = error(ARRAYS, mean, mean, 1 - mean, model.parameter)[1]
-    if not intercept:
-        return 0.0, variance if variance > 0 else 1.0
-    if not variance > 1e-14 * mean:
-        raise ValueError(
-            f"The response is constant, {mean:.0f}, in the rows of the path or of one of its "
-            "training folds, so the intercept has no finite estimate. Use more rows or other folds."
-        )
-    return float(LINKS[model.link].forward(ARRAYS, mean)) - offset, variance
 
 
 @dataclass(frozen=True)
@@ -63,12 +47,16 @@ class Problem:
     @property
     def unit(self) -> float:
         """The size of a predictor, against which steps are judged."""
-        if self.family.is_logarithmic:
-            return 1.0
-        outcomes, typical = self.outcomes, self.model.centre
-        if self.family.is_signed:
-            typical = math.hypot(outcomes.mean, math.sqrt(outcomes.deviance / outcomes.weight))
-        return self.family.predictor(typical or 1.0)
+        return predictor_unit(self.family, self.outcomes, self.model)
+
+
+def predictor_unit(family: LinkedFamily, outcomes: Outcomes, model: KernelFamily) -> float:
+    if family.is_logarithmic:
+        return 1.0
+    typical = model.centre
+    if family.is_signed:
+        typical = math.hypot(outcomes.mean, math.sqrt(outcomes.deviance / outcomes.weight))
+    return family.predictor(typical or 1.0)
 
 
 class NoStartError(ValueError):

@@ -146,7 +146,10 @@ def ridge_coefs(gram: Floats, scores: Floats, l2: Floats, lambdas: Floats) -> tu
 
 
 def effective_df(gram: Floats, curvatures: Floats) -> float:
-    """Return the trace of gram / (gram + diag(curvatures))."""
+    """Return the trace of gram / (gram + curvatures), which are a matrix or its diagonal."""
+    if curvatures.ndim == 2:
+        whitening = whiten(gram + curvatures, np.zeros(len(gram)))
+        return float(np.vdot(matmul(whitening, gram), whitening))
     return whitened_df(whiten(gram, curvatures), curvatures)
 
 

@@ -14,6 +14,7 @@ from fastreg.data.limits import usable_cores
 from fastreg.progress import Steps
 
 T = TypeVar("T")
+R = TypeVar("R")
 _MOST_THREADS = 1024
 
 
@@ -146,3 +147,11 @@ def count_threads(threads: int | None) -> int:
     if isinstance(threads, bool) or not hasattr(threads, "__index__") or threads < 1:
         raise ValueError(f"threads must be a positive integer, or None for all cores: {threads!r}.")
     return int(threads)
+
+
+def on_threads(work: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
+    """Return the result of `work` on each item."""
+    results: list[R] = []
+    tasks = [[item] for item in items]
+    run_in_order(tasks, lambda steps: [work(item) for item in steps], results.extend, threads)
+    return results

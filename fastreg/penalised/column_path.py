@@ -3,60 +3,55 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from fastreg.data.folds import Split
 from fastreg.data.parts import Floats
-from fastreg.kernels.paths.coordinate import kkt_violation
 from fastreg.lazy import lazy
-from fastreg.passes.blas import one_blas_thread
-from fastreg.penalised.column_problem import Advance, ColumnProblem, Grid, Solved
-from fastreg.penalised.column_store import ChosenColumns, complete
-from fastreg.penalised.likelihood import Likelihood
-from fastreg.penalised.penalty import (
-    DEFAULT_TOL,
-    FEW_LAMBDAS,
-    FoldLoss,
-    Settings,
-    Trace,
-    part_of,
-    pool,
-    split_losses,
-    with_stepping_stones,
-)
-from fastreg.penalised.quasi_newton import Objective, minimise_to_kkt
+from fastreg.penalised.column_problem import ColumnProblem, Grid, Solved
+from fastreg.penalised.column_store import complete
+from fastreg.penalised.path_model import Advance
+from fastreg.penalised.penalty import Trace, as_reported, with_stepping_stones
+from fastreg.penalised.tuning import FoldLoss, Judge, split_losses
 from fastreg.penalised.working_sets import Tracker, finish, null_scores
-
-_SMALLEST_QUASI_NEWTON = 500  # rows and columns; below that, a square matrix of them is cheap
 
 
 class _Recorder:
-    """Gathers one path's mean deviance on some rows, or on each, and perhaps its coefficients."""
+    """Gathers a path's coefficients and deviances; or with a `judge`, its held-out losses."""
 
     def __init__(
-        self, problem: ColumnProblem, count: int, weights: Floats, *, held_out: bool, by_row: bool
+        self, problem: ColumnProblem, count: int, weights: Floats, judge: Judge | None = None
     ) -> None:
-        self.problem, self.held_out, self._by_row = problem, held_out, by_row
-        self._rows = np.flatnonzero(weights)
-        self._weights = weights[self._rows]
-        self.coefs = np.zeros((count, 0 if held_out else problem.store.width + 1))
-        self._deviances = np.empty((count, len(self._rows) if by_row else 1))
+        self.problem, self.judge, self._rows = problem, judge, np.flatnonzero(weights)
+        self._weights, self._count = weights[self._rows], problem.loss.n_predictors
+        self._coefs = np.zeros((count * self._count, 0 if judge else problem.store.width + 1))
+        self._losses = np.empty((count, len(self._rows) if judge and judge.by_row else 1))
         self._violations = np.zeros(count)
 
+    def trace(self, lambdas: Floats) -> Trace:
+        coefs, deviances = (
+            as_reported(self._coefs, self._count),
+            self._losses[:, 0] * self._weights.sum(),
+        )
+        return Trace(lambdas, coefs, deviances, self._violations, self.problem.scaling.spreads)
+
     def losses(self) -> list[FoldLoss]:
-        weights = self._weights if self._by_row else self._weights.sum(keepdims=True)
-        return split_losses(self._deviances, weights, self._violations)
+        by_row = self.judge is not None and self.judge.by_row
+        weights = self._weights if by_row else self._weights.sum(keepdims=True)
+        return split_losses(self._losses, weights, self._violations)
 
     def record(self, first: int, solved: Solved) -> None:
-        span = slice(first, first + len(solved.violations))
-        deviances = self.problem.deviances(solved.predictors, self._rows, held_out=self.held_out)
-        self._deviances[span] = pool(deviances, self._weights, self._by_row)[0]
-        self._violations[span] = solved.violations
-        if not self.held_out:
-            self.problem.write_original(solved, self.coefs[span])
+        problem, stop = self.problem, first + len(solved.violations)
+        self._violations[first:stop] = solved.violations
+        if self.judge is None:
+            self._losses[first:stop, 0] = problem.deviances(solved.predictors)
+            problem.write_original(solved, self._coefs[first * self._count : stop * self._count])
+            return
+        eta = solved.predictors.reshape(-1, problem.store.n_rows).take(self._rows, axis=1)
+        given = eta * problem.target_unit, problem.target[self._rows] * problem.target_unit
+        self._losses[first:stop] = self.judge.losses([self.judge.tally(*given, self._weights)])[0]
 
     def record_given(self, grid: Grid, first: int, solved: Solved) -> None:
         """Refine and record those of a stretch of stepping stones that were asked for."""
@@ -83,32 +78,31 @@ class ColumnPath:
         return tracker, null_scores(self._store, [tracker])[0]
 
     @lazy
+    def _null_scores(self) -> Floats:
+        return self._null[1] * np.repeat(self._whole.scaling.inverse, self._whole.loss.n_predictors)
+
+    @lazy
     def lambdas(self) -> Floats:
         whole = self._whole
         if whole.settings.lambdas is not None:
             return whole.settings.lambdas.copy()
-        scores = whole.grid_scores(self._null[1] * whole.scaling.inverse)
+        scores = whole.grid_scores(self._null_scores)
         return whole.settings.grid(whole.penalty, scores, whole.data.nobs < self._store.width)
 
     @lazy
     def _grid(self) -> Grid:
-        whole = self._whole
-        largest = whole.settings.largest_lambda(
-            whole.penalty, self._null[1] * whole.scaling.inverse
-        )
+        largest = self._whole.settings.largest_lambda(self._whole.penalty, self._null_scores)
         return Grid(*with_stepping_stones(self.lambdas, largest))
 
     def trace(self, advance: Advance = lambda _: None) -> Trace:
-        own = self._own or self._solve([], advance)
-        ((mean, weight, violations),) = own.losses()
-        return Trace(self.lambdas, own.coefs, mean * weight, violations)
+        return (self._own or self._solve([], advance)).trace(self.lambdas)
 
-    def held_out(self, splits: Sequence[Split], by_row: bool, advance: Advance) -> list[FoldLoss]:
+    def held_out(self, splits: Sequence[Split], judge: Judge, advance: Advance) -> list[FoldLoss]:
         data, count = self._whole.data, len(self.lambdas)
         trains = np.array([complete(data.rows, split.train) for split in splits])
         tests = (complete(data.rows, split.test) * data.weights for split in splits)
         recorders = [
-            _Recorder(self._whole.under(weighting), count, test, held_out=True, by_row=by_row)
+            _Recorder(self._whole.under(weighting), count, test, judge)
             for weighting, test in zip(data.weightings(trains * data.weights), tests, strict=True)
         ]
         self._solve(recorders, advance)
@@ -119,7 +113,7 @@ class ColumnPath:
         whole, store = self._whole, self._store
         if (own := self._own) is None:
             count, weights = len(self.lambdas), whole.data.weights
-            own = self._own = _Recorder(whole, count, weights, held_out=False, by_row=False)
+            own = self._own = _Recorder(whole, count, weights)
             recorders = [own, *recorders]
         if whole.settings.is_ridge:
             recorders = [each for each in recorders if not self._solve_ridge(each, advance)]
@@ -136,72 +130,7 @@ class ColumnPath:
 
     def _solve_ridge(self, recorder: _Recorder, advance: Advance) -> bool:
         """Fill in a ridge's path without working sets, which it would fill, and say if it did."""
-        problem = recorder.problem
-
-        def in_row_space() -> Solved | None:
-            return problem.ridge_in_row_space(self._grid, not recorder.held_out, advance)
-
-        def by_quasi_newton() -> Solved | None:
-            suits = suits_quasi_newton(problem.settings, self._store.n_rows, self._store.width)
-            return _by_quasi_newton(problem, self.lambdas, advance) if suits else None
-
-        # Dense columns are often correlated, and then iterating loses to the kernel.
-        if problem.is_quadratic or not self._store.is_sparse:
-            solved = in_row_space() or by_quasi_newton()
-        else:
-            solved = by_quasi_newton() or in_row_space()
+        solved = recorder.problem.ridge_in_row_space(self._grid, recorder.judge is None, advance)
         if solved is not None:
             recorder.record(0, solved)
         return solved is not None
-
-
-def suits_quasi_newton(settings: Settings, n_rows: int, width: int) -> bool:
-    """Say whether this is a ridge at a few λ, on so much data that no square matrix is cheap."""
-    lambdas = settings.lambdas
-    is_few = lambdas is not None and len(lambdas) <= FEW_LAMBDAS and bool(lambdas.all())
-    return settings.is_ridge and is_few and min(n_rows, width) >= _SMALLEST_QUASI_NEWTON
-
-
-def _by_quasi_newton(problem: ColumnProblem, lambdas: Floats, advance: Advance) -> Solved | None:
-    """Solve a ridge at each λ from the last, or give up if one fails its KKT conditions."""
-    store, scaling, settings, unit = (
-        problem.store,
-        problem.scaling,
-        problem.settings,
-        problem.loss_unit,
-    )
-    columns = np.flatnonzero(scaling.inverse)
-    inverse, ones = scaling.inverse[columns], np.ones(len(columns))
-    penalty = part_of(replace(settings, tol=settings.tol or DEFAULT_TOL).penalty(scaling), columns)
-    matrix, centres = store.by_row(columns, scaling.centres)
-    vectors = problem.target, problem.weights
-    likelihood = Likelihood(problem.loss, matrix, *vectors, store.threads, problem.offset)
-    likelihood.centre_at(centres, inverse**-2.0)
-
-    def get_gram() -> Floats:
-        unscaled = ChosenColumns(store, columns, scaling.centres, np.ones(store.width))
-        return unscaled.gram(problem.weights)
-
-    def violation(lam: float, gradient: Floats) -> float:
-        # The gradient has the penalty's in it, so it is a score at a coefficient of zero.
-        worst = kkt_violation(penalty, lam / unit, 0 * ones, gradient[0, 1:] * inverse / unit, ones)
-        allowed = min(lam / unit * penalty.slack.min(initial=np.inf), penalty.most_slack) + 1e-14
-        return float(np.maximum(worst, abs(gradient[0, 0]) / unit / allowed))
-
-    # Give up once the passes have cost about as many nanoseconds as the kernel's route would.
-    budget = store.n_rows**3 / 2 / len(lambdas) if store.n_rows < store.width else np.inf
-    coef, parts = np.append(problem.start, 0 * ones)[None], []
-    with one_blas_thread(), np.errstate(all="ignore"):
-        for lam in lambdas.tolist():
-            l2 = lam * penalty.l2 / inverse**2
-            objective = Objective(likelihood, 0.0, l2, problem.intercept, get_gram)
-            coef, worst = minimise_to_kkt(objective, coef, partial(violation, lam), budget)
-            if not worst <= 1:
-                return None
-            parts.append((coef[0, 1:] / inverse, coef[0, 0], likelihood.predictors(coef)[0], worst))
-    solved = Solved(columns, *map(np.array, zip(*parts, strict=True)))
-    if problem.offset is not None:
-        solved.predictors[:] += problem.offset
-    problem.refine(lambdas, solved)
-    advance(1.0)
-    return solved

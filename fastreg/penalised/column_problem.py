@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,12 +14,10 @@ from fastreg.kernels.paths.coordinate import Penalty
 from fastreg.lazy import lazy
 from fastreg.passes.screen import NotFiniteError
 from fastreg.penalised.column_store import ChosenColumns, column_store, complete
-from fastreg.penalised.losses import CanonicalLoss
+from fastreg.penalised.losses import PathLoss
+from fastreg.penalised.path_model import Advance
 from fastreg.penalised.penalty import Scaling, Settings
-
-LARGEST_DECOMPOSED = 4000  # the side of a square matrix
-
-Advance = Callable[[float], None]  # is told what share of a path has just been solved
+from fastreg.penalised.warm_starts import ColumnSolver
 
 
 class Weighting(NamedTuple):
@@ -62,12 +59,12 @@ class ColumnData:
 
 
 class Solved(NamedTuple):
-    """Standardised solutions at consecutive λ, on some of the columns."""
+    """Standardised solutions at consecutive λ, on some columns, in which classes take turns."""
 
     columns: Integers
     coefs: Floats  # (λ, columns)
-    intercepts: Floats
-    predictors: Floats  # (λ, n), of rows that have no weight too
+    intercepts: Floats  # (λ, classes)
+    predictors: Floats  # (λ, classes × n), of rows that have no weight too
     violations: Floats
 
     def only(self, chosen: Mask | slice) -> Solved:
@@ -84,14 +81,12 @@ class Grid(NamedTuple):
 class ColumnProblem(ABC):
     """Σ w d(target, offset + b₀ + Xb) / 2 + penalty, on standardised columns, for a deviance d."""
 
-    loss: CanonicalLoss
+    loss: PathLoss
     target: Floats
-    offset: Floats | None = None
     penalty: Penalty
     is_quadratic: bool  # if so, the target is centred, and a ridge has a closed form
     constant = 0.0  # that was taken from the response
-    start = 0.0  # an intercept near the null fit's
-    loss_unit = 1.0  # the size of the loss's second derivative
+    target_unit = 1.0  # of the target and the predictors
 
     def __init__(self, data: ColumnData, settings: Settings, weighting: Weighting) -> None:
         self.data, self.store, self.intercept = data, data.store, data.intercept
@@ -104,11 +99,11 @@ class ColumnProblem(ABC):
 
     @abstractmethod
     def residuals(self, predictors: Floats) -> Floats:
-        """Return y − μ, whose weighted products with the stored columns are the scores."""
+        """Return vectors, (λ × classes, n), whose products with the store are the scores."""
 
     @abstractmethod
-    def deviances(self, predictors: Floats, rows: Integers, *, held_out: bool) -> Floats:
-        """Return the deviance of each of these rows, in the data's units."""
+    def deviances(self, predictors: Floats) -> Floats:
+        """Return the weighted mean deviance at each λ, in the data's units."""
 
     @abstractmethod
     def ridge_in_row_space(self, grid: Grid, wants_coefs: bool, advance: Advance) -> Solved | None:
@@ -124,6 +119,17 @@ class ColumnProblem(ABC):
     def select(self, columns: Integers) -> ChosenColumns:
         return ChosenColumns(self.store, columns, self.scaling.centres, self.scaling.inverse)
 
+    def grams(self, members: Integers) -> Floats:
+        """Return the Gram matrices of some blocks of standardised columns."""
+
+        def of_panel(own: Integers) -> Floats:
+            solver = ColumnSolver(
+                self.select(own.ravel()).compressed(self.weights), len(self.weights)
+            )
+            return solver.grams(np.arange(own.size).reshape(own.shape))
+
+        return self.store.map_blocks(of_panel, members)
+
     def standardised(self, columns: Integers) -> Floats:
         """Return some standardised columns as a new array, (k, n)."""
         values = self.store.take(columns)
@@ -132,9 +138,14 @@ class ColumnProblem(ABC):
         return values
 
     def write_original(self, solved: Solved, out: Floats) -> None:
-        """Put the coefficients in rows of zeros, in the data's units."""
-        scaling, columns = self.scaling, solved.columns
-        centres = scaling.centres[columns] + self.store.shift[columns]
-        part = scaling._replace(centres=centres, inverse=scaling.inverse[columns])
-        constants = self.constant + solved.intercepts * scaling.unit
-        out[:, np.append(0, columns + 1)] = part.original(solved.coefs, constants)
+        """Put the coefficients in zeros, (λ × classes, 1 + p), in the data's units."""
+        scaling, count = self.scaling, self.loss.n_predictors
+        for k in range(count):
+            own = slice(None) if count == 1 else solved.columns % count == k
+            columns = solved.columns[own] // count
+            centres = scaling.centres[columns] + self.store.shift[columns]
+            part = scaling._replace(centres=centres, inverse=scaling.inverse[columns])
+            constants = self.constant + solved.intercepts[:, k] * scaling.unit
+            out[k::count, np.append(0, columns + 1)] = part.original(
+                solved.coefs[:, own], constants
+            )

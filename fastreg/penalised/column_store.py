@@ -24,7 +24,7 @@ from fastreg.kernels.paths.column_products import (
 from fastreg.kernels.paths.descent import Compressed
 from fastreg.passes.blas import matmul, one_blas_thread
 from fastreg.passes.screen import NotFiniteError
-from fastreg.passes.threads import run_in_order
+from fastreg.passes.threads import on_threads, run_in_order
 
 _DENSE_FROM = 0.15  # the share of non-zeros
 _WIDE = 2000  # columns, from which a block of rows no longer fits in cache
@@ -47,13 +47,6 @@ class ColumnStore:
         matrix = self.matrix
         values = matrix.take(columns, 1).T if matrix.flags.c_contiguous else matrix.T[columns]
         return np.subtract(values, self.shift[columns, None], dtype=float, order="C")
-
-    def by_row(self, columns: Integers, centres: Floats) -> tuple[Any, Floats]:
-        """Return some columns as an array or CSR, and where the given `centres` lie in those."""
-        matrix = self.matrix if len(columns) == self.width else self.matrix[:, columns]
-        if self.is_sparse:  # whose values are already shifted
-            return matrix.tocsr(), centres[columns]
-        return matrix, (centres + self.shift)[columns]
 
     def _for_panels(
         self, work: Callable[[slice], Any], merge: Callable[[Any], Any], fewest: int = 64
@@ -110,6 +103,12 @@ class ColumnStore:
         self._for_panels(work, lambda _: None)
         return result
 
+    def map_blocks(self, work: Callable[[Integers], Floats], members: Integers) -> Floats:
+        """Join the results of `work` on panels of the blocks, which are rows of `members`."""
+        step = max(int(_PANEL_VALUES * self.width / (self.matrix.size + 1)) // members.shape[1], 1)
+        panels = [members[first : first + step] for first in range(0, len(members), step)]
+        return np.concatenate(on_threads(work, panels, self.threads))
+
     def centred_products(self, vectors: Floats, centres: Floats) -> Floats:
         """Return each vector times each column less its centre."""
         return self.products(vectors) - vectors.sum(axis=1, keepdims=True) * centres
@@ -120,11 +119,7 @@ class ColumnStore:
             means, squares = self.products(weights), self.products(weights, squared=True)
         if not np.isfinite(squares).all():
             raise NotFiniteError
-        if (is_tiny := (squares < SMALLEST_SUM_SQ) & (means != 0)).any():
-            raise ValueError(
-                f"The values of column {is_tiny.any(axis=0).argmax()} (counting from 0) are too "
-                "small to square: their spread must be above about 1e-140. Rescale them."
-            )
+        check_squares(means, squares)
         variances = squares - means**2
         step = max(_PANEL_VALUES // self.n_rows, 1)
         for shares, mean, variance, square in zip(weights, means, variances, squares, strict=True):
@@ -152,6 +147,15 @@ class ColumnStore:
 
         self._for_panels(work, lambda part: np.add(total, part, out=total), 2 * self.n_rows)
         return total
+
+
+def check_squares(means: Floats, squares: Floats) -> None:
+    """Refuse columns whose mean squares, (k, p), have underflowed."""
+    if (is_tiny := (squares < SMALLEST_SUM_SQ) & (means != 0)).any():
+        raise ValueError(
+            f"The values of column {is_tiny.any(axis=0).argmax()} (counting from 0) are too "
+            "small to square: their spread must be above about 1e-140. Rescale them."
+        )
 
 
 def mean_and_variance(vectors: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -316,6 +320,17 @@ class Reweighted(ChosenColumns):
         centred = vectors @ self._transposed.T - result[:, :1] * self._centres
         result[:, 1:] = centred * self._scales
         return result
+
+    def values(self) -> Floats:
+        """Return [1 X]ᵀ as a new array."""
+        chosen = (
+            self._transposed
+            if isinstance(self._transposed, np.ndarray)
+            else self._transposed.toarray()
+        )
+        return np.vstack(
+            [np.ones(chosen.shape[1]), (chosen - self._centres[:, None]) * self._scales[:, None]]
+        )
 
     def information(self, weights: Floats) -> Floats:
         """Return [1 X]ᵀW[1 X]."""

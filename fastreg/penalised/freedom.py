@@ -9,7 +9,9 @@ import numpy as np
 from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.kernels.paths.coordinate import Penalty
 from fastreg.linalg.ridge import effective_df
+from fastreg.passes.blas import matmul
 from fastreg.penalised.column_store import ColumnStore
+from fastreg.penalised.penalty import LARGEST_DECOMPOSED, blocks_of
 
 _MOST_RANKED = 2000  # columns, beyond which repeats are the only dependence that is looked for
 _SAME_ANGLE = 1e-12
@@ -17,26 +19,46 @@ _SAME_ANGLE = 1e-12
 TraceOf = Callable[[Integers, Floats], float]
 
 
-def degrees_of_freedom(penalty: Penalty, lambdas: Floats, coefs: Floats, trace: TraceOf) -> Floats:
-    """Return the number of standardised coefficients that are not zero, less their shrinkage.
+def degrees_of_freedom(
+    penalty: Penalty, lambdas: Floats, coefs: Floats, free: Mask, trace: TraceOf
+) -> Floats:
+    """Return the number of standardised coefficients that are `free`, less their shrinkage.
 
-    `trace(columns, c)` is that of G / (G + diag(c)), for those columns' Gram matrix G.
+    `trace(columns, C)` is that of G / (G + C), for those columns' Gram matrix G. The penalty's
+    Hessian C is given by its diagonal, unless it has blocks.
     """
-    result = np.zeros(len(coefs))
-    for k in np.flatnonzero(coefs.any(axis=1)):
-        columns = np.flatnonzero(coefs[k])
-        curvatures = penalty.l2[columns]
+    result, blocks = np.zeros(len(coefs)), blocks_of(penalty)
+    for k in np.flatnonzero(free.any(axis=1)):
+        columns = np.flatnonzero(free[k] if blocks is None else blocks.whole(free[k]))
+        l1, own, curvatures = (
+            lambdas[k] * penalty.l1[columns],
+            coefs[k, columns],
+            lambdas[k] * penalty.l2[columns],
+        )
         if penalty.power > 1:
-            curvatures = (penalty.power - 1) * abs(coefs[k, columns]) ** (penalty.power - 2)
-            curvatures = penalty.l1[columns] * curvatures
-        result[k] = trace(columns, lambdas[k] * curvatures)
+            curvatures = l1 * (penalty.power - 1) * abs(own) ** (penalty.power - 2)
+        if blocks is not None and len(columns) > LARGEST_DECOMPOSED:
+            result[k] = np.nan
+            continue
+        if blocks is not None:
+            curvatures = blocks.part(columns).derivatives(l1, own)[1]
+        result[k] = trace(columns, curvatures)
     return result
 
 
+def intercepts_inverse(information: Floats) -> Floats:
+    """Invert the intercepts' information, apart from adding the same to those of all classes."""
+    if len(information) == 1:
+        return 1 / information
+    return np.linalg.inv(information + information.trace() / information.size)
+
+
 def centred_df(information: Floats, curvatures: Floats, intercept: bool) -> float:
-    """Return that trace from [1 X]ᵀW[1 X], with any intercept eliminated."""
-    sums = information[0, 1:] * intercept
-    return effective_df(information[1:, 1:] - np.outer(sums, sums / information[0, 0]), curvatures)
+    """Return that trace from [1 X]ᵀW[1 X], with any intercepts eliminated."""
+    count = len(information) - len(curvatures)
+    sums = information[:count, count:] * intercept
+    taken = matmul(sums.T, intercepts_inverse(information[:count, :count]) @ sums)
+    return effective_df(information[count:, count:] - taken, curvatures)
 
 
 def ranks(

@@ -6,13 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from fastreg.core.family import family_named
 from fastreg.data.parts import Floats, Integers
 from fastreg.linalg.ridge import KernelRidge, effective_df
 from fastreg.passes.blas import matmul
 from fastreg.penalised.column_problem import (
-    LARGEST_DECOMPOSED,
-    Advance,
     ColumnData,
     ColumnProblem,
     Grid,
@@ -21,17 +18,19 @@ from fastreg.penalised.column_problem import (
 )
 from fastreg.penalised.column_store import mean_and_variance
 from fastreg.penalised.freedom import degrees_of_freedom, ranks, twin_numbers
-from fastreg.penalised.losses import CanonicalLoss
-from fastreg.penalised.penalty import FoldLoss, Settings, Trace, part_of, split_losses
+from fastreg.penalised.losses import SQUARED
+from fastreg.penalised.path_model import Advance
+from fastreg.penalised.penalty import LARGEST_DECOMPOSED, Settings, Trace, part_of
 from fastreg.penalised.refinement import Root, doubts, settle
+from fastreg.penalised.tuning import FoldLoss, split_losses
 
-_LARGEST_SPARSE_RIDGE = 1500  # rows, beyond which coordinate descent is much the faster
+LARGEST_SPARSE_KERNEL = 1500  # rows, beyond which iterating is much the faster
 
 
 class GaussianProblem(ColumnProblem):
     """The target is the response less any offset, standardised."""
 
-    loss, is_quadratic = CanonicalLoss(family_named("gaussian")), True
+    loss, is_quadratic = SQUARED, True
     _kept_ridge: KernelRidge | None = None  # once leaving rows out has paid for it
 
     def __init__(
@@ -42,18 +41,19 @@ class GaussianProblem(ColumnProblem):
         (mean,), (variance,) = mean_and_variance(response[None], self.weights)
         self.constant = float(mean) * self.intercept
         self.null_mean_sq = float(variance + (0.0 if self.intercept else mean**2))
-        self.scaling = self.scaling._replace(unit=self.null_mean_sq**0.5 or 1.0)
-        self.target = (response - self.constant) / self.scaling.unit
-        self.penalty = settings.penalty(self.scaling)
+        self.target_unit = unit = self.null_mean_sq**0.5 or 1.0
+        self.scaling = self.scaling._replace(unit=unit, response=unit)
+        self.target = (response - self.constant) / unit
+        self.penalty = settings.penalty(self.scaling, self.grams)
 
     def under(self, weighting: Weighting) -> GaussianProblem:
         return GaussianProblem(self.data, self.settings, weighting)
 
     def residuals(self, predictors: Floats) -> Floats:
-        return self.target - predictors
+        return (self.target - predictors) * self.weights
 
-    def deviances(self, predictors: Floats, rows: Integers, *, held_out: bool) -> Floats:
-        return ((self.target[rows] - predictors.take(rows, axis=1)) * self.scaling.unit) ** 2
+    def deviances(self, predictors: Floats) -> Floats:
+        return matmul((self.target - predictors) ** 2, self.weights) * self.scaling.unit**2
 
     def grid_scores(self, scores: Floats) -> Floats:
         return self.settings.grid_scores(self.scaling, scores)
@@ -104,7 +104,7 @@ class GaussianProblem(ColumnProblem):
 
     def ridge_in_row_space(self, grid: Grid, wants_coefs: bool, advance: Advance) -> Solved | None:
         store, l2, inverse = self.store, self.penalty.l2, self.scaling.inverse
-        largest = min(_LARGEST_SPARSE_RIDGE if store.is_sparse else np.inf, LARGEST_DECOMPOSED)
+        largest = min(LARGEST_SPARSE_KERNEL if store.is_sparse else np.inf, LARGEST_DECOMPOSED)
         if self._kept_ridge is None and store.n_rows > largest:
             return None
         if not (found := (self._kept_ridge or self._whole_ridge()).path(grid.stones[grid.given])):
@@ -117,7 +117,7 @@ class GaussianProblem(ColumnProblem):
             coefs[:, free] = fixed_coefs[:, : len(free)]
         advance(1.0)
         intercepts, violations = np.zeros((2, len(duals)))
-        return Solved(np.arange(store.width), coefs, intercepts, predictors, violations)
+        return Solved(np.arange(store.width), coefs, intercepts[:, None], predictors, violations)
 
     def left_out_losses(self, lambdas: Floats) -> list[FoldLoss]:
         """Use a ridge's closed form. Give none if it is too large, inaccurate or undefined."""
@@ -127,8 +127,8 @@ class GaussianProblem(ColumnProblem):
         errors, is_exact = ridge.left_out_errors(lambdas, 1 - self.weights[ridge.used])
         if not (is_exact and ridge.is_accurate(lambdas[-1])):
             return []
-        squares = (errors[:, 0] * self.scaling.unit) ** 2
-        return split_losses(squares, self.data.weights[ridge.used], 0 * lambdas)
+        losses = abs(errors[:, 0] * self.scaling.unit) ** self.settings.error_power
+        return split_losses(losses, self.data.weights[ridge.used], 0 * lambdas)
 
     def df(self, trace: Trace) -> Floats:
         """Return the effective degrees of freedom, or NaN where that needs too large a matrix."""
@@ -141,7 +141,7 @@ class GaussianProblem(ColumnProblem):
         def trace_of(columns: Integers, curvatures: Floats) -> float:
             if min(len(columns), store.n_rows) > LARGEST_DECOMPOSED:
                 return np.nan
-            if len(columns) <= min(3 * store.n_rows, LARGEST_DECOMPOSED):
+            if len(columns) <= min(3 * store.n_rows, LARGEST_DECOMPOSED) or curvatures.ndim > 1:
                 return effective_df(self.select(columns).gram(self.weights), curvatures)
             spread = np.zeros(store.width)
             spread[columns] = curvatures
@@ -149,9 +149,13 @@ class GaussianProblem(ColumnProblem):
 
         if settings.counts_df:
             twins = partial(twin_numbers, store, self.weights, self.intercept)
-            return ranks(trace.coefs[:, 1:] != 0, trace_of, nobs - self.intercept, twins)
+            return ranks(
+                settings.is_free(trace.coefs[:, 1:]), trace_of, nobs - self.intercept, twins
+            )
+        if settings.is_ridge and min(store.n_rows, store.width) > LARGEST_DECOMPOSED:
+            return np.full(len(trace.lambdas), np.nan)
         if settings.is_ridge and store.n_rows <= LARGEST_DECOMPOSED:
             columns = np.flatnonzero(self.scaling.inverse)
             return by_kernel(columns, self.penalty.l2, np.maximum(trace.lambdas, 1e-300))
-        coefs = self.scaling.standardised(trace.coefs)
-        return degrees_of_freedom(self.penalty, trace.lambdas, coefs, trace_of)
+        coefs, free = self.scaling.standardised(trace.coefs), settings.is_free(trace.coefs[:, 1:])
+        return degrees_of_freedom(self.penalty, trace.lambdas, coefs, free, trace_of)

@@ -20,6 +20,7 @@ from fastreg.kernels.paths.active_cholesky import aligned_vectors
 from fastreg.linalg.least_squares import orthogonal_columns
 from fastreg.linalg.ridge import (
     Spectrum,
+    effective_df,
     ridge_coefs,
     spectra_of_gram,
     whiten,
@@ -35,20 +36,20 @@ from fastreg.passes.fold_moments import (
     sum_sq,
     training_rows,
 )
+from fastreg.passes.threads import on_threads
+from fastreg.penalised.blocks import grams_in
 from fastreg.penalised.freedom import degrees_of_freedom, ranks
 from fastreg.penalised.penalty import (
     HUGE,
-    CvCurve,
-    FoldLoss,
     Scaling,
     Settings,
     Trace,
-    check_fold_count,
     unpenalised_only,
     with_stepping_stones,
 )
 from fastreg.penalised.refinement import Root, doubts, settle
-from fastreg.penalised.warm_starts import GramSolver, on_threads
+from fastreg.penalised.tuning import CvCurve, FoldLoss, check_fold_count
+from fastreg.penalised.warm_starts import GramSolver
 from fastreg.progress import Progress
 
 _BLURRED = 1e-8  # a unit column's remainder, which its coefficients on the others magnify
@@ -88,9 +89,9 @@ class SummaryProblem:
         means = moments.shift[1:] + leads
         scaling = Scaling.of(means[:-1], variances[:-1], settings, intercept)
         self.null_mean_sq = float(variances[-1] if intercept else squares[-1])
-        self.scaling = scaling._replace(unit=self.null_mean_sq**0.5 or 1.0)
+        unit = self.null_mean_sq**0.5 or 1.0
+        self.scaling = scaling._replace(unit=unit, response=unit)
         self.constant = float(means[-1]) * intercept
-        self.penalty = settings.penalty(self.scaling)
 
         width, scales = len(means) - 1, scaling.inverse / weight**0.5
         centres = leads[:-1] * scaling.inverse * intercept
@@ -102,12 +103,13 @@ class SummaryProblem:
             self.gram[part] -= centres[part, None] * centres
         self.scores = products[-1, 1:-1] * scaling.inverse / weight - centres * leads[-1]
         self.scores *= bool(self.null_mean_sq) / self.scaling.unit
+        self.penalty = settings.penalty(self.scaling, grams_in(self.gram))
         if root is not None:
             self._adopt(root)
 
     def _null_fit(self) -> GramSolver:
         solver = GramSolver(self._padded, self.scores)
-        if not (self.penalty.l1 + self.penalty.l2).all():
+        if self.settings.is_bounded or not (self.penalty.l1 + self.penalty.l2).all():
             solver.solve(unpenalised_only(self.penalty), np.array([HUGE]))
         return solver
 
@@ -232,7 +234,9 @@ def trace_summary(
     with Progress("Path", 1 + n_folds) as progress:
         coefs, violations = problem.solve(lambdas, progress.advance)
         deviance = sum_sq(rows, moments, problem.residual_directions(coefs))
-        trace = Trace(lambdas, problem.original(coefs), deviance, violations)
+        trace = Trace(
+            lambdas, problem.original(coefs), deviance, violations, problem.scaling.spreads
+        )
         if rows is None or folds is None:
             return trace, None
         if isinstance(folds, Folds):
@@ -254,14 +258,23 @@ def fold_losses(
     """
 
     def score(summary: FoldSummary) -> FoldLoss:
+        partition, total = summary.partition, summary.test.total_weight
         get_rows = partial(training_rows, rows, summary)
         problem = SummaryProblem(summary.train, settings, intercept, get_rows)
         lambdas = problem.grid() / summary.train.total_weight if per_weight else problem.grid()
         coefs, violations = problem.solve(lambdas, progress.advance)
-        errors = held_out_sum_sq(rows, summary, problem.residual_directions(coefs))
-        return errors / summary.test.total_weight, summary.test.total_weight, violations
+        directions = problem.residual_directions(coefs)
+        if settings.score == "mae":
+            cells = partition, partition.roles(summary.fold)[1]
+            errors = sum_over_rows(
+                rows, summary.test.shift, directions, lambda v, w: abs(v) @ w, cells
+            )
+        else:
+            errors = held_out_sum_sq(rows, summary, directions)
+        return errors / total, total, violations
 
-    threads = rows.threads if len(settings.factors) >= _THREADED_FROM else 1
+    is_threaded = len(settings.factors) >= _THREADED_FROM and settings.score != "mae"
+    threads = rows.threads if is_threaded else 1
     at_once = max(min(_FOLDS_AT_ONCE // folds.total.products.size, 1000), threads)
     summaries, results = iter(folds), []
     with one_blas_thread():
@@ -279,13 +292,16 @@ def _leave_one_out(rows: Rows, problem: SummaryProblem, lambdas: Floats) -> CvCu
     if not np.isfinite(mean).all():
         return None
     se = np.sqrt((mean_sq - mean**2).clip(0) / (problem.moments.nobs - 1))
-    return CvCurve(mean * problem.scaling.unit**2, se * problem.scaling.unit**2, np.zeros(len(se)))
+    unit = problem.scaling.unit**problem.settings.error_power
+    return CvCurve(mean * unit, se * unit, np.zeros(len(se)))
 
 
 def _left_out_moments(rows: Rows, problem: SummaryProblem, spectrum: Spectrum) -> Floats:
-    """Return the means of the second and fourth powers of the standardised errors."""
+    """Return the mean and the mean square of the standardised losses."""
     null, *others = problem.residual_directions(np.vstack([0 * problem.scores, spectrum.basis]))
     directions = np.array([null, *(null - other for other in others)]) / problem.scaling.unit
+
+    is_absolute = problem.settings.error_power == 1
 
     def add_up(values: Floats, weights: Floats) -> Floats:
         shares = weights / problem.moments.total_weight
@@ -293,8 +309,8 @@ def _left_out_moments(rows: Rows, problem: SummaryProblem, spectrum: Spectrum) -
         errors, is_exact = spectrum.left_out_errors(*known)
         if not is_exact:
             return np.full((2, len(errors)), np.nan)
-        squares = np.square(errors[:, 0], out=errors[:, 0])
-        return np.stack([squares @ shares, (squares * squares) @ shares])
+        losses = (np.abs if is_absolute else np.square)(errors[:, 0], out=errors[:, 0])
+        return np.stack([losses @ shares, (losses * losses) @ shares])
 
     with one_blas_thread():
         return sum_over_rows(rows, problem.moments.shift, directions, add_up)
@@ -307,8 +323,11 @@ def summary_df(problem: SummaryProblem, trace: Trace) -> Floats:
         return np.concatenate([spectrum.df() for spectrum in problem.spectra(trace.lambdas)])
 
     def trace_of(columns: Integers, curvatures: Floats) -> float:
+        if curvatures.ndim > 1:
+            return effective_df(problem.gram[np.ix_(columns, columns)], curvatures)
         return whitened_df(problem.whiten(columns, curvatures), curvatures)
 
+    free = problem.settings.is_free(trace.coefs[:, 1:])
     if problem.settings.counts_df:
-        return ranks(coefs != 0, trace_of, problem.moments.nobs)
-    return degrees_of_freedom(problem.penalty, trace.lambdas, coefs, trace_of)
+        return ranks(free, trace_of, problem.moments.nobs)
+    return degrees_of_freedom(problem.penalty, trace.lambdas, coefs, free, trace_of)

@@ -39,7 +39,6 @@ class _Block(NamedTuple):
     transposed: Any
     y: Array
     shares: Floats
-    offset: Floats | None
 
 
 def _view(matrix: Any, span: slice) -> tuple[Any, Any]:
@@ -63,16 +62,8 @@ class Likelihood:
     centres: Floats
     squares: Floats  # the columns' mean squares about their centres
 
-    def __init__(
-        self,
-        loss: RowLoss,
-        matrix: Any,
-        y: Array,
-        weights: Floats,
-        threads: int,
-        offset: Floats | None = None,
-    ) -> None:
-        self.loss, self._matrix, self._threads, self._offset = loss, matrix, threads, offset
+    def __init__(self, loss: RowLoss, matrix: Any, y: Array, weights: Floats, threads: int) -> None:
+        self.loss, self._matrix, self._threads = loss, matrix, threads
         self.y, self.shares = y, weights / weights.sum()
         (self.n_rows, self.width), self.n_values = matrix.shape, matrix.size
         self.is_sparse = not isinstance(matrix, np.ndarray)
@@ -81,8 +72,7 @@ class Likelihood:
         self._blocks = [self._block(span) for span in self._spans()]
 
     def _block(self, span: slice) -> _Block:
-        offset = None if self._offset is None else self._offset[span]
-        return _Block(*_view(self._matrix, span), self.y[span], self.shares[span], offset)
+        return _Block(*_view(self._matrix, span), self.y[span], self.shares[span])
 
     def _spans(self) -> list[slice]:
         """Cut the rows into one block, or an even number of equal ones."""
@@ -99,8 +89,7 @@ class Likelihood:
         places = np.arange(self.n_rows // stride)
         places = places * stride + (places * _GOLDEN % 1 * stride).astype(int)
         rows = self._matrix[places], self.y[places], self.shares[places]
-        offset = None if self._offset is None else self._offset[places]
-        return Likelihood(self.loss, *rows, self._threads, offset)
+        return Likelihood(self.loss, *rows, self._threads)
 
     def centre(self, intercept: bool) -> None:
         """Centre the columns on their means, if there is an intercept."""
@@ -121,7 +110,7 @@ class Likelihood:
             origin += self._matrix[self.shares.argmax()]
 
         def work(block: _Block) -> list[Any]:
-            X, transposed, _, shares, _ = block
+            X, transposed, _, shares = block
             if self.is_sparse:
                 squares = copy.copy(transposed)
                 squares.data = X.data * X.data
@@ -163,7 +152,7 @@ class Likelihood:
         return total
 
     def _predictor(self, coefs: Floats) -> Callable[[_Block], tuple[Floats, Any]]:
-        """Return a function that gives a block's η without the offset, and the Xᵀ that it used."""
+        """Return a function that gives a block's η, and the Xᵀ that it used."""
         slopes, is_far = coefs[:, 1:], self._is_far
         constants = coefs[:, :1] if is_far else coefs[:, :1] - slopes @ self.centres[:, None]
         by_column = np.ascontiguousarray(slopes.T) if self.is_sparse else None
@@ -177,7 +166,7 @@ class Likelihood:
         return predict
 
     def predictors(self, coefs: Floats) -> Floats:
-        """Return η, (K, n), without the offset."""
+        """Return η, (K, n)."""
         predict = self._predictor(coefs)
         return np.hstack([predict(block)[0] for block in self._blocks])
 
@@ -187,13 +176,10 @@ class Likelihood:
 
         def work(block: _Block) -> list[Any]:
             (eta, transposed), shares = predict(block), block.shares
-            if block.offset is not None:
-                eta += block.offset
-            residuals, variances, deviances = self.loss.terms(eta, block.y)
-            residuals *= shares
+            residuals, variances, deviances = self.loss.terms(eta, block.y, shares)
             scores = (transposed @ residuals.T).T if self.is_sparse else residuals @ transposed.T
             sums = residuals.sum(axis=1, keepdims=True)
-            return [deviances[0] @ shares, sums, scores, variances @ shares]
+            return [deviances.sum(), sums, scores, variances.sum(axis=1)]
 
         deviance, sums, scores, variances = self._add_up(work)
         slopes = -scores if self._is_far else sums * self.centres - scores
@@ -210,10 +196,7 @@ class Likelihood:
                 X = block.X[span].toarray() if self.is_sparse else block.X[span]
                 columns = np.ones((self.width + 1, X.shape[0]))
                 np.subtract(X.T, self.centres[:, None], out=columns[1:])
-                eta = coefs @ columns
-                if block.offset is not None:
-                    eta += block.offset[span]
-                factors = self.loss.hessian_factors(eta)
+                factors = self.loss.hessian_factors(coefs @ columns)
                 factors *= np.sqrt(block.shares[span])
                 columns = (factors[:, None] * columns).reshape(coefs.size, -1)
                 products += columns @ columns.T

@@ -11,8 +11,12 @@ from fastreg.data.design import Design
 from fastreg.data.folds import Folds, Split
 from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
-from fastreg.penalised.penalty import CvCurve, FoldLoss, Settings, Trace, check_fold_count
+from fastreg.penalised.losses import PathLoss
+from fastreg.penalised.penalty import Settings, Trace
+from fastreg.penalised.tuning import CvCurve, FoldLoss, Judge, check_fold_count, splits_of
 from fastreg.progress import Progress
+
+Advance = Callable[[float], None]  # is told what share of a path has just been solved
 
 
 class PathModel(Protocol):
@@ -20,6 +24,9 @@ class PathModel(Protocol):
 
     @property
     def family(self) -> str: ...
+
+    @property
+    def loss(self) -> PathLoss: ...
 
     @property
     def nobs(self) -> int: ...
@@ -40,9 +47,6 @@ class PathModel(Protocol):
     def criterion(self, deviance: Floats, n_coefs: Floats, price: float) -> Floats:
         """Return -2 log-likelihood plus `price` for each parameter."""
 
-    def mean(self, predictor: Floats) -> Floats:
-        """Apply the inverse link."""
-
     def scoring(self, rows: Rows) -> Scoring:
         """Say how predictions of these rows are judged."""
 
@@ -57,30 +61,25 @@ class Traced(NamedTuple):
 TracePath = Callable[[Design, Rows, Settings, Folds | None], Traced]
 
 
-PATH_FAMILIES = "gaussian", "binomial", "poisson"
-
-
 class MaskedPath(Protocol):
     """A solver that takes each fold as masks of the rows. `advance` is told of the paths done."""
 
     folds_at_once: int
 
-    def trace(self, advance: Callable[[float], None]) -> Trace:
+    def trace(self, advance: Advance = ...) -> Trace:
         """Return the path of all the rows, which is solved only once."""
 
-    def held_out(
-        self, splits: Sequence[Split], by_row: bool, advance: Callable[[float], None]
-    ) -> list[FoldLoss]:
-        """Follow its λ on each split's training rows, and score the test rows, or each of them."""
+    def held_out(self, splits: Sequence[Split], judge: Judge, advance: Advance) -> list[FoldLoss]:
+        """Follow its λ on each split's training rows, and score the test rows."""
 
 
 def trace_with_folds(
-    path: MaskedPath, rows: Rows, folds: Folds | None, by_row: bool
+    path: MaskedPath, rows: Rows, folds: Folds | None, judge: Judge
 ) -> tuple[Trace, list[FoldLoss]]:
     """Return the path, and the held-out losses of each fold or of each of its rows."""
     check_fold_count(n_folds := len(folds or ()))
-    splits, losses = iter(()) if folds is None else folds.splits(rows.used()), []
+    splits, losses = iter(()) if folds is None else splits_of(rows, folds), []
     with Progress("Path", 1 + n_folds) as progress:
         while some := list(islice(splits, path.folds_at_once)):
-            losses += path.held_out(some, by_row, progress.advance)
+            losses += path.held_out(some, judge, progress.advance)
         return path.trace(progress.advance), losses

@@ -3,7 +3,7 @@
 From b, a step minimises −sᵀd + dᵀHd / 2 + penalty(b + d) over d (Lee, Sun and Saunders 2014). The
 score s = XᵀW(y − μ) is always exact, so the model's KKT conditions certify the answer. The Hessian
 H is taken again only when the steps lost to the old one have cost as much. Coefficients are those
-of standardised columns, with the intercept first.
+of standardised columns, after the intercept of each class, if there are several, which take turns.
 """
 
 from __future__ import annotations
@@ -17,12 +17,17 @@ from fastreg.data.parts import Floats
 from fastreg.kernels.paths.active_cholesky import aligned_vectors
 from fastreg.kernels.paths.coordinate import Penalty, onward_ratio
 from fastreg.kernels.paths.path_single_call import LEAST_CURVATURE
-from fastreg.penalised.penalty import HUGE
+from fastreg.penalised.freedom import intercepts_inverse
+from fastreg.penalised.penalty import HUGE, blocks_of, cost
 from fastreg.penalised.warm_starts import GramSolver
 
 _MOST_ROUNDS = 200
 _USUAL_ROUNDS = 3  # that a fresh curvature needs
 _MOST_MIXED = 5
+NO_START = (
+    "With every slope at zero, some mean is outside the family's range, so the path has no start. "
+    "Use the log or logit link, or an intercept and no offset."
+)
 
 
 class Quadratic(Protocol):
@@ -49,14 +54,14 @@ class Loss(Protocol):
 class GramQuadratic:
     """A model made of the information matrix [1 X]ᵀW[1 X]."""
 
-    def __init__(self, products: Floats, intercept: bool) -> None:
-        width = len(products) - 1
-        self._lead = 1 / products[0, 0] if intercept else 0.0
-        self._means = products[0, 1:] * self._lead
+    def __init__(self, products: Floats, intercept: bool, count: int = 1) -> None:
+        width, self._count, cross = len(products) - count, count, products[:count, count:]
+        self._lead = intercepts_inverse(products[:count, :count]) * intercept
+        self._means = self._lead @ cross
         gram = aligned_vectors(width, width)
-        square = np.outer(self._means, products[0, 1:], out=gram[:, :width])
-        np.subtract(products[1:, 1:], square, out=square)
-        diagonal = np.maximum(gram.diagonal(), LEAST_CURVATURE) * (products.diagonal()[1:] > 0)
+        square = np.einsum("ki,kj->ij", self._means, cross, out=gram[:, :width])
+        np.subtract(products[count:, count:], square, out=square)
+        diagonal = np.maximum(gram.diagonal(), LEAST_CURVATURE) * (products.diagonal()[count:] > 0)
         gram[np.diag_indices(width)] = diagonal
         self._solver = GramSolver(gram, np.zeros(width))
 
@@ -64,9 +69,11 @@ class GramQuadratic:
         self, coef: Floats, score: Floats, penalty: Penalty, lambdas: Floats
     ) -> tuple[Floats, Floats]:
         solver, coefs = self._solver, np.empty((len(lambdas), len(coef)))
-        solver.coef[:], solver.score[:] = coef[1:], score[1:] - self._means * score[0]
-        coefs[:, 1:], violations = solver.solve(penalty, lambdas)
-        coefs[:, 0] = coef[0] + score[0] * self._lead - (coefs[:, 1:] - coef[1:]) @ self._means
+        count = self._count
+        solver.coef[:], solver.score[:] = coef[count:], score[count:] - score[:count] @ self._means
+        coefs[:, count:], violations = solver.solve(penalty, lambdas)
+        moves = (coefs[:, count:] - coef[count:]) @ self._means.T
+        coefs[:, :count] = coef[:count] + self._lead @ score[:count] - moves
         return coefs, violations
 
 
@@ -79,10 +86,19 @@ class Iterates(NamedTuple):
     violations: Floats
 
 
+def _slopes(penalty: Penalty, coefs: Floats) -> Floats:
+    return coefs[..., coefs.shape[-1] - len(penalty.l1) :]
+
+
 def _cost(penalty: Penalty, coefs: Floats) -> Floats:
-    slopes = coefs[:, 1:]
-    sizes = abs(slopes) if penalty.power == 1 else abs(slopes) ** penalty.power / penalty.power
-    return sizes @ penalty.l1 + (slopes * slopes) @ penalty.l2 / 2
+    return cost(penalty, _slopes(penalty, coefs))
+
+
+def _signs(penalty: Penalty, coef: Floats) -> Floats:
+    """Say on which smooth piece of the penalty each slope is."""
+    slopes = _slopes(penalty, coef)
+    signs = np.sign(slopes) if blocks_of(penalty) is None else slopes != 0
+    return np.where((slopes > penalty.lower) & (slopes < penalty.upper), signs, slopes * 1e-100)
 
 
 class _Mixer:
@@ -92,9 +108,9 @@ class _Mixer:
         self._ends: list[Floats] = []
         self._steps: list[Floats] = []
 
-    def improve(self, start: Floats, end: Floats) -> Floats:
-        signs = np.sign(end[1:])
-        if not np.array_equal(np.sign(start[1:]), signs):
+    def improve(self, penalty: Penalty, start: Floats, end: Floats) -> Floats:
+        signs = _signs(penalty, end)
+        if not np.array_equal(_signs(penalty, start), signs):
             self._ends, self._steps = [], []
             return end
         self._ends = [*self._ends[1 - _MOST_MIXED :], end]
@@ -105,7 +121,7 @@ class _Mixer:
         products = changes @ changes.T
         products += np.diag(1e-10 * products.diagonal() + 1e-300)
         mixed = end - np.linalg.solve(products, changes @ self._steps[-1]) @ (end - self._ends[:-1])
-        return mixed if np.array_equal(np.sign(mixed[1:]), signs) else end
+        return mixed if np.array_equal(_signs(penalty, mixed), signs) else end
 
 
 class Follower:
@@ -113,9 +129,11 @@ class Follower:
 
     def __init__(self, loss: Loss, coef: Floats, past: tuple[Floats, Floats] | None = None) -> None:
         """`past` has the two λ that were last solved for, and the solution at the first of them."""
-        self._loss, self._quadratic = loss, loss.quadratic(coef)
         self._past = (np.full(2, HUGE), coef) if past is None else past
         self._last = Iterates(coef[None], *loss.measure(coef[None]), np.zeros(1))
+        if not np.isfinite(self._last.losses[0]):
+            raise ValueError(NO_START)
+        self._loss, self._quadratic = loss, loss.quadratic(coef)
         self._wasted = 0.0
 
     def follow(
@@ -140,8 +158,11 @@ class Follower:
         if not self._loss.is_iterative:
             return self._quadratic.trace(coef, score, penalty, lambdas / self._loss.unit)[0]
         known, before = self._past
-        guess = coef + onward_ratio(penalty, np.append(known, lambdas), 2) * (coef - before)
-        guess[1:] *= guess[1:] * coef[1:] > 0
+        ratio = onward_ratio(Penalty(*penalty), np.append(known, lambdas), 2)
+        slopes = _slopes(penalty, guess := coef + ratio * (coef - before))
+        own = _slopes(penalty, coef)
+        slopes *= own * (slopes if blocks_of(penalty) is None else own) > 0
+        np.clip(slopes, penalty.lower, penalty.upper, out=slopes)
         return guess[None]
 
     def _solve(self, penalty: Penalty, lambdas: Floats, trials: Floats) -> Iterates:
@@ -171,12 +192,12 @@ class Follower:
                 (trials[k],), (best.violations[k],) = self._quadratic.trace(best.coefs[k], *scaled)
             steps = abs(trials[unsolved] - best.coefs[unsolved])
             sizes, before = steps.max(axis=1), moves[unsolved]
-            is_solved = ~steps[:, 1:].any(axis=1) & (sizes <= allowed[unsolved] + 1e-14)
+            is_solved = ~_slopes(penalty, steps).any(axis=1) & (sizes <= allowed[unsolved] + 1e-14)
             is_solved |= (sizes >= before) & (sizes < 1e-10)  # only rounding is left
             moves[unsolved], unsolved = sizes, unsolved[~is_solved]
             if not len(unsolved):
                 return best
             for k in () if self._loss.is_iterative else unsolved[stiffness[unsolved] == 1]:
-                trials[k] = mixers[k].improve(best.coefs[k], trials[k].copy())
+                trials[k] = mixers[k].improve(penalty, best.coefs[k], trials[k].copy())
         best.violations[unsolved] = np.fmax(moves / (allowed + 1e-14), 2.0)[unsolved]
         return best

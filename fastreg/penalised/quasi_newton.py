@@ -18,23 +18,22 @@ import numpy as np
 from fastreg.data.parts import Floats
 from fastreg.generalised.starts import subsample_ceiling, subsample_stride
 from fastreg.kernels.paths.active_cholesky import aligned_vectors
-from fastreg.kernels.paths.coordinate import Penalty
 from fastreg.linalg.lbfgs import Secants
 from fastreg.linalg.ridge import spectra_of_gram, whiten
 from fastreg.passes.blas import one_blas_thread
 from fastreg.passes.screen import NotFiniteError
 from fastreg.penalised.likelihood import Evaluation, Likelihood
+from fastreg.penalised.penalty import unbounded
 from fastreg.penalised.warm_starts import GramSolver
 
 _MEMORY = 10
 _LEAST_VARIANCE = 1e-12
 _DAMPING = 1e-10  # of the diagonal, so that dependent columns have a factor
 _SLACK = 1e-11
-_FEWEST_STEPS, _MOST_STEPS, _MOST_HALVINGS = 200, 10_000, 60
+_MOST_STEPS, _MOST_HALVINGS = 10_000, 60
 _LARGEST_SQUARE = 4000  # the side of a matrix
 _QUICK, _QUICK_TOL = 3e6, 1e-9  # where an exact step takes less time, every digit is worth having
 _SETTLED = 100  # times the tolerance
-_ROUNDING_TOL = 1e-15
 _LEAST_UNIT = 1e-4
 _SAMPLE_TOL, _FEWEST_OF_A_CLASS = 1e-2, 20
 
@@ -134,7 +133,7 @@ class _ProximalBfgs:
         self._solver = GramSolver(padded, np.zeros(size))
         is_slope = np.arange(size) % objective.likelihood.shape[1] > 0
         l1 = self._l1 * self._scales / unit * is_slope
-        self._penalty = Penalty(l1, np.zeros(size), np.full(size, _SLACK), _SLACK, 1.0, False)
+        self._penalty = unbounded(l1, np.zeros(size), _SLACK)
 
     def learn(self, step: Floats, change: Floats) -> None:
         step, change = step.ravel() / self._scales, change.ravel() * self._scales / self._unit
@@ -230,7 +229,6 @@ class _Search:
         self._spent = 0.0 if model else 4 * self._times.evaluate
         self._model = model or _uncorrelated(objective)
         self.coefs, self.at, self.n_steps = coefs, objective.evaluate(coefs), 0
-        self.most_steps = _MOST_STEPS
         self.settled = coefs  # the point where the loss had all but settled
         # Counts have a scale of their own. Probabilities are rounded beside 1, however rare.
         self._floor = float(objective.likelihood.loss.is_classifier)
@@ -240,14 +238,14 @@ class _Search:
     def is_finite(self) -> bool:
         return math.isfinite(self.at.value + self.at.gradient.sum())
 
-    def run(self, tol: float, is_done: Callable[[Floats], bool] | None = None) -> bool:
-        """Step until the predictors would move by about `tol`, or a gradient `is_done`.
+    def run(self, tol: float) -> bool:
+        """Step until the predictors would move by about `tol`, and say whether that happened.
 
-        Return whether that happened. In the first case the last step is not evaluated.
+        The last step is not evaluated.
         """
         is_settled = False
-        while not (is_done and is_done(self.at.gradient)):
-            if self.n_steps == self.most_steps:
+        while True:
+            if self.n_steps == _MOST_STEPS:
                 return False
             self.n_steps += 1
             self._improve_model()
@@ -256,10 +254,9 @@ class _Search:
                 self.settled, is_settled = self.coefs, fall <= (_SETTLED * tol) ** 2 * self.unit
             if fall <= tol**2 * self.unit:
                 self.coefs = self._model.moved(self.coefs, step)
-                break
+                return True
             if not self._line_search(step, fall):
                 return False
-        return True
 
     def _improve_model(self) -> None:
         objective, times = self._objective, self._times
@@ -332,20 +329,3 @@ def minimise(objective: Objective, tol: float) -> Minimum:
     if len(coefs) > 1:
         coefs[:, 0] -= coefs[:, 0].mean()
     return Minimum(coefs, search.n_steps, converged, is_separated)
-
-
-def minimise_to_kkt(
-    objective: Objective, start: Floats, violation: Callable[[Floats], float], budget: float
-) -> tuple[Floats, float]:
-    """Go from `start` until a gradient's KKT `violation` is at most 1, and return the last of each.
-
-    It stops short after about `budget` nanoseconds of passes, by a fixed estimate. The columns are
-    already centred, BLAS is on one thread, and floating-point warnings are off.
-    """
-    search = _Search(objective, start)
-    if not search.is_finite:
-        return start, math.inf
-    affordable = max(budget / _Times.of(objective.likelihood).evaluate, _FEWEST_STEPS)
-    search.most_steps = int(min(affordable, _MOST_STEPS))
-    search.run(_ROUNDING_TOL, lambda gradient: violation(gradient) <= 1)
-    return search.coefs, violation(search.at.gradient)

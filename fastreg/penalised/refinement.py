@@ -16,6 +16,7 @@ from fastreg.kernels.paths.coordinate import WEAK, Penalty
 from fastreg.linalg.cholesky import factorise
 from fastreg.linalg.ridge import whiten
 from fastreg.passes.blas import matmul, one_blas_thread
+from fastreg.penalised.penalty import blocks_of
 
 # Growth is how many times the rounding of the Gram matrix is magnified in a solution.
 _LARGEST_GROWTH = 1e6  # that is left as it is
@@ -77,7 +78,8 @@ def doubts(
     """
     strengths, found = np.where(used, penalty.l1 + penalty.l2, np.nan), {}
     least = strengths.min(where=used, initial=1e100)
-    for k in np.flatnonzero(lambdas * least < WEAK)[::-1].tolist():
+    is_weak = lambdas * least < WEAK if blocks_of(penalty) is None else lambdas == 0
+    for k in np.flatnonzero(is_weak)[::-1].tolist():
         is_free = (coefs[k] != 0) | (lambdas[k] * penalty.l1 < _NOISE)
         weak = np.flatnonzero(is_free & (lambdas[k] * strengths < WEAK))
         if len(weak) > most_columns:
@@ -97,20 +99,22 @@ def doubts(
 def settle(root: Root, penalty: Penalty, lam: float, coef: Floats) -> float:
     """Move `coef` to the minimum by active-set Newton steps, and return its KKT violation."""
     l1, l2, power = lam * penalty.l1, lam * penalty.l2, penalty.power
-    has_corner = penalty.positive | ((l1 > 0) & (power <= 1))
-    may_enter = (l1 == 0) | (power == 1)
-    signs, length, whitening = np.sign(coef), np.inf, None
-    signs[(signs == 0) & may_enter & ~has_corner & root.vectors.any(axis=1)] = 1.0
+    lower, upper, has_corner = penalty.lower, penalty.upper, (l1 > 0) & (power <= 1)
+    may_enter, is_inside = (l1 == 0) | (power == 1), (lower < coef) & (coef < upper)
+    signs, length, whitening = np.sign(coef) * is_inside, np.inf, None
+    signs[is_inside & (signs == 0) & may_enter & ~has_corner & root.vectors.any(axis=1)] = 1.0
     # Residuals are carried along: made afresh, large coefficients would drown them in rounding.
     residuals = root.target - matmul(coef, root.vectors)
     for _ in range(_MOST_TURNS):
         scores = matmul(root.vectors, residuals)
         if length < _SETTLED:
-            excess = ((scores if penalty.positive else abs(scores)) - l1) * may_enter
-            excess[signs != 0] = 0.0
+            pushes = scores - l2 * coef
+            up = np.where(coef < upper, pushes - np.where(coef < 0, -l1, l1), 0.0)
+            down = np.where(coef > lower, np.where(coef > 0, l1, -l1) - pushes, 0.0)
+            excess = np.maximum(up, down) * may_enter * (signs == 0)
             if excess[best := excess.argmax()] <= _NOISE / 10:
                 return float(EPSILON * abs(coef).sum() / _ALLOWED)
-            signs[best], whitening = np.sign(scores[best]), None
+            signs[best], whitening = np.sign(coef[best] or scores[best]), None
         columns = np.flatnonzero(signs)
         old, curvatures, pulls = coef[columns], l2[columns], (l1 * signs)[columns]
         if power != 1:
@@ -126,14 +130,19 @@ def settle(root: Root, penalty: Penalty, lam: float, coef: Floats) -> float:
         step, length = matmul(effects, whitening), float(np.sqrt(effects @ effects))
         if length < _SETTLED + _rounding(whitening[~is_lost], residuals, pulls):
             length = 0.0
-        crossing = np.flatnonzero(has_corner[columns] & (signs[columns] * (old + step) < 0))
-        if len(crossing):
-            first = crossing[(shares := -old[crossing] / step[crossing]).argmin()]
+        side = np.where(has_corner, signs, 0.0)[columns]
+        floors = np.maximum(lower[columns], np.where(side > 0, 0.0, -np.inf))
+        walls = (old + step).clip(
+            floors, np.minimum(upper[columns], np.where(side < 0, 0.0, np.inf))
+        )
+        if len(crossing := np.flatnonzero(walls != old + step)):
+            first = crossing[(shares := (walls - old)[crossing] / step[crossing]).argmin()]
             step *= shares.min()
-            step[first], signs[columns[first]] = -old[first], 0.0
-            may_enter[columns[first]] &= old[first] != 0  # it came in on rounding alone
-            length, whitening = np.inf, None
+            signs[columns[first]], length, whitening = 0.0, np.inf, None
+            may_enter[columns[first]] &= old[first] != walls[first]  # it came in on rounding alone
         coef[columns] += step
+        if len(crossing):
+            coef[columns[first]] = walls[first]
         residuals -= matmul(step, root.vectors[columns])
     return (length if 0 < length < 1 else 1.0) / _ALLOWED
 

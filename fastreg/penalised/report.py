@@ -9,7 +9,8 @@ import numpy as np
 
 from fastreg.core.canvas import DATA, GUIDE, MODEL, literal, new_figure
 from fastreg.core.document import Document, Table, number
-from fastreg.penalised.penalty import CvCurve, Trace
+from fastreg.penalised.penalty import Trace
+from fastreg.penalised.tuning import CvCurve
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -18,14 +19,15 @@ _SHOWN_LAMBDAS = 10
 
 
 def _explained(deviance: float, null_deviance: float) -> str:
-    return f"{max(1 - deviance / null_deviance, 0.0):.1%}" if null_deviance else "NA"
+    return f"{max(1 - deviance / null_deviance, 0.0):.1%}" if null_deviance > 0 else "NA"
 
 
 def path_report(
     heading: str,
-    trace: Trace,
     null_deviance: float,
+    trace: Trace,
     curve: CvCurve | None,
+    score: str,
     choices: Mapping[str, int],
 ) -> Document:
     """Return evenly spaced λ, and those that cross-validation chooses."""
@@ -39,25 +41,23 @@ def path_report(
             rules = ", ".join(rule for rule, index in choices.items() if index == k)
             row += [number(curve.mean[k]), number(curve.se[k]), rules]
         rows.append(row)
-    header += [] if curve is None else ["CV error", "SE", ""]
+    header += [] if curve is None else [f"CV {score}", "SE", ""]
     note = [f"({len(rows)} of {count:,} values of lambda)"] * (len(rows) < count)
     return Document([[heading], [Table(header, rows, left=(5,)), *note]])
 
 
-def fit_report(heading: str, fit: Any, most_rows: int | None) -> Document:
+def fit_report(heading: str, fit: Any, names: Sequence[str], most_rows: int | None) -> Document:
     """Return a penalised fit's coefficients that are not zero."""
-    kept = np.flatnonzero(fit.coef).tolist()
-    n_slopes = np.count_nonzero(fit.coef[fit.intercept :])
+    kept, slopes = np.flatnonzero(fit.coef).tolist(), fit.coef[fit.intercept :]
     chosen = f", chosen by {fit.rule!r}" if fit.rule else ""
     facts = [
-        f"Lambda {number(fit.lam)}{chosen}; {n_slopes:,} of {len(fit.coef) - fit.intercept:,} "
+        f"Lambda {number(fit.lam)}{chosen}; {np.count_nonzero(slopes):,} of {slopes.size:,} "
         "slopes are not zero",
         f"{_explained(fit.deviance, fit.null_deviance)} of the deviance of {fit.nobs:,} rows is "
         "explained"
         + (f"; {fit.n_dropped:,} incomplete rows were dropped" if fit.n_dropped else ""),
     ]
-    names = fit.names
-    rows = [(names[j], number(fit.coef[j], 5)) for j in kept[:most_rows]]
+    rows = [(names[j], number(fit.coef.flat[j], 5)) for j in kept[:most_rows]]
     more = [f"... and {len(kept) - len(rows):,} more"] * (len(rows) < len(kept))
     return Document([[heading, *facts], [Table(("", "Estimate"), rows), *more]])
 
@@ -71,17 +71,19 @@ def path_figure(
     names: Sequence[str],
     trace: Trace,
     curve: CvCurve | None,
+    score: str,
     choices: Mapping[str, int],
 ) -> Figure:
     n_panels, lambdas = 1 if curve is None else 2, trace.lambdas
     figure, panels = new_figure(1, n_panels, size=(2.4 + 4.4 * n_panels, 4.4))
     _draw_coefficients(panels[0], names, trace)
-    panels[0].set(title=f"{title} path", ylabel="Coefficient")
+    label = "Coefficient" if trace.spreads is None else "Coefficient × the column's SD"
+    panels[0].set(title=f"{title} path", ylabel=label)
     if curve is not None:
         band = curve.mean - curve.se, curve.mean + curve.se
         panels[1].fill_between(lambdas, *band, color=DATA, alpha=0.2, linewidth=0)
         panels[1].plot(lambdas, curve.mean, ".-", color=DATA, markersize=3)
-        panels[1].set(title="Cross-validation", ylabel="Held-out error ± 1 SE")
+        panels[1].set(title="Cross-validation", ylabel=f"Held-out {score} ± 1 SE")
     for axes in panels:
         for (rule, index), style in zip(choices.items(), ("--", ":"), strict=False):
             label = f"{rule}: λ = {lambdas[index]:.3g}"
@@ -100,6 +102,8 @@ def path_figure(
 def _draw_coefficients(axes: Any, names: Sequence[str], trace: Trace) -> None:
     """Draw the columns that enter, and name those that enter first."""
     slopes, marker = trace.coefs[:, 1:], "o" if len(trace.lambdas) == 1 else ""
+    if trace.spreads is not None:
+        slopes = (slopes.swapaxes(1, -1) * trace.spreads).swapaxes(1, -1).reshape(len(slopes), -1)
     order = np.lexsort((-abs(slopes).max(axis=0), -np.count_nonzero(slopes, axis=0)))
     order = order[: min(np.count_nonzero(slopes.any(axis=0)), _MOST_DRAWN)]
     axes.axhline(0, color=GUIDE, linewidth=0.6)

@@ -17,16 +17,20 @@ from fastreg.kernels.paths.active_cholesky import aligned_vectors
 from fastreg.kernels.paths.coordinate import EXACT_TOL, Penalty, count_violations, entry_score
 from fastreg.linalg.cholesky import reciprocal
 from fastreg.passes.blas import matmul, one_blas_thread
+from fastreg.passes.threads import on_threads
 from fastreg.penalised.column_problem import ColumnProblem, Solved
 from fastreg.penalised.column_store import ColumnStore
 from fastreg.penalised.penalty import (
     DESCENT_TOL,
     HUGE,
+    at_rest,
+    blocks_of,
+    in_turns,
     loosened,
     part_of,
     unpenalised_only,
 )
-from fastreg.penalised.warm_starts import GramSolver, descend, on_threads
+from fastreg.penalised.warm_starts import ColumnSolver, GramSolver
 
 _BATCH = 8  # λ between checks
 _LIKELY = 0.85  # a column's forecast score, over that at which it enters
@@ -69,56 +73,60 @@ class _GramSet:
         solver.coef[: len(columns)] = coef[columns]
         solver.score[: len(columns)] = matmul(values, residuals * problem.weights)
         coefs, violations = solver.solve(part_of(penalty, columns), lambdas)
-        return Solved(columns, coefs, np.zeros(len(coefs)), matmul(coefs, values), violations)
+        return Solved(columns, coefs, np.zeros((len(coefs), 1)), matmul(coefs, values), violations)
 
 
 class Tracker:
     """One path in progress. `propose` and `review` take turns until it `is_done`."""
 
     _solved: Solved  # the last proposal
-    _proposed_residuals: Floats
 
     def __init__(self, problem: ColumnProblem) -> None:
         self.problem, store, penalty = problem, problem.store, problem.penalty
-        self._most_room = min(_MOST_GRAM_COLUMNS, store.width)
+        self._count, self._blocks = problem.loss.n_predictors, blocks_of(penalty)
+        self._inverse = inverse = np.repeat(problem.scaling.inverse, self._count)
+        self._most_room = min(_MOST_GRAM_COLUMNS, len(inverse))
         if store.is_sparse:
             self._most_room = min(self._most_room, _MOST_DENSIFIED // store.n_rows)
-        room = min(2 * store.n_rows + 256, self._most_room)
-        self._gram_set: _GramSet | None = _GramSet(problem, room)
+        self._room = min(2 * store.n_rows + 256, self._most_room)
+        self._is_exact = self._blocks is None  # working sets are solved on their Gram matrix
+        self._gram_set: _GramSet | None = None
 
-        # A column stays at zero while its raw score, times its reach, is within λ's level.
+        # A column stays at zero while its size, times its reach up or down, is within λ's level.
         self._exponent = 1 / (2 - min(penalty.power, 1.0))
         entries = penalty.l1**self._exponent
         entries *= entry_score(1.0, penalty.power) if penalty.power < 1 else penalty.power == 1
-        self._always = (entries == 0) & (problem.scaling.inverse > 0)
-        self._reach = problem.scaling.inverse / np.where(entries > 0, entries, np.inf)
+        self._always = ((entries == 0) | (at_rest(penalty) != 0)) & (inverse > 0)
+        reach = (inverse if self._blocks is None else 1.0) / np.where(entries > 0, entries, np.inf)
+        self._reach = np.array([reach * (penalty.upper > 0), -reach * (penalty.lower < 0)])
 
-        self._coefs = np.zeros((2, store.width))  # the last two solutions; the second is the start
-        self._residuals = problem.target
-        self._urgent = np.zeros(store.width)  # the columns that the start was solved without
+        self._coefs = np.zeros((2, len(inverse)))  # the last two solutions; the second is the start
+        self._predictors = np.zeros(store.n_rows)
+        self._urgent = np.zeros(len(inverse))  # the columns that the start was solved without
         self._stuck = False
         self.position = 0
 
     def null_residuals(self) -> Floats:
-        """Fit the unpenalised columns alone, and return the weighted residuals, (1, n)."""
+        """Fit the unpenalised columns alone, and return the residuals, (classes, n)."""
         problem, penalty = self.problem, self.problem.penalty
-        free, self._known = self._always & (penalty.l1 + penalty.l2 == 0), np.full(2, HUGE)
+        free = self._always & ((penalty.l1 + penalty.l2 == 0) | (at_rest(penalty) != 0))
+        self._known = np.full(2, HUGE)
         if free.any() or not problem.is_quadratic:
             solved = self._solve(free, self._urgent, unpenalised_only(penalty), np.array([HUGE]))
-            self._coefs[:, solved.columns] = solved.coefs
-            (self._residuals,) = problem.residuals(solved.predictors)
-        return self._residuals[None] * problem.weights
+            self._coefs[:, solved.columns], (self._predictors,) = solved.coefs, solved.predictors
+        return problem.residuals(self._predictors[None])
 
     def begin(
         self, lambdas: Floats, null_scores: Floats, record: Callable[[int, Solved], None]
     ) -> None:
         """`record` gets the position and the solutions of each stretch that is confirmed."""
         self._lambdas, self._record, self._known = lambdas, record, np.full(2, HUGE)
-        self._scores, self._slopes, self._scored_at = null_scores, 0.0, 0.0
-        inverse = self.problem.scaling.inverse
+        self._scores, self._slopes, self._scored_at = self._sizes(null_scores), 0.0, 0.0
         # Each column has its own floor, since unstandardised ones may differ by any factor.
-        self._floors = _NOISE * abs(null_scores * inverse).max(initial=0.0) * reciprocal(inverse)
-        self._noisy_level = (self._floors * self._reach).max(initial=0.0)
+        self._floors = (
+            _NOISE * abs(null_scores * self._inverse).max(initial=0.0) * reciprocal(self._inverse)
+        )
+        self._noisy_level = (self._sizes(self._floors) * abs(self._reach)).max(initial=0.0)
 
     @property
     def is_done(self) -> bool:
@@ -127,11 +135,16 @@ class Tracker:
     def _levels(self, lambdas: Floats) -> Floats:
         return lambdas**self._exponent + 1e-300
 
-    def _pressure(self, scores: Floats) -> Floats:
-        return (scores if self.problem.settings.positive else abs(scores)) * self._reach
+    def _sizes(self, scores: Floats) -> Floats:
+        """Return the stored columns' scores, or for each the dual norm of its block's."""
+        blocks = self._blocks
+        return scores if blocks is None else blocks.norms(scores * self._inverse, dual=True)
+
+    def _pressure(self, sizes: Floats) -> Floats:
+        return np.maximum(sizes * self._reach[0], sizes * self._reach[1])
 
     def propose(self) -> Floats:
-        """Solve the next few λ on a working set, and return the weighted residuals, (λ, n)."""
+        """Solve the next few λ on a working set, and return the residuals."""
         lambdas = self._lambdas[self.position : self.position + _BATCH]
         forecast = self._pressure(self._scores + self._slopes * (lambdas[-1] - self._scored_at))
         level = self._levels(lambdas[-1:])[0]
@@ -141,45 +154,47 @@ class Tracker:
             wanted[self._solved.columns] = True
         priority = np.where(self._urgent > 0, HUGE * self._urgent, forecast)
         likely = np.flatnonzero((priority > _LIKELY * level) & ~wanted)
-        count = _FEWEST_CANDIDATES + (n_active // 2 if self._gram_set else 2 * n_active + 1000)
+        count = _FEWEST_CANDIDATES + (n_active // 2 if self._is_exact else 2 * n_active + 1000)
         if len(likely) > count:
             likely = likely[np.argpartition(priority[likely], -count)[-count:]]
         wanted[likely] = True
+        wanted = wanted if self._blocks is None else self._blocks.whole(wanted)
         self._solved = self._solve(wanted, priority, self.problem.penalty, lambdas)
-        self._proposed_residuals = self.problem.residuals(self._solved.predictors)
-        return self._proposed_residuals * self.problem.weights
+        return self.problem.residuals(self._solved.predictors)
 
     def _solve(self, wanted: Mask, priority: Floats, penalty: Penalty, lambdas: Floats) -> Solved:
         problem = self.problem
-        columns = np.flatnonzero(wanted)
-        while self._gram_set:
+        columns, residuals = np.flatnonzero(wanted), problem.target - self._predictors
+        while self._is_exact:
+            self._gram_set = self._gram_set or _GramSet(problem, self._room)
             if self._gram_set.admit(wanted, priority):
-                return self._gram_set.solve(penalty, lambdas, self._coefs[1], self._residuals)
-            room = min(2 * len(columns), self._most_room)
-            self._gram_set = _GramSet(problem, room) if len(columns) <= room else None
+                return self._gram_set.solve(penalty, lambdas, self._coefs[1], residuals)
+            self._room, self._gram_set = min(2 * len(columns), self._most_room), None
+            self._is_exact = len(columns) <= self._room
         selection, penalty = problem.select(columns), part_of(penalty, columns)
         if problem.settings.tol is None:
-            penalty = loosened(penalty, DESCENT_TOL / EXACT_TOL)
-            penalty = penalty._replace(most_slack=penalty.most_slack / 100)
-        coefs, violations = descend(
-            selection.compressed(problem.weights),
-            self._residuals * np.sqrt(problem.weights),
+            penalty = loosened(penalty, DESCENT_TOL / EXACT_TOL, penalty.most_slack * 100)
+        solver = ColumnSolver(selection.compressed(problem.weights), len(residuals))
+        coefs, violations = solver.descend(
+            residuals * np.sqrt(problem.weights),
             penalty,
             np.concatenate([self._known, lambdas]),
             self._coefs[:, columns],
         )
-        return Solved(columns, coefs, np.zeros(len(coefs)), selection.combine(coefs), violations)
+        intercepts = np.zeros((len(coefs), 1))
+        return Solved(columns, coefs, intercepts, selection.combine(coefs), violations)
 
     def review(self, scores: Floats) -> None:
         """Accept the proposed solutions up to the first that some other column would improve."""
+        scores = in_turns(scores, self._count)
         solved, count, settings = self._solved, len(scores), self.problem.settings
         lambdas = self._lambdas[self.position : self.position + count]
-        tol = settings.tol or (EXACT_TOL if self._gram_set else DESCENT_TOL)
+        tol = settings.tol or (EXACT_TOL if self._is_exact else DESCENT_TOL)
         levels, reach = self._levels(lambdas) * (1 + tol), self._reach.copy()
-        reach[solved.columns], violations = 0.0, np.empty(count)
+        reach[:, solved.columns], violations = 0.0, np.empty(count)
         if levels[-1] < self._noisy_level:
             scores = np.where(abs(scores) > self._floors, scores, 0.0)
-        count_violations(scores, reach, levels, settings.positive, violations)
+        count_violations(scores := self._sizes(scores), reach, levels, violations)
         n_right = int(np.append(violations, 1).astype(bool).argmax())
         if n_right:
             self._record(self.position, solved.only(slice(n_right)))
@@ -192,20 +207,18 @@ class Tracker:
                 self._coefs[0], self._known[0] = self._coefs[1], self._known[1]
             self._coefs[1], self._known[1] = 0.0, lambdas[k]
             self._coefs[1, solved.columns] = solved.coefs[k]
-        self._residuals = self._proposed_residuals[start]
-        self._urgent = np.zeros(len(reach))
+        self._predictors, self._urgent = solved.predictors[start], np.zeros(len(self._inverse))
         if n_right < count:
             pressure = self._pressure(scores[start])
-            self._urgent = np.where((pressure > levels[start]) & (reach > 0), pressure, 0.0)
+            self._urgent = np.where((pressure > levels[start]) & reach.any(axis=0), pressure, 0.0)
         self._scores, self._scored_at = scores[-1].copy(), lambdas[-1]
         self._slopes = (scores[-1] - scores[0]) / ((lambdas[-1] - lambdas[0]) or np.inf)
 
 
 def null_scores(store: ColumnStore, trackers: Sequence[Tracker]) -> Floats:
     """Return the store's products with the residuals of each tracker's null fit."""
-    return store.products(
-        np.vstack(on_threads(methodcaller("null_residuals"), trackers, store.threads))
-    )
+    residuals = on_threads(methodcaller("null_residuals"), trackers, store.threads)
+    return in_turns(store.products(np.vstack(residuals)), len(residuals[0]))
 
 
 def finish(

@@ -20,8 +20,10 @@ from fastreg.penalised.column_problem import ColumnData
 from fastreg.penalised.gaussian_columns import GaussianProblem
 from fastreg.penalised.gaussian_paths import count_cells, suits_summary
 from fastreg.penalised.gram_path import SummaryProblem, fold_losses
+from fastreg.penalised.losses import SQUARED
 from fastreg.penalised.path_model import trace_with_folds
-from fastreg.penalised.penalty import FoldLoss, Settings
+from fastreg.penalised.penalty import Settings
+from fastreg.penalised.tuning import FoldLoss, Judge
 from fastreg.progress import Progress
 from fastreg.sklearn.base import Adapter, fitting
 from fastreg.sklearn.inputs import folds_of, read_alphas, read_y, routed
@@ -80,7 +82,7 @@ class NetFitter:
             standardised, violations = problem.solve(alphas, lambda _: None)
             (coef,) = problem.original(standardised)
         else:
-            _, (coef,), _, violations = ColumnPath(problem).trace()
+            _, (coef,), _, violations, _ = ColumnPath(problem).trace()
         _warn_of_violations(alphas, violations)
         return coef, _duality_gap(problem, coef[1:], alpha, net)
 
@@ -94,7 +96,7 @@ class NetFitter:
         losses: list[FoldLoss]
         if self._columns is not None:
             path = ColumnPath(GaussianProblem(self._columns, settings))
-            _, losses = trace_with_folds(path, rows, folds, by_row=False)
+            _, losses = trace_with_folds(path, rows, folds, Judge(SQUARED, "deviance", False))
         else:
             with Progress("Path", len(folds)) as progress:
                 intercept = self._given.intercept

@@ -16,7 +16,7 @@ from fastreg.exceptions import ConvergenceWarning, SeparationWarning, warn
 from fastreg.generalised.api import glm
 from fastreg.penalised.api import elastic_net
 from fastreg.penalised.likelihood import Likelihood
-from fastreg.penalised.losses import CanonicalLoss, MultinomialLoss, RowLoss
+from fastreg.penalised.losses import FamilyLoss, MultinomialLoss, RowLoss
 from fastreg.penalised.quasi_newton import Minimum, Objective, minimise
 from fastreg.sklearn.base import Adapter, fitting
 from fastreg.sklearn.elastic import Net
@@ -69,7 +69,7 @@ def _fit_family(given: Predictors, y: Array, family: LinkedFamily, lam: float, n
         (coef,) = elastic_net(given.X, y, standardize=False, **shared).coefs
         n_steps, converged = 1, True
     else:
-        loss = CanonicalLoss(family, family.binary if family.is_classifier else None)
+        loss = FamilyLoss(family)
         return fit_loss(given, y.astype(float, copy=False), loss, lam, net)
     return Minimum(np.append([0.0] * (not given.intercept), coef)[None], n_steps, converged)
 
@@ -78,7 +78,7 @@ def _fit_classes(given: Predictors, codes: Array, count: int, lam: float, net: N
     """Fit by `glm`, if there is no penalty. The coefficients of each column add up to zero."""
     is_small = given.width * (count - 1) < min(_WIDEST_GLM, given.n_rows)
     if lam or not is_small or not np.bincount(codes, given.weights).all():
-        return fit_loss(given, codes, MultinomialLoss(count), lam, net)
+        return fit_loss(given, codes, MultinomialLoss(np.arange(count)), lam, net)
     options: Any = {
         "weights": given.weights,
         "intercept": given.intercept,

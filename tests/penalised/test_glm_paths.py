@@ -194,7 +194,11 @@ def test_unpenalised_column_that_separates_is_named(route):
         ([0, 1, 2, 1], "binomial", "is 2 in row 2"),
         ([0, 0, 0, 0], "poisson", "constant"),
         ([1, 1, 1, 1], "binomial", "constant"),
-        ([1, 2, 1, 1], "gamma", "family must be one of"),
+        ([1, 2, 1, 1], "gama", "family must be one of"),
+        ([1, 2, 1, 1], "ordinal", "every family but"),
+        ([1, 2, 1, 1], "negative_binomial", "needs theta="),
+        ([1, 2, 1, 1], "tweedie", "needs power="),
+        ([1, 1, 1, 1], "multinomial", "at least two classes"),
     ],
 )
 def test_bad_response(route, y, family, message):

@@ -137,7 +137,7 @@ def test_a_wide_formula_with_gaps_equals_its_matrix(rng):
     x[::50], weights[7] = np.nan, np.nan
     keep, options = ~np.isnan(x + weights), {"lambdas": [0.3, 0.05], "l1_ratio": 0.8}
     frame = pd.DataFrame({"y": y, "x": x, "g": pd.Categorical(codes), "w": weights})
-    matrix = np.c_[pd.get_dummies(codes[keep], drop_first=True), x[keep]]
+    matrix = np.c_[pd.get_dummies(codes[keep]), x[keep]]
     expected = fr.elastic_net(matrix, y[keep], weights=weights[keep], **options)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("fastreg.penalised.gaussian_paths._MOST_SUMMARISED_SPARSE", 0)

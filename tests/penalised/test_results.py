@@ -4,6 +4,7 @@ import io
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -17,16 +18,16 @@ def test_at_solves_between_the_lambdas(route, table):
     fit = fr.lasso(FORMULA, table, offset="w", lambdas=[2, 0.01], tol=1e-10).at(0.3)
     direct = fr.lasso(FORMULA, table, offset="w", lambdas=0.3, tol=1e-10)
     assert_allclose(fit.coef, direct.coefs[0], atol=1e-9)
-    design = np.c_[np.ones(60), table.x, table.z, table.g == "b", table.g == "c"]
+    design = np.c_[np.ones(60), table.x, table.z, pd.get_dummies(table.g)]
     assert_allclose(fit.predict(table), design @ fit.coef + table.w)
     assert_allclose(fit.fitted + fit.residuals, table.y)
     assert_allclose(fit.deviance, fit.residuals @ fit.residuals)
 
 
 def test_factors_by_name_and_infinite_ones(route, table):
-    named = fr.lasso(FORMULA, table, penalty_factor={"g[T.c]": 3, "g": 0, "z": np.inf})
+    named = fr.lasso(FORMULA, table, penalty_factor={"g[c]": 3, "g": 0, "z": np.inf})
     assert_array_equal(
-        named.coefs, fr.lasso(FORMULA, table, penalty_factor=[1, np.inf, 0, 3]).coefs
+        named.coefs, fr.lasso(FORMULA, table, penalty_factor=[1, np.inf, 0, 0, 3]).coefs
     )
     assert not named.coefs[:, 2].any()
     assert named.coefs[:, 3].all()

@@ -90,6 +90,16 @@ RECIPES = {
         1e-12
     ),
     "penalised_fit_glm": lambda d: fr.ridge("count ~ z + g", d, family="poisson").select("aic"),
+    "penalised_path_levels": lambda d: fr.ridge(
+        "y ~ x * g + I(z > 0)", d, cv=3, score="mae", n_lambdas=4
+    ),
+    "penalised_path_blocks": lambda d: fr.group_lasso("y ~ poly(x, 2) + g", d, n_lambdas=4),
+    "penalised_path_classes": lambda d: fr.lasso(
+        "size ~ w + g", d, family="multinomial", lambdas=[0.1, 0.02]
+    ),
+    "penalised_fit_bounds": lambda d: fr.lasso(
+        "count ~ z + g", d, family="tweedie", power=1.5, lower={"z": 0.1}, lambdas=0.01
+    ).at(0.01),
     "penalised_fit_stream": lambda d: fr.lasso(
         "y ~ poly(x, 2) + g", lambda: iter([d[:40], d[40:]]), cv=3, n_lambdas=5
     ).select(),

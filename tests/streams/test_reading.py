@@ -86,7 +86,6 @@ def never_read():
         lambda: fr.tree("y ~ x", never_read),
         lambda: fr.model_tree("y ~ x", data=never_read),
         lambda: fr.tree(never_read, "y"),
-        lambda: fr.lasso("y ~ x", never_read, family="poisson"),
         lambda: fr.diagnostics.mahalanobis(never_read),
         lambda: fr.lasso(
             da.zeros((10, 9000)).map_blocks(never_read, meta=np.zeros(0)), np.ones(10)

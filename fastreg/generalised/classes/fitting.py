@@ -11,7 +11,9 @@ import numpy as np
 from fastreg.core.codecs import (
     CLASS_LABELS,
     FLOAT,
+    Codec,
     Known,
+    Size,
     array,
     choice,
     finite,
@@ -23,6 +25,7 @@ from fastreg.core.codecs import (
 from fastreg.core.family import CLASS_FAMILIES
 from fastreg.core.saved_parts import EVERY_FIT, SOLUTION
 from fastreg.core.training import Sample, Training
+from fastreg.data.design import Design
 from fastreg.data.levels import Level
 from fastreg.data.limits import MAX_SUMMARY_COLUMNS, memory_size
 from fastreg.data.moments import Moments
@@ -84,29 +87,46 @@ def _check_size(model: ClassModel) -> None:
         )
 
 
-def fit_class_rows(training: Training, moments: Moments, settings: ClassSettings) -> ClassState:
-    design, rows = training.design, training.rows
-    if settings.family == "ordinal" and not design.intercept:
+def count_classes(family: str, design: Design, rows: Rows, labels: tuple[Level, ...]) -> Floats:
+    """Return the weight of each label, after refusing what this family cannot fit."""
+    if family == "ordinal" and not design.intercept:
         raise ValueError(
             "An ordinal model's thresholds are its intercept, which cannot be removed."
         )
-    if settings.family == "multinomial" and rows.offset is not None:
+    if family == "multinomial" and rows.offset is not None:
         raise ValueError("A multinomial model has no one predictor to which to add an offset.")
-    counts = count_labels(rows, len(settings.labels))
+    counts = count_labels(rows, len(labels))
     if np.count_nonzero(counts) < 2:
         raise ValueError(
-            f"{design.response} is {settings.labels[counts.argmax()]!r} in every row that is used, "
+            f"{design.response} is {labels[counts.argmax()]!r} in every row that is used, "
             "and a model needs at least two classes."
         )
-    factor, change = orthogonal_columns(rows, moments, design.intercept)
+    return counts
+
+
+def null_class_deviance(counts: Floats, intercept: bool) -> float:
+    weights = counts[counts > 0]
+    shares = weights / weights.sum() if intercept else 1 / len(weights)
+    return -2 * float((weights * np.log(shares)).sum())
+
+
+def maximise_classes(
+    rows: Rows, moments: Moments, settings: ClassSettings, counts: Floats, intercept: bool
+) -> tuple[Solution, ClassEstimate]:
+    """Return the working columns, and the estimate on them."""
+    factor, change = orthogonal_columns(rows, moments, intercept)
     zeros = np.zeros(len(moments.shift) - 1)
     basis = assemble(moments, factor, change, express(factor.basis, change), zeros, 0.0)
     _check_size(model := model_of(settings, basis, counts, basis.kept))
-    estimate = maximise(rows, model, moments.nobs, settings.max_iter)
-    weights = counts[counts > 0]
-    shares = weights / weights.sum() if design.intercept else 1 / len(weights)
+    return basis, maximise(rows, model, moments.nobs, settings.max_iter)
+
+
+def fit_class_rows(training: Training, moments: Moments, settings: ClassSettings) -> ClassState:
+    design, rows = training.design, training.rows
+    counts = count_classes(settings.family, design, rows, settings.labels)
+    basis, estimate = maximise_classes(rows, moments, settings, counts, design.intercept)
     known = design, training.data.options, Sample.of(rows), settings, moments.nobs, counts, basis
-    state = ClassState(*known, -2 * float((weights * np.log(shares)).sum()), estimate)
+    state = ClassState(*known, null_class_deviance(counts, design.intercept), estimate)
     if rows.offset is None:
         return state
     return replace(state, null_deviance=state.with_first(rows, 1).deviance)
@@ -115,6 +135,12 @@ def fit_class_rows(training: Training, moments: Moments, settings: ClassSettings
 def _n_parameters(known: Known) -> int:
     model = model_of(known["settings"], known["basis"], known["counts"], known["basis"].kept)
     return model.n_slopes + model.likelihood.n_thresholds
+
+
+def class_counts(n_labels: Size) -> Codec:
+    return finite(n_labels).where(
+        lambda counts, _: counts.min() >= 0 and np.count_nonzero(counts) > 1, "classes' weights"
+    )
 
 
 CLASSES = record(
@@ -128,9 +154,7 @@ CLASSES = record(
         max_iter=whole(1, math.inf),
     ).inline,
     nobs=whole(2),
-    counts=finite(lambda k: len(k["settings"].labels)).where(
-        lambda counts, _: counts.min() >= 0 and np.count_nonzero(counts) > 1, "classes' weights"
-    ),
+    counts=class_counts(lambda k: len(k["settings"].labels)),
     basis=SOLUTION,
     n_parameters=size(_n_parameters),
     null_deviance=FLOAT,

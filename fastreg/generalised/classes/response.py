@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Number
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from fastreg.annotations import Missing
 from fastreg.core.inputs import (
@@ -16,12 +19,15 @@ from fastreg.core.inputs import (
     response_column,
     response_factor,
 )
+from fastreg.core.records import index_of
 from fastreg.data.design import Design, Source
 from fastreg.data.events import MOST_LABELS, EventFrame, Events
 from fastreg.data.levels import Level
+from fastreg.data.parts import Floats, Mask
 from fastreg.data.stream_sources import StreamSource
 from fastreg.data.streams import StreamFrame, as_stream
 from fastreg.data.text import examples
+from fastreg.exceptions import OTHER_ROWS
 from fastreg.formula.expressions import Call
 from fastreg.formula.subset import base_source
 from fastreg.formula.terms import Variable
@@ -85,11 +91,27 @@ def open_classes(inputs: Inputs) -> tuple[Labelled, Missing]:
     return Labelled.of(source), missing
 
 
-def reopen_classes(design: Design, data: Any, y: Any) -> Labelled:
-    """Open what is said to be a fit's training data."""
+def reopen_classes(design: Design, data: Any, y: Any, labels: tuple[Level, ...]) -> Source:
+    """Open what is said to be a fit's training data, whose response has these labels."""
+    events = None
     if y is None or as_stream(data) is not None:
         is_formula = design.formula is not None
         source = reopen_source(design, with_classes(data) if is_formula else data, y, MOST_LABELS)
-        return Labelled.of(source)
-    events = _events_of(data, y)
-    return Labelled.of(reopen_source(design, data, events.numbers), events)
+    else:
+        source = reopen_source(design, data, (events := _events_of(data, y)).numbers)
+    if list(map(str, Labelled.of(source, events).labels)) != list(map(str, labels)):
+        raise ValueError(OTHER_ROWS)
+    return source
+
+
+def by_label(probabilities: Floats, occurs: Mask) -> Floats:
+    """Give every label a column, since a fold's rows may lack a class."""
+    result = probabilities[:, :1] * np.zeros(len(occurs))
+    result[:, occurs] = probabilities
+    return result
+
+
+def class_index(classes: Sequence[Level], names: tuple[str, ...]) -> Any:
+    import pandas as pd
+
+    return pd.MultiIndex.from_product([classes, index_of(names)], names=["class", "name"])

@@ -15,19 +15,21 @@ from fastreg.arguments import check_choice
 from fastreg.core.document import Document, number
 from fastreg.core.fit import Criteria, per_row, saved_as
 from fastreg.core.inputs import Capabilities, Inputs
-from fastreg.core.records import index_of, table
+from fastreg.core.records import table
 from fastreg.core.refitting import Scoring
 from fastreg.core.training import Data, Training, checked_moments, with_offset
 from fastreg.data.factors import row_ranges
 from fastreg.data.levels import Level
 from fastreg.data.parts import Floats, Mask, take
 from fastreg.data.rows import Rows
-from fastreg.exceptions import OTHER_ROWS, ConvergenceWarning, SeparationWarning, warn
+from fastreg.exceptions import ConvergenceWarning, SeparationWarning, warn
 from fastreg.generalised.classes.fitting import CLASSES, ClassSettings, ClassState, fit_class_rows
 from fastreg.generalised.classes.likelihoods import LATENTS
 from fastreg.generalised.classes.passes import class_sums, count_labels, score_columns
 from fastreg.generalised.classes.response import (
     Labelled,
+    by_label,
+    class_index,
     open_classes,
     reopen_classes,
     with_classes,
@@ -237,12 +239,9 @@ class ClassFit(TTests, Criteria[float], SteppableFit[ClassState]):
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """Return all parameters with their tests: by class and name, or slopes and thresholds."""
-        import pandas as pd
-
         result = table(self._flat._tidy_columns(level), self._flat.names)
         if not self._is_ordinal:
-            levels = [self.classes[1:], index_of(self.names)]
-            result.index = pd.MultiIndex.from_product(levels, names=["class", "name"])
+            result.index = class_index(self.classes[1:], self.names)
         return result
 
     def robust(
@@ -348,11 +347,7 @@ class ClassFit(TTests, Criteria[float], SteppableFit[ClassState]):
         return observed - self._probabilities(rows)
 
     def _predict_rows(self, rows: Rows, new: Data | None = None) -> Floats:
-        """Give every label a column, since a fold's rows may lack a class."""
-        own = self._probabilities(rows, new)
-        result = own[:, :1] * np.zeros(len(self._occurs))
-        result[:, self._occurs] = own
-        return result
+        return by_label(self._probabilities(rows, new), self._occurs)
 
     def _scoring(self, rows: Rows) -> Scoring:
         return super()._scoring(rows)._replace(has_many_classes=True, classes=self._occurs)
@@ -381,10 +376,11 @@ class ClassFit(TTests, Criteria[float], SteppableFit[ClassState]):
         return type(self)(fit_class_rows(training, moments, self._state.settings), training)
 
     def _training_data(self, data: TableLike, y: Any, weights: Any, offset: Any) -> Data:
-        options, labelled = self._options, reopen_classes(self._design, data, y)
-        if list(map(str, labelled.labels)) != list(map(str, self._state.settings.labels)):
-            raise ValueError(OTHER_ROWS)
-        given = Data(labelled.source, weights, offset, options.missing, options.threads)
+        options, source = (
+            self._options,
+            reopen_classes(self._design, data, y, self._state.settings.labels),
+        )
+        given = Data(source, weights, offset, options.missing, options.threads)
         return given.about(self._shift)
 
     def _matches(self, training: Training) -> bool:

@@ -10,11 +10,12 @@ slots are multiplied by √W, so the Gram matrix of least squares gives the scor
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from fastreg.kernels.elementary import Primitives
 from fastreg.kernels.glm.families import DISTRIBUTIONS, KernelFamily
-from fastreg.kernels.glm.links import LINKS, LOG
+from fastreg.kernels.glm.links import LINKS
+from fastreg.kernels.glm.terms import FamilyValues, emit_terms
 from fastreg.kernels.jit import Matrix, ReadMatrix, ReadVector, Vector, inner, kernel
 from fastreg.kernels.rows.chunk import (
     BLOCK_ROWS,
@@ -50,15 +51,6 @@ class Sums(NamedTuple):
     gram: Matrix
     reach: Vector  # the largest size of each shifted column, in the rows that have weight
     totals: Vector
-
-
-class _FamilyValues(Protocol):
-    """A `KernelFamily` as a code generator receives it."""
-
-    distribution: Value
-    link: Value
-    centre: Value
-    parameter: Value
 
 
 class _SpareSlots:
@@ -118,7 +110,7 @@ def _predict_rest(
 
 @vectorised()
 def _start_from_response(
-    code: Code, block: Buffer, count: Value, model: _FamilyValues, last: Value
+    code: Code, block: Buffer, count: Value, model: FamilyValues, last: Value
 ) -> None:
     """Put a predictor that suits y alone in the MEAN slot."""
     xp = Primitives(code)
@@ -161,7 +153,7 @@ def _emit_score(
 
 
 @vectorised()
-def _score_rows(code: Code, block: Buffer, count: Value, model: _FamilyValues, last: Value) -> None:
+def _score_rows(code: Code, block: Buffer, count: Value, model: FamilyValues, last: Value) -> None:
     xp = Primitives(code)
     for case in code.cases(model.distribution, len(DISTRIBUTIONS)):
         with code.loop(0, count, LANES) as row:
@@ -203,7 +195,7 @@ def add_sparse_score(
 
 @vectorised()
 def _weigh_rows(
-    code: Code, block: Buffer, count: Value, model: _FamilyValues, last: Value, totals: Buffer
+    code: Code, block: Buffer, count: Value, model: FamilyValues, last: Value, totals: Buffer
 ) -> None:
     """Put the root of the working weight in slot 0, and the weighted working residual in `last`."""
     xp = Primitives(code)
@@ -323,25 +315,20 @@ def tally_counts(y: ReadVector, weights: ReadVector, sums: Matrix) -> bool:
 
 @vectorised()
 def _respond(
-    code: Code, block: Buffer, count: Value, model: _FamilyValues, last: Value, deviances: Buffer
+    code: Code, block: Buffer, count: Value, model: FamilyValues, last: Value, deviances: Buffer
 ) -> None:
-    """Turn a tile of predictors in the spare slots into weighted residuals, adding up deviances."""
-    xp, height = Primitives(code), block.shape[0]
-    for case in code.cases(model.distribution, len(DISTRIBUTIONS)):
-        if (canonical := DISTRIBUTIONS[case].canonical_link) is None or canonical > LOG:
-            continue
-        family, link = DISTRIBUTIONS[case], LINKS[canonical]
-        with code.loop(0, TILE) as k:
-            total = Register(code.splat(0.0))
-            with code.loop(0, count, LANES) as row:
-                y, weight = block.load((last, row)), block.load((height - WEIGHT, row))
-                mean, rest, _ = link.inverse(xp, block.load((height - SPARE + k, row)))
-                residual, _ = family.error(xp, y, mean, rest, model.parameter)
-                deviance = weight * family.deviance(xp, y, mean, rest, model.parameter)
-                total.value += xp.where(weight > 0.0, deviance, 0.0)
-                scores = xp.where(weight > 0.0, weight * residual, 0.0)
-                block.store((height - SPARE + k, row), scores)
-            deviances[k] += total.value.fold()
+    """Turn a tile of predictors in the spare slots into the rows' scores, adding up deviances."""
+    height = block.shape[0]
+    with code.loop(0, TILE) as k:
+        total = Register(code.splat(0.0))
+        with code.loop(0, count, LANES) as row:
+            given = (
+                block.load((slot, row)) for slot in (height - SPARE + k, last, height - WEIGHT)
+            )
+            scores, _, deviance = emit_terms(code, model, *given)
+            total.value += deviance
+            block.store((height - SPARE + k, row), scores)
+        deviances[k] += total.value.fold()
 
 
 @vectorised()
@@ -361,10 +348,9 @@ def add_scores(
     scores: Matrix,
     deviances: Vector,
 ) -> int:
-    """Add Zᵀw(y − μ) and the deviance at each row of `coefs`, and return the chunk's hash.
+    """Add the score ZᵀWe and the deviance at each row of `coefs`, and return the chunk's hash.
 
-    That is the score under the canonical link, which must be a logit or a logarithm. `coefs` and
-    `scores` are (a multiple of TILE, slots).
+    `coefs` and `scores` are (a multiple of TILE, slots).
     """
     block, last, checksum = scratch.block, chunk.n_dense - 1, 0
     spare, has_sparse = len(block) - SPARE, len(chunk.entry_starts) > 0

@@ -1,4 +1,4 @@
-"""The Cholesky factor of the columns whose coefficients are not zero, kept as they come and go.
+"""The Cholesky factor of the columns whose coefficients are free to move, kept as they come and go.
 
 A column that leaves only leaves a hole, so that nothing moves until there are many.
 """
@@ -126,9 +126,9 @@ def _append(support: ActiveSet, gram: ReadMatrix, curvatures: ReadVector, count:
 
 @inner
 def match_support(
-    support: ActiveSet, gram: ReadMatrix, curvatures: ReadVector, coef: ReadVector
+    support: ActiveSet, gram: ReadMatrix, curvatures: ReadVector, free: ReadVector
 ) -> bool:
-    """Make the factor that of gram + diag(curvatures) on the nonzero `coef`; say if it changed.
+    """Make the factor that of gram + diag(curvatures) on the `free` columns; say if it changed.
 
     Columns that stay keep the products that they entered with, so the factor may grow inexact.
     It is made afresh once the steps wasted on that have cost as much.
@@ -139,7 +139,7 @@ def match_support(
             support.places[support.members[i]] = -1
         counts[SIZE] = counts[HOLES] = counts[WASTED] = 0
     for place in range(counts[SIZE] - 1, -1, -1):
-        if support.inverse[place] != 0.0 and coef[support.members[place]] == 0.0:
+        if support.inverse[place] != 0.0 and free[support.members[place]] == 0.0:
             _remove(support, place)
             changed = True
     while counts[SIZE] and support.inverse[counts[SIZE] - 1] == 0.0:
@@ -148,11 +148,11 @@ def match_support(
     if 8 * counts[HOLES] > counts[SIZE] - counts[HOLES]:
         _close_holes(support)
     count = 0
-    for j in range(len(coef)):
-        if coef[j] != 0.0 and support.places[j] < 0:
+    for j in range(len(free)):
+        if free[j] != 0.0 and support.places[j] < 0:
             support.members[counts[SIZE] + count] = j
             count, changed = count + 1, True
-        if count == BATCH or (count and j == len(coef) - 1):
+        if count == BATCH or (count and j == len(free) - 1):
             _append(support, gram, curvatures, count)
             count = 0
     return changed

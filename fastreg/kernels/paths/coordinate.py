@@ -14,7 +14,7 @@ _MOST_STEPS = 100
 
 
 class Penalty(NamedTuple):
-    """λ Σⱼ (l1ⱼ |bⱼ|^power / power + l2ⱼ bⱼ² / 2), and how closely to solve for it.
+    """λ Σⱼ (l1ⱼ |bⱼ|^power / power + l2ⱼ bⱼ² / 2) within bounds, and how closely to solve for it.
 
     Scores are those of columns and a response of about unit length.
     """
@@ -22,9 +22,20 @@ class Penalty(NamedTuple):
     l1: Vector
     l2: Vector
     slack: Vector  # times lam, how far a score may be from its optimum
+    lower: Vector
+    upper: Vector
     most_slack: float
     power: float
-    positive: bool
+
+
+@inner
+def within_bounds(penalty: Penalty, j: int, coef: float) -> float:
+    return min(max(coef, penalty.lower[j]), penalty.upper[j])
+
+
+@inner
+def allowed_violation(penalty: Penalty, j: int, lam: float, target: float) -> float:
+    return min(lam * penalty.slack[j], penalty.most_slack) + _ROUNDING * (1.0 + abs(target))
 
 
 @kernel
@@ -65,14 +76,18 @@ def best_move(
     """
     target, weight = score + sum_sq * coef, lam * penalty.l1[j]
     curvature = sum_sq + lam * penalty.l2[j]
-    size = max(target, 0.0) if penalty.positive else abs(target)
+    size = abs(target)
     if penalty.power == 1.0 or weight == 0.0:
         size = max(size - weight, 0.0) / curvature
     elif size > 0.0:
         size = _bridge_minimum(size / curvature, weight / curvature, penalty.power)
-    best = math.copysign(size, target) if size > 0.0 and sum_sq > 0.0 else 0.0
-    allowed = min(lam * penalty.slack[j], penalty.most_slack) + _ROUNDING * (1.0 + abs(target))
-    return best, abs(best - coef) * curvature / allowed
+    free = math.copysign(size, target) if size > 0.0 and sum_sq > 0.0 else 0.0
+    best = within_bounds(penalty, j, free)
+    if penalty.power < 1.0 and best != free:  # a bound may stop it short of the second minimum
+        rise = weight * abs(best) ** penalty.power / penalty.power
+        if rise > best * (target - curvature * best / 2):
+            best = within_bounds(penalty, j, 0.0)
+    return best, abs(best - coef) * curvature / allowed_violation(penalty, j, lam, target)
 
 
 @kernel
@@ -87,28 +102,16 @@ def onward_ratio(penalty: Penalty, lambdas: ReadVector, k: int) -> float:
     return ratio if 0.0 < ratio <= 1.01 else 0.0
 
 
-@kernel
-def kkt_violation(
-    penalty: Penalty, lam: float, coef: ReadVector, score: ReadVector, sum_sq: ReadVector
-) -> float:
-    """Return the largest KKT violation of any coefficient, moving none."""
-    worst = 0.0
-    for j in range(len(coef)):
-        violation = best_move(penalty, j, lam, coef[j], score[j], sum_sq[j])[1]
-        worst = worst if violation <= worst or math.isnan(worst) else violation
-    return worst
-
-
 @reduction
 def count_violations(
-    scores: ReadMatrix, reach: ReadVector, levels: ReadVector, positive: bool, counts: Vector
+    scores: ReadMatrix, reach: ReadMatrix, levels: ReadVector, counts: Vector
 ) -> None:
-    """Set counts[k] to the number of j with |scores[k, j]| · reach[j] > levels[k]."""
+    """Set counts[k] to the number of j with scores[k, j] · reach[0 or 1, j] > levels[k]."""
     for k in range(len(scores)):
         count, level = 0.0, levels[k]
-        for j in range(len(reach)):
-            size = scores[k, j] if positive else abs(scores[k, j])
-            count += 1.0 if size * reach[j] > level else 0.0
+        for j in range(reach.shape[1]):
+            count += 1.0 if scores[k, j] * reach[0, j] > level else 0.0
+            count += 1.0 if scores[k, j] * reach[1, j] > level else 0.0
         counts[k] = count
 
 

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.kernels.jit import IntVector, Matrix, ReadVector, Vector, inner, kernel
-from fastreg.kernels.paths.coordinate import Penalty, best_move
+from fastreg.kernels.jit import IntVector, Matrix, ReadIntMatrix, ReadVector, Vector, inner, kernel
+from fastreg.kernels.paths.coordinate import Penalty, allowed_violation, best_move, within_bounds
 from fastreg.kernels.vectors import RowNumbers, dot, subtract
 
 MEMORY = 5  # sweeps from which a limit is extrapolated
+_MOST_STEPS = 50
 _RELAX = 1.3  # longer steps than each coordinate's best reach the joint minimum sooner
 
 
@@ -21,6 +22,22 @@ class Compressed(NamedTuple):
     rows: RowNumbers  # not read for a column that has every row
     centres: Vector  # each column times the roots; zero without an intercept
     sum_sq: Vector  # centred
+    is_gram: bool = False  # the columns are a Gram matrix's, and so the residuals are the scores
+
+
+class BlockBases(NamedTuple):
+    """Blocks of columns, each with coordinates θ in which its penalty is l1 ‖θ‖.
+
+    Its Gram matrix is diagonal in them. All are empty if the penalty is on single columns.
+    """
+
+    members: IntVector  # block after block
+    sizes: IntVector  # by column, of its block
+    corners: IntVector  # by column, where its block's square matrices begin
+    to_coefs: Vector  # T, with b = Tθ
+    from_coefs: Vector  # U, with θ = Ub
+    curvatures: Vector  # d, by column: the diagonal of TᵀXᵀXT
+    work: Matrix  # (3, the largest size)
 
 
 class Descent(NamedTuple):
@@ -48,39 +65,123 @@ def _move(columns: Compressed, j: int, value: float, point: Descent) -> None:
 
 
 @inner
-def _sweep(
-    columns: Compressed, penalty: Penalty, lam: float, point: Descent, count: int, relax: float
-) -> float:
-    """Move the first `count` of the active list, and return their worst KKT violation.
+def _score(columns: Compressed, j: int, residuals: ReadVector) -> float:
+    if columns.is_gram:
+        return residuals[j]
+    start, stop = np.uint64(columns.starts[j]), np.uint64(columns.starts[j + 1])
+    score = residuals[len(residuals) - 1] * columns.centres[j]
+    if columns.starts[j + 1] - columns.starts[j] == len(residuals) - 1:
+        return score + dot(columns.values[start:stop], residuals)
+    for at in range(start, stop):
+        score += columns.values[at] * residuals[columns.rows[at]]
+    return score
 
-    Steps are lengthened `relax` times. If it is zero, only the KKT violators are moved.
+
+@inner
+def _coordinate(blocks: BlockBases, members: IntVector, k: int, coef: ReadVector) -> float:
+    total, row = 0.0, blocks.corners[members[0]] + k * len(members)
+    for i in range(len(members)):
+        total += blocks.from_coefs[row + i] * coef[members[i]]
+    return total
+
+
+@inner
+def _block_norm(targets: ReadVector, curvatures: ReadVector, weight: float) -> float:
+    """Return ‖θ‖ at the minimum of Σ (dθ² / 2 − zθ) + w‖θ‖, for the targets z.
+
+    It is the root t of Σ z² / (dt + w)² = 1, to which Newton's method rises from zero.
     """
-    values, rows, residuals = columns.values, columns.rows, point.residuals
-    n_rows, worst = len(residuals) - 1, 0.0
-    for k in range(count):
-        j = point.active[k]
-        start, stop = np.uint64(columns.starts[j]), np.uint64(columns.starts[j + 1])
-        score, coef = residuals[n_rows] * columns.centres[j], point.coef[j]
-        if columns.starts[j + 1] - columns.starts[j] == n_rows:
-            score += dot(values[start:stop], residuals)
-        else:
-            for at in range(start, stop):
-                score += values[at] * residuals[rows[at]]
-        best, violation = best_move(penalty, j, lam, coef, score, columns.sum_sq[j])
-        worst = max(worst, violation)
-        if violation > (0.0 if relax else 1.0):
-            further = coef + relax * (best - coef)
-            _move(columns, j, further if relax and further * best > 0.0 else best, point)
+    norm = 0.0
+    for _ in range(_MOST_STEPS):
+        total, slope = 0.0, 0.0
+        for k in range(len(targets)):
+            inverse = 1.0 / (curvatures[k] * norm + weight)
+            total += (targets[k] * inverse) ** 2
+            slope += (targets[k] * inverse) ** 2 * inverse * curvatures[k]
+        step = total * (math.sqrt(total) - 1.0) / slope
+        if not step > 1e-15 * norm:
+            break
+        norm += step
+    return norm
+
+
+@inner
+def _visit_block(
+    columns: Compressed, penalty: Penalty, blocks: BlockBases, lam: float, point: Descent,
+    members: IntVector, least: float,
+) -> float:  # fmt: skip
+    """Return a block's KKT violation, and move it to its minimum if that is above `least`."""
+    size, corner, weight = len(members), blocks.corners[members[0]], lam * penalty.l1[members[0]]
+    olds, targets, curvatures = blocks.work[0, :size], blocks.work[1, :size], blocks.work[2, :size]
+    for k in range(size):
+        olds[k], curvatures[k] = (
+            _coordinate(blocks, members, k, point.coef),
+            blocks.curvatures[members[k]],
+        )
+        targets[k] = olds[k] * curvatures[k]
+    for i in range(size):
+        score = _score(columns, members[i], point.residuals)
+        for k in range(size):
+            targets[k] += score * blocks.to_coefs[corner + i * size + k] if curvatures[k] else 0.0
+    norm, worst = _block_norm(targets, curvatures, weight) if weight else 1.0, 0.0
+    for k in range(size):
+        best = targets[k] * norm / (curvatures[k] * norm + weight) if curvatures[k] else 0.0
+        allowed = allowed_violation(penalty, members[0], lam, targets[k])
+        worst, targets[k] = max(worst, abs(best - olds[k]) * curvatures[k] / allowed), best
+    for i in range(size if worst > least else 0):
+        _move(columns, members[i], dot(targets, blocks.to_coefs[corner + i * size :]), point)
     return worst
 
 
 @inner
-def _list_active(point: Descent, at_zero: bool) -> int:
-    count = 0
-    for j in range(len(point.coef)):
+def _sweep(
+    columns: Compressed, penalty: Penalty, blocks: BlockBases, lam: float, point: Descent,
+    count: int, least: float, relax: float,
+) -> float:  # fmt: skip
+    """Visit the first `count` of the active list, and return their worst KKT violation.
+
+    Those whose violation is above `least` are moved, by steps that are `relax` times their best.
+    """
+    worst, k = 0.0, 0
+    while k < count and len(blocks.members):
+        members = point.active[k : k + blocks.sizes[point.active[k]]]
+        worst = max(worst, _visit_block(columns, penalty, blocks, lam, point, members, least))
+        k += len(members)
+    for j in point.active[k:count]:
+        score, coef = _score(columns, j, point.residuals), point.coef[j]
+        best, violation = best_move(penalty, j, lam, coef, score, columns.sum_sq[j])
+        worst = max(worst, violation)
+        if violation > least:
+            further = within_bounds(penalty, j, best + (relax - 1.0) * (best - coef))
+            _move(columns, j, further if further * best > 0.0 else best, point)
+    return worst
+
+
+@inner
+def _list_active(point: Descent, blocks: BlockBases, at_zero: bool, others: bool) -> int:
+    """List the columns that are at zero, the others, or both. Blocks are listed whole."""
+    count, k = 0, 0
+    while k < len(blocks.members):
+        size, is_zero = blocks.sizes[blocks.members[k]], True
+        for i in range(size):
+            point.active[count + i] = blocks.members[k + i]
+            is_zero &= point.coef[blocks.members[k + i]] == 0.0
+        count, k = count + size * (at_zero if is_zero else others), k + size
+    for j in range(k, len(point.coef)):
         point.active[count] = j
-        count += (point.coef[j] == 0.0) == at_zero
+        count += at_zero if point.coef[j] == 0.0 else others
     return count
+
+
+@inner
+def _block_cost(penalty: Penalty, blocks: BlockBases, point: Descent, count: int) -> float:
+    total, k = 0.0, 0
+    while k < count and len(blocks.members):
+        members, sum_sq = point.active[k : k + blocks.sizes[point.active[k]]], 0.0
+        for i in range(len(members)):
+            sum_sq += _coordinate(blocks, members, i, point.coef) ** 2
+        total, k = total + penalty.l1[members[0]] * math.sqrt(sum_sq), k + len(members)
+    return total
 
 
 @inner
@@ -120,12 +221,17 @@ def _mixture(point: Descent, count: int) -> None:
 
 @inner
 def _extrapolate(
-    columns: Compressed, penalty: Penalty, lam: float, point: Descent, count: int
+    columns: Compressed,
+    penalty: Penalty,
+    blocks: BlockBases,
+    lam: float,
+    point: Descent,
+    count: int,
 ) -> None:
     """Jump toward the limit of the last sweeps (Anderson's method), if that is downhill."""
     _mixture(point, count)
     coef, residuals, past = point.coef, point.residuals, point.past_coefs
-    share, rise = 0.0, 0.0
+    share, rise = 0.0, -_block_cost(penalty, blocks, point, count)
     for sweep in range(1, MEMORY):
         share += point.system[sweep - 1, MEMORY]
         subtract(past[MEMORY, :count], -share, past[sweep])
@@ -134,15 +240,26 @@ def _extrapolate(
         j = point.active[k]
         before, after = coef[j], past[MEMORY, k]
         past[MEMORY, k], coef[j] = before, after
-        if before * after <= 0.0 and (penalty.positive or penalty.l1[j] > 0.0):
-            _move(columns, j, 0.0, point)
+        if len(blocks.members):
+            continue
+        has_crossed = before * after <= 0.0 and penalty.l1[j] > 0.0
+        allowed = within_bounds(penalty, j, 0.0 if has_crossed else after)
+        if allowed != after:
+            _move(columns, j, allowed, point)
         growth = abs(coef[j]) - abs(before)
         if penalty.power != 1.0:
             growth = (abs(coef[j]) ** penalty.power - abs(before) ** penalty.power) / penalty.power
         rise += penalty.l1[j] * growth + penalty.l2[j] * (coef[j] ** 2 - before**2) / 2
     old, n_rows = point.past_residuals[MEMORY], len(residuals) - 1
-    growth = dot(residuals[:n_rows], residuals) - dot(old[:n_rows], old)
-    if not 2 * lam * rise + growth - (residuals[n_rows] ** 2 - old[n_rows] ** 2) < 0.0:
+    rise, growth = rise + _block_cost(penalty, blocks, point, count), 0.0
+    if columns.is_gram:
+        for k in range(count):
+            j = point.active[k]
+            growth -= (coef[j] - past[MEMORY, k]) * (residuals[j] + old[j])
+    else:
+        growth = dot(residuals[:n_rows], residuals) - dot(old[:n_rows], old)
+        growth -= residuals[n_rows] ** 2 - old[n_rows] ** 2
+    if not 2 * lam * rise + growth < 0.0:
         for k in range(count):
             coef[point.active[k]] = past[MEMORY, k]
         for i in range(len(residuals)):
@@ -151,38 +268,64 @@ def _extrapolate(
 
 @kernel
 def minimise_columns(
-    columns: Compressed, penalty: Penalty, lam: float, n_cycles: int, point: Descent
-) -> float:
+    columns: Compressed, penalty: Penalty, blocks: BlockBases, lam: float, n_cycles: int,
+    point: Descent,
+) -> float:  # fmt: skip
     """Move `point` toward the minimum of ‖y − Xb‖² / 2 + penalty, and return its KKT violation.
 
     Each of at most `n_cycles` makes MEMORY sweeps of coordinate descent on the active set, and
-    extrapolates them by Anderson's method (Bertrand and Massias 2021).
+    extrapolates them by Anderson's method (Bertrand and Massias 2021). With none, it only measures.
     """
     relax, worst = _RELAX if penalty.power == 1.0 else 1.0, math.inf
+    if not n_cycles:
+        count = _list_active(point, blocks, True, True)
+        worst = _sweep(columns, penalty, blocks, lam, point, count, math.inf, 1.0)
     for _ in range(n_cycles):
-        _sweep(columns, penalty, lam, point, _list_active(point, True), 1.0 * (penalty.power > 1.0))
-        count = _list_active(point, False)
+        count = _list_active(point, blocks, True, False)
+        _sweep(columns, penalty, blocks, lam, point, count, 1.0 * (penalty.power <= 1.0), 1.0)
+        count = _list_active(point, blocks, False, True)
         for sweep in range(MEMORY):
             _remember(point, count, sweep)
-            worst = _sweep(columns, penalty, lam, point, count, relax)
+            worst = _sweep(columns, penalty, blocks, lam, point, count, 0.0, relax)
             if worst <= 1.0:
                 break
         if worst > 1.0:
             _remember(point, count, MEMORY)
-            _extrapolate(columns, penalty, lam, point, count)
+            _extrapolate(columns, penalty, blocks, lam, point, count)
             continue
-        for j in range(len(point.coef)):
-            point.active[j] = j
-        worst = _sweep(columns, penalty, lam, point, len(point.coef), 0.0)
+        count = _list_active(point, blocks, True, True)
+        worst = _sweep(columns, penalty, blocks, lam, point, count, 1.0, 1.0)
         if worst <= 1.0:  # nothing moved, so every KKT violation was measured at this point
             break
     return worst if math.isfinite(dot(point.residuals, point.residuals)) else math.inf
 
 
 @kernel
-def carry_on(columns: Compressed, ratio: float, last_coef: ReadVector, point: Descent) -> None:
-    """Continue the path's last stretch `ratio` times as far, stopping coefficients at zero."""
+def carry_on(
+    columns: Compressed, penalty: Penalty, ratio: float, last_coef: ReadVector, stops: bool,
+    point: Descent,
+) -> None:  # fmt: skip
+    """Continue the path's last stretch `ratio` times as far. If it `stops`, none crosses zero."""
     for j in range(len(point.coef) if ratio else 0):
         if point.coef[j] != 0.0:
             guess = point.coef[j] + ratio * (point.coef[j] - last_coef[j])
-            _move(columns, j, guess if guess * point.coef[j] > 0.0 else 0.0, point)
+            guess = 0.0 if stops and guess * point.coef[j] <= 0.0 else guess
+            _move(columns, j, within_bounds(penalty, j, guess), point)
+
+
+@kernel
+def fill_block_grams(
+    columns: Compressed, members: ReadIntMatrix, point: Descent, out: Matrix
+) -> None:
+    """Put the Gram matrix of each row of `members` in a row of `out`. `point` is scratch."""
+    size = members.shape[1]
+    point.residuals[:] = 0.0
+    for block in range(len(members)):
+        for i in range(size):
+            j = members[block, i]
+            point.coef[j] = 0.0
+            _move(columns, j, -1.0, point)
+            for k in range(i + 1):
+                product = _score(columns, members[block, k], point.residuals)
+                out[block, i * size + k] = out[block, k * size + i] = product
+            _move(columns, j, 0.0, point)

@@ -16,11 +16,11 @@ from fastreg.kernels.paths.active_cholesky import (
     match_support,
     solve_support,
 )
-from fastreg.kernels.paths.coordinate import Penalty, best_move, onward_ratio
+from fastreg.kernels.paths.coordinate import Penalty, best_move, onward_ratio, within_bounds
 from fastreg.kernels.vectors import GROUP, dot, subtract, subtract_vectors
 
-N_WORK_VECTORS = 7
-_CURVATURES, _DOWNHILL, _DIRECTION, _CHANGE, _DIAGONAL, _SPREAD, _LAST_SCORE = range(N_WORK_VECTORS)
+N_WORK_VECTORS = 8
+_CURVATURES, _DOWNHILL, _DIRECTION, _CHANGE, _DIAGONAL, _SPREAD, _LAST_SCORE, _FREE = range(8)
 _EAGER_ROUNDS, _MOST_ROUNDS = 10, 2000
 _NOISE = 1e-15  # of one cross-product
 _MOST_DAMPED = 1e-9  # the score that damping may hide before it counts as a KKT violation
@@ -42,17 +42,37 @@ def _damping(point: Iterate, j: int) -> float:
 
 
 @inner
+def _is_free(penalty: Penalty, j: int, coef: float) -> bool:
+    return coef != 0.0 and penalty.lower[j] < coef < penalty.upper[j]
+
+
+@inner
+def _rests(penalty: Penalty, j: int, lam: float, coef: float, score: float) -> bool:
+    """Say whether a lasso plainly keeps this coefficient at zero."""
+    is_pulled = coef != 0.0 or penalty.power != 1.0 or not abs(score) <= lam * penalty.l1[j]
+    return not is_pulled and penalty.lower[j] <= 0.0 <= penalty.upper[j]
+
+
+@inner
+def _wall(penalty: Penalty, j: int, coef: float, speed: float) -> float:
+    """Return where a moving coefficient must stop: at a bound, or at the penalty's corner."""
+    if speed * coef < 0.0 and penalty.power <= 1.0 and penalty.l1[j] > 0.0:
+        return within_bounds(penalty, j, 0.0)
+    return penalty.upper[j] if speed > 0.0 else penalty.lower[j]
+
+
+@inner
 def _measure(penalty: Penalty, lam: float, point: Iterate) -> tuple[float, float]:
-    """Return the worst KKT violation of the nonzero coefficients, and of the others."""
+    """Return the worst KKT violation of the free coefficients, and of the others."""
     inside, outside = 0.0, 0.0
     for j in range(len(point.coef)):
         coef = point.coef[j]
         score = point.score[j] - _damping(point, j) * coef
-        if coef != 0.0 or penalty.power != 1.0 or not abs(score) <= lam * penalty.l1[j]:
+        if not _rests(penalty, j, lam, coef, score):
             violation = best_move(penalty, j, lam, coef, score, point.work[_DIAGONAL, j])[1]
             if not math.isfinite(violation + score):
                 return math.inf, math.inf
-            if coef != 0.0:
+            if _is_free(penalty, j, coef):
                 inside = max(inside, violation)
             else:
                 outside = max(outside, violation)
@@ -63,10 +83,11 @@ def _measure(penalty: Penalty, lam: float, point: Iterate) -> tuple[float, float
 def _sweep(
     gram: ReadMatrix, penalty: Penalty, lam: float, least_violation: float, point: Iterate
 ) -> None:
-    """Move the coefficients whose KKT violation is larger; for a lasso, only those at zero."""
+    """Move the coefficients whose KKT violation is larger; for a lasso, only those not free."""
     coef, score = point.coef, point.score
     for j in range(len(coef)):
-        if penalty.power != 1.0 or (coef[j] == 0.0 and abs(score[j]) > lam * penalty.l1[j]):
+        is_left = penalty.power == 1.0 and _is_free(penalty, j, coef[j])
+        if not (is_left or _rests(penalty, j, lam, coef[j], score[j])):
             best, violation = best_move(
                 penalty, j, lam, coef[j], score[j], point.work[_DIAGONAL, j]
             )
@@ -106,7 +127,7 @@ def _find_change(gram: ReadMatrix, point: Iterate, support: ActiveSet) -> None:
 
 @inner
 def _follow(gram: ReadMatrix, penalty: Penalty, point: Iterate, support: ActiveSet) -> float:
-    """Go downhill along the direction, leaving at zero each coefficient that reaches it.
+    """Go downhill along the direction, leaving each coefficient that reaches its wall there.
 
     Returns the length of the step that the first stretch asked for.
     """
@@ -115,14 +136,14 @@ def _follow(gram: ReadMatrix, penalty: Penalty, point: Iterate, support: ActiveS
     change, first_length = work[_CHANGE, : len(coef)], 0.0
     _find_change(gram, point, support)
     for stretch in range(size):
-        slope, curvature, room, blocker = 0.0, 0.0, math.inf, -1
+        slope, curvature, room = 0.0, 0.0, math.inf
         for i in range(size):
             j, speed = members[i], direction[i]
             slope += speed * downhill[i]
             curvature += speed * (curvatures[j] * speed - change[j])
-            has_corner = penalty.positive or (penalty.power <= 1.0 and penalty.l1[j] > 0.0)
-            if has_corner and speed * coef[j] < 0.0 and abs(coef[j]) < room * abs(speed):
-                room, blocker = -coef[j] / speed, i
+            distance = abs(_wall(penalty, j, coef[j], speed) - coef[j])
+            if distance < room * abs(speed):
+                room = distance / abs(speed)
         length = slope / curvature if curvature > 0.0 else math.inf
         first_length = first_length if stretch else length
         step = min(length, room)
@@ -130,16 +151,14 @@ def _follow(gram: ReadMatrix, penalty: Penalty, point: Iterate, support: ActiveS
             break
         subtract(point.score, -step, change)
         for i in range(size):
-            j, before = members[i], coef[members[i]]
-            coef[j] += step * direction[i]
+            j, move = members[i], step * direction[i]
+            wall = _wall(penalty, j, coef[j], move)
+            coef[j] = wall if abs(move) >= (1 - 1e-15) * abs(wall - coef[j]) else coef[j] + move
             downhill[i] += step * (change[j] - curvatures[j] * direction[i])
-            if abs(coef[j]) <= 1e-15 * abs(before):  # it tied with the blocker
-                coef[j] = 0.0
         if length < room:
             break
-        coef[members[blocker]] = 0.0
         for i in range(size):
-            if coef[members[i]] == 0.0 and direction[i] != 0.0:
+            if direction[i] != 0.0 and not _is_free(penalty, members[i], coef[members[i]]):
                 subtract(change, -direction[i], gram[members[i]])
                 direction[i] = 0.0
     return first_length
@@ -160,11 +179,12 @@ def _minimise(
             _sweep(gram, penalty, lam, 0.5 * (penalty.power <= 1.0), point)
             last_fall = 0.0
         for j in range(len(coef)):
-            if coef[j] != 0.0:
+            work[_FREE, j] = _is_free(penalty, j, coef[j])
+            if work[_FREE, j]:
                 pull, curvature = _penalty_derivatives(penalty, j, lam, coef[j])
                 work[_CURVATURES, j] = curvature + _damping(point, j)
                 work[_CHANGE, j] = point.score[j] - pull - _damping(point, j) * coef[j]
-        if match_support(support, gram, work[_CURVATURES], coef):
+        if match_support(support, gram, work[_CURVATURES], work[_FREE, : len(coef)]):
             last_fall = 0.0
         size, fall = support.counts[SIZE], 0.0
         for i in range(size):
@@ -183,16 +203,18 @@ def _minimise(
 
 
 @inner
-def _carry_on(gram: ReadMatrix, ratio: float, last_coef: ReadVector, point: Iterate) -> None:
+def _carry_on(
+    gram: ReadMatrix, penalty: Penalty, ratio: float, last_coef: ReadVector, point: Iterate
+) -> None:
     """Continue the path's last stretch `ratio` times as far, stopping coefficients at zero."""
     coef, score, last_score = point.coef, point.score, point.work[_LAST_SCORE]
     for j in range(len(coef)):
         score[j], last_score[j] = score[j] + ratio * (score[j] - last_score[j]), score[j]
     for j in range(len(coef) if ratio else 0):
         guess = coef[j] + ratio * (coef[j] - last_coef[j])
-        coef[j] = guess if guess * coef[j] > 0.0 else 0.0
+        coef[j] = within_bounds(penalty, j, guess if guess * coef[j] > 0.0 else 0.0)
         if guess != coef[j]:
-            subtract(score, -guess, gram[j])
+            subtract(score, coef[j] - guess, gram[j])
 
 
 @kernel
@@ -213,7 +235,7 @@ def trace_gram(
     for j in range(len(point.coef)):
         point.work[_DIAGONAL, j] = gram[j, j]
     for k in range(len(lambdas)):
-        _carry_on(gram, onward_ratio(penalty, lambdas, k), coefs[max(k - 2, 0)], point)
+        _carry_on(gram, penalty, onward_ratio(penalty, lambdas, k), coefs[max(k - 2, 0)], point)
         violations[k] = _minimise(gram, penalty, lambdas[k], point, support)
         for j in range(len(point.coef)):
             coefs[k, j] = point.coef[j]

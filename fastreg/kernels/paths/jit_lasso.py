@@ -27,7 +27,7 @@ from fastreg.kernels.workspace import floats_at, integers_at, whole_lines
 
 # Vectors of the workspace, by predictor and then the response. Two squares and more scratch follow.
 _MEAN, _LEAD, _SCALE, _SPREAD, _L1, _L2, _SLACK, _COEF, _SCORE, _SIGN, _PULL = range(11)
-_SCALARS, _INVERSE, _FOUND, _OTHERS = range(_PULL + 1, _PULL + 5)
+_LOWER, _UPPER, _SCALARS, _INVERSE, _FOUND, _OTHERS = range(_PULL + 1, _PULL + 7)
 _INTEGER_VECTORS = 4
 
 _STRIDE = 0.5  # from one λ to the next on the way down
@@ -101,7 +101,10 @@ def _descend(job: Job, products: Matrix, lam: float, vectors: Matrix) -> float:
             largest, weakest = max(largest, abs(point.score[j]) / l1[j]), min(weakest, l1[j])
     for j in range(width):
         vectors[_SLACK, j] = EXACT_TOL * (l1[j] or min(weakest, 1e100))
-    penalty = Penalty(l1, vectors[_L2], vectors[_SLACK], EXACT_TOL, 1.0, False)
+        vectors[_LOWER, j], vectors[_UPPER, j] = -math.inf, math.inf
+    penalty = Penalty(
+        l1, vectors[_L2], vectors[_SLACK], vectors[_LOWER], vectors[_UPPER], EXACT_TOL, 1.0
+    )
     stone, violation, found = (
         vectors[_SCALARS, :1],
         vectors[_SCALARS, 1:2],

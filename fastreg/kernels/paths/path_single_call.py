@@ -19,7 +19,7 @@ LEAST_CURVATURE = 1e-12
 _MOST_ROUNDS = 12
 
 
-class PathLoss(NamedTuple):
+class CompiledLoss(NamedTuple):
     """Half the deviance over `divisor`. A column is shifted, less its lead, times `inverse`."""
 
     model: KernelFamily
@@ -58,7 +58,7 @@ def _product(products: Matrix, first: int, second: int) -> float:
 
 
 @inner
-def _measure(chunk: Chunk, loss: PathLoss, coef: Vector, room: Room, score: Vector) -> int:
+def _measure(chunk: Chunk, loss: CompiledLoss, coef: Vector, room: Room, score: Vector) -> int:
     """Fill in the score and the Hessian at `coef`, and return the rows' hash."""
     products, by_slot, inverse, slots = room.sums.gram, room.by_slot, loss.inverse, loss.slots
     by_slot[0], room.sums.totals[DEVIANCE] = coef[0], 0.0
@@ -97,7 +97,7 @@ def _measure(chunk: Chunk, loss: PathLoss, coef: Vector, room: Room, score: Vect
 
 @inner
 def _step(
-    loss: PathLoss, penalty: Penalty, lam: ReadVector, coef: Vector, score: Vector, room: Room,
+    loss: CompiledLoss, penalty: Penalty, lam: ReadVector, coef: Vector, score: Vector, room: Room,
     trial: Matrix, violation: Vector,
 ) -> float:  # fmt: skip
     """Put the model's minimum in `trial[0]`, and return the longest move but the first."""
@@ -128,7 +128,7 @@ def _cost(penalty: Penalty, coef: Vector) -> float:
 
 @kernel
 def follow_path(
-    chunk: Chunk, loss: PathLoss, penalty: Penalty, lambdas: ReadVector, least_slack: float,
+    chunk: Chunk, loss: CompiledLoss, penalty: Penalty, lambdas: ReadVector, least_slack: float,
     start: Matrix, room: Room, answers: Answers,
 ) -> tuple[int, int]:  # fmt: skip
     """Go from the point in `start`, which is overwritten, to each λ in turn, for a power of 1.
