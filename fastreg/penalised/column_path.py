@@ -115,8 +115,7 @@ class ColumnPath:
             count, weights = len(self.lambdas), whole.data.weights
             own = self._own = _Recorder(whole, count, weights)
             recorders = [own, *recorders]
-        if whole.settings.is_ridge:
-            recorders = [each for each in recorders if not self._solve_ridge(each, advance)]
+        recorders = [each for each in recorders if not self._solve_directly(each, advance)]
         if not recorders:
             return own
         starts = [self._null] if recorders[0] is own else []
@@ -128,9 +127,13 @@ class ColumnPath:
         finish(store, [each for each, _ in starts], lambda count: advance(count / len(grid.stones)))
         return own
 
-    def _solve_ridge(self, recorder: _Recorder, advance: Advance) -> bool:
-        """Fill in a ridge's path without working sets, which it would fill, and say if it did."""
-        solved = recorder.problem.ridge_in_row_space(self._grid, recorder.judge is None, advance)
+    def _solve_directly(self, recorder: _Recorder, advance: Advance) -> bool:
+        """Fill in a path without working sets, which a ridge would fill, and say if it did."""
+        problem = recorder.problem
+        if problem.settings.is_ridge:
+            solved = problem.ridge_in_row_space(self._grid, recorder.judge is None, advance)
+        elif (solved := problem.at_few_lambdas()) is not None:
+            advance(1.0)
         if solved is not None:
             recorder.record(0, solved)
         return solved is not None

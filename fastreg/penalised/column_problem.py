@@ -109,6 +109,10 @@ class ColumnProblem(ABC):
     def ridge_in_row_space(self, grid: Grid, wants_coefs: bool, advance: Advance) -> Solved | None:
         """Solve a ridge at the given λ from the kernel, if that is affordable and accurate."""
 
+    def at_few_lambdas(self) -> Solved | None:
+        """Solve at the settings' λ without working sets, if there is a quicker way."""
+        return None
+
     def grid_scores(self, scores: Floats) -> Floats:
         """Return the null fit's scores as a default grid uses them."""
         return scores

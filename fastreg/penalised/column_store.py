@@ -172,7 +172,8 @@ class ChosenColumns:
     def __init__(self, store: ColumnStore, columns: Integers, centres: Floats, scales: Floats):
         self._centres, self._scales = centres[columns], scales[columns]
         if store.is_sparse:
-            self._transposed = store.matrix[:, columns].T
+            is_all = len(columns) == store.width and (np.diff(columns) > 0).all()
+            self._transposed = (store.matrix if is_all else store.matrix[:, columns]).T
         else:
             self._transposed = store.take(columns)
             self._transposed -= self._centres[:, None]
@@ -195,7 +196,7 @@ class ChosenColumns:
         """Prepare for coordinate descent, where the scales give unit length under these weights."""
         chosen, roots, (width, n_rows) = self._transposed, np.sqrt(weights), self._transposed.shape
         if isinstance(chosen, np.ndarray):
-            values = (chosen * roots * self._scales[:, None]).ravel()
+            values = np.einsum("ji,i,j->ji", chosen, roots, self._scales, order="C").ravel()
             starts, rows = np.arange(width + 1) * n_rows, np.zeros(0, np.uint32)
         else:
             starts, rows = chosen.indptr.astype(np.int64), chosen.indices.astype(np.uint32)

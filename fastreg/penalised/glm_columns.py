@@ -11,9 +11,13 @@ from fastreg.data.design import Columns
 from fastreg.data.parts import Dense, Floats, Integers, Mask
 from fastreg.data.rows import Rows
 from fastreg.generalised.outcome import glm_rows
+from fastreg.kernels.paths.column_newton import INTERCEPT, VIOLATION, ColumnLoss, Step, newton_step
 from fastreg.kernels.paths.coordinate import Penalty
+from fastreg.kernels.paths.descent import Compressed, new_descent
+from fastreg.kernels.simd import LANES
 from fastreg.linalg.ridge import eigen
 from fastreg.passes.blas import matmul, one_blas_thread
+from fastreg.penalised.blocks import NO_BASES
 from fastreg.penalised.column_problem import (
     ColumnData,
     ColumnProblem,
@@ -23,7 +27,7 @@ from fastreg.penalised.column_problem import (
 )
 from fastreg.penalised.column_store import ColumnStore, Reweighted
 from fastreg.penalised.freedom import centred_df, twin_numbers
-from fastreg.penalised.losses import PathLoss, RowTerms
+from fastreg.penalised.losses import FamilyLoss, PathLoss, RowTerms
 from fastreg.penalised.path_model import Advance
 from fastreg.penalised.penalty import (
     DEFAULT_TOL,
@@ -44,6 +48,11 @@ from fastreg.penalised.working_sets import Tracker
 _LEAST_WEIGHT = 1e-6  # of the mean one, so that a residual over its root stays moderate
 _CACHED_VALUES = 2**20
 _FORCING = 0.02
+_MOST_COMPILED, _MOST_COMPILED_STEPS = (
+    2**22,
+    80,
+)  # dense values, which each step reads in one thread
+_MOST_SPARSE_GRAM = 200  # columns, beyond which descent is quicker at any tolerance
 _MOST_TURNS, _FORCING_OF_TURNS = 30, 0.1  # through the classes
 
 
@@ -113,6 +122,55 @@ class GlmProblem(ColumnProblem):
         return Solved(
             np.arange(store.width), coefs, found[:, :1], loss.predictors(found), violations
         )
+
+    def at_few_lambdas(self) -> Solved | None:
+        """Take compiled steps on all the columns, and give up unless they reach the tolerance."""
+        store, settings, loss, lambdas = self.store, self.settings, self.loss, self.settings.lambdas
+        if not (
+            isinstance(loss, FamilyLoss) and loss.family.is_logarithmic and settings.has_few_lambdas
+        ):
+            return None
+        is_plain = settings.power == 1 and settings.blocks is None and settings.l1_ratio > 0
+        is_quick = store.n_rows >= LANES and (
+            store.is_sparse or store.matrix.size <= _MOST_COMPILED
+        )
+        if lambdas is None or not (
+            is_plain and is_quick and lambdas.all() and settings.factors.all()
+        ):
+            return None
+        width, n_rows, everything = store.width, store.n_rows, np.arange(store.width)
+        columns, weights = (
+            self.select(everything).compressed(np.ones(n_rows)),
+            self.weights / self.information,
+        )
+        described = ColumnLoss(loss.model, self.target, weights, self.offset, self.intercept)
+        room = Compressed._make([*map(np.empty_like, columns[:5]), False])
+        room.starts[0], at = 0, new_descent(width, n_rows)
+        step = Step(
+            everything.copy(),
+            room,
+            np.empty((6, width)),
+            np.empty((5, n_rows)),
+            new_descent(width, n_rows),
+            NO_BASES,
+        )
+        scores = store.products(self.residuals(self.start + self.offset))[0] * self.scaling.inverse
+        state = np.array(
+            [settings.largest_lambda(self.penalty, scores) / self.information, *self.start, np.inf]
+        )
+        parts = []
+        for lam in (lambdas / self.information).tolist():
+            for _ in range(_MOST_COMPILED_STEPS):
+                if not newton_step(columns, self.penalty, described, lam, state, at, step):
+                    return None
+                if state[VIOLATION] <= 1:
+                    break
+            else:
+                return None
+            parts.append(
+                (at.coef.copy(), state[[INTERCEPT]], step.by_row[3].copy(), state[VIOLATION])
+            )
+        return Solved(everything, *map(np.array, zip(*parts, strict=True)))
 
     def _rotated(self, scales: Floats) -> tuple[Floats, Floats]:
         """Rotate the standardised columns, times `scales`, into no more than there are rows.
@@ -350,7 +408,10 @@ class GlmTracker(Tracker):
         self._is_exact &= len(columns) <= self._room
         if not self._is_exact and problem.settings.tol is None:
             penalty = loosened(penalty, DESCENT_TOL / DEFAULT_TOL)
-        loss = WorkingLoss.of(problem, columns, self._is_exact)
+        by_gram = self._is_exact and not (
+            problem.store.is_sparse and len(columns) > _MOST_SPARSE_GRAM
+        )
+        loss = WorkingLoss.of(problem, columns, by_gram)
         intercepts = self._intercepts[(self._proposed == self._known[:, None]).argmax(axis=1)]
         before, start = np.column_stack([intercepts, self._coefs[:, columns]])
         follower = Follower(loss, start, (self._known.copy(), before))

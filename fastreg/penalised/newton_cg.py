@@ -119,7 +119,7 @@ def _notes_at(stripe: Stripe, point: _Point) -> dict[str, Any]:
 def _add_score(point: _Point, stripe: Stripe, sums: Sums) -> None:
     scores, deviances = _visit(stripe, point)
     stripe.multiply(given=scores, sums=sums[0])
-    sums[1][:] += np.einsum("ij->j", deviances)
+    sums[1][:] += np.ones(len(deviances)) @ deviances
 
 
 def _add_diagonal(point: _Point, stripe: Stripe, sums: Sums) -> None:
@@ -365,6 +365,7 @@ class Ridges:
             )
 
         def precondition(residual: Floats) -> Floats:
+            residual = _centred(residual)
             result = residual - means * residual[0]
             own = result[dense]
             result *= inverses
@@ -374,9 +375,7 @@ class Ridges:
                 )
                 result[dense] = matmul(basis.T, turned).reshape(own.shape) * scales
             result[0] -= np.einsum("jkf,jkf->kf", means, result)
-            if shape[1] > 1:  # adding the same to every class only adds to the penalty
-                result -= result.mean(axis=1, keepdims=True)
-            return result
+            return _centred(result)
 
         return precondition
 
@@ -393,6 +392,11 @@ class Ridges:
         middle = np.array([min(lambdas.max() or 1.0, 1 / (l2.max() or 1.0))])
         found = next(spectra_of_gram(partial(whiten, gram), l2[None], l2, middle))
         return found._replace(basis=found.basis * inverse, base=found.base.clip(1e-14))
+
+
+def _centred(values: Floats) -> Floats:
+    """Adding the same to every class changes no probability, and can only add to the penalty."""
+    return values if values.shape[1] == 1 else values - values.mean(axis=1, keepdims=True)
 
 
 def _dots(left: Floats, right: Floats) -> Floats:

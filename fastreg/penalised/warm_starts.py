@@ -14,13 +14,12 @@ from fastreg.data.parts import Floats, Integers, Mask
 from fastreg.kernels.paths.active_cholesky import aligned_vectors, new_active_set
 from fastreg.kernels.paths.coordinate import Penalty, onward_ratio
 from fastreg.kernels.paths.descent import (
-    MEMORY,
     BlockBases,
     Compressed,
-    Descent,
     carry_on,
     fill_block_grams,
     minimise_columns,
+    new_descent,
 )
 from fastreg.kernels.paths.gram_lasso import N_WORK_VECTORS, Iterate, trace_gram
 from fastreg.passes.blas import one_blas_thread
@@ -84,14 +83,7 @@ class ColumnSolver:
     def __init__(self, columns: Compressed, n_rows: int) -> None:
         self._columns, width = columns, len(columns.centres)
         self._turned: tuple[Blocks | None, BlockBases] = None, NO_BASES
-        self.point = Descent(
-            coef=np.empty(width),
-            residuals=np.empty(n_rows + 1),
-            active=np.empty(width + 1, np.int64),
-            past_coefs=np.empty((MEMORY + 1, width)),
-            past_residuals=np.empty((MEMORY + 1, n_rows + 1)),
-            system=np.zeros((MEMORY, MEMORY + 1)),
-        )
+        self.point = new_descent(width, n_rows)
         self._n_cycles = min(int(_WORK_PER_CALL / (len(columns.values) + n_rows)) + 1, _MOST_CYCLES)
         if columns.is_gram:  # as long as a step of Newton's method takes
             self._n_cycles = 6 + width // 100

@@ -154,7 +154,8 @@ class Tracker:
             wanted[self._solved.columns] = True
         priority = np.where(self._urgent > 0, HUGE * self._urgent, forecast)
         likely = np.flatnonzero((priority > _LIKELY * level) & ~wanted)
-        count = _FEWEST_CANDIDATES + (n_active // 2 if self._is_exact else 2 * n_active + 1000)
+        are_cheap = self.problem.store.is_sparse and not self._is_exact
+        count = _FEWEST_CANDIDATES + (2 * n_active + 1000 if are_cheap else n_active // 2)
         if len(likely) > count:
             likely = likely[np.argpartition(priority[likely], -count)[-count:]]
         wanted[likely] = True

@@ -29,7 +29,7 @@ _LOOSEST_STEP, _TIGHTEST_STEP = 1e-5, 1e-11
 _UNSET = "deprecated"  # scikit-learn's default for a parameter on its way out
 
 
-def fit_loss(given: Predictors, y: Array, loss: RowLoss, lam: float, net: Net) -> Minimum:
+def _fit_loss(given: Predictors, y: Array, loss: RowLoss, lam: float, net: Net) -> Minimum:
     """Fit at one λ on the mean loss, by the quasi-Newton method."""
     likelihood = Likelihood(loss, given.matrix(), y, given.all_weights, given.threads)
     l1, l2 = lam * net.l1_ratio, lam * (1 - net.l1_ratio)
@@ -50,11 +50,24 @@ def fit_loss(given: Predictors, y: Array, loss: RowLoss, lam: float, net: Net) -
     return found
 
 
-def _suits_path(given: Predictors, y: Array, l1: float) -> bool:
-    """A path's working sets pay where an l1 penalty must leave most of the columns out."""
-    if not l1 or given.is_sparse or given.width <= max(_WIDEST_WITHOUT_PATH, given.n_rows):
+def _suits_path(given: Predictors, y: Array, lam: float, net: Net) -> bool:
+    """A path's solvers pay on many sparse columns, or where an l1 penalty must leave most out."""
+    is_wide = net.l1_ratio and given.width > given.n_rows
+    if not (lam and given.width > _WIDEST_WITHOUT_PATH and (given.is_sparse or is_wide)):
         return False
     return bool(np.ptp(y[given.all_weights > _LEAST_WEIGHT * given.total_weight]))
+
+
+def fit_path(given: Predictors, y: Array, family: Any, lam: float, net: Net) -> Minimum:
+    """Fit at one λ on the mean loss, as `elastic_net` does."""
+    options: Any = {
+        "weights": given.weights,
+        "intercept": given.intercept,
+        "threads": given.threads,
+    }
+    options |= {"l1_ratio": net.l1_ratio, "lambdas": lam, "tol": net.path_tol, "standardize": False}
+    coefs = np.atleast_2d(elastic_net(given.X, y, family=family, **options).coefs[0].T)
+    return Minimum(np.pad(coefs, ((0, 0), (int(not given.intercept), 0))), 1, True)
 
 
 def _fit_family(given: Predictors, y: Array, family: LinkedFamily, lam: float, net: Net) -> Minimum:
@@ -64,21 +77,22 @@ def _fit_family(given: Predictors, y: Array, family: LinkedFamily, lam: float, n
     if not lam and given.width < min(_WIDEST_GLM, given.n_rows):
         fit = glm(given.X, y, **shared)
         coef, n_steps, converged = np.nan_to_num(fit.coef), max(fit.n_iter, 1), fit.converged
-    elif _suits_path(given, y, lam * net.l1_ratio):
-        shared |= {"l1_ratio": net.l1_ratio, "lambdas": lam, "tol": net.path_tol}
-        (coef,) = elastic_net(given.X, y, standardize=False, **shared).coefs
-        n_steps, converged = 1, True
+    elif _suits_path(given, y, lam, net):
+        return fit_path(given, y, family.name, lam, net)
     else:
         loss = FamilyLoss(family)
-        return fit_loss(given, y.astype(float, copy=False), loss, lam, net)
+        return _fit_loss(given, y.astype(float, copy=False), loss, lam, net)
     return Minimum(np.append([0.0] * (not given.intercept), coef)[None], n_steps, converged)
 
 
 def _fit_classes(given: Predictors, codes: Array, count: int, lam: float, net: Net) -> Minimum:
     """Fit by `glm`, if there is no penalty. The coefficients of each column add up to zero."""
     is_small = given.width * (count - 1) < min(_WIDEST_GLM, given.n_rows)
-    if lam or not is_small or not np.bincount(codes, given.weights).all():
-        return fit_loss(given, codes, MultinomialLoss(np.arange(count)), lam, net)
+    has_all = np.bincount(codes, given.weights).all()
+    if has_all and not net.l1_ratio and _suits_path(given, codes, lam, net):
+        return fit_path(given, codes, "multinomial", lam, net)
+    if lam or not is_small or not has_all:
+        return _fit_loss(given, codes, MultinomialLoss(np.arange(count)), lam, net)
     options: Any = {
         "weights": given.weights,
         "intercept": given.intercept,

@@ -20,14 +20,13 @@ from fastreg.linalg.solution import Solution
 from fastreg.linear.multi_response import summarised
 from fastreg.linear.response_panels import Cross, Responses, Solutions, solve_responses
 from fastreg.passes.fold_moments import summarise_folds
-from fastreg.penalised.gaussian_columns import GaussianProblem
 from fastreg.penalised.gaussian_paths import count_cells, suits_summary
 from fastreg.penalised.gram_path import fold_losses
 from fastreg.penalised.multi_ridge import MinimumNorm, TallRidge, WideRidge
 from fastreg.progress import Progress
 from fastreg.sklearn.base import Adapter, fitting
 from fastreg.sklearn.elastic import USUAL_TOL, Net, NetFitter
-from fastreg.sklearn.generalised import fit_loss
+from fastreg.sklearn.generalised import fit_path
 from fastreg.sklearn.inputs import folds_of, is_routing, read_alphas, read_y, result_dtype, routed
 from fastreg.sklearn.predictors import Predictors
 
@@ -93,12 +92,7 @@ def _iterated(given: Predictors, Y: Array, tol: float) -> Floats:
 def _iterated_ridge(given: Predictors, y: Array, alpha: float, tol: float) -> Floats:
     if not alpha:
         return _iterated(given, y[:, None], tol)
-    mean = float(np.average(y, weights=given.weights)) * given.intercept
-    unit = float(np.average((y - mean) ** 2, weights=given.weights)) ** 0.5 or 1.0
-    lam, net = alpha / given.total_weight, Net(0.0, False, tol)
-    coefs = fit_loss(given, (y - mean) / unit, GaussianProblem.loss, lam, net).coefs * unit
-    coefs[0, 0] += mean
-    return coefs
+    return fit_path(given, y, "gaussian", alpha / given.total_weight, Net(0.0, False, tol)).coefs
 
 
 def _fit_minimum_norm(given: Predictors, Y: Array, tol: float) -> MinimumNorm:

@@ -198,7 +198,7 @@ def test_unpenalised_column_that_separates_is_named(route):
         ([1, 2, 1, 1], "ordinal", "every family but"),
         ([1, 2, 1, 1], "negative_binomial", "needs theta="),
         ([1, 2, 1, 1], "tweedie", "needs power="),
-        ([1, 1, 1, 1], "multinomial", "at least two classes"),
+        ([1, 1, 1, 1], "multinomial", "from 2 to"),
     ],
 )
 def test_bad_response(route, y, family, message):

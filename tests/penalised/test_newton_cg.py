@@ -1,4 +1,4 @@
-"""A large ridge takes Newton's method with conjugate gradients, and must end where the others do."""
+"""A large ridge takes conjugate gradients, and must end where the other solvers do."""
 
 import pickle
 
@@ -58,7 +58,11 @@ def test_it_agrees_with_the_path(family, n, p, density, case, rng, solved, monke
         "raw": {"standardize": False},
         "no intercept": {"intercept": False},
         "vectors": {"weights": rng.integers(0, 4, n), "offset": rng.normal(size=n) / 2},
-        "factors": {"penalty_factor": np.r_[np.inf, rng.uniform(0.1, 5, p - 2), density < 1]},
+        "factors": {
+            "penalty_factor": np.r_[
+                np.inf, rng.uniform(0.1, 5, p - 2), n > 60 or family == "multinomial"
+            ]
+        },
         "gaps": {"missing": "drop"},
     }[case]
     options |= OTHERS.get(family, {})
@@ -95,10 +99,11 @@ def visits(rng):
     user, x = rng.integers(0, 60, 700), rng.normal(size=700)
     eta = rng.normal(size=60)[user] + x
     return pd.DataFrame({
-        "user": [f"u{k}" for k in user], "site": rng.choice(list("abc"), 700), "flag": x > 1,
+        "user": [f"u{k}" for k in user], "site": rng.choice(list("abc"), 700), "flag": user % 7 > 2,
         "x": np.where(np.arange(700) % 50, x, np.nan), "z": 2000 + x + rng.normal(size=700) / 30,
         "w": rng.integers(0, 3, 700), "gaussian": eta + rng.normal(size=700),
-        "binomial": rng.random(700) < expit(eta), "multinomial": np.digitize(eta + rng.normal(size=700), [-1, 1]),
+        "binomial": rng.random(700) < expit(eta),
+        "multinomial": np.digitize(eta + rng.normal(size=700), [-1, 1]),
     })  # fmt: skip
 
 

@@ -11,6 +11,7 @@ from fastreg.kernels.vectors import RowNumbers, dot, subtract
 
 MEMORY = 5  # sweeps from which a limit is extrapolated
 _MOST_STEPS = 50
+_MULTIPLIER = 6364136223846793005  # of a congruential generator (Knuth)
 _RELAX = 1.3  # longer steps than each coordinate's best reach the joint minimum sooner
 
 
@@ -46,13 +47,22 @@ class Descent(NamedTuple):
     coef: Vector
     residuals: Vector
     active: IntVector  # scratch from here on
+    order: IntVector  # of a sweep, as places in `active`; the last counts the cycles
     past_coefs: Matrix  # MEMORY + 1 vectors
     past_residuals: Matrix
     system: Matrix  # (MEMORY, MEMORY + 1)
 
 
+def new_descent(width: int, n_rows: int) -> Descent:
+    active, order = np.zeros((2, width + 1), np.int64)
+    pasts = np.empty((MEMORY + 1, width)), np.empty((MEMORY + 1, n_rows + 1))
+    return Descent(
+        np.zeros(width), np.zeros(n_rows + 1), active, order, *pasts, np.zeros((MEMORY, MEMORY + 1))
+    )
+
+
 @inner
-def _move(columns: Compressed, j: int, value: float, point: Descent) -> None:
+def move_column(columns: Compressed, j: int, value: float, point: Descent) -> None:
     residuals, step = point.residuals, value - point.coef[j]
     start, stop = np.uint64(columns.starts[j]), np.uint64(columns.starts[j + 1])
     point.coef[j] = value
@@ -65,7 +75,7 @@ def _move(columns: Compressed, j: int, value: float, point: Descent) -> None:
 
 
 @inner
-def _score(columns: Compressed, j: int, residuals: ReadVector) -> float:
+def column_score(columns: Compressed, j: int, residuals: ReadVector) -> float:
     if columns.is_gram:
         return residuals[j]
     start, stop = np.uint64(columns.starts[j]), np.uint64(columns.starts[j + 1])
@@ -108,7 +118,7 @@ def _block_norm(targets: ReadVector, curvatures: ReadVector, weight: float) -> f
 @inner
 def _visit_block(
     columns: Compressed, penalty: Penalty, blocks: BlockBases, lam: float, point: Descent,
-    members: IntVector, least: float,
+    members: IntVector, least: float, relax: float,
 ) -> float:  # fmt: skip
     """Return a block's KKT violation, and move it to its minimum if that is above `least`."""
     size, corner, weight = len(members), blocks.corners[members[0]], lam * penalty.l1[members[0]]
@@ -120,40 +130,51 @@ def _visit_block(
         )
         targets[k] = olds[k] * curvatures[k]
     for i in range(size):
-        score = _score(columns, members[i], point.residuals)
+        score = column_score(columns, members[i], point.residuals)
         for k in range(size):
             targets[k] += score * blocks.to_coefs[corner + i * size + k] if curvatures[k] else 0.0
     norm, worst = _block_norm(targets, curvatures, weight) if weight else 1.0, 0.0
     for k in range(size):
         best = targets[k] * norm / (curvatures[k] * norm + weight) if curvatures[k] else 0.0
         allowed = allowed_violation(penalty, members[0], lam, targets[k])
-        worst, targets[k] = max(worst, abs(best - olds[k]) * curvatures[k] / allowed), best
+        worst = max(worst, abs(best - olds[k]) * curvatures[k] / allowed)
+        targets[k] = best + (relax - 1.0) * (best - olds[k]) if norm else 0.0
     for i in range(size if worst > least else 0):
-        _move(columns, members[i], dot(targets, blocks.to_coefs[corner + i * size :]), point)
+        move_column(columns, members[i], dot(targets, blocks.to_coefs[corner + i * size :]), point)
     return worst
 
 
 @inner
 def _sweep(
     columns: Compressed, penalty: Penalty, blocks: BlockBases, lam: float, point: Descent,
-    count: int, least: float, relax: float,
+    count: int, least: float, relax: float, seed: int,
 ) -> float:  # fmt: skip
     """Visit the first `count` of the active list, and return their worst KKT violation.
 
     Those whose violation is above `least` are moved, by steps that are `relax` times their best.
+    An odd `seed` shuffles them.
     """
-    worst, k = 0.0, 0
-    while k < count and len(blocks.members):
-        members = point.active[k : k + blocks.sizes[point.active[k]]]
-        worst = max(worst, _visit_block(columns, penalty, blocks, lam, point, members, least))
-        k += len(members)
-    for j in point.active[k:count]:
-        score, coef = _score(columns, j, point.residuals), point.coef[j]
+    worst, n_visits, k, order = 0.0, 0, 0, point.order
+    while k < count:
+        seed *= _MULTIPLIER
+        place = ((seed >> 32) & 0xFFFFFFFF) * (n_visits + 1) >> 32 if seed else n_visits
+        order[n_visits] = order[place]
+        order[place], n_visits = k, n_visits + 1
+        k += blocks.sizes[point.active[k]] if len(blocks.members) else 1
+    for k in order[:n_visits]:
+        j = point.active[k]
+        if len(blocks.members):
+            members = point.active[k : k + blocks.sizes[j]]
+            worst = max(
+                worst, _visit_block(columns, penalty, blocks, lam, point, members, least, relax)
+            )
+            continue
+        score, coef = column_score(columns, j, point.residuals), point.coef[j]
         best, violation = best_move(penalty, j, lam, coef, score, columns.sum_sq[j])
         worst = max(worst, violation)
         if violation > least:
             further = within_bounds(penalty, j, best + (relax - 1.0) * (best - coef))
-            _move(columns, j, further if further * best > 0.0 else best, point)
+            move_column(columns, j, further if further * best > 0.0 else best, point)
     return worst
 
 
@@ -245,7 +266,7 @@ def _extrapolate(
         has_crossed = before * after <= 0.0 and penalty.l1[j] > 0.0
         allowed = within_bounds(penalty, j, 0.0 if has_crossed else after)
         if allowed != after:
-            _move(columns, j, allowed, point)
+            move_column(columns, j, allowed, point)
         growth = abs(coef[j]) - abs(before)
         if penalty.power != 1.0:
             growth = (abs(coef[j]) ** penalty.power - abs(before) ** penalty.power) / penalty.power
@@ -279,14 +300,17 @@ def minimise_columns(
     relax, worst = _RELAX if penalty.power == 1.0 else 1.0, math.inf
     if not n_cycles:
         count = _list_active(point, blocks, True, True)
-        worst = _sweep(columns, penalty, blocks, lam, point, count, math.inf, 1.0)
+        worst = _sweep(columns, penalty, blocks, lam, point, count, math.inf, 1.0, 0)
     for _ in range(n_cycles):
         count = _list_active(point, blocks, True, False)
-        _sweep(columns, penalty, blocks, lam, point, count, 1.0 * (penalty.power <= 1.0), 1.0)
+        _sweep(columns, penalty, blocks, lam, point, count, 1.0 * (penalty.power <= 1.0), 1.0, 0)
         count = _list_active(point, blocks, False, True)
+        # In a fixed order, dense columns that share a direction take hundreds of times as long.
+        point.order[-1] += 2
+        seed = 0 if len(columns.rows) else point.order[-1] + 1
         for sweep in range(MEMORY):
             _remember(point, count, sweep)
-            worst = _sweep(columns, penalty, blocks, lam, point, count, 0.0, relax)
+            worst = _sweep(columns, penalty, blocks, lam, point, count, 0.0, relax, seed)
             if worst <= 1.0:
                 break
         if worst > 1.0:
@@ -294,7 +318,7 @@ def minimise_columns(
             _extrapolate(columns, penalty, blocks, lam, point, count)
             continue
         count = _list_active(point, blocks, True, True)
-        worst = _sweep(columns, penalty, blocks, lam, point, count, 1.0, 1.0)
+        worst = _sweep(columns, penalty, blocks, lam, point, count, 1.0, 1.0, 0)
         if worst <= 1.0:  # nothing moved, so every KKT violation was measured at this point
             break
     return worst if math.isfinite(dot(point.residuals, point.residuals)) else math.inf
@@ -310,7 +334,7 @@ def carry_on(
         if point.coef[j] != 0.0:
             guess = point.coef[j] + ratio * (point.coef[j] - last_coef[j])
             guess = 0.0 if stops and guess * point.coef[j] <= 0.0 else guess
-            _move(columns, j, within_bounds(penalty, j, guess), point)
+            move_column(columns, j, within_bounds(penalty, j, guess), point)
 
 
 @kernel
@@ -324,8 +348,8 @@ def fill_block_grams(
         for i in range(size):
             j = members[block, i]
             point.coef[j] = 0.0
-            _move(columns, j, -1.0, point)
+            move_column(columns, j, -1.0, point)
             for k in range(i + 1):
-                product = _score(columns, members[block, k], point.residuals)
+                product = column_score(columns, members[block, k], point.residuals)
                 out[block, i * size + k] = out[block, k * size + i] = product
-            _move(columns, j, 0.0, point)
+            move_column(columns, j, 0.0, point)
