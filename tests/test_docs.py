@@ -94,6 +94,7 @@ LIMITS = {
     "Values of λ": "penalised.options.MOST_LAMBDAS",
     "Folds of a path": "penalised.tuning.MOST_FOLDS",
     "Columns of a path": "penalised.gaussian_paths._MOST_SUMMARISED",
+    "Block of a group": "penalised.blocks.LARGEST_BLOCK",
     "Refits": "core.refitting._MOST_REFITS",
     "Columns of `lm_by`": "linear.many._MOST_COLUMNS",
     "Rows of `lm_by`": "data.keys._MOST_ROWS",

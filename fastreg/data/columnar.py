@@ -252,6 +252,10 @@ class ArrowColumn:
         return _converted(compute, len(chunk), len(self))
 
     def factor(self) -> Factor:
+        import pyarrow as pa
+
+        if pa.types.is_integer(self._array.type) and not self._array.null_count:
+            return NumpyColumn(self._array.to_numpy()).factor()
         declared = self.kind == CATEGORY
         coded = self._array if declared else self._array.dictionary_encode()
         chunks = coded.chunks

@@ -91,7 +91,7 @@ def labels_as_stored(labels: list[Any], float_type: FloatType) -> list[Any]:
 def factor_of_integers(values: Array) -> Factor:
     """Like `make_factor`, with no Python for each level, since clusters may number millions."""
     low, high = int(values.min()), int(values.max())
-    if high - low < len(values):  # they are codes already
+    if high - low < 4 * len(values):  # they are codes already
         codes = np.empty(len(values), np.min_scalar_type(high - low))
         np.subtract(values, values.dtype.type(low), out=codes, dtype=np.int64, casting="unsafe")
         seen = occurring(codes, high - low + 1)

@@ -8,7 +8,8 @@ from scipy import optimize, sparse
 from scipy.special import expit, ndtr, softmax
 
 import fastreg as fr
-from fastreg.penalised import gaussian_paths, glm_paths, working_sets
+from fastreg.penalised import column_path, gaussian_paths, glm_columns, glm_paths, working_sets
+from reference.stored import assert_matches_r, r_cases, r_table
 
 MEANS = {
     "identity": lambda eta: eta, "log": np.exp, "logit": expit, "probit": ndtr,
@@ -388,3 +389,50 @@ def test_the_figure_has_standardised_coefficients(table):
     path = fr.lasso("y ~ I(x / 1000)", table, n_lambdas=5)
     _, line = path.plot().axes[0].lines
     assert_allclose(line.get_ydata(), path.coefs[:, 1] * table.x.std(ddof=0) / 1000)
+
+
+@pytest.mark.parametrize(
+    ("case", "response", "options"),
+    [
+        ("bounded", "mpg", {"lower": -2, "upper": 0.3}),
+        ("gamma", "mpg", {"family": "gamma", "link": "log"}),
+        ("negative_binomial", "carb", {"family": "negative_binomial", "theta": 3}),
+        ("multinomial", "gear", {"family": "multinomial", "l1_ratio": 0.5}),
+        ("mae", "mpg", {"score": "mae", "cv": np.arange(32) % 3}),
+        ("auc", "am", {"family": "binomial", "score": "auc", "cv": np.arange(32) % 3}),
+        ("classes", "gear", {"family": "multinomial", "l1_ratio": 0.5, "cv": np.arange(32) % 3}),
+    ],
+)
+def test_against_glmnet(route, case, response, options):
+    options = {"l1_ratio": 1.0, "lambdas": [0.1, 0.03], "tol": 1e-10} | options
+    path = fr.elastic_net(
+        f"{response} ~ wt + hp + qsec + drat", r_table("datasets", "mtcars"), **options
+    )
+    (expected,) = (own.values[0] for own in r_cases("shrinkage", "paths") if own.id == case)
+    assert_matches_r(path.coefs if path.cv is None else path.cv, expected, 1e-5)
+
+
+@pytest.mark.parametrize("name", ["binomial", "gamma log", "tweedie"])
+@pytest.mark.parametrize("density", [1.0, 0.1])
+@pytest.mark.parametrize(
+    "extra", [{}, {"intercept": False}, {"upper": 0.01, "l1_ratio": 0.5, "cv": 3}]
+)
+def test_compiled_steps_at_a_few_lambdas_agree_with_working_sets(
+    rng, monkeypatch, name, density, extra
+):
+    X, y, options = sample(rng, name, 90, 140, density)
+    X, y = (X - X.mean(axis=0) if density == 1 else sparse.csr_array(X)), y / y.max()
+    options |= {
+        "lambdas": [0.05, 0.02],
+        "tol": 1e-9,
+        "offset": rng.normal(size=90) / 9,
+        "l1_ratio": 1.0,
+    } | extra
+    with monkeypatch.context() as patch:
+        patch.setattr(column_path, "finish", None)  # so that nothing takes over
+        quick = fr.elastic_net(X, y, **options)
+    monkeypatch.setattr(glm_columns, "_MOST_COMPILED_STEPS", 0)
+    general = fr.elastic_net(X, y, **options)
+    assert_allclose(quick.coefs, general.coefs, atol=1e-6)
+    assert_allclose(quick.deviance, general.deviance, 1e-7)
+    assert quick.cv is None or np.allclose(quick.cv, general.cv, 1e-6)
