@@ -53,9 +53,8 @@ def main() -> None:
         )
     new, eta = part(N_ROWS // PART)
     predicted = path.at(lam).predict(new, unseen="zero")
-    print(
-        f"{path.nobs:,} rows, {path.coefs.size:,} columns: {seconds:.0f} s, {peak * 1024 / 1e9:.2f} GB"
-    )
+    size = f"{path.nobs:,} rows, {path.coefs.size:,} columns"
+    print(f"{size}: {seconds:.0f} s, {peak * 1024 / 1e9:.2f} GB")
     areas = (fr.metrics.auc(new["click"], scores) for scores in (predicted, eta))
     print("AUC on new rows {:.3f}; of the true log odds {:.3f}".format(*areas))
 

@@ -305,7 +305,8 @@ def ridge_problems(name, shape, peer, target):
     yield Problem(f"ridge, {name}", partial(ids, *shape, 1), trusted, entries, work)
     entries = [ours("CSR", our_cv, faster(target), once=True), peer(sklearn_cv, True)]
     smaller = shape[0] // 8, tuple(size // 8 for size in shape[1]), *shape[2:]
-    name = f"ridge at 20 λ with 10-fold CV, {name.split(',')[0]}, {smaller[0] // 1000}k rows, {sum(smaller[1]):,} levels"
+    size = f"{smaller[0] // 1000}k rows, {sum(smaller[1]):,} levels"
+    name = f"ridge at 20 λ with 10-fold CV, {name.split(',')[0]}, {size}"
     if shape[0] > 800_000 or target > 2:
         yield Problem(
             name, partial(ids, *smaller, 20), lambda task: our_cv(task, tol=1e-8)(), entries, work
