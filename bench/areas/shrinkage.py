@@ -91,7 +91,9 @@ def dense(n, p, family, block, scale) -> Task:
         1.0,
         block,
     )
-    top = our_fit(task, n_lambdas=1)().lambdas[0]
+    y = task.y[:, None] == np.arange(N_CLASSES) if family == "multinomial" else task.y[:, None]
+    unit = y.mean() ** {"gamma": 1, "tweedie": POWER - 1}.get(family, 0)
+    top = norms(task, X.T @ (y - y.mean(axis=0))).max() / (len(y) * unit)
     return task._replace(lambdas=top * np.geomspace(1, 1e-4 if n > p else 1e-2, 100))
 
 
@@ -247,7 +249,7 @@ def glum(task):
 
     family = glum.TweedieDistribution(POWER) if task.family == "tweedie" else task.family
     model = glum.GeneralizedLinearRegressor(
-        family=family, link="log", l1_ratio=1, alpha_search=True, alpha=task.lambdas
+        family=family, link="log", l1_ratio=1, alpha_search=True, alpha=[*task.lambdas]
     )
     X = by_column(task.X)
     return lambda: np.column_stack([model.fit(X, task.y).intercept_path_, model.coef_path_])

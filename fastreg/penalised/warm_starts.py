@@ -85,8 +85,8 @@ class ColumnSolver:
         self._turned: tuple[Blocks | None, BlockBases] = None, NO_BASES
         self.point = new_descent(width, n_rows)
         self._n_cycles = min(int(_WORK_PER_CALL / (len(columns.values) + n_rows)) + 1, _MOST_CYCLES)
-        if columns.is_gram:  # as long as a step of Newton's method takes
-            self._n_cycles = 6 + width // 100
+        if columns.is_gram:  # half as long as a step of Newton's method takes
+            self._n_cycles = 3 + width // 100
 
     def grams(self, members: Integers) -> Floats:
         """Return the Gram matrices of some blocks, (m, s, s). It spoils the point."""

@@ -305,9 +305,9 @@ def minimise_columns(
         count = _list_active(point, blocks, True, False)
         _sweep(columns, penalty, blocks, lam, point, count, 1.0 * (penalty.power <= 1.0), 1.0, 0)
         count = _list_active(point, blocks, False, True)
-        # In a fixed order, dense columns that share a direction take hundreds of times as long.
+        # In a fixed order, columns that share a direction can take hundreds of times as long.
         point.order[-1] += 2
-        seed = 0 if len(columns.rows) else point.order[-1] + 1
+        seed = point.order[-1] + 1
         for sweep in range(MEMORY):
             _remember(point, count, sweep)
             worst = _sweep(columns, penalty, blocks, lam, point, count, 0.0, relax, seed)
