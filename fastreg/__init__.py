@@ -16,6 +16,7 @@ from fastreg.exceptions import ConvergenceWarning, FitWarning, RankWarning, Sepa
 from fastreg.generalised.api import glm
 from fastreg.generalised.classes.result import ClassFit
 from fastreg.generalised.result import GeneralisedFit
+from fastreg.inference.side_by_side import FitTable, table
 from fastreg.kernels.warmup import warmup
 from fastreg.linear.api import lm
 from fastreg.linear.grouped import GroupedFit, lm_by
@@ -42,6 +43,7 @@ __all__ = [
     "ClassFit",
     "Comparison",
     "ConvergenceWarning",
+    "FitTable",
     "FitWarning",
     "GeneralisedFit",
     "GroupedFit",
@@ -80,6 +82,7 @@ __all__ = [
     "ridge",
     "step",
     "subsets",
+    "table",
     "train_test_split",
     "tree",
     "vif",

@@ -18,11 +18,12 @@ from fastreg.diagnostics.figures import distributions
 from fastreg.diagnostics.figures.curve import curve_figure, fitted_curve
 from fastreg.diagnostics.fit_view import is_fit
 from fastreg.diagnostics.vectors import present, read_vector, values_of
+from fastreg.inference.findings import coefficients_figure, effect_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["boxplot", "fitted", "histogram", "pairs", "qq"]
+__all__ = ["boxplot", "coefficients", "effect", "fitted", "histogram", "pairs", "qq"]
 
 _MOST_PAIRED, _MOST_BOXES = 16, 100
 
@@ -41,6 +42,38 @@ def fitted(
     most common level. `by` names a column whose values each get a curve, to show an interaction.
     """
     return curve_figure(fitted_curve(fit, x, by, level))
+
+
+def coefficients(
+    fits: Any,
+    terms: str | Sequence[str] | None = None,
+    *,
+    drop: str | Sequence[str] | None = None,
+    level: float = 0.95,
+    exponentiate: bool = False,
+) -> Figure:
+    """Draw estimates with their intervals. The arguments are those of `table`.
+
+    The intercept is drawn only if `terms` names it. One factor whose levels are numbers is drawn
+    as an event study: along those numbers, with a hollow point at a level that is held at zero.
+    """
+    return coefficients_figure(fits, terms, drop, level, exponentiate)
+
+
+def effect(
+    fit: Fit[Any],
+    variable: str,
+    by: VectorLike | None = None,
+    *,
+    at: ArrayLike | None = None,
+    level: float = 0.95,
+    data: TableLike | None = None,
+) -> Figure:
+    """Draw `fit.marginal_means`: a number's curve with its band, or a point for each level.
+
+    `by` names groups of rows, which each get their own. So does each class of a model of classes.
+    """
+    return effect_figure(fit, variable, by, at, level, data)
 
 
 def histogram(x: Fit[Any] | VectorLike, *, bins: int | ArrayLike | None = None) -> Figure:

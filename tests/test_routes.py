@@ -117,6 +117,7 @@ ON_NEW_ROWS = {
     "predict": lambda fit, new, **by: fit.predict(new, **by),
     "interval": lambda fit, new, **by: fit.predict_interval(new, "confidence", **by),
     "robust interval": lambda fit, new: fit.robust("HC1").predict_interval(new, "confidence"),
+    "margins there": lambda fit, new, **by: fit.marginal_effects("x0", new, **by),
     "leaf": lambda fit, new: fit.leaf_of(new),
 }
 ON_OWN_ROWS = {
@@ -126,6 +127,10 @@ ON_OWN_ROWS = {
     },
     "anova": lambda fit: fit.anova(),
     "robust anova": lambda fit: fit.robust().anova(),
+    "type 3": lambda fit: fit.anova(3),
+    "Wald": lambda fit: fit.wald("x1 = x2", "x3").statistic,
+    "margins": lambda fit: fit.marginal_effects(),
+    "means": lambda fit: fit.marginal_means("x1", "grid", at=[0, 1]),
     "HAC": lambda fit: fit.robust("HAC", lags=3).stderr,
     "two-way": lambda fit: fit.robust(cluster=np.divmod(np.arange(N_ROWS), 15)).stderr,
     "serial": lambda fit: fr.diagnostics.breusch_godfrey(fit, 2).statistic,
@@ -139,16 +144,17 @@ ON_OWN_ROWS = {
     "step": lambda fit: fr.step(fit).coef,
 }
 ANY_FIT = "predict", "fitted", "residuals"
+TESTS = "type 3", "Wald", "margins", "means", "margins there"
 INFERENTIAL = (
-    *ANY_FIT, "coef", "stderr", "aic", "interval", "robust interval", "anova", "robust anova",
-    "vif", "cook", "check", "validation", "step", "HAC", "two-way",
+    *TESTS, *ANY_FIT, "coef", "stderr", "aic", "interval", "robust interval", "anova",
+    "robust anova", "vif", "cook", "check", "validation", "step", "HAC", "two-way",
 )  # fmt: skip
 LINEAR = *INFERENTIAL, "serial"
 ABSORBED = *(name for name in INFERENTIAL if name not in ("robust interval", "check")), "effects"
 INSTRUMENTED = *(name for name in ABSORBED if name not in ("aic", "step")), "instruments"
 # A stream's clusters are names, which tests/inference compares.
 NEED_MEMORY = "HAC", "two-way", "serial"
-CLASSES = *ANY_FIT, "coef", "stderr", "aic", "anova", "validation", "step", "HAC", "two-way"
+CLASSES = *TESTS, *ANY_FIT, "coef", "stderr", "aic", "anova", "validation", "step", "HAC", "two-way"
 ONE_LAMBDA = *ANY_FIT, "coef", "df", "aic", "validation"
 PATH = "predict", "coefs", "df", "between"
 TREE = *ANY_FIT, "importance", "leaf", "validation"
@@ -170,6 +176,7 @@ PRECISE = {"lambdas": [0.1, 0.02], "tol": 1e-10}
 MODELS = {
     "lm": Model(fr.lm, LINEAR, streams=True),
     "lm by QR": Model(functools.partial(fr.lm, solver="qr"), LINEAR, streams=True),
+    "splines": Model(fr.lm, LINEAR, streams=True, parts="+ ns(share, 3) + cut(count, 2)"),
     "responses": Model(fr.lm, (*ANY_FIT, "coef", "stderr", "aic"), "cbind(y, count)"),
     "logistic": Model(functools.partial(fr.glm, family="binomial"), INFERENTIAL, "share", True),
     "gamma": Model(
@@ -261,10 +268,17 @@ def answer(name, is_formula, holds, keep, result, seed, weighted, n_new):
     return computed(ON_NEW_ROWS[result](fit, rows, **by))
 
 
-@pytest.mark.filterwarnings("ignore:The multiway covariance had negative")
+@pytest.mark.filterwarnings(
+    "ignore:The multiway covariance had negative", "ignore:.*folds. The classes are sep"
+)
 @pytest.mark.parametrize(
     ("name", "is_formula"),
-    [(name, own) for name in MODELS for own in (False, True) if own or name != "instruments"],
+    [
+        (name, own)
+        for name in MODELS
+        for own in (False, True)
+        if own or name not in ("instruments", "splines")
+    ],
 )
 @given(data=st.data())
 @settings(max_examples=30)

@@ -33,13 +33,14 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     left: Sequence[int] = (0,)
+    centred: bool = False  # in place of aligned right
 
     def text(self) -> str:
         lines = [[printable(cell) for cell in line] for line in (self.header, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         return "\n".join(
             "  ".join(
-                cell.ljust(widths[j]) if j in self.left else cell.rjust(widths[j])
+                f"{cell:{'<' if j in self.left else '>^'[self.centred]}{widths[j]}}"
                 for j, cell in enumerate(line)
             ).rstrip()
             for line in lines
@@ -47,7 +48,8 @@ class Table:
 
     def html(self) -> str:
         def line(cells: Sequence[str], tag: str) -> str:
-            sides = ("left" if j in self.left else "right" for j in range(len(cells)))
+            other = "center" if self.centred else "right"
+            sides = ("left" if j in self.left else other for j in range(len(cells)))
             return "".join(
                 f'<{tag} style="text-align: {side}">{escape(cell)}</{tag}>'
                 for side, cell in zip(sides, cells, strict=True)

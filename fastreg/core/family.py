@@ -282,3 +282,16 @@ _LINKED: dict[tuple[str, str | None], LinkedFamily] = {
     for code in family.links
 }
 _LINKED |= {(name, None): _LINKED[name, LINKS[own.links[0]].name] for name, own in FAMILIES.items()}
+
+
+class InverseLink(NamedTuple):
+    """The mean as a function of one predictor, with its derivatives."""
+
+    code: int
+
+    def at(self, eta: Floats) -> tuple[Floats, Floats]:
+        mean, _, slope = LINKS[self.code].inverse(ARRAYS, eta)
+        return mean, slope[None]
+
+    def bend(self, eta: Floats, means: Floats, jacobian: Floats, step: Floats) -> Floats:
+        return jacobian * (LINKS[self.code].bend(eta, means) * step)

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial, wraps
-from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Self, TypeVar, cast
 
 import numpy as np
 
@@ -19,13 +19,16 @@ from fastreg.core.codecs import Codec
 from fastreg.core.document import Document
 from fastreg.core.files import KINDS, Saveable
 from fastreg.core.inputs import Capabilities, reopen_source
+from fastreg.core.records import Shown
 from fastreg.core.refitting import Scoring
 from fastreg.core.training import Data, Options, Sample, Training, innermost
+from fastreg.core.within import Absorbed
 from fastreg.data.arrays import ArrayDesign
 from fastreg.data.design import Design
 from fastreg.data.device import on_callers_stream
 from fastreg.data.frames import Frame, is_frame
-from fastreg.data.parts import Array, Floats, take
+from fastreg.data.limits import memory_size
+from fastreg.data.parts import Array, Floats, as_matrix, take
 from fastreg.data.rows import Rows
 from fastreg.data.streams import Batch, Stream, as_stream
 from fastreg.exceptions import OTHER_ROWS
@@ -36,6 +39,9 @@ from fastreg.passes.checksum import check_unchanged
 from fastreg.passes.driver import over_chunks
 from fastreg.passes.predict_small import Few
 from fastreg.passes.stream_rows import StreamRows
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 T = TypeVar("T")
 _SAME = 1e-7  # of two fits' predictions, relative to the largest
@@ -165,6 +171,43 @@ class Fit(Printed, Saveable, Generic[S]):
         """The number of rows left out: for missing values, or as fitted by an absorbed effect."""
         return self._state.sample.n_dropped
 
+    @property
+    def _shown(self) -> Shown:
+        return Shown.of(self._design)
+
+    @property
+    def _absorbed(self) -> Absorbed | None:
+        return None
+
+    def model_matrix(self, new: TableLike | None = None) -> pd.DataFrame:
+        """Return the columns of the fit's own rows or of new ones, with `names` as their labels.
+
+        An incomplete row is all NaN. Absorbed factors have no columns.
+        """
+        import pandas as pd
+
+        if new is None:
+            training = self._rows_for("model_matrix()")
+            training.rows.require("model_matrix()")
+            check_unchanged(training.rows)
+            source, keep = training.data.source, training.rows.keep
+            if self._design is not self._state.design:
+                source = self._design.read(source.frame)
+        else:
+            source = self._design.read(new)
+            keep = Data(source, None, None, "drop", None).screen()
+        columns, size = source.bind(keep)[1], 1 + sum(self._design.term_widths)
+        if (needed := 8 * columns.n_rows * size) > memory_size() / 2:
+            raise ValueError(
+                f"The model matrix would need {needed / 1e9:,.1f} GB; pass fewer rows."
+            )
+        matrix = as_matrix(columns.parts, columns.n_rows, size)
+        matrix[:, 0] = 1.0
+        if columns.keep is not None:
+            matrix[~columns.keep] = np.nan
+        index, first = getattr(source.frame, "index", None), size - len(self.names)
+        return pd.DataFrame(matrix[:, first:], index, [*self.names], copy=False)
+
     # Pickling and saving
 
     def _portable_state(self) -> S:
@@ -234,6 +277,12 @@ class Fit(Printed, Saveable, Generic[S]):
         data = self._meet(data, unseen, vectors.get("absorb"))
         with on_callers_stream((rows := data.bind()[1]).device):
             return compute(rows, data)
+
+    def _columns_in(self, example: Batch) -> set[str]:
+        """Name the columns of a stream that a prediction reads."""
+        offset = self._options.offset
+        named = [offset] if isinstance(offset, str) else []
+        return {*_columns_read(base_design(self._design), example), *self._id_columns, *named}
 
     # The fit's own rows
 

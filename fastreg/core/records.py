@@ -6,9 +6,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Protocol
+from itertools import chain, repeat
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from fastreg.data.design import Design
 from fastreg.data.parts import Floats
+from fastreg.formula.source import report_labels
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,11 +66,24 @@ class TestResult:
         return TestResult(math.nan, math.nan, note=reason)
 
 
+class Shown(NamedTuple):
+    """Each coefficient's label in a report, and that of its term."""
+
+    names: Sequence[str]
+    terms: Sequence[str]
+
+    @classmethod
+    def of(cls, design: Design) -> Shown:
+        names, terms = report_labels(design)
+        owners = chain.from_iterable(map(repeat, terms, design.term_widths))
+        return cls(names, [*names[: design.intercept], *owners])
+
+
 class Coefficients(Protocol):
     """A table of coefficients."""
 
     @property
-    def names(self) -> tuple[str, ...]: ...
+    def _shown(self) -> Shown: ...
     @property
     def coef(self) -> Floats: ...
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -144,6 +145,16 @@ class Frame:
         if name not in self._factors:
             self._factors[name] = _factor(self.column(name), f"Column {name!r}")
         return self._factors[name]
+
+    def with_column(self, name: str, factor: Factor) -> Frame:
+        """Return the same table, but for a column that has these labels."""
+        levels, codes, frame = factor.levels, factor.codes, copy.copy(self)
+        values = np.array(levels, object if isinstance(levels[0], str) else None)
+        values = np.broadcast_to(values, len(codes)) if len(levels) == 1 else values[codes]
+        frame._columns = {**self._columns, name: as_column(values, name)}
+        frame._numbers = {key: own for key, own in self._numbers.items() if key != name}
+        frame._factors = {**self._factors, name: factor}
+        return frame
 
     def _read_mapping(self, data: Mapping[Any, Any]) -> list[Column]:
         """Wrap every column of a dict, repeating any scalar for each row."""

@@ -102,3 +102,16 @@ def densified(part: Sparse) -> Dense:
 
 # Position 0 is always the constant, whether or not the model has an intercept.
 Part = Dense | Coded | Sparse
+
+
+def as_matrix(parts: Sequence[Part], n_rows: int, n_columns: int) -> Floats:
+    """Write out the columns, by position. The constant is left as zeros."""
+    result = np.zeros((n_rows, n_columns + 1), order="F")  # the last takes the baselines
+    for part in parts:
+        if isinstance(part, Coded):
+            values = 1.0 if part.values is None else take(part.values, 0, n_rows)
+            result[np.arange(n_rows), part.positions[take(part.codes, 0, n_rows)]] = values
+        else:
+            own = take((densified(part) if isinstance(part, Sparse) else part).values, 0, n_rows)
+            result[:, part.positions] = own.reshape(n_rows, len(part.positions))
+    return result[:, :-1]

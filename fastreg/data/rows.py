@@ -26,6 +26,7 @@ from fastreg.data.parts import (
     Floats,
     Integers,
     Mask,
+    Part,
     Sparse,
     Values,
     by_row,
@@ -197,6 +198,13 @@ class Rows:
         """Return the same columns, on only those of the complete rows that are `chosen`."""
         rows = copy.copy(self)
         rows.keep, rows.checksum = chosen if self.keep is None else chosen & self.keep, None
+        return rows
+
+    def with_parts(self, parts: Sequence[Part], n_columns: int) -> Rows:
+        """Return other predictors, with the same response, offset and weights."""
+        columns = Columns(self.n_rows, parts, self.target, None, self.keep, self.codes)
+        rows = Rows(columns, n_columns, self.weights, self.threads)
+        rows.response, rows.offset = self.response, self.offset
         return rows
 
     def derived(self, change: Callable[[Rows], Rows]) -> Rows:

@@ -1,6 +1,6 @@
 """A formula on a stream: its levels and bases are learnt from all the chunks, in one pass.
 
-Only a basis of a basis, such as poly(scale(x), 2), takes another.
+A basis of a basis, such as poly(scale(x), 2), takes another, and quantiles one or two more.
 """
 
 from __future__ import annotations
@@ -52,9 +52,15 @@ class _Student(Evaluator):
     """Gathers one chunk's share of what is still to be learnt, by node."""
 
     def __init__(
-        self, batch: Batch, functions: Functions, learnt: Learnt, most_levels: int = MAX_COLUMNS
+        self,
+        batch: Batch,
+        functions: Functions,
+        learnt: Learnt,
+        most_levels: int = MAX_COLUMNS,
+        earlier: Mapping[Call, Any] | None = None,
     ) -> None:
-        self._most_levels = most_levels
+        """`earlier` has the sums of the transforms that asked for another pass."""
+        self._most_levels, self._earlier = most_levels, earlier or {}
         own = Learnt(dict(learnt.kinds), learnt.numbers)
         super().__init__(Frame(batch.table), functions, own, learning=True)
         self.learnt = own
@@ -100,7 +106,8 @@ class _Student(Evaluator):
         return True
 
     def _learn(self, call: Call, transform: Transform[Any], blocks: Blocks) -> State:
-        self.shares[_Sums(call)], self.waiting[call] = transform.summarise(blocks), transform
+        self.shares[_Sums(call)] = transform.summarise(blocks, self._earlier.get(call))
+        self.waiting[call] = transform
         raise _NotLearntError
 
     def _with_baseline(self, factor: Factor, baseline: Level) -> Factor:
@@ -114,9 +121,10 @@ def _shares(
     functions: Functions,
     learnt: Learnt,
     most_levels: int,
+    earlier: Mapping[Call, Any],
     batch: Batch,
 ) -> dict[Node | _Sums, Mergeable]:
-    student = _Student(batch, functions, learnt, most_levels)
+    student = _Student(batch, functions, learnt, most_levels, earlier)
     student.study(variables)
     return student.shares
 
@@ -193,6 +201,7 @@ class StreamFormulaSource(Reformulable, StreamSource):
         used = {name for variable in self._variables for name in columns_in(variable.node)}
         learnt = Learnt(self.stream.kinds(used)) if design is None else design.learnt
         variables = self._variables[: 1 if design else None]
+        earlier: dict[Call, Any] = {}
         while True:
             student = _Student(example := self.example, self._functions, learnt)
             example.attempt(lambda _: student.study(variables))  # noqa: B023
@@ -200,11 +209,15 @@ class StreamFormulaSource(Reformulable, StreamSource):
                 student.shares.pop(self.formula.response.node, None)  # its labels are not needed
             learnt = replace(student.learnt, numbers=dict(learnt.numbers))
             if wanted := [v for v in variables if self._has_lesson(v, student)]:
-                self._teach(wanted, learnt)
+                self._teach(wanted, learnt, dict(earlier))
             if not student.waiting:
                 return student
             for call, transform in student.waiting.items():
-                learnt.numbers[call] = transform.learn_from_sums(lessons[self._key(_Sums(call))])
+                key = self._key(_Sums(call))
+                if (state := transform.learn_from_sums(lessons[key])) is None:
+                    earlier[call] = lessons.pop(key)
+                else:
+                    learnt.numbers[call] = state
 
     def _has_lesson(self, variable: Variable, student: _Student) -> bool:
         """Say whether the rows must be read for a variable, if only to try its functions."""
@@ -214,11 +227,13 @@ class StreamFormulaSource(Reformulable, StreamSource):
             keys.append(key)
         return any(key not in self.stream.lessons for key in keys)
 
-    def _teach(self, variables: Sequence[Variable], learnt: Learnt) -> None:
+    def _teach(
+        self, variables: Sequence[Variable], learnt: Learnt, earlier: Mapping[Call, Any]
+    ) -> None:
         self.stream.require_rereading(f"Learning {variables[0].label} from all the chunks")
         most = MAX_COLUMNS if self.formula.all_levels else MAX_SUMMARY_COLUMNS  # as a ridge takes
         shares = self.stream.reduce(
-            partial(_shares, variables, self._functions, learnt, most),
+            partial(_shares, variables, self._functions, learnt, most, earlier),
             partial(_merged, add=operator.add),
             [name for variable in variables for name in columns_in(variable.node)],
         )

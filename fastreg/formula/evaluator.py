@@ -23,6 +23,8 @@ from fastreg.formula.supplied import SuppliedCall
 from fastreg.formula.terms import Variable
 from fastreg.formula.transforms import TRANSFORMS, State, Transform
 
+_LONGEST_SEQUENCE = 10_000
+
 
 @dataclass
 class Learnt:
@@ -49,6 +51,13 @@ class Evaluator:
     def evaluate(self, variable: Variable) -> Value:
         self._label = variable.label
         return self._value(variable.node)
+
+    def assume(self, factors: Mapping[Node, Factor]) -> None:
+        """Give these calls other values."""
+        for node, factor in factors.items():
+            is_logical = all(type(level) is bool for level in factor.levels)
+            numbers: Any = factor.levels
+            self._values[node] = self._by_level(factor, numbers, np.nan) if is_logical else factor
 
     def labels(self, variable: Variable) -> Factor:
         """Evaluate a variable of any kind as a factor."""
@@ -157,9 +166,15 @@ class Evaluator:
         return option if isinstance(option, int) else float(option)
 
     def _constants(self, node: Node, name: str) -> list[Level]:
-        listed = isinstance(node, Call) and node.function == "c"
-        items = self._operands(node) if isinstance(node, Call) and listed else (node,)
-        return [self._constant(item, name) for item in items]
+        if isinstance(node, Call) and node.function == "c":
+            return [each for item in self._operands(node) for each in self._constants(item, name)]
+        if not (isinstance(node, Call) and node.function == "seq"):
+            return [self._constant(node, name)]
+        arguments = self._bind(node, ["from", "to", "by"], 1)
+        first, last, step = (self._number(arguments, each, 1) for each in ("from", "to", "by"))
+        if not (step and 0 <= (count := (last - first) / step + 1e-10) < _LONGEST_SEQUENCE):
+            raise self._error(f"seq() must reach its end within {_LONGEST_SEQUENCE:,} steps.")
+        return [plain_level(first + k * step) or 0 for k in range(int(count) + 1)]
 
     def _factor(self, node: Node) -> Factor:
         if isinstance(node, Name):
@@ -182,7 +197,7 @@ class Evaluator:
 
     def _transform(self, call: Call) -> Value:
         kind, states = TRANSFORMS[call.function], self._learnt.numbers
-        transform = kind(_Arguments(self, call, kind.options))
+        transform = kind(CallArguments(self, call, kind.options))
         if not transform.learns:
             return transform.apply({})
         if call not in states:
@@ -357,20 +372,21 @@ class Evaluator:
         return self._constant(node, "the argument")
 
 
-class _Arguments:
+class CallArguments:
     """The `Arguments` of a transform, evaluated as it asks for them."""
 
     def __init__(self, evaluator: Evaluator, call: Call, options: Sequence[str]) -> None:
         self._evaluator, self.call, self.label = evaluator, call, evaluator._label
         self.learning, self.n_rows = evaluator._learning, evaluator._n_rows
-        self._nodes = evaluator._bind(call, ("x", *options), len(options))
-        self.x = evaluator._vector(self._nodes["x"])
+        self.nodes = evaluator._bind(call, ("x", *options), len(options))
+        self.x = evaluator._vector(self.nodes["x"])
+        self.float_type = evaluator._float_type(self.nodes["x"])
 
     def number(self, name: str, default: float) -> float:
-        return self._evaluator._number(self._nodes, name, default)
+        return self._evaluator._number(self.nodes, name, default)
 
     def constants(self, name: str) -> list[Level]:
-        return self._evaluator._constants(self._nodes[name], name) if name in self._nodes else []
+        return self._evaluator._constants(self.nodes[name], name) if name in self.nodes else []
 
     def error(self, problem: str) -> ValueError:
         return self._evaluator._error(problem)

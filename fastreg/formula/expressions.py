@@ -170,7 +170,7 @@ _PREFIX_BINDING = {"!": _NOT, "-": _SIGN, "+": _SIGN}
 _CONSTANTS: dict[str, float | bool] = (
     dict.fromkeys(("TRUE", "True", "T"), True)
     | dict.fromkeys(("FALSE", "False", "F"), False)
-    | {"pi": math.pi, "NA": math.nan}
+    | {"pi": math.pi, "Inf": math.inf, "NA": math.nan}
 )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain, product
 from typing import NamedTuple
@@ -14,7 +15,7 @@ import numpy as np
 from fastreg.data.levels import Level
 from fastreg.data.limits import check_width
 from fastreg.data.parts import Array, Coded, Computed, Dense, Floats, Integers, Part, Values, take
-from fastreg.formula.expressions import Name, backticked
+from fastreg.formula.expressions import Call, Name, backticked
 from fastreg.formula.terms import Formula, Term, Variable
 
 _INTERCEPT = "Intercept"
@@ -118,6 +119,29 @@ def name_columns(
     return (*[_INTERCEPT] * intercept, *chain.from_iterable(names)), tuple(labels)
 
 
+def shortened(layout: Sequence[Axes]) -> list[Axes]:
+    """Label each variable as a report would, without what only codes it, unless two would clash."""
+    labels = {axis.variable: _short_label(axis.variable) for axes in layout for axis in axes}
+    clashes = _repeated([*labels.values(), _INTERCEPT])
+    short = {
+        own: replace(own, label=label) for own, label in labels.items() if label not in clashes
+    }
+    return [
+        tuple(axis._replace(variable=short.get(axis.variable, axis.variable)) for axis in axes)
+        for axes in layout
+    ]
+
+
+def _short_label(variable: Variable) -> str:
+    node = variable.node
+    if isinstance(node, Call) and node.arguments and isinstance(first := node.arguments[0], Name):
+        if node.function == "cut":
+            return first.name
+        if node.function in ("ns", "bs") and any(isinstance(own, Call) for own in node.children):
+            return f"{node.function}({first.name})"
+    return variable.labelled_column or variable.label
+
+
 def _repeated(names: Sequence[str]) -> set[str]:
     if len(set(names)) == len(names):
         return set()
@@ -152,10 +176,11 @@ def make_parts(
     widths: Sequence[int],
     numbers: Mapping[Variable, Values],
     factors: Mapping[Variable, Recoded],
+    first: int = 1,
 ) -> list[Part]:
-    """Return the parts of all the terms."""
+    """Return the parts of consecutive terms, whose columns start at the position `first`."""
     parts: list[Part] = []
-    first, positions = 1, np.arange(sum(widths) + 1)
+    positions = np.arange(sum(widths) + first)
     for axes, width in zip(layout, widths, strict=True):
         if len(axes) == 1 and axes[0].levels is None:
             values = numbers[axes[0].variable]

@@ -42,6 +42,15 @@ class Basis(NamedTuple):
         polynomial.evaluate(np.ascontiguousarray(x), *self, polynomial.workspace(), columns)
         return columns.T
 
+    def slopes(self, x: Floats) -> Floats:
+        """Return the derivatives of `evaluate`, by differentiating the recurrence."""
+        a, _, b, _, inverse_norms = self.recurrence.T
+        t, values = (x - self.centre) * self.scale, self.evaluate(x).T / inverse_norms[1:, None]
+        slopes = [0.0 * t, 0.0 * t + self.scale]
+        for k, own in enumerate(values[:-1], 1):
+            slopes.append(self.scale * own + (t - a[k]) * slopes[k] - b[k] * slopes[k - 1])
+        return np.transpose(slopes[1:]) * inverse_norms[1:]
+
 
 def learn_spread(blocks: Blocks, subject: str) -> Spread:
     n, total, low, high = 0, 0.0, math.inf, -math.inf

@@ -12,7 +12,7 @@ import numpy as np
 from fastreg.annotations import Functions, Unseen
 from fastreg.arguments import check_missing
 from fastreg.data.arrays import ArrayDesign
-from fastreg.data.design import Columns, Source
+from fastreg.data.design import Columns, Design, Source
 from fastreg.data.factors import Factor, occurring
 from fastreg.data.frames import Frame, is_frame
 from fastreg.data.levels import Level, LevelFinder, places_among
@@ -70,6 +70,11 @@ class FormulaDesign:
         return layout.name_columns(self.axes, intercept=self.intercept)
 
     @lazy
+    def labels(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The names and terms as a report shows them."""
+        return layout.name_columns(layout.shortened(self.axes), intercept=self.intercept)
+
+    @lazy
     def finders(self) -> dict[Variable, LevelFinder]:
         """For each factor, what gives a label's place among its levels."""
         return {variable: LevelFinder(levels) for variable, levels in self.levels.items()}
@@ -109,6 +114,10 @@ class FormulaDesign:
             design=self,
             training=training,
         )
+
+
+def report_labels(design: Design) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    return design.labels if isinstance(design, FormulaDesign) else (design.names, design.terms)
 
 
 class Reformulable:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from fastreg.formula.expressions import BINDING, Call, Name, Node, as_written, columns_in
 from fastreg.lazy import lazy
 
+_KEEP_LABELS = "factor", "as.factor", "C", "relevel", "I"
+
 
 @dataclass(frozen=True)
 class Variable:
@@ -30,6 +32,14 @@ class Variable:
     def columns(self) -> tuple[str, ...]:
         """The columns that it reads."""
         return tuple(columns_in(self.node))
+
+    @lazy
+    def labelled_column(self) -> str | None:
+        """The column whose values it takes as they are, if only as the labels of a factor."""
+        node = self.node
+        while isinstance(node, Call) and node.function in _KEEP_LABELS and node.children:
+            node = dict(node.keywords).get("x", node.children[0])
+        return node.name if isinstance(node, Name) else None
 
     @property
     def is_offset(self) -> bool:

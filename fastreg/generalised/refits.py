@@ -16,7 +16,9 @@ from fastreg.data.parts import Floats, Mask
 from fastreg.exceptions import ConvergenceWarning, listed, warn
 from fastreg.generalised.fitting import GeneralisedState, Refit
 from fastreg.generalised.problem import Ending, NoStartError
-from fastreg.inference.estimates import InferentialFit, judge_falls
+from fastreg.inference.covariance import judge_falls
+from fastreg.inference.estimates import InferentialFit
+from fastreg.inference.term_tests import Restriction
 from fastreg.passes.blas import one_blas_thread
 
 if TYPE_CHECKING:
@@ -114,11 +116,7 @@ def sequential_table(fit: InferentialFit[GeneralisedState]) -> pd.DataFrame:
     deviance = np.array([*null, *_deviances_before(fit, spans[len(null) :]), fit.deviance])
     deviance = deviance[: len(spans) + 1]
     fall = np.maximum(-np.diff(deviance), 0.0)
-    if fit._state.robust is None:
-        statistic, pvalue = judge_falls(fit._covariance, fall, df)
-    else:
-        df, ratio, pvalue = fit._wald_by_term(terms)
-        statistic = ratio * df if fit._covariance.df == np.inf else ratio
+    statistic, pvalue = judge_falls(fit._covariance, fall, df)
     columns = {"df": df, "deviance": fall, "df_resid": df_resid, "resid_deviance": deviance[1:]}
     return table({**columns, "statistic": statistic, "pvalue": pvalue}, terms)
 
@@ -149,6 +147,21 @@ def _deviances_before(
             ConvergenceWarning,
         )
     return deviances
+
+
+def restricted_deviance(
+    fit: InferentialFit[GeneralisedState], restriction: Restriction, guess: Floats
+) -> float:
+    state, held = fit._state, np.append(not fit.intercept, restriction.dropped)
+    if not restriction.dropped.any():
+        return state.penalised_deviance
+    problem = state.problem(fit._rows_for("anova()").rows.derived(restriction.recoded))
+    start = np.append(np.zeros(len(held) - len(guess)), guess) * ~held
+    found = state.maximise(problem, start if state.converged else None, held)
+    if found.ending is Ending.UNFINISHED:
+        names = listed(fit.names[fit.intercept :], restriction.dropped)
+        warn(f"The fit without {names} did not converge.", ConvergenceWarning)
+    return found.penalised
 
 
 def profile_interval(fit: InferentialFit[GeneralisedState], level: float, wald: Floats) -> Floats:

@@ -15,7 +15,7 @@ from fastreg.absorbed.levels import with_levels, with_own_levels
 from fastreg.annotations import Functions, Scale, TableLike, Unseen, VectorLike
 from fastreg.arguments import check_choice
 from fastreg.core.document import Document
-from fastreg.core.family import LinkedFamily, family_named, spans_of
+from fastreg.core.family import InverseLink, LinkedFamily, family_named, spans_of
 from fastreg.core.fit import per_row, saved_as
 from fastreg.core.inputs import Capabilities
 from fastreg.core.refitting import Scoring
@@ -30,13 +30,20 @@ from fastreg.generalised.fitting import GeneralisedState, Settings, edges_of, fi
 from fastreg.generalised.irls_passes import Point, score_rows
 from fastreg.generalised.outcome import OutcomeData, event_in, reopen_outcome, with_labels
 from fastreg.generalised.problem import Ending, NoStartError
-from fastreg.generalised.refits import profile_interval, sequential_table, start_without
+from fastreg.generalised.refits import (
+    profile_interval,
+    restricted_deviance,
+    sequential_table,
+    start_without,
+)
 from fastreg.generalised.schema import GENERALISED
 from fastreg.inference.covariance import Covariance
 from fastreg.inference.estimates import InferentialFit
+from fastreg.inference.parameters import Means
 from fastreg.inference.sandwich import Dependence
 from fastreg.inference.stepping import SteppableFit
 from fastreg.inference.summary import brief, generalised_summary
+from fastreg.inference.term_tests import Refit
 from fastreg.kernels.glm.scoring import INFORMATION
 from fastreg.lazy import lazy
 from fastreg.linalg.least_squares import no_change
@@ -225,12 +232,15 @@ class GeneralisedFit(InferentialFit[GeneralisedState], SteppableFit[GeneralisedS
         wald = super().conf_int(level)
         return wald if method == "wald" else profile_interval(self, level, wald)
 
-    def anova(self) -> pd.DataFrame:
-        """Return the deviance that each term removes from the model of those before it.
-
-        On a robust fit the tests are Wald's, of each term given all that do not contain it.
-        """
+    def _sequential_table(self) -> pd.DataFrame:
         return sequential_table(self)
+
+    def _restricted_refit(self) -> Refit:
+        return partial(restricted_deviance, self)
+
+    @property
+    def _means(self) -> Means | None:
+        return None if self.link == "identity" else InverseLink(self._family.link_code)
 
     @per_row
     def linear_predictor(self) -> Floats:
@@ -429,7 +439,7 @@ class GeneralisedFit(InferentialFit[GeneralisedState], SteppableFit[GeneralisedS
         return f"GLM ({', '.join(details)}): {self.formula}"
 
     def _brief(self) -> Document:
-        return brief(self._heading(), self.names, self.coef)
+        return brief(self._heading(), self._shown, self.coef)
 
     def _refit(self, training: Training) -> Self:
         """Fit to other terms or fewer rows, from these coefficients and without warnings."""

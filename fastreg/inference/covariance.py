@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from fastreg.core.within import Absorbed
 from fastreg.data.design import Columns
 from fastreg.data.keys import Clusters
-from fastreg.data.parts import Floats, Integers, Mask
+from fastreg.data.parts import Array, Floats, Integers, Mask
 from fastreg.data.rows import Rows
 from fastreg.formula.subset import moved_parts
 from fastreg.kernels.rows.chunk import padded
@@ -166,38 +165,16 @@ def leverages(solution: Solution, absorbed: Absorbed | None, rows: Rows) -> Floa
     return result if absorbed is None else np.add(result, absorbed.leverage(rows), out=result)
 
 
-_IN_ALIAS = 1e-6  # the share of an aliased column that must lie along a direction to count
+def f_tail(statistic: Any, df: Any, df_resid: Any) -> Any:
+    """Return the upper tail of F. With infinite `df_resid`, F is χ² over its `df`."""
+    from scipy.special import chdtrc, fdtrc
+
+    return chdtrc(df, df * statistic) if df_resid == np.inf else fdtrc(df, df_resid, statistic)
 
 
-class Hypotheses:
-    """Columns are by position in [1, predictors]. `get_gram` gives their shifted cross-products."""
-
-    def __init__(self, solution: Solution, get_gram: Callable[[], Floats]) -> None:
-        self._kept, self._loadings = solution.kept, solution.shifted(solution.whitening)[:, :-1]
-        self._aliased = np.flatnonzero(~solution.kept[1:]) + 1
-        self._aliases = np.zeros((len(solution.effects), 0))  # as unit vectors among the effects
-        if len(self._aliased):
-            with one_blas_thread():
-                coordinates = self._loadings @ get_gram()[:-1, self._aliased]
-            lengths = np.sqrt((coordinates**2).sum(axis=0))
-            self._aliases = coordinates / np.where(lengths > 0, lengths, 1.0)
-
-    def _beyond_others(self, columns: Mask) -> Floats:
-        """Return orthonormal axes for what these columns add to all the rest, aliased or not."""
-        loadings = self._loadings[:, columns & self._kept]
-        axes = np.linalg.qr(loadings / np.sqrt((loadings**2).sum(axis=0)))[0]
-        overlaps = axes.T @ self._aliases[:, ~columns[self._aliased]]
-        if not overlaps.size:
-            return axes
-        rotation, shares, _ = np.linalg.svd(overlaps)
-        return axes @ rotation[:, np.count_nonzero(shares > _IN_ALIAS) :]
-
-    def type_two(self, term: Mask, containing: Mask) -> tuple[Floats, int]:
-        """Return axes for a term and those that contain it, and how many come first for those."""
-        with one_blas_thread():
-            axes = self._beyond_others(term | containing)
-            if not containing.any():
-                return axes, 0
-            given = self._beyond_others(containing)
-            rotation = np.linalg.qr(axes.T @ given, mode="complete")[0]
-            return axes @ rotation, given.shape[1]
+def judge_falls(covariance: Covariance, fall: Floats, df: Array) -> tuple[Floats, Floats]:
+    """Test falls in deviance against a fit's dispersion: by F, or χ² if that is known."""
+    scale, df_resid = covariance.scale, covariance.df
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio = np.maximum(fall / np.where(df, df, np.nan), 0.0) / scale
+    return ratio * abs(df) if df_resid == np.inf else ratio, f_tail(ratio, abs(df), df_resid)

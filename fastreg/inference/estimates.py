@@ -10,33 +10,37 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import numpy as np
 
+from fastreg.absorbed.demeaning import Demeaner
 from fastreg.absorbed.result import AbsorbingFit
 from fastreg.annotations import TableLike, Unseen, VectorLike
-from fastreg.arguments import check_choice, check_level
+from fastreg.arguments import check_choice
 from fastreg.core.document import Table
 from fastreg.core.fit import Criteria, SingleFit
 from fastreg.core.records import table
 from fastreg.core.training import Data, Training, with_offset
 from fastreg.core.within import Absorbed
-from fastreg.data.design import Design
+from fastreg.data.design import Columns, Design
 from fastreg.data.device import on_callers_stream, on_host
-from fastreg.data.parts import Array, Floats
+from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
 from fastreg.diagnostics.checks import run_checks
 from fastreg.diagnostics.checks.finding import CheckReport
-from fastreg.diagnostics.collinearity import Correlations, inflation, term_numbers
+from fastreg.diagnostics.collinearity import Correlations, inflation
 from fastreg.diagnostics.figures.panels import four_panels
 from fastreg.diagnostics.fit_view import FitView, Generalised
 from fastreg.diagnostics.measures import Influence
 from fastreg.exceptions import RankWarning, listed, warn
-from fastreg.inference.covariance import Covariance, Hypotheses
+from fastreg.inference.covariance import Covariance
 from fastreg.inference.hac import newey_west
+from fastreg.inference.parameters import Aliases, Means, Parameters, TTests
 from fastreg.inference.sandwich import Dependence, RowScores, cluster_variables, white
 from fastreg.inference.schema import InferentialState
 from fastreg.inference.summary import quartile_section
+from fastreg.inference.testable import TestableFit
 from fastreg.kernels.ols.orthogonalise import SUSPECT_VIF
 from fastreg.lazy import lazy
 from fastreg.linalg.solution import Solution
+from fastreg.passes.blas import matmul
 from fastreg.passes.predict_small import FewRows
 from fastreg.passes.rowwise import evaluate
 
@@ -52,60 +56,6 @@ ESTIMATORS: dict[str, Callable[[RowScores, Dependence], Covariance]] = {
     "HAC": newey_west,
 }
 RobustKind = Literal["HC0", "HC1", "HC2", "HC3", "HAC"]
-
-
-class TTests:
-    """Subclasses provide `coef`, `stderr`, and `_t_df`, which broadcasts against them.
-
-    Attributes:
-        coef: The estimates, aligned with `names`; NaN for an aliased column.
-        stderr: The standard errors, aligned with `coef`.
-    """
-
-    @lazy
-    def statistic(self: Any) -> Floats:
-        """Each coefficient over its standard error."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return self.coef / self.stderr
-
-    @lazy
-    def pvalue(self: Any) -> Floats:
-        """The two-sided p-value of each coefficient."""
-        from scipy.special import stdtr
-
-        return 2 * stdtr(self._t_df, -abs(self.statistic))
-
-    def _critical_value(self: Any, level: float) -> Any:
-        from scipy.special import stdtrit
-
-        check_level(level)
-        dfs, places = np.unique(self._t_df, return_inverse=True)  # few differ, and each is slow
-        return -stdtrit(dfs, (1 - level) / 2)[places.reshape(np.shape(self._t_df))]
-
-    def conf_int(self: Any, level: float = 0.95) -> Floats:
-        """Return the lower and upper limit for each coefficient, along a last axis."""
-        margin = self._critical_value(level) * self.stderr
-        return np.stack([self.coef - margin, self.coef + margin], axis=-1)
-
-    def _tidy_columns(self: Any, level: float) -> dict[str, Floats]:
-        lower, upper = np.moveaxis(self.conf_int(level), -1, 0)
-        tests = {"stderr": self.stderr, "statistic": self.statistic, "pvalue": self.pvalue}
-        return {"estimate": self.coef, **tests, "lower": lower, "upper": upper}
-
-
-def f_tail(statistic: Any, df: Any, df_resid: Any) -> Any:
-    """Return the upper tail of F. With infinite `df_resid`, F is χ² over its `df`."""
-    from scipy.special import chdtrc, fdtrc
-
-    return chdtrc(df, df * statistic) if df_resid == np.inf else fdtrc(df, df_resid, statistic)
-
-
-def judge_falls(covariance: Covariance, fall: Floats, df: Array) -> tuple[Floats, Floats]:
-    """Test falls in deviance against a fit's dispersion: by F, or χ² if that is known."""
-    scale, df_resid = covariance.scale, covariance.df
-    with np.errstate(divide="ignore", invalid="ignore"):
-        ratio = np.maximum(fall / np.where(df, df, np.nan), 0.0) / scale
-    return ratio * abs(df) if df_resid == np.inf else ratio, f_tail(ratio, abs(df), df_resid)
 
 
 def by_name(design: Design, solution: Solution, by_position: Floats) -> Floats:
@@ -150,10 +100,14 @@ def warn_of_strays(distances: Floats, aliased: Sequence[str]) -> None:
         )
 
 
+def _find_aliases(fit: InferentialFit[Any]) -> Aliases:
+    return Aliases.of(fit._solution, fit._gram(), fit._absorbed)
+
+
 S = TypeVar("S", bound=InferentialState)
 
 
-class InferentialFit(TTests, Criteria[float], AbsorbingFit[S], SingleFit[S]):
+class InferentialFit(TTests, Criteria[float], AbsorbingFit[S], TestableFit[S], SingleFit[S]):
     """A fit that is, in the end, weighted least squares. Errors, tests and diagnostics follow.
 
     A model provides the members here that are not implemented.
@@ -265,19 +219,35 @@ class InferentialFit(TTests, Criteria[float], AbsorbingFit[S], SingleFit[S]):
         """Return the weighted cross-products of the shifted columns."""
         raise NotImplementedError
 
-    def _wald_by_term(self, terms: Sequence[str]) -> tuple[Array, Floats, Floats]:
-        """Test each term given all that do not contain it (type 2). Return df, F and p-values."""
-        design, covariance = self._design, self._covariance
-        hypotheses, owners = Hypotheses(self._solution, self._gram), term_numbers(design)
-        formula, places = design.formula, {t: j for j, t in enumerate(self.terms)}
-        members = [term.members for term in formula.terms] if formula else []
-        df, ratio = np.zeros(len(terms), np.int64), np.zeros(len(terms))
-        for line, place in enumerate(map(places.__getitem__, terms)):
-            containing = [j for j, other in enumerate(members) if members[place] < other]
-            axes, n_given = hypotheses.type_two(owners == place, np.isin(owners, containing))
-            df[line] = axes.shape[1] - n_given
-            ratio[line] = covariance.wald(self._solution.effects, axes, n_given)
-        return df, ratio, f_tail(ratio, df, covariance.df)
+    @lazy
+    def _parameters(self) -> Parameters:
+        first, solution = int(not self.intercept), self._solution
+        return Parameters(
+            self._design,
+            self.names,
+            self.coef,
+            self._loadings()[:, first:],
+            solution.effects,
+            self._covariance,
+            np.arange(len(solution.kept))[None] - first,
+            partial(_find_aliases, type(self)(self._state)),
+            self._means,
+        )
+
+    @property
+    def _means(self) -> Means | None:
+        return None
+
+    def _effect_variances(self, sums: Floats) -> Floats:
+        absorbed = self._require_absorbed("effects")
+        if absorbed.factors.n_solved == 1:
+            scaled = sums[: len(absorbed.inverse_weights)] * absorbed.inverse_weights[:, None]
+            return self._dispersion * matmul(sums[: len(scaled)].T, scaled)
+        rows = self._rows_for("A margin with absorbed effects").rows
+        weighted = Rows(
+            Columns(rows.n_rows, [], codes=rows.codes), 1, self._weights(), rows.threads
+        )
+        return self._dispersion * Demeaner(weighted, absorbed.factors).quadratic(weighted, sums)
 
     @staticmethod
     def _interval_table(new: Data, centre: Floats, lower: Floats, upper: Floats) -> pd.DataFrame:
@@ -307,9 +277,12 @@ class InferentialFit(TTests, Criteria[float], AbsorbingFit[S], SingleFit[S]):
     def _t_df(self) -> float:
         return self._covariance.df
 
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
-        """Return the coefficients with their errors, tests and intervals, by name."""
-        return table(self._tidy_columns(level), self.names)
+    def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> pd.DataFrame:
+        """Return the coefficients with their errors, tests and intervals, by name.
+
+        With `exponentiate`, the estimates and limits are ratios, such as of odds or rates.
+        """
+        return table(self._tidy_columns(level, exponentiate), self.names)
 
     @lazy
     def _directions(self) -> Floats:

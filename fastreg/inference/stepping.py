@@ -29,6 +29,7 @@ from fastreg.formula.subset import (
 )
 from fastreg.inference.schema import InferentialState
 from fastreg.inference.scope import Scope, Selection, Step, Terms, among, wanted_terms
+from fastreg.inference.term_tests import by_wald, judge_terms
 from fastreg.linalg.least_squares import log_likelihood
 from fastreg.linalg.updating import Coordinates, GroupSearch
 from fastreg.passes.checksum import check_unchanged
@@ -308,7 +309,20 @@ class SteppableFit(Fit[S]):
         """Return the fit as it is, then without each term that no interaction contains.
 
         The test is F if the dispersion is estimated, as in least squares, and else chi-squared.
+        A robust or instrumented fit has Wald's tests, and no deviances.
         """
+        fit: Any = self
+        if fit._tests_by_wald:
+            members = [term.members for term in getattr(self._design.formula, "terms", ())]
+            outer = [own for own in members if len(own) > 1]
+            free = [j for j in range(len(self.terms)) if not any(members[j] < own for own in outer)]
+            tests = judge_terms(fit._parameters, 2, free)
+            found = {
+                key: np.append(np.nan, own) for key, own in by_wald(fit._parameters, tests).items()
+            }
+            return table(
+                {"df": np.append(0, tests.df), **found}, ["<none>", *(self.terms[j] for j in free)]
+            )
         scope, present = scope_of(self, "drop1()", None)
         return _table(scope, present, present)
 

@@ -2,27 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import groupby
 from typing import Protocol
 
 import numpy as np
 
 from fastreg.core.document import Document, Table, number, p_value
-from fastreg.core.records import Coefficients, LinearCoefficients
+from fastreg.core.records import Coefficients, LinearCoefficients, Shown
 from fastreg.data.device import is_on_device, on_host
 from fastreg.data.parts import Floats
 
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
-_MOST_BRIEF_ROWS = 40
+_MOST_BRIEF_ROWS, FOLDED_FROM = 40, 100
 _MANY_VALUES = 100
 
 
-def brief(heading: str, names: Sequence[str], coef: Floats) -> Document:
+def folded(shown: Shown, line: Callable[[int], Sequence[str]]) -> list[tuple[str, ...]]:
+    """Return a row of cells for each coefficient, but one for a term that has very many."""
+    rows: list[tuple[str, ...]] = []
+    for term, members in groupby(range(len(shown.names)), shown.terms.__getitem__):
+        if len(places := list(members)) < FOLDED_FROM:
+            rows += [(shown.names[j], *line(j)) for j in places]
+        else:
+            rows.append((f"{term} ({len(places):,} coefficients)", *[""] * len(line(places[0]))))
+    return rows
+
+
+def brief(heading: str, shown: Shown, coef: Floats) -> Document:
     """Return the coefficients alone."""
-    shown = zip(names[:_MOST_BRIEF_ROWS], coef.tolist(), strict=False)
-    table = Table(("", "Estimate"), [(name, number(value, 5)) for name, value in shown])
-    more = [f"... and {len(names) - _MOST_BRIEF_ROWS:,} more"] * (len(names) > _MOST_BRIEF_ROWS)
-    return Document([[heading], [table, *more]])
+    rows = folded(shown, lambda j: [number(coef[j], 5)])
+    more = [f"... and {len(rows) - _MOST_BRIEF_ROWS:,} more"] * (len(rows) > _MOST_BRIEF_ROWS)
+    return Document([[heading], [Table(("", "Estimate"), rows[:_MOST_BRIEF_ROWS]), *more]])
 
 
 def _quartiles(values: Floats) -> Floats:
@@ -50,11 +61,12 @@ def quartile_section(title: str, residuals: Floats) -> list[str | Table]:
 
 def coefficient_section(fit: Coefficients, letter: str, errors: str) -> list[str | Table]:
     """`letter` names the statistic, and `errors` describes robust standard errors."""
-    columns = (values.tolist() for values in (fit.coef, fit.stderr, fit.statistic, fit.pvalue))
-    rows = [
-        (name, number(coef, 5), number(stderr, 5), _statistic(statistic), p_value(p), _stars(p))
-        for name, coef, stderr, statistic, p in zip(fit.names, *columns, strict=True)
-    ]
+
+    def line(j: int) -> tuple[str, ...]:
+        estimate, p = (number(own[j], 5) for own in (fit.coef, fit.stderr)), fit.pvalue[j]
+        return *estimate, _statistic(fit.statistic[j]), p_value(p), _stars(p)
+
+    rows = folded(fit._shown, line)
     title = "Coefficients:"
     if errors:
         title += f" (robust standard errors: {errors})"

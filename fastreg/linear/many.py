@@ -17,7 +17,8 @@ from fastreg.data.limits import check_summary_size, memory_size
 from fastreg.data.parts import Array, Floats, Integers, take
 from fastreg.data.rows import Rows
 from fastreg.exceptions import OTHER_ROWS, RankWarning, listed, warn
-from fastreg.inference.estimates import TTests, warn_of_inflation
+from fastreg.inference.estimates import warn_of_inflation
+from fastreg.inference.parameters import TTests
 from fastreg.kernels.ols.ols_batched import NOBS, R2, RANK, SIGMA, Fits
 from fastreg.lazy import freeze, lazy
 from fastreg.linear.schema import ManyState
@@ -165,11 +166,11 @@ class ManyFits(TTests, Fit[S]):
     def _t_df(self) -> Integers:
         return self.df_resid[:, None]
 
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+    def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> pd.DataFrame:
         """Return the coefficients with their errors, tests and intervals, by fit and name."""
         import pandas as pd
 
-        columns = self._tidy_columns(level)
+        columns = self._tidy_columns(level, exponentiate)
         fits, width = self._index(), len(self.names)
         fits = fits if isinstance(fits, pd.MultiIndex) else pd.MultiIndex.from_arrays([fits])
         codes = [*(np.repeat(each, width) for each in fits.codes), np.tile(range(width), len(fits))]

@@ -29,7 +29,8 @@ from fastreg.data.moments import Moments
 from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
 from fastreg.data.streams import as_stream
-from fastreg.inference.estimates import TTests, f_tail
+from fastreg.inference.covariance import f_tail
+from fastreg.inference.parameters import TTests
 from fastreg.kernels.ols.orthogonalise import EPSILON
 from fastreg.lazy import freeze, lazy
 from fastreg.linalg.least_squares import log_likelihood
@@ -303,11 +304,11 @@ class MultiResponseFit(TTests, Criteria[Floats], AbsorbingFit[MultiResponseState
     def _t_df(self) -> int:
         return self.df_resid
 
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+    def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> pd.DataFrame:
         """Return the coefficients with their errors, tests and intervals, by response and name."""
         import pandas as pd
 
-        columns = self._tidy_columns(level)
+        columns = self._tidy_columns(level, exponentiate)
         index = pd.MultiIndex.from_product([self.responses, self.names], names=["response", "name"])
         return table({name: values.T.ravel() for name, values in columns.items()}).set_axis(index)
 
@@ -422,7 +423,7 @@ class MultiResponseFit(TTests, Criteria[Floats], AbsorbingFit[MultiResponseState
 
     def _brief(self) -> Document:
         heading = f"Least squares, {len(self):,} responses: {self.formula}"
-        return responses_brief(heading, self.names, self.responses, self.coef)
+        return responses_brief(heading, self._shown.names, self.responses, self.coef)
 
     def _criterion(self, price: float) -> Floats:
         return price * (self._shared._n_parameters + 1) - 2 * self.loglik

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, cast
@@ -35,14 +35,12 @@ from fastreg.data.rows import Rows
 from fastreg.diagnostics.fit_view import PERFECT, ROUNDING
 from fastreg.exceptions import diverting_warnings, warn
 from fastreg.formula.source import FormulaDesign
-from fastreg.inference.estimates import (
-    InferentialFit,
-    f_tail,
-    judge_falls,
-)
+from fastreg.inference.covariance import f_tail, judge_falls
+from fastreg.inference.estimates import InferentialFit
 from fastreg.inference.sandwich import Dependence
 from fastreg.inference.stepping import SteppableFit
 from fastreg.inference.summary import brief, linear_summary
+from fastreg.inference.term_tests import by_wald, judge_terms
 from fastreg.kernels.ols.ols_single_call import COEF
 from fastreg.kernels.ols.orthogonalise import EPSILON
 from fastreg.lazy import lazy
@@ -256,26 +254,25 @@ class LinearFit(InferentialFit[LinearState], SteppableFit[LinearState]):
                 statistic = self._covariance.wald(self._solution.effects, axes)
         return TestResult(statistic, float(f_tail(statistic, *df)), df)
 
-    @property
-    def _tests_by_wald(self) -> bool:
-        return self._state.robust is not None
-
-    def anova(self) -> pd.DataFrame:
-        """Return the sum of squares that each term adds to those before it.
-
-        On a robust fit the tests are Wald's, of each term given all that do not contain it.
-        """
+    def _sequential_table(self) -> pd.DataFrame:
         spans, effects = self._term_spans(), self._solution.effects
-        terms = [term for term, _ in spans]
-        df = np.array([span.stop - span.start for _, span in spans] + [self.df_resid])
-        sum_sq = np.array([(effects[span] ** 2).sum() for _, span in spans] + [self.deviance])
-        mean_sq, tests = sum_sq / np.where(df, df, np.nan), np.full((2, len(df)), np.nan)
-        if self._tests_by_wald:
-            df[:-1], *tests[:, :-1] = self._wald_by_term(terms)
-        else:
-            tests[:, :-1] = judge_falls(self._covariance, sum_sq[:-1], df[:-1])
-        statistic, pvalue = tests + 0 * self._sums_of_squares[1]  # NaN if the response is constant
-        columns = {"df": df, "sum_sq": sum_sq, "mean_sq": mean_sq}
+        df = np.array([span.stop - span.start for _, span in spans], np.int64)
+        sum_sq = np.array([(effects[span] ** 2).sum() for _, span in spans])
+        tests = judge_falls(self._covariance, sum_sq, df)
+        return self._variance_table([term for term, _ in spans], df, sum_sq, tests)
+
+    def _table_of_terms(self, kind: int) -> pd.DataFrame:
+        found = judge_terms(self._parameters, kind, range(len(self.terms)))
+        tests = by_wald(self._parameters, found).values()
+        return self._variance_table(self.terms, found.df, found.fall, tests)
+
+    def _variance_table(
+        self, terms: Sequence[str], df: Any, sum_sq: Any, tests: Any
+    ) -> pd.DataFrame:
+        df, sum_sq = np.append(df, self.df_resid), np.append(sum_sq, self.deviance)
+        undefined = 0 * self._sums_of_squares[1]  # NaN if the response is constant
+        statistic, pvalue = (np.append(own + undefined, np.nan) for own in tests)
+        columns = {"df": df, "sum_sq": sum_sq, "mean_sq": sum_sq / np.where(df, df, np.nan)}
         return table(columns | {"statistic": statistic, "pvalue": pvalue}, [*terms, "Residuals"])
 
     @per_row
@@ -399,7 +396,7 @@ class LinearFit(InferentialFit[LinearState], SteppableFit[LinearState]):
         return f"Least squares: {self.formula}"
 
     def _brief(self) -> Document:
-        return brief(self._heading(), self.names, self.coef)
+        return brief(self._heading(), self._shown, self.coef)
 
     def _from_summary(
         self, training: Training, moments: Moments, get_training: Callable[[], Training]
@@ -470,10 +467,14 @@ class InstrumentedFit(LinearFit):
         """NaN, since two-stage least squares has no likelihood; so are `aic` and `bic`."""
         return math.nan
 
+    def _as_given(self, rows: Rows, data: Data) -> Rows:
+        new = self._new_data(data.source.frame, data.arguments["offset"], data.arguments["weights"])
+        return self._meet(new, "nan", None).bind(rows.keep)[1]
+
     def _check_likelihood(self, purpose: str) -> None:
         raise TypeError(
             f"{purpose} compares residual sums of squares, which two-stage least squares does not "
-            "minimise. Use the Wald tests of fit.anova()."
+            "minimise. Use the tests of fit.wald() or fit.anova()."
         )
 
     @property

@@ -129,8 +129,8 @@ class PenalisedResult(Fit[PathState]):
     @property
     def _flat_names(self) -> Sequence[str]:
         if not self._labels:
-            return self.names
-        return [f"{label}: {name}" for name in self.names for label in self.classes]
+            return self._shown.names
+        return [f"{label}: {name}" for name in self._shown.names for label in self.classes]
 
     @lazy
     def _df(self) -> Floats:
@@ -382,16 +382,20 @@ class PenalisedPath(PenalisedResult, Criteria[Floats]):
     def plot(self) -> Figure:
         """Draw the standardised coefficients against λ and, with cv=, the held-out score."""
         return path_figure(
-            self._title, self._flat_names[self.intercept * self._loss.n_predictors :], *self._shown
+            self._title,
+            self._flat_names[self.intercept * self._loss.n_predictors :],
+            *self._reported,
         )
 
     @property
-    def _shown(self) -> tuple[Trace, CvCurve | None, str, dict[str, int]]:
+    def _reported(self) -> tuple[Trace, CvCurve | None, str, dict[str, int]]:
         name = {"deviance": "error", "mae": "MAE", "auc": "AUC"}[self._state.settings.score]
         return self._state.trace, self._shown_curve, name, self._choices()
 
     def _brief(self) -> Document:
-        return path_report(f"{self._title} path: {self.formula}", self.null_deviance, *self._shown)
+        return path_report(
+            f"{self._title} path: {self.formula}", self.null_deviance, *self._reported
+        )
 
     def _refit(self, training: Training) -> NoReturn:
         raise TypeError("A path is many fits; validate one, such as path.select('min').")

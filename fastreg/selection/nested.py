@@ -10,16 +10,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastreg.absorbed.demeaning import Demeaner, effects_on
-from fastreg.core.records import table
+from fastreg.core.records import TestResult, table
 from fastreg.data.device import device_of, on_callers_stream
+from fastreg.data.parts import Floats, Sparse, densified
 from fastreg.data.rows import Rows
+from fastreg.formula.subset import moved_parts
 from fastreg.generalised.classes.result import ClassFit
 from fastreg.generalised.result import GeneralisedFit
-from fastreg.inference.estimates import judge_falls
+from fastreg.inference.covariance import judge_falls
+from fastreg.inference.hypotheses import wald_test
 from fastreg.inference.stepping import SteppableFit
 from fastreg.kernels.ols.orthogonalise import EPSILON
+from fastreg.linalg.cholesky import reciprocal
 from fastreg.linalg.least_squares import solve
 from fastreg.linear.result import LinearFit
+from fastreg.passes.blas import one_blas_thread
 from fastreg.passes.products import summarise
 
 if TYPE_CHECKING:
@@ -37,7 +42,7 @@ def anova(*fits: LinearFit | GeneralisedFit | ClassFit) -> pd.DataFrame:
     """Test each fit against the one before it, using the largest fit's variance or dispersion.
 
     The fits must be nested, and have the same response, rows and weights. One fit alone gives its
-    sequential table.
+    own table. If the fits are robust, each test is Wald's, by the larger fit's covariance.
     """
     if not fits or not all(isinstance(fit, SteppableFit) for fit in fits):
         raise TypeError("anova takes one or more fits, as in anova(small, large).")
@@ -48,11 +53,6 @@ def anova(*fits: LinearFit | GeneralisedFit | ClassFit) -> pd.DataFrame:
         return fits[0].anova()
     for fit in fits:
         fit._check_likelihood("anova()")
-    if any(fit._state.robust for fit in fits):
-        raise ValueError(
-            "Comparing deviances ignores robust errors. Compare the ordinary fits, or call "
-            ".anova() on the larger robust fit for Wald tests of its terms."
-        )
     for number, pair in enumerate(pairwise(fits), 1):
         small, large = sorted(pair, key=lambda fit: fit._n_parameters)
         why_not: Any = _why_not_linear if is_linear else _why_not_generalised
@@ -62,6 +62,14 @@ def anova(*fits: LinearFit | GeneralisedFit | ClassFit) -> pd.DataFrame:
             raise ValueError(f"Fits {number} and {number + 1} cannot be compared: {problem}.")
     largest = max(fits, key=lambda fit: fit._n_parameters)
     df_resid = np.array([fit.df_resid for fit in fits])
+    if any(fit._state.robust for fit in fits):
+        tests = [
+            _by_wald(*sorted(pair, key=lambda fit: fit._n_parameters)) for pair in pairwise(fits)
+        ]
+        found = {
+            key: [np.nan, *(getattr(own, key) for own in tests)] for key in ("statistic", "pvalue")
+        }
+        return table({"df_resid": df_resid, "df": -np.diff(df_resid, prepend=np.nan), **found})
     deviance = np.array([fit.deviance for fit in fits])
     df, fall = (
         -np.diff(df_resid, prepend=np.nan),
@@ -71,6 +79,49 @@ def anova(*fits: LinearFit | GeneralisedFit | ClassFit) -> pd.DataFrame:
     columns = {"df_resid": df_resid, "deviance": deviance, "df": df}
     columns["sum_sq" if is_linear else "fall"] = fall
     return table({**columns, "statistic": statistic, "pvalue": pvalue})
+
+
+def _by_wald(small: Any, large: Any) -> TestResult:
+    """Test that the coefficients of the larger fit are those of some fit of the smaller model."""
+    if large._state.robust is None:
+        raise ValueError("The tests use the larger fit's errors; call robust() on that one too.")
+    apart = [
+        (
+            fit._options.offset,
+            fit._absorbed and fit._absorbed.factors.labels,
+            fit.intercept,
+            getattr(fit._design.formula, "offsets", ()),
+        )
+        for fit in (small, large)
+    ]
+    if apart[0] != apart[1]:
+        raise ValueError("Robust fits must share their offset, intercept and absorbed factors.")
+    own, theirs = (fit._design.names[fit.intercept :] for fit in (large, small))
+    if getattr(small._design, "named", True) and set(theirs) <= set(own):
+        rows = np.eye(len(own))[~np.isin(own, theirs)]
+    else:
+        rows = _beyond(small, large)
+    parameters = large._parameters
+    return wald_test(parameters, parameters.effects, parameters.axes(parameters.of_slopes(rows))[0])
+
+
+def _beyond(small: Any, large: Any) -> Floats:
+    """Return combinations of the larger model's slopes that are zero wherever the smaller is."""
+    trainings = [fit._rows_for("anova") for fit in (large, small)]
+    rows, (size, width) = trainings[0].rows, (sum(own.design.term_widths) for own in trainings)
+    first, second = (own.data.source.bind(rows.keep)[1].parts for own in trainings)
+    second = [densified(part) if type(part) is Sparse else part for part in second]
+    parts = [*first, *moved_parts(second, np.append(np.arange(width + 1) + size, -1))]
+    moments = summarise(rows.with_parts(parts, size + width + 1), large._has_constant)
+    gram = moments.about(np.append(0.0, moments.means[1:] * large._has_constant)).products[
+        1:-1, 1:-1
+    ]
+    scales = reciprocal(np.sqrt(gram.diagonal()))
+    gram = gram * scales * scales[:, None]
+    with one_blas_thread():
+        spanned = np.linalg.lstsq(gram[:size, :size], gram[:size, size:], rcond=1e-12)[0]
+        axes, sizes, _ = np.linalg.svd(spanned)
+    return axes[:, np.count_nonzero(sizes > 1e-6) :].T / np.where(scales, scales, 1.0)[:size]
 
 
 def _why_not_same_rows(small: Any, large: Any) -> str:

@@ -126,7 +126,8 @@ def test_the_rest_of_a_fit_works(data, factors, tmp_path):
     streamed = fr.lm(formula, lambda: (data[i : i + 70] for i in range(0, 300, 70)))
     assert_allclose(*(own.robust(cluster="worker").iv_tests() for own in (streamed, fit)))
     with pytest.raises(TypeError, match="does not minimise"):
-        fit.drop1()
+        fr.step(fit)
+    assert_allclose(fit.drop1().pvalue[1:], fit.anova().pvalue[:-1])
 
 
 @pytest.mark.parametrize("part", ["treated ~ cost", "g ~ factor(firm)", "price:g ~ cost:g"])

@@ -54,6 +54,9 @@ RECIPES = {
     "linear_array": fr.lm,
     "linear_aliased": lambda d: fr.lm("log(y) ~ 0 + g + gappy + I(2 * gappy)", d, solver="qr"),
     "linear_functions": lambda d: fr.lm("y ~ poly(half(x), 2)", d, functions=FUNCTIONS),
+    "linear_splines": lambda d: fr.lm(
+        "y ~ ns(x, 3) + bs(z, 4) + cut(w, 3) + cut(k, c(-Inf, 1, 2))", d
+    ),
     "linear_robust": lambda d: fr.lm("y ~ x + I(x == 0)", d).robust(),
     "linear_clustered": lambda d: fr.lm("y ~ x + g", d).robust("HC1", cluster="k"),
     "linear_step": lambda d: fr.step(fr.lm("y ~ x + z + g + flag", d)),

@@ -252,7 +252,7 @@ def test_bad_arguments(table, options, message):
 def test_fits_that_cannot_be_searched(table):
     fit = fr.lm("y ~ x + z", table)
     with pytest.raises(ValueError, match="ignores robust errors"):
-        fit.robust().drop1()
+        fr.step(fit.robust())
     with pytest.raises(ValueError, match="saved without its rows"):
         fr.step(pickle.loads(pickle.dumps(fit)))
     with pytest.raises(TypeError, match="takes a fit made by lm or glm"):

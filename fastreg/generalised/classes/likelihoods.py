@@ -59,6 +59,15 @@ class Multinomial:
         _, powers, totals = self._softmax(eta)
         return powers / totals
 
+    def at(self, eta: Floats) -> tuple[Floats, Floats]:
+        """Return the probabilities, and their derivatives in the predictors."""
+        chances = self.probabilities(eta, eta[:0])
+        return chances, chances[:, None] * (np.eye(self.n_classes)[:, 1:, None] - chances[1:])
+
+    def bend(self, eta: Floats, means: Floats, jacobian: Floats, step: Floats) -> Floats:
+        centred = np.pad(step, ((1, 0), (0, 0))) - (means[1:] * step).sum(axis=0)
+        return jacobian * centred[:, None] - means[:, None] * (means * centred)[1:]
+
     def terms(self, eta: Floats, thresholds: Floats, y: Integers, w: Floats, full: bool) -> Terms:
         lowered, powers, totals = self._softmax(eta)
         places = y * len(y) + np.arange(len(y))
@@ -159,6 +168,15 @@ class Ordinal:
     def probabilities(self, eta: Floats, thresholds: Floats) -> Floats:
         classes = np.arange(self.n_classes)[:, None]
         return np.exp(self._log_chance(eta, thresholds, classes)[0])
+
+    def at(self, eta: Floats) -> tuple[Floats, Floats]:
+        """Return the probabilities and their derivatives, given θ − xβ for each threshold."""
+        below, densities, _ = LATENTS[self.link].tails(eta, np.ones(1))
+        signs = -np.diff(np.eye(self.n_classes))
+        return np.diff(np.exp(below), 1, 0, 0.0, 1.0), signs[:, :, None] * np.exp(densities)
+
+    def bend(self, eta: Floats, means: Floats, jacobian: Floats, step: Floats) -> Floats:
+        return jacobian * (LATENTS[self.link].tails(eta, np.ones(1))[2] * step)
 
     def _slopes(
         self, eta: Floats, thresholds: Floats, y: Integers

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress, pairwise
@@ -15,7 +16,7 @@ from fastreg.arguments import check_choice
 from fastreg.core.document import Document, number
 from fastreg.core.fit import Criteria, per_row, saved_as
 from fastreg.core.inputs import Capabilities, Inputs
-from fastreg.core.records import table
+from fastreg.core.records import Shown, table
 from fastreg.core.refitting import Scoring
 from fastreg.core.training import Data, Training, checked_moments, with_offset
 from fastreg.data.factors import row_ranges
@@ -23,7 +24,14 @@ from fastreg.data.levels import Level
 from fastreg.data.parts import Floats, Mask, take
 from fastreg.data.rows import Rows
 from fastreg.exceptions import ConvergenceWarning, SeparationWarning, warn
-from fastreg.generalised.classes.fitting import CLASSES, ClassSettings, ClassState, fit_class_rows
+from fastreg.formula.subset import moved_parts
+from fastreg.generalised.classes.fitting import (
+    CLASSES,
+    ClassSettings,
+    ClassState,
+    fit_class_rows,
+    maximise_classes,
+)
 from fastreg.generalised.classes.likelihoods import LATENTS
 from fastreg.generalised.classes.passes import class_sums, count_labels, score_columns
 from fastreg.generalised.classes.response import (
@@ -37,13 +45,19 @@ from fastreg.generalised.classes.response import (
 from fastreg.generalised.problem import Ending
 from fastreg.generalised.separation import terms_at, terms_listed
 from fastreg.inference.covariance import Covariance
-from fastreg.inference.estimates import ESTIMATORS, TTests, warn_of_dependence, warn_of_strays
+from fastreg.inference.estimates import ESTIMATORS, warn_of_dependence, warn_of_strays
+from fastreg.inference.parameters import Aliases, Estimates, Parameters, TTests
 from fastreg.inference.sandwich import Dependence, RowScores
 from fastreg.inference.stepping import SteppableFit
 from fastreg.inference.summary import brief, coefficient_section
+from fastreg.inference.term_tests import Refit, Restriction
+from fastreg.inference.testable import TestableFit
 from fastreg.lazy import lazy
 from fastreg.linalg.least_squares import no_change
+from fastreg.linalg.solution import Solution
+from fastreg.passes.blas import one_blas_thread
 from fastreg.passes.checksum import check_unchanged
+from fastreg.passes.products import moments_about, summarise
 from fastreg.passes.rowwise import evaluate
 
 if TYPE_CHECKING:
@@ -74,15 +88,27 @@ def _fitted(data: Data, settings: ClassSettings) -> ClassFit:
     return fit
 
 
-class _Flat(TTests):
+class _Flat(Estimates):
     """Every parameter in one vector."""
 
-    def __init__(self, names: list[str], coef: Floats, stderr: Floats, df: float) -> None:
-        self.names, self.coef, self.stderr, self._t_df = tuple(names), coef, stderr, df
+    def __init__(self, shown: Shown, coef: Floats, stderr: Floats, df: float) -> None:
+        super().__init__(coef, stderr, df)
+        self._shown = shown
+
+
+def _find_aliases(basis: Solution, training: Training | None) -> Aliases:
+    if training is None:
+        raise ValueError("With aliased columns this needs the rows. Restore them with with_data().")
+    return Aliases.of(basis, moments_about(training.rows, basis.shift).products, None)
+
+
+def _only(kept: Mask, rows: Rows) -> Rows:
+    moved = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)
+    return rows.with_parts(moved_parts(rows.parts, moved), int(kept.sum()))
 
 
 @saved_as("classes", CLASSES)
-class ClassFit(TTests, Criteria[float], SteppableFit[ClassState]):
+class ClassFit(TTests, Criteria[float], TestableFit[ClassState], SteppableFit[ClassState]):
     """A multinomial or ordinal model, made by `glm`. It predicts a probability for each class."""
 
     _supports = Capabilities("A model of classes", streams=True, devices=False)
@@ -202,11 +228,49 @@ class ClassFit(TTests, Criteria[float], SteppableFit[ClassState]):
         values = self._reported(self._state.estimate.parameters[None])[0]
         errors = np.sqrt(self._covariance.variances(self._loadings))
         values[self._is_aliased] = errors[self._is_aliased] = np.nan
+        return _Flat(self._shown, values, errors, self._t_df)
+
+    @property
+    def _predictors(self) -> Sequence[Any]:
         if self._is_ordinal:
-            names = [*self.names, *(f"{low}|{high}" for low, high in pairwise(self.classes))]
+            return [f"{low}|{high}" for low, high in pairwise(self.classes)]
+        return self.classes[1:]
+
+    def _flat_names(self, names: Sequence[str]) -> list[str]:
+        if self._is_ordinal:
+            return [*names[1:], *self._predictors]
+        return [f"{label}: {name}" for label in self._predictors for name in names]
+
+    @property
+    def _shown(self) -> Shown:
+        return Shown(*map(self._flat_names, super()._shown))
+
+    @lazy
+    def _parameters(self) -> Parameters:
+        state, count, width = self._state, len(self.classes) - 1, len(self.names)
+        if self._is_ordinal:
+            places = np.column_stack(
+                [width + np.arange(count), np.tile(np.arange(width), (count, 1))]
+            )
         else:
-            names = [f"{label}: {name}" for label in self.classes[1:] for name in self.names]
-        return _Flat(names, values, errors, self._t_df)
+            places = np.arange(count * width).reshape(count, width)
+            places = np.pad(places, ((0, 0), (int(not self.intercept), 0)), constant_values=-1)
+        with one_blas_thread():
+            effects: Any = np.linalg.solve(state.estimate.whitening.T, state.estimate.parameters)
+        return Parameters(
+            self._design,
+            self._flat_names(self._design.names),
+            self._flat.coef,
+            self._loadings,
+            effects,
+            self._covariance,
+            places,
+            partial(_find_aliases, state.basis, self._training),
+            state.model.likelihood,
+            self.classes,
+            self._predictors,
+            -1.0 if self._is_ordinal else 1.0,
+        )
 
     def _by_column(self, flat: Floats) -> Floats:
         if self._is_ordinal:
@@ -237,12 +301,14 @@ class ClassFit(TTests, Criteria[float], SteppableFit[ClassState]):
         result[self._is_aliased] = result[:, self._is_aliased] = np.nan
         return result
 
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+    def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> pd.DataFrame:
         """Return all parameters with their tests: by class and name, or slopes and thresholds."""
-        result = table(self._flat._tidy_columns(level), self._flat.names)
-        if not self._is_ordinal:
-            result.index = class_index(self.classes[1:], self.names)
-        return result
+        index = (
+            self._flat_names(self._design.names)
+            if self._is_ordinal
+            else class_index(self.classes[1:], self.names)
+        )
+        return self._flat.tidy(index, level, exponentiate)
 
     def robust(
         self,
@@ -273,12 +339,27 @@ class ClassFit(TTests, Criteria[float], SteppableFit[ClassState]):
             covariance = replace(covariance, df=math.inf)
         return type(self)(replace(state, robust=covariance), training)
 
-    def anova(self) -> pd.DataFrame:
-        """Return the deviance that each term removes from the model of those before it."""
+    def _restricted_refit(self) -> Refit:
+        state, rows = self._state, self._rows_for("anova()").rows
+        check_unchanged(rows)
+
+        def deviance(restriction: Restriction, guess: Floats) -> float:
+            if not restriction.dropped.any():
+                return self.deviance
+            own = rows.derived(restriction.recoded).derived(
+                partial(_only, np.append(True, ~restriction.dropped))
+            )
+            moments = summarise(own, self.intercept)
+            found = maximise_classes(own, moments, state.settings, state.counts, self.intercept)[1]
+            if found.ending is Ending.UNFINISHED:
+                warn("The fit without some of the terms did not converge.", ConvergenceWarning)
+            return found.deviance
+
+        return deviance
+
+    def _sequential_table(self) -> pd.DataFrame:
         from scipy.special import chdtrc
 
-        if self._state.robust:
-            raise ValueError("anova() compares deviances, which ignores robust errors.")
         state, rows = self._state, self._rows_for("anova()").rows
         ends = np.cumsum([1, *self._design.term_widths])
         ranks = np.cumsum(state.basis.kept)[ends - 1] * state.model.likelihood.n_predictors
@@ -424,7 +505,7 @@ class ClassFit(TTests, Criteria[float], SteppableFit[ClassState]):
         return f"GLM ({self.family}, {detail}): {self.formula}"
 
     def _brief(self) -> Document:
-        return brief(self._heading(), self._flat.names, self._flat.coef)
+        return brief(self._heading(), self._shown, self._flat.coef)
 
     def summary(self) -> Document:
         """Return the table of all the parameters, to print or to show in a notebook."""

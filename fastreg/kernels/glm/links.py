@@ -124,6 +124,7 @@ class Link(NamedTuple):
     name: str
     inverse: Callable[[Scalars, Real], Inverse]
     forward: Callable[[Scalars, Real], Real]  # only for starting values, so it may be rough
+    bend: Callable[[Real, Real], Real]  # the derivative of log |dμ/dη|, from η and μ
     above: float = -math.inf  # what a valid predictor exceeds
     has_pole: bool = False  # at zero, on each side of which the mean falls as the predictor rises
 
@@ -133,15 +134,18 @@ LOGIT, PROBIT, CLOGLOG, LOG, IDENTITY, INVERSE, SQRT, INVERSE_SQUARED = range(8)
 
 
 LINKS = (
-    Link("logit", inverse_of_logit, logit),
-    Link("probit", inverse_of_probit, rough_probit),
-    Link("cloglog", inverse_of_cloglog, cloglog),
-    Link("log", inverse_of_log, log),
-    Link("identity", inverse_of_identity, identity),
-    Link("inverse", inverse_of_reciprocal, reciprocal, has_pole=True),
-    Link("sqrt", inverse_of_sqrt, sqrt, above=0.0),
-    Link("1/mu^2", inverse_of_reciprocal_square, reciprocal_square, has_pole=True),
-)
+    Link("logit", inverse_of_logit, logit, lambda eta, mean: 1 - 2 * mean),
+    Link("probit", inverse_of_probit, rough_probit, lambda eta, mean: -eta),
+    Link("cloglog", inverse_of_cloglog, cloglog, lambda eta, mean: 1 - math.e ** eta.clip(max=9)),
+    Link("log", inverse_of_log, log, lambda eta, mean: 1.0),
+    Link("identity", inverse_of_identity, identity, lambda eta, mean: 0.0),
+    Link("inverse", inverse_of_reciprocal, reciprocal, lambda eta, mean: -2 * mean, has_pole=True),
+    Link("sqrt", inverse_of_sqrt, sqrt, lambda eta, mean: 1 / eta, above=0.0),
+    Link(
+        "1/mu^2", inverse_of_reciprocal_square, reciprocal_square, lambda eta, mean: -1.5 / eta,
+        has_pole=True,
+    ),
+)  # fmt: skip
 
 
 LinkName = Literal["logit", "probit", "cloglog", "log", "identity", "inverse", "sqrt", "1/mu^2"]
