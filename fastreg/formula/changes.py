@@ -27,9 +27,10 @@ from fastreg.data.storage import BOOLEAN, NUMBER
 from fastreg.formula.arithmetic import level_constant
 from fastreg.formula.expressions import Name, Node, walk
 from fastreg.formula.layout import Axes, Axis, Recoded, make_parts, shortened, term_width
-from fastreg.formula.slopes import Differentiator
+from fastreg.formula.slopes import Differentiator, only_steps
 from fastreg.formula.source import FormulaDesign
 from fastreg.formula.subset import base_design, moved_parts
+from fastreg.formula.terms import Variable
 from fastreg.formula.variables import Variables
 from fastreg.lazy import lazy
 
@@ -41,6 +42,8 @@ class Focus(NamedTuple):
     label: str
     levels: tuple[Level, ...] | None = None  # of a factor, the baseline first
     other_names: tuple[str, ...] = ()
+    jumps: tuple[str, ...] = ()  # the variables that a slope in this column would pass over
+    has_slope: bool = True
 
 
 class Change(NamedTuple):
@@ -52,7 +55,7 @@ class Change(NamedTuple):
 
 
 def foci_of(design: Design) -> list[Focus]:
-    """List the variables. A number that only makes factors, as in cut(age), is those factors."""
+    """List the variables. A column that only makes one factor, as in cut(age), is that factor."""
     base = base_design(design)
     if not isinstance(base, FormulaDesign):
         return [Focus(Name(term), term) for term in design.terms]
@@ -64,12 +67,23 @@ def foci_of(design: Design) -> list[Focus]:
         factors = [variable for variable in readers if variable in base.levels]
         if own := [variable for variable in factors if variable.labelled_column == name]:
             found[node] = Focus(node, name, base.levels[own[0]], (own[0].label,))
-        elif kind == BOOLEAN or (kind == NUMBER and len(factors) < len(readers)):
-            found[node] = Focus(node, name, (False, True) if kind == BOOLEAN else None)
+        elif kind == BOOLEAN:
+            found[node] = Focus(node, name, (False, True))
+        elif readers == factors and all(
+            variable == readers[0] or {*variable.columns}.isdisjoint(readers[0].columns)
+            for variable in variables
+        ):
+            (each,) = factors
+            names = each.label, *each.columns
+            found[each.node] = Focus(each.node, labels[each], base.levels[each], names)
         else:
-            for each in factors:
-                names = each.label, *each.columns
-                found[each.node] = Focus(each.node, labels[each], base.levels[each], names)
+            steps = [
+                own
+                for own in readers
+                if own in factors or kind != NUMBER or only_steps(own.node, node)
+            ]
+            jumps = tuple(own.label for own in steps)
+            found[node] = Focus(node, name, None, (), jumps, len(steps) < len(readers))
     return list(found.values())
 
 
@@ -131,13 +145,14 @@ class _Table:
 class FormulaChanges:
     """The changes in one table's rows. A design's offsets count as terms at one last position."""
 
-    def __init__(self, design: Design, source: Source) -> None:
+    def __init__(self, design: Design, source: Source, offset: str | None) -> None:
         base: FormulaDesign = base_design(design)
+        named = [Variable(Name(offset), offset)] if offset and offset in base.learnt.kinds else []
         *firsts, size = np.cumsum([1, *base.term_widths]).tolist()
         self._design, self._frame, self._size = base, source.frame, size + 1
         self._terms = [*map(_Term, base.axes, firsts)]
         self._terms += [
-            _Term((Axis(own, None, None, False),), size) for own in base.formula.offsets
+            _Term((Axis(own, None, None, False),), size) for own in (*base.formula.offsets, *named)
         ]
         self._own = [0, *getattr(design, "positions", range(1, size)), size]
         self._as_it_is, self._removed = _Table(base, self._frame, {}), dict[Any, list[Part]]()
@@ -154,7 +169,7 @@ class FormulaChanges:
 
     def _present(self, terms: Sequence[_Term]) -> list[Part]:
         """The same parts each time, so that several changes can share them."""
-        if (key := tuple(term.first for term in terms)) not in self._removed:
+        if (key := tuple(map(id, terms))) not in self._removed:
             self._removed[key] = self._chosen(p for own in terms for p in self._as_it_is.parts(own))
         return self._removed[key]
 
@@ -186,7 +201,7 @@ class FormulaChanges:
         constant, parts = np.zeros(self._size), list[Part]()
         for term in self._terms:
             if len(term.axes) == 1 and term.axes[0].variable.node == focus.node:
-                constant[term.first] = 1.0
+                constant[term.first] += 1.0
             elif term.reads(focus):
                 parts += self._as_it_is.slopes(term, focus.node.name)
         return Change(constant[self._own], self._chosen(parts))
@@ -205,34 +220,42 @@ class FormulaChanges:
         return Change(constant, self._chosen(parts), self._present(terms))
 
     def on_grid(self, grid: Mapping[Focus, Sequence[Level]], focus: Focus) -> Change:
-        """Replace every row by the average of a grid, on which `focus` has one value."""
-        averages = (self._on_grid(term, grid) for term in self._terms)
-        return Change(sum(averages, np.zeros(len(self._own))), (), self._present(self._terms))
+        """Replace every row by the average of a grid, on which `focus` has one value.
+
+        An offset that does not read `focus` stays, and so is averaged over the rows.
+        """
+        terms = [own for own in self._terms if own.first < self._size - 1 or own.reads(focus)]
+        averages = (self._on_grid(term, grid) for term in terms)
+        return Change(sum(averages, np.zeros(len(self._own))), (), self._present(terms))
 
 
 class ArrayChanges:
     """The same for the columns of an X."""
 
-    def __init__(self, design: Design, source: Source) -> None:
-        self._source, self._size = source, len(design.terms) + 2
+    def __init__(self, design: Design, source: Source, offset: str | None) -> None:
+        self._source, self._size, self._offset = source, len(design.terms) + 2, offset
         self._positions = {term: j for j, term in enumerate(design.terms, 1)}
         self._removed: dict[Focus, list[Part]] = {}
 
     def values(self, focus: Focus) -> Floats:
-        moved = np.where(self.slope(focus).constant, 0, -1)
-        return as_matrix(
-            moved_parts(self.setting(focus, 0).removed, moved), self._source.n_rows, 1
-        )[:, 0]
+        return as_matrix(self._column(focus, 0), self._source.n_rows, 1)[:, 0]
+
+    def _column(self, focus: Focus, position: int) -> list[Part]:
+        moved = np.where(np.arange(self._size) == self._positions[focus.label], position, -1)
+        parts = moved_parts(self._source.bind(None)[1].parts, moved)
+        return [densified(own) if type(own) is Sparse else own for own in parts]
 
     def slope(self, focus: Focus) -> Change:
-        return Change(np.eye(1, self._size, self._positions[focus.label])[0])
+        unit = np.eye(1, self._size, self._positions[focus.label])[0]
+        unit[-1] = focus.label == self._offset
+        return Change(unit)
 
     def setting(self, focus: Focus, value: Any) -> Change:
         unit = self.slope(focus).constant
         if focus not in self._removed:
-            moved = np.where(unit, np.arange(self._size), -1)
-            parts = moved_parts(self._source.bind(None)[1].parts, moved)
-            self._removed[focus] = [densified(own) if type(own) is Sparse else own for own in parts]
+            self._removed[focus] = [
+                part for j in np.flatnonzero(unit).tolist() for part in self._column(focus, j)
+            ]
         return Change(value * unit, (), self._removed[focus])
 
     def on_grid(self, grid: Mapping[Focus, Sequence[Level]], focus: Focus) -> Change:
@@ -240,6 +263,9 @@ class ArrayChanges:
         return self.setting(focus, grid[focus][0])
 
 
-def changes_in(design: Design, source: Source) -> FormulaChanges | ArrayChanges:
+def changes_in(
+    design: Design, source: Source, offset: str | None = None
+) -> FormulaChanges | ArrayChanges:
+    """`offset` is the column that the argument of that name reads."""
     is_formula = isinstance(base_design(design), FormulaDesign)
-    return (FormulaChanges if is_formula else ArrayChanges)(design, source)
+    return (FormulaChanges if is_formula else ArrayChanges)(design, source, offset)

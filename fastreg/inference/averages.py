@@ -37,6 +37,13 @@ class Averages(NamedTuple):
     def __add__(self, other: Any) -> Any:
         return Averages(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
 
+    @np.errstate(all="ignore")
+    def in_logs(self) -> Averages:
+        _, values, gradients, by_level = self
+        return Averages(
+            1.0, np.log(values), gradients / values[..., None, None], by_level / values[:, :1]
+        )
+
 
 class _Extended:
     """Rows with the varying columns of some changes after their own."""
@@ -197,6 +204,7 @@ def _slopes(
     return Averages(sums[-1, 0], values, gradients, mixing @ by_level[:n_steps])
 
 
+@np.errstate(invalid="ignore")
 def averages(
     rows: Rows,
     directions: Floats,

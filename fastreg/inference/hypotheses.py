@@ -40,12 +40,20 @@ _DEPENDENT = 1e-10
 UNDEFINED = "The covariance is singular there, as with fewer clusters than restrictions"
 
 
+def _spelt(term: str) -> list[str]:
+    return sorted("".join(term.split()).split(":"))
+
+
 def columns_named(design: Any, name: str) -> Mask | None:
     """Mark the columns after the constant that are a term's, or else that read a variable."""
     owners, formula = term_numbers(design)[1:], design.formula
     for labels in design.terms, report_labels(design)[1]:
         if name in labels:
             return owners == labels.index(name)
+    for labels in design.terms, report_labels(design)[1]:
+        same = [j for j, own in enumerate(labels if formula else ()) if _spelt(own) == _spelt(name)]
+        if len(same) == 1:
+            return owners == same[0]
     terms = enumerate(formula.terms if formula else ())
     readers = [j for j, term in terms if any(name in own.columns for own in term.variables)]
     return np.isin(owners, readers) if readers else None
@@ -126,6 +134,7 @@ class _Reader:
         if isinstance(given, str):
             sides = self.sides(given)
             result = np.vstack([left - right for left, right in pairwise(sides)] or sides)
+            result = result[result.any(axis=1) | ~result.any()]  # a class may equal itself
         else:
             try:
                 result = np.pad(np.array(given, float, ndmin=2), ((0, 0), (0, 1)))

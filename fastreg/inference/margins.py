@@ -25,7 +25,6 @@ from fastreg.data.streams import as_stream
 from fastreg.exceptions import RankWarning, listed, warn
 from fastreg.formula.changes import Change, Focus, changes_in, foci_of
 from fastreg.formula.expressions import Call, Name, columns_in, walk
-from fastreg.formula.slopes import only_steps
 from fastreg.formula.subset import base_design
 from fastreg.inference.averages import Averages, averages
 from fastreg.inference.hypotheses import estimates_of
@@ -114,10 +113,11 @@ class _Plan(NamedTuple):
     absorbed: Any
     slopes: Sequence[Focus]
     settings: Sequence[Callable[[Any], Change]]
-    is_weighted: bool = True
+    is_weighted: bool
+    offset: str | None
 
     def __call__(self, rows: Rows, source: Source, by: Any) -> _Found:
-        changes = changes_in(self.design, source)
+        changes = changes_in(self.design, source, self.offset)
         kinds = [*map(changes.slope, self.slopes)], [setting(changes) for setting in self.settings]
         if rows.weights is not None:
             rows = rows.within(rows.used())
@@ -155,6 +155,9 @@ class Margins:
             for variable in (formula.id_variables if formula else ())
             for name in variable.columns
         )
+        self._in_offsets = {
+            name for own in (formula.offsets if formula else ()) for name in own.columns
+        }
         self._ids = {*ids, *self._fit._id_columns}
 
     def named(self, name: str) -> list[Focus]:
@@ -162,7 +165,7 @@ class Margins:
             raise TypeError(f"A variable is given by its name, not as {name!r}.")
         found = [own for own in self.foci if name == own.label]
         found = found or [own for own in self.foci if name in own.other_names]
-        if not found and name not in self._ids:
+        if not found and name not in self._ids | self._in_offsets:
             known = listed(own.label for own in self.foci)
             raise ValueError(f"The model has no variable {name!r}; it has {known or 'none'}.")
         return found or [Focus(Name(name), name)]
@@ -182,8 +185,11 @@ class Margins:
             names = (own.function for own in walk(variable.node) if isinstance(own, Call))
             if not all(design.learnt.row_wise.get(own, True) for own in names):
                 return f"{variable.label} gives a row a value that depends on the other rows"
-        if slope and readers and all(only_steps(own.node, focus.node) for own in readers):
-            return f"{readers[0].label} changes only in steps; compare values by marginal_means()"
+        if slope and not focus.has_slope:
+            steps = listed(focus.jumps)
+            return (
+                f"it enters only in steps, by {steps}. Compare values by marginal_means(at=)"
+            )
         return ""
 
     def _averaged(
@@ -192,8 +198,17 @@ class Margins:
         """Return the averages in each group, the slopes first."""
         parameters = self._parameters
         means = None if on_grid else parameters.means
+        given = self._population.offset
+        offset = self._fit._options.offset if given is None else given
         plan = _Plan(
-            self._design, parameters.directions, means, self._factors, slopes, settings, not on_grid
+            self._design,
+            parameters.directions,
+            means,
+            self._factors,
+            slopes,
+            settings,
+            not on_grid,
+            offset if isinstance(offset, str) else None,
         )
         found, result = self._population.reduce(plan, add), {}
         for group in found.groups.levels if found.groups else [None]:
@@ -264,6 +279,11 @@ class Margins:
                 warn(f"{focus.label} has no marginal effect: {reasons[focus]}.", RankWarning)
             elif focus.levels is None:
                 later, earlier = [*later, slopes.index(focus)], [*earlier, -1]
+                if focus.jumps:
+                    warn(
+                        f"The slope of {focus.label} leaves out the jumps of {listed(focus.jumps)}. "
+                        "For those, compare its values with marginal_means(at=)."
+                    )
             else:
                 first = len(slopes) + len(settings)
                 later, earlier = (
@@ -291,7 +311,8 @@ class Margins:
         focus = self.one(name)
         if reason := self._why_undefined(focus):
             raise ValueError(f"{name} has no marginal means: {reason}.")
-        values = _values_of(focus, at)
+        kinds = getattr(getattr(base_design(self._design), "learnt", None), "kinds", {})
+        values = _values_of(focus, at, kinds.get(focus.label, NUMBER) == NUMBER)
         if pairwise and not 1 < len(values) <= MOST_PAIRED:
             raise ValueError(f"Pairs are of 2 to {MOST_PAIRED} means; choose some with at=.")
         if on_grid:
@@ -307,6 +328,8 @@ class Margins:
             ]
         parts = {}
         for group, sums in found.items():
+            if exponentiate and not on_grid and self._parameters.means is not None:
+                sums = sums.in_logs()
             own = self._estimates(sums, later, earlier, labels)
             own = Pairs(own, len(values)) if pairwise and len(values) > 2 else own
             parts[group] = own.tidy(range(len(own.coef)), level, exponentiate)
@@ -338,10 +361,14 @@ class Margins:
                 for own in dict.fromkeys(read)
                 if Name(own) not in nodes and kinds[own] in (NUMBER, BOOLEAN)
             ]
+            loose = (own.label for own in self.foci if own.jumps and own != focus)
+            if text := [own for own in loose if own not in names]:
+                raise ValueError(f"A grid needs the levels of {text[0]}; write it as a factor.")
             *totals, count = whole._population.reduce(partial(_column_sums, names), add)
             grid |= {
                 Focus(Name(own), own): [total / (count or 1)]
                 for own, total in zip(names, totals, strict=True)
+                if Name(own) != focus.node
             }
         groups = (other and other.levels) or [None]
         settings = [
@@ -373,16 +400,24 @@ def _some_values(design: Any, focus: Focus, rows: Rows, source: Source, by: None
     return _thinned(values[rows.used() & np.isfinite(values)])
 
 
-def _values_of(focus: Focus, at: Any) -> Sequence[Level]:
+def _values_of(focus: Focus, at: Any, is_number: bool) -> Sequence[Level]:
     if at is None:
         if focus.levels is None:
-            raise ValueError(f"{focus.label} is a number; give its values, as in at=[0, 1].")
+            raise ValueError(
+                f"{focus.label} is not a factor of the model; give its values with at=."
+            )
         return focus.levels
     values: list[Any] = [*map(plain_level, [at] if np.ndim(at) == 0 else at)]
     if focus.levels is not None:
         if min(places := places_among(focus.levels, values), default=-1) < 0:
             raise ValueError(f"at must be among the levels: {listed(map(repr, focus.levels))}.")
         return [focus.levels[place] for place in places]
-    if not (values and all(isinstance(own, int | float) and np.isfinite(own) for own in values)):
-        raise ValueError(f"at must be finite numbers, since {focus.label} is a number.")
+    are_right = (
+        isinstance(own, int | float) and np.isfinite(own) if is_number else isinstance(own, str)
+        for own in values
+    )
+    if not (values and all(are_right)):
+        raise ValueError(
+            f"at must be {'finite numbers' if is_number else 'text'}, as {focus.label} is."
+        )
     return values

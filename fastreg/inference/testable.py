@@ -148,7 +148,8 @@ class TestableFit(Fit[S]):
             pairwise: Gives each later mean less each earlier one, with Tukey's tests and limits.
             at: Some of the levels, or the values of a numeric variable.
             by: Groups of rows, as for `marginal_effects`. On a grid, a factor to set to each level.
-            exponentiate: Turns estimates and limits on a log or logit scale into rates or odds.
+            exponentiate: Makes pairs into ratios: of the means, or on a logit's grid of the odds.
+                Means of a logarithm are turned back too.
             data, weights, offset, absorb: As for `marginal_effects`.
         """
         check_choice("over", over, ("rows", "grid"))

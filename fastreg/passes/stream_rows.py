@@ -209,6 +209,7 @@ class StreamRows(Rows):
 
     def _visit(self, task: Callable[[Rows], Any], finds_gaps: bool = False) -> _Visit:
         receipt = self.complete.receipt
+        finds_gaps &= receipt is not None or not self._steps  # a step may hide some columns
         screens = not finds_gaps and (receipt is None or receipt.n_dropped > 0)
         observe = self._source.observe if receipt is None else None
         known, first_row = {}, 0

@@ -309,7 +309,7 @@ class WorkingLoss:
             result[np.ix_(places, places)] = columns.information(own)
         return result
 
-    def quadratic(self, coef: Floats) -> Quadratic:
+    def quadratic(self, coef: Floats, observed: bool = True) -> Quadratic:
         problem, count = self._problem, len(self.sets)
         eta = self.predictors(coef[None]).reshape(count, -1)
         if self._by_gram:

@@ -33,7 +33,7 @@ from fastreg.passes.rowwise import evaluated
 from fastreg.passes.screen import NotFiniteError
 from fastreg.penalised.blocks import grams_in
 from fastreg.penalised.freedom import centred_df
-from fastreg.penalised.losses import FamilyLoss, PathLoss
+from fastreg.penalised.losses import FamilyLoss, PathLoss, observed_information
 from fastreg.penalised.path_model import Advance
 from fastreg.penalised.penalty import (
     DEFAULT_TOL,
@@ -205,14 +205,22 @@ class RowPath:
             self._rows, self._shift, self._shifted(coef[None]), self._one_in
         )
 
-    def _information(self, coef: Floats) -> Floats:
-        products = self._raw_information(coef)[0]
+    def _information(self, coef: Floats, observed: bool = False) -> Floats:
+        loss = self._loss
+        if observed and self._one_in == 1 and isinstance(loss, FamilyLoss):
+            products = observed_information(
+                self._rows, loss, self._shift, self._shifted(coef[None])
+            )
+        else:
+            products = self._raw_information(coef)[0]
         for _ in range(2):
             products = in_turns(self._standardised(by_class(products, self._count)), self._count).T
         return products / self._weight
 
-    def quadratic(self, coef: Floats) -> GramQuadratic:
-        return GramQuadratic(self._information(coef) / self.unit, self._intercept, self._count)
+    def quadratic(self, coef: Floats, observed: bool = False) -> GramQuadratic:
+        return GramQuadratic(
+            self._information(coef, observed) / self.unit, self._intercept, self._count
+        )
 
     def _follower(self, start: Floats) -> Follower | SmallFollower:
         loss, settings = self._loss, self._settings

@@ -29,7 +29,8 @@ from fastreg.kernels.rows.project import project
 from fastreg.kernels.simd import LANES
 from fastreg.linalg.least_squares import no_change
 from fastreg.passes.driver import Cost, add_each, reduce_rows, row_pass, row_time
-from fastreg.passes.rowwise import tiled
+from fastreg.passes.products import changed_products
+from fastreg.passes.rowwise import evaluate, tiled
 
 _LEAST_SHARE = 1e-20  # at which a class that has no weight starts
 _LEAST_PROBABILITY = 1e-5  # as in cv.glmnet, so that one sure mistake does not decide
@@ -266,6 +267,17 @@ class MultinomialLoss:
 
 PathLoss = FamilyLoss | MultinomialLoss
 SQUARED = FamilyLoss(family_named("gaussian"))
+
+
+@row_pass(np.add)
+def observed_information(rows: Rows, loss: FamilyLoss, shift: Floats, coefs: Floats) -> Floats:
+    """Like `loss.information`, but slower, and with memory for each row."""
+    y, offset = (kernel_vector(own, 0, rows.n_rows) for own in (rows.response, rows.offset))
+    eta = evaluate(rows, shift, coefs) + (offset if len(offset) else 0.0)
+    prior = 1.0 if rows.weights is None else kernel_vector(rows.weights, 0, rows.n_rows)
+    weights = np.where(rows.used(), prior, 0.0)
+    (curvatures,) = loss.curvatures(eta, y, weights, loss.terms(eta, y, weights))
+    return changed_products(rows, shift, no_change(len(shift)), curvatures)[:-1, :-1]
 
 
 @row_pass(add_each)

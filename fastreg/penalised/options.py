@@ -119,13 +119,20 @@ def read_blocks(labels: Any, design: Design) -> Named:
     """Return the columns of each block, by default of each term."""
     blocks, width = _term_columns(design), sum(design.term_widths)
     if labels is not None:
-        if isinstance(labels, str | Mapping) or np.shape(labels) != (width,):
+        if is_instance(labels, "pandas", "Series") and labels.index.dtype.kind != "i":
+            labels = labels.to_dict()
+        if isinstance(labels, Mapping):
+            names = design.names[design.intercept :]
+            if absent := [name for name in names if name not in labels]:
+                raise ValueError(f"blocks has no label for the column {absent[0]!r}.")
+            labels = [labels[name] for name in names]
+        if isinstance(labels, str) or np.shape(labels) != (width,):
             raise ValueError(
                 f"blocks must have a label for each of the {width:,} columns besides the intercept."
             )
-        codes, names = read_labels(np.asarray(labels), "blocks", width, None)
+        codes, keys = read_labels(np.asarray(labels), "blocks", width, None)
         columns = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-        blocks = dict(zip(names, columns, strict=True))
+        blocks = dict(zip(keys, columns, strict=True))
     for name, own in blocks.items():
         if len(own) > LARGEST_BLOCK:
             raise ValueError(

@@ -23,7 +23,9 @@ from fastreg.penalised.warm_starts import GramSolver
 
 _MOST_ROUNDS = 200
 _USUAL_ROUNDS = 3  # that a fresh curvature needs
+_FISHER_ROUNDS = 12  # after which the expected information is not to be trusted
 _MOST_MIXED = 5
+_STIFF, _LEAST_STEP = 1e3, 1e-5
 NO_START = (
     "With every slope at zero, some mean is outside the family's range, so the path has no start. "
     "Use the log or logit link, or an intercept and no offset."
@@ -48,7 +50,8 @@ class Loss(Protocol):
     def measure(self, coefs: Floats) -> tuple[Floats, Floats]:
         """Return each row's score, in the form that the quadratic takes, and its loss."""
 
-    def quadratic(self, coef: Floats) -> Quadratic: ...
+    def quadratic(self, coef: Floats, observed: bool = False) -> Quadratic:
+        """Unless the observed information is asked for, the expected may stand for it."""
 
 
 class GramQuadratic:
@@ -182,10 +185,13 @@ class Follower:
             stiffness[better] = np.maximum(stiffness[better] / 2, 1.0)
             stiffness[worse] *= 2 if n_rounds else 1
             self._wasted += n_rounds >= _USUAL_ROUNDS
-            is_due = self._loss.is_iterative and not n_rounds
+            is_due = n_rounds == (0 if self._loss.is_iterative else _FISHER_ROUNDS)
             if len(worse) or is_due or self._wasted >= self._loss.renewal:
                 middle = worse[0] if len(worse) else unsolved[len(unsolved) // 2]
-                self._quadratic, self._wasted = self._loss.quadratic(best.coefs[middle]), 0.0
+                self._quadratic, self._wasted = (
+                    self._loss.quadratic(best.coefs[middle], n_rounds >= _FISHER_ROUNDS),
+                    0.0,
+                )
                 mixers = [_Mixer() for _ in lambdas]
             for k in unsolved:
                 scaled = best.scores[k] / stiffness[k], penalty, lambdas[k : k + 1] / stiffness[k]
@@ -196,8 +202,15 @@ class Follower:
             is_solved |= (sizes >= before) & (sizes < 1e-10)  # only rounding is left
             moves[unsolved], unsolved = sizes, unsolved[~is_solved]
             if not len(unsolved):
-                return best
+                break
             for k in () if self._loss.is_iterative else unsolved[stiffness[unsolved] == 1]:
                 trials[k] = mixers[k].improve(penalty, best.coefs[k], trials[k].copy())
         best.violations[unsolved] = np.fmax(moves / (allowed + 1e-14), 2.0)[unsolved]
+        for k in np.flatnonzero(stiffness > _STIFF):  # steps also vanish at the edge of the range
+            (free,), _ = self._quadratic.trace(
+                best.coefs[k], best.scores[k], penalty, lambdas[k : k + 1]
+            )
+            best.violations[k] = np.fmax(
+                best.violations[k], abs(free - best.coefs[k]).max() / _LEAST_STEP
+            )
         return best

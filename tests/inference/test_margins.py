@@ -218,3 +218,48 @@ def test_an_aliased_coefficient_has_no_test(people):
     assert fit.wald("x = cost").pvalue == pytest.approx(
         fr.lm("y ~ x + cost", people).wald("x = cost").pvalue
     )
+
+
+def test_pairs_of_risks_as_ratios(people):
+    fit = fr.glm(f"event ~ {TERMS}", people, family="binomial", weights="w")
+    found = fit.marginal_means("flag", pairwise=True, exponentiate=True)
+    expected = by_delta_method(
+        fit, people, lambda mean, _: [np.log(mean(flag=True) / mean(flag=False))]
+    )
+    assert_allclose([np.log(found.estimate), found.stderr], expected.T, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "levels"), [("g", ["a", "b", "c"]), ("grade", [0, 1, 2])])
+def test_dummies_of_one_column_vary_together(name, levels, people):
+    fit = fr.lm(f"y ~ I({name} == {levels[1]!r}) + as.numeric({name} == {levels[2]!r}) + x", people)
+    twin = fr.lm(f"y ~ factor({name}) + x", people)
+    for over in "rows", "grid":
+        assert_allclose(fit.marginal_means(name, over, at=levels), twin.marginal_means(name, over))
+    with pytest.warns(fr.RankWarning, match="only in steps"):
+        assert fit.marginal_effects().estimate.isna().tolist() == [True, False]
+    with pytest.warns(fr.FitWarning, match="leaves out the jumps"):
+        fr.lm("y ~ x * (x > 0)", people).marginal_effects()
+
+
+def test_an_offset_is_the_same_however_it_is_given(people):
+    options = {"family": "poisson", "missing": "drop"}
+    written = fr.glm("count ~ x + z + offset(z)", people, **options)
+    for named in (
+        fr.glm("count ~ x + z", people, offset="z", **options),
+        fr.glm(people[["x", "z"]], people["count"], offset="z", **options),
+    ):
+        assert_allclose(named.marginal_effects(), written.marginal_effects(), 1e-6)
+        for over in "rows", "grid":
+            assert_allclose(
+                *(own.marginal_means("z", over, at=[1, 2]) for own in (named, written)), 1e-6
+            )
+    written = fr.glm("count ~ g + offset(log(z))", people, **options)
+    given = fr.glm("count ~ g", people, offset=np.log(people.z), **options)
+    assert_allclose(*(own.marginal_means("g", "grid") for own in (written, given)))
+    one, two = written.marginal_means("z", at=[1, 2]).estimate
+    assert two == pytest.approx(2 * one)
+
+
+def test_a_term_may_be_spelt_otherwise(people):
+    fit = fr.lm("y ~ ns(x,3) + z * g", people)
+    assert fit.wald("ns(x, 3)", "g : z") == fit.wald("x", "z:g")

@@ -436,3 +436,53 @@ def test_compiled_steps_at_a_few_lambdas_agree_with_working_sets(
     assert_allclose(quick.coefs, general.coefs, atol=1e-6)
     assert_allclose(quick.deviance, general.deviance, 1e-7)
     assert quick.cv is None or np.allclose(quick.cv, general.cv, 1e-6)
+
+
+def test_bounds_on_dependent_columns_are_optimal():
+    for seed in range(70, 100):
+        rng = np.random.default_rng(seed)
+        Z, (a, b) = rng.normal(size=(100, 8)), rng.integers(3, size=(2, 100))
+        X = np.c_[Z[:, :2], np.eye(3)[a], np.eye(3)[b], np.eye(9)[3 * a + b]]
+        y = X @ rng.normal(size=17) * 0.3 + rng.normal(size=100)
+        path = fr.lasso(X, y, lambdas=0.01, lower=-0.2, upper=0.2, tol=1e-8)
+        assert net_violation(path, "gaussian", X, y, np.ones(100), 1.0, -0.2, 0.2) < 1e-5
+
+
+@pytest.mark.parametrize(("family", "intercept"), [("gamma", False), ("inverse_gaussian", True)])
+def test_a_log_link_converges_where_the_expected_information_is_poor(rng, family, intercept):
+    X = rng.normal(size=(300, 6))
+    y = rng.gamma(0.5, np.exp(4 * (not intercept) + X[:, 0] + X[:, 1])) + 1e-3
+    options = {"family": family, "link": "log", "intercept": intercept}
+    path = fr.lasso(X, y, lambdas=[0.1, 1e-3, 0], tol=1e-8, **options)
+    assert_allclose(path.coefs[-1], fr.glm(X, y, **options).coef, atol=1e-4)
+
+
+def test_a_path_that_stops_at_an_edge_says_so():
+    rng = np.random.default_rng(2)
+    X = rng.normal(size=(200, 4))
+    y = rng.poisson(np.exp(0.7 * X[:, 0] + 0.3 * X[:, 1]))
+    with pytest.warns(fr.ConvergenceWarning):
+        fr.ridge(X, y, family="poisson", link="identity", lambdas=0.01)
+
+
+@pytest.mark.parametrize("by_products", [False, True])
+@pytest.mark.parametrize("response", ["g", "y"])
+def test_a_stream_with_a_gap_and_a_level_only_there(table, response, by_products, monkeypatch):
+    monkeypatch.setattr(glm_paths, "_suits_products", lambda *_: by_products)
+    table = table.assign(h=np.where(table.index == 45, "odd", table.site.astype(str)))
+    table.loc[45, "x"] = np.nan
+    options = {"family": "multinomial"} if response == "g" else {"family": "gamma", "link": "log"}
+    whole, streamed = (
+        fr.ridge(f"{response} ~ x + h", own, lambdas=0.1, tol=1e-9, **options)
+        for own in (
+            table.assign(y=abs(table.y)),
+            lambda: (table.assign(y=abs(table.y))[i : i + 30] for i in (0, 30)),
+        )
+    )
+    assert_allclose(streamed.coefs, whole.coefs, atol=1e-6)
+
+
+def test_blocks_by_name(table):
+    X, blocks = table[["x", "z", "site"]], pd.Series({"site": "b", "x": "a", "z": "b"})
+    by_name, in_order = (fr.group_lasso(X, table.y, blocks=own) for own in (blocks, [0, 1, 1]))
+    assert_allclose(by_name.coefs, in_order.coefs)

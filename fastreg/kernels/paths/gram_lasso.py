@@ -24,6 +24,7 @@ _CURVATURES, _DOWNHILL, _DIRECTION, _CHANGE, _DIAGONAL, _SPREAD, _LAST_SCORE, _F
 _EAGER_ROUNDS, _MOST_ROUNDS = 10, 2000
 _NOISE = 1e-15  # of one cross-product
 _MOST_DAMPED = 1e-9  # the score that damping may hide before it counts as a KKT violation
+_CANCELLED = 1e-6  # the share of a squared length below which what is left is inexact
 _CACHED_COLUMNS = 512  # beyond which the time goes to fetching the cross-products
 
 
@@ -134,8 +135,13 @@ def _follow(gram: ReadMatrix, penalty: Penalty, point: Iterate, support: ActiveS
     size, members, coef, work = support.counts[SIZE], support.members, point.coef, point.work
     direction, downhill, curvatures = work[_DIRECTION, :size], work[_DOWNHILL], work[_CURVATURES]
     change, first_length = work[_CHANGE, : len(coef)], 0.0
-    _find_change(gram, point, support)
+    found_at = math.inf
     for stretch in range(size):
+        # Along dependent columns the direction is huge, and leaves its rounding in `change`.
+        sum_sq = dot(direction, direction)
+        if sum_sq < _CANCELLED * found_at:
+            _find_change(gram, point, support)
+            found_at = sum_sq
         slope, curvature, room = 0.0, 0.0, math.inf
         for i in range(size):
             j, speed = members[i], direction[i]
