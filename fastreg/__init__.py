@@ -26,6 +26,9 @@ from fastreg.linear.result import InstrumentedFit, LinearFit
 from fastreg.linear.rolling import RollingFit, lm_rolling
 from fastreg.penalised.api import bridge, elastic_net, group_lasso, lasso, ridge
 from fastreg.penalised.result import PenalisedFit, PenalisedPath
+from fastreg.robust.api import rlm, rq
+from fastreg.robust.quantile_result import QuantileFit, QuantileFits
+from fastreg.robust.result import RobustFit
 from fastreg.selection.comparison import Comparison, compare
 from fastreg.selection.nested import anova
 from fastreg.selection.splitting import train_test_split
@@ -56,7 +59,10 @@ __all__ = [
     "MultiResponseFit",
     "PenalisedFit",
     "PenalisedPath",
+    "QuantileFit",
+    "QuantileFits",
     "RankWarning",
+    "RobustFit",
     "RollingFit",
     "SeparationWarning",
     "Subsets",
@@ -80,6 +86,8 @@ __all__ = [
     "model_tree",
     "plots",
     "ridge",
+    "rlm",
+    "rq",
     "step",
     "subsets",
     "table",

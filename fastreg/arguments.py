@@ -71,6 +71,7 @@ _KEYWORDS = _by_foreign_name(
         "nfolds foldid n_splits": ("cv", "Use cv=."),
         "k": ("p_enter", "Use criterion='aic' or 'bic'."),
         "trace": ("p_enter", "The result's steps is a table of the search."),
+        "q quantile": ("tau", "Use tau=."),
         "nvmax": ("max_size", "Use max_size=."),
         "minbucket min_samples_leaf": ("min_leaf", "Use min_leaf=."),
         "lam lambda_ alphas": ("lambdas", "Use lambdas=, or the path's at(lam) for one fit."),
@@ -88,6 +89,8 @@ _FUNCTIONS = {
         "GLM Logit logit binomial poisson gaussian Gamma families": "glm(..., family='binomial'), "
         "with the family's name as text",
         "glmnet cv_glmnet": "lasso, ridge or elastic_net, with cv= to cross-validate",
+        "RLM lmrob HuberRegressor": "rlm",
+        "QuantReg quantreg QuantileRegressor": "rq",
         "regsubsets": "subsets",
         "stepAIC": "step",
         "rpart": "tree",

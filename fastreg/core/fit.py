@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Self, TypeVa
 
 import numpy as np
 
-from fastreg.annotations import TableLike, Unseen, VectorLike
+from fastreg.annotations import Functions, TableLike, Unseen, VectorLike
 from fastreg.arguments import check_choice
 from fastreg.core.codecs import Codec
 from fastreg.core.document import Document
@@ -21,7 +21,7 @@ from fastreg.core.files import KINDS, Saveable
 from fastreg.core.inputs import Capabilities, reopen_source
 from fastreg.core.records import Shown
 from fastreg.core.refitting import Scoring
-from fastreg.core.training import Data, Options, Sample, Training, innermost
+from fastreg.core.training import Data, Options, Sample, Training, innermost, updated_on
 from fastreg.core.within import Absorbed
 from fastreg.data.arrays import ArrayDesign
 from fastreg.data.design import Design
@@ -299,6 +299,15 @@ class Fit(Printed, Saveable, Generic[S]):
     def _no_rows(self) -> Floats:
         """What a result for each row looks like without any."""
         return np.zeros(0)
+
+    def _updated_data(self, change: str, data: Any, functions: Functions | None) -> Data:
+        if data is not None:
+            return updated_on(
+                self._state.design, self._options, change, data, functions, self._recalled(None)
+            )
+        training = self._rows_for("update()")
+        check_unchanged(training.rows)
+        return training.updated(change, functions)
 
     def _on_chunk(self, rows: Rows) -> Self:
         """Return the fit as though one chunk's rows were all of its own."""

@@ -30,6 +30,17 @@ class Scoring(NamedTuple):
     family: LinkedFamily | None = None  # which adds a deviance, and for two classes their scores
     has_many_classes: bool = False  # observed values only number the classes
     classes: Mask | None = None  # if a prediction is a probability for each number: those in use
+    tau: float | None = None  # the quantile, whose check loss takes the place of a deviance
+
+    @property
+    def loss_name(self) -> str:
+        """The name of any loss besides the sizes of the errors."""
+        return "check_loss" if self.tau else "deviance" if self.family else ""
+
+    def losses(self, observed: Floats, predicted: Floats) -> Floats:
+        if self.family is not None:
+            return self.family.unit_deviance(observed, predicted)
+        return (observed - predicted) * (self.tau - (observed < predicted).astype(float))
 
     @property
     def classifies(self) -> bool:

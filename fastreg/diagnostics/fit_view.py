@@ -117,6 +117,7 @@ class FitView:
     cluster: Any = None  # the column's name or the codes, if the errors are clustered
     counts_rows: bool = False  # a row of weight w is to be judged as w rows
     absorbed: Absorbed | None = None
+    is_instrumented: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
         """A task that is sent to a worker finds its source there."""

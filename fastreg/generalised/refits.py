@@ -17,7 +17,7 @@ from fastreg.exceptions import ConvergenceWarning, listed, warn
 from fastreg.generalised.fitting import GeneralisedState, Refit
 from fastreg.generalised.problem import Ending, NoStartError
 from fastreg.inference.covariance import judge_falls
-from fastreg.inference.estimates import InferentialFit
+from fastreg.inference.diagnosed import InferentialFit
 from fastreg.inference.term_tests import Restriction
 from fastreg.passes.blas import one_blas_thread
 

@@ -38,7 +38,7 @@ from fastreg.generalised.refits import (
 )
 from fastreg.generalised.schema import GENERALISED
 from fastreg.inference.covariance import Covariance
-from fastreg.inference.estimates import InferentialFit
+from fastreg.inference.diagnosed import InferentialFit
 from fastreg.inference.parameters import Means
 from fastreg.inference.sandwich import Dependence
 from fastreg.inference.stepping import SteppableFit

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,25 +9,18 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import numpy as np
 
-from fastreg.absorbed.demeaning import Demeaner
 from fastreg.absorbed.result import AbsorbingFit
 from fastreg.annotations import TableLike, Unseen, VectorLike
 from fastreg.arguments import check_choice
 from fastreg.core.document import Table
-from fastreg.core.fit import Criteria, SingleFit
+from fastreg.core.fit import SingleFit, per_row
 from fastreg.core.records import table
-from fastreg.core.training import Data, Training, with_offset
+from fastreg.core.training import Data, with_offset
 from fastreg.core.within import Absorbed
-from fastreg.data.design import Columns, Design
+from fastreg.data.design import Design
 from fastreg.data.device import on_callers_stream, on_host
 from fastreg.data.parts import Floats
 from fastreg.data.rows import Rows
-from fastreg.diagnostics.checks import run_checks
-from fastreg.diagnostics.checks.finding import CheckReport
-from fastreg.diagnostics.collinearity import Correlations, inflation
-from fastreg.diagnostics.figures.panels import four_panels
-from fastreg.diagnostics.fit_view import FitView, Generalised
-from fastreg.diagnostics.measures import Influence
 from fastreg.exceptions import RankWarning, listed, warn
 from fastreg.inference.covariance import Covariance
 from fastreg.inference.hac import newey_west
@@ -40,15 +32,12 @@ from fastreg.inference.testable import TestableFit
 from fastreg.kernels.ols.orthogonalise import SUSPECT_VIF
 from fastreg.lazy import lazy
 from fastreg.linalg.solution import Solution
-from fastreg.passes.blas import matmul
 from fastreg.passes.predict_small import FewRows
 from fastreg.passes.rowwise import evaluate
 
 if TYPE_CHECKING:
     import pandas as pd
-    from matplotlib.figure import Figure
 
-_NO_DF = "There are no more rows than coefficients"
 
 # Every kind of covariance that `robust` offers.
 ESTIMATORS: dict[str, Callable[[RowScores, Dependence], Covariance]] = {
@@ -100,15 +89,15 @@ def warn_of_strays(distances: Floats, aliased: Sequence[str]) -> None:
         )
 
 
-def _find_aliases(fit: InferentialFit[Any]) -> Aliases:
+def _find_aliases(fit: EstimatedFit[Any]) -> Aliases:
     return Aliases.of(fit._solution, fit._gram(), fit._absorbed)
 
 
 S = TypeVar("S", bound=InferentialState)
 
 
-class InferentialFit(TTests, Criteria[float], AbsorbingFit[S], TestableFit[S], SingleFit[S]):
-    """A fit that is, in the end, weighted least squares. Errors, tests and diagnostics follow.
+class EstimatedFit(TTests, AbsorbingFit[S], TestableFit[S], SingleFit[S]):
+    """A fit with a `Solution` and a `Covariance`, from which errors, tests and predictions follow.
 
     A model provides the members here that are not implemented.
     """
@@ -116,16 +105,6 @@ class InferentialFit(TTests, Criteria[float], AbsorbingFit[S], TestableFit[S], S
     @property
     def _absorbed(self) -> Absorbed | None:
         return self._state.absorbed
-
-    @lazy
-    def effects(self) -> dict[str, pd.Series]:
-        """Each absorbed factor's effects, by level. With Xβ they add up to the linear predictor.
-
-        The factor with the most levels holds the constant, and the others average zero.
-        """
-        absorbed = self._require_absorbed("effects")
-        of_response = absorbed.table[:, len(absorbed.shift) - 1]
-        return self._effects_of(of_response, absorbed.shift[-1], self._solution.coef)
 
     @property
     def _solution(self) -> Solution:
@@ -137,32 +116,8 @@ class InferentialFit(TTests, Criteria[float], AbsorbingFit[S], TestableFit[S], S
         raise NotImplementedError
 
     @property
-    def deviance(self) -> float:
-        raise NotImplementedError
-
-    @property
-    def loglik(self) -> float:
-        raise NotImplementedError
-
-    @property
-    def _fixed_dispersion(self) -> bool:
-        """Whether the dispersion is known to be 1."""
-        return False
-
-    @property
-    def _dispersion(self) -> float:
-        """Pearson's χ² over `df_resid`, unless it is fixed."""
-        if self._fixed_dispersion:
-            return 1.0
-        return self._solution.rss / self.df_resid if self.df_resid else math.nan
-
-    @property
-    def _df_of_tests(self) -> float:
-        return math.inf if self._fixed_dispersion else self.df_resid
-
-    @lazy
     def _covariance(self) -> Covariance:
-        return self._state.robust or Covariance(self._dispersion, self._df_of_tests)
+        raise NotImplementedError
 
     @lazy
     def coef(self) -> Floats:
@@ -180,9 +135,6 @@ class InferentialFit(TTests, Criteria[float], AbsorbingFit[S], TestableFit[S], S
     @property
     def _n_parameters(self) -> int:
         return self.rank + self._df_absorbed
-
-    def _criterion(self, price: float) -> float:
-        return price * (self._n_parameters + (not self._fixed_dispersion)) - 2 * self.loglik
 
     def _warn(self) -> None:
         """Give all the warnings that `_refit` held back."""
@@ -206,15 +158,6 @@ class InferentialFit(TTests, Criteria[float], AbsorbingFit[S], TestableFit[S], S
         """Return the weight that each row has in the solution, zero if it was dropped."""
         return self._rows_for("a result for each row").weights()
 
-    def _term_spans(self) -> list[tuple[str, slice]]:
-        """Return each term that has a coefficient, with its place among the effects."""
-        ends = np.cumsum(self._solution.kept)[np.cumsum([0, *self._design.term_widths])].tolist()
-        return [
-            (term, slice(start, stop))
-            for term, start, stop in zip(self.terms, ends, ends[1:], strict=False)
-            if stop > start
-        ]
-
     def _gram(self) -> Floats:
         """Return the weighted cross-products of the shifted columns."""
         raise NotImplementedError
@@ -237,17 +180,6 @@ class InferentialFit(TTests, Criteria[float], AbsorbingFit[S], TestableFit[S], S
     @property
     def _means(self) -> Means | None:
         return None
-
-    def _effect_variances(self, sums: Floats) -> Floats:
-        absorbed = self._require_absorbed("effects")
-        if absorbed.factors.n_solved == 1:
-            scaled = sums[: len(absorbed.inverse_weights)] * absorbed.inverse_weights[:, None]
-            return self._dispersion * matmul(sums[: len(scaled)].T, scaled)
-        rows = self._rows_for("A margin with absorbed effects").rows
-        weighted = Rows(
-            Columns(rows.n_rows, [], codes=rows.codes), 1, self._weights(), rows.threads
-        )
-        return self._dispersion * Demeaner(weighted, absorbed.factors).quadratic(weighted, sums)
 
     @staticmethod
     def _interval_table(new: Data, centre: Floats, lower: Floats, upper: Floats) -> pd.DataFrame:
@@ -328,6 +260,36 @@ class InferentialFit(TTests, Criteria[float], AbsorbingFit[S], TestableFit[S], S
                 "only for one factor with ordinary errors. Fit the other factors as terms."
             )
 
+    def _noise(self, rows: Rows, data: Data) -> Floats | float:
+        """Return the variance of each new observation about its mean."""
+        raise NotImplementedError
+
+    def _interval(
+        self, new: TableLike, vectors: dict[str, Any], kind: str, level: float, unseen: Unseen
+    ) -> pd.DataFrame:
+        """Do the work of `predict_interval`, where the predictor is the mean."""
+        self._check_interval(unseen)
+
+        def compute(rows: Rows, data: Data) -> pd.DataFrame:
+            critical = self._critical_value(level)
+            centre = self._linear_predictor(rows, data)
+            variance = self._mean_variances(rows)
+            if kind == "prediction":
+                variance += self._noise(rows, data)
+            margin = np.sqrt(variance, out=variance)
+            margin *= critical
+            return self._interval_table(data, centre, centre - margin, centre + margin)
+
+        return self._on_new(
+            "predict_interval", new, vectors, compute, kind=kind, level=level, unseen=unseen
+        )
+
+    @per_row
+    def residuals(self) -> Floats:
+        """The unweighted residual of each input row, NaN where the row was dropped."""
+        solution, rows = self._solution, self._rows_for("residuals").rows
+        return evaluate(rows, solution.shift, solution.residual_direction[None])[0]
+
     def _scores(self) -> tuple[Floats, Floats]:
         """Return each row's weight and residual in the solution, both zero if it was dropped."""
         raise NotImplementedError
@@ -344,8 +306,8 @@ class InferentialFit(TTests, Criteria[float], AbsorbingFit[S], TestableFit[S], S
         """Return the same fit with errors that allow unequal variances, and related rows.
 
         Args:
-            kind: By default "HC3", but "HC1" with absorbed effects, instruments or several cluster
-                variables. "HAC" is Newey and West's, for errors that are related over time.
+            kind: By default "HC3", but "HC1" with absorbed effects, instruments, several cluster
+                variables, `rlm` or `rq`. "HAC" is Newey and West's, for errors related over time.
             cluster: A column's name or a vector, or a list of several to cluster in each way.
             time: For "HAC", each row's number or date. By default the rows are in order.
             unit: For "HAC" on a panel, relates only the rows of one unit.
@@ -357,6 +319,10 @@ class InferentialFit(TTests, Criteria[float], AbsorbingFit[S], TestableFit[S], S
 
     def _robust_state(self, kind: str | None, dependence: Dependence) -> S:
         return replace(self._state, robust=self._robust_covariance(kind, dependence))
+
+    def _with_bread(self, covariance: Covariance) -> Covariance:
+        """Finish a sandwich. In least squares the bread is the identity."""
+        return covariance
 
     def _robust_covariance(self, kind: str | None, dependence: Dependence) -> Covariance:
         training = self._rows_for("robust()")
@@ -372,7 +338,7 @@ class InferentialFit(TTests, Criteria[float], AbsorbingFit[S], TestableFit[S], S
             is_plain = not self._absorbs and len(cluster_variables(scores, dependence.cluster)) < 2
             kind = "HC3" if is_plain else "HC1"
         check_choice("kind", kind, ESTIMATORS)
-        covariance = ESTIMATORS[kind](scores, dependence)
+        covariance = self._with_bread(ESTIMATORS[kind](scores, dependence))
         variances = by_name(self._design, self._solution, covariance.variances(self._loadings()))
         undefined = np.flatnonzero(np.isnan(variances) & ~np.isnan(self.coef))
         if len(undefined) and np.isfinite(covariance.scale):
@@ -383,67 +349,6 @@ class InferentialFit(TTests, Criteria[float], AbsorbingFit[S], TestableFit[S], S
                 "residuals are next to nothing beside the others."
             )
         return covariance
-
-    @property
-    def _total_weight(self) -> float:
-        """The sum of the weights in the solution."""
-        raise NotImplementedError
-
-    def _degeneracy(self, rows: Rows) -> str:
-        """Say why the residuals mean nothing, if that is so."""
-        raise NotImplementedError
-
-    def _generalised(self, training: Training) -> Generalised | None:
-        """Tell the diagnostics how this fit differs from least squares."""
-        return None
-
-    def _view(self, purpose: str, *, streams: bool = True, devices: bool = False) -> FitView:
-        """The result does not refer to the fit, so that neither keeps the other alive."""
-        training = self._rows_for(purpose)
-        training.rows.require(purpose, streams=streams, devices=devices)
-        return FitView(
-            design=self._design,
-            source=training.data.source,
-            rows=training.rows,
-            solution=self._solution,
-            nobs=self.nobs,
-            total_weight=self._total_weight,
-            deviance=self.deviance,
-            dispersion=self._dispersion,
-            degenerate=self._degeneracy(training.rows) if self.df_resid else _NO_DF,
-            robust=self._covariance.description,
-            generalised=self._generalised(training),
-            cluster=self._covariance.cluster,
-            absorbed=self._absorbed,
-        )
-
-    @lazy
-    def _influence(self) -> Influence:
-        return Influence(self._view("influence()", devices=True))
-
-    def influence(self) -> Influence:
-        """Return each row's leverage, Cook's distance and other deletion measures."""
-        return self._influence
-
-    def vif(self) -> pd.DataFrame:
-        """Return each term's variance inflation factor, generalised if it has several columns.
-
-        `se_factor`, the VIF to the power 1/(2 df), is comparable among terms. No rows are needed.
-        """
-        solution = self._solution
-        return inflation(self._design, solution, Correlations(solution), self._total_weight).table()
-
-    def check(self, *, order_by: VectorLike | None = None) -> CheckReport:
-        """Judge every assumption, by the size of a departure as well as by its p-value.
-
-        `order_by`, a vector or a column's name, is the order in which to test independence.
-        """
-        view = self._view("check()")
-        return CheckReport(self.formula, run_checks(view, order_by))
-
-    def plot(self) -> Figure:
-        """Draw R's four diagnostic panels. Many rows are drawn as a density."""
-        return four_panels(self._view("plot()"))
 
     def _quartile_section(self, title: str, used: Callable[[Rows], Floats]) -> list[str | Table]:
         """Sum up the residuals that `used` gives, which it must copy, if the rows are at hand."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_LABELS, _MOST_LINES, _CURVE_POINTS, _FEW_VALUES = 60, 10, 60, 5
+_MOST_PANELS = 36
 
 
 def _colours(count: int) -> list[str]:
@@ -131,6 +133,29 @@ def coefficients_figure(
     if exponentiate:
         _ratio_scale(axis)
     _legend(figure, len(columns))
+    return figure
+
+
+def quantiles_figure(fits: Any, taus: Floats, terms: Names, drop: Names, level: float) -> Figure:
+    order = side_by_side(fits[0], terms, drop, level, False)[1]
+    if not 0 < len(order) <= _MOST_PANELS:
+        raise ValueError(
+            f"That would be {len(order):,} panels; choose 1 to {_MOST_PANELS} with terms=."
+        )
+    n_columns = min(len(order), max(3, math.ceil(math.sqrt(len(order)))))
+    n_rows, rising = -(-len(order) // n_columns), np.argsort(taus)
+    figure, panels = new_figure(n_rows, n_columns, (1 + 2.9 * n_columns, 0.8 + 2.3 * n_rows))
+    limits, marker = fits.conf_int(level)[:, rising], "o" if len(taus) < 30 else ""
+    for axes, label in zip(panels, order, strict=False):
+        j = fits._shown.names.index(label)
+        axes.fill_between(taus[rising], *limits[j].T, color=DATA, alpha=0.2, lw=0)
+        axes.plot(taus[rising], fits.coef[j, rising], color=DATA, marker=marker, ms=3)
+        axes.set(ylim=axes.get_ylim(), title=literal(label, 30))
+        axes.axhline(0.0, color=GUIDE, lw=0.8, zorder=0)
+    for axes in panels[len(order) :]:
+        axes.remove()
+    figure.supxlabel(literal(f"Quantile τ of {fits._design.response}"), fontsize="medium")
+    figure.supylabel(literal(f"Estimate, with its {100 * level:g}% band"), fontsize="medium")
     return figure
 
 

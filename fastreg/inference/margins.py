@@ -187,9 +187,7 @@ class Margins:
                 return f"{variable.label} gives a row a value that depends on the other rows"
         if slope and not focus.has_slope:
             steps = listed(focus.jumps)
-            return (
-                f"it enters only in steps, by {steps}. Compare values by marginal_means(at=)"
-            )
+            return f"it enters only in steps, by {steps}. Compare values by marginal_means(at=)"
         return ""
 
     def _averaged(
@@ -281,7 +279,8 @@ class Margins:
                 later, earlier = [*later, slopes.index(focus)], [*earlier, -1]
                 if focus.jumps:
                     warn(
-                        f"The slope of {focus.label} leaves out the jumps of {listed(focus.jumps)}. "
+                        f"The slope of {focus.label} leaves out the jumps of "
+                        f"{listed(focus.jumps)}. "
                         "For those, compare its values with marginal_means(at=)."
                     )
             else:

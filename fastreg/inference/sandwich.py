@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -309,6 +310,19 @@ def _included_and_excluded(meats: Sequence[Floats], n_ways: int) -> Floats:
             "happens when a cluster variable has few values, or its rows are barely related."
         )
         return (axes * variances.clip(0.0)) @ axes.T
+
+
+def with_bread(covariance: Covariance, information: Floats) -> Covariance:
+    """Put a meat between two inverses of an information, whose null space is `undefined`."""
+    assert covariance.meat is not None
+    with one_blas_thread():
+        values, axes = np.linalg.eigh(information)
+        is_known = abs(values) > 1e-10 * abs(values).max(initial=0.0)
+        bread = (axes[:, is_known] / values[is_known]) @ axes[:, is_known].T
+        meat = bread @ covariance.meat @ bread
+    least = covariance.least / (abs(values).max(initial=0.0) or 1.0) ** 2
+    undefined = None if is_known.all() else axes.T[~is_known]
+    return replace(covariance, meat=(meat + meat.T) / 2, undefined=undefined, least=least)
 
 
 def whiten(solution: Solution, products: Floats) -> Floats:

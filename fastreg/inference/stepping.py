@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from fastreg.annotations import Functions, Solver
+from fastreg.annotations import Solver
 from fastreg.core.fit import Fit
 from fastreg.core.records import table
 from fastreg.core.refitting import within
-from fastreg.core.training import Data, Training, checked_moments, updated_on
+from fastreg.core.training import Training, checked_moments
 from fastreg.data.arrays import ArraySource
 from fastreg.data.design import Source
 from fastreg.data.moments import Moments
@@ -269,15 +269,6 @@ class SteppableFit(Fit[S]):
     def _misfit(self: Any) -> float:
         """Between nested fits, it falls by the likelihood-ratio statistic times any dispersion."""
         return self.deviance
-
-    def _updated_data(self, change: str, data: Any, functions: Functions | None) -> Data:
-        if data is not None:
-            return updated_on(
-                self._state.design, self._options, change, data, functions, self._recalled(None)
-            )
-        training = self._rows_for("update()")
-        check_unchanged(training.rows)
-        return training.updated(change, functions)
 
     @property
     def _selection(self) -> Selection | None:

@@ -15,7 +15,7 @@ from fastreg.absorbed.levels import with_levels, with_own_levels
 from fastreg.annotations import Functions, Solver, TableLike, Unseen, VectorLike
 from fastreg.arguments import check_choice
 from fastreg.core.document import Document, Table, number, p_value
-from fastreg.core.fit import per_row, saved_as
+from fastreg.core.fit import saved_as
 from fastreg.core.inputs import Capabilities, reopen_source, require_one_response
 from fastreg.core.records import TestResult, table
 from fastreg.core.training import (
@@ -36,7 +36,7 @@ from fastreg.diagnostics.fit_view import PERFECT, ROUNDING
 from fastreg.exceptions import diverting_warnings, warn
 from fastreg.formula.source import FormulaDesign
 from fastreg.inference.covariance import f_tail, judge_falls
-from fastreg.inference.estimates import InferentialFit
+from fastreg.inference.diagnosed import InferentialFit
 from fastreg.inference.sandwich import Dependence
 from fastreg.inference.stepping import SteppableFit
 from fastreg.inference.summary import brief, linear_summary
@@ -59,7 +59,6 @@ from fastreg.linear.single_call import try_small_rows, unpack_small
 from fastreg.passes.checksum import check_unchanged
 from fastreg.passes.driver import on_first_chunk
 from fastreg.passes.products import moments_about
-from fastreg.passes.rowwise import evaluate
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -275,12 +274,6 @@ class LinearFit(InferentialFit[LinearState], SteppableFit[LinearState]):
         columns = {"df": df, "sum_sq": sum_sq, "mean_sq": sum_sq / np.where(df, df, np.nan)}
         return table(columns | {"statistic": statistic, "pvalue": pvalue}, [*terms, "Residuals"])
 
-    @per_row
-    def residuals(self) -> Floats:
-        """The unweighted residual of each input row, NaN where the row was dropped."""
-        solution, rows = self._solution, self._rows_for("residuals").rows
-        return evaluate(rows, solution.shift, solution.residual_direction[None])[0]
-
     def predict(
         self,
         new: TableLike,
@@ -316,25 +309,10 @@ class LinearFit(InferentialFit[LinearState], SteppableFit[LinearState]):
         `weights` are the new observations' precisions, 1 unless given.
         """
         check_choice("kind", kind, ("prediction", "confidence"))
-        self._check_interval(unseen)
-
-        def compute(rows: Rows, data: Data) -> pd.DataFrame:
-            critical = self._critical_value(level)
-            centre = self._linear_predictor(rows, data)
-            variance = self._mean_variances(rows)
-            if kind == "prediction":
-                variance += self._noise(rows, data)
-            margin = np.sqrt(variance, out=variance)
-            margin *= critical
-            return self._interval_table(data, centre, centre - margin, centre + margin)
-
         vectors = {"offset": offset, "weights": weights, "absorb": absorb}
-        return self._on_new(
-            "predict_interval", new, vectors, compute, kind=kind, level=level, unseen=unseen
-        )
+        return self._interval(new, vectors, kind, level, unseen)
 
     def _noise(self, rows: Rows, data: Data) -> Floats | float:
-        """Return the variance of each new observation about its mean."""
         if rows.weights is not None:
             data.screen()
             with np.errstate(divide="ignore", invalid="ignore"):

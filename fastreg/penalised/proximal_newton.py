@@ -17,6 +17,7 @@ from fastreg.data.parts import Floats
 from fastreg.kernels.paths.active_cholesky import aligned_vectors
 from fastreg.kernels.paths.coordinate import Penalty, onward_ratio
 from fastreg.kernels.paths.path_single_call import LEAST_CURVATURE
+from fastreg.linalg.anderson import Mixer
 from fastreg.penalised.freedom import intercepts_inverse
 from fastreg.penalised.penalty import HUGE, blocks_of, cost
 from fastreg.penalised.warm_starts import GramSolver
@@ -24,7 +25,6 @@ from fastreg.penalised.warm_starts import GramSolver
 _MOST_ROUNDS = 200
 _USUAL_ROUNDS = 3  # that a fresh curvature needs
 _FISHER_ROUNDS = 12  # after which the expected information is not to be trusted
-_MOST_MIXED = 5
 _STIFF, _LEAST_STEP = 1e3, 1e-5
 NO_START = (
     "With every slope at zero, some mean is outside the family's range, so the path has no start. "
@@ -104,27 +104,14 @@ def _signs(penalty: Penalty, coef: Floats) -> Floats:
     return np.where((slopes > penalty.lower) & (slopes < penalty.upper), signs, slopes * 1e-100)
 
 
-class _Mixer:
-    """Extrapolates one λ's steps to their limit (Anderson's method), while no sign changes."""
-
-    def __init__(self) -> None:
-        self._ends: list[Floats] = []
-        self._steps: list[Floats] = []
-
-    def improve(self, penalty: Penalty, start: Floats, end: Floats) -> Floats:
-        signs = _signs(penalty, end)
-        if not np.array_equal(_signs(penalty, start), signs):
-            self._ends, self._steps = [], []
-            return end
-        self._ends = [*self._ends[1 - _MOST_MIXED :], end]
-        self._steps = [*self._steps[1 - _MOST_MIXED :], end - start]
-        if len(self._ends) < 2:
-            return end
-        changes = self._steps[-1] - self._steps[:-1]
-        products = changes @ changes.T
-        products += np.diag(1e-10 * products.diagonal() + 1e-300)
-        mixed = end - np.linalg.solve(products, changes @ self._steps[-1]) @ (end - self._ends[:-1])
-        return mixed if np.array_equal(_signs(penalty, mixed), signs) else end
+def _extrapolated(mixer: Mixer, penalty: Penalty, start: Floats, end: Floats) -> Floats:
+    """Carry one λ's steps to their limit, while no sign changes."""
+    signs = _signs(penalty, end)
+    if not np.array_equal(_signs(penalty, start), signs):
+        mixer.forget()
+        return end
+    mixed = mixer.improve(start, end)
+    return mixed if np.array_equal(_signs(penalty, mixed), signs) else end
 
 
 class Follower:
@@ -174,7 +161,7 @@ class Follower:
         objectives = best.losses + lambdas * _cost(penalty, best.coefs[:1])
         stiffness, moves = np.ones(len(lambdas)), np.full(len(lambdas), np.inf)
         allowed = np.minimum(lambdas * penalty.slack.min(initial=np.inf), penalty.most_slack)
-        unsolved, mixers = np.arange(len(lambdas)), [_Mixer() for _ in lambdas]
+        unsolved, mixers = np.arange(len(lambdas)), [Mixer() for _ in lambdas]
         for n_rounds in range(_MOST_ROUNDS):
             scores, losses = self._loss.measure(trials[unsolved])
             found = losses + lambdas[unsolved] * _cost(penalty, trials[unsolved])
@@ -192,7 +179,7 @@ class Follower:
                     self._loss.quadratic(best.coefs[middle], n_rounds >= _FISHER_ROUNDS),
                     0.0,
                 )
-                mixers = [_Mixer() for _ in lambdas]
+                mixers = [Mixer() for _ in lambdas]
             for k in unsolved:
                 scaled = best.scores[k] / stiffness[k], penalty, lambdas[k : k + 1] / stiffness[k]
                 (trials[k],), (best.violations[k],) = self._quadratic.trace(best.coefs[k], *scaled)
@@ -204,7 +191,7 @@ class Follower:
             if not len(unsolved):
                 break
             for k in () if self._loss.is_iterative else unsolved[stiffness[unsolved] == 1]:
-                trials[k] = mixers[k].improve(penalty, best.coefs[k], trials[k].copy())
+                trials[k] = _extrapolated(mixers[k], penalty, best.coefs[k], trials[k].copy())
         best.violations[unsolved] = np.fmax(moves / (allowed + 1e-14), 2.0)[unsolved]
         for k in np.flatnonzero(stiffness > _STIFF):  # steps also vanish at the edge of the range
             (free,), _ = self._quadratic.trace(

@@ -48,6 +48,7 @@ _QUICK = 0.2  # seconds
 _LOSSES = {
     "log_loss": "Log loss",
     "error_rate": "Error rate",
+    "check_loss": "Mean check loss",
     "deviance": "Mean deviance",
     "rmse": "RMSE",
 }
@@ -201,9 +202,14 @@ def _common_ground(fits: Mapping[Any, Any]) -> _Ground:
     others = [s for s in scorings if s.family and s.family.distribution != GAUSSIAN.distribution]
     kinds = {(s.family.distribution, s.family.parameter) for s in others if s.family}
     judge = others[0] if len(kinds) == 1 else scorings[0]._replace(family=None)
+    if len(taus := {each.tau for each in scorings} - {None}) > 1:
+        raise ValueError("The fits are of different quantiles, so no one loss can compare them.")
     scoring = judge._replace(
         observed=observed[0], weights=scorings[0].weights if is_weighted else None
     )
+    if taus:
+        scoring = scoring._replace(family=None, tau=taus.pop())
+        notes.append(f"The check loss is that of the quantile {scoring.tau:g}.")
     return _Ground(within(first, used), used, scoring, response, inverses, notes)
 
 
@@ -314,7 +320,7 @@ class Comparison(Printed):
 
     @property
     def best(self) -> Any:
-        """The name of the fit of least held-out log loss, error rate, deviance or squared error."""
+        """The name of the fit of least held-out loss: the model's own, or the squared error."""
         losses = self._columns[self._loss]
         return self._names[int(np.where(np.isnan(losses), np.inf, losses).argmin())]
 

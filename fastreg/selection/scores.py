@@ -50,20 +50,20 @@ class ByFold(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """What the scores follow from, for every fold. The last two depend on the family."""
+    """What the scores follow from, for every fold. All but the errors depend on the model."""
 
     errors: Errors
-    deviances: Floats | None
+    losses: dict[str, Floats]
     classes: ByFold | None
 
     @classmethod
     def of(cls, parts: Iterable[HeldOut], scoring: Scoring) -> Tally:
-        errors, deviances, classes = [], [], []
+        errors, sums, classes = [], [], []
         for first, n_folds, folds, predicted, _ in parts:
             errors.append(
                 errors_by_fold(scoring.observed, predicted, scoring.weights, folds, n_folds)
             )
-            if scoring.family is None:
+            if not scoring.loss_name:
                 continue
             observed = kernel_vector(scoring.observed, 0, len(folds))
             used, weights = folds >= 0, None
@@ -77,14 +77,14 @@ class Tally(NamedTuple):
             with np.errstate(all="ignore"):  # another kind of fit may predict outside the range
                 for start, stop in row_ranges(len(folds)):
                     span = slice(start, stop)
-                    losses[span] = scoring.family.unit_deviance(observed[span], predicted[span])
+                    losses[span] = scoring.losses(observed[span], predicted[span])
                 if weights is not None:
                     losses *= weights
-            deviances.append(np.bincount(folds, losses, n_folds))
+            sums.append(np.bincount(folds, losses, n_folds))
             if scoring.classifies:
                 outcomes = BinaryOutcomes.of(observed, predicted, weights)
                 classes.append(ByFold(first + folds if first else folds, outcomes))
-        totals: Any = np.concatenate(deviances) if deviances else None
+        totals: Any = {scoring.loss_name: np.concatenate(sums)} if sums else {}
         return cls(Errors.joined(errors), totals, ByFold.joined(classes) if classes else None)
 
     def scores(self, threshold: float, predictions: Floats) -> Scores:
@@ -93,9 +93,9 @@ class Tally(NamedTuple):
         by_fold = error_scores(errors)
         with np.errstate(invalid="ignore"):
             pooled = {name: float(value) for name, value in error_scores(errors.pooled()).items()}
-        if self.deviances is not None:
-            by_fold["deviance"] = self.deviances[numbers] / errors.weight
-            pooled["deviance"] = float(self.deviances[numbers].sum() / errors.weight.sum())
+        for name, sums in self.losses.items():
+            by_fold[name] = sums[numbers] / errors.weight
+            pooled[name] = float(sums[numbers].sum() / errors.weight.sum())
         if self.classes is not None:
             folds, outcomes = self.classes
             pooled |= zip(_CLASS_SCORES, _class_scores(outcomes, threshold), strict=True)
@@ -110,7 +110,7 @@ def score(parts: Iterable[HeldOut], scoring: Scoring, threshold: float) -> Score
         return ClassTally.of(map(latest.add, parts), scoring).scores(latest.result())
     rounds, predictions = iter(parts), MeanPrediction()
     first = next(rounds)
-    if first.is_by_row and scoring.family is None:
+    if first.is_by_row and not scoring.loss_name:
         return _score_rows(first.folds, first.predicted, scoring)
     tally = Tally.of(map(predictions.add, chain([first], rounds)), scoring)
     return tally.scores(threshold, predictions.result())

@@ -107,10 +107,10 @@ class _Sums(NamedTuple):
     is_rounded: bool
 
     def merged(self, other: _Sums) -> _Sums:
-        (errors, deviances, classes), theirs = self.tally, other.tally
+        (errors, losses, classes), theirs = self.tally, other.tally
         tally = Tally(
             errors.merged(theirs.errors),
-            None if deviances is None or theirs.deviances is None else deviances + theirs.deviances,
+            {name: sums + theirs.losses[name] for name, sums in losses.items()},
             classes and theirs.classes and ByFold.joined([classes, theirs.classes]),
         )
         return _Sums(tally, self.is_rounded or other.is_rounded)

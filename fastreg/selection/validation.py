@@ -73,6 +73,7 @@ def cross_validate(
 def check_fit(fit: object, wanted: str) -> None:
     if not isinstance(fit, Fit) or type(fit)._refit is Fit._refit:
         hint = " Choose one of its fits with select()." if hasattr(fit, "select") else ""
+        hint = " Choose one quantile, as in fit[0.5]." if hasattr(fit, "tau") else hint
         raise TypeError(f"{wanted}, such as lm or glm makes, not {type(fit).__name__}.{hint}")
 
 

@@ -469,7 +469,7 @@ def test_a_path_that_stops_at_an_edge_says_so():
 @pytest.mark.parametrize("response", ["g", "y"])
 def test_a_stream_with_a_gap_and_a_level_only_there(table, response, by_products, monkeypatch):
     monkeypatch.setattr(glm_paths, "_suits_products", lambda *_: by_products)
-    table = table.assign(h=np.where(table.index == 45, "odd", table.site.astype(str)))
+    table = table.assign(h=np.where(table.index == 45, "odd", "s" + table.site.astype(str)))
     table.loc[45, "x"] = np.nan
     options = {"family": "multinomial"} if response == "g" else {"family": "gamma", "link": "log"}
     whole, streamed = (

@@ -19,6 +19,7 @@ _LINEAR = {
     "normality": residual_checks.normality,
     "independence": residual_checks.independence,
     "equal variance": residual_checks.equal_variance,
+    "robust fit": lambda evidence: evidence.masking.judge(evidence.drawn),
 }
 _GENERALISED = {
     "dispersion": glm_checks.dispersion,

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastreg.data.parts import Floats, Integers
 from fastreg.diagnostics.checks.finding import ALPHA
+from fastreg.diagnostics.checks.masking import Drawn, Masking
 from fastreg.diagnostics.fit_view import Block, FitView
 from fastreg.diagnostics.influence import Deletion
 from fastreg.diagnostics.score_tests import ScoreTests
@@ -41,13 +42,15 @@ class _Taken(NamedTuple):
     ends: Floats  # the first and the last residual, if there are any
     sums: Floats
     rows: Surveyed
+    drawn: Drawn
 
     def then(self, later: _Taken) -> _Taken:
         counts, ends = add_each(self.counts, later.counts), np.append(self.ends, later.ends)
         if len(ends) == 4:
             counts[-1] += (ends[2] - ends[1]) ** 2
             ends = ends[[0, -1]]
-        return _Taken(counts, ends, self.sums + later.sums, self.rows.then(later.rows))
+        rows, drawn = self.rows.then(later.rows), self.drawn.then(later.drawn)
+        return _Taken(counts, ends, self.sums + later.sums, rows, drawn)
 
 
 class Evidence:
@@ -64,7 +67,9 @@ class Evidence:
         distance = chdtri(view.rank - 1, DISTANT) * n / (n - 1)
         self._distant_leverage = (distance + 1) / view.total_weight
         self.scores, self._survey = ScoreTests(view), Survey(view, _SAMPLE_SIZE)
+        self.masking = Masking(view)
         taken = view.gather(self._take, _Taken.then)
+        self.drawn = taken.drawn
         self.scores.add(taken.sums)
         self.sample, self.extremes = taken.rows.sample(), taken.rows.extremes()
         self.counts = Counts(*taken.counts)
@@ -96,7 +101,9 @@ class Evidence:
             np.einsum("i,i", steps, steps),
         )
         ends = residuals[[0, -1] if len(residuals) else []]
-        return _Taken(counts, ends, sums, self._survey.take(block, deletion))
+        return _Taken(
+            counts, ends, sums, self._survey.take(block, deletion), self.masking.take(block)
+        )
 
     def name_worst(self, values: Floats) -> str:
         """List the extreme rows with the largest of these values, whatever their sign."""

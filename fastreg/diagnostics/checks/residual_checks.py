@@ -119,7 +119,7 @@ def normality(evidence: Evidence) -> Finding:
         f"Skewness {skewness:.2f} (limit ±0.5), excess kurtosis {kurtosis:.2f} (limit ±1).",
     ]
     effect = max(abs(skewness) / _LARGEST_SKEWNESS, abs(kurtosis) / _LARGEST_KURTOSIS)
-    remedy = "Look for outliers and missing predictors."
+    remedy = "Look for outliers and missing predictors. fr.rlm and fr.rq withstand heavy tails."
     if skewness > _LARGEST_SKEWNESS:
         logged = _log_advice(evidence)
         remedy = f"Model {logged}." if logged else "Transform the response to shorten its tail."

@@ -96,7 +96,8 @@ def outliers(evidence: Evidence) -> Finding:
     ]
     share = counts.outlying_squares * view.dispersion / view.deviance
     fails = worst > _CLEARLY_BEYOND * limit or share > _LARGEST_OUTLYING_SHARE
-    return verdict(fails, lines, _OUTLIER_REMEDY, pvalue, worst)
+    cure = " fr.rlm withstands them." * (view.generalised is None)
+    return verdict(fails, lines, _OUTLIER_REMEDY + cure, pvalue, worst)
 
 
 def _chance_beyond(view: FitView, rows: Records, cooks_distance: float) -> Floats:

@@ -1,0 +1,1 @@
+"""Kernels of M-estimates and of regression quantiles."""

@@ -1,0 +1,1 @@
+"""Fits that withstand outliers: M-estimates and regression quantiles."""

@@ -1,0 +1,217 @@
+"""M-estimates: solve Σ √wᵢ ψ(√wᵢ eᵢ / s) xᵢ = 0, where the scale s may follow the residuals.
+
+Each step is one of IRLS. Once the steps are small, the weighted Gram matrix is kept, so that a step
+needs only the score, and Anderson's method extrapolates them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.data.design import Columns
+from fastreg.data.parts import Floats
+from fastreg.data.rows import Piece, Rows
+from fastreg.kernels.robust.psi import BISQUARE, HIGH_BREAKDOWN, HUBER, add_psi_scores, fill_psi
+from fastreg.kernels.robust.s_estimate import s_scale
+from fastreg.kernels.rows.chunk import TILE, Scratch
+from fastreg.linalg.anderson import Mixer
+from fastreg.linalg.high_breakdown import ROUNDING, SEstimate, typical_size
+from fastreg.linalg.least_squares import orthogonal_columns, solve
+from fastreg.passes.blas import matmul
+from fastreg.passes.driver import Cost, reduce_rows, row_time
+from fastreg.passes.picked import Picked
+from fastreg.passes.products import moments_about
+from fastreg.passes.rowwise import tiled
+from fastreg.robust.problem import Problem, draw
+from fastreg.robust.quantiles import solve_quantiles
+
+_MAD_OF_NORMAL = 0.6745
+_TOLERANCE, _S_TOLERANCE = 1e-8, 1e-5  # of a residual's move, in cutoffs
+_SMALL_MOVE, _LONGEST_LEAP = 0.1, 20.0
+_MOST_STARTS, _SEARCH_WORK = 500, 2e9
+
+
+class Psi(NamedTuple):
+    cutoff: float  # in units of the scale
+    redescends: bool
+
+    def at(self, scaled: Floats, scale: float) -> Floats:
+        """Return the robustness weights and ψ′ of some weighted residuals."""
+        fill_psi(scaled, self.cutoff * scale, self.redescends, out := np.empty((2, len(scaled))))
+        return out
+
+
+METHODS = {"huber": Psi(HUBER, False), "bisquare": Psi(BISQUARE, True), "mm": Psi(BISQUARE, True)}
+
+
+class Settings(NamedTuple):
+    method: str
+    seed: int
+    max_iter: int
+
+
+class MEstimate(NamedTuple):
+    coef: Floats
+    scale: float
+    is_exact: bool  # most rows fit exactly, and the scale is only their rounding
+    n_iter: int
+    converged: bool
+
+
+class Solver:
+    """`scaled` has √w e at the last coefficients, and zeros in the rows that are left out."""
+
+    def __init__(self, problem: Problem, max_iter: int) -> None:
+        self._problem, self._max_iter, weights = problem, max_iter, problem.weights
+        self.scaled = np.zeros(problem.rows.n_rows)
+        self.used = (
+            slice(None) if problem.nobs == len(self.scaled) or weights is None else weights > 0
+        )
+        self._root = 1.0 if weights is None else math.sqrt(typical_size(weights))
+        self._sizes = np.empty(problem.nobs)
+
+    def _pass(self, coef: Floats, cutoff: float, redescends: bool) -> tuple[Floats, float]:
+        """Return the score and its derivative in log scale, and how far residuals moved."""
+        rows = self._problem.rows
+        shift = rows.shift_by_slot(self._problem.shift)
+        directions = tiled(rows.by_slot(np.append(-coef[:-1], 1.0)[None]))
+
+        def add(piece: Piece, scratch: Scratch, sums: Any) -> int:
+            return add_psi_scores(
+                piece.chunk, shift, directions, cutoff, redescends, scratch, self.scaled, *sums
+            )
+
+        cost = Cost(row_time(rows, 3 * TILE), directions.size)
+        sums, moves = reduce_rows(rows, cost, lambda: (np.zeros_like(directions), np.zeros(1)), add)
+        return sums[:2, rows.slots], float(moves[0]) ** 0.25
+
+    def _reweighted(self, psi: Psi, scale: float) -> tuple[Floats, Floats]:
+        """Regress the residuals: return the effects, and what turns those into coefficients.
+
+        A column whose rows have all lost their weight keeps its coefficient.
+        """
+        problem, rows, prior = self._problem, self._problem.rows, self._problem.weights
+        weights, residuals = psi.at(self.scaled, scale)[0], self.scaled
+        if prior is not None:
+            weights, residuals = (
+                weights * prior,
+                residuals / np.sqrt(np.where(prior > 0, prior, 1.0)),
+            )
+        columns = Columns(rows.n_rows, rows.parts, residuals, None, rows.keep)
+        own = Rows(columns, len(rows.slots) - 1, weights, rows.threads)
+        moments = moments_about(own, np.append(problem.shift[:-1], 0.0))
+        if not moments.nobs:
+            return np.zeros(0), np.zeros((0, len(rows.slots)))
+        held = np.append(~problem.basis.kept, False)
+        found = solve(
+            own, moments, True, "normal", orthogonal_columns(own, moments, True, "normal", held)
+        )
+        return found.effects, found.shifted(found.whitening)
+
+    def median_scale(self, scale: float, least: float) -> float:
+        sizes = np.abs(self.scaled[self.used], out=self._sizes)
+        sizes.partition(middle := len(sizes) // 2)
+        below = sizes[middle] if len(sizes) % 2 else sizes[:middle].max()
+        return float(below + sizes[middle]) / (2 * _MAD_OF_NORMAL)
+
+    def s_scale(self, scale: float, least: float) -> float:
+        self._sizes.fill(1.0)
+        target = (self._problem.nobs - self._problem.rank) / 2
+        return s_scale(self.scaled[self.used], self._sizes, target, least, scale)
+
+    def iterate(
+        self,
+        psi: Psi,
+        coef: Floats,
+        scale: float,
+        rescale: Callable[[float, float], float],
+        tolerance: float,
+    ) -> MEstimate:
+        """`rescale` gives the next scale, from the last and the least that means anything."""
+        mixer, last_move, axes, origin, point = Mixer(), math.inf, None, coef, coef
+        for n_iter in range(self._max_iter + 1):
+            (score, slope), move = self._pass(coef, psi.cutoff * scale, psi.redescends)
+            least = ROUNDING * self._problem.size_of_terms(coef) * self._root
+            before, scale = scale, rescale(scale, least)
+            if scale <= least:
+                return MEstimate(coef, 10 * least, True, n_iter, True)
+            move = max(move, abs(scale / before - 1)) if n_iter else math.inf
+            noise = least / scale * self._problem.nobs**0.25
+            is_done = move <= max(tolerance, 0.02 * noise) or last_move <= move <= max(
+                noise, 10 * tolerance
+            )
+            if is_done or n_iter == self._max_iter:
+                return MEstimate(coef, scale, False, n_iter, is_done)
+            if axes is None or not move < min(_SMALL_MOVE * self._problem.nobs**0.125, last_move):
+                step, axes = self._reweighted(psi, scale)
+                origin, point, last_move = coef, 0 * step, math.inf
+                mixer.forget()
+            else:
+                step, last_move = matmul(axes, score + slope * (scale / before - 1)), 2 * move
+            unit = abs(step).max(initial=0.0)
+            leap = mixer.improve(point, point + step) - point
+            is_sound = (leap / (unit or 1)) @ step > 0 and abs(leap).max() < _LONGEST_LEAP * unit
+            point = point + (leap if is_sound else step)
+            coef = origin + matmul(point, axes)
+        raise AssertionError
+
+    def dispersion(self, psi: Psi, scale: float) -> float:
+        """Return the variance of an effect, with Huber's (1981) correction K for few rows."""
+        scaled, n, p = self.scaled[self.used], self._problem.nobs, self._problem.rank
+        scores, slopes = psi.at(scaled, scale)
+        scores *= scaled
+        if n == p or not (mean := slopes.mean()) > 0:
+            return math.nan
+        variance = (np.einsum("i,i", slopes, slopes) - n * mean**2) / (n - 1)
+        correction = 1 + p * variance / (n * mean**2)
+        return float(np.einsum("i,i", scores, scores) / (n - p) * (correction / mean) ** 2)
+
+    def high_breakdown_start(self, seed: int) -> tuple[Floats, float]:
+        """Search a sample for the S-estimate. The two fixed starts serve factors well."""
+        problem, rng = self._problem, np.random.default_rng(seed)
+        size, weights = max(2000, 20 * problem.rank), problem.weights
+        places, chances = np.arange(len(self.scaled))[self.used], np.ones(problem.nobs)
+        if problem.nobs > 1.5 * size:
+            places, chances = draw(
+                problem.lengths**2 * (1.0 if weights is None else weights), size, rng
+            )
+        columns = np.append(problem.basis.kept, True)
+        matrix = Picked.of(problem.rows, problem.shift, places).matrix(problem.rows)[:, columns]
+        matrix *= 1.0 if weights is None else np.sqrt(weights[places])[:, None]
+        sizes = np.array([*map(typical_size, matrix.T[:-1]), 1.0])
+        starts = np.array([least_squares(problem), solve_quantiles(problem, [0.5])[0].coef])
+        n_drawn = int(min(_SEARCH_WORK / (matrix.size * len(sizes)), _MOST_STARTS)) + 1
+        found = SEstimate.of(
+            matrix / sizes,
+            1 / chances,
+            starts[:, problem.kept] * sizes[:-1],
+            n_drawn,
+            int(rng.integers(2**62)),
+            1e-3,
+        )
+        coef = np.zeros(len(columns))
+        coef[problem.kept] = found.coef / sizes[:-1]
+        return coef, found.scale
+
+
+def least_squares(problem: Problem) -> Floats:
+    return matmul(problem.basis.effects, problem.basis.whitening)
+
+
+def m_estimate(solver: Solver, problem: Problem, method: str, seed: int) -> MEstimate:
+    """MM keeps an S-estimate's scale (Yohai 1987); the others take a median at each step."""
+    psi = METHODS[method]
+    if method != "mm" or problem.nobs == problem.rank:
+        return solver.iterate(
+            psi, least_squares(problem), math.inf, solver.median_scale, _TOLERANCE
+        )
+    start = solver.high_breakdown_start(seed)
+    first = solver.iterate(Psi(HIGH_BREAKDOWN, True), *start, solver.s_scale, _S_TOLERANCE)
+    if first.is_exact:
+        return first
+    found = solver.iterate(psi, first.coef, first.scale, lambda scale, _: scale, _TOLERANCE)
+    return found._replace(converged=found.converged and first.converged)
