@@ -155,6 +155,7 @@ INSTRUMENTED = *(name for name in ABSORBED if name not in ("aic", "step")), "ins
 # A stream's clusters are names, which tests/inference compares.
 NEED_MEMORY = "HAC", "two-way", "serial"
 CLASSES = *TESTS, *ANY_FIT, "coef", "stderr", "aic", "anova", "validation", "step", "HAC", "two-way"
+RESISTANT = *(name for name in CLASSES if name not in ("aic", "step")), "robust interval"
 ONE_LAMBDA = *ANY_FIT, "coef", "df", "aic", "validation"
 PATH = "predict", "coefs", "df", "between"
 TREE = *ANY_FIT, "importance", "leaf", "validation"
@@ -201,6 +202,10 @@ MODELS = {
         fr.lm, (*ANY_FIT, "coef", "stderr"), "cbind(y, count)", parts="| site"
     ),
     "instruments": Model(fr.lm, INSTRUMENTED, streams=True, parts="| site | share ~ count + x5"),
+    "Huber": Model(fr.rlm, RESISTANT),
+    "MM": Model(functools.partial(fr.rlm, method="mm"), (*ANY_FIT, "coef", "stderr")),
+    "quantile": Model(functools.partial(fr.rq, tau=0.4), RESISTANT),
+    "quantiles": Model(functools.partial(fr.rq, tau=[0.3, 0.5]), (*ANY_FIT, "coef", "stderr")),
     "lasso path": Model(functools.partial(fr.lasso, **PRECISE), PATH, streams=True),
     "ridge": Model(chosen(fr.ridge, **PRECISE), ONE_LAMBDA, streams=True),
     "Poisson path": Model(

@@ -44,7 +44,7 @@ class Masking:
         elif rank > _MOST_COLUMNS:
             self._obstacle = f"It is not made for over {_MOST_COLUMNS} columns."
         else:
-            size = max(min(view.nobs // 100, 2000), 300, 10 * rank)
+            size = max(min(view.nobs // 400, 2000), 200, 10 * rank)
             self._sampled = sample_rows(view.rows.n_rows, view.nobs, size)
 
     def take(self, block: Block) -> Drawn:
@@ -67,7 +67,7 @@ class Masking:
         view, rows, values = self._view, np.concatenate(drawn.rows), np.vstack(drawn.values)
         solution, size, rank = view.solution, len(rows), view.rank
         whitened = matmul(values, solution.shifted(solution.whitening).T) * np.sqrt(view.nobs)
-        work = 3e5 / ((rank + 1) * (rank + 9)) + view.nobs / 8
+        work = 2e5 / ((rank + 1) * (rank + 9)) + view.nobs / 20
         n_drawn, own = int(min(work / size, 100)) + 1, np.c_[whitened, values[:, -1]]
         start = SEstimate.of(own, np.ones(size), np.zeros((1, rank)), n_drawn, 0, 1e-2)
         if start.scale < 1e-9:
@@ -94,7 +94,7 @@ class Masking:
             lines.append(f"Worst rows: {', '.join(named)}.")
         model = repr(str(view.design)) + ", data" if view.design.formula else "X, y"
         remedy = (
-            f'Least squares leans on those rows. Check them, and compare fr.rlm({model}, method="mm"), '
-            "whose robust_weights mark them all."
+            "Least squares leans on those rows. Check them, and compare "
+            f"fr.rlm({model}, method='mm'), whose robust_weights mark them all."
         )
         return verdict(count > 0 and gap > _LARGEST_GAP, lines, remedy, pvalue, gap, _LARGEST_GAP)

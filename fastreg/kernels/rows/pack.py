@@ -9,7 +9,7 @@ from __future__ import annotations
 from llvmlite import ir
 from numba import types
 
-from fastreg.kernels.jit import ReadVector, Vector, inner, kernel
+from fastreg.kernels.jit import ReadVector, Vector, anywhere, inner, kernel
 from fastreg.kernels.rows import chunk as layout
 from fastreg.kernels.rows.chunk import (
     BLOCK_ROWS,
@@ -303,6 +303,14 @@ def _find_middles(code: Code, block: Buffer, count: Value, n_dense: Value, middl
         middles[slot] = code.select(is_nearest, middle.value, 1e308).fold(lesser)
 
 
+@anywhere
+def up_to(chunk: Chunk, stop: int) -> Chunk:
+    return Chunk(
+        chunk.table, chunk.start, stop, chunk.n_dense, chunk.weighted, chunk.keep,
+        chunk.entry_starts, chunk.entry_slots, chunk.entry_values,
+    )  # fmt: skip
+
+
 @kernel
 def choose_shift(chunk: Chunk, scratch: Scratch, shift: Vector) -> None:
     """Replace a zero shift by each column's value nearest to the mean of the first rows.
@@ -310,9 +318,5 @@ def choose_shift(chunk: Chunk, scratch: Scratch, shift: Vector) -> None:
     Unlike the mean itself, that leaves a constant column exactly zero and integers exact.
     """
     stop = min(chunk.stop, chunk.start + SHIFT_ROWS)
-    head = Chunk(
-        chunk.table, chunk.start, stop, chunk.n_dense, chunk.weighted, chunk.keep,
-        chunk.entry_starts, chunk.entry_slots, chunk.entry_values,
-    )  # fmt: skip
-    pack(head, chunk.start, shift, False, scratch)
+    pack(up_to(chunk, stop), chunk.start, shift, False, scratch)
     _find_middles(scratch.block, stop - chunk.start, chunk.n_dense, shift)
