@@ -24,6 +24,7 @@ from fastreg.linear.mergeable import Moments
 from fastreg.linear.multi_response import MultiResponseFit
 from fastreg.linear.result import InstrumentedFit, LinearFit
 from fastreg.linear.rolling import RollingFit, lm_rolling
+from fastreg.linear.scans import Scan, scan
 from fastreg.penalised.api import bridge, elastic_net, group_lasso, lasso, ridge
 from fastreg.penalised.result import PenalisedFit, PenalisedPath
 from fastreg.robust.api import rlm, rq
@@ -64,6 +65,7 @@ __all__ = [
     "RankWarning",
     "RobustFit",
     "RollingFit",
+    "Scan",
     "SeparationWarning",
     "Subsets",
     "TestResult",
@@ -88,6 +90,7 @@ __all__ = [
     "ridge",
     "rlm",
     "rq",
+    "scan",
     "step",
     "subsets",
     "table",

@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import getitem
-from typing import Any
+from typing import Any, NoReturn
 
 from fastreg.core import fields
 from fastreg.core.fields import LARGEST_COUNT, Field
@@ -20,6 +21,27 @@ from fastreg.core.fields import LARGEST_COUNT, Field
 Known = Mapping[str, Any]  # the members read so far, by name
 # A number; the name of an earlier member, which if it is a sequence gives its length; or a rule.
 Size = float | str | Callable[[Known], float]
+
+
+class _LeftOut:
+    """Stands for a `square` member that a file lacks. Any use of it raises."""
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise ValueError(
+            "This fit was saved with predict_only=True, so it has coefficients and predictions, "
+            "but not what this needs. Save the whole fit."
+        )
+
+    __getattr__ = __array__ = __getitem__ = __iter__ = __len__ = __bool__ = _refuse
+    __mul__ = __truediv__ = __matmul__ = __pow__ = __abs__ = __neg__ = _refuse
+
+    def __reduce__(self) -> str:
+        return "LEFT_OUT"
+
+
+LEFT_OUT: Any = _LeftOut()
+_LEFT_OUT_TEXT = "left out"
+SQUARES_LEFT_OUT = ContextVar("squares_left_out", default=False)  # in the file being written
 
 
 @dataclass(frozen=True)
@@ -47,6 +69,22 @@ class Codec:
             write=lambda value: None if value is default else self.write(value),
             read=lambda field, known: self.read(field, known) if field else default,
         )
+
+    @property
+    def square(self) -> Codec:
+        """Mark a member whose size is the columns' squared, and that no prediction needs."""
+
+        def write(value: Any) -> Any:
+            if value is not None and (value is LEFT_OUT or SQUARES_LEFT_OUT.get()):
+                SQUARES_LEFT_OUT.set(True)
+                return _LEFT_OUT_TEXT
+            return self.write(value)
+
+        def read(field: Field, known: Known) -> Any:
+            is_left_out = field.is_text and field.text() == _LEFT_OUT_TEXT
+            return LEFT_OUT if is_left_out else self.read(field, known)
+
+        return replace(self, write=write, read=read)
 
     def where(self, is_valid: Callable[[Any, Known], Any], wanted: str) -> Codec:
         """Refuse a value that fails this test, saying what it must be."""

@@ -122,6 +122,10 @@ class Field:
         return isinstance(self._value, str)
 
     @property
+    def is_object(self) -> bool:
+        return type(self._value) is dict
+
+    @property
     def is_list(self) -> bool:
         return type(self._value) is list
 

@@ -10,11 +10,13 @@ import re
 import stat
 import uuid
 from collections.abc import Callable
+from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 
 from fastreg.annotations import Functions
-from fastreg.core.codecs import Codec
+from fastreg.arguments import check_flag
+from fastreg.core.codecs import SQUARES_LEFT_OUT, Codec
 from fastreg.core.fields import Field, parse, portable
 from fastreg.data.limits import memory_size
 from fastreg.formula.source import checked_functions
@@ -26,7 +28,7 @@ _GROWTH = 8  # of a file, once it is parsed
 # Every kind of result that can be saved. A file can choose nothing but an entry of this table.
 KINDS: dict[str, tuple[type, Codec]] = {}
 # These end a kind that an earlier release would otherwise misread as the plain one.
-_ENDINGS = re.compile("(_absorbed|_firth)$")
+_ENDINGS = re.compile("(_absorbed|_firth|_panel)?(_predict_only)?$")
 
 
 class _NoFunctionError(ValueError):
@@ -50,14 +52,22 @@ class Saveable:
     def _kind_ending(self) -> str:
         return "_absorbed" * self._absorbs
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def _for_prediction(self) -> Saveable:
+        """Return the result without anything that predictions do not need, beside its squares."""
+        return self
+
+    def save(self, path: str | os.PathLike[str], *, predict_only: bool = False) -> None:
         """Write this result as JSON, without its rows, for `fastreg.load` in this or any later
         release. If that fails, a file that was already there is left as it was.
+
+        With `predict_only`, the file has no covariance, and so its size is linear in the columns.
         """
-        _save(self, path)
+        result = self._for_prediction() if check_flag("predict_only", predict_only) else self
+        copy_context().run(_save, result, path, predict_only)
 
 
-def _save(result: Saveable, path: str | os.PathLike[str]) -> None:
+def _save(result: Saveable, path: str | os.PathLike[str], predict_only: bool) -> None:
+    SQUARES_LEFT_OUT.set(predict_only)
     target = _checked_path(path)
     names = [name for name, kind in KINDS.items() if type(result) is kind[0]]
     if not names:
@@ -65,7 +75,7 @@ def _save(result: Saveable, path: str | os.PathLike[str]) -> None:
     codec = KINDS[names[0]][1]
     fit = portable(codec.write(result))
     codec.read(Field(fit, "fit", lambda name: None), {})  # never leave a file that would not open
-    kind = names[0] + result._kind_ending
+    kind = names[0] + result._kind_ending + "_predict_only" * SQUARES_LEFT_OUT.get()
     heading = {"format": FORMAT, "version": VERSION, "kind": kind}
     document = heading | {"sha256": checksum(kind, fit), "fit": fit}
     try:
@@ -127,7 +137,7 @@ def load(path: str | os.PathLike[str], *, functions: Functions | None = None) ->
             raise ValueError("it has no valid version.")
         if document.get("sha256") != checksum(kind, document.get("fit")):
             raise ValueError("its checksum does not match.")
-        if (name := _ENDINGS.sub("", Field(kind, "kind", find).text())) in KINDS:
+        if (name := _ENDINGS.sub("", Field(kind, "kind", find).text(), 1)) in KINDS:
             return KINDS[name][1].read(Field(document.get("fit"), "fit", find), {})
     except _NoFunctionError as error:
         raise ValueError(str(error)) from None

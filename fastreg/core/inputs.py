@@ -14,7 +14,7 @@ from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Columns, Design, Source
 from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.factors import Factor
-from fastreg.data.frames import Frame, is_frame, read_factor
+from fastreg.data.frames import Frame, as_table, is_frame, read_factor
 from fastreg.data.input_errors import looks_swapped, swapped
 from fastreg.data.keys import variables_in
 from fastreg.data.parts import Floats, Values, take
@@ -41,6 +41,12 @@ class Inputs(NamedTuple):
     absorb: Any = None
     takes_parts: bool = False  # a formula may have absorbed effects and instruments
     all_levels: bool = False  # a formula's factors get a column for each level
+
+    @classmethod
+    def of(cls, X: Any, y: Any, data: Any = None, *more: Any, **options: Any) -> Inputs:
+        if isinstance(X, str):
+            return cls(X, as_table(y), as_table(data), *more, **options)
+        return cls(as_table(X), y, data, *more, **options)
 
     @property
     def has_intercept(self) -> bool:
@@ -132,7 +138,7 @@ def reopen_source(design: Design, data: Any, y: Any = None, most_labels: int = 2
     """Meet what is said to be a design's training data, which may be a stream."""
     stream = data.stream if isinstance(data, StreamFrame) else as_stream(data)
     if stream is None:
-        return design.read(data, y, training=True)
+        return design.read(as_table(data), y, training=True)
     if isinstance(design, SubsetDesign):
         return SubsetSource(reopen_source(design.base, data, y, most_labels), design, screens=True)
     if isinstance(design, ArrayDesign):

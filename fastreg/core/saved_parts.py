@@ -110,13 +110,15 @@ def moments_of_rows(fewest: Size) -> Codec:
         nobs=whole(fewest),
         log_weights=FLOAT,
         shift=finite("size"),
-        products=finite("size", "size").where(
-            lambda gram, k: gram[0, 0] > 0 or not k["nobs"], "sums over rows of positive weight"
-        ),
+        products=finite("size", "size")
+        .where(lambda gram, k: gram[0, 0] > 0 or not k["nobs"], "sums over rows of positive weight")
+        .square,
     )
 
 
-CHANGE = record(Change, positions=rising(0, "n_coefs"), directions=array("positions", "size"))
+CHANGE = record(
+    Change, positions=rising(0, "n_coefs"), directions=array("positions", "size").square
+)
 SOLUTION = record(
     Solution,
     coef=array("n_coefs"),
@@ -127,7 +129,7 @@ SOLUTION = record(
     residual_direction=array("size"),
     alias_direction=array("size"),
     change=CHANGE,
-    whitening=array("rank", "size"),
+    whitening=array("rank", "size").square,
     effects=array("rank"),
 )
 OUTCOMES = record(

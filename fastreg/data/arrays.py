@@ -12,7 +12,7 @@ import numpy as np
 
 from fastreg.data.design import Columns
 from fastreg.data.device import device_view, is_on_device, unsupported
-from fastreg.data.frames import Frame, is_frame, read_numbers
+from fastreg.data.frames import Frame, as_table, is_frame, read_numbers
 from fastreg.data.limits import check_width
 from fastreg.data.parts import Array, Computed, Dense, Mask, Part, Sparse, Values, densified, take
 from fastreg.data.storage import is_instance
@@ -85,6 +85,7 @@ class ArraySource:
             X = {"x0" if name in (None, "") else name: X}
         elif is_instance(X, "pandas", "Series"):  # one row of a frame
             X = X.to_dict()
+        X = as_table(X)
         self._is_sparse = _is_sparse(X)
         self.frame = Frame(X) if is_frame(X) and not self._is_sparse else None
         self._parts: list[Part] = []
@@ -92,20 +93,20 @@ class ArraySource:
             self._read_matrix(X, intercept, design)
         else:
             self._read_frame(self.frame, y, intercept, design, exclude)
-        self._response = None
+        self.response = None
         if y is not None:
-            self._response = read_numbers(y, "y", self.n_rows, self.frame)
+            self.response = read_numbers(y, "y", self.n_rows, self.frame)
 
     @lazy
     def numbers(self) -> dict[str, Values]:
         numbers = self._label_predictors()
-        return numbers if self._response is None else numbers | {"y": self._response}
+        return numbers if self.response is None else numbers | {"y": self.response}
 
     def stored(self) -> list[Values]:
         """List the caller's arrays. A frame that is one matrix need not be read by column."""
         if self._whole is None:
             return list(self.numbers.values())
-        return [self._whole] if self._response is None else [self._whole, self._response]
+        return [self._whole] if self.response is None else [self._whole, self.response]
 
     def _read_frame(
         self,
@@ -152,6 +153,7 @@ class ArraySource:
         if X.ndim == 1:
             is_one_row = design is not None and X.shape[0] == len(design.terms) > 1
             X = X.reshape((1, -1) if is_one_row else (-1, 1))
+        self.X = X
         if X.ndim != 2:
             raise ValueError(f"X must have rows and columns, but its shape is {X.shape}.")
         width = X.shape[1]
@@ -181,18 +183,18 @@ class ArraySource:
         self.design, self.n_rows = design, n_rows
 
     def bind(self, keep: Mask | None) -> tuple[ArrayDesign, Columns]:
-        return self.design, Columns(self.n_rows, self._parts, self._response, keep=keep)
+        return self.design, Columns(self.n_rows, self._parts, self.response, keep=keep)
 
     def as_arrays(self) -> tuple[Array, Array] | None:
         """Return X and y, if each is stored as one array."""
         X = self._parts[0][0] if len(self._parts) == 1 else None
-        y = self._response
+        y = self.response
         return (X, y) if type(X) is np.ndarray and type(y) is np.ndarray else None
 
     def with_response(self, response: Values, design: ArrayDesign) -> ArraySource:
         """Return the same X with a response that has been read, and the design that names it."""
         source = copy.copy(self)
-        source._response, source.design = response, design
+        source.response, source.design = response, design
         source.__dict__.pop("numbers", None)
         return source
 
@@ -207,7 +209,7 @@ class ArraySource:
         whole = [take(values, 0, self.n_rows) for values in self.numbers.values()]
         # A formula would take booleans for factors.
         whole = [values.view(np.uint8) if values.dtype == bool else values for values in whole]
-        table = {} if self._response is None else {self.design.response: whole.pop()}
+        table = {} if self.response is None else {self.design.response: whole.pop()}
         predictors = whole if self.frame is not None else whole[0].T
         frame = Frame(table | dict(zip(self.design.terms, predictors, strict=True)))
         frame.array_design, frame.ids = self.design, {} if self.frame is None else self.frame.ids

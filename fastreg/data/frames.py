@@ -15,7 +15,7 @@ from fastreg.data.columnar import ArrowColumn, PolarsColumn
 from fastreg.data.device import device_view, is_on_device, on_host
 from fastreg.data.factors import Factor
 from fastreg.data.input_errors import explain_absence
-from fastreg.data.parts import Array, Values
+from fastreg.data.parts import Array, Integers, Values
 from fastreg.data.storage import (
     BOOLEAN,
     CATEGORY,
@@ -50,6 +50,48 @@ def is_frame(obj: object) -> bool:
     )
 
 
+def as_table(data: Any) -> Any:
+    """Turn a list of dicts into a dict of columns, and read a table that has Arrow's protocol.
+
+    Anything else is returned as it is. A call does this once, since a query may not repeat itself.
+    """
+    if type(data) in (np.ndarray, dict):
+        return data
+    if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
+        if not all(isinstance(row, Mapping) for row in data):
+            raise TypeError("Some rows of the data are dicts and others are not; make them all so.")
+        names = dict.fromkeys(name for row in data for name in row)
+        return {name: [row.get(name) for row in data] for name in names}
+    if not hasattr(type(data), "__arrow_c_stream__") or is_frame(data) or stream_kind(data):
+        return data
+    if type(data).__name__ in ("Series", "ChunkedArray"):
+        return data
+    try:
+        import pyarrow as pa
+    except ImportError as error:
+        raise ImportError(f"Reading a {type(data).__name__} needs pyarrow; install it.") from error
+    return pa.table(data)
+
+
+def table_rows(table: Any, chosen: Integers) -> Any:
+    """Return some rows of a frame, an array or a sparse matrix."""
+    if isinstance(table, Mapping):
+        own = Frame(table)
+        return {
+            name: value
+            if _is_scalar(value)
+            else table_rows(_aligned(value, name, own.index), chosen)
+            for name, value in table.items()
+        }
+    if hasattr(type(table), "iloc"):
+        return table.iloc[chosen]
+    if type(table).__module__.startswith("pyarrow"):
+        return table.take(chosen)
+    if isinstance(table, list | tuple | range):
+        return [table[i] for i in chosen.tolist()]
+    return (table.tocsr() if hasattr(type(table), "tocsr") else table)[chosen]
+
+
 class Frame:
     """A shallow snapshot of a table. Columns are read on first use."""
 
@@ -60,14 +102,15 @@ class Frame:
 
     def __init__(self, data: Any) -> None:
         self.index = self._pandas = None
+        self.table = data = as_table(data)
         row_labels: Any = ()
         self._read: Callable[[int], Column]
         if is_instance(data, "pandas", "DataFrame"):
-            table = self._pandas = data.copy(deep=False)
+            table = self.table = self._pandas = data.copy(deep=False)
             labels, self.n_rows, self.index = table.columns.tolist(), len(table), table.index
             self._read = partial(pandas_column, table)
         elif is_instance(data, "polars", "DataFrame"):
-            table = data.clone()
+            table = self.table = data.clone()
             labels, self.n_rows = table.columns, table.height
             self._read = lambda j: PolarsColumn(table.to_series(j))
         elif is_instance(data, "pyarrow", "Table", "RecordBatch"):
@@ -77,7 +120,7 @@ class Frame:
             table = data if isinstance(data, whole) else whole.from_batches([data])
             self._read = lambda j: ArrowColumn(table.column(j))
         elif isinstance(data, Mapping):
-            labels = list(data)
+            labels, self.table = list(data), dict(data)
             self._read = self._read_mapping(data).__getitem__
         else:
             if stream_kind(data):
@@ -88,8 +131,8 @@ class Frame:
             ):
                 advice = " For chunks, pass a function that returns them: lambda: chunks."
             raise TypeError(
-                "data must be a pandas or polars frame, an Arrow table or a dict of columns, "
-                f"not {type(data).__name__}.{advice}"
+                "data must be a pandas or polars frame, an Arrow table, a dict of columns or "
+                f"a list of dicts, not {type(data).__name__}.{advice}"
             )
         self.names = tuple(map(str, labels))
         self._places = dict(zip(self.names, range(len(labels)), strict=True))
@@ -108,12 +151,22 @@ class Frame:
         self.ids: dict[str, Any] = {}  # the `Groups` of the columns that a model absorbs
 
     def __contains__(self, name: str) -> bool:
-        return name in self._places
+        return name in self._places or self._level_of(name) is not None
+
+    def _level_of(self, name: str) -> int | None:
+        """Return the place of a level of a pandas index. A column of that name comes first."""
+        levels = () if self.index is None else self.index.names
+        return next(
+            (k for k, own in enumerate(levels) if own is not None and str(own) == name), None
+        )
 
     def column(self, name: str) -> Column:
         """Return a column as it is stored."""
         if (column := self._columns.get(name)) is None:
             if (place := self._places.get(name)) is None:
+                if (level := self._level_of(name)) is not None:
+                    values = self.index.get_level_values(level)
+                    return self._columns.setdefault(name, as_column(values, f"Column {name!r}"))
                 cause = explain_absence(name, self.names)
                 raise ValueError(f"The data has no column {name!r}. {cause}")
             if place == _REPEATED:
@@ -245,7 +298,11 @@ def argument_column(value: Any, label: str, n_rows: int, frame: Frame | None) ->
 
 
 def _aligned_column(value: Any, label: str, index: pd.Index) -> Column:
-    """Wrap a vector; a pandas Series is first put in the order of `index`."""
+    return as_column(_aligned(value, label, index), label)
+
+
+def _aligned(value: Any, label: str, index: pd.Index) -> Any:
+    """Put a pandas Series in the order of `index`."""
     labelled = index is not None and is_instance(value, "pandas", "Series")
     if labelled and len(value) == len(index) and not value.index.equals(index):
         unique = index.is_unique and value.index.is_unique
@@ -255,7 +312,7 @@ def _aligned_column(value: Any, label: str, index: pd.Index) -> Column:
                 "or pass its .to_numpy() to match rows by position."
             )
         value = value.iloc[places]
-    return as_column(value, label)
+    return value
 
 
 def _numbers(column: Column, subject: str) -> Values:
@@ -270,7 +327,7 @@ def _numbers(column: Column, subject: str) -> Values:
         if holds_numbers(factor.levels, len(column)):
             advice = f"{CONVERT}."
     elif column.kind == DATE:
-        advice = "Convert it to a number of days or seconds since some start."
+        advice = "In a formula, as.numeric() gives its days since 1970."
     raise TypeError(f"{subject} holds {found}, where numbers are needed. {advice}")
 
 

@@ -14,9 +14,9 @@ from fastreg.data.device import device_view, is_on_device, on_host
 from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame, argument_column, is_frame, read_factor
 from fastreg.data.levels import EXACT_UP_TO, Level, LevelFinder, plain_level
-from fastreg.data.parts import Array, Integers, take
+from fastreg.data.parts import Array, Integers, Mask, take
 from fastreg.data.storage import BOOLEAN, NUMBER, TEXT, Column, has_rounded_labels
-from fastreg.kernels.ols.groups import number_keys
+from fastreg.kernels.ols.groups import number_keys, order_rows
 from fastreg.lazy import lazy
 
 _MOST_ROWS = 2**31 - 1
@@ -50,6 +50,14 @@ class Groups:
         np.add(self.codes, first, out=out, casting="unsafe")
         if self.has_gaps:
             out[self.codes < 0] = if_missing
+
+    def in_order(self, wanted: Mask | None = None) -> tuple[Array, Integers]:
+        """Return the rows of these groups, or of all, by group; and every group's bounds there."""
+        starts, order = np.zeros(len(self) + 2, np.int64), np.empty(len(self.codes), np.int32)
+        order_rows(
+            self.codes, np.ones(len(self), bool) if wanted is None else wanted, starts, order
+        )
+        return order[: starts[-1]], starts[:-1]
 
     def __len__(self) -> int:
         return len(self.keys[0])
@@ -175,14 +183,14 @@ def names_in(by: object, frame: Frame | None) -> tuple[str, ...]:
     return names if are_columns or len(names) != frame.n_rows else ()
 
 
-def read_groups(by: Any, n_rows: int, frame: Frame | None) -> Groups:
+def read_groups(by: Any, n_rows: int, frame: Frame | None, label: str = "by") -> Groups:
     """Read a vector of keys or a column's name, a list of either kind, or a table of keys."""
     if n_rows > _MOST_ROWS:
         raise ValueError(f"by= takes at most {_MOST_ROWS:,} rows; fit the groups in parts.")
     if by is None:
         raise TypeError("by is missing; pass each row's key, or the name of a column of keys.")
     variables = variables_in(by, n_rows, frame)
-    return reduce(crossed, (read_keys(each, "by", n_rows, frame) for each in variables))
+    return reduce(crossed, (read_keys(each, label, n_rows, frame) for each in variables))
 
 
 def variables_in(by: Any, n_rows: int, frame: Frame | None) -> Sequence[Any]:

@@ -14,7 +14,8 @@ from fastreg.data.factors import Factor, make_factor
 from fastreg.data.frames import Frame
 from fastreg.data.levels import EXACT_UP_TO, Level, in_order, places_among, plain_level
 from fastreg.data.parts import Array, Computed, FloatType
-from fastreg.data.storage import BOOLEAN, CATEGORY, TEXT, as_column, has_rounded_labels
+from fastreg.data.storage import BOOLEAN, CATEGORY, DATE, TEXT, as_column, has_rounded_labels
+from fastreg.data.times import in_days
 from fastreg.formula import arithmetic
 from fastreg.formula.arithmetic import ROW_FUNCTIONS, Numeric, Value, combine, if_else
 from fastreg.formula.expressions import COMPARISONS, Call, Literal, Name, Node
@@ -224,6 +225,22 @@ class Evaluator:
     def _identity(self, call: Call) -> Value:
         return self._value(self._bind(call, ["x"])["x"])
 
+    def _as_numeric(self, call: Call) -> Numeric:
+        days = self._days(self._bind(call, ["x"])["x"])
+        return self._row_function(call) if days is None else days
+
+    def _days(self, node: Node) -> Numeric | None:
+        """Return a column of dates or durations, or the difference of two, in days."""
+        if isinstance(node, Call) and node.function == "-" and len(node.children) == 2:
+            later, earlier = map(self._days, node.children)
+            return later and earlier and combine(np.subtract, later, earlier)
+        if not isinstance(node, Name) or self.kind(node.name) != DATE:
+            return None
+        subject = f"Column {node.name!r}"
+        return arithmetic.stored(
+            in_days(self._frame.column(node.name), subject), subject, logical=False
+        )
+
     def _connective(self, call: Call) -> Numeric:
         sides = map(self._value, call.arguments)
         if not all(isinstance(side, Numeric) and side.logical for side in sides):
@@ -404,6 +421,7 @@ def baseline_first(levels: Sequence[Level], baseline: Level, label: str) -> list
 
 _SPECIAL: dict[str, Callable[[Evaluator, Call], Value]] = {
     "I": Evaluator._identity,
+    "as.numeric": Evaluator._as_numeric,
     "cbind": Evaluator._cbind,
     "relevel": Evaluator._relevel,
     "%in%": Evaluator._membership,

@@ -14,7 +14,7 @@ from fastreg.arguments import check_missing
 from fastreg.data.arrays import ArrayDesign
 from fastreg.data.design import Columns, Design, Source
 from fastreg.data.factors import Factor, occurring
-from fastreg.data.frames import Frame, is_frame
+from fastreg.data.frames import Frame, as_table, is_frame
 from fastreg.data.levels import Level, LevelFinder, places_among
 from fastreg.data.parts import Mask, Values
 from fastreg.data.storage import CATEGORY, TEXT
@@ -94,6 +94,7 @@ class FormulaDesign:
         return [variable for _, variable in bound_columns(self.formula.response)]
 
     def read(self, data: Any, y: Any = None, *, training: bool = False) -> FormulaSource:
+        data = as_table(data)
         if self.array_design is not None and (y is not None or not is_frame(data)):
             refuse_streams("A formula that was applied to (X, y)", data)
             data = self.array_design.read(data, y, training=training).as_table()

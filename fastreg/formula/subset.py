@@ -11,7 +11,7 @@ import numpy as np
 from fastreg.annotations import Functions
 from fastreg.data.arrays import ArrayDesign, ArraySource
 from fastreg.data.design import Columns, Design, Source
-from fastreg.data.frames import Frame, is_frame
+from fastreg.data.frames import Frame, as_table, is_frame
 from fastreg.data.parts import Coded, Computed, Integers, Mask, Part, Sparse, Values, take
 from fastreg.formula.expressions import Name
 from fastreg.formula.source import FormulaSource
@@ -65,7 +65,7 @@ class SubsetDesign:
         return SubsetSource(self.base.read(data, y, training=training), self, screens=training)
 
     def _can_read_alone(self, data: Any) -> bool:
-        if is_frame(data):
+        if is_frame(data := as_table(data)):
             frame = Frame(data)
             return self._alone.named or all(term in frame for term in self.terms)
         shape, width = np.shape(data), len(self.positions)

@@ -121,7 +121,7 @@ def glm(
         }
         if given := [name for name, value in extras.items() if value is not None]:
             raise ValueError(f"The {family} family does not take {given[0]}=.")
-        inputs = Inputs(X, y, data, intercept, missing, functions)
+        inputs = Inputs.of(X, y, data, intercept, missing, functions)
         max_iter = check_whole("max_iter", max_iter, 1)
         return fit_classes(
             inputs, family, link, max_iter, weights=weights, offset=offset, threads=threads
@@ -149,7 +149,7 @@ def glm(
         options = missing or "raise", threads, weights is not None, offset is not None
         return _small_fit(small, X, y, weights, chosen, intercept, options)
     max_iter = check_whole("max_iter", max_iter, 1)
-    inputs = Inputs(X, y, data, intercept, missing, functions, absorb, takes_parts=True)
+    inputs = Inputs.of(X, y, data, intercept, missing, functions, absorb, takes_parts=True)
     outcome, event = open_outcome(chosen, inputs, weights, offset, threads)
     return fit_generalised(outcome, Settings(max_iter, event, bool(firth)), start)
 

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
-
-import numpy as np
 
 from fastreg.absorbed.schema import absorbed_effects
-from fastreg.core.codecs import FLAG, FLOAT, STRING, Known, array, choice, marks, record, whole
+from fastreg.core.codecs import (
+    FLAG,
+    FLOAT,
+    LEFT_OUT,
+    STRING,
+    Known,
+    array,
+    choice,
+    marks,
+    record,
+    whole,
+)
 from fastreg.core.family import family_named
 from fastreg.core.saved_parts import CHANGE, EVERY_FIT, OUTCOMES, SOLUTION
 from fastreg.generalised.fitting import GeneralisedState, Settings
@@ -16,21 +24,11 @@ from fastreg.generalised.irls_passes import Point
 from fastreg.generalised.problem import Ending, Estimate
 from fastreg.inference.schema import SELECTION, robust_errors
 from fastreg.linalg.solution import Solution
-from fastreg.passes.blas import one_blas_thread
 
 
 def _with_effects(solution: Solution, *_: Known) -> Solution:
     """Derive a GLM's effects from its coefficients, since some files hold wrong ones."""
-    from scipy.linalg import solve_triangular
-
-    kept = np.flatnonzero(solution.kept)
-    whitening = solution.shifted(solution.whitening)[:, kept]
-    if not whitening.diagonal().all():
-        raise ValueError("solution.whitening must be a triangle with no zero on its diagonal.")
-    with one_blas_thread():
-        coef = -solution.residual_direction[kept]
-        effects = solve_triangular(whitening, coef, "T", lower=True, check_finite=False)
-    return replace(solution, effects=effects)
+    return solution if solution.whitening is LEFT_OUT else solution.with_effects()
 
 
 ENDING = choice([own.name.lower() for own in Ending]).via(
@@ -44,7 +42,7 @@ _ESTIMATE = record(
     ending=ENDING,
     unsettled=marks("size"),
     point=record(Point, shift=array("size"), change=CHANGE, coef=array("size")),
-    products=array("size", "size").at("point.products"),
+    products=array("size", "size").square.at("point.products"),
 )
 GENERALISED = record(
     GeneralisedState,

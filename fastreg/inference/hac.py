@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastreg.arguments import check_whole
-from fastreg.data.keys import Groups, crossed, read_keys
+from fastreg.data.keys import crossed, read_keys
 from fastreg.data.parts import Array, Floats, Mask
+from fastreg.data.times import in_time_order
 from fastreg.inference.covariance import Covariance
 from fastreg.inference.sandwich import (
     ROUNDING,
@@ -84,12 +85,8 @@ def _cells(
         places -= 1
         return places, None, count, count - 1
     where = scores.rows.n_rows, scores.frame
-    cells = in_used_rows(read_keys(dependence.time, "time", *where), used, "time")
-    periods = _typed(cells.keys[0])
-    if (periods[1:] < periods[:-1]).any():  # a categorical has an order of its own
-        order = np.argsort(periods, kind="stable")
-        periods = periods[order]
-        cells = Groups((periods,), None, np.append(np.argsort(order), -1)[cells.codes])
+    cells = in_time_order(in_used_rows(read_keys(dependence.time, "time", *where), used, "time"))
+    periods = cells.keys[0]
     gaps = _lags_between(periods)
     n_periods, span = len(cells), float(gaps.sum())
     if dependence.unit is not None:
@@ -115,28 +112,6 @@ def _lags_between(periods: Array) -> Floats:
 
 def _are_whole(values: Floats, slack: float) -> bool:
     return bool((abs(values - np.round(values).clip(1)) <= slack).all())
-
-
-def _typed(periods: Array) -> Array:
-    """Return times as NumPy's numbers, dates or durations."""
-    if periods.dtype.kind == "O":
-        import pandas as pd
-
-        kind = pd.api.types.infer_dtype(periods)
-        if kind in ("date", "datetime"):
-            periods = pd.to_datetime(periods, utc=True).tz_localize(None).to_numpy()
-        elif kind == "timedelta":
-            periods = pd.to_timedelta(periods).to_numpy()
-        elif kind == "period":
-            periods = pd.PeriodIndex(periods).asi8
-        elif kind in ("integer", "floating", "mixed-integer-float", "decimal"):
-            periods = (periods - periods[0]).astype(float)
-    if periods.dtype.kind not in "iufMm" or not np.isfinite(periods).all():
-        raise TypeError(
-            f"time must hold finite numbers or dates, not values such as {str(periods[-1])!r}. "
-            "Convert it, since lags are differences in time."
-        )
-    return periods
 
 
 def _window_products(sums: ClusterSums, times: Floats, width: float, threads: int) -> Floats:

@@ -43,10 +43,10 @@ def robust_errors(rank: Callable[[Known], int], most_df: Size) -> Codec:
         description=STRING,
         scale=FLOAT,
         df=between(0, most_df).via(float, lambda df, _: int(df) if df.is_integer() else df),
-        meat=array("rank", "rank"),
-        undefined=Codec(
-            floats, lambda own, k: own.floats(-1, k["rank"]) if k["rank"] else None
-        ).optional(),
+        meat=array("rank", "rank").square,
+        undefined=Codec(floats, lambda own, k: own.floats(-1, k["rank"]) if k["rank"] else None)
+        .optional()
+        .square,
         least=FLOAT,
         cluster=STRING.optional().via(lambda v: v if isinstance(v, str) else None, lambda v, _: v),
     ).optional()

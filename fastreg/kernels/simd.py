@@ -224,18 +224,23 @@ class Code:
         )
 
     @contextlib.contextmanager
-    def loop(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
+    def loop_while(self, condition: Callable[[], Value]) -> Iterator[None]:
         builder = self.builder
-        index = Register(self.value(start))
         test, body, done = (builder.append_basic_block(name) for name in ("test", "body", "done"))
         builder.branch(test)
         builder.position_at_end(test)
-        builder.cbranch((index.value < stop).ir, body, done)
+        builder.cbranch(condition().ir, body, done)
         builder.position_at_end(body)
-        yield index.value
-        index.value += step
+        yield
         builder.branch(test).set_metadata("llvm.loop", self._leave_loop_alone())
         builder.position_at_end(done)
+
+    @contextlib.contextmanager
+    def loop(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
+        index = Register(self.value(start))
+        with self.loop_while(lambda: index.value < stop):
+            yield index.value
+            index.value += step
 
     def _leave_loop_alone(self) -> ir.MDValue:
         """Unrolling or vectorising these loops again would only slow the compiler."""
@@ -266,6 +271,11 @@ class Code:
             yield case
             self.builder.branch(done)
         self.builder.position_at_end(done)
+
+
+def bits(lanes: Value) -> Value:
+    """Return an integer with a bit for each lane's condition."""
+    return lanes.cast("bitcast", ir.IntType(lanes.ir.type.count)).cast("zext", I64)
 
 
 def interleave(first: Value, second: Value, run: int) -> tuple[Value, Value]:

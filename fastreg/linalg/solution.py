@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -41,6 +41,19 @@ class Solution:
         result = self.shifted(working)[:, :-1].copy()
         result[:, 0] -= matmul(result, self.shift[:-1])
         return result
+
+    def with_effects(self) -> Solution:
+        """Derive the effects from the coefficients."""
+        from scipy.linalg import solve_triangular
+
+        kept = np.flatnonzero(self.kept)
+        whitening = self.shifted(self.whitening)[:, kept]
+        if not whitening.diagonal().all():
+            raise ValueError("solution.whitening must be a triangle with no zero on its diagonal.")
+        with one_blas_thread():
+            coef = -self.residual_direction[kept]
+            effects = solve_triangular(whitening, coef, "T", lower=True, check_finite=False)
+        return replace(self, effects=effects)
 
     def quadratic(self, rows: Rows, root: Floats) -> QuadraticForm:
         """Plan the squared length of `root` @ a row's working columns.

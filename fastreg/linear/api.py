@@ -70,7 +70,7 @@ def lm(
         return fit
     check_choice("solver", solver, SOLVERS)
     source, missing = open_responses(
-        Inputs(X, y, data, intercept, missing, functions, absorb, takes_parts=True)
+        Inputs.of(X, y, data, intercept, missing, functions, absorb, takes_parts=True)
     )
     if isinstance(source, Responses):
         if looks_swapped(X, y):

@@ -2,36 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg.annotations import Functions, Missing, TableLike, Unseen, VectorLike
+from fastreg.annotations import Functions, Missing, TableLike, VectorLike
 from fastreg.arguments import explains_keywords
 from fastreg.core.fit import saved_as
-from fastreg.core.inputs import Capabilities, Inputs, open_source, reopen_source
-from fastreg.core.training import Data, Sample
-from fastreg.data.design import Design, Source
-from fastreg.data.frames import Frame, is_frame
+from fastreg.core.inputs import Capabilities, Inputs
+from fastreg.core.training import Sample
 from fastreg.data.keys import (
-    Groups,
-    KeyFinder,
     each_key,
     key_index,
-    labels_of,
-    names_in,
     own_keys,
-    read_groups,
+    read_keys,
 )
 from fastreg.data.levels import plain_level
-from fastreg.data.parts import Array, Floats, Integers, Mask
-from fastreg.data.rows import Rows
-from fastreg.exceptions import NO_WEIGHT
+from fastreg.data.parts import Array, Integers
+from fastreg.exceptions import CHANGED, NO_WEIGHT
 from fastreg.kernels.ols.ols_batched import NOBS
 from fastreg.lazy import freeze, lazy
 from fastreg.linear.batched import solve_groups
-from fastreg.linear.many import ManyFits, solve_all
+from fastreg.linear.keyed import KeyedData, KeyedFits, open_keyed
+from fastreg.linear.many import differ, solve_all
+from fastreg.linear.result import LinearFit, fit_linear
 from fastreg.linear.schema import GROUPED, GroupedState
 
 if TYPE_CHECKING:
@@ -61,50 +56,17 @@ def lm_by(
     The other arguments are those of `lm`. A row without a key counts as incomplete.
     """
     GroupedFit._supports.check(X, y, data, weights, offset, by)
-    inputs = Inputs(X, y, data, intercept, missing, functions)
-    frame = Frame(inputs.table) if is_frame(inputs.table) else None
-    names = names_in(by, frame)
-    if frame is not None and isinstance(X, str):
-        frame.names = tuple(name for name in frame.names if name not in names)  # what a dot means
-        inputs = inputs._replace(y=frame) if data is None else inputs._replace(data=frame)
-    elif frame is not None and names:
-        others = set(frame.names).difference(names)
-        inputs = inputs._replace(X={k: inputs.X[k] for k in labels_of(X) if str(k) in others})
-    source, missing = open_source(inputs)
-    groups = read_groups(by, source.n_rows, frame or source.frame)
-    fit = _fit_groups(_GroupedData(source, weights, offset, missing, threads, groups), names)
-    fit._warn()
+    if by is None:
+        raise TypeError("by is missing; pass each row's key, or the name of a column of keys.")
+    inputs = Inputs.of(X, y, data, intercept, missing, functions)
+    opened = open_keyed(inputs, weights, offset, threads, by=by)
+    fit = _fit_groups(opened, opened.names["by"])
+    fit._warn(fit.rank < len(fit.names))
     return fit
 
 
-class _GroupedData(Data):
-    """Data in which a row needs a key to be complete."""
-
-    def __init__(
-        self,
-        source: Source,
-        weights: Any,
-        offset: Any,
-        missing: str,
-        threads: int | None,
-        groups: Groups,
-    ) -> None:
-        super().__init__(source, weights, offset, missing, threads)
-        self.groups = groups
-        if groups.has_gaps and missing == "raise":
-            raise ValueError(
-                f"by has a missing value in row {groups.codes.argmin()} (counting from 0). "
-                'Fill it in, or pass missing="drop" to leave such rows out.'
-            )
-
-    def bind(self, keep: Mask | None = None) -> tuple[Design, Rows]:
-        if self.groups.has_gaps:
-            keep = (self.groups.codes >= 0) & (True if keep is None else keep)
-        return super().bind(keep)
-
-
-def _fit_groups(data: _GroupedData, by: tuple[str, ...]) -> GroupedFit:
-    groups = data.groups
+def _fit_groups(data: KeyedData, by: tuple[str, ...]) -> GroupedFit:
+    groups = data.keys["by"]
     training, fits = solve_all(
         data, len(groups), lambda rows, *options: solve_groups(rows, groups, *options)
     )
@@ -121,8 +83,8 @@ def _shown(key: Any) -> Any:
 
 
 @saved_as("grouped", GROUPED)
-class GroupedFit(ManyFits[GroupedState]):
-    """The fits of `lm_by`. Results have a row for each of `keys`."""
+class GroupedFit(KeyedFits[GroupedState]):
+    """The fits of `lm_by`. Results have a row for each of `keys`, and `fits[key]` is one whole."""
 
     _supports = Capabilities("lm_by", streams=False, devices=False)
     _unit = "group"
@@ -134,10 +96,6 @@ class GroupedFit(ManyFits[GroupedState]):
         for values in keys:
             freeze(values)
         return keys[0] if len(keys) == 1 else np.fromiter(each_key(keys, own_keys), object)
-
-    @lazy
-    def _finder(self) -> KeyFinder:
-        return KeyFinder(self._state.keys)
 
     def _heading(self) -> str:
         by = f" of {', '.join(self._state.by)}" * bool(self._state.by)
@@ -153,47 +111,47 @@ class GroupedFit(ManyFits[GroupedState]):
 
     def _fit_of_row(self) -> Integers:
         data: Any = self._rows_for("a result for each row").data
-        return data.groups.codes
+        return data.keys["by"].codes
 
-    def _read_groups(self, by: Any, table: Any, source: Source) -> Groups:
-        if by is None and not self._state.by:
-            raise ValueError("The fit was given by as a vector; pass by= for these rows.")
-        frame = Frame(table) if is_frame(table) else source.frame
-        return read_groups(
-            list(self._state.by) if by is None and frame else by, source.n_rows, frame
+    def __len__(self) -> int:
+        return len(self.coef)
+
+    def __iter__(self) -> Iterator[LinearFit]:
+        return map(self._whole_fit, range(len(self)))
+
+    def __contains__(self, key: Any) -> bool:
+        return self._place_of(key) >= 0
+
+    def _place_of(self, key: Any) -> int:
+        parts = key if isinstance(key, tuple) else (key,)
+        keys = [read_keys([part], "The key", 1, None).keys[0] for part in parts]
+        return int(self._finder(keys)[0]) if keys and all(map(len, keys)) else -1
+
+    def __getitem__(self, key: Any) -> LinearFit:
+        """Return one group's `LinearFit`, on its own rows, with the levels and bases of all."""
+        if (place := self._place_of(key)) < 0:
+            raise KeyError(f"There is no group {key!r}; the first is {self._labels([0])[0]}.")
+        return self._whole_fit(place)
+
+    @lazy
+    def _rows_by_group(self) -> tuple[Array, Integers]:
+        data: Any = self._rows_for("one group's fit").data
+        return data.keys["by"].in_order()
+
+    def _whole_fit(self, place: int) -> LinearFit:
+        data: Any = self._rows_for("one group's fit").data
+        order, starts = self._rows_by_group
+        fit = fit_linear(
+            data.rows_at(self._design, order[starts[place] : starts[place + 1]]), "auto"
         )
+        if fit.nobs != self.nobs[place] or differ(
+            self.coef[place], self.stderr[place], fit.coef, 1e-6
+        ):
+            raise ValueError(CHANGED)
+        return fit
 
-    def predict(
-        self,
-        new: TableLike,
-        *,
-        by: TableLike | None = None,
-        offset: VectorLike | None = None,
-        unseen: Unseen = "raise",
-    ) -> Floats:
-        """Predict each row of `new` by its group's fit, with aliased coefficients as zero.
-
-        `by` and `offset` are needed if the fit's were vectors. A row with a missing value or key
-        gets NaN, as does one with a level that its group lacks. A key or level that is new to the
-        whole fit raises, or with unseen="nan" gets NaN.
-        """
-
-        def compute(rows: Rows, data: Data) -> Floats:
-            groups = self._read_groups(by, new, data.source)
-            places = self._finder(groups.keys)
-            if unseen == "raise" and (places < 0).any():
-                key = each_key(groups.keys)[places.argmin()]
-                raise ValueError(
-                    f"by has the key {key!r}, for which there is no fit. "
-                    'Drop such rows, fit again with them, or pass unseen="nan".'
-                )
-            fits = np.append(places, -1)[groups.codes]
-            result = self._predictions(rows, fits.clip(0), data)
-            result[fits < 0] = np.nan
-            return result
-
-        vectors = {"by": by, "offset": offset}
-        return self._on_new("predict", new, vectors, compute, self._state.by, unseen=unseen)
+    def _fits_of(self, places: Integers) -> Integers:
+        return places
 
     def with_data(
         self,
@@ -208,13 +166,7 @@ class GroupedFit(ManyFits[GroupedState]):
 
         Pass the data, or X and y, and any keys, weights or offset that were given as vectors.
         """
-        self._supports.check(data, y, by, weights, offset)
-        options, source = self._options, reopen_source(self._design, data, y)
-        vectors = options.recall("weights", weights), options.recall("offset", offset)
-        groups = self._read_groups(by, data, source)
-        return self._restored(
-            _GroupedData(source, *vectors, options.missing, options.threads, groups)
-        )
+        return self._restored(self._reopened_with_keys(data, y, weights, offset, by=by))
 
     def _fitted_again(self, given: Any) -> Any:
         return _fit_groups(given, self._state.by)

@@ -22,7 +22,6 @@ from fastreg.inference.parameters import TTests
 from fastreg.kernels.ols.ols_batched import NOBS, R2, RANK, SIGMA, Fits
 from fastreg.lazy import freeze, lazy
 from fastreg.linear.schema import ManyState
-from fastreg.passes.screen import NotFiniteError
 from fastreg.passes.tables import combine_rows
 
 if TYPE_CHECKING:
@@ -63,7 +62,7 @@ _SAME = 1e-9
 def solve_all(
     data: Data, count: int, solve: Callable[[Rows, bool, bool], Fits]
 ) -> tuple[Training, Fits]:
-    """Run `solve(rows, intercept, strict)`, and again on the complete rows if some are not."""
+    """Run `solve(rows, intercept, strict)`; after a NotFiniteError, on the complete rows."""
     require_one_response("Each of these fits", data.source)
     is_screened = False
 
@@ -71,10 +70,7 @@ def solve_all(
         nonlocal is_screened
         strict, is_screened = rows.keep is None and not is_screened, True
         _check_size(design, count)
-        fits = solve(rows, design.intercept, strict)
-        if strict and fits.statistics[:, RANK].min() < 0:
-            raise NotFiniteError
-        return fits
+        return solve(rows, design.intercept, strict)
 
     return data.first_pass(run)
 
@@ -89,6 +85,10 @@ def _check_size(design: Design, count: int) -> None:
             f"{count:,} fits of {width:,} columns are too large: the limits are {_MOST_COLUMNS:,} "
             "columns, and results that fit in memory. Use fewer columns, or fewer fits."
         )
+
+
+def differ(coef: Floats, stderr: Floats, other: Floats, share: float) -> bool:
+    return bool((abs(coef - other) > share * (abs(coef) + np.nan_to_num(stderr)) + 1e-300).any())
 
 
 S = TypeVar("S", bound=ManyState)
@@ -142,7 +142,7 @@ class ManyFits(TTests, Fit[S]):
         return self._fits.statistics[:, RANK].clip(0).astype(np.int64)
 
     @lazy
-    def df_resid(self) -> Integers:
+    def df_resid(self) -> Array:
         """The residual degrees of freedom."""
         return self.nobs - self.rank
 
@@ -160,10 +160,10 @@ class ManyFits(TTests, Fit[S]):
     def adj_r2(self) -> Floats:
         """R², adjusted for the degrees of freedom."""
         df_resid = np.where(self.df_resid > 0, self.df_resid, np.nan)
-        return 1 - (1 - self.r2) * (self.nobs - self.intercept) / df_resid
+        return 1 - (1 - self.r2) * (df_resid + self.rank - self.intercept) / df_resid
 
     @property
-    def _t_df(self) -> Integers:
+    def _t_df(self) -> Array:
         return self.df_resid[:, None]
 
     def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> pd.DataFrame:
@@ -205,14 +205,14 @@ class ManyFits(TTests, Fit[S]):
         assert rows.response is not None
         return take(rows.response, 0, rows.n_rows) - self._predictions(rows, self._fit_of_row())
 
-    def _warn(self, is_wanted: Any = True) -> None:
-        """Say which of the wanted fits lack some or all of their coefficients."""
+    def _warn(self, is_short: Any) -> None:
+        """Say why these fits lack some or all of their coefficients."""
         ranks, inflated = self._fits.statistics[:, RANK], self._fits.inflated[1:-1]
         if inflated.any():
             warn_of_inflation(
                 f"{listed(self.names[self.intercept :], inflated)} in some {self._unit}s"
             )
-        if not (is_short := (ranks < len(self.names)) & is_wanted).any():
+        if not is_short.any():
             return
 
         def name(chosen: Any) -> str:
@@ -254,9 +254,7 @@ class ManyFits(TTests, Fit[S]):
     def _restored(self, given: Data) -> Self:
         other = self._fitted_again(given)
         is_same = self.coef.shape == other.coef.shape and (self.nobs == other.nobs).all()
-        if is_same:
-            slack = _SAME * (abs(self.coef) + np.nan_to_num(self.stderr)) + 1e-300
-            is_same = not (abs(self.coef - other.coef) > slack).any()
+        is_same = is_same and not differ(self.coef, self.stderr, other.coef, _SAME)
         if not is_same or self._state.sample != other._state.sample:
             raise ValueError(OTHER_ROWS)
         return type(self)(self._state, other._training)

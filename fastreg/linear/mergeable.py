@@ -62,7 +62,7 @@ class Moments(Saveable):
                 "each chunk. Give the formula a stream of the chunks: lm(formula, open_chunks)."
             )
         source: Any
-        source, missing = open_source(Inputs(X, y, missing=missing))
+        source, missing = open_source(Inputs.of(X, y, missing=missing))
         data = Data(source, weights, None, missing, threads)
         check_summary_size(source.design.terms, source.design.term_widths)
         rows, n_places = data.bind()[1], len(source.design.terms) + 2
@@ -74,6 +74,9 @@ class Moments(Saveable):
                 sums = summarise(rows := data.bind(data.screen())[1], centre=True)
         sample = Sample.of(rows)
         return cls(sums, source.design, weights is not None, sample.n_rows, sample.n_dropped)
+
+    def _for_prediction(self) -> NoReturn:
+        raise ValueError("Moments do not predict; save lm(moments) with predict_only=True.")
 
     def __add__(self, other: Moments) -> Moments:
         if not isinstance(other, Moments):

@@ -10,26 +10,33 @@ import numpy as np
 from fastreg.absorbed.schema import absorbed_effects
 from fastreg.annotations import Solver
 from fastreg.core.codecs import (
+    FLAG,
+    POSITIVE,
+    STRING,
     STRINGS,
+    Codec,
     Known,
     array,
+    between,
     choice,
     derived,
     each,
     finite,
     record,
     size,
+    text_or,
     whole,
 )
 from fastreg.core.fit import State
 from fastreg.core.saved_keys import KEYS
 from fastreg.core.saved_parts import EVERY_FIT, SOLUTION, moments_of_rows
 from fastreg.data.moments import Moments
-from fastreg.data.parts import Array, Floats
+from fastreg.data.parts import Array, Floats, Integers
 from fastreg.inference.schema import SELECTION, InferentialState, robust_errors
 from fastreg.kernels.ols.ols_batched import NOBS, R2, RANK, SIGMA, Fits
 from fastreg.linalg.solution import Solution
 from fastreg.linear.response_panels import Cross, ResponseEffects, Solutions
+from fastreg.linear.sliding import Span
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,9 +129,13 @@ class GroupedState(ManyState):
 
 
 @dataclass(frozen=True, eq=False)
-class RollingState(ManyState):
-    window: int | None
+class RollingState(GroupedState):
+    window: Span | None
     min_periods: int | None
+    halflife: Span | None
+    time: str | bool  # a column's name, or whether a vector was given
+    lasts: Integers  # each group's latest row, or -1
+    effective: Floats | None  # each window's number of rows, where weights fade
 
 
 def _are_counts(statistics: Floats, known: Known) -> bool:
@@ -159,10 +170,52 @@ GROUPED = record(
         KEYS.where(lambda keys, k: len(keys) == len(k["fits"].coef), "one for each fit")
     ).where(lambda keys, k: keys and len(k["by"]) in (0, len(keys)), "a list for each variable"),
 )
+_SPAN = record(Span, length=between(POSITIVE, 1e300), unit=choice(("rows", "seconds", "")))
 ROLLING = record(
     RollingState,
     **EVERY_FIT,
     fits=_FITS,
-    window=whole(1).optional(),
+    window=Codec(
+        lambda span: int(span.length) if span.unit == "rows" else _SPAN.write(span),
+        lambda own, k: _SPAN.read(own, k) if own.is_object else Span(own.whole(1), "rows"),
+    ).optional(),
     min_periods=whole(1).optional(),
+    halflife=_SPAN.optional(),
+    time=text_or(FLAG).optional(False),
+    by=STRINGS.optional(()),
+    lasts=Codec(np.ndarray.tolist, lambda own, k: own.wholes(-1, len(k["fits"].coef) - 1))
+    .optional()
+    .via(
+        lambda own: own, lambda own, k: np.array([len(k["fits"].coef) - 1]) if own is None else own
+    ),
+    keys=each(KEYS.where(lambda keys, k: len(keys) == len(k["lasts"]), "one for each group"))
+    .optional(())
+    .where(
+        lambda keys, k: len(k["by"]) in (0, len(keys)) and len(k["lasts"]),
+        "a list for each variable",
+    ),
+    effective=array(lambda k: len(k["fits"].coef)).optional(),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class ScanState:
+    response: str
+    names: tuple[str, ...]
+    covariates: tuple[str, ...]
+    coef: Floats
+    stderr: Floats
+    nobs: Floats
+    df_resid: Floats
+
+
+SCAN = record(
+    ScanState,
+    response=STRING,
+    names=STRINGS,
+    covariates=STRINGS,
+    coef=array("names"),
+    stderr=array("names"),
+    nobs=finite("names"),
+    df_resid=finite("names"),
 )

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastreg.data.arrays import ArrayDesign
 from fastreg.data.design import Design
-from fastreg.data.frames import is_frame
+from fastreg.data.frames import as_table, is_frame
 from fastreg.data.parts import Floats
 from fastreg.data.rows import NO_FLOATS
 from fastreg.data.small_tables import MOST_ROWS, PlanReader, TablePlan, plan_columns
@@ -83,6 +83,8 @@ class Few:
 
     def predict(self, new: Any, offset: Any) -> Floats | None:
         if type(new) is not np.ndarray or new.dtype is not _FLOAT64:
+            if type(new) is list and len(new) <= self._most_rows:
+                new = as_table(new)
             if type(new) is dict or is_frame(new):
                 return self._from_table(new, offset)
             if (new := _plain_floats(new)) is None:

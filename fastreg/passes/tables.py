@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fastreg.data.design import Columns
 from fastreg.data.factors import row_ranges
-from fastreg.data.parts import Coded, Computed, Floats, Integers, Part, Sparse, take
+from fastreg.data.parts import Array, Coded, Computed, Floats, Integers, Part, Sparse, Values, take
 from fastreg.data.rows import NO_FLAGS, NO_FLOATS, Piece, Rows
 from fastreg.kernels.ols.exact_sums import exact_origin, fill_table, find_ranges
 from fastreg.kernels.ols.orthogonalise import ESTIMABLE
@@ -42,42 +43,56 @@ class Tabulator:
         return table
 
 
-def rearranged(rows: Rows, places: Integers, n_rows: int) -> Floats:
-    """Return a table in which each row has its place, unless that is negative."""
-    table, tabulator = np.empty((n_rows, len(rows.slots))), Tabulator(rows)
+def _with_columns(
+    rows: Rows, change: Callable[[Any], Any], n_rows: int, matrix: Callable[[Any], Any]
+) -> Rows:
+    """Return rows in which every vector, and the `matrix` of a sparse part, has been changed."""
 
-    def fill(piece: Piece, scratch: Scratch) -> int:
-        return tabulator.fill(piece, scratch, table, places[piece.chunk.start : piece.chunk.stop])
-
-    fill_rows(rows, Cost(row_time(rows, 100)), fill)
-    return table
-
-
-def rows_at(rows: Rows, chosen: Integers) -> Rows:
-    """Return some rows, in rising order: views if they are consecutive, and else copies."""
-    low, high = (int(chosen[0]), int(chosen[-1]) + 1) if len(chosen) else (0, 0)
-
-    def picked(values: Any) -> Any:
-        if values is None or high - low == len(chosen):
-            return values if values is None else take(values, low, high)
-        if not isinstance(values, Computed):
-            return values[chosen]
-        spans = (
-            (span, chosen[slice(*chosen.searchsorted(span))]) for span in row_ranges(rows.n_rows)
-        )
-        return np.concatenate(
-            [take(values, *span)[own - span[0]] for span, own in spans if len(own)]
-        )
+    def changed(values: Any) -> Any:
+        return None if values is None else change(values)
 
     def part_of(part: Part) -> Part:
         if isinstance(part, Sparse):
-            return part._replace(matrix=part.matrix[chosen])
-        part = part._replace(values=picked(part.values))
-        return part._replace(codes=picked(part.codes)) if isinstance(part, Coded) else part
+            return part._replace(matrix=matrix(part.matrix))
+        part = part._replace(values=changed(part.values))
+        return part._replace(codes=changed(part.codes)) if isinstance(part, Coded) else part
 
     parts = list(map(part_of, rows.parts))
-    columns = Columns(len(chosen), parts, picked(rows.target), None, picked(rows.keep))
-    return Rows(columns, len(rows.slots) - 1, picked(rows.weights), rows.threads)
+    columns = Columns(n_rows, parts, changed(rows.target), None, changed(rows.keep))
+    return Rows(columns, len(rows.slots) - 1, changed(rows.weights), rows.threads)
+
+
+def reordered(rows: Rows, order: Array) -> Rows:
+    """Return these rows in this order. They are gathered a range at a time, as they are read.
+
+    Only a computed column is stored, since it cannot be had for single rows.
+    """
+
+    def gathered(values: Values) -> Values:
+        if values is rows.keep:
+            return values[order]
+        if isinstance(values, Computed):
+            first, compute = take(values, 0, 1), values.compute
+            values = np.empty((rows.n_rows, *first.shape[1:]), float)
+            for start, stop in row_ranges(rows.n_rows):
+                values[start:stop] = compute(start, stop)
+        stored = values
+        if stored.ndim == 2 and stored.flags.c_contiguous:  # `take` would copy any other whole
+            return Computed(lambda start, stop: stored.take(order[start:stop], axis=0))
+        return Computed(lambda start, stop: stored[order[start:stop]])
+
+    return _with_columns(rows, gathered, len(order), lambda _: rows.compressed_rows()[order])
+
+
+def rows_between(rows: Rows, start: int, stop: int) -> Rows:
+    """Return consecutive rows, as arrays."""
+    span = slice(start, stop)
+    return _with_columns(
+        rows,
+        lambda values: take(values, start, stop),
+        stop - start,
+        lambda _: rows.compressed_rows()[span],
+    )
 
 
 def piece_of(table: Floats, is_weighted: bool) -> Piece:

@@ -200,7 +200,7 @@ def _fit(
         "score": _read_score(options, family),
     }
     given = get("data"), get("intercept", True), get("missing"), get("functions")
-    data, labels = _open(name, family, Inputs(X, y, *given, all_levels=True), options)
+    data, labels = _open(name, family, Inputs.of(X, y, *given, all_levels=True), options)
     folds, trace = _read_folds(data, options), tracer_of(data, labels)
 
     def run(design: Design, rows: Rows) -> tuple[Settings, Traced]:

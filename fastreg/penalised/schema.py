@@ -99,7 +99,7 @@ _MODELS: dict[type, Codec] = {
         nobs=derived(lambda k: k["moments"].nobs),
         log_weights=derived(lambda k: k["moments"].log_weights),
         root=record(
-            Root, vectors=finite("width", "n_coefs").at("lines"), target=finite("n_coefs")
+            Root, vectors=finite("width", "n_coefs").square.at("lines"), target=finite("n_coefs")
         ).optional(),
     ),
     ColumnModel: record(ColumnModel, **_EVERY_MODEL, nobs=whole(1), log_weights=FLOAT),

@@ -45,7 +45,7 @@ def rlm(
     """
     check_choice("method", method, METHODS)
     settings = Settings(method, check_whole("seed", seed, 0), check_whole("max_iter", max_iter, 1))
-    inputs = Inputs(X, y, data, intercept, missing, functions)
+    inputs = Inputs.of(X, y, data, intercept, missing, functions)
     given = open_data(RobustFit._supports, inputs, weights, offset, threads)
     with given.progress():
         fit = fit_m_estimate(on_complete_rows(given), settings)
@@ -88,7 +88,7 @@ def rq(
         tau: The quantile. A list gives `QuantileFits` in place of a `QuantileFit`.
         weights: Multiply the rows' losses, as a vector or a column's name.
     """
-    taus, inputs = _read_quantiles(tau), Inputs(X, y, data, intercept, missing, functions)
+    taus, inputs = _read_quantiles(tau), Inputs.of(X, y, data, intercept, missing, functions)
     given = open_data(QuantileFit._supports, inputs, weights, offset, threads)
     with given.progress():
         fits = fit_quantiles(on_complete_rows(given), taus)

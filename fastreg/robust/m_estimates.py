@@ -32,6 +32,7 @@ from fastreg.robust.quantiles import solve_quantiles
 _MAD_OF_NORMAL = 0.6745
 _TOLERANCE, _S_TOLERANCE = 1e-8, 1e-5  # of a residual's move, in cutoffs
 _SMALL_MOVE, _LONGEST_LEAP = 0.1, 20.0
+_PATIENCE = 50  # steps
 _MOST_STARTS, _SEARCH_WORK = 500, 2e9
 
 
@@ -72,7 +73,7 @@ class Solver:
             slice(None) if problem.nobs == len(self.scaled) or weights is None else weights > 0
         )
         self._root = 1.0 if weights is None else math.sqrt(typical_size(weights))
-        self._sizes = np.empty(problem.nobs)
+        self._sizes, self._column_sizes = np.empty(problem.nobs), problem.sizes
 
     def _pass(self, coef: Floats, cutoff: float, redescends: bool) -> tuple[Floats, float]:
         """Return the score and its derivative in log scale, and how far residuals moved."""
@@ -89,13 +90,13 @@ class Solver:
         sums, moves = reduce_rows(rows, cost, lambda: (np.zeros_like(directions), np.zeros(1)), add)
         return sums[:2, rows.slots], float(moves[0]) ** 0.25
 
-    def _reweighted(self, psi: Psi, scale: float) -> tuple[Floats, Floats]:
+    def _reweighted(self, weights: Floats) -> tuple[Floats, Floats]:
         """Regress the residuals: return the effects, and what turns those into coefficients.
 
         A column whose rows have all lost their weight keeps its coefficient.
         """
         problem, rows, prior = self._problem, self._problem.rows, self._problem.weights
-        weights, residuals = psi.at(self.scaled, scale)[0], self.scaled
+        residuals = self.scaled
         if prior is not None:
             weights, residuals = (
                 weights * prior,
@@ -111,6 +112,17 @@ class Solver:
             own, moments, True, "normal", orthogonal_columns(own, moments, True, "normal", held)
         )
         return found.effects, found.shifted(found.whitening)
+
+    def _through_half(self, coef: Floats, least: float) -> MEstimate | None:
+        """Return the fit to the nearer half of the rows if it is exact: a scale may creep to 0."""
+        middle = self.median_scale(0.0, 0.0) * _MAD_OF_NORMAL
+        limit = max(middle, self._sizes[len(self._sizes) // 2])
+        other = coef + matmul(*self._reweighted(1.0 * (abs(self.scaled) <= limit)))
+        self._pass(other, math.inf, False)
+        if self.median_scale(0.0, 0.0) <= least:
+            return MEstimate(other, 10 * least, True, 0, True)
+        self._pass(coef, math.inf, False)
+        return None
 
     def median_scale(self, scale: float, least: float) -> float:
         sizes = np.abs(self.scaled[self.used], out=self._sizes)
@@ -135,7 +147,9 @@ class Solver:
         mixer, last_move, axes, origin, point = Mixer(), math.inf, None, coef, coef
         for n_iter in range(self._max_iter + 1):
             (score, slope), move = self._pass(coef, psi.cutoff * scale, psi.redescends)
-            least = ROUNDING * self._problem.size_of_terms(coef) * self._root
+            least = (
+                ROUNDING * float(abs(coef) @ self._column_sizes + self._problem.unit) * self._root
+            )
             before, scale = scale, rescale(scale, least)
             if scale <= least:
                 return MEstimate(coef, 10 * least, True, n_iter, True)
@@ -146,8 +160,10 @@ class Solver:
             )
             if is_done or n_iter == self._max_iter:
                 return MEstimate(coef, scale, False, n_iter, is_done)
+            if n_iter % _PATIENCE == _PATIENCE - 1 and (exact := self._through_half(coef, least)):
+                return exact._replace(n_iter=n_iter)
             if axes is None or not move < min(_SMALL_MOVE * self._problem.nobs**0.125, last_move):
-                step, axes = self._reweighted(psi, scale)
+                step, axes = self._reweighted(psi.at(self.scaled, scale)[0])
                 origin, point, last_move = coef, 0 * step, math.inf
                 mixer.forget()
             else:
@@ -183,6 +199,8 @@ class Solver:
         matrix = Picked.of(problem.rows, problem.shift, places).matrix(problem.rows)[:, columns]
         matrix *= 1.0 if weights is None else np.sqrt(weights[places])[:, None]
         sizes = np.array([*map(typical_size, matrix.T[:-1]), 1.0])
+        self._column_sizes = np.zeros(len(columns))  # which outliers must not inflate
+        self._column_sizes[problem.kept] = sizes[:-1] / self._root
         starts = np.array([least_squares(problem), solve_quantiles(problem, [0.5])[0].coef])
         n_drawn = int(min(_SEARCH_WORK / (matrix.size * len(sizes)), _MOST_STARTS)) + 1
         found = SEstimate.of(
@@ -205,7 +223,7 @@ def least_squares(problem: Problem) -> Floats:
 def m_estimate(solver: Solver, problem: Problem, method: str, seed: int) -> MEstimate:
     """MM keeps an S-estimate's scale (Yohai 1987); the others take a median at each step."""
     psi = METHODS[method]
-    if method != "mm" or problem.nobs == problem.rank:
+    if method != "mm" or problem.rank in (0, problem.nobs):
         return solver.iterate(
             psi, least_squares(problem), math.inf, solver.median_scale, _TOLERANCE
         )

@@ -7,8 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from fastreg.core.training import Training, checked_moments
+from fastreg.data.design import Columns
+from fastreg.data.moments import Moments
 from fastreg.data.parts import Dense, Floats, Integers
-from fastreg.data.rows import kernel_vector
+from fastreg.data.rows import Rows, kernel_vector
 from fastreg.formula.subset import moved_parts
 from fastreg.inference.covariance import squared_lengths
 from fastreg.inference.sandwich import whiten
@@ -17,7 +19,7 @@ from fastreg.linalg.high_breakdown import typical_size
 from fastreg.linalg.least_squares import solve
 from fastreg.linalg.solution import Solution
 from fastreg.passes.blas import matmul, one_blas_thread
-from fastreg.passes.products import changed_products
+from fastreg.passes.products import changed_products, summarise
 from fastreg.passes.rowwise import evaluated
 
 
@@ -85,6 +87,27 @@ class Problem:
         plain[0] += direction @ self.basis.shift
         effects = matmul(self.root, coef[self.kept])
         return replace(self.basis, coef=plain, residual_direction=direction, effects=effects)
+
+
+def rebased(
+    solution: Solution, training: Training, weights: Floats
+) -> tuple[Solution, Moments] | None:
+    """Return the same fit on the basis that other weights give, unless they lose a column."""
+    rows = training.rows
+    own = Rows(
+        Columns(rows.n_rows, rows.parts, rows.target, None, rows.keep),
+        len(rows.slots) - 1,
+        weights,
+        rows.threads,
+    )
+    moments = summarise(own, centre=training.design.intercept)
+    basis = solve(own, moments, training.design.intercept, "auto")
+    if not np.array_equal(basis.kept, solution.kept):
+        return None
+    direction = solution.residual_direction.copy()
+    direction[0] += direction @ (basis.shift - solution.shift)
+    moved = replace(basis, coef=solution.coef, residual_direction=direction, inflated=())
+    return moved.with_effects(), moments
 
 
 def information(training: Training, basis: Solution, weights: Floats) -> Floats:

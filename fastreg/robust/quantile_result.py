@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -124,10 +125,8 @@ class QuantileFit(ResistantFit[QuantileState]):
         return result
 
     def _undefined(self, covariance: Covariance) -> list[str]:
-        if covariance.undefined is None:
-            return []
-        is_lost = np.isnan(covariance.variances(self._loadings())) & self._solution.kept
-        return [_NO_DENSITY.format(self.tau, listed(self.names, is_lost[not self.intercept :]))]
+        lost = covariance.undefined is not None and self._without_errors(covariance)
+        return [_NO_DENSITY.format(self.tau, lost)] * bool(lost)
 
     def _portable_state(self) -> QuantileState:
         """If the rows have changed, the errors must wait for `with_data`."""
@@ -193,14 +192,16 @@ class QuantileFits(TTests, Fit[QuantilesState]):
     def __iter__(self) -> Iterator[QuantileFit]:
         return iter(self._fits)
 
+    def __contains__(self, tau: object) -> bool:
+        return isinstance(tau, Real) and bool(abs(self.tau - float(tau)).min() <= 1e-7 * float(tau))
+
     def __getitem__(self, tau: float) -> QuantileFit:
         if is_whole(tau):
             return self._fits[int(tau)]
-        if (gaps := abs(self.tau - tau)).min() > 1e-7 * tau:
-            raise KeyError(
-                f"There is no quantile {tau}; tau is {listed(f'{t:g}' for t in self.tau)}."
-            )
-        return self._fits[int(gaps.argmin())]
+        if tau not in self:
+            known = listed(f"{own:g}" for own in self.tau)
+            raise KeyError(f"There is no quantile {tau!r}; tau is {known}.")
+        return self._fits[int(abs(self.tau - tau).argmin())]
 
     def _stacked(self, member: str) -> Floats:
         return np.stack([getattr(fit, member) for fit in self._fits], axis=-1)

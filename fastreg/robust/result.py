@@ -16,7 +16,7 @@ from fastreg.core.fit import per_row, saved_as
 from fastreg.core.inputs import Capabilities
 from fastreg.core.training import Data, Sample, Training
 from fastreg.data.parts import Floats
-from fastreg.exceptions import ConvergenceWarning, warn
+from fastreg.exceptions import ConvergenceWarning, listed, warn
 from fastreg.inference.covariance import Covariance
 from fastreg.inference.estimates import EstimatedFit
 from fastreg.inference.sandwich import Dependence, with_bread
@@ -25,13 +25,14 @@ from fastreg.lazy import lazy
 from fastreg.linalg.solution import Solution
 from fastreg.passes.products import moments_about
 from fastreg.robust.m_estimates import METHODS, Settings, Solver, m_estimate
-from fastreg.robust.problem import Problem, information
+from fastreg.robust.problem import Problem, information, rebased
 from fastreg.robust.schema import M_ESTIMATE, MState, ResistantState
 
 if TYPE_CHECKING:
     import pandas as pd
 
 S = TypeVar("S", bound=ResistantState)
+_REJECTED = 0.01  # a robustness weight
 _EXACT = "Over half the rows fit exactly, so the scale is zero and the errors are undefined."
 
 
@@ -75,6 +76,10 @@ class ResistantFit(EstimatedFit[S]):
     def _matches(self, training: Training) -> bool:
         moments = self._state.moments
         return moments.matches(moments_about(training.rows, moments.shift))
+
+    def _without_errors(self, covariance: Covariance) -> str:
+        is_lost = np.isnan(covariance.variances(self._loadings())) & self._solution.kept
+        return listed(self.names, is_lost[not self.intercept :])
 
     def _refit(self, training: Training) -> Self:
         return self._solved(Problem(training))
@@ -127,10 +132,29 @@ class ResistantFit(EstimatedFit[S]):
 def fit_m_estimate(problem: Problem, settings: Settings) -> RobustFit:
     training, solver = problem.training, Solver(problem, settings.max_iter)
     coef, scale, is_exact, *ending = m_estimate(solver, problem, settings.method, settings.seed)
-    dispersion = math.nan if is_exact else solver.dispersion(METHODS[settings.method], scale)
+    psi, solution, undefined, reweighted = (
+        METHODS[settings.method],
+        problem.solution(coef),
+        None,
+        None,
+    )
+    dispersion = math.nan if is_exact else solver.dispersion(psi, scale)
+    if psi.redescends and np.isfinite(dispersion) and problem.rank:
+        weights, prior = (
+            psi.at(solver.scaled, scale)[0],
+            1.0 if problem.weights is None else problem.weights,
+        )
+        # A rejected row of high leverage would otherwise count as much information.
+        if settings.method == "mm" and (
+            found := rebased(solution, training, prior * weights / weights[solver.used].mean())
+        ):
+            solution, reweighted = found
+        if weights.min() < _REJECTED:
+            left = information(training, solution, prior * (weights >= _REJECTED))
+            undefined = with_bread(Covariance(1.0, 1.0, left), left).undefined
     known: Any = training.design, training.data.options, Sample.of(training.rows), problem.moments
-    found: Any = *known, problem.solution(coef), settings, scale, is_exact, *ending, dispersion
-    return RobustFit(MState(*found), training)
+    more: Any = settings, scale, is_exact, *ending, dispersion, undefined, reweighted
+    return RobustFit(MState(*known, solution, *more), training)
 
 
 @saved_as("m_estimate", M_ESTIMATE)
@@ -162,7 +186,21 @@ class RobustFit(ResistantFit[MState]):
 
     @lazy
     def _covariance(self) -> Covariance:
-        return self._state.robust or Covariance(self._state.dispersion, self.df_resid)
+        state = self._state
+        meat = None if state.undefined is None else np.eye(self.rank)
+        return state.robust or Covariance(state.dispersion, self.df_resid, meat, state.undefined)
+
+    def _gram(self) -> Floats:
+        return (self._state.reweighted or self._state.moments).products
+
+    @property
+    def _notes(self) -> list[str]:
+        if self._state.is_exact:
+            return [_EXACT] * bool(self.df_resid)
+        lost = self._state.undefined is not None and self._without_errors(self._covariance)
+        return [
+            f"Every row that determines {lost} was rejected, so its error is undefined."
+        ] * bool(lost)
 
     def _psi(self) -> tuple[Floats, Floats, Floats]:
         """Return each row's prior weight, residual, and robustness weight over ψ′."""
@@ -198,8 +236,8 @@ class RobustFit(ResistantFit[MState]):
         return fit_m_estimate(problem, self._state.settings)
 
     def _warn_of_trouble(self) -> None:
-        if self._state.is_exact and self.df_resid:
-            warn(_EXACT)
+        for note in self._notes:
+            warn(note)
         if not self.converged:
             warn(self._unfinished, ConvergenceWarning)
 
@@ -219,4 +257,4 @@ class RobustFit(ResistantFit[MState]):
         if self._has_rows_in_memory:
             count = np.count_nonzero(self.robust_weights < 0.1)
             lines.append(f"Rows with a robustness weight below 0.1: {count:,} of {self.nobs:,}")
-        return lines, [_EXACT] * self._state.is_exact + [self._unfinished] * (not self.converged)
+        return lines, self._notes + [self._unfinished] * (not self.converged)

@@ -5,10 +5,22 @@ from __future__ import annotations
 from dataclasses import dataclass
 from operator import itemgetter
 
-from fastreg.core.codecs import FLAG, FLOAT, POSITIVE, between, choice, derived, each, record, whole
+from fastreg.core.codecs import (
+    FLAG,
+    FLOAT,
+    POSITIVE,
+    array,
+    between,
+    choice,
+    derived,
+    each,
+    record,
+    whole,
+)
 from fastreg.core.fit import State
 from fastreg.core.saved_parts import EVERY_FIT, SOLUTION, moments_of_rows
 from fastreg.data.moments import Moments
+from fastreg.data.parts import Floats
 from fastreg.inference.covariance import Covariance
 from fastreg.inference.schema import InferentialState, robust_errors
 from fastreg.linalg.solution import Solution
@@ -29,6 +41,8 @@ class MState(ResistantState):
     n_iter: int
     converged: bool
     dispersion: float  # the variance of an effect
+    undefined: Floats | None  # directions among the effects whose rows have all been rejected
+    reweighted: Moments | None  # if the solution's basis is that of the robustness weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +78,8 @@ M_ESTIMATE = record(
     n_iter=whole(),
     converged=FLAG,
     dispersion=FLOAT,
+    undefined=array(-1, lambda k: max(len(k["solution"].effects), 1)).optional(),
+    reweighted=moments_of_rows(1).optional(),
 )
 QUANTILE = record(QuantileState, **_SHARED, **_AT_TAU)
 _INHERITED = {

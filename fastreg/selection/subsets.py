@@ -82,7 +82,7 @@ def subsets(
         raise ValueError(f"max_seconds must be a positive number, not {max_seconds!r}.")
     if cv is None and (groups is not None or repeats != 1):
         raise ValueError("groups= and repeats= go with cv=, such as cv=10.")
-    inputs = Inputs(X, y, data, intercept, missing, functions)
+    inputs = Inputs.of(X, y, data, intercept, missing, functions)
     opened = open_data(
         LinearFit._supports._replace(name="subsets"), inputs, weights, offset, threads
     )

@@ -64,7 +64,7 @@ def tree(
     if cv is None and (groups is not None or rule != "min"):
         raise ValueError("rule= and groups= go with cv=, such as cv=10.")
     cp = check_cp(cp) if cp is not None else _USUAL_CP if cv is None else 0.0
-    inputs = Inputs(X, y, data, intercept, cast(Missing, missing), functions)
+    inputs = Inputs.of(X, y, data, intercept, cast(Missing, missing), functions)
     source, missing, reading = open_for_tree(inputs, False)
     opened, pruning, folds = reading.data(source, weights, offset, missing, threads), None, []
     if cv is not None:
@@ -116,7 +116,7 @@ def model_tree(
             f"extrapolation must be zero or more, or infinity for no limit, not {extrapolation!r}."
         )
     wanted = bool(classify) or None
-    inputs = Inputs(X, y, data, intercept, cast(Missing, missing), functions)
+    inputs = Inputs.of(X, y, data, intercept, cast(Missing, missing), functions)
     source, missing, reading = open_for_tree(inputs, wanted)
     opened = reading.data(source, weights, offset, missing, threads)
     modelling = Modelling(bool(prune), bool(smooth), float(extrapolation))

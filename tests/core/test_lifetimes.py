@@ -227,7 +227,7 @@ def test_groups_never_hold_every_dummy_of_every_row(rng, n_groups):
 
 
 def test_windows_and_repeats_past_their_limits_are_refused_at_once(monkeypatch, rng):
-    monkeypatch.setattr("fastreg.linear.batched.memory_size", lambda: 2e9)
+    monkeypatch.setattr("fastreg.linear.sliding.memory_size", lambda: 2e9)
     with pytest.raises(ValueError, match="Windows of 600 columns"):
         fr.lm_rolling(np.broadcast_to(rng.random(600), (60000, 600)), np.ones(60000), window=1000)
     with pytest.raises(ValueError, match="limit is 20,000"):

@@ -44,3 +44,17 @@ def test_a_cluster_is_found_in_a_sample_of_a_stream():
 def test_it_does_not_apply_to_mostly_equal_responses():
     rng = np.random.default_rng(0)
     assert finding(fr.lm(rng.normal(size=300), rng.random(300) < 0.2)).ok is pd.NA
+
+
+@pytest.mark.parametrize(("n", "p"), [(500, 10), (2000, 20)])
+def test_masking_among_many_columns(n, p):
+    rng = np.random.default_rng(0)
+    for _ in range(5):
+        y = (X := rng.normal(size=(n, p))).sum(axis=1) + rng.normal(size=n)
+        X[: n // 10, 0] += 10
+        assert not finding(fr.lm(X, y)).ok
+
+
+def test_huge_responses_are_no_exact_fit():
+    rng = np.random.default_rng(0)
+    assert not finding(fr.lm(rng.normal(size=200), np.r_[[1e12] * 10, rng.normal(size=190)])).ok

@@ -65,7 +65,7 @@ def test_windows_do_the_same(stores):
 def test_windows_taken_a_step_at_a_time_are_the_same(rng, monkeypatch):
     X, y = rng.normal(size=(1500, 3)), rng.normal(size=1500)
     expected = fr.lm_rolling(X, y, window=200).coef
-    monkeypatch.setattr("fastreg.linear.batched._TASK_TIME", 1.0)
+    monkeypatch.setattr("fastreg.linear.batched.TASK_TIME", 1.0)
     assert np.array_equal(fr.lm_rolling(X, y, window=200).coef, expected, equal_nan=True)
 
 

@@ -75,6 +75,10 @@ RECIPES = {
     "grouped": lambda d: fr.lm_by("y ~ poly(x, 2) + gappy", d, by=["g", "flag"], weights="w"),
     "grouped_keys": lambda d: fr.lm_by("y ~ x", d, by=["k", "serial"]),
     "rolling": lambda d: fr.lm_rolling("y ~ gappy", d, window=80),
+    "rolling_panel": lambda d: fr.lm_rolling(
+        "y ~ x", d, window=1.5, halflife=0.5, time="w", by="g"
+    ),
+    "scan": lambda d: fr.scan(d[["x", "gappy"]], d.y, d[["g"]]),
     "glm": lambda d: fr.glm("count ~ poly(x, 2) + g", d, family="poisson", offset="k"),
     "glm_robust": lambda d: fr.glm("y ~ x", d, family="gamma", link="log").robust(),
     "glm_step": lambda d: fr.step(
@@ -125,6 +129,8 @@ def fit_of(name, table):
 
 
 def predictions(name, fit, table):
+    if isinstance(fit, fr.Scan):
+        return fit.pvalue
     fit = fit.select() if isinstance(fit, fr.Subsets) else fit
     fit = fr.lm(fit) if isinstance(fit, fr.Moments) else fit
     return getattr(fit, "predict_proba", fit.predict)(inputs(name, table)[0])

@@ -132,3 +132,35 @@ def test_it_works_with_the_rest():
         fr.rlm("mpg ~ wt", cars, method="MM")
     with pytest.raises(TypeError, match="rlm"):
         fr.rlm("mpg ~ wt", lambda: iter([cars]))
+
+
+@pytest.mark.parametrize("code", [20, 999_999, 1e20])
+def test_mm_gets_no_information_from_rejected_rows(code):
+    X, y = sample()
+    clean = fr.rlm(X[8:], y[8:], method="mm")
+    X[:8, 0] = code
+    fit = fr.rlm(X, y, method="mm")
+    assert_allclose(fit.coef, clean.coef, atol=0.02)
+    assert_allclose(fit.stderr, clean.stderr, rtol=0.1)
+    assert_allclose(fit.robust().stderr, clean.robust().stderr, rtol=0.1)
+    assert_allclose(fit.wald("x0").statistic, fit.statistic[1] ** 2)
+    assert_allclose(fit.predict(X[8:]), fit.coef[0] + X[8:] @ fit.coef[1:], atol=1e-10)
+
+
+def test_a_level_that_is_rejected_whole_has_no_error():
+    X, y = sample(200, 1)
+    X, y[-1] = np.c_[X, np.arange(200) >= 198], 1000
+    with pytest.warns(fr.FitWarning, match="determines x1 was rejected"):
+        assert_array_equal(np.isnan(fr.rlm(X, y, method="bisquare").stderr), [0, 0, 1])
+
+
+@pytest.mark.filterwarnings("ignore:Over half")
+def test_a_scale_that_creeps_to_zero_gets_there():
+    assert fr.rlm([1, 2, 3], [1, 5, 2]).sigma == 0
+    rng = np.random.default_rng(0)
+    for _ in range(15):
+        assert fr.rlm(rng.normal(size=1000), np.maximum(rng.normal(size=1000) - 0.5, 0)).converged
+
+
+def test_no_columns():
+    assert fr.rlm("y ~ 0", {"y": sample(4000)[1]}, method="mm").sigma > 0

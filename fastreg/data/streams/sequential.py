@@ -20,7 +20,15 @@ import numpy as np
 
 from fastreg.data.frames import Frame, is_frame
 from fastreg.data.parts import Array, take
-from fastreg.data.storage import BOOLEAN, NUMBER, Column, as_column, has_rounded_labels, is_instance
+from fastreg.data.storage import (
+    BOOLEAN,
+    DATE,
+    NUMBER,
+    Column,
+    as_column,
+    has_rounded_labels,
+    is_instance,
+)
 from fastreg.data.streams.stream import NO_ROWS, Audit, Batch, Stream
 from fastreg.lazy import lazy
 from fastreg.progress import Progress
@@ -164,6 +172,8 @@ def collect(stream: Stream, columns: Collection[str]) -> Batch:
 def _plain(column: Column) -> Array:
     if column.kind in (NUMBER, BOOLEAN) and not has_rounded_labels(column):
         return np.array(take(column.numbers(), 0, len(column)), column.float_type)
+    if column.kind == DATE and (times := column.originals()) is not None:
+        return np.array(times)
     factor = column.factor()
     return np.array([*factor.levels, None], object)[factor.codes]
 

@@ -11,22 +11,33 @@ from fastreg.diagnostics.checks.finding import ALPHA, Finding, counted, figure, 
 from fastreg.diagnostics.fit_view import Block, FitView
 from fastreg.diagnostics.survey import sample_rows
 from fastreg.linalg.high_breakdown import SEstimate
-from fastreg.passes.blas import matmul
+from fastreg.passes.blas import matmul, one_thread_for
 from fastreg.passes.picked import Picked
 
 _FEWEST_ROWS, _ROWS_PER_COLUMN, _MOST_COLUMNS = 20, 5, 100
 _LARGEST_GAP = 0.25  # between the two fits, as a root mean square in robust scales
-_MOST_NAMED = 8
+_MOST_NAMED, _FEWEST_STARTS = 8, 10
 
 
 class Drawn(NamedTuple):
     """Sampled rows, in consecutive parts."""
 
     rows: list[Integers]
-    values: list[Floats]  # weighted: the shifted columns, and then the residual in units of sigma
+    values: list[Floats]  # weighted: the shifted columns and response
 
     def then(self, later: Drawn) -> Drawn:
         return Drawn(self.rows + later.rows, self.values + later.values)
+
+
+def _from_usual_rows(values: Floats, whitened: Floats, residuals: Floats) -> Floats:
+    """Regress the residuals on the rows in which no column is wild. Dummies are never wild."""
+    ordered, size = np.sort(values[:, 1:], axis=0), len(values)
+    low, middle, high = ordered[[size // 4, size // 2, 3 * size // 4]]
+    spread = np.minimum(middle - low, high - middle)
+    is_usual = ((abs(values[:, 1:] - middle) <= 5 * spread) | (spread == 0)).all(axis=1)
+    own = whitened[is_usual]
+    with one_thread_for(gram := matmul(own.T, own) + 1e-9 * size * np.eye(own.shape[1])):
+        return np.linalg.solve(gram, residuals[is_usual] @ own)
 
 
 class Masking:
@@ -56,7 +67,6 @@ class Masking:
         shift = self._view.solution.shift
         values = Picked.of_piece(rows, block.piece, shift, places + block.span.start).matrix(rows)
         values *= np.sqrt(block.weight[places])[:, None]
-        values[:, -1] = block.pearson[places]
         return Drawn([places + start], [values])
 
     def judge(self, drawn: Drawn) -> Finding:
@@ -67,24 +77,28 @@ class Masking:
         view, rows, values = self._view, np.concatenate(drawn.rows), np.vstack(drawn.values)
         solution, size, rank = view.solution, len(rows), view.rank
         whitened = matmul(values, solution.shifted(solution.whitening).T) * np.sqrt(view.nobs)
-        work = 2e5 / ((rank + 1) * (rank + 9)) + view.nobs / 20
-        n_drawn, own = int(min(work / size, 100)) + 1, np.c_[whitened, values[:, -1]]
-        start = SEstimate.of(own, np.ones(size), np.zeros((1, rank)), n_drawn, 0, 1e-2)
-        if start.scale < 1e-9:
+        response, plain = values[:, -1], solution.effects / np.sqrt(view.nobs)
+        work = 5e5 / ((rank + 1) * (rank + 9)) + view.nobs / 20
+        n_drawn = int(np.clip(work / size, _FEWEST_STARTS if rank < 30 else 2, 100))
+        starts = np.array(
+            [plain, plain + _from_usual_rows(values, whitened, response - whitened @ plain)]
+        )
+        start = SEstimate.of(np.c_[whitened, response], np.ones(size), starts, n_drawn, 0, 1e-2)
+        if start.scale < 100 * start.search.least:
             return Finding(None, ("Over half the rows fit exactly, which leaves no scale.",))
         residuals = start.efficient(1e-2)[1]
         # With few rows the S-estimate's scale is too small, and varies twice as much as sigma.
         scale, df = start.scale * (1 + rank / size), (size - rank) / 2
         scaled, limit = residuals / scale, -float(stdtrit(df, ALPHA / (2 * size)))
         is_far, worst = abs(scaled) > limit, np.argsort(-abs(scaled), kind="stable")
-        gaps = ((residuals - values[:, -1]) / scale)[~is_far] ** 2
+        gaps = ((residuals - response + whitened @ plain) / scale)[~is_far] ** 2
         chance = 2 * rank * (1 / size - 0.95 / view.nobs)  # of a sample's fit
         gap = float(np.sqrt(max(gaps.mean() - chance, 0.0)))
         pvalue = min(2 * size * stdtr(df, -abs(scaled[worst[0]])), 1.0)
         count, sampled = int(is_far.sum()), f" of {size:,} sampled" * (size < view.nobs)
         lines = [
             f"An MM-estimate differs from least squares by {gap:.2f} of its scale, "
-            f"{figure(scale * np.sqrt(view.dispersion))} (limit {_LARGEST_GAP}).",
+            f"{figure(scale)} (limit {_LARGEST_GAP}).",
             f"It leaves {counted(count)}{sampled} beyond ±{limit:.3g} scales, {p_is(pvalue)}.",
         ]
         if count:

@@ -161,7 +161,7 @@ CLASSES = record(
     estimate=record(
         ClassEstimate,
         parameters=finite("n_parameters"),
-        whitening=array("n_parameters", "n_parameters"),
+        whitening=array("n_parameters", "n_parameters").square,
         deviance=FLOAT,
         n_iter=whole(),
         ending=ENDING,

@@ -169,16 +169,19 @@ def _add_rows(
     table: Buffer,
     runs: Buffer,
     step: Value,
+    fades: Buffer,
     before: Buffer,
     after: Buffer,
 ) -> None:
     on = Arithmetic(code, problems, LANES, double_double=True)
     wanted, stops = runs.load((0, 0)) + step, runs.load((1, 0))
-    starts = code.math("smin", wanted, stops - 1) * on.size
+    starts = code.select(wanted < stops, wanted, 0) * on.size
     places = [starts.lane(lane) for lane in range(LANES)]
-    weight = code.select(wanted < stops, code.vector([table[place] for place in places]), 0.0)
+    weights = code.vector([table[place] for place in places]) * fades.load(0)
+    weight = code.select(wanted < stops, weights, 0.0)
     with code.loop(0, on.size) as j:
         value = code.vector([table[place + j] for place in places]) - on[ORIGIN, j]
+        value = code.select(wanted < stops, value, 0.0)
         on[PENDING, j] = value = code.select(j > 0, value, 1.0)
         weighted, row = emit_two_product(code, value, weight), triangle(j)
         with code.loop(0, j + 1) as k:
@@ -189,11 +192,17 @@ def _add_rows(
 
 @inner
 def add_rows(
-    problems: Problems, table: ReadMatrix, runs: IntMatrix, step: int, before: Matrix, after: Matrix
+    problems: Problems,
+    table: ReadMatrix,
+    runs: IntMatrix,
+    step: int,
+    fades: Vector,
+    before: Matrix,
+    after: Matrix,
 ) -> None:
     """after = before + wzzᵀ in each lane, for the row `step` into its run, unless that has ended.
 
     `runs` is (2, LANES): starts and stops. `before` and `after` are laid out as `Problems.sums`,
-    and may be the same.
+    and may be the same. Each lane's weight is multiplied by its `fades`.
     """
-    _add_rows(problems, table, runs, step, before, after)
+    _add_rows(problems, table, runs, step, fades, before, after)

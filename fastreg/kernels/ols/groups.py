@@ -21,7 +21,9 @@ from fastreg.kernels.jit import (
 )
 from fastreg.kernels.ols.exact_sums import add_rows, clear, exact_origin
 from fastreg.kernels.ols.ols_batched import (
+    ALIAS,
     ORIGIN,
+    PRESUMED,
     RANK,
     Fits,
     Problems,
@@ -37,6 +39,7 @@ from fastreg.kernels.rows.chunk import BLOCK_ROWS, SPARE, Chunk, Scratch, Scratc
 from fastreg.kernels.rows.gram import add_products
 from fastreg.kernels.rows.pack import choose_shift, emit_prefetch_share, pack
 from fastreg.kernels.simd import LANES, Buffer, Code, Register, Value, transpose, vectorised
+from fastreg.kernels.vectors import dot, subtract
 from fastreg.kernels.workspace import CACHE_LINE, aligned_start, integers_at
 
 MOST_IN_LANES = 100  # columns
@@ -45,7 +48,7 @@ MOST_IN_LANES = 100  # columns
 def groups_length(size: int) -> int:
     """Return the length of a workspace for any kernel here."""
     in_lanes = problems_length(size, LANES) if size <= MOST_IN_LANES else 0
-    return CACHE_LINE + run_length(size) + in_lanes + 3 * LANES
+    return CACHE_LINE + run_length(size) + in_lanes + 4 * LANES
 
 
 @kernel
@@ -62,8 +65,8 @@ def number_keys(keys: ReadIntVector, low: int, numbers: CodeVector, codes: CodeV
 
 
 @kernel
-def place_rows(codes: ReadCodes, wanted: Flags, starts: IntVector, places: IntVector) -> None:
-    """Put the rows of the wanted groups in order of group; other rows get the place -1.
+def order_rows(codes: ReadCodes, wanted: Flags, starts: IntVector, order: CodeVector) -> None:
+    """List the rows of the wanted groups in order of group, at the front of `order`.
 
     `starts` is zeros, two more than the groups. All but its last become the groups' bounds.
     """
@@ -73,9 +76,8 @@ def place_rows(codes: ReadCodes, wanted: Flags, starts: IntVector, places: IntVe
     for group in range(2, len(starts)):
         starts[group] += starts[group - 1]
     for i in range(len(codes)):
-        places[i] = -1
         if codes[i] >= 0 and wanted[codes[i]]:
-            places[i] = starts[codes[i] + 1]
+            order[starts[codes[i] + 1]] = i
             starts[codes[i] + 1] += 1
 
 
@@ -93,6 +95,23 @@ def _add_up(rows: Chunk, run: Run, problems: Problems, lane: int) -> int:
         for k in range(j + 1):
             problems.sums[triangle(j) + k, lane] = gram[j, k]
     return checksum
+
+
+@inner
+def _is_alias(rows: Chunk, run: Run, problems: Problems, lane: int) -> bool:
+    size, block, sum_sq = rows.n_dense, run.scratch.block, 0.0
+    shift, alias = run.results[0, :size], problems.columns[ALIAS * size :]
+    for j in range(size):
+        shift[j] = problems.columns[ORIGIN * size + j, lane]
+    for row in range(rows.start, rows.stop, BLOCK_ROWS):
+        pack(rows, row, shift, True, run.scratch)
+        left = block[0, : min(rows.stop - row, BLOCK_ROWS)]
+        for i in range(len(left)):
+            left[i] *= alias[0, lane]
+        for j in range(1, size - 1):
+            subtract(left, -alias[j, lane], block[j])
+        sum_sq += dot(left, left)
+    return sum_sq <= 1.0
 
 
 @inner
@@ -139,8 +158,13 @@ def solve_runs(
             doubts = solve_plain(problems, False)
             for lane in range(count):
                 own = waiting[lane]
-                if doubts >> lane & 1 or problems.totals[RANK, lane] < 0:
-                    solve_run(_run_of(chunk, starts[own], starts[own + 1]), AS_NEEDED, run)
+                rows = _run_of(chunk, starts[own], starts[own + 1])
+                if (
+                    doubts >> lane & 1
+                    or problems.totals[RANK, lane] < 0
+                    or (doubts >> PRESUMED + lane & 1 and not _is_alias(rows, run, problems, lane))
+                ):
+                    solve_run(rows, AS_NEEDED, run)
                     record(run.problem, 0, fits, own)
                 else:
                     record(problems, lane, fits, own)
@@ -172,7 +196,9 @@ def solve_short_runs(
     """Fit the runs of a table that have some rows but not too many, in double-double."""
     problems = problems_at(aligned_start(work), LANES, rounding, intercept)
     runs = integers_at(aligned_start(work) + 8 * problems_length(len(rounding), LANES), 3, LANES)
-    count, longest = 0, 0
+    ones, count, longest = work[len(work) - LANES :], 0, 0
+    for lane in range(LANES):
+        ones[lane] = 1.0
     for group in range(len(starts) - 1):
         start, stop = starts[group], starts[group + 1]
         if 0 < stop - start < too_many_rows:
@@ -185,11 +211,17 @@ def solve_short_runs(
                 _set_origin(table[:0], problems, lane)
             clear(problems.sums)
             for step in range(longest):
-                add_rows(problems, table, runs, step, problems.sums, problems.sums)
+                add_rows(problems, table, runs, step, ones, problems.sums, problems.sums)
             solve_double_double(problems)
             for lane in range(count):
                 record(problems, lane, fits, runs[2, lane])
             count, longest = 0, 0
+
+
+def _groups_of(code: Code, codes: Buffer, first: Value, last: Value) -> list[Value]:
+    """A row with no group, or past the last, is all zeros, so any group will do for it."""
+    rows = [code.math("smin", first + lane, last) for lane in range(LANES)]
+    return [code.math("smax", codes[i].cast("sext", first.ir.type), 0) for i in rows]
 
 
 @vectorised()
@@ -207,8 +239,7 @@ def _scatter_products(
     with code.loop(0, count, LANES) as row:
         emit_prefetch_share(code, scratch.ahead, row / LANES, n_steps)
         block.store((is_used, row), code.select(block.load((0, row)) > 0.0, 1.0, 0.0))
-        rows = [code.math("smin", offset + row + lane, last) for lane in range(LANES)]
-        groups = [code.math("smax", codes[i].cast("sext", row.ir.type), 0) for i in rows]
+        groups = _groups_of(code, codes, offset + row, last)
         j, k = Register(code.value(0)), Register(code.value(0))
         with code.loop(0, cells.shape[1], LANES) as first:
             products = []
@@ -248,8 +279,13 @@ def solve_cells(
     work: Vector,
     fits: Fits,
     doubtful: Flags,
-) -> None:
-    """Fit each group from its cell, and mark those whose rows must be read again."""
+    aliases: Matrix,
+) -> int:
+    """Fit each group from its cell, and mark those whose rows must be read again.
+
+    Where columns are presumed to be aliased, a row of `aliases` gets the ALIAS. Returns how often.
+    """
+    n_presumed = 0
     problems = problems_at(aligned_start(work), LANES, rounding, intercept)
     clear(problems.sums)
     for j in range(len(shift)):
@@ -264,3 +300,50 @@ def solve_cells(
         for lane in range(count):
             record(problems, lane, fits, first + lane)
             doubtful[first + lane] = doubts >> lane & 1 or problems.totals[RANK, lane] < 0
+            if doubts >> PRESUMED + lane & 1:
+                n_presumed += 1
+                for j in range(len(shift)):
+                    aliases[first + lane, j] = problems.columns[ALIAS * len(shift) + j, lane]
+    return n_presumed
+
+
+@vectorised()
+def _scatter_alias_squares(
+    code: Code,
+    scratch: ScratchBuffers,
+    count: Value,
+    codes: Buffer,
+    offset: Value,
+    aliases: Buffer,
+    sums: Buffer,
+) -> None:
+    block, n_steps, last = scratch.block, (count + (LANES - 1)) / LANES, offset + count - 1
+    size = scratch.ahead.shape[0]
+    with code.loop(0, count, LANES) as row:
+        emit_prefetch_share(code, scratch.ahead, row / LANES, n_steps)
+        groups, left = _groups_of(code, codes, offset + row, last), Register(code.splat(0.0))
+        with code.loop(0, size - 1, LANES) as first:
+            for j, shares in enumerate(transpose([aliases.load((own, first)) for own in groups])):
+                column = block.load((code.math("smin", first + j, size - 1), row))
+                left.value = code.math("fmuladd", shares, column, left.value)
+        for lane, group in enumerate(groups):
+            sums[group] += (left.value * left.value).lane(lane)
+
+
+@kernel
+def add_alias_squares(
+    chunk: Chunk,
+    codes: ReadCodes,
+    shift: ReadVector,
+    aliases: Matrix,
+    scratch: Scratch,
+    sums: Vector,
+) -> int:
+    """Add wᵢ(aᵀzᵢ)² to each row's group, whose row of `aliases` is a, padded with zeros."""
+    checksum = 0
+    for row in range(chunk.start, chunk.stop, BLOCK_ROWS):
+        checksum += pack(chunk, row, shift, True, scratch)
+        _scatter_alias_squares(
+            scratch, min(chunk.stop - row, BLOCK_ROWS), codes, row, aliases, sums
+        )
+    return checksum

@@ -7,8 +7,10 @@ condition number, and double-double squares the precision, so there nothing need
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, Protocol, TypeVar
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
 
+from llvmlite import ir
 from numba import types
 
 from fastreg.kernels.double_double import emit_add_product, emit_two_product, emit_two_sum
@@ -23,13 +25,26 @@ from fastreg.kernels.ols.orthogonalise import (
     SUSPECT_VIF,
     UNRESOLVED_GROWTH,
 )
-from fastreg.kernels.simd import LANES, Buffer, Code, Operand, Register, Value, vectorised
+from fastreg.kernels.simd import (
+    F64,
+    LANES,
+    Buffer,
+    Code,
+    Operand,
+    Register,
+    Value,
+    bits,
+    vectorised,
+)
 from fastreg.kernels.workspace import floats_at, whole_lines
 
 # What is known of each column. ORIGIN was taken from it in the sums, and SHIFT in the basis.
 # SPREAD is its sum of squares after the constant, INVERSE the reciprocal of that after all the
 # earlier columns (zero if it is aliased), and VARIANCE that of its coefficient for unit noise.
-ORIGIN, SHIFT, NOISE, SPREAD, INVERSE, VARIANCE, COEF, STDERR, _SUM_SQ, PENDING, _KINDS = range(11)
+# ALIAS is its share in a combination whose length must be under 1 if `solve_plain` was right.
+ORIGIN, SHIFT, NOISE, SPREAD, INVERSE, VARIANCE, COEF, STDERR, _SUM_SQ, PENDING = range(10)
+ALIAS, _KINDS = 10, 11
+PRESUMED = 16  # how far up `solve_plain` puts its second set of bits
 SIGMA, R2, NOBS, RANK, RSS, IN_RANGE, _TOTALS = range(7)
 N_STATISTICS = RANK + 1
 _SUM_ROUNDING = 1e3 * EPSILON**2  # of a sum in double-double, at most
@@ -164,7 +179,7 @@ def _start(on: Arithmetic, recentre: Value | None) -> None:
         is_fine = (square > SMALLEST_SUM_SQ) | (square.equals(0.0) & first[0].equals(0.0))
         is_fine &= (square < LARGEST_SUM_SQ) & (norm_sq < math.inf)
         in_range.value = code.select(is_fine, in_range.value, 0.0)
-        on[SHIFT, j] = origin
+        on[SHIFT, j], on[ALIAS, j] = origin, on.zero
         if recentre is not None:
             moves = (weight[0] > 0.0) & (recentre & (j > 0))
             on[PENDING, j] = move = code.select(moves, -(first[0] + first[1]) / weight[0], 0.0)
@@ -180,15 +195,17 @@ def _start(on: Arithmetic, recentre: Value | None) -> None:
     on.store(problems.totals, NOBS, (on.high(sums, triangle(on.size)),))
 
 
-def _eliminate(on: Arithmetic) -> Value:
-    """Turn G into the unit triangle B with BGBᵀ = D. Return the lanes where float64 is enough.
+def _eliminate(on: Arithmetic) -> tuple[Value, Value]:
+    """Turn G into the unit triangle B with BGBᵀ = D.
 
     D is diagonal. Its reciprocal goes to INVERSE, and its last entry is the RSS. The rules for rank
-    and growth are those of `orthogonalise`.
+    and growth are those of `orthogonalise`. Returns the lanes where float64 is enough, and those
+    where it presumed that a column which it could not resolve is aliased.
     """
     code, problems, last = on.code, on.problems, on.size - 1
     basis, columns, pivot = problems.basis, problems.columns, on.size * PENDING
     worst, is_enough = Register(on.zero + 1.0), Register(on.zero > 0.0)
+    has_presumed = Register(on.zero > 0.0)
     with code.loop(0, on.size) as m:
         with code.when(m.equals(1)), code.loop(1, on.size) as j:
             on[SPREAD, j] = on.settled(on.load(basis, triangle(j) + j))[0]
@@ -207,6 +224,14 @@ def _eliminate(on: Arithmetic) -> Value:
             left if on.double_double else on.larger(left, spread_sq.value * (1 / UNRESOLVED_GROWTH))
         )
         is_kept = (visible > noise.value * noise.value) & ((m > 0) | problems.intercept)
+        is_presumed = is_kept & (visible > left) & (m < last)
+        with code.when(bits(is_presumed) > 0):
+            # Uneven shares, so that those of several columns do not cancel.
+            share = (1.0 + 1.0 / code.math("sqrt", (m + 1).cast("sitofp", F64))) / noise.value
+            with code.loop(0, m + 1) as k:
+                on[ALIAS, k] += code.select(is_presumed, share * on.high(basis, row + k), 0.0)
+        is_kept &= ~is_presumed
+        has_presumed.value |= is_presumed
         growth = code.select(spread_sq.value > 0.0, spread_sq.value / left, 1.0)
         with code.when(m.equals(last)):
             is_resolved = left > _PERFECT * spread_sq.value
@@ -225,7 +250,7 @@ def _eliminate(on: Arithmetic) -> Value:
             with code.loop(0, j + 1) as k:
                 total = on.plus(on.load(basis, row + k), multiple, on.load(columns, pivot + k))
                 on.store(basis, row + k, total)
-    return is_enough.value
+    return is_enough.value, has_presumed.value
 
 
 def _conclude(on: Arithmetic) -> None:
@@ -271,9 +296,9 @@ def _conclude(on: Arithmetic) -> None:
 def _solve_plain(code: Code, problems: ProblemBuffers, recentre: Value) -> Value:
     on = Arithmetic(code, problems, LANES, double_double=False)
     _start(on, recentre)
-    is_enough = _eliminate(on)
+    is_enough, has_presumed = _eliminate(on)
     _conclude(on)
-    return code.select(is_enough, 0, code.splat(1) << code.lane_numbers()).fold()
+    return bits(~is_enough) | bits(has_presumed) << PRESUMED
 
 
 @vectorised()
@@ -299,7 +324,10 @@ def conclude_one(code: Code, problems: ProblemBuffers) -> None:
 
 @inner
 def solve_plain(problems: Problems, are_double_double: bool) -> int:
-    """Solve in float64, and return a bit for each problem that needs more digits."""
+    """Solve in float64, and return a bit for each problem that needs more digits.
+
+    From bit PRESUMED on there is another for each whose ALIAS must be checked against its rows.
+    """
     return _solve_plain(problems, are_double_double and problems.intercept)
 
 
@@ -329,21 +357,52 @@ def note_alias(
             out[k - first] += entry / math.sqrt(2.0 + position)  # uneven, so that none cancel
 
 
+def emit_record(on: Arithmetic, fits: Any, rows: Sequence[Value], has_fit: Value) -> None:
+    """Copy each lane's answer to its row of `fits`. One that has no fit gets only its NOBS."""
+    code, totals, first = on.code, on.problems.totals, on.size - 1 - fits.coef.shape[1]
+
+    def put(matrix: Buffer, column: Operand, values: Value) -> None:
+        for lane, row in enumerate(rows):
+            matrix[row, column] = values.lane(lane)
+
+    has_spare = has_fit & (on.high(totals, NOBS) > on.high(totals, RANK) + 2.0)
+    with code.loop(first, on.size - 1) as j:
+        put(fits.coef, j - first, code.select(has_fit, on[COEF, j], math.nan))
+        put(fits.stderr, j - first, code.select(has_fit, on[STDERR, j], math.nan))
+        is_inflated = has_spare & (on[VARIANCE, j] * on[SPREAD, j] > SUSPECT_VIF) & (j > 0)
+        with code.when(bits(is_inflated) > 0):
+            fits.inflated[j] = code.value(1).cast("trunc", ir.IntType(8))
+    for place, otherwise in (SIGMA, math.nan), (R2, math.nan), (RANK, 0.0):
+        put(fits.statistics, place, code.select(has_fit, on.high(totals, place), otherwise))
+    put(fits.statistics, NOBS, on.high(totals, NOBS))
+
+
+class _OneLane(Arithmetic):
+    def __init__(self, code: Code, problems: ProblemBuffers, lane: Value) -> None:
+        super().__init__(code, problems, 1, double_double=False)
+        self._lane = lane
+
+    def high(self, matrix: Buffer, row: Operand) -> Value:
+        return matrix.load((row, self._lane), 1)
+
+
+@vectorised()
+def _record_lane(code: Code, problems: ProblemBuffers, lane: Value, fits: Any, fit: Value) -> None:
+    emit_record(_OneLane(code, problems, lane), fits, [fit], code.splat(1, 1) > 0)
+
+
 @inner
-def record(problems: Problems, lane: int, fits: Fits, fit: int) -> None:
-    """Copy a lane's answer to one row of `fits`."""
-    size, first = len(problems.rounding), 1 - problems.intercept
-    for j in range(fits.coef.shape[1]):
-        fits.coef[fit, j] = problems.columns[COEF * size + first + j, lane]
-        fits.stderr[fit, j] = problems.columns[STDERR * size + first + j, lane]
-    for j in range(N_STATISTICS):
-        fits.statistics[fit, j] = problems.totals[j, lane]
-    columns = problems.columns[:, lane]
-    if problems.totals[NOBS, lane] > problems.totals[RANK, lane] + 2:
-        for j in range(1, size - 1):
-            if columns[VARIANCE * size + j] * columns[SPREAD * size + j] > SUSPECT_VIF:
-                fits.inflated[j] = True
+def note_aliases(problems: Problems, lane: int, fits: Fits, fit: int) -> None:
+    size, columns = len(problems.rounding), problems.columns[:, lane]
     for j in fits.dummies:
         if not columns[INVERSE * size + j] and problems.totals[RANK, lane] > 0:
             alias, shift = problems.basis[triangle(j) :, lane], columns[SHIFT * size :][:size]
             note_alias(alias, shift, columns[NOISE * size :], j, fits.aliases[fit])
+
+
+@inner
+def record(problems: Problems, lane: int, fits: Fits, fit: int) -> None:
+    """Copy a lane's answer to one row of `fits`."""
+    _record_lane(problems, lane, fits, fit)
+    if len(fits.dummies):
+        note_aliases(problems, lane, fits, fit)

@@ -168,7 +168,7 @@ def add_products(
 
 
 @vectorised()
-def _add_dense_cross(
+def add_dense_cross(
     code: Code,
     scratch: ScratchBuffers,
     count: Value,
@@ -206,7 +206,7 @@ def add_cross_products(
     for row in range(chunk.start, chunk.stop, BLOCK_ROWS):
         count, offset = min(chunk.stop - row, BLOCK_ROWS), row - chunk.start
         checksum += pack(chunk, row, shift, True, scratch)
-        _add_dense_cross(scratch, count, n_leading, cross, sum_sq)
+        add_dense_cross(scratch, count, n_leading, cross, sum_sq)
         for i in range(count if len(chunk.entry_starts) else 0):
             for at in range(chunk.entry_starts[offset + i], chunk.entry_starts[offset + i + 1]):
                 slot, value = chunk.entry_slots[at], block[0, i] * chunk.entry_values[at]

@@ -168,6 +168,10 @@ class _Group:
         sharers = code.select(is_one_run, self.width, 1)
         n_fetches = (stride * (BLOCK_ROWS // _CACHE_LINE) + sharers - 1) / sharers
         n_fetches = code.select(is_one_run, n_fetches, code.math("smin", n_fetches, BLOCK_ROWS))
+        # Of a slice of wide rows, one column in each cache line is enough.
+        into_line = column * self.column_stride & (_CACHE_LINE - 1)
+        shares_line = self.column_stride.equals(self.item_size) & (into_line > 0)
+        n_fetches = code.select(~is_one_run & shares_line & (column + 1 < self.width), 0, n_fetches)
         step = code.select(is_one_run, _CACHE_LINE, code.math("smax", stride, _CACHE_LINE))
         step = code.select(self.row_stride < 0, -step, step)
         offset = column * code.select(is_one_run, n_fetches * step, self.column_stride)
