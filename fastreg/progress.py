@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 import threading
@@ -21,6 +22,13 @@ def _is_watched() -> bool:
         return bool(sys.stderr.isatty())
     except (AttributeError, ValueError):  # there is no stream, or it is closed
         return False
+
+
+@functools.cache
+def say_compiling() -> None:
+    """Explain the wait, once in a process."""
+    if _is_watched():
+        print("fastreg is compiling for this machine; later runs load the result.", file=sys.stderr)
 
 
 class Progress:

@@ -18,7 +18,7 @@ from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame
 from fastreg.data.parts import Computed, Floats
 from fastreg.data.small_tables import Lookup, TablePlan
-from fastreg.data.storage import BOOLEAN, CATEGORY, NUMBER, TEXT
+from fastreg.data.storage import BOOLEAN, CATEGORY, DATE, NUMBER, TEXT
 from fastreg.formula.arithmetic import Numeric, Value, combine
 from fastreg.formula.evaluator import Evaluator
 from fastreg.formula.expressions import COMPARISONS, Call, Name, Node, columns_in, walk
@@ -111,8 +111,11 @@ def _products(axes: Axes, first: int, places: Mapping[Variable, int]) -> Iterato
 
 
 def compile_plan(design: FormulaDesign) -> TablePlan | None:
-    """Return None if the formula calls the user's functions, which may do anything."""
-    if design.learnt.row_wise:
+    """Return None if the formula calls the user's functions, or counts a date's days."""
+    kinds, variables = design.learnt.kinds, (*design.formula.variables, *design.formula.offsets)
+    calls = [call for own in variables for call in walk(own.node) if isinstance(call, Call)]
+    numbers = (name for call in calls if call.function == "as.numeric" for name in columns_in(call))
+    if design.learnt.row_wise or any(kinds[name] == DATE for name in numbers):
         return None
     compiler, formula = _Compiler(design), design.formula
     places = {variable: compiler.place_of(variable) for variable in formula.variables}
@@ -130,9 +133,8 @@ def compile_plan(design: FormulaDesign) -> TablePlan | None:
     labels = {name for name, kind in design.learnt.kinds.items() if kind in (TEXT, CATEGORY)}
     compared = {
         side.name
-        for variable in (*formula.variables, *formula.offsets)
-        for call in walk(variable.node)
-        if isinstance(call, Call) and call.function in COMPARISONS
+        for call in calls
+        if call.function in COMPARISONS
         for side in call.arguments
         if isinstance(side, Name) and design.learnt.kinds[side.name] == NUMBER
     }

@@ -1,7 +1,5 @@
 """Joining a caller's compiled code to our kernels, and to this release of them.
 
-A kernel is called by a symbol, since numba would optimise a copy of it again for every caller.
-
 numba checks only a cached caller's own source file. So that code carries a stamp, which another
 release refuses to unpickle. numba takes the OSError for a file that has gone, and compiles afresh.
 """
@@ -10,26 +8,21 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, overload
 
 from fastreg.kernels import internals
 from fastreg.kernels.cache import VERSION
+from fastreg.kernels.jit import define
 
 _PACKAGE = Path(__file__).parents[1]
 _COMPILED_IN = "jit/__init__.py", "jit/linking.py", "jit/views.py"  # besides the kernels
 _SOURCES = b"".join(path.read_bytes() for name in _COMPILED_IN for path in _PACKAGE.glob(name))
 _RELEASE = VERSION + hashlib.sha256(_SOURCES).hexdigest()
-
-
-def _compiled(symbol: str) -> internals.Dispatcher:
-    module, name = symbol.rsplit(".", 1)
-    return getattr(import_module(module), name).compile()
 
 
 class Stamp:
@@ -43,7 +36,7 @@ class Stamp:
             raise FileNotFoundError("This code was compiled with another release of fastreg.")
         self._arguments = release, *symbols
         for symbol in symbols:
-            binding.add_symbol(symbol, internals.address_of(_compiled(symbol)))
+            define(symbol)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Stamp, self._arguments
@@ -69,10 +62,10 @@ def _either(in_python: Callable[..., Any], compiled: Any) -> Callable[..., Any]:
 
 def linked(kernel: Any) -> Callable[..., Any]:
     """Return a kernel as a function for Python and for the caller's compiled code."""
-    symbol = f"{kernel.__wrapped__.__module__}.{kernel.__wrapped__.__name__}"
+    symbol = kernel.symbol
 
     def infer(_: object, arguments: Any) -> Any:
-        signature = internals.signature_of(_compiled(symbol))
+        signature = internals.signature_of(define(symbol))
 
         def generate(
             context: internals.Context, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]

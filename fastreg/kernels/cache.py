@@ -16,6 +16,7 @@ import numba
 import numpy as np
 
 from fastreg.kernels import internals
+from fastreg.progress import say_compiling
 
 _HERE = Path(__file__).parent
 _DIGEST_SIZE = 16
@@ -81,6 +82,8 @@ class KernelCache:
     def load(self, target: object) -> bytes | None:
         content = load_code(self._name, target)
         self.is_stored = content is not None
+        if content is None:
+            say_compiling()
         return content
 
     def save(self, target: object, content: bytes) -> None:

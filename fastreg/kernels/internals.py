@@ -6,6 +6,7 @@ that an intrinsic's generator receives is such an internal too, so only these fu
 
 from __future__ import annotations
 
+import copy
 import pickle
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -16,8 +17,8 @@ from llvmlite.binding import ffi
 from numba import types
 from numba.core import cgutils, config
 from numba.core.caching import NullCache
-from numba.core.codegen import get_host_cpu_features
-from numba.core.compiler import CompileResult
+from numba.core.codegen import JITCodeLibrary, get_host_cpu_features
+from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import TypingError
 from numba.core.registry import cpu_target
@@ -85,49 +86,117 @@ def _target(codegen: Any) -> object:
 
 
 class _Cache(NullCache):
-    def __init__(self, store: CodeStore) -> None:
-        self._store = store
+    """`define` makes one of our symbols callable, as code that names it needs before it loads."""
+
+    def __init__(self, store: CodeStore, define: Callable[[str], object]) -> None:
+        self._store, self._define = store, define
 
     def load_overload(self, sig: object, target_context: Context) -> CompileResult | None:
         content = self._store.load(_target(target_context.codegen()))
         if content is None:
             return None
-        target_context.refresh()
-        return CompileResult._rebuild(target_context, *pickle.loads(content))
+        symbols, payload = pickle.loads(content)
+        for symbol in symbols:
+            self._define(symbol)
+        return CompileResult._rebuild(target_context, *payload)
 
     def save_overload(self, sig: object, cres: CompileResult) -> None:
         if not cres.library.has_dynamic_globals:  # which are addresses in this process
-            self._store.save(_target(cres.codegen), dumps(cres._reduce()))
+            names = (own.name for own in cres.library._final_module.functions)
+            symbols = [name for name in names if name.startswith("fastreg.")]
+            self._store.save(_target(cres.codegen), dumps((symbols, cres._reduce())))
+
+
+class _Library(JITCodeLibrary):
+    """Optimises only the whole module. numba's earlier passes serve to remove reference counts."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+
+class _Fragment(_Library):
+    """Code that is only ever linked into its callers, and so is optimised and assembled there."""
+
+    @property
+    def codegen(self) -> Any:
+        own = copy.copy(self._codegen)
+        own.set_env = lambda *_: None  # which would write to a variable that has no address
+        return own
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalize_dynamic_globals()
+        self._finalized = True
+
+
+# Passes for what kernels lack: closures, with blocks, array expressions and inlined overloads.
+_NEEDLESS = {
+    "InlineClosureLikes",
+    "InlineInlinables",
+    "InlineOverloads",
+    "LiteralPropagationSubPipelinePass",
+    "LiteralUnroll",
+    "MakeFunctionToJitFunction",
+    "NopythonRewrites",
+    "WithLifting",
+}
+
+
+def _compiler_into(kind: type[_Library], name: str) -> type:
+    class IntoLibrary(Compiler):
+        def __init__(self, *arguments: Any) -> None:
+            super().__init__(*arguments)
+            self.state.library = kind(self.state.targetctx.codegen(), name)
+            self.state.library.enable_object_caching()
+
+        def define_pipelines(self) -> list[Any]:
+            (manager,) = super().define_pipelines()
+            manager.passes = [own for own in manager.passes if own[0].__name__ not in _NEEDLESS]
+            manager.finalize()
+            return [manager]
+
+    return IntoLibrary
 
 
 def compile_once(
     function: Callable[..., Any],
     takes: Sequence[types.Type],
     store: CodeStore | None,
+    define: Callable[[str], object],
+    *,
+    for_python: bool,
     **options: object,
 ) -> Dispatcher:
     """Compile for these types alone, with no reference counts and so no allocation.
 
-    With no `store`, only compiled code can call the result. `options` are those of `numba.njit`.
+    With no `store`, the result is compiled into its callers. `options` are those of `numba.njit`.
     """
     dispatcher = numba.njit(
-        no_cpython_wrapper=store is None, no_cfunc_wrapper=True, _nrt=False, **options
+        no_cpython_wrapper=not for_python,
+        no_cfunc_wrapper=True,
+        _nrt=False,
+        pipeline_class=_compiler_into(_Library if store else _Fragment, function.__qualname__),
+        **options,
     )(function)
     if store is not None:
-        dispatcher._cache = _Cache(store)
+        dispatcher._cache = _Cache(store, define)
     dispatcher.compile(tuple(takes))
     dispatcher.disable_compile()
     return dispatcher
 
 
 class CompiledOnDemand(Protocol):
-    """A subclass's instance may be named in compiled code, which then calls what it compiles."""
+    """A subclass's instance may be named in compiled code, which then calls its `callee`."""
 
-    def compile(self) -> Dispatcher: ...
+    def callee(self) -> Any: ...
 
     @property
     def _numba_type_(self) -> types.Type:
-        return types.Dispatcher(self.compile())
+        callee = self.callee()
+        refresh_overloads()
+        return cpu_target.typing_context.resolve_value_type(callee)
 
 
 def refresh_overloads() -> None:
@@ -208,7 +277,7 @@ def array_at(
     return array._getvalue()
 
 
-# Linking a user's compiled code to a kernel
+# Calling a kernel by a symbol
 
 
 class Signature(NamedTuple):
@@ -245,8 +314,11 @@ def call_symbol(
 
 
 def call_on_reload(context: Context, hook: Callable[[], None]) -> None:
-    """Pickle a hook with the code being written, for numba's cache to unpickle first and call."""
-    context.active_code_library._reload_init.add(hook)
+    """Pickle a hook with the code being written, for numba's cache to unpickle first and call.
+
+    numba 0.61 keeps no such hooks.
+    """
+    getattr(context.active_code_library, "_reload_init", set()).add(hook)
 
 
 def keep_with_code(context: Context, constant: object) -> None:

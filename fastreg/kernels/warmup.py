@@ -5,7 +5,7 @@ import pkgutil
 import warnings
 
 from fastreg import kernels
-from fastreg.kernels.jit import CALLED_FROM_PYTHON
+from fastreg.kernels.jit import STORED
 from fastreg.progress import Progress
 
 
@@ -23,8 +23,8 @@ def warmup() -> None:
     """
     _import_all(kernels.__name__, list(kernels.__path__))
     n_lost = 0
-    with Progress("Kernels", len(CALLED_FROM_PYTHON)) as progress:
-        for kernel in CALLED_FROM_PYTHON:
+    with Progress("Kernels", len(STORED)) as progress:
+        for kernel in STORED:
             kernel.compile()
             n_lost += not kernel.is_stored
             progress.advance()

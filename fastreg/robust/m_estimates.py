@@ -117,7 +117,8 @@ class Solver:
         """Return the fit to the nearer half of the rows if it is exact: a scale may creep to 0."""
         middle = self.median_scale(0.0, 0.0) * _MAD_OF_NORMAL
         limit = max(middle, self._sizes[len(self._sizes) // 2])
-        other = coef + matmul(*self._reweighted(1.0 * (abs(self.scaled) <= limit)))
+        step, axes = self._reweighted((abs(self.scaled) <= limit).astype(float))
+        other = coef + matmul(step, axes)
         self._pass(other, math.inf, False)
         if self.median_scale(0.0, 0.0) <= least:
             return MEstimate(other, 10 * least, True, 0, True)
@@ -170,8 +171,8 @@ class Solver:
                 step, last_move = matmul(axes, score + slope * (scale / before - 1)), 2 * move
             unit = abs(step).max(initial=0.0)
             leap = mixer.improve(point, point + step) - point
-            is_sound = (leap / (unit or 1)) @ step > 0 and abs(leap).max() < _LONGEST_LEAP * unit
-            point = point + (leap if is_sound else step)
+            leap *= min(_LONGEST_LEAP * unit / (abs(leap).max(initial=0.0) or 1), 1.0)
+            point = point + (leap if (leap / (unit or 1)) @ step > 0 else step)
             coef = origin + matmul(point, axes)
         raise AssertionError
 

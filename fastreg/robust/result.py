@@ -153,8 +153,8 @@ def fit_m_estimate(problem: Problem, settings: Settings) -> RobustFit:
             left = information(training, solution, prior * (weights >= _REJECTED))
             undefined = with_bread(Covariance(1.0, 1.0, left), left).undefined
     known: Any = training.design, training.data.options, Sample.of(training.rows), problem.moments
-    more: Any = settings, scale, is_exact, *ending, dispersion, undefined, reweighted
-    return RobustFit(MState(*known, solution, *more), training)
+    more: Any = solution, settings, scale, is_exact, *ending, dispersion, undefined, reweighted
+    return RobustFit(MState(*known, *more), training)
 
 
 @saved_as("m_estimate", M_ESTIMATE)

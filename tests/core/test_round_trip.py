@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 import sys
 import warnings
 
@@ -96,7 +97,7 @@ def test_files_of_format_1_still_open(name):
 
 def test_every_kind_has_a_stored_file_and_every_result_a_kind():
     kinds = {json.loads((saved.FOLDER / f"{name}.json").read_text())["kind"] for name in STORED}
-    assert {kind.removesuffix("_absorbed").removesuffix("_firth") for kind in kinds} == set(KINDS)
+    assert {re.sub("_(absorbed|firth|panel)$", "", kind) for kind in kinds} == set(KINDS)
     savers = {value for value in vars(fr).values() if hasattr(value, "save")}
     assert savers == {cls for cls, _ in KINDS.values()}
 

@@ -92,7 +92,7 @@ def test_fits_without_residuals_give_nan_with_a_reason(table, formula, reason):
         assert reason in result.note
     report = fit.check()
     assert report.failed == ("residuals",)
-    assert report.table["ok"].isna().sum() == 7
+    assert report.table["ok"].isna().sum() == 8
     assert reason in fit.plot().axes[0].texts[0].get_text()
 
 

@@ -50,11 +50,8 @@ def test_each_window_is_lm(n, n_groups, by_time, window, halflife, traits, seed)
     )
     for i in np.random.default_rng(seed).choice(n, 12):
         own = table[table.g == table.g[i]]
-        age = (
-            table.t[i] - own.t
-            if by_time
-            else pd.Series(range(len(own)), own.index).pipe(lambda k: k[i] - k)
-        )  # noqa: B023
+        clock = own.t if by_time else pd.Series(range(len(own)), own.index)
+        age = clock[i] - clock
         own = own[(age >= 0) & (age < min(window or np.inf, 200 * (halflife or np.inf)))]
         own = own[own.x.notna() & ((own.w > 0) | ("weights" not in traits))]
         assert fits.nobs[i] == len(own)
@@ -122,7 +119,7 @@ def test_with_dates_a_number_counts_rows_in_order_of_time():
         ({"time": ["t", "day"]}, "one vector"),
         ({"time": [*"ab"] * 150}, "numbers or dates"),
         ({"time": [np.nan] * 300}, "missing value"),
-        ({"by": [np.nan] * 300}, "missing value"),
+        ({"by": [np.nan] * 300}, "No row is complete"),
     ],
 )
 def test_refusals(options, message):

@@ -130,7 +130,7 @@ def fit_of(name, table):
 
 def predictions(name, fit, table):
     if isinstance(fit, fr.Scan):
-        return fit.pvalue
+        return np.resize(fit.pvalue, len(table))
     fit = fit.select() if isinstance(fit, fr.Subsets) else fit
     fit = fr.lm(fit) if isinstance(fit, fr.Moments) else fit
     return getattr(fit, "predict_proba", fit.predict)(inputs(name, table)[0])

@@ -34,7 +34,7 @@ def _from_usual_rows(values: Floats, whitened: Floats, residuals: Floats) -> Flo
     ordered, size = np.sort(values[:, 1:], axis=0), len(values)
     low, middle, high = ordered[[size // 4, size // 2, 3 * size // 4]]
     spread = np.minimum(middle - low, high - middle)
-    is_usual = ((abs(values[:, 1:] - middle) <= 5 * spread) | (spread == 0)).all(axis=1)
+    is_usual = ((abs(values[:, 1:] - middle) <= 5.001 * spread) | (spread == 0)).all(axis=1)
     own = whitened[is_usual]
     with one_thread_for(gram := matmul(own.T, own) + 1e-9 * size * np.eye(own.shape[1])):
         return np.linalg.solve(gram, residuals[is_usual] @ own)
@@ -77,7 +77,13 @@ class Masking:
         view, rows, values = self._view, np.concatenate(drawn.rows), np.vstack(drawn.values)
         solution, size, rank = view.solution, len(rows), view.rank
         whitened = matmul(values, solution.shifted(solution.whitening).T) * np.sqrt(view.nobs)
-        response, plain = values[:, -1], solution.effects / np.sqrt(view.nobs)
+        response, plain = values[:, -1].copy(), solution.effects / np.sqrt(view.nobs)
+        values /= values[:, :1].copy()
+        if view.design.intercept:  # so that nothing depends on the shift
+            level = np.sort(values[:, -1])[size // 2] / (
+                solution.whitening[0, 0] * np.sqrt(view.nobs)
+            )
+            response, plain[0] = response - level * whitened[:, 0], plain[0] - level
         work = 5e5 / ((rank + 1) * (rank + 9)) + view.nobs / 20
         n_drawn = int(np.clip(work / size, _FEWEST_STARTS if rank < 30 else 2, 100))
         starts = np.array(

@@ -224,11 +224,15 @@ class ClassFit(TTests, Criteria[float], TestableFit[ClassState], SteppableFit[Cl
         return self._covariance.df
 
     @lazy
-    def _flat(self) -> _Flat:
+    def _values(self) -> Floats:
         values = self._reported(self._state.estimate.parameters[None])[0]
+        return np.where(self._is_aliased, np.nan, values)
+
+    @lazy
+    def _flat(self) -> _Flat:
         errors = np.sqrt(self._covariance.variances(self._loadings))
-        values[self._is_aliased] = errors[self._is_aliased] = np.nan
-        return _Flat(self._shown, values, errors, self._t_df)
+        errors[self._is_aliased] = np.nan
+        return _Flat(self._shown, self._values, errors, self._t_df)
 
     @property
     def _predictors(self) -> Sequence[Any]:
@@ -260,7 +264,7 @@ class ClassFit(TTests, Criteria[float], TestableFit[ClassState], SteppableFit[Cl
         return Parameters(
             self._design,
             self._flat_names(self._design.names),
-            self._flat.coef,
+            self._values,
             self._loadings,
             effects,
             self._covariance,
@@ -280,7 +284,7 @@ class ClassFit(TTests, Criteria[float], TestableFit[ClassState], SteppableFit[Cl
     @lazy
     def coef(self) -> Floats:
         """The slopes of an ordinal model; else (columns, classes − 1), against the first class."""
-        return self._by_column(self._flat.coef)
+        return self._by_column(self._values)
 
     @lazy
     def stderr(self) -> Floats:
@@ -292,7 +296,7 @@ class ClassFit(TTests, Criteria[float], TestableFit[ClassState], SteppableFit[Cl
         """An ordinal model's θ, in P(y ≤ class) = F(θ − xβ), for each class but the last."""
         if not self._is_ordinal:
             raise AttributeError("Only an ordinal model has thresholds.")
-        return self._flat.coef[len(self.names) :].copy()
+        return self._values[len(self.names) :].copy()
 
     @lazy
     def cov(self) -> Floats:
@@ -505,7 +509,7 @@ class ClassFit(TTests, Criteria[float], TestableFit[ClassState], SteppableFit[Cl
         return f"GLM ({self.family}, {detail}): {self.formula}"
 
     def _brief(self) -> Document:
-        return brief(self._heading(), self._shown, self._flat.coef)
+        return brief(self._heading(), self._shown, self._values)
 
     def summary(self) -> Document:
         """Return the table of all the parameters, to print or to show in a notebook."""

@@ -8,7 +8,7 @@ from typing import Protocol
 from fastreg.kernels.elementary import Primitives
 from fastreg.kernels.glm.families import DISTRIBUTIONS, KernelFamily
 from fastreg.kernels.glm.links import LINKS, LOG
-from fastreg.kernels.jit import Matrix, ReadMatrix, ReadVector, kernel
+from fastreg.kernels.jit import Matrix, ReadMatrix, ReadVector, inlined, kernel
 from fastreg.kernels.simd import LANES, Buffer, Code, Register, Value, vectorised
 
 _FARTHEST = 450.0  # a predictor, just short of where the links' tails stop
@@ -65,7 +65,7 @@ def _fill(
             out.store((part * count + k, row), values)
 
 
-@kernel
+@inlined
 def family_terms(
     model: KernelFamily, eta: ReadMatrix, y: ReadVector, weights: ReadVector, out: Matrix
 ) -> None:

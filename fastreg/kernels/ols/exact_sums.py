@@ -16,8 +16,10 @@ from fastreg.kernels.jit import (
     ReadMatrix,
     ReadVector,
     Vector,
+    inlined,
     inner,
     kernel,
+    shared,
 )
 from fastreg.kernels.ols.ols_batched import (
     ORIGIN,
@@ -33,7 +35,7 @@ from fastreg.kernels.rows.pack import pack
 from fastreg.kernels.simd import LANES, Buffer, Code, Register, Value, vectorised
 
 
-@kernel
+@inlined
 def exact_origin(low: float, high: float) -> float:
     """Return a point to take from values in this range that rounds none and enlarges none."""
     if low == high:
@@ -140,7 +142,7 @@ def clear(matrix: Matrix) -> None:
         flat[i] = 0.0
 
 
-@inner
+@shared
 def sum_run(chunk: Chunk, scratch: Scratch, work: Matrix, problem: Problems) -> int:
     """Give a single problem the Gram matrix of a dense chunk, and return the chunk's hash.
 

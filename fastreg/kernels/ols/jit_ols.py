@@ -9,7 +9,7 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from fastreg.kernels.jit import Vector, anywhere, inner, kernel
+from fastreg.kernels.jit import Vector, anywhere, inner, kernel, shared
 from fastreg.kernels.ols import ols_batched
 from fastreg.kernels.ols.ols_batched import Arithmetic, ProblemBuffers, triangle
 from fastreg.kernels.ols.ols_single_call import (
@@ -66,7 +66,7 @@ def fail(out: Output) -> None:
         out[i] = math.nan
 
 
-@inner
+@shared
 def open_job(X: View, y: View, weights: View, intercept: bool, work: Vector, extra: int) -> Job:
     """Check the arguments, and lay out the workspace, of which `extra` floats must remain."""
     size, weighted = X[layout.WIDTH] + 2, weights[N_ROWS] >= 0

@@ -14,7 +14,16 @@ from llvmlite import ir
 from numba import types
 
 from fastreg.kernels.double_double import emit_add_product, emit_two_product, emit_two_sum
-from fastreg.kernels.jit import Flags, IntVector, Matrix, StridedVector, Vector, anywhere, inner
+from fastreg.kernels.jit import (
+    Flags,
+    IntVector,
+    Matrix,
+    StridedVector,
+    Vector,
+    anywhere,
+    inner,
+    shared,
+)
 from fastreg.kernels.ols.orthogonalise import (
     EPSILON,
     ESTIMABLE,
@@ -322,7 +331,7 @@ def conclude_one(code: Code, problems: ProblemBuffers) -> None:
     _conclude(Arithmetic(code, problems, 1, double_double=True))
 
 
-@inner
+@shared
 def solve_plain(problems: Problems, are_double_double: bool) -> int:
     """Solve in float64, and return a bit for each problem that needs more digits.
 
@@ -331,7 +340,7 @@ def solve_plain(problems: Problems, are_double_double: bool) -> int:
     return _solve_plain(problems, are_double_double and problems.intercept)
 
 
-@inner
+@shared
 def solve_double_double(problems: Problems) -> None:
     """Solve problems whose sums are in double-double, keeping to that only if one needs it."""
     if solve_plain(problems, True):

@@ -17,6 +17,7 @@ from fastreg.kernels.jit import (
     anywhere,
     inner,
     kernel,
+    shared,
 )
 from fastreg.kernels.ols import ols_batched
 from fastreg.kernels.ols.exact_sums import clear, sum_run
@@ -79,7 +80,7 @@ def run_at(address: int, most_rows: int, rounding: Vector, intercept: bool) -> R
     return Run(Scratch(block, ahead), results, problem)
 
 
-@inner
+@shared
 def _solve_products(
     chunk: Chunk,
     intercept: bool,
@@ -161,7 +162,7 @@ def _adopt(results: Matrix, problem: Problems) -> None:
     problem.totals[ols_batched.IN_RANGE, 0] = 1.0
 
 
-@inner
+@shared
 def solve_run(chunk: Chunk, refine: int, run: Run) -> int:
     """Solve any dense rows, and return their hash."""
     problem, results, size = run.problem, run.results, chunk.n_dense

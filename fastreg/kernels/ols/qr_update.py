@@ -19,6 +19,7 @@ from fastreg.kernels.jit import (
     ReadIntVector,
     ReadVector,
     Vector,
+    inlined,
     inner,
     kernel,
     reduction,
@@ -96,7 +97,7 @@ def _is_aliased(search: Search, column: int, remainder_sq: float) -> bool:
     return math.sqrt(remainder_sq) <= noise
 
 
-@kernel
+@inlined
 def residual_sum_sq(search: Search) -> float:
     residual = search.columns[len(search.columns) - 1, search.rank[0] :]
     return dot(residual, residual)

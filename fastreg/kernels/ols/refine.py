@@ -16,7 +16,7 @@ from fastreg.kernels.double_double import (
     emit_two_sum,
     two_sum,
 )
-from fastreg.kernels.jit import Matrix, ReadMatrix, ReadVector, Vector, inner, kernel
+from fastreg.kernels.jit import Matrix, ReadMatrix, ReadVector, Vector, inlined, inner, kernel
 from fastreg.kernels.rows.chunk import (
     BLOCK_ROWS,
     SPARE,
@@ -165,7 +165,7 @@ def add_gradients(
     return checksum
 
 
-@kernel
+@inlined
 def shifted_dot(first: float, direction: ReadVector, shift: ReadVector) -> tuple[float, float]:
     """Return first + direction[1:] @ shift[1:] as a high and a low part."""
     high, low = first, 0.0

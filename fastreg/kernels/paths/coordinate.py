@@ -3,7 +3,16 @@
 import math
 from typing import NamedTuple
 
-from fastreg.kernels.jit import Matrix, ReadMatrix, ReadVector, Vector, inner, kernel, reduction
+from fastreg.kernels.jit import (
+    Matrix,
+    ReadMatrix,
+    ReadVector,
+    Vector,
+    inlined,
+    inner,
+    kernel,
+    reduction,
+)
 
 EXACT_TOL = 1e-7  # the default for Newton's method
 LEAST_STONE = 1e-6  # of the largest λ; below it, no stepping stones are laid
@@ -38,7 +47,7 @@ def allowed_violation(penalty: Penalty, j: int, lam: float, target: float) -> fl
     return min(lam * penalty.slack[j], penalty.most_slack) + _ROUNDING * (1.0 + abs(target))
 
 
-@kernel
+@inlined
 def entry_score(weight: float, power: float) -> float:
     """Return the score beyond which a unit column leaves zero, for a power below 1."""
     jump = (2 * weight * (1 - power) / power) ** (1 / (2 - power))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from llvmlite import ir
 from numba import types
 
-from fastreg.kernels.jit import ReadVector, Vector, anywhere, inner, kernel
+from fastreg.kernels.jit import ReadVector, Vector, anywhere, kernel, shared
 from fastreg.kernels.rows import chunk as layout
 from fastreg.kernels.rows.chunk import (
     BLOCK_ROWS,
@@ -240,7 +240,7 @@ def hash_entry(code: Code, row: Value, slot: Value, value: Value) -> Value:
     return emit_hash(value.cast("bitcast", I64), scramble(row * GOLDEN + slot))
 
 
-@inner
+@shared
 def pack(chunk: Chunk, row: int, shift: ReadVector, weigh: bool, scratch: Scratch) -> int:
     """Fill the block with the rows from `row` on, and return their hash.
 
