@@ -91,6 +91,7 @@ def reference() -> str:
     blocks = [HEADING]
     for module in MODULES:
         names = [name for name in module.__all__ if not inspect.ismodule(getattr(module, name))]
+        names = [name for name in names if getattr(module, name).__module__.startswith("fastreg")]
         names.sort(key=lambda name: (name[0].isupper(), name))
         blocks += [f"## {module.__name__}", *_split(module.__doc__)[0]]
         blocks.append(", ".join(f"`{name}`" for name in names) + ".")

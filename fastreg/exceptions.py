@@ -1,5 +1,6 @@
 """Warnings about a fit, and the refusals that every kind of fit words alike."""
 
+import contextlib
 import os
 import sys
 import warnings
@@ -64,6 +65,7 @@ def warn(message: str, category: type[FitWarning] = FitWarning) -> None:
         return
     package = os.path.dirname(__file__) + os.sep
     frame, level = sys._getframe(), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+    own = package, contextlib.__file__
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(own):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

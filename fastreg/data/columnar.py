@@ -288,3 +288,19 @@ class ArrowColumn:
 
     def missing(self) -> Mask:
         return np.asarray(self._array.is_null(nan_is_null=True), bool)
+
+
+def arrow_text(column: Any) -> pa.ChunkedArray | None:
+    """Return a column of any library as Arrow's large strings, unless it holds anything else."""
+    import pyarrow as pa
+
+    stored = vars(column).get("_array", vars(column).get("_series"))
+    try:
+        if isinstance(column, PolarsColumn):
+            stored = column._series.to_arrow()
+        elif not isinstance(column, ArrowColumn):
+            stored = pa.array(stored, from_pandas=True)
+        is_text = "string" in str(stored.type)
+        return arrow_column(stored.cast(pa.large_string()))._array if is_text else None
+    except (pa.ArrowException, TypeError, UnicodeError):
+        return None

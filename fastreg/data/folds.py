@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from inspect import signature
 from numbers import Integral
@@ -13,9 +13,8 @@ import numpy as np
 
 from fastreg.arguments import check_whole, is_whole
 from fastreg.data.frames import Frame, read_factor
-from fastreg.data.levels import Level
 from fastreg.data.parts import Array, Integers, Mask
-from fastreg.data.stream_sources import factor_in, learn_levels
+from fastreg.data.stream_ids import StreamIds
 from fastreg.data.streams import Batch, Stream
 from fastreg.kernels.rows.fold_gram import fill_folds
 
@@ -42,7 +41,7 @@ class Partition:
     codes: Array | None = None
     seed: int | None = None
     listed: Sequence[Fold] | None = None  # None holds out each cell in turn
-    labels: tuple[str, Mapping[Level, int]] | None = None  # a stream's column, and each one's cell
+    labels: tuple[StreamIds, Integers] | None = None  # a stream's column, and each level's cell
     first_row: int = 0  # of a chunk, among all rows
 
     def __len__(self) -> int:
@@ -58,15 +57,13 @@ class Partition:
         if batch is None:
             return self
         if self.labels is not None:
-            name, cells = self.labels
-            factor = factor_in(batch, "cv", name)
-            _check_labelled(factor.codes, repr(name))
-            table = np.array([cells[level] for level in factor.levels])
-            return replace(self, codes=table[factor.codes], labels=None)
+            ids, cells = self.labels
+            _check_labelled(codes := ids.codes(batch), repr(ids.name))
+            return replace(self, codes=cells[codes], labels=None)
         first = batch.first_row
         assert first is not None
-        codes = None if self.codes is None else self.codes[first : first + batch.n_rows]
-        return replace(self, codes=codes, first_row=first)
+        own = None if self.codes is None else self.codes[first : first + batch.n_rows]
+        return replace(self, codes=own, first_row=first)
 
     def cells(self, start: int, stop: int) -> Integers:
         """Return the cells of rows `start` to `stop`."""
@@ -215,16 +212,16 @@ def read_stream_folds(
         raise ValueError("On a stream, a column of groups= goes with a number of folds, as cv=10.")
     name = groups if isinstance(groups, str) else cv
     if isinstance(name, str) and (name is groups or name != "loo"):
-        levels = learn_levels(stream, "groups" if name is groups else "cv", name)
+        ids = StreamIds(stream, "groups" if name is groups else "cv", name)
         stream.pinned.add(name)
-        # Each label stands for all of its rows.
-        labels = np.array(levels, object)
-        cv, groups = (cv, labels) if name is groups else (labels, groups)
-        folds = read_folds(cv, len(levels), groups=groups, **options)
-        partitions = []
-        for each in folds.partitions:
-            cells = dict(zip(levels, each.cells(0, len(levels)).tolist(), strict=True))
-            partitions.append(Partition(each.n_cells, labels=(name, cells)))
+        count = len(ids.levels)  # each level stands for all of its rows
+        if name is groups:
+            folds = read_folds(cv, count, groups=np.arange(count), **options)
+        else:
+            folds = read_folds(np.array(ids.levels, object), count, groups=groups, **options)
+        partitions = [
+            Partition(own.n_cells, labels=(ids, own.cells(0, count))) for own in folds.partitions
+        ]
         kept_whole = None if groups is None else name
         return Folds(stream.count_rows(), partitions, folds.labels, groups=kept_whole)
     y = signature(cv.split).parameters.get("y") if hasattr(cv, "get_n_splits") else None

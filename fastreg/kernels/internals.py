@@ -318,7 +318,7 @@ def call_on_reload(context: Context, hook: Callable[[], None]) -> None:
 
     numba 0.61 keeps no such hooks.
     """
-    getattr(context.active_code_library, "_reload_init", set()).add(hook)
+    getattr(context.active_code_library, "_reload_init", set[object]()).add(hook)
 
 
 def keep_with_code(context: Context, constant: object) -> None:

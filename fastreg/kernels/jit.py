@@ -43,6 +43,7 @@ ReadIntMatrix = Annotated[_Integers, types.Array(types.int64, 2, "C", readonly=T
 ReadCodeMatrix = Annotated[_Codes, types.Array(types.int32, 2, "C", readonly=True)]
 ReadCodes = Annotated[_Codes, types.Array(types.int32, 1, "C", readonly=True)]
 Bytes = Annotated[NDArray[np.int8], types.Array(types.int8, 1, "C")]
+ReadBytes = Annotated[NDArray[np.uint8], types.Array(types.uint8, 1, "C", readonly=True)]
 Flags = Annotated[NDArray[np.bool_], types.Array(types.boolean, 1, "C")]
 
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}

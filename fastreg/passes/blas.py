@@ -37,7 +37,10 @@ def _library(controller: LibController) -> _Library:
     holds a limit, and would otherwise take ownership and have the user ignored.
     """
     api, set_threads = controller.internal_api, controller.set_num_threads
-    is_per_thread = api == "mkl" or (api == "openblas" and controller.threading_layer == "openmp")
+    is_per_thread = (
+        "MKL_Set_Num_Threads_Local" in controller.check_symbols
+    )  # from threadpoolctl 3.8
+    is_per_thread |= api == "openblas" and controller.threading_layer == "openmp"
     if api == "openblas" and not is_per_thread:
         names = (name.replace("_get_", "_set_") for name in controller.check_symbols)
         found = (getattr(controller.dynlib, name, None) for name in names)

@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from inspect import signature
+from numbers import Integral
 from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 from sklearn import exceptions, get_config
+from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import validate_parameter_constraints
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
 from fastreg.data.parts import Array, Floats
@@ -25,7 +28,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 # These choose how the optimum is reached, and not which it is.
 _OF_METHOD = {"copy_X", "dual", "gcv_mode", "max_iter", "precompute", "random_state"}
-_OF_METHOD |= {"selection", "solver", "warm_start"}
+_OF_METHOD |= {"selection", "solver", "solver_options", "warm_start"}
 _COMMON = {"fit_intercept", "n_jobs", "tol", "verbose"}
 _FEW_VALUES = 2**17  # for which threads do not pay
 _RIDGE_MAX_ITER = 1000  # the least that its default of None stands for
@@ -33,6 +36,15 @@ _RIDGE_MAX_ITER = 1000  # the least that its default of None stands for
 
 class AdapterConvergenceWarning(ConvergenceWarning, exceptions.ConvergenceWarning):
     """Filters for fastreg's warning, and for scikit-learn's, both match this."""
+
+
+@contextmanager
+def with_both_warnings() -> Iterator[None]:
+    with diverting_warnings() as caught:
+        yield
+    for each in caught:
+        is_short = isinstance(each, ConvergenceWarning)
+        warn(str(each), AdapterConvergenceWarning if is_short else type(each))
 
 
 def fitting(fit: Method) -> Method:
@@ -44,11 +56,8 @@ def fitting(fit: Method) -> Method:
         if self._needs_namesake():
             vars(self).pop("solver_", None)
             return super(Adapter, self).fit(*data, **options)
-        with diverting_warnings() as caught:
+        with with_both_warnings():
             fit(self, *data, **options)
-        for each in caught:
-            is_short = isinstance(each, ConvergenceWarning)
-            warn(str(each), AdapterConvergenceWarning if is_short else type(each))
         return self
 
     return cast(Method, checked)
@@ -64,7 +73,7 @@ class Adapter:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if cls.__module__.startswith(f"{__package__}."):
+        if cls.__module__.startswith(f"{__package__}.") and issubclass(cls, BaseEstimator):
             _, *parameters = signature(cls.__init__).parameters.values()
             cls._defaults = {each.name: each.default for each in parameters}
             cls._unknown = cls._defaults.keys() - _OF_METHOD - _COMMON - cls._honoured
@@ -86,7 +95,9 @@ class Adapter:
         if not isinstance(getattr(self, "precompute", False), bool | np.bool_ | str):
             return True
         limit = getattr(self, "max_iter", None)
-        return limit is not None and limit < (self._defaults["max_iter"] or _RIDGE_MAX_ITER)
+        return isinstance(limit, Integral) and limit < (
+            self._defaults["max_iter"] or _RIDGE_MAX_ITER
+        )
 
     @property
     def _threads(self) -> int | None:
@@ -139,3 +150,38 @@ class Adapter:
     def predict(self, X: Any) -> Array:
         """Predict each row of X."""
         return self._linear(X)
+
+
+class Classifier(Adapter):
+    classes_: Array
+    class_weight: Any
+
+    def _weighted(
+        self, given: Predictors, classes: Array, codes: Array, *, by_weight: bool
+    ) -> Predictors:
+        """Add the class weights. "balanced" counts rows, or else goes `by_weight`."""
+        if self.class_weight is None:
+            return given
+        totals = np.bincount(codes, given.weights if by_weight else None)
+        with np.errstate(divide="ignore"):
+            by_class = compute_class_weight(
+                self.class_weight, classes=classes, y=classes, sample_weight=totals
+            )
+        weights = given.all_weights * np.where(totals > 0, by_class, 0.0)[codes]
+        if not (weights.min() >= 0 and 0 < weights.max() < np.inf):
+            raise ValueError("class_weight must be finite, not negative, and not all zero.")
+        return Predictors(given.X, weights, given.intercept, given.threads)
+
+    def decision_function(self, X: Any) -> Array:
+        """Return the score of the second class, or one for each of three or more."""
+        scores = self._linear(X)
+        return scores[:, 0] if scores.shape[1:] == (1,) else scores
+
+    def predict(self, X: Any) -> Array:
+        """Return the class of each row that has the highest score."""
+        places = best_classes(self.decision_function(X))  # which says if there is no fit yet
+        return self.classes_[places]
+
+
+def best_classes(scores: Array) -> Array:
+    return (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)

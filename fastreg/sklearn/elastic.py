@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from inspect import signature
 from numbers import Integral
+from types import SimpleNamespace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from sklearn import linear_model
 
+from fastreg.arguments import check_whole
 from fastreg.core.training import check_moments
 from fastreg.data.folds import Folds
 from fastreg.data.parts import Array, Floats
@@ -21,12 +24,21 @@ from fastreg.penalised.gaussian_columns import GaussianProblem
 from fastreg.penalised.gaussian_paths import count_cells, suits_summary
 from fastreg.penalised.gram_path import SummaryProblem, fold_losses
 from fastreg.penalised.losses import SQUARED
+from fastreg.penalised.options import check_number
 from fastreg.penalised.path_model import trace_with_folds
 from fastreg.penalised.penalty import Settings
 from fastreg.penalised.tuning import FoldLoss, Judge
 from fastreg.progress import Progress
-from fastreg.sklearn.base import Adapter, fitting
-from fastreg.sklearn.inputs import folds_of, read_alphas, read_y, routed
+from fastreg.sklearn.base import Adapter, fitting, with_both_warnings
+from fastreg.sklearn.inputs import (
+    explaining_gaps,
+    folds_of,
+    read_alphas,
+    read_X,
+    read_y,
+    result_dtype,
+    routed,
+)
 from fastreg.sklearn.predictors import Predictors
 
 USUAL_TOL = 1e-4  # scikit-learn's, which our own defaults exceed
@@ -56,10 +68,14 @@ class Net(NamedTuple):
 class NetFitter:
     """One response and any folds, read once, into a summary or by column."""
 
-    def __init__(self, given: Predictors, y: Array, folds: Folds | None = None) -> None:
+    def __init__(
+        self, given: Predictors, y: Array, folds: Folds | None = None, n_alphas: int = 1
+    ) -> None:
         self._given, self._rows, self._folds = given, given.rows(y), folds
         rows, width = self._rows, given.width
-        is_repaid = folds is not None or width <= max(_WIDEST_FOR_ONE, given.n_rows / 50)
+        is_repaid = (
+            folds is not None or n_alphas > 1 or width <= max(_WIDEST_FOR_ONE, given.n_rows / 50)
+        )
         self._columns = None
         if not (is_repaid and suits_summary(rows, width, count_cells(folds))):
             self._columns = ColumnData(rows, given.intercept)
@@ -75,16 +91,21 @@ class NetFitter:
             return GaussianProblem(self._columns, settings)
         return SummaryProblem(self._moments, settings, self._given.intercept, lambda: self._rows)
 
-    def fit(self, net: Net, alpha: float) -> tuple[Floats, float]:
-        """Return the coefficients and their duality gap."""
-        problem = self._problem(net, alphas := np.array([alpha], float))
+    def trace(self, net: Net, alphas: Floats) -> tuple[Floats, Floats]:
+        """Return the coefficients and their duality gap, at each of these falling alphas."""
+        problem = self._problem(net, alphas)
         if isinstance(problem, SummaryProblem):
             standardised, violations = problem.solve(alphas, lambda _: None)
-            (coef,) = problem.original(standardised)
+            coefs = problem.original(standardised)
         else:
-            _, (coef,), _, violations, _ = ColumnPath(problem).trace()
+            _, coefs, _, violations, _ = ColumnPath(problem).trace()
         _warn_of_violations(alphas, violations)
-        return coef, _duality_gap(problem, coef[1:], alpha, net)
+        pairs = zip(coefs, alphas, strict=True)
+        return coefs, np.array([_duality_gap(problem, own[1:], alpha, net) for own, alpha in pairs])
+
+    def fit(self, net: Net, alpha: float) -> tuple[Floats, float]:
+        (coef,), (gap,) = self.trace(net, np.array([alpha], float))
+        return coef, gap
 
     def null_scores(self, net: Net) -> Floats:
         return self._problem(net, np.ones(1)).residual_scores(np.zeros(self._given.width))[0]
@@ -141,6 +162,51 @@ def _grid(scores: Floats, net: Net, count: int, ratio: float) -> Floats:
     return -np.sort(-np.geomspace(largest, largest * ratio, count))
 
 
+def _read_grid(alphas: Any, n_alphas: Any) -> tuple[Floats | None, int]:
+    """Return any given alphas, falling, and their number. Text marks a parameter that is unset."""
+    if alphas is None or isinstance(alphas, str):
+        alphas = n_alphas if isinstance(n_alphas, Integral) else 100
+    if isinstance(alphas, Integral):
+        return None, check_whole("alphas", alphas, 1)
+    return (falling := -np.sort(-read_alphas(alphas, "alphas"))), len(falling)
+
+
+def _path_like(namesake: Any) -> Any:
+    """Leave to the namesake several targets, given products, and a path that is to stop early."""
+    parameters = signature(namesake)
+
+    def path(*arguments: Any, **keywords: Any) -> tuple[Any, ...]:
+        (bound := parameters.bind(*arguments, **keywords)).apply_defaults()
+        given, more = SimpleNamespace(**bound.arguments), bound.arguments["params"]
+        is_plain = np.ndim(given.y) == 1 and given.Xy is None and np.ndim(given.precompute) == 0
+        is_plain &= more.keys() <= {"max_iter", "random_state", "selection", "tol"}
+        if not is_plain or more.get("max_iter", 1000) < 1000:
+            return namesake(*arguments, **keywords)
+        ratio = check_number("l1_ratio", getattr(given, "l1_ratio", 1.0), 0, 1, closed=True)
+        net = Net(ratio, given.positive, more.get("tol", USUAL_TOL))
+        alphas, count = _read_grid(given.alphas, getattr(given, "n_alphas", None))
+        X = read_X(reader := Lasso(), given.X, given.y, reset=True)
+        with explaining_gaps(None, X), with_both_warnings():
+            y = read_y(reader, X, given.y, several=False)
+            fitter = NetFitter(Predictors(X, None, False), y, n_alphas=count)
+            if alphas is None:
+                alphas = _grid(
+                    fitter.null_scores(net), net, count, check_number("eps", given.eps, 0, np.inf)
+                )
+            coefs, gaps = fitter.trace(net, alphas)
+        dtype = result_dtype(X)
+        found = alphas, coefs[:, 1:].T.astype(dtype), gaps.astype(dtype), [1] * count
+        return found[: 3 + bool(given.return_n_iter)]
+
+    vars(path).update(__signature__=parameters)
+    path.__name__ = path.__qualname__ = namesake.__name__
+    path.__doc__ = f"scikit-learn's `{namesake.__name__}`: alphas, coefficients and duality gaps."
+    return path
+
+
+lasso_path, enet_path = _path_like(linear_model.lasso_path), _path_like(linear_model.enet_path)
+
+
 class _AtAlpha(Adapter):
     _honoured: ClassVar = {"alpha", "l1_ratio", "positive"}
 
@@ -168,7 +234,7 @@ class Lasso(_AtAlpha, linear_model.Lasso):
 
 
 class _OnFolds(Adapter):
-    _honoured: ClassVar = {"alphas", "cv", "eps", "l1_ratio", "positive"}
+    _honoured: ClassVar = {"alphas", "n_alphas", "cv", "eps", "l1_ratio", "positive"}
 
     @fitting
     def fit(self: Any, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Any:
@@ -179,13 +245,12 @@ class _OnFolds(Adapter):
             if ratios.max() > 1:
                 raise ValueError(f"l1_ratio must be from 0 to 1, not {self.l1_ratio!r}.")
             nets = [Net(ratio, self.positive, self.tol) for ratio in ratios]
-            is_count = isinstance(self.alphas, Integral)
-            alphas = None if is_count else -np.sort(-read_alphas(self.alphas, "alphas"))
+            alphas, count = _read_grid(self.alphas, getattr(self, "n_alphas", None))
             folds = folds_of(self.cv, given.X, y, routed(self, given.weights, params, "splitter"))
             fitter = NetFitter(given, y, folds)
             if alphas is None:
                 scores = fitter.null_scores(nets[0])
-                grids = np.array([_grid(scores, net, self.alphas, self.eps) for net in nets])
+                grids = np.array([_grid(scores, net, count, self.eps) for net in nets])
             else:
                 grids = np.tile(alphas, (len(nets), 1))
             errors = np.array(list(map(fitter.held_out_errors, nets, grids)))
@@ -194,7 +259,7 @@ class _OnFolds(Adapter):
             coef, gap = fitter.fit(nets[best[0]], self.alpha_)
             self._keep(given, coef[None], y, is_flat=True)
             self.dual_gap_ = self.coef_.dtype.type(gap)
-            self.alphas_ = grids if is_count and len(nets) > 1 else grids[0]
+            self.alphas_ = grids if alphas is None and len(nets) > 1 else grids[0]
             self.mse_path_ = np.squeeze(errors)
             if hasattr(self, "l1_ratio"):
                 self.l1_ratio_ = nets[best[0]].l1_ratio

@@ -44,6 +44,11 @@ class Predictors:
         return checked_moments(self.design, rows), None
 
     @property
+    def options(self) -> dict[str, Any]:
+        """Those of a native fitting function."""
+        return {"weights": self.weights, "intercept": self.intercept, "threads": self.threads}
+
+    @property
     def total_weight(self) -> float:
         return self.n_rows if self.weights is None else float(self.weights.sum())
 

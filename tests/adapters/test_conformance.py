@@ -25,20 +25,29 @@ from sklearn.utils.estimator_checks import (
 import fastreg as fr
 import fastreg.sklearn as ours
 
-LINEAR = [name for name in ours.__all__ if name != "ModelTreeRegressor"]
+OURS = [n for n in ours.__all__ if n[0].isupper() and "fastreg" in getattr(ours, n).__module__]
+LINEAR = [name for name in OURS if name != "ModelTreeRegressor"]
+
+
+def make(name, **settings):
+    return getattr(ours, name)(**settings, **{"alpha": 0} if name == "QuantileRegressor" else {})
+
+
+def test_every_name_of_the_namesake_is_there():
+    assert set(ours.__all__) == {*linear_model.__all__, "ModelTreeRegressor"}
+    assert ours.SGDRegressor is linear_model.SGDRegressor
 
 
 def sample(n=120, p=4):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(n, p))
-    return X, (X[:, 0] + rng.normal(size=n) > 0) + 1.0 * (X[:, 1] > 0)
+    return X, (X[:, 0] + rng.normal(size=n) > 0) + 1.0 * (X[:, 1] > 0) + 1
 
 
-@pytest.mark.parametrize("name", ours.__all__)
+@pytest.mark.parametrize("name", OURS)
 def test_estimator_checks(name):
-    estimator = getattr(ours, name)()
-    if name.endswith("CV") and name != "RidgeCV":
-        estimator.set_params(alphas=10)
+    quick = {"alphas": 10} if name in ("LassoCV", "ElasticNetCV") else {}
+    estimator = make(name, **{"Cs": 2, "cv": 3} if name == "LogisticRegressionCV" else quick)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         results = check_estimator(estimator, on_fail=None)
@@ -64,7 +73,7 @@ def test_parameters_are_scikit_learns_and_all_are_known(name):
         (ours.ElasticNetCV(l1_ratio=0), "alphas"),
         (ours.LassoCV(cv=[([0, 0, 1], [2])]), "twice"),
         (ours.LogisticRegression(solver="other"), "solver"),
-        (ours.LogisticRegression(class_weight={0: -1}), "class_weight"),
+        (ours.LogisticRegression(class_weight={1: -1}), "class_weight"),
         (ours.ModelTreeRegressor(min_leaf=0), "min_leaf"),
     ],
 )
@@ -84,10 +93,10 @@ def test_a_parameter_that_is_new_to_us_is_refused(monkeypatch):
         ours.Ridge(positive=True).fit(*sample())
 
 
-@pytest.mark.parametrize("name", ours.__all__)
+@pytest.mark.parametrize("name", OURS)
 def test_pickles_hold_no_rows(name):
     X, y = sample(5000)
-    fit = getattr(ours, name)().fit(X, y)
+    fit = make(name).fit(X, y)
     stored = pickle.dumps(fit)
     assert X[17].tobytes() not in stored
     assert_array_equal(pickle.loads(stored).predict(X), fit.predict(X))
@@ -120,11 +129,11 @@ def test_metadata_routing(name):
     assert_allclose(found.coef_, expected.coef_, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ours.__all__)
-@pytest.mark.parametrize("shape", [(40_000, 5), (30, 400)])
+@pytest.mark.parametrize("name", OURS)
+@pytest.mark.parametrize("shape", [(40_000, 5), (60, 400)])
 def test_gaps_are_found_without_a_scan(name, shape):
     X, y = sample(*shape)
-    fit = getattr(ours, name)().fit(X[:500], y[:500])
+    fit = make(name).fit(X[:500], y[:500])
     X[-2, -1] = np.nan
     for act in (lambda: fit.predict(X), lambda: fit.fit(X, y)):
         with pytest.raises(ValueError, match="Input X contains NaN"):

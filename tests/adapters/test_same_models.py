@@ -7,7 +7,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import datasets, linear_model
-from sklearn.model_selection import KFold, LeaveOneOut, ShuffleSplit, TimeSeriesSplit
+from sklearn.model_selection import (
+    KFold,
+    LeaveOneOut,
+    ShuffleSplit,
+    TimeSeriesSplit,
+    cross_val_score,
+)
 
 import fastreg as fr
 import fastreg.sklearn as ours
@@ -35,8 +41,13 @@ def compare(name, X, y, weights=None, atol=1e-8, theirs=None, **params):
         if not member.endswith("_") or member == "solver_" or value is None:
             continue
         assert np.shape(getattr(found, member)) == np.shape(value), member
-        if member == "classes_":
-            assert_array_equal(found.classes_, value, strict=True)
+        if isinstance(value, dict):
+            assert [*getattr(found, member)] == [*value]
+            assert_allclose(
+                [*getattr(found, member).values()], [*value.values()], atol, atol, err_msg=member
+            )
+        elif np.asarray(value).dtype == object or member == "classes_":
+            assert_array_equal(getattr(found, member), value, strict=True)
         elif member != "n_iter_":
             margin = max(atol, 1e-3 * (member == "dual_gap_"))
             assert_allclose(getattr(found, member), value, atol, margin, err_msg=member)
@@ -332,3 +343,109 @@ def test_a_class_of_almost_no_weight_ends_quickly(n_classes, weight):
     fit = ours.LogisticRegression(class_weight={"a": weight}).fit(X, y)
     assert fit.n_iter_[0] < 100
     assert "a" not in fit.predict(X)
+
+
+def classes_of(y, count):
+    return np.array([*"abc"])[np.searchsorted(np.quantile(y, [0.3, 0.7][: count - 1]), y)]
+
+
+@pytest.mark.parametrize("power", [None, 0, 1, 1.5, 2, 3])
+@pytest.mark.parametrize("alpha", [0, 0.3])
+def test_gamma_and_tweedie(power, alpha):
+    X, y, weights = sample()
+    name, more = ("GammaRegressor", {}) if power is None else ("TweedieRegressor", {"power": power})
+    exact = {"solver": "newton-cholesky", "tol": 1e-13, "max_iter": 1000}
+    found = compare(name, X / 3, np.exp(y / 8), weights, 1e-5, exact, alpha=alpha, **more)
+    assert found.solver_ == "fastreg"
+
+
+def test_models_that_are_left_to_the_namesake():
+    X, y, _ = sample()
+    compare("TweedieRegressor", X, abs(y), power=0, link="log")
+    compare("QuantileRegressor", X, y, alpha=0.01)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_quantile(intercept):
+    compare("QuantileRegressor", *sample(), alpha=0, quantile=0.8, fit_intercept=intercept)
+
+
+@pytest.mark.parametrize("count", [2, 3, "labels"])
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("RidgeClassifier", {}),
+        ("RidgeClassifier", {"class_weight": "balanced"}),
+        ("RidgeClassifierCV", {"alphas": [1, 30, 1000], "store_cv_results": True}),
+        ("RidgeClassifierCV", {"alphas": [1, 30, 1000], "cv": 3}),
+    ],
+)
+def test_ridge_classifiers(name, settings, count):
+    X, y, weights = sample()
+    labels = (np.c_[y, X[:, 0]] > 1) * 1 if count == "labels" else classes_of(y, count)
+    found = compare(name, X, labels, None if "cv" in settings else weights, **settings)
+    assert_array_equal(
+        found.predict(X),
+        getattr(linear_model, name)(**settings)
+        .fit(X, labels, None if "cv" in settings else weights)
+        .predict(X),
+    )
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_ridge_classifier_scores_the_rows_left_out(count):
+    X, y, _ = sample()
+    found = ours.RidgeClassifierCV([5.0], scoring="accuracy").fit(X, labels := classes_of(y, count))
+    expected = cross_val_score(ours.RidgeClassifier(5.0), X, labels, cv=LeaveOneOut()).mean()
+    assert found.best_score_ == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"scoring": "neg_log_loss", "class_weight": "balanced"},
+        {"refit": False, "fit_intercept": False},
+        {"l1_ratios": [0.2, 0.9], "solver": "saga", "scoring": "neg_log_loss"},
+        {"use_legacy_attributes": False},
+    ],
+)
+def test_logistic_cv(settings, count):
+    known = linear_model.LogisticRegressionCV().get_params()
+    settings = {key: value for key, value in settings.items() if key in known}
+    settings |= (
+        {"penalty": "elasticnet"} if "l1_ratios" in settings and "multi_class" in known else {}
+    )
+    X, y, weights = sample()
+    labels = classes_of(y + 3 * np.sin(np.arange(90)), count)
+    exact = {"tol": 1e-9, "max_iter": 20_000}
+    weights = None if "solver" in settings else weights  # with which saga stops far too soon
+    compare(
+        "LogisticRegressionCV",
+        X - 1,
+        labels,
+        weights,
+        3e-4,
+        exact,
+        Cs=[0.2, 2, 0.6],
+        cv=3,
+        tol=1e-7,
+        **settings,
+    )
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("lasso_path", {"eps": 0.1}), ("enet_path", {"alphas": [0.3, 2, 1], "positive": True})],
+)
+def test_paths(name, settings, shape):
+    X, y, _ = sample(shape)
+    alphas, coefs, gaps = getattr(ours, name)(X, y, tol=1e-9, **settings)
+    with warnings.catch_warnings(action="ignore"):
+        expected = getattr(linear_model, name)(X, y, **TIGHT, **settings)
+        assert getattr(ours, name)(X, np.c_[y, y], alphas=[1.0])[1].shape == (2, X.shape[1], 1)
+    assert_allclose(alphas, expected[0])
+    assert_allclose(coefs, expected[1], atol=1e-5)
+    assert gaps.max() < 1e-6

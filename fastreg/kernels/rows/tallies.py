@@ -10,6 +10,7 @@ from fastreg.kernels.jit import (
     IntMatrix,
     IntVector,
     Matrix,
+    ReadBytes,
     ReadCodes,
     ReadIntVector,
     ReadMatrix,
@@ -158,3 +159,13 @@ def add_power_sums(
                 for power in range(N_POWERS if term != 0.0 else 0):
                     term *= chunk.entry_values[at] * scales[slot]
                     sums[slot, k * N_POWERS + power] += term
+
+
+@kernel
+def hash_texts(content: ReadBytes, starts: ReadIntVector, out: IntVector) -> None:
+    """Give each text, which is a run of `content`, its FNV-1a hash."""
+    for i in range(len(out)):
+        value = np.int64(-3750763034362895579)
+        for at in range(starts[i], starts[i + 1]):
+            value = (value ^ np.int64(content[np.uint64(at)])) * 1099511628211
+        out[i] = value
