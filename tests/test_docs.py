@@ -3,6 +3,7 @@
 import importlib
 import re
 import runpy
+import tomllib
 from pathlib import Path
 from unittest.mock import patch
 
@@ -115,3 +116,15 @@ def test_a_stated_limit_is_the_one_in_the_code(row):
     limit = getattr(importlib.import_module(f"fastreg.{module}"), name)
     page = (ROOT / "docs/numerics.md").read_text("utf-8")
     assert re.search(rf"^\| {row}[^|]*\| {limit:,}(?!,?\d)", page, re.MULTILINE)
+
+
+def test_ci_has_the_oldest_versions_that_are_allowed():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    extras = (
+        project["optional-dependencies"][name] for name in ("plot", "sklearn", "arrow", "dask")
+    )
+    bounds = re.findall(r"([\w-]+)(?:\[.*?\])?>=([\d.]+)", str([project["dependencies"], *extras]))
+    pins = re.findall(r"([\w-]+)==([\d.]+)", (ROOT / ".ci/oldest.txt").read_text("utf-8"))
+    assert dict(bounds) == {name: re.sub(r"(\.0)+$", "", own) for name, own in pins} | {
+        "numpy": "2.0"
+    }

@@ -111,7 +111,7 @@ class Covariance:
         with one_blas_thread():
             variances, axes = np.linalg.eigh(self.meat)
         result = squared_lengths(solution, rows, (axes * np.sqrt(np.maximum(variances, 0.0))).T)
-        result[result < self.least * plain] = np.nan
+        result[result < max(self.least, 1e-14 * variances.max(initial=0.0)) * plain] = np.nan
         if self.undefined is not None:
             result[squared_lengths(solution, rows, self.undefined) > NEGLIGIBLE * plain] = np.nan
         return self.scale * result

@@ -53,7 +53,7 @@ def fitting(fit: Method) -> Method:
     @wraps(fit)
     def checked(self: Any, *data: Any, **options: Any) -> Any:
         self._check_parameters()
-        if self._needs_namesake():
+        if self._needs_namesake(data[1] if len(data) > 1 else options.get("y")):
             vars(self).pop("solver_", None)
             return super(Adapter, self).fit(*data, **options)
         with with_both_warnings():
@@ -90,7 +90,7 @@ class Adapter:
             if not np.array_equal(changed[name], usual := self._defaults[name]):
                 raise ValueError(f"fastreg cannot honour {name}=; leave it as {usual!r}.")
 
-    def _needs_namesake(self) -> bool:
+    def _needs_namesake(self, y: Any) -> bool:
         """Say whether the fit is to stop early, or to trust a Gram matrix that the user gave."""
         if not isinstance(getattr(self, "precompute", False), bool | np.bool_ | str):
             return True

@@ -57,7 +57,7 @@ def _suits_path(given: Predictors, y: Array, lam: float, net: Net) -> bool:
 
 
 def _family_options(family: LinkedFamily) -> dict[str, Any]:
-    power = {"power": family.parameter} if family.name == "tweedie" else {}
+    power = {"power": family.value} if family.name == "tweedie" else {}
     return {"family": family.name, "link": family.link, **power}
 
 
@@ -110,9 +110,9 @@ class _Regressor(Adapter):
         link = getattr(self, "link", "log")
         return link == "log" or (link == "auto" and self._power > 0)
 
-    def _needs_namesake(self) -> bool:
+    def _needs_namesake(self, y: Any) -> bool:
         is_usual = self._power >= 1 if self._has_log_link else self._power == 0
-        return not is_usual or super()._needs_namesake()
+        return not is_usual or super()._needs_namesake(y)
 
     @fitting
     def fit(self: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
@@ -168,7 +168,7 @@ class QuantileRegressor(Adapter, linear_model.QuantileRegressor):
 
     _honoured: ClassVar = {"alpha", "quantile"}
 
-    def _needs_namesake(self) -> bool:
+    def _needs_namesake(self, y: Any) -> bool:
         return bool(self.alpha or self.solver_options)
 
     @fitting

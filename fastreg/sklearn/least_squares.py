@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import sklearn
 from sklearn import linear_model
 
 from fastreg.data.moments import Moments
@@ -23,6 +24,7 @@ from fastreg.sklearn.predictors import Predictors
 
 _LARGEST_SPARSE = 400  # the side of a square matrix, beyond which iteration is the faster
 _LOOSEST_TOL = 1e-6
+_CUTS_AT_TOL = not sklearn.__version__.startswith(("1.7.", "1.8."))  # on dense X
 
 
 def as_columns(y: Array) -> Array:
@@ -123,7 +125,9 @@ class LinearRegression(Adapter, linear_model.LinearRegression):
             if self.positive:
                 coefs = fit_ridge(given, Y, np.zeros(Y.shape[1]), True, self.tol)
             else:
-                coefs, singular, rank, _ = _fit_minimum_norm(given, Y, self.tol)
+                coefs, singular, rank, _ = _fit_minimum_norm(
+                    given, Y, self.tol * (given.is_sparse or _CUTS_AT_TOL)
+                )
             if self.positive or given.is_sparse:
                 for name in "rank_", "singular_":
                     self.__dict__.pop(name, None)

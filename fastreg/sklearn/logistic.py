@@ -11,6 +11,7 @@ from sklearn import linear_model
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing
+from sklearn.utils.multiclass import type_of_target
 
 from fastreg.data.parts import Array, Floats
 from fastreg.exceptions import warn
@@ -29,11 +30,14 @@ class _Logistic(Classifier):
     solver: str
     tol: float
 
-    def _needs_namesake(self) -> bool:
+    def _needs_namesake(self, y: Any) -> bool:
         """scikit-learn 1.7 may also fit each class against the rest."""
-        if not _HAS_RATIOS and (self.multi_class != _UNSET or self.solver == "liblinear"):  # type: ignore[attr-defined]
+        if getattr(self, "multi_class", _UNSET) != _UNSET:
             return True
-        return super()._needs_namesake()
+        is_by_class = (
+            not _HAS_RATIOS and self.solver == "liblinear" and type_of_target(y) == "multiclass"
+        )
+        return is_by_class or super()._needs_namesake(y)
 
     def _open(self, given: Predictors, y: Any) -> tuple[Predictors, Array]:
         """Set `classes_`, and return the columns and weights of the fit, with each row's class."""

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import datasets, linear_model
@@ -20,6 +21,17 @@ import fastreg.sklearn as ours
 
 SHAPES = {"tall": (90, 6), "wide": (25, 60), "very wide": (30, 420)}
 STRENGTH = "alpha" if "alpha" in linear_model.LogisticRegression().get_params() else "C"
+
+
+IS_OLD = sklearn.__version__.startswith("1.7.")
+
+
+def mixed(params):
+    """Before 1.8, an l1_ratio also needed a penalty."""
+    if not IS_OLD or "l1_ratio" not in params:
+        return params
+    penalty = {0: "l2", 1: "l1"}.get(params["l1_ratio"], "elasticnet")
+    return params | {"penalty": penalty} | ({} if penalty == "elasticnet" else {"l1_ratio": None})
 
 
 def sample(shape="tall", targets=None, density=1.0):
@@ -54,7 +66,7 @@ def compare(name, X, y, weights=None, atol=1e-8, theirs=None, **params):
     for method in "predict_proba", "decision_function", "predict":
         if hasattr(expected, method):
             values = getattr(expected, method)(X)
-            assert getattr(found, method)(X).dtype == values.dtype
+            assert getattr(found, method)(X).dtype == values.dtype or IS_OLD
             if values.dtype.kind == "f":
                 assert_allclose(getattr(found, method)(X), values, 30 * atol, 30 * atol)
     assert found.score(X, y) == pytest.approx(expected.score(X, y), abs=10 * atol)
@@ -108,6 +120,7 @@ def test_nothing_varies(name):
     compare(name, np.ones_like(X), y)
 
 
+@pytest.mark.skipif(IS_OLD, reason="its tol is only for sparse X")
 def test_tol_cuts_off_singular_values_and_says_so():
     X, y, _ = sample()
     X[:, 0] *= 1e9
@@ -133,7 +146,7 @@ def test_an_alpha_for_each_target(shape):
     X, y, _ = sample(shape, 3)
     compare("Ridge", X, y, alpha=np.array([0.1, 40, 0.1]))
     with pytest.raises(ValueError, match="3 targets"):
-        ours.Ridge(alpha=[1, 2]).fit(X, y)
+        ours.Ridge(alpha=np.array([1, 2])).fit(X, y)
 
 
 @pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "Lasso", "PoissonRegressor"])
@@ -184,6 +197,8 @@ def test_elastic_net_cv(shape, intercept, weighted):
 )
 @pytest.mark.parametrize("store", [np.asarray, sparse.csc_array])
 def test_lasso_cv(params, store):
+    if IS_OLD and "positive" in params:
+        pytest.skip("its grid ignores the signs")
     X, y, _ = sample((53, 7))
     compare("LassoCV", store(X), y, None, 1e-6, TIGHT, **params)
 
@@ -214,7 +229,7 @@ def test_logistic(shape, intercept, weighted, n_classes):
     ],
 )
 def test_logistic_penalties(params, store, n_classes):
-    X, y, _ = labelled((200, 6), n_classes, 0.3)
+    (X, y, _), params = labelled((200, 6), n_classes, 0.3), mixed(params)
     theirs = {"tol": 1e-10, "max_iter": 100_000}
     found = compare("LogisticRegression", X, y, None, 1e-4, theirs, **params)
     assert_allclose(
@@ -225,9 +240,9 @@ def test_logistic_penalties(params, store, n_classes):
 @pytest.mark.parametrize("l1_ratio", [0.0, 1.0])
 def test_liblinear_penalises_the_intercept(l1_ratio):
     X, y, weights = labelled("tall", 2)
-    params = {"solver": "liblinear", "l1_ratio": l1_ratio, "intercept_scaling": 2.0}
+    params = mixed({"solver": "liblinear", "l1_ratio": l1_ratio, "intercept_scaling": 2.0})
     compare("LogisticRegression", X, y, weights, 1e-4, {"tol": 1e-9, "max_iter": 9999}, **params)
-    with pytest.raises(ValueError, match="multiclass"):
+    with pytest.raises(FutureWarning if IS_OLD else ValueError, match="multiclass"):
         ours.LogisticRegression(solver="liblinear").fit(*labelled("tall", 3))
 
 
@@ -271,7 +286,7 @@ def test_large_logistic_fits_are_optimal_on_any_threads(
 ):
     X, y, _ = labelled(shape, n_classes, density)
     X = X if density == 1 else sparse.csr_array(X)
-    estimator = ours.LogisticRegression(l1_ratio=l1_ratio, tol=1e-6)
+    estimator = ours.LogisticRegression(**mixed({"l1_ratio": l1_ratio}), tol=1e-6)
     coef = estimator.fit(X, y).coef_
     assert_optimal(estimator, X, y, l1_ratio, 1e-5)
     monkeypatch.setattr("fastreg.passes.threads.usable_cores", lambda: 1)
@@ -283,7 +298,7 @@ def test_large_logistic_fits_are_optimal_on_any_threads(
 )
 def test_weights_are_repeated_rows_under_a_wide_lasso(params):
     X, y, _ = labelled((40, 900), 2)
-    counts, estimator = np.arange(40) % 3, ours.LogisticRegression(**params)
+    counts, estimator = np.arange(40) % 3, ours.LogisticRegression(**mixed(params))
     coef = estimator.fit(X, y, counts).coef_
     X, y = X.repeat(counts, 0), y.repeat(counts)
     assert_allclose(coef, estimator.fit(sparse.csr_array(X), y).coef_, atol=2e-3)
@@ -414,9 +429,7 @@ def test_a_ridge_classifier_scores_the_rows_left_out(count):
 def test_logistic_cv(settings, count):
     known = linear_model.LogisticRegressionCV().get_params()
     settings = {key: value for key, value in settings.items() if key in known}
-    settings |= (
-        {"penalty": "elasticnet"} if "l1_ratios" in settings and "multi_class" in known else {}
-    )
+    settings |= {"penalty": "elasticnet"} if "l1_ratios" in settings and IS_OLD else {}
     X, y, weights = sample()
     labels = classes_of(y + 3 * np.sin(np.arange(90)), count)
     exact = {"tol": 1e-9, "max_iter": 20_000}

@@ -123,7 +123,7 @@ def test_saving_needs_no_rows_and_restoring_needs_the_same(name, change, tmp_pat
 
 @pytest.mark.parametrize("layout", [sparse.csc_array, sparse.csr_array])
 def test_a_sparse_path_has_the_checksum_of_its_passes(layout, rng):
-    X = layout(sparse.random_array((60, 400), density=0.05, rng=rng))
+    X = layout(sparse.random_array((60, 400), density=0.05, random_state=rng))
     path = fr.lasso(X, y := rng.normal(size=60), weights=(weights := rng.random(60)))
     fit = path.at(path.lambdas[30])
     assert_allclose(fit.fitted, fit.predict(X))

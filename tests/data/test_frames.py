@@ -122,6 +122,7 @@ def test_dates_are_levels_but_not_numbers(container):
         frame.numbers("day")
 
 
+@pytest.mark.skipif(pd.__version__ < "3", reason="it does not yet copy on write")
 def test_later_edits_by_pandas_do_not_reach_a_view():
     data, weights = pd.DataFrame({"x": [1.0, 2.0]}), pd.Series([1.0, 2.0])
     views = Frame(data).numbers("x"), read_numbers(weights, "weights", 2, None)

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 import fastreg
+from fastreg.kernels.cache import KernelCache
+from fastreg.progress import say_compiling
 
 CALLEE = """
 from fastreg.kernels.jit import inner
@@ -138,3 +140,12 @@ def test_after_warmup_a_new_process_compiles_nothing(run_python):
         print([event.data["dispatcher"] for _, event in compilations.buffer])
     """
     assert run_python(program) == "[]"
+
+
+@pytest.mark.parametrize("is_watched", [True, False])
+def test_compiling_is_announced_once_to_a_watcher(is_watched, monkeypatch, capsys):
+    monkeypatch.setattr("fastreg.progress._is_watched", lambda: is_watched)
+    say_compiling.cache_clear()
+    for name in "one", "another":
+        assert KernelCache(name).load("no such target") is None
+    assert capsys.readouterr().err.count("compiling") == is_watched

@@ -102,7 +102,7 @@ def test_a_dictionary_of_keys_and_a_sparse_row(arrays):
     X, y = arrays
     fit = fr.lm(sparse.dok_array(X), y)
     assert_allclose(fit.coef, fr.lm(X, y).coef)
-    assert_allclose(fit.predict(sparse.csr_array(X)[3]), fit.fitted[3:4])
+    assert_allclose(fit.predict(sparse.coo_array(X[3])), fit.fitted[3:4])
 
 
 def test_new_rows_that_break_an_alias_of_large_numbers_are_noticed(rng):
@@ -118,7 +118,7 @@ def test_new_rows_that_break_an_alias_of_large_numbers_are_noticed(rng):
 
 def test_a_frame_stored_as_one_matrix_is_read_like_any_other(arrays):
     X, y = arrays
-    frame = pd.DataFrame(X, columns=["a", "b"])
+    frame = pd.DataFrame(X.copy(), columns=["a", "b"])
     fit = fr.lm(frame, y)
     frame.loc[3, "b"] = np.nan
     assert_allclose(fit.coef, fr.lm(X, y).coef)

@@ -92,7 +92,7 @@ def test_bridge_is_stationary(route, seed, shape, power, standardize):
 @pytest.mark.parametrize("shape", [(150, 600), (9000, 2500)])
 def test_sparse_input_is_optimal(shape, l1_ratio):
     rng = np.random.default_rng(0)
-    X = sparse.random_array(shape, density=6 / shape[0], rng=rng, format="lil")
+    X = sparse.random_array(shape, density=6 / shape[0], random_state=rng, format="lil")
     X[:, 0] = 1e7 + rng.normal(size=(shape[0], 1))
     X, weights = X.tocsc(), rng.uniform(0, 2, shape[0])
     y = X[:, :40] @ rng.normal(size=40) + 0.3 * rng.normal(size=shape[0])

@@ -30,8 +30,8 @@ def make_table(n_rows, seed=0):
             "time": 1.7e9 + 60.0 * np.arange(n_rows),
             "size": rng.lognormal(size=n_rows),
             "gappy": np.where(rng.random(n_rows) < 0.05, np.nan, x * z + rng.normal(size=n_rows)),
-            "g": pd.array(g, "str"),
-            "h": pd.array(h, "str"),
+            "g": pd.Series(g),
+            "h": pd.Series(h),
             "flag": rng.random(n_rows) < 0.3,
             "w": rng.uniform(0.5, 3, n_rows) * (rng.random(n_rows) > 0.03),
             "exposure": exposure,
@@ -57,7 +57,9 @@ def as_kind(kind, table, folder):
     if kind == "dask":
         return dd.from_delayed([dask.delayed(chunk) for chunk in chunks], table.iloc[:0])
     for number, chunk in enumerate(chunks):
-        rows = pa.Table.from_pandas(chunk, preserve_index=False)
+        rows = pa.Table.from_pandas(
+            chunk, pa.Schema.from_pandas(table, False), preserve_index=False
+        )
         pq.write_table(rows, folder / f"part-{number}.parquet", row_group_size=500)
     return ds.dataset(folder)
 

@@ -39,7 +39,7 @@ def test_a_criterion_does_not_choose_to_interpolate(rule, solve, rng):
 
 
 def test_a_lasso_counts_repeated_columns_once_however_many_enter(rng, monkeypatch):
-    X = sparse.random_array((200, 300), density=0.05, rng=rng, format="csc")
+    X = sparse.random_array((200, 300), density=0.05, random_state=rng, format="csc")
     y = rng.normal(size=200)
     for options in {}, {"family": "binomial"}:
         given = sparse.hstack([X, -3 * X], "csc"), y > 0

@@ -130,7 +130,8 @@ def test_what_a_streamed_fit_cannot_do(chunks, work):
     ],
 )
 def test_a_dask_collection_is_never_computed_whole(rows, work, name):
-    lazy = dd.from_pandas(rows, npartitions=2).map_partitions(lambda _: never_read(), meta=rows[:0])
+    lazy = dd.from_pandas(rows, npartitions=2)
+    lazy = lazy.map_partitions(lambda _: never_read(), meta=lazy._meta)
     with pytest.raises(TypeError, match=f"^{name}.* needs all the rows in memory"):
         work(lazy, rows)
 
