@@ -30,11 +30,14 @@ from fastreg.penalised.result import PenalisedFit, PenalisedPath
 from fastreg.robust.api import rlm, rq
 from fastreg.robust.quantile_result import QuantileFit, QuantileFits
 from fastreg.robust.result import RobustFit
+from fastreg.selection.benchmark_result import Benchmark
+from fastreg.selection.benchmarks import benchmark
 from fastreg.selection.comparison import Comparison, compare
 from fastreg.selection.nested import anova
 from fastreg.selection.splitting import train_test_split
 from fastreg.selection.stepwise import step
 from fastreg.selection.subsets import Subsets, subsets
+from fastreg.selection.synthetic import make_regression
 from fastreg.selection.validation import Validation, cross_validate
 from fastreg.trees.api import model_tree, tree
 from fastreg.trees.classes import ModelTreeClassifier
@@ -43,6 +46,7 @@ from fastreg.trees.result import ModelTreeFit
 
 __version__ = "0.1.0"
 __all__ = [
+    "Benchmark",
     "CheckReport",
     "ClassFit",
     "Comparison",
@@ -72,6 +76,7 @@ __all__ = [
     "TreeFit",
     "Validation",
     "anova",
+    "benchmark",
     "bridge",
     "compare",
     "cross_validate",
@@ -84,6 +89,7 @@ __all__ = [
     "lm_by",
     "lm_rolling",
     "load",
+    "make_regression",
     "metrics",
     "model_tree",
     "plots",

@@ -38,6 +38,7 @@ TableLike: TypeAlias = (
 )
 FoldsLike: TypeAlias = int | VectorLike | Splitter | Iterable[Any]
 Functions: TypeAlias = Mapping[str, Callable[..., Any]]  # that a formula may call, by name
+Metrics: TypeAlias = Mapping[str, Callable[..., Any]] | Iterable[Callable[..., Any] | str]
 
 Missing = Literal["drop", "raise"]
 Unseen = Literal["raise", "nan", "zero"]

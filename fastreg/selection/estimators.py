@@ -1,49 +1,120 @@
-"""Letting a scikit-learn estimator compete on the same rows and folds as our fits."""
+"""Letting any algorithm compete on the same rows and folds as our fits.
+
+An algorithm is an object with `fit` and `predict`, or a function of (X, y) whose result has
+`predict`.
+"""
 
 from __future__ import annotations
 
+import copy
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from fastreg.core.refitting import Scoring, check_refit_count
 from fastreg.core.training import Training
-from fastreg.data.folds import Folds
-from fastreg.data.frames import Frame, read_factor, read_numbers
+from fastreg.data.frames import Frame, read_numbers
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats, Integers, Mask, take
+from fastreg.data.storage import NUMBER
 from fastreg.formula.expressions import columns_in
-from fastreg.lazy import lazy
 from fastreg.penalised.column_store import dense_matrix
-from fastreg.selection.held_out import HeldOut, by_refitting
-from fastreg.selection.splitting import count_rows, rows_of
+from fastreg.selection.ground import Ground
+from fastreg.selection.splitting import rows_of
 
 _WHOLE = 1e-3  # shares may have been stored as float32
 
 
-def is_estimator(candidate: Any) -> bool:
-    needed = ("fit", "predict", "get_params")
-    return not isinstance(candidate, type) and all(hasattr(candidate, name) for name in needed)
+def is_algorithm(candidate: Any) -> bool:
+    if hasattr(candidate, "fit"):
+        return hasattr(candidate, "predict") and not isinstance(candidate, type)
+    return callable(candidate)
 
 
-def _coverage(training: Training) -> tuple[int, int]:
-    design = training.design
-    formula, n_variables = design.formula, len(design.terms)
-    if formula is not None:
-        n_variables = len({name for each in formula.variables for name in columns_in(each.node)})
-    return n_variables, -sum(design.term_widths)
+def _is_scikit_learns(algorithm: Any) -> bool:
+    return hasattr(algorithm, "__sklearn_tags__") and hasattr(algorithm, "get_params")
 
 
-def borrowed_columns(trainings: Mapping[Any, Training]) -> tuple[Any, Floats]:
-    """Return the name and dense predictors of the plainest fit that reads the most variables.
+def is_classifier(algorithm: Any) -> bool:
+    if _is_scikit_learns(algorithm):
+        return bool(algorithm.__sklearn_tags__().estimator_type == "classifier")
+    return hasattr(algorithm, "predict_proba")
 
-    Any offset is a last column.
+
+def _unfitted(algorithm: Any) -> Any:
+    if not _is_scikit_learns(algorithm):
+        return copy.deepcopy(algorithm)
+    from sklearn.base import clone
+
+    return clone(algorithm)
+
+
+def _variables(training: Training) -> list[str]:
+    """Name the columns of the data that the predictors are made of."""
+    if (formula := training.design.formula) is None:
+        return list(training.design.terms)
+    variables = *formula.variables, *formula.offsets
+    return list(dict.fromkeys(name for each in variables for name in columns_in(each.node)))
+
+
+def lender_among(trainings: Mapping[Any, Training]) -> Any:
+    """Return the name of the plainest fit among those that read the most variables."""
+
+    def coverage(name: Any) -> tuple[int, int]:
+        return len(_variables(trainings[name])), -sum(trainings[name].design.term_widths)
+
+    return max(trainings, key=coverage)
+
+
+def lent_columns(training: Training, algorithms: Iterable[Any]) -> list[Any]:
+    """Return each algorithm's predictors: the model's columns, with any offset last.
+
+    A pipeline gets them with their names. One that picks columns by name encodes them itself, so
+    it gets the variables as they are in the data.
     """
-    name = max(trainings, key=lambda name: _coverage(trainings[name]))
-    rows, size = trainings[name].rows, len(trainings[name].rows.slots)
+    import pandas as pd
+
+    matrix, frame, lent = cache(partial(_dense_columns, training)), training.data.source.frame, []
+    for algorithm in algorithms:
+        parts = [
+            algorithm,
+            *(algorithm.get_params().values() if _is_scikit_learns(algorithm) else ()),
+        ]
+        if frame is not None and any(map(_picks_by_name, parts)):
+            lent.append(
+                pd.DataFrame({name: _as_stored(frame, name) for name in _variables(training)})
+            )
+        elif any(hasattr(part, "steps") for part in parts):
+            names = [*training.design.names[training.design.intercept :], "(offset)"]
+            lent.append(pd.DataFrame(matrix(), columns=names[: matrix().shape[1]], copy=False))
+        else:
+            lent.append(matrix())
+    return lent
+
+
+def _picks_by_name(step: Any) -> bool:
+    """Say whether this is a ColumnTransformer that names or selects some columns."""
+    chosen = (columns for _, _, columns in getattr(step, "transformers", ()))
+    return any(callable(each) or any(isinstance(c, str) for c in np.ravel(each)) for each in chosen)
+
+
+def _as_stored(frame: Frame, name: str) -> Any:
+    import pandas as pd
+
+    if isinstance(frame.table, pd.DataFrame):
+        labels = {str(label): label for label in frame.table.columns}
+        return frame.table[labels[name]].reset_index(drop=True)
+    if frame.column(name).kind == NUMBER:
+        return take(frame.numbers(name), 0, frame.n_rows)
+    factor = frame.factor(name)
+    return pd.Categorical.from_codes(factor.codes, factor.levels)
+
+
+def _dense_columns(training: Training) -> Floats:
+    rows, size = training.rows, len(training.rows.slots)
     if (needed := 24 * rows.n_rows * size) > memory_size():
         raise ValueError(
             f"An estimator needs the fit's columns as a dense array, which would take "
@@ -56,17 +127,17 @@ def borrowed_columns(trainings: Mapping[Any, Training]) -> tuple[Any, Floats]:
     X[kept, :width] = dense_matrix(rows, width)
     if rows.offset is not None:
         X[:, -1] = take(rows.offset, 0, rows.n_rows)
-    return name, X
+    return X
 
 
-def weights_keyword(estimator: Any) -> str | None:
-    """Return the keyword by which an estimator, or a pipeline's last step, takes weights."""
-    if steps := getattr(estimator, "steps", None):
+def weights_keyword(algorithm: Any) -> str | None:
+    """Return the keyword by which a function, a `fit` or a pipeline's last step takes weights."""
+    if _is_scikit_learns(algorithm) and (steps := getattr(algorithm, "steps", None)):
         name, last = steps[-1]
         keyword = weights_keyword(last)
         return keyword and f"{name}__{keyword}"
-    takes_them = "sample_weight" in inspect.signature(estimator.fit).parameters
-    return "sample_weight" if takes_them else None
+    known = inspect.signature(getattr(algorithm, "fit", algorithm)).parameters
+    return next((name for name in ("sample_weight", "weights") if name in known), None)
 
 
 def aligned(value: Any, name: str, frame: Frame | None) -> Any:
@@ -77,18 +148,6 @@ def aligned(value: Any, name: str, frame: Frame | None) -> Any:
 
     places = read_numbers(pd.Series(np.arange(len(value)), value.index), name, frame.n_rows, frame)
     return value.iloc[take(places, 0, frame.n_rows).astype(np.int64)]
-
-
-def numbered_classes(y: Any) -> Floats | None:
-    """Number the classes of a response, unless it holds shares, pairs of counts or one class."""
-    if np.ndim(y) > 1 and np.shape(y)[1] > 1:
-        return None
-    factor = read_factor(y, "y", count_rows(y), None)
-    if len(factor.levels) < 2 or any(
-        isinstance(each, float) and each % 1 for each in factor.levels
-    ):
-        return None
-    return np.where(factor.codes < 0, np.nan, factor.codes)
 
 
 def _trials(counts: Floats) -> Integers:
@@ -103,54 +162,74 @@ def _trials(counts: Floats) -> Integers:
 
 @dataclass(frozen=True)
 class Estimator:
-    """An estimator with its predictors. It is cloned for every fit, so the user's is untouched."""
+    """An algorithm with its data. Every fit gets a copy of both, so the user's are untouched.
 
-    estimator: Any
+    `fitting` and `predicting` make those copies, and return the work that is left, to be timed.
+    """
+
+    algorithm: Any
     X: Any
-    scoring: Scoring
-    whole: Training  # says which rows count
+    y: Floats
+    weights: Floats | None
+    used: Mask
+    splits_shares: bool  # a classifier faces rows that have both successes and failures
+    has_many_classes: bool
 
-    @lazy
-    def _splits_shares(self) -> bool:
-        """Say whether a classifier faces rows that have both successes and failures."""
-        from sklearn.base import is_classifier
-
-        if not (self.scoring.classifies and is_classifier(self.estimator)):
-            return False
-        shares = self.scoring.vectors(self.whole.rows.n_rows)[0][self.whole.rows.used()]
-        return bool((shares % 1).any())
+    @classmethod
+    def of(cls, algorithm: Any, X: Any, ground: Ground) -> Estimator:
+        scoring, used = ground.scoring, ground.used
+        y, weights = scoring.vectors(len(used))
+        splits = bool(scoring.classifies and is_classifier(algorithm) and (y[used] % 1).any())
+        given = weights if splits or scoring.weights is not None else None
+        return cls(algorithm, X, y, given, used, splits, scoring.has_many_classes)
 
     @property
     def ignores_weights(self) -> bool:
-        is_served = weights_keyword(self.estimator) or self._splits_shares
-        return self.scoring.weights is not None and not is_served
+        return not (self.weights is None or self.splits_shares or weights_keyword(self.algorithm))
 
-    def fitted_to(self, chosen: Mask) -> Any:
-        from sklearn.base import clone
+    def fitting(self, chosen: Mask) -> Callable[[], Any]:
+        rows = np.flatnonzero(chosen & self.used)
+        y, options = self.y[rows], {}
+        if self.weights is not None:
+            weights, keyword = self.weights[rows], weights_keyword(self.algorithm)
+            if self.splits_shares:
+                counts = np.column_stack([1 - y, y]).ravel() * weights.repeat(2)
+                places = np.arange(len(counts)).repeat(counts > 0 if keyword else _trials(counts))
+                rows, y, weights = rows[places // 2], (places % 2).astype(float), counts[places]
+            options = {keyword: weights} if keyword else {}
+        X = rows_of(self.X, rows)
+        if not hasattr(self.algorithm, "fit"):
+            return lambda: self.algorithm(X, y, **options)
+        model = _unfitted(self.algorithm)
 
-        rows = np.flatnonzero(chosen & self.whole.rows.used())
-        y, weights = (each[rows] for each in self.scoring.vectors(len(chosen)))
-        model, keyword = clone(self.estimator), weights_keyword(self.estimator)
-        if self._splits_shares:
-            counts = np.column_stack([1 - y, y]).ravel() * weights.repeat(2)
-            places = np.arange(len(counts)).repeat(counts > 0 if keyword else _trials(counts))
-            rows, y, weights = rows[places // 2], (places % 2).astype(float), counts[places]
-        is_weighted = self.scoring.weights is not None or self._splits_shares
-        options = {keyword: weights} if keyword and is_weighted else {}
-        return model.fit(rows_of(self.X, rows), y, **options)
+        def fit() -> Any:
+            result = model.fit(X, y, **options)
+            return result if hasattr(result, "predict") else model
 
-    def predict(self, model: Any, chosen: Mask) -> Floats:
-        X, classes = rows_of(self.X, np.flatnonzero(chosen)), getattr(model, "classes_", None)
-        gives_chances = classes is not None and hasattr(model, "predict_proba")
-        if gives_chances and not self.scoring.has_many_classes:
-            return (model.predict_proba(X) * classes).sum(axis=1)
-        return np.ravel(model.predict(X))
+        return fit
 
-    def held_out(self, folds: Folds) -> Iterator[HeldOut]:
-        check_refit_count(folds)
-        return by_refitting(
-            None,
-            self.whole,
-            folds,
-            lambda train, test, _: self.predict(self.fitted_to(train), test),
+    def predicting(self, model: Any, chosen: Mask) -> Callable[[], Floats]:
+        rows = np.flatnonzero(chosen)
+        X, gives_chances = rows_of(self.X, rows), hasattr(model, "predict_proba")
+
+        def predict() -> Floats:
+            if not gives_chances or self.has_many_classes:
+                return _checked(model.predict(X), len(rows))
+            chances = np.asarray(model.predict_proba(X))
+            if chances.ndim == 2:
+                chances = (chances * getattr(model, "classes_", (0, 1))).sum(axis=1)
+            return _checked(chances, len(rows))
+
+        return predict
+
+
+def _checked(predicted: Any, n_rows: int) -> Floats:
+    values = np.asarray(predicted, float)
+    if values.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(
+            f"predict must give one number for each of {n_rows:,} rows, but its result has the "
+            f"shape {values.shape}. From a path, choose one fit with select() or at()."
         )
+    if not np.isfinite(values).all():
+        raise ValueError("Some predictions are missing or infinite, so they cannot be scored.")
+    return values.ravel()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -140,6 +140,9 @@ class Doubts:
     def gathering(self) -> Iterator[None]:
         with diverting_warnings() as caught:
             yield
+        self.add(caught)
+
+    def add(self, caught: Iterable[FitWarning]) -> None:
         for each in caught:
             if not isinstance(each, RankWarning):
                 self._first.setdefault(type(each), str(each))

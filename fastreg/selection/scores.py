@@ -16,6 +16,14 @@ from fastreg.metrics import BinaryOutcomes
 from fastreg.passes.fold_errors import Errors, errors_by_fold
 from fastreg.selection.held_out import HeldOut
 
+# What a model is judged by: the first of these that it has.
+LOSSES = {
+    "log_loss": "Log loss",
+    "error_rate": "Error rate",
+    "check_loss": "Mean check loss",
+    "deviance": "Mean deviance",
+    "rmse": "RMSE",
+}
 _CLASS_SCORES = ("auc", "precision", "recall", "sensitivity", "specificity")
 
 

@@ -1,14 +1,18 @@
 import pickle
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import max_error, mean_squared_error
 from sklearn.model_selection import GridSearchCV, PredefinedSplit, cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 import fastreg as fr
 
@@ -194,7 +198,7 @@ def test_bad_arguments(table):
     fit = fr.lm("y ~ x", table)
     for fits, options, message in [
         ([fit], {}, "takes a dict of fits"),
-        ({"a": fit, "b": "y ~ z"}, {}, "'b' must be a scikit-learn estimator or a fit"),
+        ({"a": fit, "b": "y ~ z"}, {}, "'b' must be an object with fit and predict, or a fit"),
         ({"a": fit, "b": fr.lm("y ~ x", table[:50])}, {}, "must be of the same data"),
         ({"a": fit.update(". ~ 1"), "b": LinearRegression()}, {}, "No fit has a predictor"),
         ({"a": LinearRegression()}, {}, "Pass X= and y="),
@@ -202,3 +206,51 @@ def test_bad_arguments(table):
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             fr.compare(fits, **options)
+
+
+class Plain:
+    def fit(self, X, y):
+        X -= 100  # harms only a copy
+        self.coef = np.linalg.lstsq(np.c_[np.ones(len(X)), X + 100], y)[0]
+
+    def predict(self, X):
+        return self.coef[0] + X @ self.coef[1:]
+
+
+def test_plain_objects_and_functions_compete_and_a_tie_has_no_winner(table):
+    fits = {"fit": fr.lm("y ~ x + g", table), "plain": Plain(), "function": fr.lm}
+    result = fr.compare(fits | {"null": fr.lm("y ~ 1", table)}, cv=3)
+    assert_allclose(
+        result.table.loc[["plain", "function"], "rmse"], result.table.loc["fit", "rmse"]
+    )
+    assert (result.best, result.leaders) == (None, ("fit", "plain", "function"))
+    assert "fit, plain, function (tied)" in str(result)
+    assert not hasattr(fits["plain"], "coef")
+    exact = table.assign(y=table["x"] / 3)
+    assert fr.compare({"ours": fr.lm("y ~ x", exact), "theirs": LinearRegression()}).best is None
+
+
+@pytest.mark.parametrize("container", [pd.DataFrame, pl.DataFrame, dict])
+def test_a_pipeline_gets_named_columns_and_never_the_response(table, container):
+    table.index += 100
+    table.loc[104, "x"] = np.nan
+    data = table if container is pd.DataFrame else container(table.to_dict("list"))
+    encode = make_column_transformer((OneHotEncoder(drop="first"), ["g"]), remainder="passthrough")
+    pick = FunctionTransformer(lambda frame: frame[["x", "g[T.b]", "g[T.c]"]])
+    fits = {"ours": fr.lm("y ~ x + g", data)}
+    fits |= {i: make_pipeline(step, LinearRegression()) for i, step in enumerate([encode, pick])}
+    fits["searched"] = GridSearchCV(fits[0], {}, cv=2)
+    assert fr.compare(fits, cv=3).leaders == tuple(fits)
+
+
+def test_custom_metrics_see_every_held_out_prediction_and_the_weights(table):
+    fit = fr.lm("y ~ x", table, weights="w")
+    metrics = {"mse": mean_squared_error, "own": fr.metrics.mae}
+    row = fr.compare({"a": fit}, cv=3, repeats=2, metrics=metrics).table.loc["a"]
+    assert_allclose(row[["mse", "own"]], [row["rmse"] ** 2, row["mae"]])
+    with pytest.raises(TypeError, match="max_error must take weights"):
+        fr.compare({"a": fit}, metrics=[max_error])
+    plain = fr.lm("y ~ x", table)
+    worst = abs(fr.cross_validate(plain, "loo").predictions - table["y"]).max()
+    found = fr.compare({"a": plain}, "loo", metrics=[max_error]).table
+    assert found["max_error"].item() == pytest.approx(worst)
