@@ -2,7 +2,8 @@
 
 Times are medians. An error is the largest difference from a trusted answer, relative to that
 answer's largest value. The floor is the larger of bytes over measured bandwidth and flops over the
-measured dgemm rate. The exit status is 1 if a case failed or is slower than in the saved run.
+measured dgemm rate. The exit status is 1 if a case failed, if one of ours is past its bound of
+error, or if one is slower than in the saved run.
 """
 
 import argparse
@@ -13,7 +14,7 @@ from pathlib import Path
 
 from bench.cases import OURS, Case, area_names, cases_of
 from bench.machine import describe, measure_machine
-from bench.runner import FAILED, run_cases
+from bench.runner import FAILED, WRONG, run_cases
 from bench.table import comparison_table, our_table, peer_table
 from bench.targets import Result
 
@@ -68,9 +69,11 @@ def main() -> int:
         tables = our_table(cases, outcomes, machine), peer_table(cases, outcomes)
         print(f"## {area}{note}", *filter(None, tables), sep="\n\n", end="\n\n")
         failed |= FAILED in outcomes.values()
-        for case in cases:
-            if case.entry.contestant == OURS and isinstance(outcomes[case.key], Result):
-                times[f"{area}: {case.label}"] = outcomes[case.key].seconds
+        for case in (case for case in cases if case.entry.contestant == OURS):
+            if isinstance(outcome := outcomes[case.key], Result):
+                times[f"{area}: {case.label}"] = outcome.seconds
+            else:
+                failed |= outcome.startswith(WRONG)
     description = describe(machine)
     print(description)
 

@@ -12,6 +12,7 @@ from bench import areas
 from bench.targets import Target
 
 OURS = "fastreg"
+PEER_BOUND = 0.25  # a peer may stop as early as it likes, unless its answer is another one
 
 # Does the untimed work on a problem's data (imports, layout), and returns the function to time.
 # That function returns the answer, with lazy results forced. A missing import means "absent".
@@ -26,7 +27,7 @@ class Entry:
     variant: str
     prepare: Prepare
     targets: Sequence[Target] = ()
-    once: bool = False  # too slow to warm up and repeat
+    once: bool = False  # slow: repeated only if it takes under a few seconds
     python_variable: str | None = None  # names the environment variable with another interpreter
 
 
@@ -55,6 +56,7 @@ class Problem:
     entries: Sequence[Entry]
     work: Callable[[Any], Work] | None = None  # without it, no floor or memory is shown
     error: Callable[[Any, np.ndarray, np.ndarray], float] = relative_error
+    bound: float | None = 1e-6  # of our error; None where the error is no distance from a truth
     seconds: float = 0.6  # for which each entry is repeated
 
 
@@ -69,6 +71,11 @@ class Case(NamedTuple):
     @property
     def key(self) -> str:
         return f"{self.entry.contestant}: {self.label}"
+
+    def is_wrong(self, error: float | None) -> bool:
+        if error is None or self.problem.bound is None:
+            return False
+        return not error <= (self.problem.bound if self.entry.contestant == OURS else PEER_BOUND)
 
 
 def area_names() -> list[str]:

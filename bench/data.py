@@ -1,9 +1,10 @@
 """Seeded data, quick enough to generate that each contestant's process makes its own copy."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
+
+from fastreg import make_regression
 
 BLOCK_VALUES = 1 << 17  # a block of rows stays in cache
 
@@ -28,20 +29,9 @@ def shape_name(n_rows: int, n_columns: int) -> str:
 
 
 def linear_sample(n_rows: int, n_columns: int, scale: float) -> Sample:
-    """Return uniform columns and a noisy linear response, with `scale` of the rows."""
+    """Return independent columns and a noisy linear response, with `scale` of the rows."""
     n_rows = max(round(n_rows * scale), min(n_rows, 20 * n_columns))
-    X, y = np.empty((n_rows, n_columns)), np.empty(n_rows)
-    slopes = np.linspace(-1, 2, n_columns)
-
-    def fill(rows: slice) -> None:
-        rng = np.random.default_rng(rows.start)
-        rng.random(out=X[rows])
-        rng.standard_normal(out=y[rows])
-        y[rows] += 1 + np.einsum("ij,j", X[rows], slopes)
-
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(fill, row_blocks(X)))
-    return Sample(X, y)
+    return Sample(*make_regression(n_rows, n_columns))
 
 
 def fortran(X: np.ndarray) -> np.ndarray:
@@ -61,3 +51,19 @@ def with_ones(X: np.ndarray, order: str) -> np.ndarray:
 
 def named_columns(X: np.ndarray) -> dict[str, np.ndarray]:
     return {f"x{j}": column for j, column in enumerate(fortran(X).T)}
+
+
+def gram(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Return the cross-products of [1, X, y], without making that matrix."""
+    sides = np.stack([np.ones(len(y)), y])
+    corners, (sums, scores) = sides @ sides.T, sides @ X
+    top, bottom = (
+        np.r_[corners[0, 0], sums, corners[0, 1]],
+        np.r_[corners[1, 0], scores, corners[1, 1]],
+    )
+    return np.vstack([top, np.c_[sums, X.T @ X, scores], bottom])
+
+
+def fold_grams(X: np.ndarray, y: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
+    chosen = (np.flatnonzero(labels == k) for k in range(labels.max() + 1))
+    return [gram(X.take(rows, axis=0), y[rows]) for rows in chosen]

@@ -13,7 +13,7 @@ from time import perf_counter
 from bench.cases import Case
 from bench.targets import Result
 
-ABSENT, FAILED = "absent", "failed"
+ABSENT, FAILED, WRONG = "absent", "failed", "wrong"
 Outcome = Result | str
 
 HERE = Path(__file__).parent
@@ -32,6 +32,9 @@ def run_cases(area: str, cases: Sequence[Case], scale: float) -> dict[str, Outco
             job = {"area": area, "keys": keys, "scale": scale, "scratch": scratch}
             outcomes |= _run_job(python, job) if python else dict.fromkeys(keys, ABSENT)
             print(f"({perf_counter() - start:.0f} s)", file=sys.stderr)
+    for case in cases:
+        if isinstance(result := outcomes[case.key], Result) and case.is_wrong(result.error):
+            outcomes[case.key] = f"{WRONG}: its error is {result.error:.0e}"
     return outcomes
 
 
@@ -53,5 +56,5 @@ def _run_job(python: str, job: dict) -> dict[str, Outcome]:
     for benchmark in json.loads(report.read_text() or "{}").get("benchmarks", []):
         if info := benchmark["extra_info"]:
             key = info.pop("key")
-            outcomes[key] = Result(benchmark["stats"]["median"], **info)
+            outcomes[key] = Result(**{"seconds": benchmark["stats"]["median"]} | info)
     return outcomes

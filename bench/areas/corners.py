@@ -15,6 +15,7 @@ from bench.targets import faster
 from bench.workspace import Workspace
 
 WIDTH = 7
+LOOSE = 1e-3  # where the trusted peer stops early
 MODULES = {
     "fr": "fastreg", "fd": "fastreg.diagnostics", "fsk": "fastreg.sklearn", "pd": "pandas",
     "pl": "polars", "pa": "pyarrow", "pds": "polars_ds", "sparse": "scipy.sparse",
@@ -60,6 +61,8 @@ RECIPES = {
     "our_tree": "fr.tree(X, y)",
     "our_sk": "fsk.LinearRegression().fit(X, y)",
     "ols": "sm.OLS(y, X1).fit()",
+    "logit": "sm.Logit(b, X1).fit(disp=0)",
+    "wild": "counts * (1 + 2 * (g[0] == 0))",
     "fols": "smf.ols(mixed, text).fit()",
     "linear": "sk.LinearRegression().fit(X, y)",
     "dlinear": "sk.LinearRegression().fit(dfX, y)",
@@ -77,7 +80,7 @@ PEERS = {
     "glum": "glum", "pd": "pandas", "R": "R",
 }  # fmt: skip
 R_SETUP = "d <- data.frame(X, y); full <- lm(y ~ ., d); folds <- (seq_along(y) - 1) %% 10 + 1"
-R_PACKAGES = "glmnet", "leaps", "lmtest", "rpart"
+R_PACKAGES = "glmnet", "leaps", "lmtest", "MASS", "quantreg", "rpart"
 NEW_DATA = (
     "import numpy as np; X = np.random.default_rng(0).random((100, 3)); y = X[:, 0] ** 2; "
     "b = np.arange(100) % 2; d = dict(x=X[:, 0], z=X[:, 1], y=y); "
@@ -91,6 +94,14 @@ def normal(X, y):
     return np.linalg.solve(X.T @ X - np.outer(sums, means), y @ X - means * y.sum())
 
 
+def within(X, y, codes):
+    """Return the slopes from NumPy's normal equations, after taking out each group's means."""
+    counts, columns = np.bincount(codes), np.vstack([X.T, y])
+    columns -= np.array([np.bincount(codes, each) / counts for each in columns])[:, codes]
+    gram = columns @ columns.T
+    return np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])
+
+
 @cache
 def workspace(n_rows: int, scale: float) -> Workspace:
     rng, n = np.random.default_rng(0), max(round(n_rows * scale), 100)
@@ -98,16 +109,17 @@ def workspace(n_rows: int, scale: float) -> Workspace:
     signal = X @ np.linspace(-0.6, 0.9, WIDTH)
     p = 1 / (1 + np.exp(-signal))
     return Workspace(
-        MODULES, RECIPES, normal=normal, n=n, X=X, y=signal + rng.standard_normal(n), p=p,
+        MODULES, RECIPES, normal=normal, within=within, n=n, X=X, p=p,
+        y=signal + rng.standard_normal(n),
         b=1.0 * (rng.random(n) < p), counts=1.0 * rng.poisson(np.exp(signal / 2)),
         w=rng.random(n) + 0.5, g=rng.integers(0, 5, (6, n)), wide=rng.standard_normal((n, 25)),
     )  # fmt: skip
 
 
 def in_r(expression: str, space: Workspace) -> RSession:
-    X, y, b = space.function("X, y, b")()
+    X, y, b, g = space.function("X, y, b, g[0]")()
     packages = [name for name in R_PACKAGES if f"{name}::" in expression]
-    return RSession(expression, setup=R_SETUP, packages=packages, X=X, y=y, b=b)
+    return RSession(expression, setup=R_SETUP, packages=packages, X=X, y=y, b=b, g=g)
 
 
 def prepare(peer: str, call: str, space: Workspace):
@@ -121,14 +133,14 @@ def answer_of(peer: str, call: str, space: Workspace) -> np.ndarray:
         return session()
 
 
-def row(name: str, call: str, *, same: bool = True, sizes=(100, 10_000), **peers: str):
+def row(name: str, call: str, *, same: bool = True, sizes=(100, 10_000), bound=1e-6, **peers: str):
     """Yield a problem for each size. The answers can be compared if they are the `same` thing."""
     entries = [ours("", partial(prepare, "", call), faster(1))]
     entries += [Entry(PEERS[peer], "", partial(prepare, peer, peers[peer])) for peer in peers]
     trusted = partial(answer_of, *next(iter(peers.items()))) if same else None
     for size in sizes:
         label = f"{name}, {shape_name(size, WIDTH)}" if len(sizes) > 1 else name
-        yield Problem(label, partial(workspace, size), trusted, entries, seconds=0.05)
+        yield Problem(label, partial(workspace, size), trusted, entries, bound=bound, seconds=0.05)
 
 
 def lm_row(name: str, X: str, **peers: str):
@@ -155,7 +167,9 @@ def glm_row(name: str, formula: str, data: str, family: str, **options):
 
 def estimator_row(name: str, options: str = "", y: str = "y", X: str = "X"):
     call = f".{name}({options}).fit({X}, {y}).coef_"
-    return row(f"sklearn.{name}" + ", pandas" * (X != "X"), "fsk" + call, sk="sk" + call)
+    return row(
+        f"sklearn.{name}" + ", pandas" * (X != "X"), "fsk" + call, sk="sk" + call, bound=LOOSE
+    )
 
 
 def metric_row(name: str, theirs: str, actual: str, predicted: str):
@@ -197,7 +211,7 @@ SURVEY = [
     polars_row("formula, polars with nulls", "pgaps", "pgaps", "skip_reg"),
     formula_row("formula, pandas", "plus", "df"),
     formula_row("formula, missing values", "plus", "gaps"),
-    formula_row("formula, timestamps", "plus", "stamps"),
+    formula_row("formula, timestamps", "plus", "stamps", "plus.replace('x0', 'center(x0)')"),
     formula_row("formula, strings", "mixed", "text"),
     formula_row("formula, six categoricals", "six", "cats"),
     formula_row("formula, interactions", "'y ~ x0 * g0 + g1 * g2 + I(x1**2)'", "text"),
@@ -256,7 +270,7 @@ SURVEY = [
         sk=f"sk.LogisticRegression({NEWTON}).fit(X, b).coef_[0]"),
     row("glm, Poisson", "fr.glm(X, counts, family='poisson').coef[1:]",
         sm="sm.Poisson(counts, X1).fit(disp=0).params[1:]",
-        glum="glum.GeneralizedLinearRegressor(family='poisson', alpha=0).fit(X, counts).coef_"),
+        glum="glum.GeneralizedLinearRegressor(family='poisson', alpha=0).fit(XF, counts).coef_"),
     row("glm, gamma", "fr.glm(X, w, family='gamma', link='log').coef[1:]",
         sk="sk.GammaRegressor(alpha=0, tol=1e-8, solver='newton-cholesky').fit(X, w).coef_"),
     row("glm, pandas X", "fr.glm(dfX, b, family='binomial').coef[1:]",
@@ -267,7 +281,7 @@ SURVEY = [
     row("glm and summary", "len(str(fr.glm(X, b, family='binomial').summary()))", same=False,
         sm="len(str(sm.Logit(b, X1).fit(disp=0).summary()))"),
     row("glm, predict", "gfit.predict(X)", sk="logistic.predict_proba(X)[:, 1]"),
-    row("lasso path", "fr.lasso(X, y, lambdas=lams).coefs[-1, 1:]",
+    row("lasso path", "fr.lasso(X, y, lambdas=lams).coefs[-1, 1:]", bound=LOOSE,
         R="glmnet::glmnet(X, y, lambda=10^(-3 * 0:99 / 99))$beta[, 100]",
         sk="sk.lasso_path(X - X.mean(0), y - y.mean(), alphas=lams)[1][:, -1]"),
     row("lasso, 10 folds", "fr.lasso(X, y, cv=folds).select('min').coef", same=False,
@@ -296,6 +310,27 @@ SURVEY = [
     row("tree, predict", "our_tree.predict(X)", same=False, sk="cart.predict(X)"),
     row("model_tree", "fr.model_tree(X, y).n_leaves", same=False,
         sk="skt.DecisionTreeRegressor(min_samples_leaf=4).fit(X, y).get_n_leaves()"),
+    row("lm, absorbed", "fr.lm(X, y, absorb=groups).coef", np="within(X, y, groups)"),
+    row("lm, spline", "fr.lm('y ~ bs(x0, 5) + x1', df).deviance",
+        sm="smf.ols('y ~ bs(x0, 5) + x1', df).fit().ssr"),
+    row("lm and HAC", "fr.lm(X, y).robust('HAC', lags=4).stderr", same=False,
+        sm="sm.OLS(y, X1).fit(cov_type='HAC', cov_kwds={'maxlags': 4}).bse"),
+    row("wald", "dfit.wald('x0 = x1', 'x2').statistic", sm="ols.f_test('x1 = x2, x3').fvalue"),
+    row("marginal_effects", "gfit.marginal_effects().iloc[:, 0]",
+        sm="logit.get_margeff().margeff"),
+    row("glm, negative binomial", "fr.glm(X, wild, family='negative_binomial').coef", bound=LOOSE,
+        sm="sm.NegativeBinomial(wild, X1).fit(disp=0, method='newton').params[:-1]"),
+    row("glm, Tweedie", "fr.glm(X, counts, family='tweedie', power=1.5).coef[1:]",
+        sk="sk.TweedieRegressor(power=1.5, alpha=0, tol=1e-8, solver='newton-cholesky')"
+        ".fit(X, counts).coef_"),
+    row("glm, multinomial", "fr.glm(X, g[0], family='multinomial').deviance",
+        sm="-2 * sm.MNLogit(g[0], X1).fit(disp=0).llf"),
+    row("glm, ordinal", "fr.glm(X, g[0], family='ordinal').deviance",
+        R="MASS::polr(factor(g) ~ X, Hess=TRUE)$deviance"),
+    row("rlm", "fr.rlm(X, y).coef", R="coef(MASS::rlm(cbind(1, X), y))", bound=LOOSE),
+    row("rq", "fr.rq(X, y).coef", R="quantreg::rq.fit(cbind(1, X), y)$coefficients"),
+    row("scan, 25 columns", "fr.scan(wide, y).coef", np="(lambda Z: y @ Z / (Z * Z).sum(0))"
+        "(wide - wide.mean(0))"),
     row("lm_by, groups of 25", "fr.lm_by('y ~ . - g', pgroups, by='g').coef[0, 1:]",
         pds="pgroups.group_by('g', maintain_order=True).agg(pds_lm)[0, 1].to_numpy()[:-1]"),
     row("lm_rolling, 30 rows", "fr.lm_rolling('y ~ .', pf, window=30).coef[-1, 1:]",

@@ -125,7 +125,7 @@ def glum(task):
     """It cannot estimate θ within a fit, and so is told ours."""
     import glum
 
-    family, X = glum.TweedieDistribution(POWER), task.design(1)
+    family, X = glum.TweedieDistribution(POWER), np.asfortranarray(task.design(1))
     if task.model != "Tweedie":
         family = glum.NegativeBinomialDistribution(1 / our_model(task)().theta)
 

@@ -127,13 +127,22 @@ def fitted_by(model, X, y):
     return run
 
 
-def sklearn(task, solver, tol):
+def sklearn(task, solver, tol, layout=np.asarray):
     from sklearn.linear_model import LogisticRegression, PoissonRegressor
 
     options = {"solver": solver, "tol": tol, "max_iter": 1000}
     if task.family == "poisson":
-        return fitted_by(PoissonRegressor(alpha=0, **options), task.X, task.y)
-    return fitted_by(LogisticRegression(C=np.inf, **options), task.X, task.y)
+        return fitted_by(PoissonRegressor(alpha=0, **options), layout(task.X), task.y)
+    return fitted_by(LogisticRegression(C=np.inf, **options), layout(task.X), task.y)
+
+
+def intelex(task):
+    from sklearnex.linear_model import LogisticRegression
+
+    if task.family != "binomial":
+        raise ModuleNotFoundError("It has no other family")
+    model = LogisticRegression(C=1e15, solver="lbfgs", tol=1e-8, max_iter=1000)
+    return fitted_by(model, task.X, task.y)
 
 
 def glum(task):
@@ -141,7 +150,7 @@ def glum(task):
 
     model = partial(GeneralizedLinearRegressor, family=task.family, alpha=0, gradient_tol=1e-8)
     if task.codes is None:
-        return fitted_by(model(), task.X, task.y)
+        return fitted_by(model(copy_X=False), fortran(task.X), task.y)
     frame = frame_of(task)
     formula = "y ~ " + " + ".join(frame.columns.drop("y"))
     run = fitted_by(model(formula=formula, drop_first=True), frame, None)
@@ -231,12 +240,16 @@ def adelie_path(task):
 PEERS = [
     Entry("scikit-learn", "lbfgs", partial(sklearn, solver="lbfgs", tol=1e-8)),
     Entry(
+        "scikit-learn", "lbfgs, Fortran", partial(sklearn, solver="lbfgs", tol=1e-8, layout=fortran)
+    ),
+    Entry("scikit-learn-intelex", "", intelex, once=True),
+    Entry(
         "scikit-learn",
         "newton-cholesky",
         partial(sklearn, solver="newton-cholesky", tol=1e-8),
         once=True,
     ),
-    Entry("glum", "irls-ls", glum, once=True),
+    Entry("glum", "irls-ls, Fortran", glum, once=True),
     Entry("statsmodels", "Newton", partial(statsmodels, kind="discrete"), once=True),
 ]
 
@@ -260,7 +273,7 @@ def tall(n: int, p: int):
     yield fit_problem(f"logistic {shape}", logistic, [*rows, ours("formula", our_formula), *PEERS])
     poisson = partial(array_task, n, p, "poisson", 0.5)
     yield fit_problem(f"Poisson {shape}", poisson, [rows[0], *PEERS])
-    once = [replace(peer, once=True) for peer in PEERS[:3]]
+    once = [replace(peer, once=True) for peer in PEERS[:-1]]
     rare = partial(array_task, n, p, "binomial", -7.5)
     for label, make in ("1 event in 1,000", rare), ("sorted", partial(sorted_task, logistic)):
         yield fit_problem(f"logistic {shape}, {label}", make, [ours("C", our_fit), *once])

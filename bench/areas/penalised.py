@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bench.cases import Entry, Problem, ours
-from bench.data import fortran, named_columns, row_blocks, shape_name
+from bench.data import fold_grams, fortran, named_columns, row_blocks, shape_name
 from bench.external import RSession
 from bench.targets import faster, within
+from fastreg import make_regression
 
 N_LAMBDAS, N_FOLDS = 100, 10
 
@@ -25,37 +26,24 @@ class Task(NamedTuple):
     folds: np.ndarray
 
 
-def with_response(X, n_true: int, rng) -> Task:
-    """Add a response with a signal-to-noise ratio of 3, glmnet's grid and shuffled folds."""
-    n, p = X.shape
-    slopes = np.zeros(p)
-    slopes[rng.choice(p, min(n_true, p), replace=False)] = rng.standard_normal(min(n_true, p))
-    signal = X @ slopes
-    y = signal / signal.std() + rng.standard_normal(n) / np.sqrt(3)
+def generated(n: int, p: int, n_true: int, **options) -> Task:
+    """Return data with a signal-to-noise ratio of 3, glmnet's grid and shuffled folds."""
+    X, y = make_regression(n, p, sparsity=max(1 - n_true / p, 0), signal=np.sqrt(3), **options)
     largest = abs((y - y.mean()) @ X).max() / n
     lambdas = largest * np.geomspace(1, 1e-4 if n > p else 1e-2, N_LAMBDAS)
-    return Task(X, y, lambdas, rng.permutation(n) % N_FOLDS)
+    return Task(X, y, lambdas, np.random.default_rng(0).permutation(n) % N_FOLDS)
 
 
 def dense_task(n: int, p: int, correlation: float, n_true: int, scale: float) -> Task:
     """Every two columns have the same correlation, as in the glmnet paper's timings."""
-    rng = np.random.default_rng(0)
-    X = np.empty((max(round(n * scale), min(n, 500)), p))
-    for rows in row_blocks(X):
-        block = rng.standard_normal(out=X[rows])
-        block *= np.sqrt(1 - correlation)
-        block += np.sqrt(correlation) * rng.standard_normal((len(block), 1))
-    return with_response(X, n_true, rng)
+    return generated(max(round(n * scale), min(n, 500)), p, n_true, correlation=correlation)
 
 
 def sparse_task(n: int, p: int, density: float, n_true: int, scale: float) -> Task:
     from scipy import sparse
 
-    rng, n = np.random.default_rng(0), round(n * scale)
-    count = round(n * p * density)
-    values = rng.standard_normal(count) / np.sqrt(density)
-    places = rng.integers(n, size=count, dtype="i4"), rng.integers(p, size=count, dtype="i4")
-    return with_response(sparse.csc_matrix((values, places), shape=(n, p)), n_true, rng)
+    task = generated(round(n * scale), p, n_true, density=density)
+    return task._replace(X=sparse.csc_matrix(task.X))
 
 
 def objectives(task: Task, slopes: np.ndarray) -> np.ndarray:
@@ -192,22 +180,76 @@ def adelie_path(task, covariance=False):
 
 def adelie_cv(task):
     """Its own cross-validation cannot be given a grid or folds."""
+    is_tall = task.X.shape[0] > task.X.shape[1]
     X = by_column(task.X)
 
     def run():
         total = 0.0
         for test in task.folds == np.arange(N_FOLDS)[:, None]:
             train = task._replace(X=X.T.compress(~test, axis=1).T, y=task.y[~test])
-            slopes = adelie_path(train)()
-            errors = task.y[:, None] - X @ slopes.T
-            total += ((errors[test] - errors[~test].mean(axis=0)) ** 2).sum(axis=0)
-        adelie_path(task._replace(X=X))()
+            slopes = adelie_path(train, is_tall)()
+            errors = (task.y[test] - train.y.mean())[:, None] - X[test] @ slopes.T
+            total += ((errors + slopes @ train.X.mean(axis=0)) ** 2).sum(axis=0)
+        adelie_path(task._replace(X=X), is_tall)()
         return total / len(X)
 
     return run
 
 
-adelie_entry = partial(Entry, "adelie", python_variable="FASTREG_ADELIE_PYTHON")
+def on_fold_grams(task, solve):
+    """Do as an expert would: one Gram matrix for each fold, whose sums serve every fit and score.
+
+    `solve` takes the covariances of X and of X with y, and gives a line of slopes for each λ.
+    """
+
+    def residual_lines(gram):
+        means = gram[0, 1:] / gram[0, 0]
+        cov = gram[1:, 1:] / gram[0, 0] - np.outer(means, means)
+        slopes = solve(np.asfortranarray(cov[:-1, :-1]), cov[:-1, -1].copy())
+        return np.c_[means[-1] - slopes @ means[:-1], slopes, -np.ones(len(slopes))]
+
+    def run():
+        grams = fold_grams(task.X, task.y, task.folds)
+        lines = [residual_lines(sum(grams) - test) for test in [*grams, 0]]
+        sums = (((own @ test) * own).sum(axis=1) for own, test in zip(lines, grams, strict=False))
+        return sum(sums) / len(task.y)
+
+    return run
+
+
+def adelie_on_grams(task):
+    import adelie
+
+    options = {"lmda_path": task.lambdas, "early_exit": False, "progress_bar": False}
+    return on_fold_grams(task, lambda *cov: adelie.gaussian_cov(*cov, **options).betas.toarray())
+
+
+def numpy_ridge(task):
+    def solve(cov, scores):
+        values, vectors = np.linalg.eigh(cov)
+        return (scores @ vectors / (values + task.lambdas[:, None])) @ vectors.T
+
+    run = on_fold_grams(task, solve)
+    return lambda: run().min()
+
+
+def numpy_left_out(task):
+    def run():
+        n, means, y = len(task.y), task.X.mean(axis=0), task.y - task.y.mean()
+        values, vectors = np.linalg.eigh(task.X.T @ task.X - n * np.outer(means, means))
+        shrunk = 1 / (values[:, None] + (n - 1) * task.lambdas)
+        slopes, total = (y @ task.X @ vectors)[:, None] * shrunk, 0.0
+        for rows in row_blocks(task.X):
+            turned = (task.X[rows] - means) @ vectors
+            errors = (y[rows, None] - turned @ slopes) / (1 - 1 / n - turned**2 @ shrunk)
+            total += np.einsum("ij,ij->j", errors, errors)
+        return total.min() / n
+
+    return run
+
+
+in_adelies_python = partial(Entry, python_variable="FASTREG_ADELIE_PYTHON")
+adelie_entry = partial(in_adelies_python, "adelie")
 
 
 def peers(n: int, p: int, *, all_of_them: bool = True) -> list[Entry]:
@@ -245,13 +287,13 @@ def dense_problems(n: int, p: int, target: float, cv_target: float | None = None
     layouts.append(ours("pandas", partial(our_path, layout=pandas_frame)))
     yield path_problem(shape, make, [ours("C", our_path, *goal), *layouts, *rivals])
     if cv_target:
-        goals = [faster(cv_target)]
+        goals = [faster(cv_target, "glmnet", "scikit-learn", "adelie", called="the libraries")]
         entries = [Entry("glmnet", "cv.glmnet", partial(glmnet, cv=True), once=True)]
         if n > p:
             goals.append(within(2, f"path, {shape}, C", called="the path alone"))
             entries.append(Entry("scikit-learn", "LassoCV", sklearn_cv, once=True))
-        else:
-            entries.append(adelie_entry("grpnet in each fold", adelie_cv, once=True))
+            entries.append(in_adelies_python("adelie on shared Grams", "", adelie_on_grams))
+        entries.append(adelie_entry("a loop over the folds", adelie_cv, once=True))
         entries.append(ours("C", our_cv, *goals))
         yield Problem(f"10-fold CV, {shape}", make, trusted_cv, entries, error=held_out_error)
     if target:
@@ -286,12 +328,21 @@ VARIATIONS = [
 PROBLEMS = [
     *dense_problems(500_000, 100, 2.5, 50),
     Problem(
-        "ridge, 500k×100",
+        "ridge with 10-fold CV, 500k×100",
         partial(dense_task, 500_000, 100, 0.5, 20),
-        lambda task: np.array(our_ridge(task, "loo")()),
+        lambda task: np.array(numpy_ridge(task)()),
         [
-            ours("10-fold CV", partial(our_ridge, cv=None), faster(20)),
-            ours("leave-one-out", partial(our_ridge, cv="loo"), faster(20)),
+            ours("C", partial(our_ridge, cv=None), faster(3)),
+            Entry("NumPy on shared Grams", "", numpy_ridge),
+        ],
+    ),
+    Problem(
+        "ridge leaving one out, 500k×100",
+        partial(dense_task, 500_000, 100, 0.5, 20),
+        lambda task: np.array(numpy_left_out(task)()),
+        [
+            ours("C", partial(our_ridge, cv="loo"), faster(20, "scikit-learn"), faster(3)),
+            Entry("NumPy", "eigenvectors of the Gram", numpy_left_out),
             Entry("scikit-learn", "RidgeCV", sklearn_ridge, once=True),
         ],
     ),

@@ -157,6 +157,7 @@ def adapter(title, n_rows, n_columns, density=0.0, *, beside_native=False):
         partial(estimator_sample, n_rows, n_columns, kind, density),
         lambda sample: estimator("fastreg.sklearn", name, tight, sample)(),
         entries,
+        bound=1e-4,  # the estimators' own default tolerance
     )
 
 

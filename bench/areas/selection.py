@@ -1,13 +1,15 @@
 """Stepwise search, best subsets and cross-validation, from the raw data to the answer."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from bench.cases import Entry, Problem, ours
-from bench.data import Sample, fortran, linear_sample, named_columns, row_blocks, shape_name
+from bench.data import Sample, fold_grams, fortran, linear_sample, named_columns, shape_name
+from bench.data import gram as gram_of
 from bench.external import RSession
 from bench.targets import faster, within
+from fastreg import make_regression
 
 N_FOLDS = 10
 
@@ -15,26 +17,19 @@ N_FOLDS = 10
 
 
 def half_noise(n_rows: int, n_columns: int, scale: float, correlation: float = 0.0) -> Sample:
-    """Return normal columns, every other one of which has no effect."""
+    """Return normal columns, half of which have no effect."""
     n_rows = max(round(n_rows * scale), min(n_rows, 20 * n_columns))
-    X, y = np.empty((n_rows, n_columns)), np.empty(n_rows)
-    slopes = np.linspace(0.05, 1, n_columns) * (np.arange(n_columns) % 2)
-    for rows in row_blocks(X):
-        rng = np.random.default_rng(rows.start)
-        rng.standard_normal(out=X[rows])
-        if correlation:
-            X[rows] += rng.normal(0, np.sqrt(correlation / (1 - correlation)), (len(X[rows]), 1))
-        y[rows] = X[rows] @ slopes + rng.standard_normal(len(X[rows]))
-    return Sample(X, y)
+    options = {"correlation": correlation, "sparsity": 0.5, "signal": 2.5}
+    return Sample(*make_regression(n_rows, n_columns, **options))
 
 
 def fold_labels(sample: Sample) -> np.ndarray:
-    return np.random.default_rng(0).permutation(len(sample.y)) % N_FOLDS
+    return _shuffled(len(sample.y))
 
 
-def products(X: np.ndarray, y: np.ndarray) -> np.ndarray:
-    blocks = (np.column_stack([np.ones(len(y[rows])), X[rows], y[rows]]) for rows in row_blocks(X))
-    return sum(block.T @ block for block in blocks)
+@cache
+def _shuffled(n_rows: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(n_rows) % N_FOLDS
 
 
 def solve(gram: np.ndarray, columns: list[int]) -> tuple[np.ndarray, float, np.ndarray]:
@@ -45,7 +40,7 @@ def solve(gram: np.ndarray, columns: list[int]) -> tuple[np.ndarray, float, np.n
 
 
 def trusted_step(sample: Sample) -> np.ndarray:
-    gram, n = products(sample.X, sample.y), len(sample.y)
+    gram, n = gram_of(sample.X, sample.y), len(sample.y)
     everything = columns = list(range(len(gram) - 1))
     while True:
         _, rss, rises = solve(gram, columns)
@@ -60,7 +55,7 @@ def trusted_step(sample: Sample) -> np.ndarray:
 
 def trusted_backward_rmse(sample: Sample) -> np.ndarray:
     labels, width = fold_labels(sample), sample.X.shape[1]
-    grams = [products(sample.X[labels == k], sample.y[labels == k]) for k in range(N_FOLDS)]
+    grams = fold_grams(sample.X, sample.y, labels)
     rmse = np.zeros(width)
     for test in grams:
         train, columns = sum(grams) - test, list(range(width + 1))
@@ -74,14 +69,14 @@ def trusted_backward_rmse(sample: Sample) -> np.ndarray:
 
 def trusted_fold_rmse(sample: Sample) -> np.ndarray:
     labels, columns = fold_labels(sample), list(range(sample.X.shape[1] + 1))
-    grams = [products(sample.X[labels == k], sample.y[labels == k]) for k in range(N_FOLDS)]
+    grams = fold_grams(sample.X, sample.y, labels)
     lines = [np.append(-solve(sum(grams) - test, columns)[0], 1) for test in grams]
     return np.sqrt([d @ test @ d / test[0, 0] for d, test in zip(lines, grams, strict=True)])
 
 
 def trusted_best_rss(sample: Sample) -> np.ndarray:
     """Branch and bound, plainly: no subset of a model fits better than the model."""
-    gram = products(sample.X, sample.y)
+    gram = gram_of(sample.X, sample.y)
     best = np.full(len(gram) - 1, np.inf)
 
     def visit(chosen: list[int], free: list[int]) -> None:
@@ -206,21 +201,28 @@ def in_each_form(prepare, target) -> list[Entry]:
     return [ours(name, partial(prepare, form=form), target) for name, form in FORMS.items()]
 
 
+def by_hand(trusted) -> Entry:
+    """The trusted answers are also what an expert would write."""
+    return Entry("NumPy on Grams", "", lambda sample: partial(trusted, sample))
+
+
 def stepwise(n: int, p: int, factor: float) -> Problem:
-    entries = [*in_each_form(our_step, faster(factor)), Entry("R", "step", r_step, once=True)]
+    entries = [*in_each_form(our_step, faster(factor, "R")), by_hand(trusted_step)]
+    entries.append(Entry("R", "step", r_step, once=True))
     return Problem(f"step {shape_name(n, p)}", partial(half_noise, n, p), trusted_step, entries)
 
 
 def large_stepwise(n: int, p: int) -> Problem:
     name = f"step {shape_name(n, p)}"
     target = within(3, f"{name}, one fit", called="one fit")
-    entries = [ours("one fit", our_fit), ours("C", our_step, target)]
+    entries = [ours("one fit", our_fit), ours("C", our_step, target), by_hand(trusted_step)]
     return Problem(name, partial(half_noise, n, p), trusted_step, entries)
 
 
 def backward(n: int, p: int, factor: float) -> Problem:
     entries = [
-        *in_each_form(our_backward, faster(factor)),
+        *in_each_form(our_backward, faster(factor, "caret")),
+        by_hand(trusted_backward_rmse),
         Entry("caret", "leapBackward", caret, once=True),
     ]
     name = f"backward subsets with 10 folds {shape_name(n, p)}"
@@ -241,7 +243,8 @@ def exhaustive(n: int, p: int, correlation: float = 0.0) -> Problem:
 
 def validation(n: int, p: int, factor: float) -> Problem:
     peer = Entry("scikit-learn", "cross_val_score", scikit_learn, once=n * p > 1e7)
-    entries = [*in_each_form(our_validation, faster(factor)), peer]
+    entries = [*in_each_form(our_validation, faster(factor, "scikit-learn")), peer]
+    entries.append(by_hand(trusted_fold_rmse))
     name = f"10 folds of least squares {shape_name(n, p)}"
     return Problem(name, partial(linear_sample, n, p), trusted_fold_rmse, entries)
 

@@ -172,7 +172,7 @@ def problem(name: str, make, *entries: Entry) -> Problem:
         return Work(max(data.X.nbytes, data.new.nbytes), 0)
 
     sized = None if make.func is real else work
-    return Problem(name, make, lambda data: data.actual, entries, sized, held_out_error)
+    return Problem(name, make, lambda data: data.actual, entries, sized, held_out_error, None)
 
 
 def generated(kind: str, n_rows: int, n_columns: int, *entries: Entry) -> Problem:

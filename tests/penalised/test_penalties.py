@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import minimize
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse
 from scipy.special import expit, ndtr, softmax
@@ -457,12 +458,20 @@ def test_a_log_link_converges_where_the_expected_information_is_poor(rng, family
     assert_allclose(path.coefs[-1], fr.glm(X, y, **options).coef, atol=1e-4)
 
 
-def test_a_path_that_stops_at_an_edge_says_so():
+def test_a_path_at_an_edge_reaches_the_optimum_or_says_so(recwarn):
     rng = np.random.default_rng(2)
     X = rng.normal(size=(200, 4))
     y = rng.poisson(np.exp(0.7 * X[:, 0] + 0.3 * X[:, 1]))
-    with pytest.warns(fr.ConvergenceWarning):
-        fr.ridge(X, y, family="poisson", link="identity", lambdas=0.01)
+    found = fr.ridge(X, y, family="poisson", link="identity", lambdas=0.01).coefs[0]
+    design = np.c_[np.ones(200), X]
+
+    def objective(coef):
+        means = np.maximum(design @ coef, 1e-300)
+        return (means - y * np.log(means)).mean() + 0.005 * ((coef[1:] * X.std(0)) ** 2).sum()
+
+    inside = {"type": "ineq", "fun": lambda coef: design @ coef - 1e-12}
+    least = minimize(objective, np.eye(5)[0], constraints=inside, method="SLSQP", tol=1e-14).fun
+    assert objective(found) < least + 1e-8 or recwarn.pop(fr.ConvergenceWarning)
 
 
 @pytest.mark.parametrize("by_products", [False, True])
