@@ -17,6 +17,7 @@ import numba
 import numpy as np
 
 from fastreg.passes import threads
+from fastreg.trees import growing
 
 CORES = 16
 _IN_TASK, _STOP, _SAMPLES, _HELD = range(4)
@@ -45,10 +46,11 @@ def _one_run(job: Callable[[], Any], state: np.ndarray) -> tuple[float, float, f
     def timed_job(self, tasks, work, merge, n_threads):
         def timed_work(steps):
             state[_IN_TASK], start = 1, perf_counter()
-            result = work(steps)
-            state[_IN_TASK] = 0
-            own.append(perf_counter() - start)
-            return result
+            try:
+                return work(steps)
+            finally:
+                state[_IN_TASK] = 0
+                own.append(perf_counter() - start)
 
         if not state[_IN_TASK]:
             rounds.append(own := [])
@@ -57,6 +59,9 @@ def _one_run(job: Callable[[], Any], state: np.ndarray) -> tuple[float, float, f
     with (
         patch.object(threads._Job, "__init__", timed_job),
         patch.object(threads._pool, "submit", id),
+        patch.object(
+            growing, "for_each", lambda items, work, n: threads.on_threads(work, items, n)
+        ),
     ):
         start = perf_counter()
         job()

@@ -6,7 +6,13 @@ import pytest
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-@pytest.mark.parametrize("script", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "script",
+    [
+        pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem == "five_tables"))
+        for path in sorted(EXAMPLES.glob("*.py"))
+    ],
+)
 def test_example_runs_without_warnings(run_python, script):
     assert run_python("import warnings; warnings.simplefilter('error')", script.read_text())
 

@@ -227,6 +227,10 @@ MODELS = {
     "tree": Model(fr.tree, TREE),
     "model tree": Model(fr.model_tree, TREE),
     "groups": Model(fr.lm_by, (*ANY_FIT, "coef", "stderr")),
+    "fading windows": Model(
+        functools.partial(fr.lm_rolling, window=None, min_periods=200, halflife=300),
+        (*ANY_FIT, "coef", "stderr"),
+    ),
     "windows": Model(functools.partial(fr.lm_rolling, window=200), (*ANY_FIT, "coef", "stderr")),
 }
 
@@ -296,6 +300,8 @@ def test_every_route_gives_the_plain_answer(name, is_formula, data):
     result = data.draw(st.sampled_from(model.results), label="result")
     if model.parts and (not is_formula or result == "validation"):
         streams = {}
+    if result in ("step", "anova", "type 3") and model.fit is not fr.lm:  # hundreds of passes
+        streams = {key: streams[key] for key in streams if key == "function"}
     for_fits = in_memory | (streams if model.streams and result not in NEED_MEMORY else {})
     for_new = in_memory | ({} if result == "leaf" else streams)
     holds = draw("fit", for_fits), draw("with_data", for_fits), draw("new rows", for_new)

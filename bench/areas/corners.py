@@ -319,7 +319,7 @@ SURVEY = [
     row("marginal_effects", "gfit.marginal_effects().iloc[:, 0]",
         sm="logit.get_margeff().margeff"),
     row("glm, negative binomial", "fr.glm(X, wild, family='negative_binomial').coef", bound=LOOSE,
-        sm="sm.NegativeBinomial(wild, X1).fit(disp=0, method='newton').params[:-1]"),
+        sm="sm.NegativeBinomial(wild, X1).fit(disp=0, maxiter=200).params[:-1]"),
     row("glm, Tweedie", "fr.glm(X, counts, family='tweedie', power=1.5).coef[1:]",
         sk="sk.TweedieRegressor(power=1.5, alpha=0, tol=1e-8, solver='newton-cholesky')"
         ".fit(X, counts).coef_"),

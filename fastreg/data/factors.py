@@ -70,7 +70,8 @@ def make_factor(
         levels = in_order(levels)
     place: dict[Level | None, int] = {level: code for code, level in enumerate(levels)}
     table = np.array([*(place.get(level, -1) for level in plain), -1], _code_type(len(levels)))
-    return Factor(looked_up(table, codes), tuple(levels), order if declared else (), ordered)
+    recoded = codes.astype(table.dtype) if levels == plain else looked_up(table, codes)
+    return Factor(recoded, tuple(levels), order if declared else (), ordered)
 
 
 def _are_plain(labels: list[Any]) -> bool:

@@ -19,22 +19,24 @@ from fastreg.data.factors import Factor, looked_up
 from fastreg.data.frames import Frame
 from fastreg.data.keys import Groups, column_names, crossed, groups_of, read_keys, variables_in
 from fastreg.data.limits import memory_size
-from fastreg.data.parts import Floats, Integers, Mask
+from fastreg.data.parts import Array, Floats, Integers, Mask
 from fastreg.data.rows import Rows
 from fastreg.data.stream_sources import factor_in
 from fastreg.exceptions import warn
 from fastreg.inference.covariance import NEGLIGIBLE, Covariance, leverages
+from fastreg.kernels.ols.groups import order_rows
 from fastreg.kernels.ols.orthogonalise import FULL_LEVERAGE
 from fastreg.linalg.solution import Solution
 from fastreg.passes.blas import matmul, one_blas_thread
 from fastreg.passes.driver import add_each, over_chunks
 from fastreg.passes.products import changed_products
 from fastreg.passes.rowwise import evaluate
+from fastreg.passes.threads import run_in_order
 
 # By how large a power of 1 - leverage each kind divides a residual.
 _POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 ROUNDING = 1e-18  # of an ordinary variance; a robust one below it is zero by construction
-_BATCH = 2**20
+_BATCH = 2**18  # values
 _NO_LEVERAGE = '{} needs leverages, which are not known {}. Use kind="HC1".'
 MOST_WAYS = 6  # of clustering; each doubles the work
 
@@ -345,7 +347,9 @@ def _row_sums(
     totals = int(np.count_nonzero(weights)), float((scores * residuals).sum())
     if power:
         # In place, since fresh memory for each step would cost more than the passes do.
-        divisors = np.nan_to_num(leverages(solution, absorbed, rows), copy=False)
+        divisors = leverages(solution, absorbed, rows)
+        if rows.keep is not None or rows.weights is not None:
+            divisors[weights == 0] = 0.0
         divisors *= weights
         alone = divisors > FULL_LEVERAGE
         np.subtract(1.0, divisors, out=divisors)
@@ -361,16 +365,17 @@ def _row_sums(
     return _RowSums(*totals, whitened_products(scores) * unit**2, lonely)
 
 
-def _batches(clusters: Integers, used: Integers, width: int) -> Iterator[Integers]:
+def _batches(clusters: Array, width: int) -> Iterator[Array]:
     """Yield matrices of row numbers, with a row for each of several clusters of one size."""
-    sizes = np.bincount(clusters[used])
-    ordered = used[np.lexsort((clusters[used], sizes[clusters[used]]))]
-    start = 0
-    for size, count in zip(*np.unique(sizes, return_counts=True), strict=True):
-        members = ordered[start : start + size * count].reshape(count, size)
-        step = max(_BATCH // (size * width), 1)
-        yield from (members[first : first + step] for first in range(0, count, step))
-        start += size * count
+    count = int(clusters.max()) + 1
+    starts, order = np.zeros(count + 2, np.int64), np.empty(len(clusters), np.int32)
+    order_rows(np.ascontiguousarray(clusters, np.int32), np.ones(count, bool), starts, order)
+    sizes = np.diff(starts[:-1])
+    by_size = np.argsort(sizes, kind="stable")
+    for alike in np.split(by_size, np.flatnonzero(np.diff(sizes[by_size])) + 1):
+        step = max(_BATCH // max(sizes[alike[0]] * width, 1), 1)
+        for first in range(0, len(alike), step):
+            yield order[starts[alike[first : first + step], None] + np.arange(sizes[alike[0]])]
 
 
 def _adjusted_meat(
@@ -388,22 +393,30 @@ def _adjusted_meat(
             f"Clustered HC2 and HC3 errors need {needed / 1e9:,.1f} GB for this fit. "
             'Use kind="HC1", which needs next to none.'
         )
-    whitened = evaluate(rows, solution.shift, solution.shifted(solution.whitening)).T
+    whitened = evaluate(rows, solution.shift, solution.shifted(solution.whitening))
     roots, meat, undefined = np.sqrt(weights), np.zeros((rank, rank)), []
+
+    def adjust(steps: Iterator[Array]) -> tuple[Floats, Floats]:
+        members = next(steps, np.zeros((0, 1), np.int64))  # there is none after an interruption
+        block = (whitened.take(members, axis=1) * roots[members]).transpose(1, 2, 0)
+        scores = np.einsum("gi,gij->gj", (roots[members] * residuals[members]), block)
+        if members.shape[1] < rank:  # the smaller of two products with the same eigenvalues
+            shares, vectors = np.linalg.eigh(block @ block.swapaxes(1, 2))
+            lengths = np.sqrt(np.maximum(shares, 1e-12))[:, None]
+            axes = block.swapaxes(1, 2) @ vectors / lengths
+        else:
+            shares, axes = np.linalg.eigh(block.swapaxes(1, 2) @ block)
+        alone = shares > FULL_LEVERAGE
+        growth = np.where(alone, np.inf, 1 - shares) ** -power - 1
+        along = np.einsum("gjk,gj->gk", axes, scores)
+        scores += np.einsum("gjk,gk->gj", axes, growth * along)
+        return scores.T @ scores, axes.swapaxes(1, 2)[alone]
+
+    def add(part: tuple[Floats, Floats]) -> None:
+        np.add(meat, part[0], out=meat)
+        undefined.append(part[1])
+
     with one_blas_thread():
-        for members in _batches(clusters, np.flatnonzero(weights), max(rank, 1)):
-            block = whitened[members] * roots[members, None]
-            scores = np.einsum("gi,gij->gj", (roots[members] * residuals[members]), block)
-            if members.shape[1] < rank:  # the smaller of two products with the same eigenvalues
-                shares, vectors = np.linalg.eigh(block @ block.swapaxes(1, 2))
-                lengths = np.sqrt(np.maximum(shares, 1e-12))[:, None]
-                axes = block.swapaxes(1, 2) @ vectors / lengths
-            else:
-                shares, axes = np.linalg.eigh(block.swapaxes(1, 2) @ block)
-            alone = shares > FULL_LEVERAGE
-            growth = np.where(alone, np.inf, 1 - shares) ** -power - 1
-            along = np.einsum("gjk,gj->gk", axes, scores)
-            scores += np.einsum("gjk,gk->gj", axes, growth * along)
-            meat += scores.T @ scores
-            undefined.append(axes.swapaxes(1, 2)[alone])
+        tasks = [[members] for members in _batches(clusters, max(rank, 1))]
+        run_in_order(tasks, adjust, add, rows.threads if len(clusters) > _BATCH / 64 else 1)
     return meat, np.vstack(undefined) if any(map(len, undefined)) else None

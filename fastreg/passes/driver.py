@@ -27,7 +27,8 @@ _LONGEST_STEP = 3e7  # Ctrl-C waits for a step
 _TASKS = 32
 _RUNS, _RUNS_PER_TASK = 48, 6  # of consecutive rows, in a sample
 _MADE_PER_STEP = 2**17  # temporary values, which should stay in cache
-_FEWEST_MADE_ROWS = 4096  # each made column costs a Python call for each step
+# Each made column costs Python calls in each step, and those hold the GIL.
+_FEWEST_MADE_ROWS, _AMPLE_MADE_ROWS = 4096, 32_768
 
 
 def _whole_blocks(n_rows: float) -> int:
@@ -63,7 +64,8 @@ def step_rows(rows: Rows, time: float, made_per_row: int) -> int:
     """Return how many rows to read at once. The arguments are as in `Cost`."""
     step = _LONGEST_STEP / time
     if made_per_row := made_per_row + int(rows.made_per_row):
-        step = min(step, max(_MADE_PER_STEP / made_per_row, _FEWEST_MADE_ROWS))
+        in_cache = _MADE_PER_STEP / made_per_row
+        step = min(step, max(in_cache, min(4 * in_cache, _AMPLE_MADE_ROWS), _FEWEST_MADE_ROWS))
     return _whole_blocks(step)
 
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from fastreg.data.factors import row_ranges
 from fastreg.data.limits import usable_cores
 from fastreg.progress import Steps
 
@@ -155,3 +156,8 @@ def on_threads(work: Callable[[T], R], items: Sequence[T], threads: int) -> list
     tasks = [[item] for item in items]
     run_in_order(tasks, lambda steps: [work(item) for item in steps], results.extend, threads)
     return results
+
+
+def over_spans(work: Callable[[slice], R], n_rows: int, threads: int) -> list[R]:
+    """Share NumPy's work on long vectors, in spans whose temporaries stay in cache."""
+    return on_threads(work, [slice(*ends) for ends in row_ranges(n_rows)], threads)

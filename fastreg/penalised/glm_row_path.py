@@ -6,6 +6,7 @@ import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from operator import add
 
 import numpy as np
@@ -31,6 +32,7 @@ from fastreg.passes.driver import row_pass
 from fastreg.passes.products import summarise
 from fastreg.passes.rowwise import evaluated
 from fastreg.passes.screen import NotFiniteError
+from fastreg.passes.threads import on_threads
 from fastreg.penalised.blocks import grams_in
 from fastreg.penalised.freedom import centred_df
 from fastreg.penalised.losses import FamilyLoss, PathLoss, observed_information
@@ -53,7 +55,7 @@ from fastreg.penalised.proximal_newton import Follower, GramQuadratic, Iterates,
 from fastreg.penalised.tuning import FoldLoss, Judge
 
 _LONGEST_PASS = 1e5  # nanoseconds; beyond this, it pays to share passes among λ and threads
-_MOST_COLUMNS = 60
+_MOST_COLUMNS, _FEWEST_SHARED_ROWS = 60, 400
 
 
 def is_small(rows: Rows) -> bool:
@@ -143,7 +145,7 @@ def _only(places: Integers, rows: Rows) -> Rows:
 class RowPath:
     """The loss on these rows, and its path. `moments` are the rows' by prior weight."""
 
-    is_iterative, folds_at_once = False, 1
+    is_iterative = False
     _trace: Trace | None = None
     _one_in = 1  # a copy may see only a sample of the rows
 
@@ -223,14 +225,7 @@ class RowPath:
         )
 
     def _follower(self, start: Floats) -> Follower | SmallFollower:
-        loss, settings = self._loss, self._settings
-        is_plain = settings.power == loss.unit == 1 and settings.blocks is None
-        if not (
-            isinstance(loss, FamilyLoss)
-            and loss.family.is_logarithmic
-            and is_plain
-            and is_small(self._rows)
-        ):
+        if not (self._is_compiled and isinstance(loss := self._loss, FamilyLoss)):
             return Follower(self, start)
         columns = self._shift, self._leads, self.scaling.inverse
         divisor = self._weight * self.unit
@@ -246,12 +241,28 @@ class RowPath:
         return self._trace
 
     def held_out(self, splits: Sequence[Split], judge: Judge, advance: Advance) -> list[FoldLoss]:
-        (split,), settings = splits, self._settings.at(self.trace(advance).lambdas)
-        rows, intercept = self._rows.within(split.train), self._intercept
-        trace = RowPath(rows, self._loss, summarise(rows, intercept), settings, intercept).trace(
-            advance
-        )
-        return judge.of_rows(self._rows, split.test, trace.coefs, trace.violations)
+        settings, intercept = self._settings.at(self.trace(advance).lambdas), self._intercept
+
+        def score(split: Split) -> list[FoldLoss]:
+            rows = self._rows.within(split.train)
+            path = RowPath(rows, self._loss, summarise(rows, intercept), settings, intercept)
+            trace = path.trace(advance)
+            return judge.of_rows(self._rows, split.test, trace.coefs, trace.violations)
+
+        return [*chain.from_iterable(on_threads(score, splits, self._rows.threads))]
+
+    @property
+    def folds_at_once(self) -> int:
+        """A compiled path has one thread, so its folds share the others, unless they are tiny."""
+        is_shared = self._is_compiled and self._rows.n_rows >= _FEWEST_SHARED_ROWS
+        return 4 * self._rows.threads if is_shared else 1
+
+    @property
+    def _is_compiled(self) -> bool:
+        loss, settings = self._loss, self._settings
+        is_plain = settings.power == loss.unit == 1 and settings.blocks is None
+        is_known = isinstance(loss, FamilyLoss) and loss.family.is_logarithmic
+        return is_plain and is_known and is_small(self._rows)
 
     def _sample(self) -> RowPath | None:
         """Return the same loss on some of the rows, if they are enough and far fewer."""

@@ -64,7 +64,8 @@ TracePath = Callable[[Design, Rows, Settings, Folds | None], Traced]
 class MaskedPath(Protocol):
     """A solver that takes each fold as masks of the rows. `advance` is told of the paths done."""
 
-    folds_at_once: int
+    @property
+    def folds_at_once(self) -> int: ...
 
     def trace(self, advance: Advance = ...) -> Trace:
         """Return the path of all the rows, which is solved only once."""

@@ -18,6 +18,7 @@ from fastreg.data.rows import Piece, Rows
 from fastreg.kernels.robust.psi import BISQUARE, HIGH_BREAKDOWN, HUBER, add_psi_scores, fill_psi
 from fastreg.kernels.robust.s_estimate import s_scale
 from fastreg.kernels.rows.chunk import TILE, Scratch
+from fastreg.lazy import lazy
 from fastreg.linalg.anderson import Mixer
 from fastreg.linalg.high_breakdown import ROUNDING, SEstimate, typical_size
 from fastreg.linalg.least_squares import orthogonal_columns, solve
@@ -26,12 +27,14 @@ from fastreg.passes.driver import Cost, reduce_rows, row_time
 from fastreg.passes.picked import Picked
 from fastreg.passes.products import moments_about
 from fastreg.passes.rowwise import tiled
+from fastreg.passes.threads import over_spans
 from fastreg.robust.problem import Problem, draw
 from fastreg.robust.quantiles import solve_quantiles
 
 _MAD_OF_NORMAL = 0.6745
 _TOLERANCE, _S_TOLERANCE = 1e-8, 1e-5  # of a residual's move, in cutoffs
 _SMALL_MOVE, _LONGEST_LEAP = 0.1, 20.0
+_MANY_ROWS = 2**17
 _PATIENCE = 50  # steps
 _MOST_STARTS, _SEARCH_WORK = 500, 2e9
 
@@ -73,7 +76,11 @@ class Solver:
             slice(None) if problem.nobs == len(self.scaled) or weights is None else weights > 0
         )
         self._root = 1.0 if weights is None else math.sqrt(typical_size(weights))
-        self._sizes, self._column_sizes = np.empty(problem.nobs), problem.sizes
+        self._column_sizes = problem.sizes
+
+    @lazy
+    def _ones(self) -> Floats:
+        return np.ones(self._problem.nobs)
 
     def _pass(self, coef: Floats, cutoff: float, redescends: bool) -> tuple[Floats, float]:
         """Return the score and its derivative in log scale, and how far residuals moved."""
@@ -115,8 +122,7 @@ class Solver:
 
     def _through_half(self, coef: Floats, least: float) -> MEstimate | None:
         """Return the fit to the nearer half of the rows if it is exact: a scale may creep to 0."""
-        middle = self.median_scale(0.0, 0.0) * _MAD_OF_NORMAL
-        limit = max(middle, self._sizes[len(self._sizes) // 2])
+        limit = self._middle()[1]
         step, axes = self._reweighted((abs(self.scaled) <= limit).astype(float))
         other = coef + matmul(step, axes)
         self._pass(other, math.inf, False)
@@ -125,16 +131,31 @@ class Solver:
         self._pass(coef, math.inf, False)
         return None
 
+    def _middle(self) -> tuple[float, float]:
+        """Return the middle two sizes of the residuals. Long vectors first lose their far ones."""
+        scaled, n = self.scaled[self.used], self._problem.nobs
+        n_below, sizes = 0, None
+        if n > _MANY_ROWS:
+            sample = abs(scaled[:: n // 2**13 | 1])
+            low, high = np.quantile(sample, [0.475, 0.525])
+
+            def split(span: slice) -> tuple[int, Floats]:
+                is_low = (own := abs(scaled[span])) < low
+                return int(np.count_nonzero(is_low)), own.compress((own <= high) ^ is_low)
+
+            counts, near = zip(*over_spans(split, n, self._problem.rows.threads), strict=True)
+            n_below, sizes = sum(counts), np.concatenate(near)
+        if sizes is None or not n_below <= (n - 1) // 2 <= n // 2 < n_below + len(sizes):
+            n_below, sizes = 0, abs(scaled)
+        sizes.partition(middle := n // 2 - n_below)
+        return float(sizes[middle] if n % 2 else sizes[:middle].max()), float(sizes[middle])
+
     def median_scale(self, scale: float, least: float) -> float:
-        sizes = np.abs(self.scaled[self.used], out=self._sizes)
-        sizes.partition(middle := len(sizes) // 2)
-        below = sizes[middle] if len(sizes) % 2 else sizes[:middle].max()
-        return float(below + sizes[middle]) / (2 * _MAD_OF_NORMAL)
+        return sum(self._middle()) / (2 * _MAD_OF_NORMAL)
 
     def s_scale(self, scale: float, least: float) -> float:
-        self._sizes.fill(1.0)
         target = (self._problem.nobs - self._problem.rank) / 2
-        return s_scale(self.scaled[self.used], self._sizes, target, least, scale)
+        return s_scale(self.scaled[self.used], self._ones, target, least, scale)
 
     def iterate(
         self,
@@ -179,13 +200,17 @@ class Solver:
     def dispersion(self, psi: Psi, scale: float) -> float:
         """Return the variance of an effect, with Huber's (1981) correction K for few rows."""
         scaled, n, p = self.scaled[self.used], self._problem.nobs, self._problem.rank
-        scores, slopes = psi.at(scaled, scale)
-        scores *= scaled
-        if n == p or not (mean := slopes.mean()) > 0:
+
+        def sums(span: slice) -> tuple[float, ...]:
+            scores, slopes = psi.at(scaled[span], scale)
+            scores *= scaled[span]
+            return slopes.sum(), np.einsum("i,i", slopes, slopes), np.einsum("i,i", scores, scores)
+
+        total, slopes_sq, scores_sq = np.sum(over_spans(sums, n, self._problem.rows.threads), 0)
+        if n == p or not (mean := total / n) > 0:
             return math.nan
-        variance = (np.einsum("i,i", slopes, slopes) - n * mean**2) / (n - 1)
-        correction = 1 + p * variance / (n * mean**2)
-        return float(np.einsum("i,i", scores, scores) / (n - p) * (correction / mean) ** 2)
+        correction = 1 + p * (slopes_sq - n * mean**2) / (n - 1) / (n * mean**2)
+        return float(scores_sq / (n - p) * (correction / mean) ** 2)
 
     def high_breakdown_start(self, seed: int) -> tuple[Floats, float]:
         """Search a sample for the S-estimate. The two fixed starts serve factors well."""
@@ -193,9 +218,8 @@ class Solver:
         size, weights = max(2000, 20 * problem.rank), problem.weights
         places, chances = np.arange(len(self.scaled))[self.used], np.ones(problem.nobs)
         if problem.nobs > 1.5 * size:
-            places, chances = draw(
-                problem.lengths**2 * (1.0 if weights is None else weights), size, rng
-            )
+            lengths = problem.lengths if weights is None else problem.lengths * np.sqrt(weights)
+            places, chances = draw(lengths, size, seed, problem.rows.threads)
         columns = np.append(problem.basis.kept, True)
         matrix = Picked.of(problem.rows, problem.shift, places).matrix(problem.rows)[:, columns]
         matrix *= 1.0 if weights is None else np.sqrt(weights[places])[:, None]

@@ -21,6 +21,7 @@ from fastreg.linalg.solution import Solution
 from fastreg.passes.blas import matmul, one_blas_thread
 from fastreg.passes.products import changed_products, summarise
 from fastreg.passes.rowwise import evaluated
+from fastreg.passes.threads import over_spans
 
 
 class Problem:
@@ -119,12 +120,22 @@ def information(training: Training, basis: Solution, weights: Floats) -> Floats:
     return whiten(basis, total)
 
 
-def draw(importance: Floats, size: int, rng: np.random.Generator) -> tuple[Integers, Floats]:
-    """Return about `size` rows and their chances, half equally and half by their importance.
+def draw(lengths: Floats, size: int, seed: int, threads: int) -> tuple[Integers, Floats]:
+    """Return about `size` rows and their chances, half equally and half by their squared length.
 
-    So a rare level is not missed. A row of no importance is never drawn.
+    So a rare level is not missed. A row of no length is never drawn.
     """
-    chances = importance * (size / 2 / importance.sum())
-    chances += (importance > 0) * (size / 2 / np.count_nonzero(importance))
-    places = np.flatnonzero(rng.random(len(chances), np.float32) < chances)
-    return places, np.minimum(chances[places], 1.0)
+
+    def totals(span: slice) -> tuple[float, float]:
+        return np.einsum("i,i", own := lengths[span], own), float(np.count_nonzero(own > 0))
+
+    by_square, equal = size / 2 / np.sum(over_spans(totals, len(lengths), threads), axis=0)
+
+    def choose(span: slice) -> tuple[Integers, Floats]:
+        chances = lengths[span] ** 2 * by_square + (lengths[span] > 0) * equal
+        draws = np.random.default_rng([seed, span.start]).random(len(chances), np.float32)
+        places = np.flatnonzero(draws < chances)
+        return places + span.start, np.minimum(chances[places], 1.0)
+
+    places, chances = zip(*over_spans(choose, len(lengths), threads), strict=True)
+    return np.concatenate(places), np.concatenate(chances)

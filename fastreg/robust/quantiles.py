@@ -30,7 +30,7 @@ from fastreg.passes.driver import Cost, reduce_rows, row_time
 from fastreg.passes.picked import Picked
 from fastreg.passes.products import moments_about
 from fastreg.passes.rowwise import tiled
-from fastreg.passes.threads import on_threads
+from fastreg.passes.threads import on_threads, over_spans
 from fastreg.robust.problem import Problem, draw
 
 _JITTER, _ROUNDING = 1e-13, 4e-15
@@ -107,7 +107,7 @@ class _Level:
         size = 2 * context.band_size(self._n_used)
         importance = self._lengths if self._weights is None else self._lengths * self._weights
         size = 0.7 * context.few if size < 3 * context.few else size
-        places, chances = draw(importance**2, int(size), np.random.default_rng(self._n_used))
+        places, chances = draw(importance, int(size), self._n_used, self.rows.threads)
         picked, weights = (
             Picked.of(self.rows, self._shift, places),
             self._weights_of(places) / chances,
@@ -302,12 +302,13 @@ def _by_simplex(
 def solve_quantiles(problem: Problem, taus: Sequence[float]) -> list[Vertex]:
     """Return each τ's optimum. They share the leverages and the samples."""
     context, rows, residuals = _Context(problem), problem.rows, problem.response()
-    jitter = np.random.default_rng(0).random(rows.n_rows)
-    jitter -= 0.5
-    jitter *= abs(residuals) + problem.unit
-    jitter *= 2 * _JITTER
-    residuals += jitter
-    del jitter
+    unit = problem.unit
+
+    def jitter(span: slice) -> None:
+        shares = np.random.default_rng(span.start).random(span.stop - span.start) - 0.5
+        residuals[span] += 2 * _JITTER * shares * (abs(residuals[span]) + unit)
+
+    over_spans(jitter, rows.n_rows, rows.threads)
     is_small = problem.nobs <= context.few or not problem.rank
     context.few = problem.nobs if is_small else context.few
     lengths = np.ones(rows.n_rows) if is_small else np.array(problem.lengths)

@@ -204,3 +204,9 @@ def test_unpenalised_column_that_separates_is_named(route):
 def test_bad_response(route, y, family, message):
     with pytest.raises(ValueError, match=message):
         fr.lasso(np.arange(4.0), y, family=family)
+
+
+def test_folds_on_threads_change_nothing():
+    X, y = fr.make_regression(600, 5, family="binomial")
+    one, many = (fr.lasso(X, y, family="binomial", cv=7, threads=n).cv for n in (1, 3))
+    assert one.equals(many)

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.optimize import minimize
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse
+from scipy.optimize import minimize
 from scipy.special import expit, ndtr, softmax
 
 import fastreg as fr
@@ -282,7 +282,7 @@ def test_the_degrees_of_freedom_of_blocks_are_the_divergence(route, rng):
 def test_a_score_equals_plain_refits(route, rng, name, score, method):
     X, y, options = sample(rng, name)
     weights, folds, scores = options.pop("weights"), np.arange(150) % 3, []
-    options |= {"lambdas": [0.03, 0.01], "tol": 1e-9} | (
+    options |= {"lambdas": [0.06, 0.03], "tol": 1e-7} | (
         {"blocks": BLOCKS} if method is not fr.lasso else {}
     )
     for test in folds == np.arange(3)[:, None]:

@@ -164,3 +164,15 @@ def test_a_scale_that_creeps_to_zero_gets_there():
 
 def test_no_columns():
     assert fr.rlm("y ~ 0", {"y": sample(4000)[1]}, method="mm").sigma > 0
+
+
+@pytest.mark.parametrize("n_rows", [200_000, 200_001])
+@pytest.mark.parametrize("pattern", ["plain", "ties", "periodic"])
+def test_the_scale_of_many_rows_is_their_exact_median(rng, n_rows, pattern):
+    x, y = rng.normal(size=(2, n_rows))
+    if pattern == "ties":
+        x, y = x > 0, y.round()
+    elif pattern == "periodic":  # the sample sees only these
+        y[:: n_rows // 2**13 | 1] *= 100
+    fit = fr.rlm(x, y)
+    assert fit.sigma == pytest.approx(np.median(abs(fit.residuals)) / 0.6745, rel=1e-9)
