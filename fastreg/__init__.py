@@ -44,7 +44,7 @@ from fastreg.trees.classes import ModelTreeClassifier
 from fastreg.trees.regression import TreeFit
 from fastreg.trees.result import ModelTreeFit
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Benchmark",
     "CheckReport",

@@ -1,19 +1,28 @@
 """The manual's Python runs as written, its links lead somewhere, and it agrees with the code."""
 
 import importlib
+import io
+import os
 import re
 import runpy
 import tomllib
+from contextlib import redirect_stdout
 from pathlib import Path
 from unittest.mock import patch
 
+import pandas as pd
 import pytest
 
+import fastreg as fr
 from fastreg.core.files import KINDS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(
+    r'^```python\n(.*?)^```\n(?:\n```text title="Output([^"]*)"\n(.*?)^```\n)?',
+    re.MULTILINE | re.DOTALL,
+)
+NUMBER = re.compile(r"(?<![\w.])-?\d+(?:\.\d*)?(?:e[-+]?\d+)?")
 
 
 def pages(paths):
@@ -21,9 +30,25 @@ def pages(paths):
 
 
 def run(page):
-    names = {}
-    for block in BLOCK.findall(page.read_text("utf-8")):
-        exec(compile(block, str(page), "exec"), names)
+    """Compare the numbers that each block prints with the page's, or on request rewrite those."""
+    names, rewrites = {}, "FASTREG_WRITE_OUTPUT" in os.environ
+
+    def one(found):
+        code, remark, shown = found.groups()
+        wide = pd.option_context("display.width", 100, "display.max_columns", 20)
+        with wide, redirect_stdout(io.StringIO()) as printed:
+            exec(compile(code, str(page), "exec"), names)
+        text = "".join(line.rstrip() + "\n" for line in printed.getvalue().splitlines())
+        if shown is None:
+            return found[0]
+        if not (remark or rewrites):
+            ours, theirs = ([*map(float, NUMBER.findall(each))] for each in (text, shown))
+            assert ours == pytest.approx(theirs, rel=0.02, abs=0.011), "FASTREG_WRITE_OUTPUT=1"
+        return found[0][: found.start(3) - found.start()] + text + "```\n"
+
+    rewritten = BLOCK.sub(one, page.read_text("utf-8"))
+    if rewrites:
+        page.write_text(rewritten, "utf-8")
     return names
 
 
@@ -37,7 +62,7 @@ def anchors(page):
 def test_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with patch.dict(KINDS):  # a recipe registers a kind of its own
-        assert "fr" in run(page)
+        assert run(page)
 
 
 def test_the_recipe_makes_a_model_that_saves_and_knows_its_rows(tmp_path):
@@ -69,14 +94,20 @@ def test_links_resolve(page):
         assert not anchor or anchor in anchors(target)
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text("utf-8")
-    assert [p.name for p in ROOT.glob("docs/*.md") if f"(docs/{p.name})" not in readme] == []
+def test_the_reference_has_every_result():
+    listed = re.findall(r"- (\w+)", (ROOT / "docs/reference/results.md").read_text("utf-8"))
+    assert listed == sorted(name for name in fr.__all__ if name[0].isupper())
 
 
-def test_the_api_reference_is_current():
-    script = runpy.run_path(str(ROOT / "docs/write_api.py"))
-    assert script["PAGE"].read_text("utf-8") == script["reference"](), "python docs/write_api.py"
+@pytest.mark.parametrize("module", [fr, fr.diagnostics, fr.jit, fr.metrics, fr.plots])
+def test_every_public_name_has_a_docstring(module):
+    for value in (getattr(module, name) for name in module.__all__):
+        assert value.__doc__, value
+        bases = [own for own in getattr(value, "__mro__", ()) if "fastreg" in own.__module__]
+        described = "".join(base.__doc__ or "" for base in bases)
+        for name in {name for base in bases for name in vars(base) if name[0] != "_"}:
+            docs = (getattr(base, name).__doc__ for base in bases if name in vars(base))
+            assert name in described or any(docs), (value, name)
 
 
 def test_the_headline_ratios_are_those_of_the_benchmarks():
@@ -105,6 +136,7 @@ LIMITS = {
     "Columns in `plots.pairs`": "plots._MOST_PAIRED",
     "Boxes": "plots._MOST_BOXES",
     "Curves": "diagnostics.figures.curve._MOST_LINES",
+    "Data sets": "selection.benchmark_result._MOST_PANELS",
     "Leaves": "trees.report._MOST_ENDS",
     "Nesting of an expression": "core.saved_formulas._MOST_NESTED",
 }
@@ -114,7 +146,7 @@ LIMITS = {
 def test_a_stated_limit_is_the_one_in_the_code(row):
     module, _, name = LIMITS[row].rpartition(".")
     limit = getattr(importlib.import_module(f"fastreg.{module}"), name)
-    page = (ROOT / "docs/numerics.md").read_text("utf-8")
+    page = (ROOT / "docs/limits.md").read_text("utf-8")
     assert re.search(rf"^\| {row}[^|]*\| {limit:,}(?!,?\d)", page, re.MULTILINE)
 
 

@@ -133,7 +133,7 @@ def our_groups(sample, kind):
     X = np.c_[sample.X[:, :4], sample.X[:, 0] + sample.X[:, 1]] if kind == "aliased" else sample.X
     if kind != "factor":
         return lambda: fr.lm_by(X, sample.y, by=sample.codes).nobs
-    level = pd.Categorical((sample.X[:, 4] * 40).astype(int))
+    level = pd.Categorical((sample.X[:, 4] % 1 * 40).astype(int))
     table = pd.DataFrame({"y": sample.y, "x": X[:, 0], "z": X[:, 1], "f": level})
     return lambda: fr.lm_by("y ~ x + z + f", table, by=sample.codes).nobs
 

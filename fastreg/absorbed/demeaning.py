@@ -153,14 +153,14 @@ class Demeaner:
             )
         return Demeaned(change, sums, sum_sq, error + _NOISE * np.sqrt(sum_sq), is_solved)
 
-    def quadratic(self, rows: Rows, sums: Floats) -> Floats:
-        """Return Sᵀ(DᵀWD)⁻S for some sums by level, given rows that have no columns."""
+    def effects_of(self, rows: Rows, sums: Floats) -> Floats:
+        """Return (DᵀWD)⁻S for some sums by level, given rows that have no columns."""
         count = sums.shape[1]
         table = np.zeros((len(sums), table_width(count + 1)))
         table[:, 0] = level_sums(rows, self.factors, np.zeros(1))[0][:, 0]
         table[:, 1 : count + 1] = sums
         goal = _NOISE**2 * matmul(reciprocal(table[:, 0]), table**2)
-        return matmul(sums.T, self._solve(rows, table, goal)[0][:, 1 : count + 1])
+        return self._solve(rows, table, goal)[0][:, 1 : count + 1]
 
     def _solve(self, rows: Rows, sums: Floats, goal: Floats) -> tuple[Floats, Floats]:
         """Return the table, and each column's squared error as the preconditioner estimates it."""

@@ -31,10 +31,11 @@ def check_labels(levels: Sequence[Level], subject: str, most: int) -> None:
         )
 
 
-def event_numbers(factor: Factor, levels: Sequence[Level]) -> Floats:
-    """Return each row's place among `levels`, their count for any other, and NaN for a gap."""
+def event_numbers(factor: Factor, levels: Sequence[Level], other: float | None = None) -> Floats:
+    """Return each row's place among `levels`, NaN for a gap, and else `other` or their count."""
     places = np.array(places_among(levels, factor.levels), float)
-    return looked_up(np.append(np.where(places < 0, len(levels), places), np.nan), factor.codes)
+    places[places < 0] = len(levels) if other is None else other
+    return looked_up(np.append(places, np.nan), factor.codes)
 
 
 class Events:

@@ -73,23 +73,23 @@ def as_table(data: Any) -> Any:
     return pa.table(data)
 
 
-def table_rows(table: Any, chosen: Integers) -> Any:
-    """Return some rows of a frame, an array or a sparse matrix."""
+def rows_of(table: Any, chosen: Integers) -> Any:
+    """Return some rows of a frame, an array, a vector or a sparse matrix, in its own container."""
     if isinstance(table, Mapping):
-        own = Frame(table)
+        index = Frame(table).index
         return {
-            name: value
-            if _is_scalar(value)
-            else table_rows(_aligned(value, name, own.index), chosen)
+            name: value if _is_scalar(value) else rows_of(_aligned(value, name, index), chosen)
             for name, value in table.items()
         }
     if hasattr(type(table), "iloc"):
         return table.iloc[chosen]
-    if type(table).__module__.startswith("pyarrow"):
+    if is_instance(table, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray"):
         return table.take(chosen)
+    if is_instance(table, "scipy.sparse", "sparray", "spmatrix"):
+        return table.tocsr()[chosen].asformat(table.format)
     if isinstance(table, list | tuple | range):
-        return [table[i] for i in chosen.tolist()]
-    return (table.tocsr() if hasattr(type(table), "tocsr") else table)[chosen]
+        return (tuple if isinstance(table, tuple) else list)(table[i] for i in chosen.tolist())
+    return table[chosen]
 
 
 class Frame:

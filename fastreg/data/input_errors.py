@@ -9,10 +9,19 @@ from typing import Any
 
 _SEPARATORS = ";\t|,"
 _UNNAMED = re.compile(r"Unnamed: \d+|_duplicated_\d+|")  # what pandas and polars call a blank
+_SKIP = "Skip that line when reading the file"
+_FIRST_LINES = {
+    r"sep=.?$": f"by which Excel is told the separator. {_SKIP}, and pass that separator.",
+    r"```|~~~": f"which opens a Markdown code fence. {_SKIP}, and the one that closes it.",
+}
 
 
 def explain_absence(name: str, names: Sequence[str]) -> str:
     """Say why a table with these columns may lack `name`."""
+    first = names[0].strip(" \"'\ufeff") if names else ""
+    for pattern, cause in _FIRST_LINES.items():
+        if re.match(pattern, first, re.IGNORECASE):
+            return f"Its header was read from the line {first[:40]!r}, {cause}"
     for separator in _SEPARATORS if len(names) == 1 else "":
         parts = [part.strip(" \"'") for part in names[0].split(separator)]
         if len(parts) > 1 and name in parts:
@@ -31,7 +40,10 @@ def explain_absence(name: str, names: Sequence[str]) -> str:
         padding = " Its name has spaces around it; strip them." if known != known.strip() else ""
         return f"Did you mean {known!r}?{padding}"
     more = ", ..." if len(names) > 10 else ""
-    return f"Its columns are: {', '.join(map(repr, names[:10])) or 'none'}{more}."
+    listing = f"Its columns are: {', '.join(map(repr, names[:10])) or 'none'}{more}."
+    if len(names) == 1 and " " in first:
+        listing += " If that is a title or a comment above the file's header, skip it."
+    return listing
 
 
 def looks_swapped(X: Any, y: object) -> bool:

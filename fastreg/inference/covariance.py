@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,10 +34,12 @@ class Covariance:
     description: str = ""
     least: float = 0.0  # a variance below this, for each unit of length, is only rounding
     cluster: Clusters | None = None  # for check()
+    again: Callable[[Any], Covariance] | None = None  # the same sandwich of other `RowScores`
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds nothing for each row."""
-        return {**self.__dict__, "cluster": self.cluster if isinstance(self.cluster, str) else None}
+        cluster = self.cluster if isinstance(self.cluster, str) else None
+        return {**self.__dict__, "cluster": cluster, "again": None}
 
     def _involves_undefined(self, combinations: Floats) -> Mask:
         if self.undefined is None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, TypeVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from fastreg.annotations import VectorLike
 from fastreg.core.fit import Criteria
 from fastreg.core.training import Training
 from fastreg.data.design import Columns
-from fastreg.data.parts import Floats
+from fastreg.data.parts import Dense, Floats
 from fastreg.data.rows import Rows
 from fastreg.diagnostics.checks import run_checks
 from fastreg.diagnostics.checks.finding import CheckReport
@@ -20,11 +21,15 @@ from fastreg.diagnostics.collinearity import Correlations, inflation
 from fastreg.diagnostics.figures.panels import four_panels
 from fastreg.diagnostics.fit_view import FitView, Generalised
 from fastreg.diagnostics.measures import Influence
+from fastreg.exceptions import diverting_warnings, warn
 from fastreg.inference.covariance import Covariance
 from fastreg.inference.estimates import EstimatedFit
+from fastreg.inference.sandwich import RowScores
 from fastreg.inference.schema import InferentialState
 from fastreg.lazy import lazy
+from fastreg.linalg.least_squares import no_change
 from fastreg.passes.blas import matmul
+from fastreg.passes.rowwise import evaluate
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -87,16 +92,48 @@ class InferentialFit(Criteria[float], EstimatedFit[S]):
             if stop > start
         ]
 
-    def _effect_variances(self, sums: Floats) -> Floats:
+    def _solved_levels(self, sums: Floats) -> Floats:
+        """Return (DᵀWD)⁻S, for the absorbed dummies D and some sums S by level."""
         absorbed = self._require_absorbed("effects")
         if absorbed.factors.n_solved == 1:
-            scaled = sums[: len(absorbed.inverse_weights)] * absorbed.inverse_weights[:, None]
-            return self._dispersion * matmul(sums[: len(scaled)].T, scaled)
+            return sums[: len(absorbed.inverse_weights)] * absorbed.inverse_weights[:, None]
         rows = self._rows_for("A margin with absorbed effects").rows
         weighted = Rows(
             Columns(rows.n_rows, [], codes=rows.codes), 1, self._weights(), rows.threads
         )
-        return self._dispersion * Demeaner(weighted, absorbed.factors).quadratic(weighted, sums)
+        return Demeaner(weighted, absorbed.factors).effects_of(weighted, sums)
+
+    def _effect_variances(self, sums: Floats) -> Floats:
+        effects = self._solved_levels(sums)
+        return self._dispersion * matmul(sums[: len(effects)].T, effects)
+
+    def _robust_effect_variances(self, sums: Floats, combinations: Floats) -> Floats:
+        """Take the sandwich of a column for each function: its part of Xβ, plus D(DᵀWD)⁻S."""
+        covariance, solution, count = self._covariance, self._solution, sums.shape[1]
+        if covariance.again is None or not self._has_rows_in_memory:
+            warn(
+                "These errors are NaN, since the absorbed effects' part of them needs the rows in "
+                "memory, and HC0, HC1 or HAC errors. After with_data(), call robust() again."
+            )
+            return np.full((count, count), np.nan)
+        training, effects = self._rows_for("A margin"), self._solved_levels(sums)
+        rows, factors = training.rows, self._require_absorbed("effects").factors
+        directions = solution.shifted(matmul(combinations.T, solution.whitening))
+        columns = evaluate(rows, solution.shift, directions).T
+        for codes in cast(Any, rows.codes)[: factors.n_solved]:
+            columns += effects.take(codes, axis=0, mode="clip")
+        size = count + 2
+        plain = {"shift": np.zeros(size), "change": no_change(size), "effects": np.zeros(count)}
+        scores = RowScores(
+            rows.with_parts([Dense(columns, np.arange(1, count + 1))], count + 1),
+            replace(solution, whitening=np.eye(size)[1:-1], **cast(Any, plain)),
+            lambda _: self._scores(),
+            training.data.source.frame,
+            None,
+        )
+        with diverting_warnings():  # robust() has given them
+            meat = covariance.again(scores).meat
+        return covariance.scale * cast(Floats, meat) - covariance.matrix(combinations)
 
     @property
     def _total_weight(self) -> float:

@@ -338,7 +338,13 @@ class EstimatedFit(TTests, AbsorbingFit[S], TestableFit[S], SingleFit[S]):
             is_plain = not self._absorbs and len(cluster_variables(scores, dependence.cluster)) < 2
             kind = "HC3" if is_plain else "HC1"
         check_choice("kind", kind, ESTIMATORS)
-        covariance = self._with_bread(ESTIMATORS[kind](scores, dependence))
+
+        def estimator(own: RowScores, kind: str = kind) -> Covariance:
+            return ESTIMATORS[kind](own, dependence)
+
+        covariance = self._with_bread(estimator(scores))
+        if self._absorbs and kind not in ("HC2", "HC3"):  # for margins
+            covariance = replace(covariance, again=estimator)
         variances = by_name(self._design, self._solution, covariance.variances(self._loadings()))
         undefined = np.flatnonzero(np.isnan(variances) & ~np.isnan(self.coef))
         if len(undefined) and np.isfinite(covariance.scale):

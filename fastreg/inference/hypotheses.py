@@ -229,7 +229,7 @@ def estimates_of(
         names = listed(map(str, labels), is_lost)
         warn(f"{names} cannot be estimated: each involves {NOT_ESTIMABLE}.", RankWarning)
     values = np.where(is_lost, np.nan, values)
-    errors = np.sqrt(parameters.covariance.variances(parameters.combined(rows)) + more)
+    errors = np.sqrt((parameters.covariance.variances(parameters.combined(rows)) + more).clip(0.0))
     return Estimates(values, errors + 0 * values, parameters.covariance.df)
 
 

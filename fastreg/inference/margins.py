@@ -227,7 +227,7 @@ class Margins:
                 (earlier >= 0).reshape(-1, *[1] * (values.ndim - 1)), values[earlier], 0.0
             )
 
-        gradients, more = differences(own.gradients).swapaxes(0, 1), 0.0
+        gradients = differences(own.gradients).swapaxes(0, 1)
         rows = self._parameters.flat(gradients.reshape(-1, *gradients.shape[2:]))
         values = differences(own.values).T.ravel()
         is_finite = np.isfinite(rows).all(axis=1) & np.isfinite(values)
@@ -236,10 +236,24 @@ class Margins:
                 f"{listed(map(str, labels), ~is_finite[: len(labels)])} is not finite in some rows."
             )
         rows[~is_finite], values[~is_finite] = 0.0, np.nan
-        if own.by_level.any():
-            cov = np.pad(self._fit._effect_variances(np.nan_to_num(own.by_level.T)), (0, 1))
-            more = (cov[later, later] + cov[earlier, earlier] - 2 * cov[later, earlier]).clip(0.0)
+        more = self._of_absorbed(own, later, earlier) if own.by_level.any() else 0.0
         return estimates_of(self._parameters, values, rows, [*labels] * own.values.shape[1], more)
+
+    def _of_absorbed(self, own: Averages, later: Any, earlier: Any) -> Floats:
+        """Return what the absorbed effects add to the variances of those differences."""
+
+        def of_differences(cov: Floats) -> Floats:
+            cov = np.pad(cov, (0, 1))
+            return cov[later, later] + cov[earlier, earlier] - 2 * cov[later, earlier]
+
+        parameters, sums = self._parameters, np.nan_to_num(own.by_level.T)
+        more = of_differences(cov := self._fit._effect_variances(sums)).clip(0.0)
+        is_involved = more > 1e-12 * cov.diagonal()[later]
+        if parameters.covariance.meat is None or not is_involved.any():
+            return more
+        combinations = parameters.combined(parameters.flat(np.nan_to_num(own.gradients[:, 0])))
+        robust = self._fit._robust_effect_variances(sums, combinations)
+        return np.where(is_involved, of_differences(robust), 0.0)
 
     def _table(
         self,

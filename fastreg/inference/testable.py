@@ -54,6 +54,10 @@ class TestableFit(Fit[S]):
         """Return the covariance of some combinations of the absorbed effects, given β."""
         raise NotImplementedError
 
+    def _robust_effect_variances(self, sums: Floats, combinations: Floats) -> Floats:
+        """Return what they add to a sandwich, for functions that also have these gradients in β."""
+        raise NotImplementedError
+
     def _table_of_terms(self, kind: int) -> pd.DataFrame:
         parameters, refit = (
             self._parameters,

@@ -10,7 +10,7 @@ from fastreg.annotations import TableLike, Unseen, VectorLike
 from fastreg.core.inputs import Inputs, open_source, reopen_source
 from fastreg.core.training import Data
 from fastreg.data.design import Design
-from fastreg.data.frames import Frame, as_table, is_frame, table_rows
+from fastreg.data.frames import Frame, as_table, is_frame, rows_of
 from fastreg.data.keys import Groups, KeyFinder, each_key, labels_of, names_in, read_groups
 from fastreg.data.parts import Floats, Integers, Mask, take
 from fastreg.data.rows import Rows
@@ -57,7 +57,7 @@ class KeyedData(Data):
         """Return a copy of some rows, as plain data for the same design."""
         source: Any = self.source
         own = {name: values[chosen] for name, values in self._whole_vectors.items()}
-        table = table_rows(source.X if source.frame is None else source.frame.table, chosen)
+        table = rows_of(source.X if source.frame is None else source.frame.table, chosen)
         weights, offset = (
             given if isinstance(given, str) else own.get(name)
             for name, given in self.arguments.items()

@@ -18,7 +18,7 @@ from fastreg.core.training import Data, Training
 from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.events import EventFrame
 from fastreg.data.folds import Folds
-from fastreg.data.frames import Frame, as_table, is_frame
+from fastreg.data.frames import Frame, as_table, is_frame, rows_of
 from fastreg.data.parts import Floats, Mask, take
 from fastreg.data.storage import BOOLEAN, CATEGORY, TEXT, as_column
 from fastreg.data.streams import refuse_streams
@@ -37,7 +37,7 @@ from fastreg.selection.estimators import (
 from fastreg.selection.ground import Ground, response_ground
 from fastreg.selection.held_out import Doubts
 from fastreg.selection.scores import score
-from fastreg.selection.splitting import count_rows, rows_of
+from fastreg.selection.splitting import count_rows
 from fastreg.selection.standings import Metric, read_metrics, with_metrics
 from fastreg.selection.timing import Runner, timed
 from fastreg.selection.validation import describe

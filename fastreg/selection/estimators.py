@@ -16,14 +16,13 @@ from typing import Any
 import numpy as np
 
 from fastreg.core.training import Training
-from fastreg.data.frames import Frame, read_numbers
+from fastreg.data.frames import Frame, read_numbers, rows_of
 from fastreg.data.limits import memory_size
 from fastreg.data.parts import Floats, Integers, Mask, take
 from fastreg.data.storage import NUMBER
 from fastreg.formula.expressions import columns_in
 from fastreg.penalised.column_store import dense_matrix
 from fastreg.selection.ground import Ground
-from fastreg.selection.splitting import rows_of
 
 _WHOLE = 1e-3  # shares may have been stored as float32
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from fastreg.annotations import VectorLike
 from fastreg.arguments import check_whole, explains_keywords, is_whole
 from fastreg.data.folds import read_labels
-from fastreg.data.frames import Frame, is_frame
+from fastreg.data.frames import Frame, is_frame, rows_of
 from fastreg.data.parts import Integers, Mask
 from fastreg.data.storage import is_instance
 from fastreg.data.streams import refuse_streams
@@ -103,20 +102,3 @@ def _stratified(strata: Integers, count: int, rng: np.random.Generator) -> Mask:
     is_test = np.zeros(len(strata), bool)
     is_test[order[(np.arange(count) * len(strata) + rng.integers(len(strata))) // count]] = True
     return is_test
-
-
-def rows_of(data: Any, rows: Integers) -> Any:
-    if isinstance(data, Mapping):
-        return {
-            name: column if np.isscalar(column) or column is None else rows_of(column, rows)
-            for name, column in data.items()
-        }
-    if hasattr(data, "iloc"):
-        return data.iloc[rows]
-    if is_instance(data, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray"):
-        return data.take(rows)
-    if is_instance(data, "scipy.sparse", "sparray", "spmatrix"):
-        return data.tocsr()[rows].asformat(data.format)
-    if isinstance(data, list | tuple | range):
-        return (tuple if isinstance(data, tuple) else list)(data[row] for row in rows.tolist())
-    return data[rows]

@@ -22,9 +22,10 @@ from fastreg.core.inputs import (
 from fastreg.core.training import Data, Training
 from fastreg.data.arrays import ArrayDesign
 from fastreg.data.design import Design, Source
+from fastreg.data.events import event_numbers
 from fastreg.data.factors import Factor
 from fastreg.data.frames import Frame
-from fastreg.data.levels import Level, places_among
+from fastreg.data.levels import Level
 from fastreg.data.parts import Floats, Mask
 from fastreg.data.rows import Rows
 from fastreg.data.storage import BOOLEAN, CATEGORY, TEXT, Column
@@ -60,8 +61,7 @@ def class_numbers(factor: Factor, classes: Classes | None, name: str) -> tuple[C
             f"A response of labels must have from 2 to {MOST_CLASSES} classes, each of which gets "
             f"a tree, but {name!r} has {len(classes):,}. If it is a quantity, make it numeric."
         )
-    places = np.array([*places_among(classes, factor.levels), -1])
-    return classes, np.where(places < 0, np.nan, places).take(factor.codes)
+    return classes, event_numbers(factor, classes, np.nan)
 
 
 class _ClassFrame(Frame):

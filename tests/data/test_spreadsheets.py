@@ -79,3 +79,14 @@ def test_saved_row_numbers(read):
     with pytest.warns(fr.FitWarning, match="row numbers"):
         fr.lm("y ~ .", table)
     assert_allclose(fr.lm("y ~ x", table).coef, fr.lm("y ~ x", CLEAN).coef)
+
+
+@pytest.mark.parametrize("separator", [",", ";"])
+@pytest.mark.parametrize(
+    ("line", "cause"), [("sep=;", "Excel"), ("```csv", "code fence"), ("Sales in May", "title")]
+)
+def test_a_line_above_the_header_is_named(line, cause, separator):
+    frame = pd.read_csv(io.StringIO(f"{line}\ny;x\n1;2\n2;5\n4;3\n"), sep=separator)
+    for formula in "y ~ x", "y ~ .":
+        with pytest.raises(ValueError, match=cause):
+            fr.lm(formula, frame)

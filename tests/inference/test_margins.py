@@ -1,6 +1,7 @@
 """Margins against predictions on changed copies of the data, and numerical derivatives."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -120,6 +121,30 @@ def test_absorbed_effects_count_as_their_dummies(factors, family, people):
         assert_allclose(ask(absorbed)[COLUMNS], ask(plain)[COLUMNS], rtol=1e-5)
     with pytest.warns(fr.RankWarning, match="absorbed"):
         assert absorbed.marginal_effects("site").isna().all(axis=None)
+
+
+@pytest.mark.parametrize("factors", ["site", "site + day"])
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize(
+    "errors", [{"kind": "HC0"}, {"kind": "HC0", "cluster": "day"}, {"kind": "HAC"}]
+)
+def test_robust_margins_count_absorbed_effects_as_their_dummies(factors, family, errors, people):
+    dummies = " + ".join(f"factor({name})" for name in factors.split(" + "))
+    absorbed, plain = (
+        fr.glm(f"count ~ x + g {rest}", people, family=family, weights="w")
+        for rest in (f"| {factors}", f"+ {dummies}")
+    )
+    with warnings.catch_warnings(action="ignore"):  # some dummies rest on one cluster
+        absorbed, plain = absorbed.robust(**errors), plain.robust(**errors)
+    for ask in (
+        lambda fit: fit.marginal_effects(["x", "g"]),
+        lambda fit: fit.marginal_means("g"),
+        lambda fit: fit.marginal_means("g", pairwise=True),
+    ):
+        assert_allclose(ask(absorbed)["stderr"], ask(plain)["stderr"], rtol=1e-5)
+    with pytest.warns(fr.FitWarning, match=r"call robust\(\) again"):
+        means = pickle.loads(pickle.dumps(absorbed)).with_data(people).marginal_means("g")
+    assert means["stderr"].isna().all()
 
 
 def test_instrumented_columns_are_varied_as_given(people):
