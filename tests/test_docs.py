@@ -113,7 +113,7 @@ def test_every_public_name_has_a_docstring(module):
 def test_the_headline_ratios_are_those_of_the_benchmarks():
     refreshed = runpy.run_path(str(ROOT / "bench/headlines.py"))["refreshed"]
     readme = PAGES[0].read_text("utf-8")
-    assert "| Speed-up |" in readme
+    assert "| Against the fastest other way |" in readme
     assert refreshed(readme) == readme, "python -m bench.headlines"
 
 

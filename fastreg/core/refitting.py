@@ -38,8 +38,9 @@ class Scoring(NamedTuple):
         return "check_loss" if self.tau else "deviance" if self.family else ""
 
     def losses(self, observed: Floats, predicted: Floats) -> Floats:
-        if self.family is not None:
-            return self.family.unit_deviance(observed, predicted)
+        if self.family is not None:  # another kind of model may predict outside the range
+            losses = self.family.unit_deviance(observed, predicted)
+            return np.where(self.family.forbids(predicted), np.nan, losses)
         return (observed - predicted) * (self.tau - (observed < predicted).astype(float))
 
     @property

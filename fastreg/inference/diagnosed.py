@@ -112,8 +112,8 @@ class InferentialFit(Criteria[float], EstimatedFit[S]):
         covariance, solution, count = self._covariance, self._solution, sums.shape[1]
         if covariance.again is None or not self._has_rows_in_memory:
             warn(
-                "These errors are NaN, since the absorbed effects' part of them needs the rows in "
-                "memory, and HC0, HC1 or HAC errors. After with_data(), call robust() again."
+                "These errors are NaN. The absorbed effects' part needs the rows in memory, "
+                "and the kind HC0, HC1 or HAC: call robust() again on a fit that has its rows."
             )
             return np.full((count, count), np.nan)
         training, effects = self._rows_for("A margin"), self._solved_levels(sums)

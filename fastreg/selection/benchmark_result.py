@@ -108,7 +108,7 @@ class Benchmark(Printed):
         """Rank the algorithms on each data set and size, and return a row for each, the best first.
 
         `mean_rank` counts a failure as last, and ties share their ranks. `difference` is how much
-        worse than the first row's the score is on the same folds, as a share of the first row's.
+        worse than the first row's its score is, as a share of that, averaged over the data sets.
         `difference_se` is its standard error: over the data sets if there are several, and
         otherwise over the folds.
 
@@ -131,18 +131,21 @@ class Benchmark(Printed):
         if not is_run.any():
             raise ValueError(f"No algorithm has a {by}; see the table's column 'error'.")
         places = np.mean([*map(ranks, losses[is_run], roundings[is_run])], axis=0)
-        folds = self._folds[by].unstack("algorithm").reindex(columns=names)
-        best = folds.iloc[:, int(places.argmin())]
-        cases = [level for level in folds.index.names if level != "fold"]
-        gaps = sign * folds.sub(best, axis=0).div(
-            best.groupby(cases).transform("mean").abs(), axis=0
-        )
-        if len(gaps.index.unique("dataset")) > 1:
-            gaps = gaps.groupby("dataset").mean()
+        best = int(places.argmin())
+        with np.errstate(all="ignore"):
+            shares = (losses - losses[:, [best]]) / abs(losses[:, [best]])
+        shares[losses == losses[:, [best]]] = 0.0
+        cases = self._table.index.droplevel("algorithm")[:: len(names)]
+        gaps = pd.DataFrame(shares, cases)[is_run].groupby("dataset").mean()
+        paired = gaps
+        if len(gaps) == 1:
+            folds = self._folds[by].unstack("algorithm").reindex(columns=names)
+            units = folds.iloc[:, best].groupby(list(cases.names)).transform("mean").abs()
+            paired = folds.sub(folds.iloc[:, best], axis=0).div(units, axis=0)
         columns = {
             "mean_rank": places,
-            "difference": gaps.mean().to_numpy() + 0.0,
-            "difference_se": gaps.sem().to_numpy(),
+            "difference": gaps.mean().to_numpy(),
+            "difference_se": paired.sem().to_numpy(),
             "failures": np.isnan(losses[is_run]).sum(axis=0),
         }
         table = pd.DataFrame(columns, pd.Index(names, name="algorithm", tupleize_cols=False))

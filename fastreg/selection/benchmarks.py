@@ -159,6 +159,7 @@ def _open(
             X, y, frame = _read_formula(X, y)
         is_classes = all(map(is_classifier, algorithms)) or _is_classes(y)
         ground = response_ground(y, is_classes, "drop" if is_formula else "raise")
+        ground.check_predictors(X)
         folds = folds_for(cv, n_rows, frame, lambda: ground.scoring.observed, seed, 1, None)
         check_refit_count(folds)
     except (KeyError, TypeError, ValueError) as error:

@@ -82,6 +82,8 @@ def compare(
         raise ValueError(
             "Pass X= and y= if there are only estimators; otherwise y is the fits' own."
         )
+    if isinstance(y, str):
+        raise TypeError(f"y must be the response's values, as in y=data[{y!r}], and X the rest.")
     frame = _widest_frame(ours.values(), X)
     if ours:
         ground = common_ground(ours)
@@ -90,7 +92,7 @@ def compare(
     scoring, notes, n_rows = ground.scoring, list(ground.notes), len(ground.used)
     if X is not None and count_rows(X) != n_rows:
         raise ValueError(f"X has {count_rows(X):,} rows but the response has {n_rows:,}.")
-    X = aligned(X, "X", frame)
+    ground.check_predictors(X := aligned(X, "X", frame))
     theirs = {name: fit for name, fit in fits.items() if name not in ours}
     predictors = [X] * len(theirs)
     if X is None and theirs:

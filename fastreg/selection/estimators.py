@@ -55,7 +55,7 @@ def _variables(training: Training) -> list[str]:
     """Name the columns of the data that the predictors are made of."""
     if (formula := training.design.formula) is None:
         return list(training.design.terms)
-    variables = *formula.variables, *formula.offsets
+    variables = *formula.variables, *formula.offsets, *formula.id_variables
     return list(dict.fromkeys(name for each in variables for name in columns_in(each.node)))
 
 
@@ -113,6 +113,11 @@ def _as_stored(frame: Frame, name: str) -> Any:
 
 
 def _dense_columns(training: Training) -> Floats:
+    if training.data.absorbs or training.data.preparation.substitution is not None:
+        raise ValueError(
+            "The columns of a fit with absorbed effects or instruments are made from all its rows, "
+            "so they cannot be lent to an estimator. Give it predictors with X=."
+        )
     rows, size = training.rows, len(training.rows.slots)
     if (needed := 24 * rows.n_rows * size) > memory_size():
         raise ValueError(

@@ -12,8 +12,10 @@ from fastreg.annotations import Missing
 from fastreg.core.refitting import Scoring, check_refit_count, within
 from fastreg.core.training import Training
 from fastreg.data.folds import Folds
-from fastreg.data.frames import read_factor
-from fastreg.data.parts import Floats, Mask
+from fastreg.data.frames import Frame, is_frame, read_factor
+from fastreg.data.parts import Floats, Mask, take
+from fastreg.data.storage import NUMBER
+from fastreg.formula.expressions import columns_in
 from fastreg.generalised.api import glm
 from fastreg.kernels.glm.families import GAUSSIAN
 from fastreg.linear.api import lm
@@ -40,6 +42,18 @@ class Ground(NamedTuple):
         """The least difference of two losses that is more than the rounding of the response."""
         observed = self.scoring.vectors(len(self.used))[0]
         return _ROUNDING * float(abs(observed[self.used]).max())
+
+    def check_predictors(self, X: Any) -> None:
+        """Refuse a frame that still holds the response."""
+        if not is_frame(X):
+            return
+        frame, formula = Frame(X), self.whole.design.formula
+        names = [*columns_in(formula.response.node)][:1] if formula else []
+        if self.response in frame.names and frame.column(self.response).kind == NUMBER:
+            own = take(frame.numbers(self.response), 0, frame.n_rows)
+            names += [self.response] * _agree([self.scoring.vectors(len(own))[0], own], self.used)
+        for name in set(names).intersection(frame.names):
+            raise ValueError(f"X holds the response, {name!r}; drop that column.")
 
     def held_out(self, folds: Folds, predict: Callable[[Mask, Mask], Floats]) -> Iterator[HeldOut]:
         """Ask `predict` for each fold's test rows, given its training and its test rows."""

@@ -82,7 +82,7 @@ class Tally(NamedTuple):
                 observed, predicted, folds = observed[used], predicted[used], folds[used]
                 weights = None if weights is None else weights[used]
             losses = np.empty(len(folds))
-            with np.errstate(all="ignore"):  # another kind of fit may predict outside the range
+            with np.errstate(all="ignore"):
                 for start, stop in row_ranges(len(folds)):
                     span = slice(start, stop)
                     losses[span] = scoring.losses(observed[span], predicted[span])

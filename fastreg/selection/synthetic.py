@@ -88,7 +88,7 @@ def make_regression(
     X = _dense(n, p, correlation, seed) if density == 1 else _sparse(n, p, density, rng)
     if condition is not None:
         X = _conditioned(X, condition, rng)
-    slopes, n_true = np.zeros(p), max(round(p * (1 - sparsity)), sparsity < 1)
+    slopes, n_true = np.zeros(p), max(round(p * (1 - sparsity)), int(sparsity < 1))
     slopes[rng.choice(p, n_true, replace=False)] = rng.standard_normal(n_true)
     linear = X @ slopes
     scale = signal / (linear.std() or 1.0)

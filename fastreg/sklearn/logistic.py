@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import inspect
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -163,9 +165,20 @@ class LogisticRegressionCV(_Logistic, linear_model.LogisticRegressionCV):
                 is_right = best_classes(model.decision_function(X)) == codes
                 scores.append(float(np.average(is_right, weights=metadata.get("sample_weight"))))
             else:
-                scorer = get_scorer("accuracy" if self.scoring in (None, "warn") else self.scoring)
-                scores.append(scorer(model, X, self.classes_[codes], **metadata))
+                scores.append(self._scorer()(model, X, self.classes_[codes], **metadata))
         return scores
+
+    def _scorer(self) -> Any:
+        """From scikit-learn 1.8 a metric is told of all the classes, since a fold may lack some."""
+        scorer = get_scorer("accuracy" if self.scoring in (None, "warn") else self.scoring)
+        if _HAS_RATIOS and hasattr(scorer, "_score_func"):
+            known = inspect.signature(scorer._score_func).parameters
+            told = {"labels": self.classes_} if "labels" in known else {}
+            if told and "pos_label" in known and len(self.classes_) == 2:
+                told["pos_label"] = self.classes_[1]
+            scorer = copy.copy(scorer)
+            scorer._kwargs = told | scorer._kwargs
+        return scorer
 
     @fitting
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:

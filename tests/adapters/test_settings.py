@@ -115,3 +115,17 @@ def test_a_parameter_that_is_ignored_is_pointed_out(options, arrays):
         pytest.skip("this scikit-learn has no such parameter")
     with pytest.warns(UserWarning, match="l1_ratio"):
         LogisticRegression(**options).fit(arrays[0], np.arange(60) % 2)
+
+
+@pytest.mark.skipif("multi_class" in linear_model.LogisticRegression().get_params(), reason="1.7")
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("scoring", ["neg_log_loss", "neg_brier_score", "f1_macro"])
+def test_a_fold_that_lacks_a_class_is_scored_as_scikit_learn_does(scoring, rng):
+    X, y = rng.normal(size=(60, 2)), np.array([*"ab" * 27, *"cccccc"])
+    folds = [(np.arange(20, 60), np.arange(20)), (np.arange(57), np.arange(40, 60))]
+    options = {"cv": folds, "scoring": scoring, "Cs": [0.1, 1], "tol": 1e-10}
+    found, expected = (
+        module.LogisticRegressionCV(**options, use_legacy_attributes=False).fit(X, y).scores_
+        for module in (ours, linear_model)
+    )
+    assert_allclose(found, expected, rtol=1e-5)

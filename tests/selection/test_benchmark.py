@@ -89,7 +89,9 @@ def test_a_failure_spoils_nothing_else(arrays):
     }
     folds = result.folds.loc["d", "rmse"]
     gaps = (folds["mean"] - folds["ols"]) / folds["ols"].mean()
-    assert_allclose(ranking.loc["mean", ["difference", "difference_se"]], [gaps.mean(), gaps.sem()])
+    pooled = result.table.loc["d", "rmse"]
+    expected = pooled["mean"] / pooled["ols"] - 1, gaps.sem()
+    assert_allclose(ranking.loc["mean", ["difference", "difference_se"]], expected)
     nothing = fr.benchmark({"broken": broken}, {"d": arrays})
     assert nothing.folds.empty
     assert nothing.plot().axes
@@ -204,6 +206,7 @@ def test_a_generated_problem_has_the_stated_truth(family, options):
 
 
 def test_generated_predictors():
+    assert np.count_nonzero(fr.make_regression(50, 3, sparsity=0.95).coef) == 1
     assert np.linalg.cond(fr.make_regression(200, 8, condition=1e9)[0]) == pytest.approx(1e9, 1e-5)
     X, y = fr.make_regression(500, 400, density=0.01, seed=1)
     assert (X.nnz, X.has_canonical_format) == (2000, True)

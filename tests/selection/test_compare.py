@@ -254,3 +254,32 @@ def test_custom_metrics_see_every_held_out_prediction_and_the_weights(table):
     worst = abs(fr.cross_validate(plain, "loo").predictions - table["y"]).max()
     found = fr.compare({"a": plain}, "loo", metrics=[max_error]).table
     assert found["max_error"].item() == pytest.approx(worst)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_a_prediction_outside_the_range_has_no_deviance(table, family):
+    class Overshoots(Plain):
+        def predict(self, X):
+            return np.where(X[:, 0] > 0, 1.0, -4.0)
+
+    table["event"] = 1.0 * (table["x"] > 0)
+    fits = {"null": fr.glm("event ~ 1", table, family=family), "over": Overshoots()}
+    result = fr.compare(fits, cv=3, X=table[["x"]].to_numpy())
+    assert np.isnan(result.table.loc["over", "deviance"])
+    assert result.best == "null"
+
+
+def test_no_estimator_is_shown_the_response(table):
+    theirs, absorbed = {"theirs": LinearRegression()}, {"ours": fr.lm("y ~ x | g", table)}
+    with pytest.raises(ValueError, match="cannot be lent"):
+        fr.compare(absorbed | theirs)
+    encode = make_column_transformer((OneHotEncoder(drop="first"), ["g"]), remainder="passthrough")
+    assert fr.compare(absorbed | {"p": make_pipeline(encode, LinearRegression())}).best is None
+    for call in (
+        lambda X: fr.compare({"ours": fr.lm("exp(y) ~ x", table)} | theirs, X=X),
+        lambda X: fr.compare(theirs, X=X, y=table["y"]),
+        lambda X: fr.benchmark(theirs, {"d": (X, table["y"])}),
+    ):
+        with pytest.raises(ValueError, match="X holds the response"):
+            call(table[["x", "y"]])
+    assert fr.compare(theirs, X=table[["x", "y"]], y=table["z"].to_numpy()).best == "theirs"
