@@ -21,6 +21,7 @@ from fastreg.arguments import check_missing
 from fastreg.data.factors import row_ranges
 from fastreg.data.frames import Frame
 from fastreg.data.levels import plain_level
+from fastreg.data.limits import usable_cores
 from fastreg.data.parts import Floats, Values, take
 from fastreg.data.storage import BOOLEAN, NUMBER
 from fastreg.data.streams import computed
@@ -268,7 +269,8 @@ def _mean_loss(loss: np.ufunc, actual: Any, predicted: Any, weights: Any, missin
 
 def _errors(actual: Any, predicted: Any, weights: Any, missing: str) -> Errors:
     observed, guess, weight = _usable(_frame(actual, predicted, weights), missing)
-    return errors_by_fold(observed, guess, weight, np.zeros(len(guess), np.int64), 1).part(0)
+    folds = np.zeros(len(guess), np.int64)
+    return errors_by_fold(observed, guess, weight, folds, 1, usable_cores()).part(0)
 
 
 def _outcomes(

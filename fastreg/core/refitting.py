@@ -31,6 +31,7 @@ class Scoring(NamedTuple):
     has_many_classes: bool = False  # observed values only number the classes
     classes: Mask | None = None  # if a prediction is a probability for each number: those in use
     tau: float | None = None  # the quantile, whose check loss takes the place of a deviance
+    threads: int = 1
 
     @property
     def loss_name(self) -> str:

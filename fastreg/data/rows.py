@@ -50,7 +50,10 @@ def gaps_in(keep: Mask | None) -> tuple[int, int]:
     if keep is None or keep.all():
         return 0, 0
     places = int.from_bytes(np.packbits(~keep, bitorder="little").tobytes(), "little")
-    return places.bit_count(), places % MODULUS
+    count = places.bit_count()
+    while (half := places.bit_length() // 2) > 1000:  # a long division is slower than halving
+        places = (places >> half) * pow(2, half, MODULUS) + (places & ((1 << half) - 1))
+    return count, places % MODULUS
 
 
 def table_entry(array: Array, first_row: int = 0) -> tuple[int, ...]:

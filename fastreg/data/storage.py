@@ -102,7 +102,7 @@ def has_rounded_labels(column: Column) -> bool:
 
 def with_nan(values: Array, gaps: Mask) -> Floats:
     result = values.astype(np.float64)
-    np.copyto(result, np.nan, where=gaps)
+    result[gaps.nonzero()] = np.nan
     return result
 
 

@@ -18,6 +18,7 @@ from fastreg.passes.driver import (
     row_pass,
     row_time,
 )
+from fastreg.passes.threads import on_threads
 
 _ROWS_PER_SUM = 2**15  # shorter sums round less, and depend less on their first row
 
@@ -124,17 +125,24 @@ def _pool(parts: Sequence[Floats]) -> Errors:
 
 
 def errors_by_fold(
-    observed: Values, predicted: Floats, weights: Values | None, folds: Integers, n_folds: int
+    observed: Values,
+    predicted: Floats,
+    weights: Values | None,
+    folds: Integers,
+    n_folds: int,
+    threads: int = 1,
 ) -> Errors:
     """Score one prediction for each row. A negative fold skips its row."""
-    step, parts = max(_ROWS_PER_SUM, 16 * n_folds), []
-    for start in range(0, len(folds), step):
+    step = max(_ROWS_PER_SUM, 16 * n_folds)
+
+    def sums(start: int) -> Floats:
         stop = min(start + step, len(folds))
         actual, guess, weight = (
             kernel_vector(v, start, stop) for v in (observed, predicted, weights)
         )
-        parts.append(_errors(actual, guess[:, None], weight, folds[start:stop], n_folds))
-    return _pool(parts).part((slice(None), 0))
+        return _errors(actual, guess[:, None], weight, folds[start:stop], n_folds)
+
+    return _pool(on_threads(sums, range(0, len(folds), step), threads)).part((slice(None), 0))
 
 
 class Round(NamedTuple):

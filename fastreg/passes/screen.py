@@ -44,7 +44,9 @@ def complete_rows(
                 raise ValueError(f"weights must not be negative, but the one in {place} is.")
             if values.dtype.kind != "f" or (finite := np.isfinite(values)).all():
                 continue
-            if (infinite := np.isinf(values)).any():
+            places = np.flatnonzero(~finite)
+            if np.isinf(values[np.unravel_index(places, values.shape)]).any():
+                infinite = np.isinf(values)
                 raise ValueError(
                     f"{label} is infinite in {_first_place(infinite, start)} (counting from 0). "
                     "Remove such rows, or replace infinity by NaN to treat it as missing."
@@ -54,7 +56,7 @@ def complete_rows(
                     f"{label} has a missing value in {_first_place(~finite, start)} (counting "
                     'from 0). Fill it in, or pass missing="drop" to leave such rows out.'
                 )
-            gaps.append(start + on_host(np.flatnonzero(~finite)) // (finite.size // (stop - start)))
+            gaps.append(start + on_host(places) // (finite.size // (stop - start)))
         return gaps
 
     def merge(gaps: list[Integers]) -> None:

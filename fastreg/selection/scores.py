@@ -69,7 +69,9 @@ class Tally(NamedTuple):
         errors, sums, classes = [], [], []
         for first, n_folds, folds, predicted, _ in parts:
             errors.append(
-                errors_by_fold(scoring.observed, predicted, scoring.weights, folds, n_folds)
+                errors_by_fold(
+                    scoring.observed, predicted, scoring.weights, folds, n_folds, scoring.threads
+                )
             )
             if not scoring.loss_name:
                 continue

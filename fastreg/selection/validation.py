@@ -58,7 +58,7 @@ def cross_validate(
     training.rows.require("cross_validate()" if is_streamed else "Validating a fit", streams=True)
     if fit._refits_from_source:
         training.rows.require("Validating absorbed effects or instruments")
-    scoring = fit._scoring(training.rows)
+    scoring = fit._scoring(training.rows)._replace(threads=training.rows.threads)
     folds = folds_of_data(cv, training.data, seed, repeats, groups_for(cv, groups, [fit]))
     if not is_streamed:
         scores = score(held_out(fit, folds), scoring, threshold)
