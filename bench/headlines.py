@@ -12,15 +12,16 @@ README, CHART = ROOT / "README.md", ROOT / "docs/figures/benchmarks.png"
 _SECONDS = {"s": 1.0, "ms": 1e-3, "µs": 1e-6}
 _TABLE = re.compile(r"^\| Work \|.*\n(?:\|.*\n)+", re.MULTILINE)
 
-# A title, the page and its row, and the library that most people would call.
+# A title, the page and its row, and the library that most people would call. † marks a row
+# from the AVX2 machine.
 _CHOSEN = [
     ("Least squares, 10M×5", "lm", "10M×5, C", "scikit-learn"),
     ("Least squares, 1M×100", "lm", "1M×100, C", "scikit-learn"),
-    ("Logistic regression, 1M×50", "glm", "logistic 1M×50, C", "statsmodels"),
+    ("Logistic regression, 1M×50 †", "glm", "logistic 1M×50, C", "statsmodels"),
     ("Three absorbed factors, 1M×5", "absorbed", "three factors, random moves", "fixest"),
-    ("Lasso path, 500k×100", "penalised", "path, 500k×100, C", "glmnet"),
-    ("Lasso with 10-fold CV, 500k×100", "penalised", "10-fold CV, 500k×100, C", "glmnet"),
-    ("Stepwise selection, 50k×40", "selection", "step 50k×40, C", "R"),
+    ("Lasso path, 500k×100 †", "penalised", "path, 500k×100, C", "glmnet"),
+    ("Lasso with 10-fold CV, 500k×100 †", "penalised", "10-fold CV, 500k×100, C", "glmnet"),
+    ("Stepwise selection, 50k×40 †", "selection", "step 50k×40, C", "R"),
     ("Median regression, 500k×20", "robust", "median, 500k×20", "quantreg"),
     ("10,000 groups, 2M×5", "many_fits", "10,000 groups, 2M×5, shuffled, arrays", "polars-ds"),
     ("Tree, 500k×20", "trees", "tree 500k×20, C", "scikit-learn"),
