@@ -17,7 +17,7 @@ _TABLE = re.compile(r"^\| Work \|.*\n(?:\|.*\n)+", re.MULTILINE)
 _CHOSEN = [
     ("Least squares, 10M×5", "lm", "10M×5, C", "scikit-learn"),
     ("Least squares, 1M×100", "lm", "1M×100, C", "scikit-learn"),
-    ("Logistic regression, 1M×50 †", "glm", "logistic 1M×50, C", "statsmodels"),
+    ("Logistic regression, 1M×50 †", "glm", "logistic 1M×50, C", "scikit-learn"),
     ("Three absorbed factors, 1M×5", "absorbed", "three factors, random moves", "fixest"),
     ("Lasso path, 500k×100 †", "penalised", "path, 500k×100, C", "glmnet"),
     ("Lasso with 10-fold CV, 500k×100 †", "penalised", "10-fold CV, 500k×100, C", "glmnet"),
@@ -91,7 +91,7 @@ def draw(path: Path) -> None:
     axes.set_yticks(range(len(shown)), titles)
     longest = max(each.usual.ratio for each in shown)
     axes.set(xscale="log", xlim=(1, 4 * longest), xlabel="Times as fast")
-    axes.legend(frameon=False, loc="upper right")
+    figure.legend(frameon=False, loc="outside upper center", ncols=2)
     axes.xaxis.set_major_formatter("{x:,g}")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)
