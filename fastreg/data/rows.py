@@ -215,6 +215,11 @@ class Rows:
         return change(self)
 
     @property
+    def is_converted(self) -> bool:
+        """Whether some columns are computed, or converted, for each piece."""
+        return bool(self._made)
+
+    @property
     def first_row(self) -> int:
         """The place of row 0 among all rows, if these are a chunk."""
         return 0 if self.batch is None else self.batch.first_row

@@ -65,7 +65,8 @@ def step_rows(rows: Rows, time: float, made_per_row: int) -> int:
     step = _LONGEST_STEP / time
     if made_per_row := made_per_row + int(rows.made_per_row):
         in_cache = _MADE_PER_STEP / made_per_row
-        step = min(step, max(in_cache, min(4 * in_cache, _AMPLE_MADE_ROWS), _FEWEST_MADE_ROWS))
+        ample = min(4 * in_cache, _AMPLE_MADE_ROWS) * rows.is_converted
+        step = min(step, max(in_cache, ample, _FEWEST_MADE_ROWS))
     return _whole_blocks(step)
 
 
