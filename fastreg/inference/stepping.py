@@ -67,7 +67,7 @@ class Trials(NamedTuple):
 
         df = np.where(self.df > 0, self.df, np.nan)
         if not estimates_dispersion:
-            return self.change + 0 * df, chdtrc(df, self.change)
+            return self.change + 0 * df, chdtrc(df, self.change + 0 * df)
         larger = np.where(self.rank > self.rank[0], np.arange(len(df)), 0)
         df_resid = np.where(self.df_resid > 0, self.df_resid, np.nan)[larger]
         with np.errstate(divide="ignore", invalid="ignore"):
