@@ -87,9 +87,8 @@ class ColumnModel(_Gaussian):
 
 
 def _columns(rows: Rows, intercept: bool) -> ColumnData:
-    rows.require_host(
-        f"A path over {len(rows.slots) - 2:,} columns, other than a ridge's above λ = 0,"
-    )
+    exception = ", other than a ridge's above λ = 0," * (rows.stream is not None)
+    rows.require_host(f"A path over {len(rows.slots) - 2:,} columns{exception}")
     return ColumnData(rows, intercept)
 
 

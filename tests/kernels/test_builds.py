@@ -40,8 +40,8 @@ sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", *sys.argv[2:]]))
 @pytest.mark.parametrize("build", BUILDS)
 def test_build(build):
     lanes, variables = BUILDS[build]
-    if build == "AVX2" and not (IS_X86 and LANES >= 4):
-        pytest.skip("this CPU has no AVX2")
+    if build == "AVX2" and not (IS_X86 and LANES > 4):
+        pytest.skip("this CPU has no AVX2, or that is its own build")
     tests = Path(__file__).parents[1]
     files = [tests / name for name in FILES]
     command = [sys.executable, "-c", RUN, str(lanes), *files]
