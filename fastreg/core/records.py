@@ -67,16 +67,19 @@ class TestResult:
 
 
 class Shown(NamedTuple):
-    """Each coefficient's label in a report, and that of its term."""
+    """Each coefficient's label in a report, that of its term, and its name in a summary."""
 
     names: Sequence[str]
     terms: Sequence[str]
+    in_summary: Sequence[str]  # in full, as R's table has it, but for the long calls of relevel
 
     @classmethod
     def of(cls, design: Design) -> Shown:
         names, terms = report_labels(design)
         owners = chain.from_iterable(map(repeat, terms, design.term_widths))
-        return cls(names, [*names[: design.intercept], *owners])
+        pairs = zip(names, design.names, strict=True)
+        in_summary = [label if "relevel(" in name else name for label, name in pairs]
+        return cls(names, [*names[: design.intercept], *owners], in_summary)
 
 
 class Coefficients(Protocol):

@@ -57,7 +57,7 @@ def _columns_of(heading: list[str], fit: Any, level: float, exponentiate: bool) 
     keys = [*range(tidy.index.nlevels - 1)]
     parts = tidy.groupby(level=keys if len(keys) > 1 else 0, sort=False) if keys else [((), tidy)]
     labels, terms = (
-        dict(zip(fit._design.names, own, strict=True)) for own in Shown.of(fit._design)
+        dict(zip(fit._design.names, own, strict=True)) for own in Shown.of(fit._design)[:2]
     )
     for place, (key, own) in enumerate(parts):
         names = own.index.get_level_values(-1)

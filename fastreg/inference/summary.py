@@ -66,7 +66,8 @@ def coefficient_section(fit: Coefficients, letter: str, errors: str) -> list[str
         estimate, p = (number(own[j], 5) for own in (fit.coef, fit.stderr)), fit.pvalue[j]
         return *estimate, _statistic(fit.statistic[j]), p_value(p), _stars(p)
 
-    rows = folded(fit._shown, line)
+    shown = fit._shown
+    rows = folded(shown._replace(names=shown.in_summary), line)
     title = "Coefficients:"
     if errors:
         title += f" (robust standard errors: {errors})"

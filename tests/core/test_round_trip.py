@@ -90,7 +90,7 @@ def test_files_of_format_1_still_open(name):
     expected = json.loads(path.with_suffix(".predictions").read_text())
     assert_allclose(saved.predictions(name, fit, table.iloc[1:7]), expected, rtol=1e-9, atol=1e-15)
     stored = path.with_suffix(".summary").read_text(encoding="utf-8")
-    assert saved.summary(fit).split() == stored.replace("factor(k)[", "k[").split()
+    assert saved.summary(fit).split() == stored.split()
     if hasattr(fit, "with_data"):
         assert fit.with_data(*saved.inputs(name, table)).names == fit.names
 
