@@ -12,16 +12,14 @@ import numpy as np
 
 from fastreg.annotations import FoldsLike, Metrics
 from fastreg.arguments import check_whole, explains_keywords
-from fastreg.core.inputs import require_one_response
+from fastreg.core.inputs import Capabilities, require_one_response
 from fastreg.core.refitting import check_refit_count, folds_for
 from fastreg.core.training import Data, Training
-from fastreg.data.device import is_on_device, unsupported
 from fastreg.data.events import EventFrame
 from fastreg.data.folds import Folds
 from fastreg.data.frames import Frame, as_table, is_frame, rows_of
 from fastreg.data.parts import Floats, Mask, take
 from fastreg.data.storage import BOOLEAN, CATEGORY, TEXT, as_column
-from fastreg.data.streams import refuse_streams
 from fastreg.exceptions import NO_COMPLETE_ROWS, diverting_warnings
 from fastreg.formula.source import FormulaSource
 from fastreg.generalised.outcome import event_in
@@ -41,6 +39,8 @@ from fastreg.selection.splitting import count_rows
 from fastreg.selection.standings import Metric, read_metrics, with_metrics
 from fastreg.selection.timing import Runner, timed
 from fastreg.selection.validation import describe
+
+_SUPPORTS = Capabilities("A benchmark", streams=False, devices=False)
 
 
 @explains_keywords
@@ -117,9 +117,7 @@ def _check_arguments(algorithms: Any, datasets: Any, timeout: Any) -> None:
     for name, pair in datasets.items():
         if not isinstance(pair, tuple | list) or len(pair) != 2 or isinstance(pair[1], str):
             raise TypeError(f"The data set {name!r} must be a pair: (X, y) or (formula, data).")
-        refuse_streams("A benchmark", *pair)
-        if any(map(is_on_device, pair)):
-            raise unsupported("A benchmark")
+        _SUPPORTS.check(*pair)
     if timeout is not None and not (isinstance(timeout, Real) and 0 < float(timeout) < 1e9):
         raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}.")
 
@@ -171,7 +169,7 @@ def _open(
 def _read_formula(formula: str, table: Any) -> tuple[Training, Floats, Frame]:
     """Return the model's rows, and its response with NaN where a row is incomplete."""
     source = FormulaSource(formula, EventFrame(table))
-    require_one_response("A benchmark", source)
+    require_one_response(_SUPPORTS.name, source)
     event_in(data := Data(source, None, None, "drop", None))
     design, rows = data.bind(data.screen())
     if not rows.used().any():
@@ -239,11 +237,10 @@ def _contest(
         progress.advance(len(task.folds) + 1 - len(first) - len(costs))
         return Outcome(error=_message(error))
     doubts.warn()
-    scores, problem = score(rounds, scoring, 0.5), None
     try:
-        scores = with_metrics(rounds, scoring, 0.5, metrics)
+        scores, problem = with_metrics(rounds, scoring, 0.5, metrics), None
     except Exception as error:  # such as a Poisson deviance of negative predictions
-        problem = f"A metric failed. {_message(error)}"
+        scores, problem = score(rounds, scoring, 0.5), f"A metric failed. {_message(error)}"
     labels = [task.folds.labels[number] for number in scores.numbers.tolist()]
     return Outcome(scores, labels, np.array(costs), first[0], task.ground.rounding, problem)
 
