@@ -315,3 +315,18 @@ def test_every_route_gives_the_plain_answer(name, is_formula, data):
         found = answer(name, is_formula, holds, keep, *rest)
     assert np.isfinite(expected).any()
     assert_allclose(found, expected, rtol=1e-6, atol=1e-7)
+
+
+@given(data=st.data())
+@settings(max_examples=30)
+def test_a_scan_gives_the_plain_answer(data):
+    hold, hold_covariates, keep = (
+        choices[data.draw(st.sampled_from(list(choices)))]
+        for choices in (MATRICES, TABLES, KEEPING)
+    )
+    table = table_of(data.draw(st.integers(0, 3)), N_ROWS)
+    X, covariates = matrix_of(table), {name: table[name] for name in ("w", "g")}
+    expected = fr.scan(X, table["y"], covariates=covariates)
+    found = fr.scan(hold(X), table["y"], covariates=hold_covariates(covariates))
+    assert np.isfinite(expected.coef).all()
+    assert_allclose((keep(found) if keep else found).tidy(), expected.tidy(), rtol=1e-6, atol=1e-7)
